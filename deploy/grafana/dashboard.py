@@ -1,0 +1,161 @@
+"""Builds dashboards/benefit.json with Grafana's Foundation SDK: python deploy/grafana/dashboard.py"""
+
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.common import BigValueColorMode
+from grafana_foundation_sdk.models.dashboard import DataSourceRef
+
+SOURCE = DataSourceRef(type_val="prometheus", uid="prometheus")
+BENEFIT = "streamcs:benefit_money:sum"
+
+
+def money(account):
+    return f'sum(streamcs:ledger_money:sum{{account="{account}"}})'
+
+
+def count(kind):
+    return f'sum(streamcs:ledger_transactions:sum{{kind="{kind}"}})'
+
+
+def rate(name, by=""):
+    return f"sum by ({by}) (rate(streamcs_{name}[$__rate_interval]))"
+
+
+def share_of_transactions(name):
+    return f"topk(8, {rate(name, 'field')} / scalar(clamp_min({rate('transactions_total')}, 1e-9)))"
+
+
+def panel(kind, title, description, unit, queries):
+    built = kind.Panel().title(title).description(description).datasource(SOURCE).unit(unit)
+    for reference, (legend, query) in zip("ABCDE", queries.items(), strict=False):
+        built.with_target(prometheus.Dataquery().expr(query).legend_format(legend).ref_id(reference))
+    return built
+
+
+def figure(title, description, unit, **queries):
+    return panel(stat, title, description, unit, queries).color_mode(BigValueColorMode.NONE).span(4).height(4)
+
+
+def graph(title, description, unit, queries, span=8):
+    return panel(timeseries, title, description, unit, queries).span(span).height(8)
+
+
+ROWS = {
+    "Money": [
+        figure(
+            "Realised benefit", "Recovered, less reversals and cost, once mature.", "locale", realised=BENEFIT
+        ),
+        figure("Expected benefit", "What those same alerts promised.", "locale", expected=money("expected")),
+        figure(
+            "Pending benefit",
+            "What alerts that are not mature promise.",
+            "locale",
+            pending=money("pending_expected"),
+        ),
+        figure(
+            "Recovered",
+            "Net of reversals.",
+            "locale",
+            recovered=f"{money('recovered')} - {money('reversed')}",
+        ),
+        figure("Investigation cost", "Of the matured alerts.", "locale", cost=money("cost")),
+        figure("Missed", "Matured fraud money that raised no alert.", "locale", missed=money("missed")),
+        graph(
+            "Benefit",
+            "Totals since the deployment began. Perfect alerts on exactly the frauds above the cost.",
+            "short",
+            {"realised": BENEFIT, "expected": money("expected"), "perfect": money("perfect")},
+            span=24,
+        ),
+    ],
+    "Alerts and the ensemble": [
+        graph(
+            "Alerts an hour",
+            "Raised, and withheld by the budget or as repeats.",
+            "short",
+            {
+                "raised": f"3600 * {rate('alerts_total')}",
+                "{{reason}}": f"3600 * {rate('suppressed_alerts_total', 'reason')}",
+            },
+        ),
+        graph(
+            "Precision",
+            "The share of matured alerts that were fraud, and that got no verdict.",
+            "percentunit",
+            {
+                "precision": f"{count('caught')} / clamp_min({count('alerts')}, 1)",
+                "no verdict": f"{count('unverified_alerts')} / clamp_min({count('alerts')} + {count('unknown')}, 1)",
+            },
+        ),
+        graph(
+            "Calibration",
+            "Fraud money over matured transactions. The two lines should rise together.",
+            "short",
+            {"predicted": money("predicted"), "observed": "streamcs:fraud_money:sum"},
+        ),
+        graph(
+            "Ensemble age",
+            "Of the oldest ensemble in use.",
+            "s",
+            {"age": "max(streamcs_ensemble_age_seconds)"},
+        ),
+        graph(
+            "Members",
+            "In the scorer that has fewest.",
+            "short",
+            {"members": "min(streamcs_ensemble_members)"},
+        ),
+        graph("Next chunk", "How full it is.", "percentunit", {"full": "max(streamcs_chunk_fill_ratio)"}),
+    ],
+    "Data and health": [
+        graph(
+            "Missing fields",
+            "The eight worst.",
+            "percentunit",
+            {"{{field}}": share_of_transactions("missing_values_total")},
+        ),
+        graph(
+            "Unseen categories",
+            "The eight worst.",
+            "percentunit",
+            {"{{field}}": share_of_transactions("unseen_categories_total")},
+        ),
+        graph(
+            "Dead letters",
+            "By reason.",
+            "cps",
+            {"{{reason}}": f"topk(5, {rate('dead_letters_total', 'reason')})"},
+        ),
+        graph("Transactions", "Scored by all scorers.", "cps", {"scored": rate("transactions_total")}),
+        graph(
+            "Lag",
+            "Offsets not yet read.",
+            "short",
+            {"{{topic}}": "sum by (topic) (max by (topic, partition) (streamcs_consumer_lag_records))"},
+        ),
+        graph(
+            "Latency",
+            "From a record's Kafka timestamp to the commit of its decision.",
+            "s",
+            {
+                f"p{q}": f"histogram_quantile({q / 100}, {rate('decision_latency_seconds_bucket', 'le')})"
+                for q in (50, 99)
+            },
+        ),
+    ],
+}
+
+
+def build():
+    board = dashboard.Dashboard("Fraud benefit").uid("streamcs-benefit").refresh("10s").time("now-1h", "now")
+    for title, panels in ROWS.items():
+        board.with_row(dashboard.Row(title))
+        for item in panels:
+            board.with_panel(item)
+    return JSONEncoder(sort_keys=True, indent=1).encode(board.build()) + "\n"
+
+
+if __name__ == "__main__":
+    (Path(__file__).parent / "dashboards/benefit.json").write_text(build())

@@ -1,0 +1,151 @@
+# Run with: promtool test rules deploy/prometheus/rules.test.yml
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_stalled_seconds{job="scorer"}', values: 1x5 60+60x10}
+    alert_rule_test:
+      - {alertname: StreamcsWorkerStalled, eval_time: 5m}
+      - alertname: StreamcsWorkerStalled
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: page, job: scorer}
+            exp_annotations:
+              summary: A scorer is down or makes no progress.
+              runbook: docs/monitoring.md#streamcsworkerstalled
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_transactions_total', values: 1x5 stale}
+    alert_rule_test:
+      - {alertname: StreamcsNoScorer, eval_time: 5m}
+      - alertname: StreamcsNoScorer
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: No scorer is running.
+              runbook: docs/monitoring.md#streamcsnoscorer
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_consumer_lag_records{topic="payments", partition="0"}', values: 90000-1000x30 60000+5000x40}
+    alert_rule_test:
+      - {alertname: StreamcsLagGrowing, eval_time: 30m}
+      - alertname: StreamcsLagGrowing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: page, topic: payments}
+            exp_annotations:
+              summary: The lag on payments keeps growing.
+              runbook: docs/monitoring.md#streamcslaggrowing
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_ensemble_members', values: 4x40 0x40}
+    alert_rule_test:
+      - {alertname: StreamcsEnsembleMissing, eval_time: 40m}
+      - alertname: StreamcsEnsembleMissing
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A scorer has no member, and scores by the base rate.
+              runbook: docs/monitoring.md#streamcsensemblemissing
+
+  - interval: 5m
+    input_series:
+      - {series: 'streamcs_ensemble_age_seconds', values: 1200000+300x60}
+    alert_rule_test:
+      - {alertname: StreamcsEnsembleStale, eval_time: 2h}
+      - alertname: StreamcsEnsembleStale
+        eval_time: 4h
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: The ensemble in use is more than 14 days old.
+              runbook: docs/monitoring.md#streamcsensemblestale
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_members_held_back_total{reason="labels"}', values: 0x10 1x10}
+    alert_rule_test:
+      - {alertname: StreamcsMemberRejected, eval_time: 10m}
+      - alertname: StreamcsMemberRejected
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A member was held back or refused.
+              runbook: docs/monitoring.md#streamcsmemberrejected
+
+  - interval: 5m
+    input_series:
+      - {series: 'streamcs_ledger_money{account="recovered", partition="0"}', values: 0+200x288 57600x400}
+      - {series: 'streamcs_ledger_money{account="cost", partition="0"}', values: 0+90x690}
+    alert_rule_test:
+      - {alertname: StreamcsBenefitNegative, eval_time: 24h}
+      - alertname: StreamcsBenefitNegative
+        eval_time: 50h
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: The alerts that matured in the last day cost more than they recovered.
+              runbook: docs/monitoring.md#streamcsbenefitnegative
+
+  - interval: 5m
+    input_series:
+      - {series: 'streamcs_ledger_money{account="predicted", partition="0"}', values: 0+100x144 14400+900x200}
+      - {series: 'streamcs_ledger_money{account="missed", partition="0"}', values: 0+100x346}
+      - {series: 'streamcs_ledger_money{account="reversed", partition="0"}', values: 0x346}
+      - {series: 'streamcs_ledger_transactions{kind="frauds", partition="0"}', values: 0+1x346}
+    alert_rule_test:
+      - {alertname: StreamcsCalibrationDrift, eval_time: 12h}
+      - alertname: StreamcsCalibrationDrift
+        eval_time: 24h
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Predicted fraud money is off from what was observed by more than a factor of two.
+              runbook: docs/monitoring.md#streamcscalibrationdrift
+
+  - interval: 5m
+    input_series:
+      - {series: 'streamcs_labels_read{partition="0"}', values: 0+1x24 24x500}
+      - {series: 'streamcs_transactions_total', values: 0+100x530}
+    alert_rule_test:
+      - {alertname: StreamcsLabelsStopped, eval_time: 24h}
+      - alertname: StreamcsLabelsStopped
+        eval_time: 40h
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Transactions flow, but no label has come for a day.
+              runbook: docs/monitoring.md#streamcslabelsstopped
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_dead_letters_total{reason="bad_json"}', values: 0+1x20 20+500x20}
+      - {series: 'streamcs_transactions_total', values: 0+1000x42}
+    alert_rule_test:
+      - {alertname: StreamcsDeadLetterSurge, eval_time: 20m}
+      - alertname: StreamcsDeadLetterSurge
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: More than 1% of records cannot be read.
+              runbook: docs/monitoring.md#streamcsdeadlettersurge
+
+  # Partition 0 has two owners for a moment, then none, then a new one. The benefit never jumps.
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_ledger_money{account="recovered", partition="0", instance="a"}', values: 500 500 stale}
+      - {series: 'streamcs_ledger_money{account="recovered", partition="0", instance="b"}', values: _ 500 stale _x10 700}
+      - {series: 'streamcs_ledger_money{account="cost", partition="1", instance="c"}', values: 90x15}
+    promql_expr_test:
+      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 1m, exp_samples: [{value: 410}]}
+      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 10m, exp_samples: [{value: 410}]}
+      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 14m, exp_samples: [{value: 610}]}

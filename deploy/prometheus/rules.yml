@@ -1,0 +1,109 @@
+groups:
+  - name: streamcs-ledger
+    rules:
+      # A partition's totals come from whichever labeller owns it. `max` counts them once while it
+      # changes hands, and `or` holds the last value while it has no owner.
+      - record: streamcs:ledger_money:by_partition
+        expr: max by (account, partition) (streamcs_ledger_money) or streamcs:ledger_money:by_partition
+      - record: streamcs:ledger_transactions:by_partition
+        expr: max by (kind, partition) (streamcs_ledger_transactions) or streamcs:ledger_transactions:by_partition
+      - record: streamcs:ledger_money:sum
+        expr: sum by (account) (streamcs:ledger_money:by_partition)
+      - record: streamcs:ledger_transactions:sum
+        expr: sum by (kind) (streamcs:ledger_transactions:by_partition)
+      - record: streamcs:benefit_money:sum
+        expr: >
+          sum(streamcs:ledger_money:sum{account="recovered"})
+          - sum(streamcs:ledger_money:sum{account=~"reversed|cost"})
+      - record: streamcs:fraud_money:sum
+        expr: >
+          sum(streamcs:ledger_money:sum{account=~"recovered|missed"})
+          - sum(streamcs:ledger_money:sum{account="reversed"})
+      # Every partition reads every label, and only its owner claims it. This includes labels that still wait.
+      - record: streamcs:labels_unknown_id:sum
+        expr: clamp_min(max(streamcs_labels_read) - sum(max by (outcome, partition) (streamcs_labels)), 0)
+
+  - name: streamcs-alerts
+    rules:
+      - alert: StreamcsWorkerStalled
+        expr: streamcs_stalled_seconds > 45 or up{job=~"scorer|labeller|trainer"} == 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: A {{ $labels.job }} is down or makes no progress.
+          runbook: docs/monitoring.md#streamcsworkerstalled
+      - alert: StreamcsNoScorer
+        expr: absent(streamcs_transactions_total)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No scorer is running.
+          runbook: docs/monitoring.md#streamcsnoscorer
+      - alert: StreamcsLagGrowing
+        expr: >
+          sum by (topic) (streamcs_consumer_lag_records) > 10000
+          and deriv(sum by (topic) (streamcs_consumer_lag_records)[10m:1m]) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: The lag on {{ $labels.topic }} keeps growing.
+          runbook: docs/monitoring.md#streamcslaggrowing
+      - alert: StreamcsEnsembleMissing
+        expr: min(streamcs_ensemble_members) == 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: A scorer has no member, and scores by the base rate.
+          runbook: docs/monitoring.md#streamcsensemblemissing
+      - alert: StreamcsEnsembleStale
+        expr: max(streamcs_ensemble_age_seconds) > 14 * 86400
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: The ensemble in use is more than 14 days old.
+          runbook: docs/monitoring.md#streamcsensemblestale
+      - alert: StreamcsMemberRejected
+        expr: >
+          sum(increase(streamcs_members_held_back_total[1h])) > 0
+          or sum(increase(streamcs_members_refused_total[1h])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: A member was held back or refused.
+          runbook: docs/monitoring.md#streamcsmemberrejected
+      - alert: StreamcsBenefitNegative
+        expr: delta(streamcs:benefit_money:sum[1d]) < 0
+        for: 6h
+        labels: {severity: ticket}
+        annotations:
+          summary: The alerts that matured in the last day cost more than they recovered.
+          runbook: docs/monitoring.md#streamcsbenefitnegative
+      - alert: StreamcsCalibrationDrift
+        expr: >
+          abs(log2(
+            sum(delta(streamcs:ledger_money:sum{account="predicted"}[3d]))
+            / sum(delta(streamcs:fraud_money:sum[3d]))
+          )) > 1
+          and sum(delta(streamcs:ledger_transactions:sum{kind="frauds"}[3d])) >= 30
+        for: 6h
+        labels: {severity: ticket}
+        annotations:
+          summary: Predicted fraud money is off from what was observed by more than a factor of two.
+          runbook: docs/monitoring.md#streamcscalibrationdrift
+      - alert: StreamcsLabelsStopped
+        expr: >
+          max(changes(streamcs_labels_read[1d])) == 0
+          and sum(increase(streamcs_transactions_total[1d])) > 1000
+        for: 12h
+        labels: {severity: page}
+        annotations:
+          summary: Transactions flow, but no label has come for a day.
+          runbook: docs/monitoring.md#streamcslabelsstopped
+      - alert: StreamcsDeadLetterSurge
+        expr: >
+          sum(increase(streamcs_dead_letters_total[10m]))
+          > 10 + 0.01 * sum(increase(streamcs_transactions_total[10m]))
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: More than 1% of records cannot be read.
+          runbook: docs/monitoring.md#streamcsdeadlettersurge

@@ -1,0 +1,55 @@
+"""The CSV file with a row for every decision."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from streamcs.batches import Decisions, Outcome, Transactions
+from streamcs.learning.ensemble import Ensemble
+from streamcs.output import FORMULA, create, inert
+from streamcs.reading.text import MASK
+from streamcs.settings import Settings
+
+_OUTCOMES = pa.array([outcome.name.lower() for outcome in Outcome])
+_OWN = ("id", "time", "amount", "probability", "risk", "threshold", "alert", "outcome", "ensemble")
+
+
+class DecisionFile:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        create(path).close()
+        self._file, self._settings = path.open("wb"), settings
+        self._names = [
+            *_OWN,
+            *(f"fields.{name}" if name in _OWN else inert(name) for name in settings.pass_through),
+        ]
+
+    def write(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> None:
+        rows = len(decisions)
+        passed = [
+            pa.repeat(MASK, rows)
+            if name in self._settings.sensitive
+            else _inert(transactions.source.field(name))
+            for name in self._settings.pass_through
+        ]
+        columns = [
+            _inert(decisions.id),
+            pa.array(decisions.time, pa.timestamp("us")),
+            decisions.amount,
+            decisions.probability,
+            decisions.risk,
+            decisions.threshold,
+            decisions.alert.astype("i1"),
+            _OUTCOMES.take(decisions.outcome),
+            pa.repeat(ensemble.version, rows),
+        ]
+        options = pyarrow.csv.WriteOptions(include_header=not self._file.tell())
+        pyarrow.csv.write_csv(pa.table([*columns, *passed], self._names), self._file, options)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _inert(texts: pa.StringArray) -> pa.StringArray:
+    return pc.replace_substring_regex(texts, f"(?s){FORMULA}", r"'\0")

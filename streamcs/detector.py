@@ -1,0 +1,95 @@
+"""The three stages in one object, for a program that has its own loop."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from streamcs.backtesting.driver import Driver
+from streamcs.batches import Labels, Transactions, Verdict
+from streamcs.errors import InputError
+from streamcs.reading.files import flat_fields, table_of
+from streamcs.reading.parser import Parser
+from streamcs.reading.sample import take_sample
+from streamcs.reading.sheet import Sheet
+from streamcs.reading.survey import survey
+from streamcs.reading.text import as_key, column_of
+from streamcs.schema import Schema
+from streamcs.settings import Settings
+from streamcs.units import NEVER
+
+_COLUMNS = ("id", "probability", "amount", "risk", "alert")
+
+
+class Detector:
+    """Scores DataFrames of transactions as they come, and learns from labels as they fall due.
+
+    Keywords are settings. Columns that they leave open are detected from the first DataFrame.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = Settings.of(settings)
+        self._rows, self._latest = 0, -NEVER
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """The names of the members that are being averaged, oldest first."""
+        return tuple(self._driver.ensemble.members) if self._rows else ()
+
+    def score(self, transactions: pd.DataFrame) -> pd.DataFrame:
+        """A decision for each row, under the same index: id, probability, amount, risk, alert and ensemble.
+
+        If there is a label column, each label is learned `label_delay` after its
+        transaction. A row with no label counts as legitimate once it is mature.
+        """
+        if transactions.empty:
+            return pd.DataFrame(columns=[*_COLUMNS, "ensemble"])
+        rows = self._parse(transactions)
+        order = np.argsort(rows.time, kind="stable")
+        if rows.time[order[0]] < self._latest:
+            raise InputError(
+                "These transactions begin before the end of the last ones. Pass them in time order."
+            )
+        self._rows, self._latest = self._rows + len(rows), int(rows.time[order[-1]])
+        frames = [
+            pd.DataFrame({name: np.asarray(getattr(decisions, name)) for name in _COLUMNS}).assign(
+                ensemble=self._driver.ensemble.version
+            )
+            for _, decisions in self._driver.run(rows[order])
+        ]
+        return pd.concat(frames).iloc[np.argsort(order)].set_axis(transactions.index)
+
+    def label(self, ids: Iterable[object], *, fraud: bool = True) -> None:
+        """Report the verdict on transactions that have been scored."""
+        if not self._rows:
+            raise InputError("Nothing has been scored yet, so there is nothing to label.")
+        hashes = self._schema.hasher(as_key(column_of(list(ids))))
+        if len(hashes := hashes[hashes != 0]):
+            verdict = np.full(len(hashes), Verdict.FRAUD if fraud else Verdict.LEGITIMATE, np.int8)
+            self._driver.receive(Labels(hashes, verdict, np.full(len(hashes), self._latest)))
+
+    @cached_property
+    def _schema(self) -> Schema:
+        return Schema.of(self._settings)
+
+    @cached_property
+    def _driver(self) -> Driver:
+        return Driver(self._schema, self._settings)
+
+    def _parse(self, frame: pd.DataFrame) -> Transactions:
+        fields = flat_fields(table_of(frame).combine_chunks().to_batches()[0])
+        numbers = np.arange(len(frame)) + self._rows + 1
+        if "_schema" not in vars(self):
+            sample = take_sample([Sheet("the DataFrame", fields, numbers)])
+            self._settings = survey(sample, self._settings, needs_label=False).settings
+        labelled = self._settings.label is not None
+        if not self._settings.id:
+            fields[self._schema.id] = pa.array(numbers)
+        rows, faults = Parser(self._schema, self._settings).transactions(fields, numbers, labelled=labelled)
+        if faults:
+            row, _, detail = min(faults)
+            raise InputError(f"Row {frame.index[row]}: {detail}. None of these transactions was scored.")
+        return rows

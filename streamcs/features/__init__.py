@@ -1,0 +1,1 @@
+"""What a transaction's time and its entities' histories add to its own fields."""

@@ -1,0 +1,1 @@
+"""Members, the ensemble that averages them, and the trainer that rolls them."""

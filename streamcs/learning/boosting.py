@@ -1,0 +1,88 @@
+"""The default member: gradient-boosted trees, trained by LightGBM and flattened."""
+
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from streamcs.compiled import Array
+from streamcs.learning import encoding
+from streamcs.learning.encoding import Encoded
+from streamcs.learning.flattening import Tree, flatten, stump
+from streamcs.learning.member import LEAF, Member
+from streamcs.learning.memory import Memory
+from streamcs.schema import Layout
+
+TREES = 100
+PARAMETERS: dict[str, Any] = {
+    "objective": "binary",
+    "num_leaves": 31,
+    "learning_rate": 0.1,
+    "feature_fraction": 0.5,
+    "lambda_l2": 1,
+    "max_bin": 63,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+_TAIL = 0.95
+_DEFAULT_LEFT, _MISSING_TYPE = 0b10, 0b1100
+
+
+def train_boosted(memory: Memory, layout: Layout, seed: int) -> Member:
+    fraud = memory.fraud
+    if fraud.all() or not fraud.any():
+        # Half an example of the other kind keeps P off 0 and 1, which so few rows cannot prove.
+        rate = (fraud.sum() + 0.5) / (len(fraud) + 1)
+        return flatten([stump(rate, len(fraud))], [], layout, fraud, "identity")
+    encoded = encode(memory, layout)
+    return flatten(trees_of(fit(encoded, memory, seed)), encoded, layout, fraud, "logistic")
+
+
+def encode(memory: Memory, layout: Layout) -> list[Encoded]:
+    encoded = encoding.numbers(memory, layout)
+    # The money is in the largest amounts, which quantile bins blur. A copy that is flat below them
+    # gets bins of its own, and its thresholds hold for the amount itself.
+    amount = encoded[0].values
+    tail = encoded[0]._replace(values=np.maximum(amount, np.quantile(amount, _TAIL, method="lower")))
+    return [*encoded, tail, *encoding.by_fraud_rate(memory, layout, memory.fraud, memory.weight)]
+
+
+def fit(encoded: list[Encoded], memory: Memory, seed: int) -> lightgbm.Booster:
+    data = lightgbm.Dataset(encoding.matrix(encoded), memory.fraud.astype(np.float32), weight=memory.weight)
+    return lightgbm.train(PARAMETERS | {"seed": seed}, data, TREES)
+
+
+def trees_of(booster: lightgbm.Booster) -> list[Tree]:
+    blocks = booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]
+    return [_tree(dict(line.split("=") for line in block.splitlines() if "=" in line)) for block in blocks]
+
+
+def _tree(lines: dict[str, str]) -> Tree:
+    """LightGBM lists splits and leaves apart, and names leaf n as child ~n."""
+
+    def read(name: str, dtype: type = int) -> Array:
+        return np.array(lines[name].split(), dtype)
+
+    def for_nodes(for_splits: Array, for_leaves: Array | int) -> Array:
+        return np.concatenate([for_splits, np.broadcast_to(for_leaves, splits + 1)])
+
+    splits = int(lines["num_leaves"]) - 1
+    if not splits:
+        return stump(float(lines["leaf_value"]), 0)
+    threshold, kind = read("threshold", float), read("decision_type")
+    # A column that had no blanks in training takes a blank for zero.
+    missing_left = np.where(kind & _MISSING_TYPE, kind & _DEFAULT_LEFT, threshold >= 0) != 0
+    left, right = (
+        np.where(child < 0, splits + ~child, child) for child in map(read, ("left_child", "right_child"))
+    )
+    return Tree(
+        for_nodes(read("split_feature"), LEAF),
+        for_nodes(threshold, 0),
+        for_nodes(missing_left, 0),
+        for_nodes(left, 0),
+        for_nodes(right, 0),
+        for_nodes(read("internal_value", float), read("leaf_value", float)),
+        for_nodes(read("internal_count"), read("leaf_count")),
+    )

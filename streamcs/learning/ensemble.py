@@ -1,0 +1,118 @@
+"""The plain average of some members, laid out for the kernel."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from streamcs.batches import Features
+from streamcs.compiled import Array
+from streamcs.errors import FormatError
+from streamcs.learning import kernel
+from streamcs.learning.flattening import flatten, stump
+from streamcs.learning.member import LEAF, Member
+from streamcs.schema import Layout
+
+COLD_START = "base-rate"
+
+
+class Ensemble:
+    """Immutable, so that a scorer swaps one for the next in a single assignment."""
+
+    def __init__(
+        self, members: Mapping[str, Member], layout: Layout, version: str, base_rate: float = 0
+    ) -> None:
+        for member in members.values():
+            check_fits(member, layout)
+        self.members, self.layout = dict(members), layout
+        self.version = version if members else COLD_START
+        voters = list(members.values()) or [
+            flatten([stump(base_rate, 0)], [], layout, np.empty(0), "identity")
+        ]
+        self._forest = _forest(voters, layout)
+        self._known = _known_categories(voters, layout)
+
+    def probability(self, features: Features) -> Array:
+        return kernel.probabilities(self._forest, *self._checked(features))
+
+    def contributions(self, features: Features) -> tuple[float, Array]:
+        return kernel.contributions(self._forest, *self._checked(features))
+
+    def unseen(self, categories: Array) -> Array:
+        """For each category that the members use, how many of these values none of them knows."""
+        counts = np.zeros(categories.shape[1], np.int64)
+        for column, known in self._known.items():
+            hashes = categories[:, column]
+            counts[column] = np.count_nonzero(known.take(known.searchsorted(hashes), mode="clip") != hashes)
+        return counts
+
+    def _checked(self, features: Features) -> tuple[Array, Array]:
+        shapes = [(len(features), len(names)) for names in (self.layout.numbers, self.layout.categories)]
+        if [features.numbers.shape, features.categories.shape] != shapes:
+            raise FormatError("the features do not have the ensemble's columns")
+        return (
+            np.require(features.numbers, np.float32, "CW"),
+            np.require(features.categories, np.uint64, "CW"),
+        )
+
+
+def check_fits(member: Member, layout: Layout) -> None:
+    names = (set(layout.numbers), set(layout.categories))
+    if member.header.fingerprint != layout.fingerprint or any(
+        item.feature not in names[item.is_category] for item in member.header.inputs
+    ):
+        raise FormatError(
+            f"the member was trained on other features, entities or another hash_key "
+            f"(its fingerprint is {member.header.fingerprint[:16]!r}, and ours is {layout.fingerprint!r})"
+        )
+
+
+def _forest(members: Sequence[Member], layout: Layout) -> kernel.Forest:
+    parts: list[tuple[Array, ...]] = []
+    ends = np.zeros(8, np.int64)
+    for member in members:
+        parts.append(_arrays(member, layout, ends))
+        ends += [len(array) for array in parts[-1]]
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))  # type: ignore[return-value]
+
+
+def _arrays(member: Member, layout: Layout, starts: Array) -> kernel.Forest:
+    """One member's stretch of each of the forest's arrays, which begin at `starts`."""
+    _, first_input, first_key, _, first_tree, first_node, first_split, _ = starts
+    header = member.header
+    ranges = (first_input, first_input + len(header.inputs)), (first_tree, first_tree + len(member.roots))
+    summary = np.array([(*ranges, header.bias, header.link == "logistic")], kernel.MEMBER)
+
+    inputs = np.zeros(len(header.inputs), kernel.INPUT)
+    columns = [{name: at for at, name in enumerate(names)} for names in (layout.numbers, layout.categories)]
+    for at, item in enumerate(header.inputs):
+        table = (first_key, first_key + item.table_size)
+        unseen = np.nan if item.unseen_code is None else np.clip(item.unseen_code, -1e38, 1e38)
+        inputs[at] = (columns[item.is_category][item.feature], item.is_category, table, unseen)
+        first_key = table[1]
+
+    nodes = np.zeros(len(member.input), kernel.NODE)
+    nodes["right"] = member.right + first_node
+    inner, leaves = np.flatnonzero(member.input != LEAF), np.flatnonzero(member.input == LEAF)
+    splits = np.zeros(len(inner), kernel.SPLIT)
+    for name in ("input", "threshold", "missing_left"):
+        nodes[name], splits[name] = getattr(member, name), getattr(member, name)[inner]
+    root = member.roots[np.searchsorted(member.roots, inner, "right") - 1]
+    splits["leaf"] = leaves[np.searchsorted(leaves, inner)] - root
+    splits["right_leaf"] = leaves[np.searchsorted(leaves, member.right[inner])] - root
+
+    trees = np.zeros(len(member.roots), kernel.TREE)
+    trees["root"] = member.roots + first_node
+    bounds = np.append(np.searchsorted(inner, member.roots), len(inner)) + first_split
+    trees["splits"] = np.column_stack([bounds[:-1], bounds[1:]])
+    return summary, inputs, member.table_keys, member.table_codes, trees, nodes, splits, member.value
+
+
+def _known_categories(members: Sequence[Member], layout: Layout) -> dict[int, Array]:
+    known: dict[int, Array] = {}
+    for member in members:
+        ends = np.cumsum([item.table_size for item in member.header.inputs], dtype=int)
+        for item, keys in zip(member.header.inputs, np.split(member.table_keys, ends), strict=False):
+            if item.is_category:
+                column = layout.categories.index(item.feature)
+                known[column] = np.union1d(known.get(column, np.zeros(1, np.uint64)), keys)
+    return known

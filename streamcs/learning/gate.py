@@ -1,0 +1,107 @@
+"""Holds back a member whose chunk looks broken, but never for long."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcs.batches import Examples, Features
+from streamcs.compiled import Array
+from streamcs.learning.ensemble import Ensemble
+from streamcs.learning.member import Member
+from streamcs.schema import Layout
+
+HOLD_REASONS = ("labels", "amounts", "column", "member")
+# After this many held chunks in a row the change is taken to be real.
+PATIENCE = 2
+_SAMPLED = 2_000
+_FEWEST = 200
+_SHIFT = 0.5  # the share of a column's values that must have moved
+_RATE_JUMP = 20
+
+
+class Hold(NamedTuple):
+    reason: str
+    detail: str
+
+
+class Gate:
+    """Compares a chunk with the last one accepted. Only the user's own fields are compared."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._reference: Features | None = None
+        self._labels = np.zeros(2, np.int64)  # the reference chunk's frauds and rows
+        self._usual = np.zeros(layout.fields + len(layout.categories))  # how far each column tends to move
+        self._held = 0
+
+    def judge(self, chunk: Examples, member: Member) -> Hold | None:
+        every = max(1, len(chunk) // _SAMPLED)
+        sample = Features(
+            chunk.numbers[::every, : self._layout.fields].copy(), chunk.categories[::every].copy()
+        )
+        hold, shifts = None, np.zeros_like(self._usual)
+        if self._reference is not None and min(len(self._reference), len(chunk)) >= _FEWEST:
+            shifts = _shifts(self._reference, sample)
+            hold = (
+                self._check_labels(chunk) or self._check_columns(shifts) or self._check_member(chunk, member)
+            )
+        if hold and self._held < PATIENCE:
+            self._held += 1
+            return hold
+        # A column that moves with every chunk, such as a counter, soon stops counting.
+        self._usual = np.maximum(shifts, self._usual * 0.8)
+        self._reference, self._labels, self._held = sample, np.array([chunk.fraud.sum(), len(chunk)]), 0
+        return None
+
+    def arrays(self) -> dict[str, Array]:
+        state = {"labels": self._labels, "usual": self._usual, "held": np.array([self._held])}
+        return state | ({} if self._reference is None else self._reference.arrays())
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        self._labels, self._usual, self._held = arrays["labels"], arrays["usual"], int(arrays["held"][0])
+        if "numbers" in arrays:
+            self._reference = Features(arrays["numbers"], arrays["categories"])
+
+    def _check_labels(self, chunk: Examples) -> Hold | None:
+        before, now = self._labels[0] / self._labels[1], chunk.fraud.mean()
+        # Ten frauds more on each side keep small counts from looking like a jump.
+        ratio = (now * len(chunk) + 10) / (before * len(chunk) + 10)
+        if not 1 / _RATE_JUMP < ratio < _RATE_JUMP or abs(now - before) > 0.25:
+            return Hold("labels", f"the fraud rate went from {before:.2%} to {now:.2%}")
+        return None
+
+    def _check_columns(self, shifts: Array) -> Hold | None:
+        moved = np.flatnonzero(shifts > np.maximum(_SHIFT, 2 * self._usual))
+        if not len(moved):
+            return None
+        names = (*self._layout.numbers[: self._layout.fields], *self._layout.categories)
+        detail = f"the values of {', '.join(names[at] for at in moved[:5])} are unlike the last chunk's"
+        return Hold("amounts" if moved[0] == 0 else "column", detail)
+
+    def _check_member(self, chunk: Examples, member: Member) -> Hold | None:
+        sample = chunk[:: max(1, len(chunk) // _SAMPLED)]
+        predicted = Ensemble({"": member}, self._layout, "").probability(sample).mean()
+        if abs(predicted - chunk.fraud.mean()) > 0.25:
+            return Hold(
+                "member", f"it predicts {predicted:.2%} fraud on a chunk that had {chunk.fraud.mean():.2%}"
+            )
+        return None
+
+
+def _shifts(before: Features, now: Features) -> Array:
+    numbers = map(_distance, before.numbers.T, now.numbers.T)
+    return np.array([*numbers, *map(_turnover, before.categories.T, now.categories.T)])
+
+
+def _distance(before: Array, now: Array) -> float:
+    """Kolmogorov–Smirnov, with blanks sorted last."""
+    before, now = np.sort(before), np.sort(now)
+    points = np.concatenate([before, now])
+    shares = [np.searchsorted(values, points, "right") / len(values) for values in (before, now)]
+    return float(np.abs(shares[0] - shares[1]).max())
+
+
+def _turnover(before: Array, now: Array) -> float:
+    """How much less familiar the new values are than the old ones were among themselves."""
+    return float(np.isin(before[::2], before[1::2]).mean() - np.isin(now, before[1::2]).mean())

@@ -1,0 +1,53 @@
+"""A bounded sample of earlier chunks, so that a new member does not forget old frauds."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from streamcs.batches import Examples, Features
+from streamcs.compiled import Array
+
+MOST_FRAUDS = 10_000
+MOST_LEGITIMATE = 20_000
+FADING = 0.85  # of a row's priority, per chunk
+
+
+@dataclass(frozen=True)
+class Memory(Features):
+    """A priority sample that favours recent and large payments, and knows each row's chance of being in it."""
+
+    amount: Array
+    fraud: Array
+    importance: Array  # depends on the amount alone, so weighting by it leaves P a probability
+    age: Array  # in chunks
+    draw: Array  # a row stays while its chance is above this
+    chance: Array
+
+    @classmethod
+    def of_chunk(cls, chunk: Examples, random: np.random.Generator) -> Self:
+        size = np.maximum(chunk.amount, 0)
+        importance = np.sqrt(size + max(float(np.median(size)), 1e-6) / 4)
+        rows = len(chunk)
+        age, draw, chance = np.zeros(rows, np.int32), 1 - random.random(rows), np.ones(rows)
+        return cls(chunk.numbers, chunk.categories, chunk.amount, chunk.fraud, importance, age, draw, chance)
+
+    def followed_by(self, newer: Self) -> Self:
+        return self.concat([self.having(age=self.age + 1), newer])
+
+    def thinned(self) -> Self:
+        priority, chance = self.importance * FADING**self.age, self.chance.copy()
+        for rows, most in ((self.fraud, MOST_FRAUDS), (~self.fraud, MOST_LEGITIMATE)):
+            if np.count_nonzero(rows) > most:
+                bar = np.partition((priority / self.draw)[rows], -most - 1)[-most - 1]
+                chance[rows] = np.minimum(chance[rows], priority[rows] / bar * (1 - 1e-12))
+        return self.having(chance=chance)[(self.draw <= chance) & (self.age < HORIZON)]
+
+    @property
+    def weight(self) -> Array:
+        """Undoes the sampling, and leans towards the money."""
+        weight: Array = self.importance / self.chance
+        return weight / float(weight.mean())
+
+
+HORIZON = 24  # chunks

@@ -1,0 +1,1 @@
+"""From files and records, as users have them, to typed batches. Both follow the same rules."""

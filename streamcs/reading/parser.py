@@ -1,0 +1,166 @@
+"""Turns named columns into transactions or labels, and says why each other row was rejected."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamcs import limits
+from streamcs.batches import Labels, Transactions, Verdict
+from streamcs.compiled import Array
+from streamcs.hashing import buffers, combine
+from streamcs.reading import times, verdicts
+from streamcs.reading.numbers import read_numbers
+from streamcs.reading.text import as_key, as_text, map_distinct
+from streamcs.schema import Schema
+from streamcs.settings import Settings
+from streamcs.units import NEVER
+
+Fields = Mapping[str, pa.Array]
+REASONS = {
+    "missing_field": "is missing or blank",
+    "bad_id": f"is longer than {limits.ID_BYTES} bytes",
+    "bad_time": "is not a time (see the time_format setting)",
+    "bad_amount": "is not an amount (see the decimal setting)",
+    "bad_label": "is not a label (see the fraud_value setting)",
+    "unknown_currency": "is a currency that has no rate (see the rates setting)",
+}
+
+
+class Reject(NamedTuple):
+    """It names the field, and never holds a value."""
+
+    row: int
+    reason: str
+    detail: str
+
+
+class Faults:
+    """The first thing that is wrong with each row."""
+
+    def __init__(self, rows: int) -> None:
+        self.good = np.ones(rows, bool)
+        self.rejects: list[Reject] = []
+
+    def check(self, is_bad: Array, reason: str, field: str) -> None:
+        if is_bad.any():
+            detail = f"{field} {REASONS[reason]}"
+            self.rejects += [
+                Reject(row, reason, detail) for row in np.flatnonzero(is_bad & self.good).tolist()
+            ]
+            self.good &= ~is_bad
+
+
+class Parser:
+    def __init__(self, schema: Schema, settings: Settings, *, shown: tuple[str, ...] = ()) -> None:
+        """`shown` names the fields to keep as they came."""
+        self._schema, self._settings, self._shown = schema, settings, shown
+        self._keyed = tuple(dict.fromkeys([*schema.categories, *sum(schema.entities, ())]))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """All that `transactions` reads, but for the label."""
+        schema, currency = self._schema, [self._settings.currency] if self._settings.currency else []
+        names = [
+            schema.id,
+            *schema.time,
+            schema.amount,
+            *currency,
+            *schema.numbers,
+            *self._keyed,
+            *self._shown,
+        ]
+        return tuple(dict.fromkeys(names))
+
+    def transactions(
+        self, fields: Fields, origin: Array, *, labelled: bool
+    ) -> tuple[Transactions, list[Reject]]:
+        """A feature that cannot be read is missing: the transaction still deserves a decision."""
+        schema, rows = self._schema, len(origin)
+        faults, fields = Faults(rows), _WithBlanks(fields, rows)
+        id, id_hash = self._ids(fields, faults)
+        time = self._times(fields, schema.time, faults)
+        faults.check(time == times.BLANK, "missing_field", "+".join(schema.time))
+        amount = self._amounts(fields, faults)
+        numbers = np.empty((len(schema.numbers), rows), np.float32)
+        with np.errstate(over="ignore"):
+            for at, name in enumerate(schema.numbers):
+                numbers[at] = read_numbers(fields[name], self._settings.decimal)
+        numbers[np.isinf(numbers)] = np.nan
+        hashes = {name: schema.hasher(as_key(fields[name])) for name in self._keyed}
+        entities = [combine([hashes[name] for name in entity]) for entity in schema.entities]
+        shown = [fields[name] for name in self._shown]
+        transactions = Transactions(
+            numbers=np.ascontiguousarray(numbers.T),
+            categories=_side_by_side([hashes[name] for name in schema.categories], rows),
+            id=id,
+            id_hash=id_hash,
+            origin=origin,
+            time=time,
+            amount=amount,
+            entities=_side_by_side(entities, rows),
+            verdict=self._verdicts(fields, faults) if labelled else np.zeros(rows, np.int8),
+            label_time=self._label_times(fields, faults) if labelled else np.full(rows, NEVER),
+            source=pa.StructArray.from_arrays(shown, self._shown) if shown else pa.nulls(rows),
+        )
+        return transactions[faults.good] if faults.rejects else transactions, faults.rejects
+
+    def labels(self, fields: Fields, at: Array | None, rows: int) -> tuple[Labels, list[Reject]]:
+        """Without `at`, each label arrives at its label time, or NEVER if it has none."""
+        faults, fields = Faults(rows), _WithBlanks(fields, rows)
+        id_hash, verdict = self._ids(fields, faults)[1], self._verdicts(fields, faults)
+        at = self._label_times(fields, faults) if at is None else at
+        return Labels(id_hash, verdict, at)[faults.good], faults.rejects
+
+    def _ids(self, fields: Fields, faults: Faults) -> tuple[pa.StringArray, Array]:
+        name = self._schema.id
+        id, id_hash = as_text(fields[name]), self._schema.hasher(as_key(fields[name]))
+        faults.check(id_hash == 0, "missing_field", name)
+        faults.check(np.diff(buffers(id)[0]) > limits.ID_BYTES, "bad_id", name)
+        return id, id_hash
+
+    def _times(self, fields: Fields, names: tuple[str, ...], faults: Faults) -> Array:
+        time = times.read_times([fields[name] for name in names], self._settings.time_format)
+        faults.check(time == times.UNREADABLE, "bad_time", "+".join(names))
+        return time
+
+    def _label_times(self, fields: Fields, faults: Faults) -> Array:
+        if not self._settings.label_time:
+            return np.full(len(faults.good), NEVER)
+        time = self._times(fields, (self._settings.label_time,), faults)
+        return np.where(time == times.BLANK, NEVER, time)
+
+    def _amounts(self, fields: Fields, faults: Faults) -> Array:
+        name, settings = self._schema.amount, self._settings
+        amount = read_numbers(fields[name], settings.decimal, is_money=True) / 10**settings.minor_units
+        faults.check(np.isnan(amount), "missing_field", name)
+        faults.check(np.abs(amount) >= limits.AMOUNT, "bad_amount", name)
+        if settings.currency and (rates := settings.rates):
+            codes = as_key(fields[settings.currency])
+            rate = map_distinct(codes, lambda code: rates.get(code.upper(), np.nan), np.float64)
+            faults.check(np.isnan(rate), "unknown_currency", settings.currency)
+            amount = np.where(faults.good, amount, 0) * rate
+            faults.check(np.abs(amount) >= limits.AMOUNT, "bad_amount", name)
+        return amount
+
+    def _verdicts(self, fields: Fields, faults: Faults) -> Array:
+        name = self._schema.label
+        if name not in fields:
+            return np.full(len(faults.good), Verdict.SILENT, np.int8)
+        verdict = verdicts.read_verdicts(fields[name], self._settings.fraud_value)
+        faults.check(verdict == verdicts.UNREADABLE, "bad_label", name)
+        return verdict
+
+
+class _WithBlanks(dict[str, pa.Array]):
+    def __init__(self, fields: Fields, rows: int) -> None:
+        super().__init__(fields)
+        self._rows = rows
+
+    def __missing__(self, name: str) -> pa.Array:
+        return pa.nulls(self._rows, pa.string())
+
+
+def _side_by_side(hashes: list[Array], rows: int) -> Array:
+    return np.column_stack(hashes) if hashes else np.empty((rows, 0), np.uint64)

@@ -1,0 +1,28 @@
+"""A stretch of a file's rows, as every format's reader yields it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from streamcs.compiled import Array
+
+ROWS = 32_768
+
+
+class BadRow(NamedTuple):
+    file: str
+    line: int
+    reason: str
+    record: str = ""
+
+
+@dataclass
+class Sheet:
+    file: str
+    fields: dict[str, pa.Array]
+    lines: Array
+    bad_rows: list[BadRow] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)

@@ -1,0 +1,81 @@
+"""Completes the settings from a sample of the data, and says what it chose and what worries it."""
+
+import re
+from dataclasses import dataclass, replace
+
+import pyarrow.compute as pc
+
+from streamcs.progress import Progress
+from streamcs.reading import formats, times
+from streamcs.reading.leaks import find_leaks
+from streamcs.reading.roles import resolve_roles
+from streamcs.reading.sample import Sample
+from streamcs.schema import Schema
+from streamcs.settings import Settings
+
+_MANGLED = r"^-?\d[.,]\d+E\+(1[1-9]|[2-9]\d)$"
+
+
+@dataclass(frozen=True)
+class Survey:
+    settings: Settings
+    notes: list[str]
+    warnings: list[str]
+    leaks: tuple[str, ...]
+
+    def tell(self, progress: Progress) -> None:
+        for note in self.notes:
+            progress.note(note)
+        for warning in self.warnings:
+            progress.warn(warning)
+
+
+def survey(sample: Sample, given: Settings, *, needs_label: bool = True) -> Survey:
+    settings, detected = resolve_roles(sample, given, needs_label=needs_label)
+    amount, time = settings.amount or "", settings.time or ""
+    time_texts = times.joined([sample.fields[name] for name in time.split("+")])
+    settings = replace(
+        settings,
+        decimal=settings.decimal or formats.find_decimal(sample, amount),
+        time_format=settings.time_format or formats.find_time_format(time_texts, time),
+    )
+    currency = formats.check_currencies(sample, settings)
+    settings = _with_features(sample, settings)
+    schema = Schema.of(settings)
+
+    chosen = [*detected, *(["time_format"] if settings.time_format != given.time_format else [])]
+    notes = [f"Using {', '.join(f'{key} = {getattr(settings, key)}' for key in chosen)}."] if chosen else []
+    if not settings.id:
+        notes.append("There is no id column, so a transaction's id is its row number.")
+    if currency and currency not in ("$", "USD"):
+        notes.append(f"The amounts are in {currency}, so the cost of {settings.cost:g} is too.")
+    leaks = find_leaks(sample, settings, schema)
+    warnings = [
+        f"{name!r} may give the label away: {grounds}. If it is not known when a transaction is scored, "
+        "leave it out with --ignore."
+        for name, grounds in leaks.items()
+    ]
+    warnings += _mangled_ids(sample)
+    if not settings.minor_units and re.search(r"(?<![a-z])(cents?|minor|pence|paise)|Cents", amount):
+        warnings.append(f"{amount!r} may be in minor units. If it is, set minor_units (--minor-units 2).")
+    return Survey(settings, notes, warnings, tuple(leaks))
+
+
+def _with_features(sample: Sample, settings: Settings) -> Settings:
+    """Every column that has no other use is a feature."""
+    listed = {*settings.numbers, *settings.categories}
+    numbers, categories = [*settings.numbers], [*settings.categories]
+    for name, texts in sample.fields.items():
+        if name not in listed:
+            (numbers if formats.is_number(texts, settings.decimal) else categories).append(name)
+    schema = Schema.of(replace(settings, numbers=tuple(numbers), categories=tuple(categories)))
+    return replace(settings, numbers=schema.numbers, categories=schema.categories)
+
+
+def _mangled_ids(sample: Sample) -> list[str]:
+    return [
+        f"{name!r} holds long numbers that a spreadsheet has rounded, such as {mangled[0]}. Different ids "
+        "may now be equal: export the column again as text."
+        for name, texts in sample.fields.items()
+        if len(mangled := texts.filter(pc.match_substring_regex(texts, _MANGLED)))
+    ]

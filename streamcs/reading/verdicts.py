@@ -1,0 +1,30 @@
+"""Labels as people write them."""
+
+import numpy as np
+import pyarrow as pa
+
+from streamcs.batches import Verdict
+from streamcs.compiled import Array
+from streamcs.reading.text import as_key, map_distinct
+
+UNREADABLE = -1
+_FRAUD = ("1", "yes", "y", "true", "t", "fraud", "fraudulent", "chargeback")
+_LEGITIMATE = ("0", "no", "n", "false", "f", "legit", "legitimate", "genuine", "not fraud", "non fraud")
+_WORDS = dict.fromkeys(_FRAUD, Verdict.FRAUD) | dict.fromkeys(_LEGITIMATE, Verdict.LEGITIMATE)
+
+
+def read_verdicts(column: pa.Array, fraud_value: str | None) -> Array:
+    def read(text: str) -> int:
+        word = _plain(text)
+        if fraud_value is not None and word == _plain(fraud_value):
+            return Verdict.FRAUD
+        if word in ("", "unknown"):
+            return Verdict.UNKNOWN
+        return _WORDS.get(word, UNREADABLE) if fraud_value is None else Verdict.LEGITIMATE
+
+    return map_distinct(as_key(column), read, np.int8)
+
+
+def _plain(text: str) -> str:
+    word = text.strip().casefold().replace("_", " ").replace("n-f", "n f")
+    return word[0] if word in ("0.00", "1.00", "0,0", "1,0", "0,00", "1,00") else word

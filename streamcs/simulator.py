@@ -1,0 +1,159 @@
+"""Seeded, simulated card payments, for trying streamcs without data of one's own.
+
+Four kinds of fraud hide among them: stolen card numbers spent online, card testing, compromised
+merchants, and account takeover. At the shift, takeovers replace most stolen numbers.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamcs.batches import Columns
+from streamcs.compiled import Array
+from streamcs.units import DAY, HOUR, MINUTE, SECOND
+
+START = int(pd.Timestamp("2020-01-06").value // 1000)
+# The settings that describe its records.
+COLUMNS: dict[str, Any] = {
+    "id": "id",
+    "time": "time",
+    "amount": "amount",
+    "label": "is_fraud",
+    "entity": ("card", "merchant"),
+    "numbers": ("distance_km",),
+    "categories": ("category", "channel"),
+    "ignore": ("card", "merchant"),
+    "pass_through": ("card", "merchant"),
+}
+# Each category's share of merchants, and its median amount.
+_CATEGORIES = {
+    "groceries": (0.26, 38),
+    "restaurants": (0.2, 29),
+    "fuel": (0.12, 48),
+    "clothing": (0.12, 72),
+    "digital": (0.1, 12),
+    "electronics": (0.07, 210),
+    "travel": (0.05, 340),
+    "gift cards": (0.04, 70),
+    "jewellery": (0.04, 260),
+}
+_NAMES = np.array(list(_CATEGORIES))
+_SHARES, _MEDIANS = np.array(list(_CATEGORIES.values())).T
+_CHANNELS = np.array(["chip", "online", "wallet"])
+_CHIP, _ONLINE, _WALLET = range(3)
+
+
+@dataclass(frozen=True)
+class _Payments(Columns):
+    time: Array
+    card: Array
+    merchant: Array
+    amount: Array
+    channel: Array
+    distance: Array
+    fraud: Array
+
+
+def simulate(days: int = 60, per_day: int = 2_000, seed: int = 0) -> pd.DataFrame:
+    """About `days × per_day` simulated payments in time order. The fraudsters change tactics half-way."""
+    return pd.concat(simulate_days(days, per_day, seed, days // 2), ignore_index=True)
+
+
+def simulate_days(days: int, per_day: int, seed: int, shift_day: int) -> Iterator[pd.DataFrame]:
+    town, count = _Town(per_day, seed), 0
+    for day in range(days):
+        rows = town.day(is_shifted=day >= shift_day)
+        rows = rows[np.argsort(rows.time, kind="stable")]
+        count += len(rows)
+        yield pd.DataFrame(
+            {
+                "id": [f"T{number:09}" for number in range(count - len(rows) + 1, count + 1)],
+                "time": pd.to_datetime(START + day * DAY + rows.time // SECOND * SECOND, unit="us"),
+                "amount": np.maximum(rows.amount.round(2), 0.5),
+                "card": [f"C{card:06}" for card in rows.card],
+                "merchant": [f"M{merchant:04}" for merchant in rows.merchant],
+                "category": _NAMES[town.category[rows.merchant]],
+                "channel": _CHANNELS[rows.channel],
+                "distance_km": np.where(rows.channel == _ONLINE, np.nan, rows.distance.round(1)),
+                "is_fraud": rows.fraud.astype(int),
+            }
+        )
+
+
+class _Town:
+    def __init__(self, per_day: int, seed: int) -> None:
+        self._random = random = np.random.default_rng(seed)
+        self._per_day, cards, merchants = per_day, max(20, per_day), max(45, per_day // 8)
+        self._wealth = random.lognormal(0, 0.4, cards)
+        activity = random.gamma(3, 1, cards)
+        self._activity = activity / activity.sum()
+        some_of_each = np.arange(len(_NAMES))
+        self.category = np.append(
+            some_of_each, random.choice(len(_NAMES), merchants - len(_NAMES), p=_SHARES)
+        )
+        self._compromised_days = np.zeros(merchants, int)
+
+    def day(self, *, is_shifted: bool) -> _Payments:
+        stolen, taken_over = (0.1, 1.1) if is_shifted else (1.2, 0)
+        return _Payments.concat(
+            [
+                self._ordinary(),
+                self._bursts(stolen, ("electronics", "travel"), _ONLINE, hour=3, amount=520, gap=12),
+                self._bursts(0.4, ("digital",), _ONLINE, hour=12, amount=2, gap=1),
+                self._bursts(
+                    taken_over, ("gift cards", "jewellery", "clothing"), _WALLET, hour=15, amount=430, gap=35
+                ),
+            ]
+        )
+
+    def _ordinary(self) -> _Payments:
+        random, merchants = self._random, len(self.category)
+        rows = max(1, random.poisson(self._per_day))
+        card, merchant = (
+            random.choice(len(self._wealth), rows, p=self._activity),
+            random.integers(merchants, size=rows),
+        )
+        category = self.category[merchant]
+        is_remote = np.isin(_NAMES[category], ("digital", "travel", "electronics"))
+        is_online = random.random(rows) < np.where(is_remote, 0.7, 0.1)
+        breached = random.random(merchants) < 0.0005
+        self._compromised_days = np.where(breached, 14, np.maximum(self._compromised_days - 1, 0))
+        fraud = (self._compromised_days[merchant] > 0) & (random.random(rows) < 0.5)
+        return _Payments(
+            time=(random.normal(14, 4.5, rows) % 24 * HOUR).astype(np.int64),
+            card=card,
+            merchant=merchant,
+            amount=_MEDIANS[category] * self._wealth[card] * random.lognormal(1.2 * fraud, 0.6, rows),
+            channel=np.where(is_online, _ONLINE, np.where(random.random(rows) < 0.2, _WALLET, _CHIP)),
+            distance=random.lognormal(1.6, 1.2, rows),
+            fraud=fraud,
+        )
+
+    def _bursts(
+        self,
+        per_thousand: float,
+        categories: tuple[str, ...],
+        channel: int,
+        *,
+        hour: int,
+        amount: float,
+        gap: int,
+    ) -> _Payments:
+        """Each victim's card is used a few times, some `gap` minutes apart."""
+        random = self._random
+        victims = random.poisson(per_thousand * self._per_day / 1000)
+        victim = np.repeat(np.arange(victims), random.integers(1, 7, victims))
+        rows = len(victim)
+        start = random.normal(hour, 3, victims) * HOUR
+        return _Payments(
+            time=((start[victim] + random.exponential(2 * gap * MINUTE, rows)) % DAY).astype(np.int64),
+            card=random.integers(len(self._wealth), size=victims)[victim],
+            merchant=random.choice(np.flatnonzero(np.isin(_NAMES[self.category], categories)), rows),
+            amount=amount * random.lognormal(0, 0.55, rows),
+            channel=np.full(rows, channel),
+            distance=random.lognormal(3.6, 1, victims)[victim],
+            fraud=np.ones(rows, bool),
+        )

@@ -1,0 +1,167 @@
+"""A study's data: rows to train on, rows to test on, and a benefit model."""
+
+import gzip
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from streamcs.batches import Transactions, Verdict
+from streamcs.compiled import Array
+from streamcs.errors import InputError
+from streamcs.features.calendar import own_numbers
+from streamcs.hashing import Hasher
+from streamcs.progress import Progress
+from streamcs.reading import formats
+from streamcs.reading.files import Data, Source
+from streamcs.reading.history import BadRows, History
+from streamcs.reading.numbers import read_numbers
+from streamcs.reading.roles import find_column
+from streamcs.reading.sample import take_sample
+from streamcs.reading.sheet import BadRow
+from streamcs.reading.text import as_key
+from streamcs.reading.verdicts import UNREADABLE, read_verdicts
+from streamcs.schema import Layout
+from streamcs.settings import Settings
+from streamcs.study.benefit import Benefit, ClassBenefit, EstimatedAmount, KnownAmount
+from streamcs.study.partitions import Rows
+
+_TRAIN_SHARE = 2 / 3
+_REGRESSORS = 3
+_ADULT_COLUMNS = 15
+
+
+@dataclass(frozen=True)
+class Problem:
+    train: Rows
+    test: Rows
+    layout: Layout
+    benefit: Benefit
+    split: str
+
+
+def transactions_problem(data: Data, settings: Settings, progress: Progress) -> Problem:
+    """Transactions with known amounts, on their raw fields."""
+    with History(data, replace(settings, preset="paper"), progress) as history:
+        read = Transactions.concat(list(history.load()))
+    read = read[read.verdict != Verdict.UNKNOWN]
+    rows = Rows(
+        own_numbers(read),
+        read.categories,
+        np.empty((len(read), 0)),
+        read.verdict == Verdict.FRAUD,
+        read.amount,
+    )
+    cut = int(len(rows) * _TRAIN_SHARE)
+    return Problem(rows[:cut], rows[cut:], history.schema.layout, KnownAmount(settings.cost), "split by time")
+
+
+def table_problem(
+    data: Data, settings: Settings, benefit: Benefit, gift: str | None, progress: Progress
+) -> Problem:
+    """A table with no times, whose benefit is per class, or an amount that only positives have."""
+    rows, layout = _read_table(data, settings, gift, progress)
+    order = np.random.default_rng(settings.seed).permutation(len(rows))
+    train, test = (rows[part] for part in np.split(order, [int(len(rows) * _TRAIN_SHARE)]))
+    if not gift:
+        return Problem(train, test, layout, benefit, "split at random")
+    # The amount gets a feature set of its own, as in the papers: the numbers that follow it most closely.
+    givers = pd.DataFrame(train.numbers[train.positive], dtype=float)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        closeness = (
+            givers.corrwith(pd.Series(train.amount[train.positive]), method="spearman").abs().fillna(0)
+        )
+    chosen = np.argsort(-closeness.to_numpy(), kind="stable")[: min(_REGRESSORS, len(layout.numbers) // 2)]
+    train, test = (
+        part.having(
+            numbers=np.delete(part.numbers, chosen, axis=1), regressors=part.numbers[:, chosen].astype(float)
+        )
+        for part in (train, test)
+    )
+    names = tuple(layout.numbers[at] for at in chosen)
+    layout = replace(layout, numbers=tuple(name for name in layout.numbers if name not in names))
+    split = f"split at random; amounts are estimated from {', '.join(names) or 'their mean'}"
+    return Problem(train, test, layout, EstimatedAmount(settings.cost, names), split)
+
+
+def adult_problem(folder: Path, progress: Progress) -> Problem:
+    """The UCI Adult files in their original split, with the papers' benefits of 2 and 1."""
+    train, test = (_adult_file(folder, name) for name in ("adult.data", "adult.test"))
+    settings = Settings(label=str(_ADULT_COLUMNS - 1), fraud_value=">50K")
+    rows, layout = _read_table(pd.concat([train, test]), settings, None, progress)
+    return Problem(rows[: len(train)], rows[len(train) :], layout, ClassBenefit(2, 1), "the original split")
+
+
+def _adult_file(folder: Path, name: str) -> pd.DataFrame:
+    path = next((path for path in (folder / name, folder / f"{name}.gz") if path.is_file()), None)
+    if path is None:
+        raise InputError(f"{folder} holds neither {name} nor {name}.gz.")
+    content = path.read_bytes()
+    text = (gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content).decode(
+        "utf-8-sig", "replace"
+    )
+    rows = [
+        line.strip().removesuffix(".").split(",")
+        for line in text.splitlines()
+        if line.strip() and line[0] != "|"
+    ]
+    if not rows or any(len(row) != _ADULT_COLUMNS for row in rows):
+        raise InputError(f"{path} is not the UCI file, which has {_ADULT_COLUMNS} fields on every line.")
+    return pd.DataFrame(rows)
+
+
+def _read_table(data: Data, settings: Settings, gift: str | None, progress: Progress) -> tuple[Rows, Layout]:
+    with tempfile.TemporaryDirectory() as scratch:
+        sheets = list(Source(data, Path(scratch)).sheets())
+    sample = take_sample(sheets)
+    label = find_column(settings.label or "label", sample.fields, "--label")
+    gift = gift and find_column(gift, sample.fields, "--gift")
+    unused = [*settings.ignore, *settings.sensitive, *filter(None, [settings.id])]
+    names = sample.fields.keys() - {
+        label,
+        gift,
+        *(find_column(name, sample.fields, "--ignore") for name in unused),
+    }
+    decimal = settings.decimal or formats.find_decimal(sample, gift or "")
+    numbers = sorted(
+        name for name in names - {*settings.categories} if formats.is_number(sample.fields[name], decimal)
+    )
+    layout, hasher, bad_rows, parts = (
+        Layout(tuple(numbers), tuple(sorted(names - {*numbers}))),
+        Hasher(),
+        BadRows(),
+        [],
+    )
+    for sheet in sheets:
+        fields = dict.fromkeys(sample.fields, pa.nulls(len(sheet), pa.string())) | sheet.fields
+        verdict = read_verdicts(fields[label], settings.fraud_value)
+        positive = verdict == Verdict.FRAUD
+        amount = read_numbers(fields[gift], decimal, is_money=True) if gift else np.ones(len(sheet))
+        faults = {
+            f"{label} is not a label": verdict == UNREADABLE,
+            f"{gift} is not an amount": positive & ~np.isfinite(amount),
+        }
+        bad_rows.add(sheet.bad_rows)
+        bad_rows.add(
+            [
+                BadRow(sheet.file, line, why)
+                for why, is_bad in faults.items()
+                for line in sheet.lines[is_bad].tolist()
+            ]
+        )
+        values = _columns([read_numbers(fields[name], decimal) for name in numbers], len(sheet), np.float32)
+        hashes = _columns([hasher(as_key(fields[name])) for name in layout.categories], len(sheet), np.uint64)
+        rows = Rows(
+            np.where(np.isinf(values), np.nan, values), hashes, np.empty((len(sheet), 0)), positive, amount
+        )
+        parts.append(rows[(verdict == Verdict.LEGITIMATE) | (positive & np.isfinite(amount))])
+    rows = Rows.concat(parts)
+    bad_rows.check(len(rows), settings.max_bad_share, progress)
+    return rows, layout
+
+
+def _columns(columns: list[Array], rows: int, dtype: type) -> Array:
+    return np.ascontiguousarray(np.array(columns, dtype).reshape(len(columns), rows).T)

@@ -1,0 +1,72 @@
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from streamcs.simulator import simulate
+from tests.harness.broker import any_broker
+from tests.harness.deployment import Deployment
+from tests.harness.processes import Missing
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def _skipping_what_is_missing():
+    """A program that is not installed skips a test, except in CI."""
+    try:
+        return (yield)
+    except Missing as missing:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(missing))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield from _skipping_what_is_missing())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    return (yield from _skipping_what_is_missing())
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"kafka", "faults"} & {item.path.parent.name}:
+            item.add_marker(pytest.mark.kafka)
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for variable in [name for name in os.environ if name.startswith("STREAMCS_")]:
+        monkeypatch.delenv(variable)
+
+
+@pytest.fixture(scope="session")
+def brokers():
+    with any_broker() as address:
+        yield address
+
+
+@pytest.fixture
+def deploy(brokers, tmp_path):
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(Deployment(brokers, tmp_path, **settings))
+
+
+@pytest.fixture(scope="session")
+def payments():
+    """About 24,000 simulated payments. Tests must not change it."""
+    return simulate(days=24, per_day=1000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if folder := os.environ.get("TEST_DATA_DIR"):
+        return Path(folder)
+    return pytest.skip("set TEST_DATA_DIR to a folder with the public data (see docs/development.md)")

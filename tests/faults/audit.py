@@ -1,0 +1,106 @@
+"""Compares what the workers committed with what went in. It reads the topics with read_committed."""
+
+from collections import Counter, defaultdict
+from decimal import Decimal
+
+import numpy as np
+
+from streamcs.batches import Evidence
+from streamcs.features.risk import EntityRisk
+from streamcs.learning.ensemble import Ensemble
+from streamcs.logs import EVIDENCE, EXAMPLES
+from streamcs.scorer import Scorer
+from workers.intake import Intake
+
+
+def lost_and_doubled(deployment, ids):
+    logged = deployment.decisions()
+    decided = Counter(logged.id.to_pylist())
+    alerted = Counter(alert["id"] for alert in deployment.messages(deployment.topics.alerts))
+    return {
+        "transactions lost": len(set(ids) - decided.keys()),
+        "decisions doubled": decided.total() - len(decided),
+        "alerts lost": len(set(logged[logged.alert].id.to_pylist()) - alerted.keys()),
+        "alerts doubled": alerted.total() - len(alerted),
+    }
+
+
+def independent_benefit(deployment, frauds):
+    """From the alert topic and `frauds`, which maps each id that ends up a fraud to its amount."""
+    alerted = {alert["id"] for alert in deployment.messages(deployment.topics.alerts)}
+    recovered = sum(Decimal(str(frauds[id])) for id in alerted & frauds.keys())
+    return float(recovered - Decimal(str(deployment.settings.cost)) * len(alerted))
+
+
+def ledger_benefit(labellers):
+    def total(account):
+        return sum(labeller.metric("ledger_money", account=account) for labeller in labellers)
+
+    return total("recovered") - total("reversed") - total("cost")
+
+
+def unlike_the_library(deployment):
+    """How many logged decisions differ, in a feature, P or the outcome, from one undisturbed run of the library.
+
+    That run reads the input topic, and takes each batch's ensemble and evidence offset from the log.
+    """
+    schema, settings, topics = deployment.schema, deployment.settings, deployment.topics
+    inputs = defaultdict(list)
+    for record in deployment.read(topics.transactions):
+        inputs[record.partition].append(record)
+    evidence = [
+        (record.offset, EVIDENCE.unpack(record.value, schema)[1])
+        for record in deployment.read(topics.evidence)
+    ]
+    ensembles = {"base-rate": Ensemble({}, schema.layout, "", settings.base_rate)}
+    for manifest in deployment.manifests():
+        ensembles[manifest.version] = Ensemble(
+            deployment.store.members(manifest), schema.layout, manifest.version
+        )
+    logged, different = deployment.logged(), 0
+    for partition, records in inputs.items():
+        rows, _ = Intake(schema, settings, None).transactions(records)
+        scorer, learned = (
+            Scorer(schema, settings, partition, deployment.cluster.partitions(topics.transactions)),
+            None,
+        )
+        for stamp, decisions in (batch[1:] for batch in logged if batch[0] == partition):
+            if learned is None or stamp.evidence_offset < learned:  # a new owner can be behind the last
+                risk, learned = EntityRisk(len(schema.entities)), 0
+            if news := [batch for offset, batch in evidence if learned <= offset < stamp.evidence_offset]:
+                risk.learn(Evidence.concat(news))
+            learned = stamp.evidence_offset
+            expected = scorer.score(
+                rows[: len(decisions)], ensembles[stamp.ensemble], risk, decisions.scored_at
+            )
+            rows = rows[len(decisions) :]
+            if len(expected) != len(decisions):
+                different += len(decisions)
+                continue
+            same = (expected.numbers == decisions.numbers) | (
+                np.isnan(expected.numbers) & np.isnan(decisions.numbers)
+            )
+            same = same.all(axis=1) & (expected.categories == decisions.categories).all(axis=1)
+            same &= (expected.probability == decisions.probability) & (expected.outcome == decisions.outcome)
+            different += int((~same).sum())
+    return different
+
+
+def chunk_faults(deployment):
+    """Each manifest's offsets must stand after exactly the rows of its chunks: no gap, and no overlap."""
+    settings = deployment.settings
+    sizes = [
+        (record.offset, len(EXAMPLES.unpack(record.value, deployment.schema)[1]))
+        for record in deployment.read(deployment.topics.labelled)
+    ]
+    faults, chunks = 0, 0
+    for manifest in deployment.manifests():
+        ((offset, used),) = manifest.offsets
+        before = sum(size for at, size in sizes if at < offset) + used
+        faults += before != manifest.rows or manifest.chunks not in (chunks, chunks + 1)
+        if manifest.chunks > chunks:
+            faults += before != manifest.chunks * settings.rows_per_chunk
+        faults += len(manifest.members) > settings.members_kept
+        chunks = manifest.chunks
+    rows = sum(size for _, size in sizes)
+    return faults + (chunks != rows // settings.rows_per_chunk), rows

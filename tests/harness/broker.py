@@ -1,0 +1,113 @@
+"""Apache Kafka, single-node KRaft on loopback, run from the jars that Maven resolves."""
+
+import hashlib
+import os
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kafka import KafkaAdminClient
+from kafka.errors import KafkaError
+
+from tests.harness.processes import free_port, program, spawn, wait_for
+
+EXISTING = "TEST_KAFKA_BROKERS"
+_POM = Path(__file__).with_name("pom.xml")
+# So that a dead worker is replaced in seconds.
+IMPATIENT = {
+    "group.min.session.timeout.ms": 1000,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
+    "log.cleaner.backoff.ms": 500,
+}
+
+
+def jars():
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamcs"
+    folder = cache / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+    if not folder.exists():
+        maven = program("mvn")
+        cache.mkdir(parents=True, exist_ok=True)
+        partial = Path(tempfile.mkdtemp(dir=cache))
+        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
+        subprocess.run([maven, "-q", "-B", "-f", _POM, *goal], check=True)
+        with suppress(OSError):  # another test process got there first
+            partial.rename(folder)
+    return folder
+
+
+class Broker:
+    def __init__(self, folder, properties=IMPATIENT, port=None):
+        self._java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
+        self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+        self.folder, self.port, controller = Path(folder), port or free_port(), free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        properties = dict(properties)
+        listeners = [f"PLAINTEXT://{self.address}", f"CONTROLLER://127.0.0.1:{controller}"]
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.listener.names": "CONTROLLER",
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 2,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 2,
+            "group.initial.rebalance.delay.ms": 0,
+            "auto.create.topics.enable": "false",
+            **properties,
+            "listeners": ",".join([*listeners, *properties.get("listeners", [])]),
+            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "log.dirs": self.folder / "data",
+        }
+        self._config = self.folder / "server.properties"
+        self._config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+        self._process = None
+
+    def format(self, *options):
+        tool = [
+            *self._java,
+            "kafka.tools.StorageTool",
+            "format",
+            "-t",
+            "c3RyZWFtY3MtdGVzdC0wMQ",
+            "-c",
+            self._config,
+        ]
+        subprocess.run([*tool, *options], check=True, stdout=subprocess.DEVNULL)
+        return self
+
+    def start(self):
+        self._process = spawn([*self._java, "kafka.Kafka", self._config], self.folder / "broker.log")
+        wait_for(self._answers, "the broker to start", 120)
+        return self
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def _answers(self):
+        if self._process.poll() is not None:
+            raise RuntimeError(f"the broker ended:\n{(self.folder / 'broker.log').read_text()[-3000:]}")
+        with suppress(OSError, KafkaError):
+            socket.create_connection(("127.0.0.1", self.port), 1).close()
+            with KafkaAdminClient(bootstrap_servers=self.address) as admin:
+                return admin.describe_cluster()["brokers"]
+        return False
+
+
+@contextmanager
+def any_broker():
+    """The address of the broker that TEST_KAFKA_BROKERS names, or else of a new one."""
+    if address := os.environ.get(EXISTING):
+        yield address
+        return
+    with tempfile.TemporaryDirectory(prefix="kafka-") as folder, Broker(folder).format() as broker:
+        yield broker.address

@@ -1,0 +1,168 @@
+"""One prefix on a broker: its settings, its topics, and its workers as real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import uuid
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from prometheus_client.parser import text_string_to_metric_families
+
+from streamcs.batches import Decisions
+from streamcs.logs import DECISIONS
+from streamcs.schema import Schema
+from tests.harness.broker import EXISTING
+from tests.harness.processes import STREAMCS, environment, free_port, get, spawn, wait_for
+from workers.kafka.cluster import Cluster
+from workers.kafka.provisioning import create_topics
+from workers.models.store import Store
+from workers.settings import WorkerSettings
+
+
+class Worker:
+    def __init__(self, deployment, role, flags, variables):
+        self.role, self.port = role, free_port()
+        self._log = deployment.folder / f"{role}-{self.port}.log"
+        command = [*STREAMCS, role, "--metrics-port", self.port, *flags]
+        self.process = spawn(command, self._log, cwd=deployment.folder, env=environment(**variables))
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def status(self, path):
+        return get(f"http://127.0.0.1:{self.port}{path}")[0]
+
+    def exposition(self):
+        return get(f"http://127.0.0.1:{self.port}/metrics")[1]
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.exposition())
+        samples = (
+            sample for family in families for sample in family.samples if sample.name == f"streamcs_{name}"
+        )
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def until(self, condition, what, seconds=120):
+        def holds():
+            assert self.process.poll() is None, f"the {self.role} ended:\n{self.log}"
+            return condition()
+
+        try:
+            wait_for(holds, what, seconds)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}. The {self.role}'s log:\n{self.log}") from None
+        return self
+
+    def ready(self):
+        return self.until(lambda: self.status("/readyz") == 200, "readiness")
+
+    def reaches(self, value, name, seconds=120, **labels):
+        return self.until(
+            lambda: self.metric(name, **labels) >= value, f"{name} {labels} to reach {value}", seconds
+        )
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait(40) == 0, self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Deployment(ExitStack):
+    def __init__(self, brokers, folder, partitions=2, **settings):
+        super().__init__()
+        session = {} if os.environ.get(EXISTING) == brokers else {"session_timeout": "3s"}
+        self.values = {"brokers": brokers, "prefix": f"test-{uuid.uuid4().hex[:8]}", **session, **settings}
+        self.settings = WorkerSettings.of(self.values)
+        self.schema, self.folder = (
+            Schema.of(self.settings),
+            Path(folder) / self.settings.prefix / self.settings.site,
+        )
+        self.folder.mkdir(parents=True)
+        lines = (f"{key} = {json.dumps(value)}\n" for key, value in self.values.items() if value is not None)
+        (self.folder / "streamcs.toml").write_text("".join(lines))
+        self.cluster = self.enter_context(Cluster(self.settings))
+        self.topics = self.cluster.topics
+        if partitions:
+            create_topics(self.cluster, partitions, None)
+
+    def start(self, role, *flags, **variables):
+        worker = Worker(self, role, flags, variables)
+        self.callback(worker.kill)
+        return worker
+
+    def run(self, *arguments, status=0, **variables):
+        command = [*STREAMCS, *map(str, arguments)]
+        done = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=environment(**variables),
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
+        return done
+
+    @cached_property
+    def producer(self):
+        producer = KafkaProducer(
+            bootstrap_servers=self.settings.brokers, linger_ms=20, batch_size=1 << 18, metrics_enabled=False
+        )
+        self.callback(producer.close, 5)
+        return producer
+
+    def send(self, topic, records, key=None, **options):
+        """A record is bytes, None, or a dict to send as JSON. `key` names the field to key it by."""
+        sent = []
+        for record in records:
+            is_json = isinstance(record, dict)
+            its_key = str(record[key]).encode() if key and is_json else b"key"
+            sent.append(
+                self.producer.send(
+                    topic, json.dumps(record).encode() if is_json else record, its_key, **options
+                )
+            )
+        self.producer.flush()
+        assert all(future.succeeded() for future in sent)
+
+    def read(self, topic):
+        """Every committed record. This shares no code with the workers, so that it can check them."""
+        options = {"isolation_level": "read_committed", "fetch_max_wait_ms": 50, "max_poll_records": 50_000}
+        with KafkaConsumer(bootstrap_servers=self.settings.brokers, **options) as consumer:
+            places = [TopicPartition(topic, partition) for partition in consumer.partitions_for_topic(topic)]
+            consumer.assign(places)
+            consumer.seek_to_beginning()
+            ends, records = consumer.end_offsets(places), []
+            while any(consumer.position(place) < ends[place] for place in places):
+                records += [record for some in consumer.poll(50).values() for record in some]
+        return sorted(records, key=lambda record: (record.partition, record.offset))
+
+    def messages(self, topic):
+        return [json.loads(record.value) for record in self.read(topic)]
+
+    def logged(self):
+        """The decision log: each live batch's partition, stamp and decisions."""
+        batches = [
+            (record.partition, *DECISIONS.unpack(record.value, self.schema))
+            for record in self.read(self.topics.decisions)
+        ]
+        return [batch for batch in batches if not batch[1].is_history]
+
+    def decisions(self):
+        return Decisions.concat([decisions for *_, decisions in self.logged()])
+
+    @cached_property
+    def store(self):
+        return Store(self.cluster)
+
+    def manifests(self):
+        self.store.refresh()
+        return list(self.store.catalog.manifests[self.settings.site].values())

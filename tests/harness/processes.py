@@ -1,0 +1,93 @@
+import ctypes
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+STREAMCS = [sys.executable, "-m", "workers.cli"]
+_HOW_TO_GET = {
+    "java": "Java 17 or later (apt-get install default-jre-headless)",
+    "mvn": "Maven (apt-get install maven)",
+    "promtool": "Prometheus (apt-get install prometheus)",
+}
+_PR_SET_PDEATHSIG = 1
+_loopback = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Missing(Exception):
+    """A program that this needs is not installed."""
+
+
+def program(name):
+    if path := shutil.which(name):
+        return path
+    raise Missing(f"needs {_HOW_TO_GET.get(name, f'{name} (apt-get install {name})')}")
+
+
+def free_port():
+    """From below the ephemeral range, so that no outgoing connection takes it before it is bound."""
+    while True:
+        port = 10_000 + int.from_bytes(os.urandom(2)) % 22_000
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+            return port
+
+
+def spawn(command, log, **options):
+    """On Linux the child dies with this process, however this one ends."""
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    with Path(log).open("ab") as file:
+        return subprocess.Popen(
+            list(map(str, command)),
+            stdout=file,
+            stderr=file,
+            preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)),
+            **options,
+        )
+
+
+def environment(**variables):
+    """This process's environment, without any streamcs setting in it."""
+    return {key: value for key, value in os.environ.items() if not key.startswith("STREAMCS_")} | variables
+
+
+def wait_for(condition, what, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.1)
+    return result
+
+
+def get(url):
+    """The status and the text, with status 0 if nothing answers."""
+    try:
+        with _loopback.open(url, timeout=5) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+    except OSError:
+        return 0, ""
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def memory_megabytes(pid, kind="VmRSS"):
+    line = next(
+        line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(kind)
+    )
+    return int(line.split()[1]) / 1024

@@ -1,0 +1,41 @@
+"""Small inputs that several tests share."""
+
+import json
+
+import numpy as np
+
+from streamcs.batches import Examples
+from streamcs.reading.files import flat_fields, table_of
+from streamcs.reading.parser import Parser
+from streamcs.schema import Layout, Schema
+from streamcs.simulator import COLUMNS
+
+NO_ENTITIES = COLUMNS | {"entity": ()}
+LAYOUT = Layout(("amount", "x", "y"), ("shop",), fields=3, fingerprint="test")
+
+
+def parse(frame, settings, shown=()):
+    fields = flat_fields(table_of(frame).combine_chunks().to_batches()[0])
+    parser = Parser(Schema.of(settings), settings, shown=shown)
+    transactions, rejects = parser.transactions(fields, np.arange(len(frame)), labelled=True)
+    assert not rejects
+    return transactions
+
+
+def records_of(frame):
+    return json.loads(frame.to_json(orient="records", date_format="iso"))
+
+
+def examples(rows, seed=0, fraud_rate=0.05):
+    """Fraud is likelier with a high x and at shop 1. A tenth of y is missing."""
+    random = np.random.default_rng(seed)
+    amount, x, y = (
+        random.lognormal(4, 1, rows).round(2),
+        random.normal(size=rows),
+        random.normal(size=rows).round(1),
+    )
+    y[random.random(rows) < 0.1] = np.nan
+    shop = random.integers(1, 9, (rows, 1)).astype(np.uint64)
+    odds = np.exp(1.5 * x + 2 * (shop[:, 0] == 1) + np.isnan(y))
+    fraud = random.random(rows) < fraud_rate * odds / odds.mean()
+    return Examples(np.column_stack([amount, x, y]).astype(np.float32), shop, amount, fraud, np.arange(rows))

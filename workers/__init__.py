@@ -1,0 +1,1 @@
+"""The application: the workers, their Kafka loop, metrics and the command line."""

@@ -1,0 +1,37 @@
+"""The `streamcs` command. Each command imports what it needs when it runs, so that help is quick."""
+
+import os
+import sys
+
+import typer
+
+from streamcs.errors import FormatError, InputError
+from workers.cli import models, offline, operations, services
+from workers.cli.terminal import complain
+from workers.errors import Failure
+
+app = typer.Typer(
+    name="streamcs",
+    help="Streaming, cost-sensitive fraud detection: alert when P(fraud) × amount exceeds what an alert costs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # its tracebacks can show local variables, and so secrets and payloads
+)
+for commands in (offline.app, services.app, operations.app):
+    app.add_typer(commands)
+app.add_typer(models.app, name="models", rich_help_panel=operations.PANEL)
+app.add_typer(operations.topics, name="topics", rich_help_panel=operations.PANEL)
+app.add_typer(operations.dead_letters, name="dead-letters", rich_help_panel=operations.PANEL)
+
+
+def main() -> None:
+    # Nothing here gains from BLAS threads, and idle ones spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="streamcs")
+    except (InputError, FormatError, Failure) as error:
+        complain(str(error))
+        sys.exit(1 if isinstance(error, Failure) else 2)
+    except OSError as error:
+        complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        sys.exit(1)

@@ -1,0 +1,103 @@
+"""Gives a command a flag for each setting, so that flags, variables and TOML keys cannot drift apart."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import Field, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamcs import setting_types
+from workers.configuration import load_settings
+from workers.errors import Failure
+from workers.settings import WorkerSettings
+
+if TYPE_CHECKING:
+    from workers.kafka.cluster import Cluster
+
+# Each panel of the help begins at the setting named here.
+PANELS = {
+    "id": "Columns",
+    "currency": "Formats",
+    "cost": "Policy",
+    "preset": "Learning",
+    "label_delay": "Labels",
+    "brokers": "Kafka",
+    "security_protocol": "Security",
+    "delivery": "Workers",
+    "metrics_host": "Monitoring",
+}
+Command = Callable[..., None]
+Files = Annotated[
+    list[Path], typer.Argument(metavar="FILE...", help="Files, a folder, or - for standard input.")
+]
+LabelFiles = Annotated[Path | None, typer.Option("--labels", help="A separate file of frauds, joined by id.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def settings_by_panel() -> Iterator[tuple[str, Field[Any]]]:
+    panel = ""
+    for item in fields(WorkerSettings):
+        yield (panel := PANELS.get(item.name, panel)), item
+
+
+def with_settings(*panels: str) -> Callable[[Command], Command]:
+    """The command's first parameter receives the settings. Its help shows these panels; all flags work."""
+
+    def decorate(command: Command) -> Command:
+        # A secret has no flag, because other users can see a process's arguments.
+        flags = [
+            _flag(item, panel, panel in panels)
+            for panel, item in settings_by_panel()
+            if not item.metadata["secret"]
+        ]
+        config = typer.Option(help="The settings file. Default: streamcs.toml, if there is one.")
+
+        @wraps(command)
+        def run(config: Path | None, **arguments: Any) -> None:
+            command(
+                load_settings({flag.name: arguments.pop(flag.name) for flag in flags}, config), **arguments
+            )
+
+        own = list(inspect.signature(command).parameters.values())[1:]
+        parameters = [*own, _parameter("config", Annotated[Path | None, config]), *flags]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def _flag(item: Field[Any], panel: str, is_shown: bool) -> inspect.Parameter:
+    is_list = item.metadata["read"] in (setting_types.texts, setting_types.rate_table)
+    default = setting_types.spelled(item.default)
+    option = typer.Option(
+        help=item.metadata["help"] + " Repeatable." * is_list + (f" Default: {default}." if default else ""),
+        rich_help_panel=panel,
+        hidden=not is_shown,
+        metavar="X",
+    )
+    return _parameter(
+        item.name, Annotated[list[str] | None, option] if is_list else Annotated[str | None, option]
+    )
+
+
+def _parameter(name: str, annotation: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+@contextmanager
+def connected(settings: WorkerSettings) -> Iterator["Cluster"]:
+    """A cluster whose errors end the command with one line."""
+    from kafka.errors import KafkaError
+
+    from workers.kafka.cluster import Cluster
+
+    try:
+        with Cluster(settings) as cluster:
+            yield cluster
+    except KafkaError as error:
+        raise Failure(f"Kafka at {', '.join(settings.brokers)}: {str(error)[:300]}") from None

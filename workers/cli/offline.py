@@ -1,0 +1,139 @@
+"""The commands that need no broker."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamcs.errors import InputError
+from workers.cli.flags import AsJson, Files, LabelFiles, connected, with_settings
+from workers.cli.terminal import say, terminal_progress
+from workers.configuration import DEFAULT_FILE
+from workers.settings import WorkerSettings
+
+app = typer.Typer()
+PANEL = "Try it"
+Report = Annotated[Path | None, typer.Option(help="Write a self-contained HTML page here.")]
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Monitoring")
+def demo(settings: WorkerSettings, report: Report = Path("streamcs-demo.html")) -> None:
+    """Watch the ensemble follow a shift in simulated fraud. Needs no broker and no download."""
+    from workers.demo import run_demo
+
+    run_demo(settings, report)
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Columns", "Formats", "Policy", "Learning", "Labels")
+def backtest(
+    settings: WorkerSettings,
+    files: Files,
+    labels: LabelFiles = None,
+    measure_from: Annotated[
+        str | None, typer.Option(help="Count only transactions from this time on.")
+    ] = None,
+    decisions: Annotated[Path | None, typer.Option(help="Write every decision to this CSV file.")] = None,
+    report: Report = None,
+    rejects: Annotated[
+        Path | None, typer.Option(help="Write the rows that cannot be read to this CSV file.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replay labelled transactions in time order, and price the alerts that they would have raised."""
+    from streamcs.backtesting.run import run_backtest
+    from workers.cli.summary import show_summary
+
+    with terminal_progress() as progress:
+        summary = run_backtest(files, settings, progress, labels, measure_from, decisions, report, rejects)
+    print(json.dumps(asdict(summary))) if as_json else show_summary(summary, settings.cost)
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Columns", "Formats")
+def init(
+    settings: WorkerSettings,
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE...]", help="An export to learn from.")
+    ] = None,
+    topic: Annotated[str | None, typer.Option(help="Learn from this topic's latest records instead.")] = None,
+    output: Annotated[Path, typer.Option(help="The file to write.")] = DEFAULT_FILE,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a commented streamcs.toml that fits your data."""
+    from dataclasses import replace
+
+    from streamcs.output import create
+    from streamcs.reading.history import History
+    from streamcs.reading.survey import survey
+    from workers.first_settings import first_settings
+    from workers.sampling import sample_topic
+
+    if bool(files) == bool(topic):
+        raise InputError("Name either a file or --topic.")
+    if output.exists() and not force:
+        raise InputError(f"{output} exists. Add --force to replace it.")
+    with terminal_progress() as progress:
+        if files:
+            with History(files, settings, progress, labelled=False) as history:
+                sample, found = history.sample, history.survey
+        else:
+            settings = replace(settings, transactions_topic=topic)
+            with connected(settings) as cluster:
+                sample = sample_topic(cluster)
+            found = survey(sample, settings, needs_label=False)
+            found.tell(progress)
+    text = first_settings(sample, found, is_whole=bool(files))
+    with create(output) as file:
+        file.write(text)
+    say(f"Wrote {output}. Check the entities and the sensitive fields in it, which are guesses.")
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Kafka")
+def simulate(
+    settings: WorkerSettings,
+    output: Annotated[
+        Path | None, typer.Argument(help="A .csv, .jsonl or .parquet file. Default: Kafka.")
+    ] = None,
+    days: Annotated[int, typer.Option(min=1, max=2400, help="Simulated days.")] = 60,
+    per_day: Annotated[int, typer.Option(min=10, max=5_000_000, help="Transactions a day.")] = 2_000,
+    rate: Annotated[float, typer.Option(min=0, help="Transactions a second to Kafka; 0 is no limit.")] = 200,
+) -> None:
+    """Make simulated card payments, with a shift in tactics after 30 days or half-way."""
+    from workers.simulation import simulate_to_file, simulate_to_kafka
+
+    if output:
+        say(
+            f"Wrote {simulate_to_file(output, days, per_day, settings.seed):,} simulated transactions to {output}."
+        )
+        return
+    with connected(settings) as cluster:
+        say(f"Sent {simulate_to_kafka(cluster, days, per_day, rate):,} simulated transactions.")
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Columns")
+def study(
+    settings: WorkerSettings,
+    data: Annotated[
+        list[str], typer.Argument(metavar="FILE | adult DIR", help="Your file, or the UCI Adult folder.")
+    ],
+    gift: Annotated[
+        str | None, typer.Option(help="Column of an amount that is known only afterwards.")
+    ] = None,
+    class_benefits: Annotated[str | None, typer.Option(help="A benefit per class, as TP,TN: 2,1.")] = None,
+    true_rate: Annotated[
+        float | None, typer.Option(min=1e-6, max=0.999, help="Real share of positives.")
+    ] = None,
+    partitions: Annotated[str, typer.Option(help="The values of k.")] = "8,16,32,64,128,256",
+    report: Report = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the papers' experiments: one model against k partitions, for each estimator and combiner."""
+    from workers.cli.study import run_study
+
+    run_study(settings, data, gift, class_benefits, true_rate, partitions, report, as_json)

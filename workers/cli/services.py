@@ -1,0 +1,89 @@
+"""The three workers, and the commands that feed them."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from workers.cli.flags import PANELS, Files, LabelFiles, connected, with_settings
+from workers.cli.terminal import say, terminal_progress
+from workers.settings import WorkerSettings
+
+app = typer.Typer()
+PANEL = "Run it"
+
+
+class SendLabels(StrEnum):
+    ALL = "all"
+    FRAUDS = "frauds"
+    LABELLED = "labelled"
+    NONE = "none"
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings(*PANELS.values())
+def scorer(settings: WorkerSettings) -> None:
+    """Score live transactions, and emit alerts."""
+    from workers.scorer import run_scorer
+
+    raise typer.Exit(run_scorer(settings))
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings(*PANELS.values())
+def labeller(settings: WorkerSettings) -> None:
+    """Join labels to decisions, keep the ledger, and feed the trainer."""
+    from workers.labeller import run_labeller
+
+    raise typer.Exit(run_labeller(settings))
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings(*PANELS.values())
+def trainer(settings: WorkerSettings) -> None:
+    """Train a member on each full chunk, and publish the ensemble."""
+    from workers.trainer import run_trainer
+
+    raise typer.Exit(run_trainer(settings))
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Kafka", "Labels")
+def seed(
+    settings: WorkerSettings,
+    files: Files,
+    labels: LabelFiles = None,
+    after_group: Annotated[
+        str | None, typer.Option(help="Score from where this consumer group stopped.")
+    ] = None,
+) -> None:
+    """Start a new deployment from past transactions: trained members, warm entities, and no alerts."""
+    from workers.seeding import seed
+
+    with connected(settings) as cluster, terminal_progress() as progress:
+        seeded = seed(cluster, files, labels, after_group, progress)
+    say(
+        f"Learned from {seeded.transactions:,} transactions and published {seeded.members} member(s). "
+        f"The labeller will mature the last {seeded.pending:,}. Now start the workers."
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Columns", "Kafka", "Labels")
+def replay(
+    settings: WorkerSettings,
+    files: Files,
+    rate: Annotated[float, typer.Option(min=0, help="Transactions a second; 0 is no limit.")] = 1000,
+    send_labels: Annotated[
+        SendLabels,
+        typer.Option(
+            help="To the labels topic: all, or frauds only. Or whole labelled transactions, to the trainer."
+        ),
+    ] = SendLabels.ALL,
+) -> None:
+    """Feed a file to the topics in time order. Each label follows after label_delay in the file's time."""
+    from workers.feeding import replay
+
+    with connected(settings) as cluster, terminal_progress() as progress:
+        feeder = replay(cluster, files, rate, send_labels.value, progress)
+    say(f"Sent {feeder.transactions:,} transactions and {feeder.labels:,} labels.")

@@ -1,0 +1,39 @@
+"""A backtest's result, for a terminal."""
+
+from streamcs.backtesting.tally import Summary
+from streamcs.output import money, percent
+from workers.cli.terminal import show_table
+
+
+def show_summary(summary: Summary, cost: float, others: dict[str, float] | None = None) -> None:
+    policies = {
+        "streamcs": summary.benefit,
+        **(others or {}),
+        "Alert on nothing": 0.0,
+        f"Alert on everything above {cost:g}": summary.alert_all_benefit,
+        "Perfect: only the frauds above the cost": summary.perfect_benefit,
+    }
+    perfect = summary.perfect_benefit
+    show_table(
+        ("Policy", "Benefit", "Of perfect"),
+        (
+            (name, money(benefit), percent(benefit / perfect if perfect else None))
+            for name, benefit in policies.items()
+        ),
+    )
+    facts = {
+        "Transactions": f"{summary.transactions:,}",
+        "Rows rejected": summary.rejected and f"{summary.rejected:,}",
+        "With no label, so not priced": summary.unlabelled and f"{summary.unlabelled:,}",
+        "Scored by the base rate": summary.cold_start_transactions and f"{summary.cold_start_transactions:,}",
+        "Frauds": f"{summary.frauds:,}",
+        "Fraud money": money(summary.fraud_amount),
+        "Out of reach: frauds below the cost": money(summary.out_of_reach),
+        "Alerts": f"{summary.alerts:,}",
+        "Precision": percent(summary.precision),
+        "Fraud money caught": percent(summary.share_of_fraud_money_caught),
+    }
+    for reason, count in summary.suppressed.items():
+        worth = money(summary.suppressed_benefit[reason])
+        facts[f"Suppressed: {reason.replace('_', ' ')}"] = count and f"{count:,}, worth {worth}"
+    show_table(("", ""), ((name, value) for name, value in facts.items() if value))

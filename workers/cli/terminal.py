@@ -1,0 +1,66 @@
+"""Results go to standard output; progress, warnings and errors to standard error."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import rich.progress
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from streamcs.progress import Progress
+from workers.logs import printable
+
+# Users' text is never read as markup.
+_PLAIN = {"markup": False, "highlight": False, "emoji": False}
+out = Console(width=None if sys.stdout.isatty() else 160, **_PLAIN)  # type: ignore[arg-type]
+err = Console(stderr=True, soft_wrap=True, **_PLAIN)  # type: ignore[arg-type]
+
+
+def say(message: str) -> None:
+    out.print(_safe(message), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    err.print(Text.assemble(("Error: ", "bold red"), _safe(message)))
+
+
+def show_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", left: int = 1
+) -> None:
+    """The first `left` columns are text, and the rest figures."""
+    table = Table(box=box.SIMPLE_HEAD, title=title or None, title_justify="left", show_header=any(headings))
+    for at, heading in enumerate(headings):
+        table.add_column(printable(heading), justify="left" if at < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    out.print(table)
+
+
+def _safe(message: str) -> str:
+    return "\n".join(map(printable, message.split("\n")))
+
+
+class TerminalProgress(Progress):
+    def __init__(self, bars: rich.progress.Progress) -> None:
+        self._bars = bars
+        self._task = bars.add_task("Starting", total=None)
+
+    def note(self, message: str) -> None:
+        err.print(_safe(message), style="dim")
+
+    def warn(self, message: str) -> None:
+        err.print(Text.assemble(("Warning: ", "yellow"), _safe(message)))
+
+    def advance(self, task: str, done: int, total: int) -> None:
+        self._bars.update(self._task, description=task, completed=done, total=total)
+
+
+@contextmanager
+def terminal_progress() -> Iterator[TerminalProgress]:
+    with rich.progress.Progress(
+        console=err, transient=True, redirect_stdout=False, disable=not err.is_terminal
+    ) as bars:
+        yield TerminalProgress(bars)

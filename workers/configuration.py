@@ -1,0 +1,63 @@
+"""Gathers settings: flags first, then STREAMCS_* variables, then streamcs.toml."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from streamcs.errors import InputError, suggestion
+from workers.settings import WorkerSettings
+
+DEFAULT_FILE = Path("streamcs.toml")
+FORMAT_VERSION = 1
+_PREFIX = "STREAMCS_"
+_KEYS = {f"{_PREFIX}{item.name.upper()}": item.name for item in fields(WorkerSettings)}
+_SECRET_FILES = {
+    f"{_PREFIX}{item.name.upper()}_FILE": item.name
+    for item in fields(WorkerSettings)
+    if item.metadata["secret"]
+}
+
+
+def load_settings(flags: Mapping[str, Any], config: Path | None) -> WorkerSettings:
+    given = {key: value for key, value in flags.items() if value not in (None, [])}
+    return WorkerSettings.of(_from_file(config) | _from_variables() | given)
+
+
+def _from_file(config: Path | None) -> dict[str, Any]:
+    if config is None and (named := os.environ.get(f"{_PREFIX}CONFIG")):
+        config = Path(named)
+    if config is None and not DEFAULT_FILE.is_file():
+        return {}
+    path = config or DEFAULT_FILE
+    try:
+        values = tomllib.loads(_read(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    if values.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(f"{path} is not of format version {FORMAT_VERSION}. Upgrade streamcs.")
+    return values
+
+
+def _from_variables() -> dict[str, Any]:
+    values = {}
+    for variable, value in os.environ.items():
+        if variable in _KEYS and value:
+            values[_KEYS[variable]] = value
+        elif variable in _SECRET_FILES:
+            values[_SECRET_FILES[variable]] = _read(Path(value)).rstrip("\r\n")
+        elif variable.startswith(_PREFIX) and variable not in _KEYS:
+            # Others use the prefix too (Kubernetes does, for a service), so only a near miss is an error.
+            names = [known.removeprefix(_PREFIX) for known in (*_KEYS, *_SECRET_FILES)]
+            if hint := suggestion(variable.removeprefix(_PREFIX), names, cutoff=0.75):
+                raise InputError(f"Unknown variable {variable}.{hint}")
+    return values
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None

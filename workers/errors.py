@@ -1,0 +1,14 @@
+"""Failures that end a command with one line and exit status 1."""
+
+
+class Failure(Exception):
+    """Trying again will not help until someone acts. The message says what to do."""
+
+
+class Unreachable(Failure):
+    """No broker answered. A worker that has already run tries again."""
+
+
+class Gap(Failure):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}. To carry on without what is lost, start once with --on-gap continue.")

@@ -1,0 +1,1 @@
+"""Everything that knows how kafka-python behaves."""

@@ -1,0 +1,197 @@
+"""Makes Kafka clients with the user's settings, and closes them together."""
+
+import json
+import logging
+import ssl
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka.errors import KafkaError
+
+from streamcs.errors import InputError, suggestion
+from workers.errors import Failure, Unreachable
+from workers.kafka.topics import Topics
+from workers.settings import WorkerSettings
+
+TIMEOUT_SECONDS = 30
+TIMEOUT_MS = TIMEOUT_SECONDS * 1000
+_SENDS_IN_FLIGHT = 500
+# The guarantees rest on these, so they cannot be passed through.
+_OURS = {
+    "acks",
+    "auto_offset_reset",
+    "enable_auto_commit",
+    "group_id",
+    "group_instance_id",
+    "isolation_level",
+    "key_deserializer",
+    "key_serializer",
+    "partition_assignment_strategy",
+    "transactional_id",
+    "value_deserializer",
+    "value_serializer",
+}
+
+
+class _LastComplaint(logging.Handler):
+    """The client logs every retry. Its last word is kept to explain a failure, and the rest is dropped."""
+
+    text = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        causes = [item for item in record.args or () if isinstance(item, Exception)]
+        if causes and not any(name in repr(causes[-1]) for name in ("Timeout", "NodeNotReady", "Cancelled")):
+            self.text = str(causes[-1])
+
+
+_complaint = _LastComplaint(logging.WARNING)
+logging.getLogger("kafka").addHandler(_complaint)
+logging.getLogger("kafka").propagate = False
+
+
+class Cluster(ExitStack):
+    def __init__(self, settings: WorkerSettings) -> None:
+        super().__init__()
+        self.settings, self.topics = settings, Topics.of(settings)
+        self._passed = _passed_through(settings)
+        self._common = {
+            "bootstrap_servers": list(settings.brokers),
+            "client_id": settings.prefix,
+            "bootstrap_timeout_ms": 5_000,
+            "reconnect_backoff_max_ms": 1_000,
+            "metrics_enabled": False,
+            "allow_auto_create_topics": False,
+            **_security(settings),
+        }
+
+    def consumer(self, **options: Any) -> KafkaConsumer:
+        ours = {
+            "enable_auto_commit": False,
+            "isolation_level": "read_committed",
+            "auto_offset_reset": "none",
+            "fetch_max_bytes": 16 << 20,
+            "fetch_max_wait_ms": 100,
+            "max_poll_records": 20_000,
+        }
+        consumer = self._connect(KafkaConsumer, ours | options)
+        self.callback(_quietly, lambda: consumer.close(autocommit=False, timeout_ms=2_000))
+        return consumer
+
+    def new_producer(self, **options: Any) -> KafkaProducer:
+        """The caller closes it, with `abandon`."""
+        ours = {
+            "enable_idempotence": self.settings.delivery == "exactly-once",
+            "max_in_flight_requests_per_connection": 1,
+            "batch_size": 256 << 10,
+            "linger_ms": 100,  # every batch of work ends in a flush
+            "max_block_ms": TIMEOUT_MS,
+            "retry_backoff_ms": 20,
+        }
+        return self._connect(KafkaProducer, ours | options)
+
+    @cached_property
+    def producer(self) -> KafkaProducer:
+        """For what is written outside a transaction."""
+        producer = self.new_producer(compression_type="lz4")
+        self.callback(abandon, producer)
+        return producer
+
+    @cached_property
+    def admin(self) -> KafkaAdminClient:
+        admin = self._connect(KafkaAdminClient, {})
+        self.callback(_quietly, admin.close)
+        return admin
+
+    def partitions(self, topic: str) -> int:
+        (described,) = self.admin.describe_topics([topic])
+        if not described["partitions"]:
+            raise Failure(
+                f"The topic {topic} does not exist, or this user may not see it. Run: streamcs topics create"
+            )
+        return len(described["partitions"])
+
+    def _connect(self, client: Any, options: dict[str, Any]) -> Any:
+        known = client.DEFAULT_CONFIG
+        config = {
+            key: value for key, value in (self._common | options | self._passed).items() if key in known
+        }
+        _complaint.text = ""
+        try:
+            return client(**config)
+        except KafkaError as error:
+            cause = _complaint.text or str(error)
+            raise Unreachable(
+                f"Cannot connect to Kafka at {', '.join(self.settings.brokers)}: {cause}"
+            ) from None
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"The brokers or kafka settings cannot be used ({type(error).__name__})."
+            ) from None
+
+
+def deliver(producer: KafkaProducer, sends: Iterable[Any]) -> list[int]:
+    """Wait for these sends, a few at a time because the client's buffer has no limit. Returns their offsets."""
+    offsets, sends = [], iter(sends)
+    while some := list(islice(sends, _SENDS_IN_FLIGHT)):
+        producer.flush(TIMEOUT_SECONDS)
+        offsets += [future.get(TIMEOUT_SECONDS).offset for future in some]
+    return offsets
+
+
+def abandon(producer: KafkaProducer) -> None:
+    """Close without sending what is left. `close` itself raises, and stays open, if it cannot flush."""
+    try:
+        producer.close(timeout=0.5)
+    except KafkaError:
+        producer._sender.force_close()
+        producer._closed = True
+
+
+def _quietly(close: Callable[[], None]) -> None:
+    with suppress(KafkaError):
+        close()
+
+
+def _security(settings: WorkerSettings) -> dict[str, Any]:
+    options: dict[str, Any] = {"security_protocol": settings.security_protocol}
+    if settings.security_protocol.startswith("SASL"):
+        if settings.sasl_mechanism.startswith(("PLAIN", "SCRAM")) and not (
+            settings.sasl_username and settings.sasl_password
+        ):
+            raise InputError(
+                "SASL needs sasl_username, and STREAMCS_SASL_PASSWORD or STREAMCS_SASL_PASSWORD_FILE."
+            )
+        options["sasl_mechanism"] = settings.sasl_mechanism
+        options["sasl_plain_username"], options["sasl_plain_password"] = (
+            settings.sasl_username,
+            settings.sasl_password,
+        )
+    if settings.security_protocol.endswith("SSL"):
+        try:
+            options["ssl_context"] = context = ssl.create_default_context(cafile=settings.ssl_cafile)
+            if settings.ssl_certfile:
+                context.load_cert_chain(
+                    settings.ssl_certfile, settings.ssl_keyfile, settings.ssl_password or ""
+                )
+        except OSError as error:
+            raise InputError(f"Cannot load ssl_cafile, ssl_certfile or ssl_keyfile: {error}.") from None
+        context.check_hostname = _passed_through(settings).get("ssl_check_hostname", True)
+    return options
+
+
+def _passed_through(settings: WorkerSettings) -> dict[str, Any]:
+    known = KafkaConsumer.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG
+    passed = dict(settings.kafka or {})
+    for key, value in passed.items():
+        if key in _OURS:
+            raise InputError(f"The kafka setting {key!r} is set by streamcs itself.")
+        if key not in known:
+            raise InputError(f"kafka-python has no setting {key!r}.{suggestion(key, known)}")
+        if isinstance(value, str) and (isinstance(known[key], int | float) or key.endswith("_bytes")):
+            with suppress(ValueError):
+                passed[key] = json.loads(value.lower())
+    return passed

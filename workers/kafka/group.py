@@ -1,0 +1,80 @@
+"""A worker's place in its consumer group."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
+
+from workers.kafka.cluster import TIMEOUT_MS, Cluster
+from workers.kafka.reader import Polled, poll
+
+
+class Assignment(NamedTuple):
+    """The partitions and the generation come from one moment, so a commit for them is fenced if they are stale."""
+
+    partitions: frozenset[int]
+    generation: Any  # kafka-python's ConsumerGroupMetadata
+
+
+class Group(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, cluster: Cluster, name: str, topic: str) -> None:
+        self.topic, self._settings = topic, cluster.settings
+        self._assignment: Assignment | None = None
+        session_ms = int(cluster.settings.session_timeout.total_seconds() * 1000)
+        self.consumer = cluster.consumer(
+            group_id=f"{cluster.settings.prefix}.{name}",
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(1000, session_ms // 4),
+            max_poll_interval_ms=max(session_ms, int(cluster.settings.stall_timeout.total_seconds() * 1000)),
+            auto_offset_reset="none",
+        )
+        self.consumer.subscribe([topic], listener=self)
+
+    @property
+    def assignment(self) -> Assignment | None:
+        """None between generations. An evicted member's generation is -1, which brokers do not fence."""
+        assignment = self._assignment
+        is_current = assignment and assignment.generation == self.consumer.group_metadata()
+        return assignment if assignment and is_current and assignment.generation.generation_id >= 0 else None
+
+    # These three run on the client's network thread, where almost nothing is allowed.
+    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        places = list(assigned)
+        for place in places:
+            self.consumer.seek(place, 0)
+        self.consumer.pause(*places)  # until the worker has its state, and seeks
+        self._assignment = Assignment(
+            frozenset(place.partition for place in places), self.consumer.group_metadata()
+        )
+
+    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        self._assignment = None
+
+    def on_partitions_lost(self, lost: Iterable[TopicPartition]) -> None:
+        self._assignment = None
+
+    def poll(self, seconds: float) -> Polled:
+        return poll(self.consumer, self._settings, seconds)
+
+    def committed(self, partition: int) -> OffsetAndMetadata | None:
+        """This waits for any transaction that has offsets for the partition to end."""
+        return self.consumer.committed(self.place(partition), metadata=True, timeout_ms=2 * TIMEOUT_MS)
+
+    def start(self, partition: int, offset: int) -> None:
+        self.consumer.seek(self.place(partition), offset)
+        self.consumer.resume(self.place(partition))
+
+    def first_offset(self, partition: int) -> int:
+        place = self.place(partition)
+        return int(self.consumer.beginning_offsets([place], TIMEOUT_MS)[place])
+
+    def lags(self, partitions: Iterable[int]) -> dict[int, int]:
+        places = list(map(self.place, partitions))
+        ends = self.consumer.end_offsets(places or [self.place(0)], TIMEOUT_MS)
+        return {
+            place.partition: ends[place] - (self.consumer.position(place, TIMEOUT_MS) or 0)
+            for place in places
+        }
+
+    def place(self, partition: int) -> TopicPartition:
+        return TopicPartition(self.topic, partition)

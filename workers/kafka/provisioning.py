@@ -1,0 +1,97 @@
+"""Creates the topics with the settings that each needs, and checks those that exist."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+from kafka.admin import ConfigResource
+
+from streamcs.settings import DEFAULT_MATURITY
+from workers.kafka.cluster import Cluster
+from workers.kafka.topics import Topics
+from workers.settings import WorkerSettings
+
+_SPARE = timedelta(days=7)
+_LARGEST_MESSAGE = 1_000_000
+
+
+class Needs(NamedTuple):
+    partitions: int
+    is_exact: bool = False  # whether another number of partitions is wrong
+    retention: timedelta | None = None
+    is_compacted: bool = False
+    is_input: bool = False
+
+    @property
+    def configs(self) -> dict[str, str]:
+        if self.is_compacted:
+            # The lag gives a reader time to fetch a blob that has just been replaced.
+            return {"cleanup.policy": "compact", "min.compaction.lag.ms": "3600000", "segment.ms": "3600000"}
+        retention = (
+            {"retention.ms": str(int(self.retention.total_seconds() * 1000))} if self.retention else {}
+        )
+        return {"cleanup.policy": "delete"} | retention | ({"retention.bytes": "-1"} if retention else {})
+
+
+def log_retention(settings: WorkerSettings) -> timedelta:
+    return (DEFAULT_MATURITY if settings.maturity is None else settings.maturity) + _SPARE
+
+
+def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:
+    topics, kept = Topics.of(settings), log_retention(settings)
+    return {
+        topics.transactions: Needs(partitions, is_input=True),
+        topics.labels: Needs(1, is_input=True),
+        topics.labelled: Needs(1),
+        topics.alerts: Needs(1),
+        topics.models: Needs(2, is_exact=True, is_compacted=True),
+        topics.decisions: Needs(partitions, is_exact=True, retention=kept),
+        topics.evidence: Needs(1, is_exact=True, retention=_SPARE),
+        topics.state: Needs(1, is_compacted=True),
+        topics.dead_letters: Needs(1, retention=kept),
+        **({topics.scores: Needs(partitions)} if topics.scores else {}),
+    }
+
+
+def create_topics(cluster: Cluster, partitions: int, replicas: int | None) -> list[str]:
+    """Create those that are missing. An existing transactions topic decides the number of partitions."""
+    existing = set(cluster.admin.list_topics())
+    if cluster.topics.transactions in existing:
+        partitions = cluster.partitions(cluster.topics.transactions)
+    replicas = replicas or min(3, len(cluster.admin.describe_cluster()["brokers"]))
+    missing = {
+        name: {"num_partitions": need.partitions, "replication_factor": replicas, "configs": need.configs}
+        for name, need in needs(cluster.settings, partitions).items()
+        if name not in existing
+    }
+    if missing:
+        cluster.admin.create_topics(missing, wait_for_metadata=True)
+    return list(missing)
+
+
+def topic_problems(cluster: Cluster) -> Iterator[str]:
+    existing = set(cluster.admin.list_topics())
+    transactions = cluster.topics.transactions
+    for name, need in needs(
+        cluster.settings, cluster.partitions(transactions) if transactions in existing else 1
+    ).items():
+        if name not in existing:
+            yield f"{name} does not exist. Run: streamcs topics create"
+            continue
+        if need.is_exact and (found := cluster.partitions(name)) != need.partitions:
+            yield f"{name} has {found} partitions, and needs {need.partitions}."
+        configs = _configs(cluster, name)
+        policy = need.configs["cleanup.policy"]
+        if configs["cleanup.policy"] != policy:
+            yield f"{name} has cleanup.policy={configs['cleanup.policy']}, and needs {policy}."
+        if need.retention and 0 <= int(configs["retention.ms"]) < int(least := need.configs["retention.ms"]):
+            yield f"{name} has retention.ms={configs['retention.ms']}, and needs at least {least}."
+        if need.retention and int(configs["retention.bytes"]) >= 0:
+            yield f"{name} has retention.bytes={configs['retention.bytes']}, and needs -1."
+        if not need.is_input and int(configs["max.message.bytes"]) < _LARGEST_MESSAGE:
+            yield f"{name} has max.message.bytes={configs['max.message.bytes']}, and needs {_LARGEST_MESSAGE}."
+
+
+def _configs(cluster: Cluster, topic: str) -> dict[str, str]:
+    described = cluster.admin.describe_configs([ConfigResource("TOPIC", topic)], config_filter="all")
+    return {key: entry["value"] for key, entry in described["topic"][topic].items()}

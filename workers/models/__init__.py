@@ -1,0 +1,1 @@
+"""The models topic: members, the manifests that name them, and who may publish."""

@@ -1,0 +1,52 @@
+"""A site's ensemble in one file, for sites that share no broker."""
+
+import msgspec
+import numpy as np
+
+from streamcs.errors import FormatError, InputError
+from streamcs.learning.ensemble import check_fits
+from streamcs.learning.member import Member
+from streamcs.packing import Format
+from streamcs.schema import Layout
+from workers.models.catalog import Manifest
+from workers.models.store import Store
+
+
+class _Head(msgspec.Struct):
+    site: str
+    version: str
+    trained_at: float
+
+
+BUNDLE = Format("model export", 1, _Head)
+
+
+def export_bundle(store: Store, manifest: Manifest) -> bytes:
+    """Members and their names. The trainer's memory, which holds rows, is not included."""
+    members = {
+        name: np.frombuffer(member.packed, np.uint8) for name, member in store.members(manifest).items()
+    }
+    return BUNDLE.pack(_Head(manifest.site, manifest.version, manifest.trained_at), members)
+
+
+def read_bundle(data: bytes, layout: Layout) -> tuple[Manifest, dict[str, Member]]:
+    head, arrays = BUNDLE.unpack(data)
+    names = [head.version, *arrays]
+    # Names are scoped by site, so that one site's member cannot stand in for another's.
+    if not arrays or "/" in head.site or any(name.rpartition("-")[0] != head.site for name in names):
+        raise FormatError("the model export does not name its members after its site")
+    members = {name: Member.unpack(np.asarray(array).tobytes()) for name, array in arrays.items()}
+    for member in members.values():
+        check_fits(member, layout)
+    return Manifest(**msgspec.structs.asdict(head), fingerprint=layout.fingerprint, members={}), members
+
+
+def import_bundle(store: Store, data: bytes, layout: Layout, own_site: str) -> Manifest:
+    manifest, members = read_bundle(data, layout)
+    store.refresh()
+    latest = store.catalog.latest(manifest.site)
+    if manifest.site == own_site or (latest and latest.state):
+        raise InputError(
+            f"The site {manifest.site!r} trains here. Each site needs a name of its own: set site."
+        )
+    return store.publish(msgspec.structs.replace(manifest, epoch=store.claim(manifest.site)), members)

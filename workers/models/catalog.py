@@ -1,0 +1,71 @@
+"""What the models topic says, read in order. Every reader reaches the same answer."""
+
+from collections import defaultdict
+
+import msgspec
+
+from streamcs.errors import FormatError
+from streamcs.packing import Format
+from workers.kafka.blobs import Blob
+from workers.kafka.reader import Record
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """Names a site's members. Publishing one is the trainer's checkpoint."""
+
+    site: str
+    version: str  # of the ensemble; it stays when only the checkpoint moves
+    fingerprint: str
+    members: dict[str, Blob]
+    trained_at: float
+    epoch: int = 0  # the offset of its writer's claim
+    chunks: int = 0  # full chunks so far
+    rows: int = 0  # examples read so far
+    # For each labelled partition: the next offset, and how many of that message's rows are already used.
+    offsets: list[tuple[int, int]] = []
+    state: Blob | None = None  # the trainer's memory, in the site's own state topic
+
+
+MANIFEST = Format("manifest", 1, Manifest)
+
+
+class Catalog:
+    """Keys are `claim/SITE/…`, `manifest/SITE/…` and `pin/SITE`. A pin's value is a manifest too."""
+
+    def __init__(self) -> None:
+        self.manifests: dict[str, dict[str, Manifest]] = defaultdict(dict)  # by site and key, oldest first
+        self.pins: dict[str, Manifest] = {}
+        self.epochs: dict[str, int] = defaultdict(int)
+        self.unreadable: dict[str, str] = {}  # why a site's latest record was refused
+        self.offset = 0
+
+    def apply(self, record: Record) -> str | None:
+        """Returns the record's site if the record was refused."""
+        key = (record.key or b"").decode(errors="replace")
+        kind, site, *_ = *key.split("/"), ""
+        if kind == "claim":
+            self.epochs[site] = record.offset
+        elif record.value is None:
+            self.pins.pop(site, None) if kind == "pin" else self.manifests[site].pop(key, None)
+        elif kind in ("manifest", "pin"):
+            try:
+                manifest, _ = MANIFEST.unpack(record.value)
+            except FormatError as error:
+                self.unreadable[site] = str(error)
+                return site
+            if kind == "pin":
+                self.pins[site] = manifest
+            elif manifest.epoch >= self.epochs[site]:  # otherwise a replaced trainer wrote it
+                self.manifests[site][key] = manifest
+                self.unreadable.pop(site, None)
+        return None
+
+    def latest(self, site: str) -> Manifest | None:
+        return next(reversed(self.manifests[site].values()), None)
+
+    def versions(self, site: str) -> dict[str, Manifest]:
+        """The site's ensembles, oldest first."""
+        return {manifest.version: manifest for manifest in self.manifests[site].values() if manifest.members}
+
+    def find(self, version: str) -> Manifest | None:
+        return self.versions(version.rpartition("-")[0]).get(version)
