@@ -138,6 +138,7 @@ class Evidence(Columns):
     """What labels say of entities, as changes: a reversal takes an earlier row back."""
 
     entities: Array
+    signature: Array
     time: Array
     amount: Array
     legitimate: Array  # -1, 0 or 1

@@ -13,8 +13,10 @@ import numpy as np
 from streamcs.batches import Decisions, Evidence, Examples, Labels, Verdict
 from streamcs.compiled import Array
 from streamcs.features.clock import plausible
+from streamcs.features.signature import signature_words, signatures
 from streamcs.features.table import Table
 from streamcs.ledger import Entries, Ledger
+from streamcs.schema import Schema
 from streamcs.settings import DEFAULT_MATURITY, Settings
 from streamcs.units import micros
 
@@ -23,12 +25,13 @@ _WAITING, _PENDING, _MATURED = 0, 1, 2  # a waiting case has labels but no decis
 
 
 class Labeller:
-    def __init__(self, entities: int, settings: Settings) -> None:
+    def __init__(self, schema: Schema, settings: Settings) -> None:
         self.maturity = micros(DEFAULT_MATURITY if settings.maturity is None else settings.maturity)
         self.ledger = Ledger(settings.unverified_alerts)
         self.counts = Counter[str]()
         self._window = micros(settings.label_window)
-        self._cases = Table(_case(entities))
+        self._cases = Table(_case(schema))
+        self._layout = schema.layout
 
     def __len__(self) -> int:
         return self._cases.size
@@ -45,6 +48,7 @@ class Labeller:
         after["time"] = plausible(decisions.time, decisions.scored_at)[rows]
         for name in ("entities", "amount", "stake", "risk", "alert"):
             after[name] = getattr(decisions, name)[rows]
+        after["signature"] = signatures(decisions, self._layout)[rows]
         after["closes"] = decisions.scored_at[rows] + self.maturity + self._window
         self._cases.rows[slots[rows]] = after
         return self._post(before, after, decisions.scored_at[rows])
@@ -126,8 +130,10 @@ class Labeller:
         self.ledger.post(_entries(after), _entries(before))
         (was_legitimate, was_fraud), (legitimate, fraud) = self._testimony(before), self._testimony(after)
         legitimate, fraud = legitimate - was_legitimate, fraud - was_fraud
-        evidence = Evidence(after["entities"], after["time"], after["amount"], legitimate, fraud, at)
-        return evidence[((legitimate != 0) | (fraud != 0)) & after["entities"].any(axis=1)]
+        evidence = Evidence(
+            after["entities"], after["signature"], after["time"], after["amount"], legitimate, fraud, at
+        )
+        return evidence[((legitimate != 0) | (fraud != 0)) & (after["entities"].shape[1] > 0)]
 
     def _testimony(self, cases: Array) -> tuple[Array, Array]:
         """A fraud counts against its entities at once. Anything else counts for them only when mature."""
@@ -136,10 +142,11 @@ class Labeller:
         return (known & ~fraud).astype(np.int8), fraud.astype(np.int8)
 
 
-def _case(entities: int) -> np.dtype[np.void]:
+def _case(schema: Schema) -> np.dtype[np.void]:
     return np.dtype(
         [
-            ("entities", "<u8", (entities,)),
+            ("entities", "<u8", (len(schema.entities),)),
+            ("signature", "<u8", (signature_words(schema.layout),)),
             *((name, "<i8") for name in ("time", "closes")),
             *((name, "<f8") for name in ("amount", "stake", "risk", "cost")),
             ("waiting", "<i4"),  # labels that came before the decision

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamcs.batches import Columns, Decisions, Evidence, Examples
 from streamcs.errors import FormatError
+from streamcs.features.signature import signature_words
 from streamcs.packing import Format
 from streamcs.schema import Schema
 
@@ -46,12 +47,17 @@ class Log(Generic[Batch]):
         layout, name = schema.layout, self.format.name
         if stamp.fingerprint != layout.fingerprint:
             raise FormatError(f"the {name} was made with other features, entities or another hash_key")
-        widths = {"numbers": layout.numbers, "categories": layout.categories, "entities": schema.entities}
+        widths = {
+            "numbers": len(layout.numbers),
+            "categories": len(layout.categories),
+            "entities": len(schema.entities),
+            "signature": signature_words(layout),
+        }
         try:
             batch = self.batch.of(arrays)
             for column, array in arrays.items():
                 shape = array.shape if isinstance(array, np.ndarray) else (len(array),)
-                if shape != ((len(batch), len(widths[column])) if column in widths else (len(batch),)):
+                if shape != ((len(batch), widths[column]) if column in widths else (len(batch),)):
                     raise TypeError(column)
         except TypeError:
             raise FormatError(f"the {name} does not have the expected columns") from None

@@ -9,6 +9,7 @@ from streamcs.compiled import Array
 from streamcs.features.calendar import own_numbers
 from streamcs.features.clock import plausible
 from streamcs.features.risk import EntityRisk
+from streamcs.features.signature import signatures
 from streamcs.features.velocity import Velocity
 from streamcs.learning.ensemble import Ensemble
 from streamcs.packing import nest, part
@@ -23,6 +24,7 @@ class Scorer:
 
     def __init__(self, schema: Schema, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
         self.velocity = Velocity(schema.local_entities)
+        self._layout = schema.layout
         self._policy = Policy(settings.cost, settings.fraud_fee)
         self._triage = Triage(settings, partition, partitions)
 
@@ -36,11 +38,12 @@ class Scorer:
     ) -> Decisions:
         entities, amount = transactions.entities, transactions.amount
         time = plausible(transactions.time, scored_at)
+        own = Features(own_numbers(transactions), transactions.categories)
         numbers = np.hstack(
             [
-                own_numbers(transactions),
+                own.numbers,
                 self.velocity.observe(entities, time, amount),
-                risk.look_up(entities, time, amount, arriving),
+                risk.look_up(entities, signatures(own, self._layout), time, amount, arriving),
             ]
         )
         probability = ensemble.probability(Features(numbers, transactions.categories))

@@ -53,7 +53,7 @@ class Settings:
     chunk_size: int | None = setting(
         None, whole(10, 5_000_000), "Labelled transactions per member: 25,000, or 50,000 for 'paper'."
     )
-    ensemble_size: int | None = setting(None, whole(1, 256), "Members averaged: 4, or 8 for 'paper'.")
+    ensemble_size: int | None = setting(None, whole(1, 256), "Members averaged: 3, or 8 for 'paper'.")
     leaf_estimate: str = setting(
         "curtailed", choice(*LEAF_ESTIMATES), f"Leaf probability for 'paper': {', '.join(LEAF_ESTIMATES)}."
     )
@@ -107,4 +107,4 @@ class Settings:
 
     @property
     def members_kept(self) -> int:
-        return self.ensemble_size or (8 if self.is_paper else 4)
+        return self.ensemble_size or (8 if self.is_paper else 3)

@@ -51,7 +51,7 @@ def _from_variables() -> dict[str, Any]:
         elif variable.startswith(_PREFIX) and variable not in _KEYS:
             # Others use the prefix too (Kubernetes does, for a service), so only a near miss is an error.
             names = [known.removeprefix(_PREFIX) for known in (*_KEYS, *_SECRET_FILES)]
-            if hint := suggestion(variable.removeprefix(_PREFIX), names, cutoff=0.75):
+            if hint := suggestion(variable.removeprefix(_PREFIX), names, cutoff=0.8):
                 raise InputError(f"Unknown variable {variable}.{hint}")
     return values
 

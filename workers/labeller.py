@@ -89,7 +89,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._labels_known_until, self._goal = 0, (0, list[int]())
 
     def restore(self, partition: int, committed: Any) -> LabellerPartition:
-        labeller = Labeller(len(self.schema.entities), self.settings)
+        labeller = Labeller(self.schema, self.settings)
         checkpoint = self.read_checkpoint(committed, LabellerCheckpoint)
         if checkpoint is None:
             return LabellerPartition(*self._first_checkpoint(partition), labeller)

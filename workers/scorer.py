@@ -74,7 +74,7 @@ class ScorerLoop(Loop[ScorerPartition]):
             _log.warning("No numbers or categories are set, so other fields are not used. Run: streamcs init")
         self._keys = KeyWatch() if schema.entities and self._partitions > 1 else None
         self._time_for_evidence, self._time_to_warn = Every(0.1), Every(60)
-        self._risk, self._risk_offset, self._risk_backlog = EntityRisk(len(schema.entities)), 0, 0
+        self._risk, self._risk_offset, self._risk_backlog = EntityRisk(schema), 0, 0
         self._risk_saved_at = time.time()
         if schema.entities:
             self._restore_risk()

@@ -21,7 +21,7 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
     settings = Settings(entity=("card", "shop"), categories=("shop",))
     schema = Schema.of(settings)
     parser, ensemble = Parser(schema, settings), Ensemble({}, schema.layout, "")
-    scorer, risk, labeller = Scorer(schema, settings), EntityRisk(2), Labeller(2, settings)
+    scorer, risk, labeller = Scorer(schema, settings), EntityRisk(schema), Labeller(schema, settings)
     for rows in (1, 3):
         records = [
             json.dumps({"id": f"{rows}{row}", "time": 1, "amount": 1e9, "card": "c", "shop": "s"})

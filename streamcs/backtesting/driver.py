@@ -47,16 +47,16 @@ class Driver:
     ) -> None:
         if settings.maturity is None:
             settings = replace(settings, maturity=settings.label_delay)
-        self.scorer, self.risk = Scorer(schema, settings), EntityRisk(len(schema.entities))
+        self.scorer, self.risk = Scorer(schema, settings), EntityRisk(schema)
         self.labeller, self.trainer = (
-            Labeller(len(schema.entities), settings),
+            Labeller(schema, settings),
             Trainer(schema.layout, settings),
         )
         self.ensemble = self.trainer.ensemble
         self.pending: deque[Decisions] = deque()
         self._settings, self._on_trained = settings, on_trained
         self._on_time, self._late = _Post(), _Post()
-        self._no_evidence = no_evidence(len(schema.entities))
+        self._no_evidence = no_evidence(schema)
 
     def receive(self, labels: Labels) -> None:
         """Apply labels that have just arrived from elsewhere."""

@@ -16,7 +16,7 @@ from streamcs.packing import nest, part
 from streamcs.units import DAY, HOUR
 
 WINDOWS = (HOUR, DAY, 7 * DAY, 30 * DAY)
-_ROW = np.dtype([("last", "<i8"), ("count", "<f4", 4), ("spent", "<f4", 4)])
+_ROW = np.dtype([("last", "<i8"), ("count", "<f4", 4), ("spent", "<f4", 4), ("squares", "<f8")])
 _WIDTH = len(VELOCITY)
 
 
@@ -64,18 +64,22 @@ def _observe(
         if is_new:
             entity["last"] = time
         gap = time - entity["last"]
-        mean_1d, mean_30d = spent[1] / count[1], spent[3] / count[3]
+        if not is_new:
+            mean = max(spent[3] / count[3], 0.01)
+            spread = math.sqrt(max(entity["squares"] / count[3] - mean**2, 0))
+            out[row, first + 5] = amount / mean
+            out[row, first + 6] = (amount - mean) / (spread + mean / 20)
+            out[row, first + 7] = spent[2] / count[2] / mean
+            out[row, first + 8] = max(gap, 0) / HOUR
+        kept = weight = 1.0
         for window in range(4):
             decay = math.exp(-abs(gap) / WINDOWS[window])
             # A late transaction fades by its lateness; otherwise the history fades by the gap.
             kept, weight = (0.0, 1.0) if is_new else (1.0, decay) if gap < 0 else (decay, 1.0)
             out[row, first + window] = count[window] * kept
             if window == 1:
-                out[row, first + 6] = spent[window] * kept
+                out[row, first + 4] = spent[window] * kept
             count[window] = count[window] * kept + weight
             spent[window] = spent[window] * kept + weight * amount
-        if not is_new:
-            out[row, first + 4] = amount / max(mean_1d, 0.01)
-            out[row, first + 5] = amount / max(mean_30d, 0.01)
-            out[row, first + 7] = max(gap, 0) / HOUR
+        entity["squares"] = entity["squares"] * kept + weight * amount**2
         entity["last"] = max(time, entity["last"])

@@ -26,15 +26,17 @@ PARAMETERS: dict[str, Any] = {
     "force_col_wise": True,
     "verbose": -1,
 }
+_FEWEST_TO_SPLIT = 5
 _TAIL = 0.95
+_ZERO = float(np.float32(1e-35))
 _DEFAULT_LEFT, _MISSING_TYPE = 0b10, 0b1100
 
 
 def train_boosted(memory: Memory, layout: Layout, seed: int) -> Member:
     fraud = memory.fraud
-    if fraud.all() or not fraud.any():
-        # Half an example of the other kind keeps P off 0 and 1, which so few rows cannot prove.
-        rate = (fraud.sum() + 0.5) / (len(fraud) + 1)
+    if min(fraud.sum(), (~fraud).sum()) < _FEWEST_TO_SPLIT:
+        # Half an example of each kind keeps P off 0 and 1, which no chunk can prove.
+        rate = ((fraud / memory.chance).sum() + 0.5) / ((1 / memory.chance).sum() + 1)
         return flatten([stump(rate, len(fraud))], [], layout, fraud, "identity")
     encoded = encode(memory, layout)
     return flatten(trees_of(fit(encoded, memory, seed)), encoded, layout, fraud, "logistic")
@@ -72,6 +74,7 @@ def _tree(lines: dict[str, str]) -> Tree:
     if not splits:
         return stump(float(lines["leaf_value"]), 0)
     threshold, kind = read("threshold", float), read("decision_type")
+    threshold[threshold == -_ZERO] *= 1 + 1e-9  # it reads -_ZERO itself as zero, which goes right
     # A column that had no blanks in training takes a blank for zero.
     missing_left = np.where(kind & _MISSING_TYPE, kind & _DEFAULT_LEFT, threshold >= 0) != 0
     left, right = (

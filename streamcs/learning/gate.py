@@ -17,7 +17,7 @@ PATIENCE = 2
 _SAMPLED = 2_000
 _FEWEST = 200
 _SHIFT = 0.5  # the share of a column's values that must have moved
-_RATE_JUMP = 20
+_RATE_RISE, _RATE_FALL = 20, 10  # an attack can raise the rate a long way
 
 
 class Hold(NamedTuple):
@@ -40,8 +40,12 @@ class Gate:
         sample = Features(
             chunk.numbers[::every, : self._layout.fields].copy(), chunk.categories[::every].copy()
         )
-        hold, shifts = None, np.zeros_like(self._usual)
-        if self._reference is not None and min(len(self._reference), len(chunk)) >= _FEWEST:
+        hold = None
+        if len(chunk) < _FEWEST:
+            return None
+        if self._reference is None:
+            shifts = _shifts(sample[: len(sample) // 2], sample[len(sample) // 2 :])
+        else:
             shifts = _shifts(self._reference, sample)
             hold = (
                 self._check_labels(chunk) or self._check_columns(shifts) or self._check_member(chunk, member)
@@ -65,9 +69,9 @@ class Gate:
 
     def _check_labels(self, chunk: Examples) -> Hold | None:
         before, now = self._labels[0] / self._labels[1], chunk.fraud.mean()
-        # Ten frauds more on each side keep small counts from looking like a jump.
-        ratio = (now * len(chunk) + 10) / (before * len(chunk) + 10)
-        if not 1 / _RATE_JUMP < ratio < _RATE_JUMP or abs(now - before) > 0.25:
+        # Five frauds more on each side keep small counts from looking like a jump.
+        ratio = (now * len(chunk) + 5) / (before * len(chunk) + 5)
+        if not 1 / _RATE_FALL < ratio < _RATE_RISE or abs(now - before) > 0.25:
             return Hold("labels", f"the fraud rate went from {before:.2%} to {now:.2%}")
         return None
 

@@ -11,32 +11,37 @@ from streamcs.compiled import Array
 MOST_FRAUDS = 10_000
 MOST_LEGITIMATE = 20_000
 FADING = 0.85  # of a row's priority, per chunk
+MONEY = 0.5  # the power of the amount in a row's weight
+HORIZON = 24  # chunks
+SUSPICION = 0.35  # the power of P in a legitimate row's priority
 
 
 @dataclass(frozen=True)
 class Memory(Features):
-    """A priority sample that favours recent and large payments, and knows each row's chance of being in it."""
+    """A priority sample that favours recent, large and suspect payments. It knows each row's chance."""
 
-    amount: Array
     fraud: Array
     importance: Array  # depends on the amount alone, so weighting by it leaves P a probability
+    priority: Array
     age: Array  # in chunks
     draw: Array  # a row stays while its chance is above this
     chance: Array
 
     @classmethod
-    def of_chunk(cls, chunk: Examples, random: np.random.Generator) -> Self:
+    def of_chunk(cls, chunk: Examples, probability: Array, random: np.random.Generator) -> Self:
+        """`probability` is the current ensemble's: a legitimate row that it suspects has more to teach."""
         size = np.maximum(chunk.amount, 0)
-        importance = np.sqrt(size + max(float(np.median(size)), 1e-6) / 4)
-        rows = len(chunk)
+        importance = (size + max(float(np.median(size)), 1e-6) / 4) ** MONEY
+        suspicion = (probability / max(float(probability.mean()), 1e-12) + 0.1) ** SUSPICION
+        priority, rows = importance * np.where(chunk.fraud, 1, suspicion), len(chunk)
         age, draw, chance = np.zeros(rows, np.int32), 1 - random.random(rows), np.ones(rows)
-        return cls(chunk.numbers, chunk.categories, chunk.amount, chunk.fraud, importance, age, draw, chance)
+        return cls(chunk.numbers, chunk.categories, chunk.fraud, importance, priority, age, draw, chance)
 
     def followed_by(self, newer: Self) -> Self:
         return self.concat([self.having(age=self.age + 1), newer])
 
     def thinned(self) -> Self:
-        priority, chance = self.importance * FADING**self.age, self.chance.copy()
+        priority, chance = self.priority * FADING**self.age, self.chance.copy()
         for rows, most in ((self.fraud, MOST_FRAUDS), (~self.fraud, MOST_LEGITIMATE)):
             if np.count_nonzero(rows) > most:
                 bar = np.partition((priority / self.draw)[rows], -most - 1)[-most - 1]
@@ -48,6 +53,3 @@ class Memory(Features):
         """Undoes the sampling, and leans towards the money."""
         weight: Array = self.importance / self.chance
         return weight / float(weight.mean())
-
-
-HORIZON = 24  # chunks

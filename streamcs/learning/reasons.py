@@ -90,7 +90,7 @@ def _wording(name: str, column: int, schema: Schema) -> tuple[str, str]:
     entity, _, feature = name.rpartition("@")
     template = (names.VELOCITY | names.RISK)[feature]
     present = template.replace("{entity}", literal(entity)).replace("{amount}", literal(schema.amount))
-    lacks = (
-        "known fraud" if "fraud" in feature else "labelled history" if feature in names.RISK else "history"
-    )
+    lacks = "labelled history" if feature in names.RISK else "history"
+    if feature.endswith("_fraud") or feature == "fraud_run_days":
+        lacks = "known fraud" if feature.endswith("_fraud") else "run of frauds"
     return present, f"this {entity} has no recent {lacks}"

@@ -21,25 +21,21 @@ _CODE = r"^(0\d+|-?\d{12,})$"
 
 
 def find_decimal(sample: Sample, amount: str) -> str | None:
-    """The decimal mark, if any text shows it. The amount has the first say."""
-    open_example = None
+    """The decimal mark, if any text shows it. Other columns cannot settle it for an amount that is in doubt."""
     for name in sorted(sample.fields.keys() - sample.typed, key=lambda name: (name != amount, name)):
-        texts = sample.distinct(name)[:_JUDGED]
         if name != amount and not is_number(sample.fields[name], ","):
             continue
-        digits = [numbers.digits_and_currency(text)[0] for text in texts]
+        digits = [numbers.digits_and_currency(text)[0] for text in sample.distinct(name)[:_JUDGED]]
         marks = Counter(map(numbers.decimal_mark, digits))
-        if name == amount and marks["?"]:
-            open_example = next(text for text in digits if numbers.decimal_mark(text) == "?")
-        if marks["."] or marks[","]:
-            if open_example and min(marks["."], marks[","]) * 10 > max(marks["."], marks[","]):
-                break
-            return "." if marks["."] >= marks[","] else ","
-    if open_example:
-        raise InputError(
-            f"In {amount!r}, {open_example} could be {re.sub('[.,]', '', open_example)} or "
-            f"{open_example.replace(',', '.')} with decimals. Set decimal to '.' or ',' (--decimal)."
-        )
+        fewer, more = sorted((marks["."], marks[","]))
+        if name == amount and marks["?"] and fewer * 10 >= more:
+            example = next(text for text in digits if numbers.decimal_mark(text) == "?")
+            raise InputError(
+                f"In {amount!r}, {example} could be {re.sub('[.,]', '', example)} or "
+                f"{example.replace(',', '.')} with decimals. Set decimal to '.' or ',' (--decimal)."
+            )
+        if more:
+            return "." if marks["."] == more else ","
     return None
 
 

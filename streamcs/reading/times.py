@@ -110,7 +110,9 @@ def _read_date(text: str, order: str | None) -> datetime:
     if not match and not _MONTH_NAME.search(text):
         raise ValueError("not a date")
     # dateutil fills a missing part from the default, so two defaults reveal one.
-    one, other = (parser.parse(text, datetime(year, 1, year % 2 + 1), tzinfos=_zone) for year in (2000, 2001))
+    one, other = (
+        parser.parse(text, default=datetime(year, 1, year % 2 + 1), tzinfos=_zone) for year in (2000, 2001)
+    )
     if one != other:
         raise ValueError("an incomplete date")
     return one

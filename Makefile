@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+
+.PHONY: demo test lint faults bench stack
+
+demo: .venv/installed
+	$(BIN)/streamcs demo --report build/demo.html
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+faults: .venv/installed-dev
+	$(BIN)/python -m tests.faults.scenario $(ARGS)
+
+# make bench ARGS="--handbook FILE --ieee FILE". With no file it uses the simulator.
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+stack: .venv/installed-dev
+	$(BIN)/python -m tests.harness.stack
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	@touch $@

@@ -1,0 +1,1 @@
+"""Figures for the docs. Each is given beside its peer from the same run."""

@@ -1,0 +1,130 @@
+"""The data sets, their protocols, and the features that streamcs makes of them."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from streamcs.backtesting.driver import Driver
+from streamcs.batches import Decisions, Examples, Transactions, Verdict
+from streamcs.progress import Progress
+from streamcs.reading.history import History
+from streamcs.settings import Settings
+from streamcs.simulator import COLUMNS, START, simulate
+from streamcs.units import DAY, SECOND, micros
+
+# Each data set's settings, and the second from which benefit is measured.
+PROTOCOLS = {
+    "handbook": (
+        {
+            "id": "TRANSACTION_ID",
+            "time": "TX_DATETIME",
+            "amount": "TX_AMOUNT",
+            "label": "TX_FRAUD",
+            "entity": ("CUSTOMER_ID", "TERMINAL_ID"),
+            "ignore": ("TX_FRAUD_SCENARIO", "TX_TIME_SECONDS", "TX_TIME_DAYS"),
+        },
+        1_527_811_200,  # 2018-06-01
+    ),
+    "ieee": (
+        {
+            "id": "TransactionID",
+            "time": "TransactionDT",
+            "amount": "TransactionAmt",
+            "label": "isFraud",
+            "entity": ("card1", "card1+addr1", "DeviceInfo"),
+        },
+        61 * 86_400,
+    ),
+    "ulb": ({"time": "Time", "amount": "Amount", "label": "Class", "label_delay": "1h"}, 86_400),
+    "simulated": (COLUMNS, (START + 40 * DAY) // SECOND),
+}
+
+
+def add_arguments(parser):
+    for name in ("handbook", "ieee", "ulb"):
+        parser.add_argument(f"--{name}", type=Path, metavar="FILE")
+
+
+def datasets(arguments, scratch):
+    """Those that were given, or else the simulator's."""
+    given = [Dataset(name, path) for name in PROTOCOLS if (path := getattr(arguments, name, None))]
+    if not given:
+        simulate(days=100, per_day=5000).to_parquet(path := Path(scratch) / "simulated.parquet")
+        return [Dataset("simulated", path)]
+    return given
+
+
+class Quiet(Progress):
+    def warn(self, message):
+        pass
+
+
+@dataclass
+class Run:
+    """One pass of streamcs over a data set, kept whole."""
+
+    settings: Settings
+    schema: object
+    transactions: Transactions
+    decisions: Decisions
+    ensembles: list  # each with the time from which it was used
+
+    @property
+    def fraud(self):
+        return self.transactions.verdict == Verdict.FRAUD
+
+    @property
+    def examples(self):
+        rows, due = self.decisions, self.decisions.time + micros(self.settings.label_delay)
+        return Examples(rows.numbers, rows.categories, rows.amount, self.fraud, due)
+
+
+def drive(schema, settings, transactions):
+    ensembles = []
+    driver = Driver(schema, settings, lambda trained: ensembles.append((trained.at, trained.ensemble)))
+    decisions = Decisions.concat([decided for _, decided in driver.run(transactions)])
+    return Run(settings, schema, transactions, decisions, ensembles)
+
+
+@dataclass
+class Dataset:
+    name: str
+    path: Path
+    changes: dict = field(default_factory=dict)
+
+    @property
+    def given(self):
+        return PROTOCOLS[self.name][0] | self.changes
+
+    @property
+    def start(self):
+        return PROTOCOLS[self.name][1] * SECOND
+
+    def but(self, **changes):
+        return replace(self, changes=changes)
+
+    def history(self):
+        return History(self.path, Settings.of(self.given), Quiet())
+
+    @cached_property
+    def run(self):
+        with self.history() as history:
+            return drive(history.schema, history.settings, Transactions.concat(list(history.load())))
+
+    @property
+    def measured(self):
+        return self.run.decisions.time >= self.start
+
+    def gains(self, alert, cost):
+        """For each measured day: the benefit of these alerts, and the perfect benefit."""
+        rows = self.run.decisions
+        gain, day = (rows.amount * self.run.fraud - cost)[self.measured], (rows.time // DAY)[self.measured]
+        return np.array(
+            [np.bincount(day - day[0], money) for money in (gain * alert[self.measured], gain.clip(0))]
+        )
+
+    def share(self, probability, cost=90):
+        earned, perfect = self.gains(probability * self.run.decisions.amount > cost, cost).sum(axis=1)
+        return round(earned / perfect, 3)

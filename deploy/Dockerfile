@@ -1,0 +1,17 @@
+FROM python:3.12.8-slim-bookworm
+
+# LightGBM needs OpenMP at run time.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
+
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY streamcs streamcs
+COPY workers workers
+RUN pip install --no-cache-dir -c constraints.txt ".[registry]"
+
+# Compiled loops are cached beside their source, where a read-only container can still load them.
+WORKDIR /
+RUN python -c "from workers.warm_up import warm_up; warm_up()"
+
+USER 10001:10001
+ENTRYPOINT ["streamcs"]

@@ -1,0 +1,48 @@
+"""A few bytes that stand for a transaction's own fields, enough to count how many differ from another's.
+
+Each field's value is hashed to four bits. Beyond 64 fields, several share their bits.
+"""
+
+import numpy as np
+
+from streamcs.batches import Features
+from streamcs.compiled import Array, compiled
+from streamcs.schema import Layout
+
+U64 = np.uint64
+_MOST_WORDS, _FIELDS_PER_WORD = 4, 16
+
+
+def signature_words(layout: Layout) -> int:
+    return min(_MOST_WORDS, -(-(layout.fields + len(layout.categories)) // _FIELDS_PER_WORD))
+
+
+def signatures(features: Features, layout: Layout) -> Array:
+    return _sign(features.numbers, layout.fields, features.categories, signature_words(layout))
+
+
+@compiled
+def _sign(numbers: Array, fields: int, categories: Array, words: int) -> Array:
+    signed, bits = np.zeros((len(numbers), words), np.uint64), numbers.view(np.uint32)
+    for row in range(len(numbers)):
+        slot = 0
+        for field in range(fields + categories.shape[1]):
+            if field >= fields:
+                value = categories[row, field - fields]
+            else:  # NaN has many bit patterns
+                value = U64(1) if np.isnan(numbers[row, field]) else U64(bits[row, field])
+            mixed = (value + U64(field)) * U64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ (mixed >> U64(32))) * U64(0xD6E8FEB86659FD93)
+            signed[row, slot // _FIELDS_PER_WORD] ^= (mixed >> U64(60)) << U64(4 * (slot % _FIELDS_PER_WORD))
+            slot = slot + 1 if slot + 1 < words * _FIELDS_PER_WORD else 0
+    return signed
+
+
+@compiled
+def differing(one: np.uint64, other: np.uint64) -> int:
+    """How many of two words' four-bit groups differ."""
+    bits = one ^ other
+    bits |= bits >> U64(2)
+    bits = (bits | (bits >> U64(1))) & U64(0x1111111111111111)
+    bits = (bits + (bits >> U64(4))) & U64(0x0F0F0F0F0F0F0F0F)
+    return int((bits * U64(0x0101010101010101)) >> U64(56))

@@ -1,0 +1,100 @@
+"""The short form of `make faults`, and proof that its audit can fail."""
+
+import signal
+import sys
+
+import pytest
+
+from tests.faults import audit, scenario
+from tests.harness import deployment
+from tests.harness.broker import Broker
+from tests.harness.deployment import Deployment
+from tests.harness.processes import wait_for
+
+RECORDS = [{"id": str(n), "time": n, "amount": 500} for n in range(50)]
+# Each runs the real command, with one step of the commit broken.
+DIES_BEFORE_COMMITTING = """
+import os
+from workers.kafka.outbox import Outbox
+settle = Outbox.settle
+Outbox.settle = lambda self: os._exit(9) if self._sent and not settle(self) else None
+"""
+DROPS_ALERTS = """
+from workers.kafka.outbox import Outbox
+send = Outbox.send
+Outbox.send = lambda self, topic, *rest, **more: None if "alerts" in topic else send(self, topic, *rest, **more)
+"""
+
+
+def start_broken(site, monkeypatch, fault):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            deployment, "STREAMCS", [sys.executable, "-c", f"{fault}\nimport workers.cli\nworkers.cli.main()"]
+        )
+        return site.start("scorer")
+
+
+def test_nothing_is_lost_or_doubled_through_kills_a_freeze_scaling_and_a_broker_restart(tmp_path):
+    counts, _ = scenario.run(tmp_path, rows=20_000, kills=6, seed=1)
+    assert counts == dict.fromkeys(counts, 0)
+
+
+@pytest.mark.parametrize(("delivery", "doubled"), [("exactly-once", 0), ("at-least-once", 50)])
+def test_a_death_before_the_commit_doubles_alerts_only_at_least_once(deploy, monkeypatch, delivery, doubled):
+    site = deploy(partitions=1, delivery=delivery, base_rate=0.5)
+    site.send(site.topics.transactions, RECORDS)
+    assert start_broken(site, monkeypatch, DIES_BEFORE_COMMITTING).process.wait(60) == 9
+    site.start("scorer").reaches(50, "transactions_total")
+    assert audit.lost_and_doubled(site, [record["id"] for record in RECORDS]) == {
+        "transactions lost": 0,
+        "decisions doubled": doubled,
+        "alerts lost": 0,
+        "alerts doubled": doubled,
+    }
+
+
+def test_the_audit_reports_alerts_that_a_broken_commit_lost(deploy, monkeypatch):
+    site = deploy(partitions=1, base_rate=0.5)
+    site.send(site.topics.transactions, RECORDS)
+    start_broken(site, monkeypatch, DROPS_ALERTS).reaches(50, "transactions_total")
+    assert audit.lost_and_doubled(site, [])["alerts lost"] == 50
+
+
+def test_a_zombie_frozen_inside_its_transaction_is_fenced(deploy, monkeypatch):
+    freezes = """
+import os, signal
+from kafka import KafkaProducer
+send = KafkaProducer.send_offsets_to_transaction
+def frozen_once(self, offsets, generation):
+    if any(offset.offset == 50 for offset in offsets.values()):
+        print("freezing", flush=True)
+        os.kill(os.getpid(), signal.SIGSTOP)
+    send(self, offsets, generation)
+KafkaProducer.send_offsets_to_transaction = frozen_once
+"""
+    site = deploy(partitions=1, base_rate=0.5)
+    site.send(site.topics.transactions, RECORDS)
+    zombie = start_broken(site, monkeypatch, freezes)
+    zombie.until(lambda: "freezing" in zombie.log, "the freeze")
+    site.start("scorer").reaches(50, "transactions_total")
+    zombie.process.send_signal(signal.SIGCONT)
+    zombie.reaches(1, "recoveries_total").ready()
+    assert zombie.metric("transactions_total") == 0
+    assert not any(audit.lost_and_doubled(site, [record["id"] for record in RECORDS]).values())
+
+
+def test_a_worker_that_cannot_make_progress_fails_its_health_check_and_exits(tmp_path):
+    with (
+        Broker(tmp_path).format() as broker,
+        Deployment(broker.address, tmp_path, stall_timeout="12s") as site,
+    ):
+        workers = [site.start(role).ready() for role in scenario.ROLES]
+        assert [worker.status("/healthz") for worker in workers] == [200] * 3
+        broker.kill()
+        wait_for(
+            lambda: all(worker.status("/healthz") == 503 for worker in workers), "the health checks to fail"
+        )
+        for worker in workers:
+            assert worker.process.wait(30) == 1 and "No progress" in worker.log
+        (line,) = site.run("scorer", "--metrics-port", 0, status=1).stderr.splitlines()
+        assert f"Cannot connect to Kafka at {broker.address}" in line

@@ -1,0 +1,53 @@
+import json
+import re
+import runpy
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from tests.harness.processes import ROOT, Missing, program
+from tests.harness.stack import SERVICES
+
+
+def test_compose_accepts_the_file():
+    commands = (["docker", "compose"], ["docker-compose"])
+    usable = [
+        c
+        for c in commands
+        if shutil.which(c[0]) and not subprocess.run([*c, "version"], capture_output=True).returncode
+    ]
+    if not usable:
+        raise Missing("needs Docker Compose 2 or later; no engine is needed")
+    done = subprocess.run(
+        [*usable[0], "config", "--format", "json"], cwd=ROOT, capture_output=True, text=True, check=True
+    )
+    ports = [
+        port for service in json.loads(done.stdout)["services"].values() for port in service.get("ports", [])
+    ]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("service", SERVICES.values(), ids=SERVICES)
+def test_images_are_pinned_mounts_exist_and_servers_have_health_checks(service):
+    assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"])
+    assert all(
+        (ROOT / mount.partition(":")[0]).exists() for mount in service["volumes"] if mount.startswith(".")
+    )
+    assert ("healthcheck" in service) == ("restart" in service)
+
+
+def test_every_rule_has_a_passing_case_and_a_runbook_entry():
+    folder = ROOT / "deploy/prometheus"
+    for arguments in (["check", "config", "prometheus.yml"], ["test", "rules", "rules.test.yml"]):
+        subprocess.run([program("promtool"), *arguments], cwd=folder, check=True)
+    groups = yaml.safe_load((folder / "rules.yml").read_text())["groups"]
+    for alert in filter(None, (rule.get("alert") for group in groups for rule in group["rules"])):
+        assert f"alertname: {alert}" in (folder / "rules.test.yml").read_text()
+        assert f"### {alert}\n" in (ROOT / "docs/monitoring.md").read_text()
+
+
+def test_the_dashboard_is_what_grafanas_sdk_builds():
+    built = runpy.run_path(ROOT / "deploy/grafana/dashboard.py")["build"]()
+    assert (ROOT / "deploy/grafana/dashboards/benefit.json").read_text() == built
