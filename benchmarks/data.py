@@ -5,7 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+from benchmarks.learners import river_forest
 from streamcs.backtesting.driver import Driver
 from streamcs.batches import Decisions, Examples, Transactions, Verdict
 from streamcs.progress import Progress
@@ -117,14 +119,30 @@ class Dataset:
     def measured(self):
         return self.run.decisions.time >= self.start
 
-    def gains(self, alert, cost):
-        """For each measured day: the benefit of these alerts, and the perfect benefit."""
-        rows = self.run.decisions
-        gain, day = (rows.amount * self.run.fraud - cost)[self.measured], (rows.time // DAY)[self.measured]
-        return np.array(
-            [np.bincount(day - day[0], money) for money in (gain * alert[self.measured], gain.clip(0))]
-        )
+    @cached_property
+    def frame(self):
+        """The file as it is, in time order."""
+        frame = pd.read_parquet(self.path) if self.path.suffix == ".parquet" else pd.read_csv(self.path)
+        return frame.sort_values(self.given["time"], kind="stable")
 
-    def share(self, probability, cost=90):
-        earned, perfect = self.gains(probability * self.run.decisions.amount > cost, cost).sum(axis=1)
-        return round(earned / perfect, 3)
+    @property
+    def resolved(self):
+        """The settings, with the features that were found in the file."""
+        return self.given | {"numbers": self.run.schema.numbers, "categories": self.run.schema.categories}
+
+    @cached_property
+    def river(self):
+        return river_forest(self.run)
+
+    def gains_of_alerts(self, alert, cost, among=True):
+        """For each measured day: the benefit of these alerts, and the perfect benefit."""
+        rows, counted = self.run.decisions, self.measured & among
+        gain, day = (rows.amount * self.run.fraud - cost)[counted], (rows.time // DAY)[counted]
+        return np.array([np.bincount(day - day[0], money) for money in (gain * alert[counted], gain.clip(0))])
+
+    def gains(self, probability, cost, among=True):
+        return self.gains_of_alerts(probability * self.run.decisions.amount > cost, cost, among)
+
+    def share(self, probability, cost=90, among=True):
+        earned, perfect = self.gains(probability, cost, among).sum(axis=1)
+        return round(float(earned / perfect), 3)

@@ -10,6 +10,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 
+from streamcs.learning.ensemble import Ensemble
 from streamcs.learning.trainer import Trainer
 from streamcs.units import DAY, micros
 
@@ -40,6 +41,20 @@ def apply_in_turn(ensembles, features, times):
     for (_, ensemble), (start, end) in zip(ensembles, pairwise([*starts, len(times)]), strict=True):
         probability[start:end] = ensemble.probability(features[start:end])
     return probability
+
+
+def averaged_over_sites(runs, decisions):
+    """P from every site's members as they stood at the time, which is what trusted_sites gives a scorer."""
+    events = sorted(
+        ((at, site, ensemble) for site, run in enumerate(runs) for at, ensemble in run.ensembles),
+        key=lambda event: event[:2],
+    )
+    latest, ensembles = {}, []
+    for at, site, ensemble in events:
+        latest[site] = {f"{site}-{name}": member for name, member in ensemble.members.items()}
+        members = {name: member for some in latest.values() for name, member in some.items()}
+        ensembles.append((at, Ensemble(members, ensemble.layout, "")))
+    return apply_in_turn(ensembles, decisions, decisions.time)
 
 
 def refitted(run, start, *, once=False):

@@ -76,7 +76,9 @@ class Schema:
         derived += [names.of_entity(title, name) for title in titles for name in names.RISK]
         derived += [names.of_entity(names.PRICE, name) for name in [*names.RISK][names.PRICE_RISK] if titles]
         repeats = [f"{titles[at]} and {names.PRICE}" for at in self.local_entities]
-        derived += [names.of_entity(title, name) for title in repeats for name in [*names.RISK][names.REPEAT_RISK]]
+        derived += [
+            names.of_entity(title, name) for title in repeats for name in [*names.RISK][names.REPEAT_RISK]
+        ]
         numbers = (self.amount, *self.numbers, *derived)
         described = msgspec.json.encode([numbers, self.categories, self.hasher.one("streamcs")])
         return Layout(numbers, self.categories, 1 + len(self.numbers), sha256(described).hexdigest()[:16])

@@ -47,7 +47,9 @@ class EntityRisk:
         kept = [slice(None)] * len(schema.entities) + [PRICE_RISK] * bool(schema.entities)
         kept += [REPEAT_RISK] * len(self._repeated)
         self._tables = [Table(_ROW) for _ in kept]
-        self._columns = [at * _WIDTH + column for at, some in enumerate(kept) for column in range(_WIDTH)[some]]
+        self._columns = [
+            at * _WIDTH + column for at, some in enumerate(kept) for column in range(_WIDTH)[some]
+        ]
         self._clock = Clock()
         self._no_evidence = no_evidence(schema)
 
@@ -75,7 +77,12 @@ class EntityRisk:
         )
         asked = (time, np.maximum(amount, 0), signature, known)
         features = np.full((len(time), _WIDTH * len(self._tables)), np.nan, np.float32)
-        keys = zip(self._tables, self._keys(evidence.entities, evidence.amount, evidence.fraud != 0), self._keys(entities, amount, np.True_), strict=False)
+        keys = zip(
+            self._tables,
+            self._keys(evidence.entities, evidence.amount, evidence.fraud != 0),
+            self._keys(entities, amount, np.True_),
+            strict=False,
+        )
         for column, (table, their_keys, own_keys) in enumerate(keys):
             taught = table.claim(their_keys, lambda rows: rows["touched"] >= start - IDLE_LIMIT)
             _interleave(
@@ -97,7 +104,11 @@ class EntityRisk:
     def _keys(self, entities: Array, amount: Array, can_repeat: Array | np.bool_) -> list[Array]:
         """A column for each table. Multiplying spreads prices over theirs."""
         price = np.rint(amount * 1000).astype(np.int64).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        return [*entities.T, price, *(combine([entities[:, at], price]) * can_repeat for at in self._repeated)]
+        return [
+            *entities.T,
+            price,
+            *(combine([entities[:, at], price]) * can_repeat for at in self._repeated),
+        ]
 
 
 def no_evidence(schema: Schema) -> Evidence:

@@ -27,7 +27,7 @@ PARAMETERS: dict[str, Any] = {
     "verbose": -1,
 }
 _FEWEST_TO_SPLIT = 5
-_TAIL = 0.95
+TAIL = 0.95
 _ZERO = float(np.float32(1e-35))
 _DEFAULT_LEFT, _MISSING_TYPE = 0b10, 0b1100
 
@@ -47,7 +47,7 @@ def encode(memory: Memory, layout: Layout) -> list[Encoded]:
     # The money is in the largest amounts, which quantile bins blur. A copy that is flat below them
     # gets bins of its own, and its thresholds hold for the amount itself.
     amount = encoded[0].values
-    tail = encoded[0]._replace(values=np.maximum(amount, np.quantile(amount, _TAIL, method="lower")))
+    tail = encoded[0]._replace(values=np.maximum(amount, np.quantile(amount, TAIL, method="lower")))
     return [*encoded, tail, *encoding.by_fraud_rate(memory, layout, memory.fraud, memory.weight)]
 
 

@@ -82,12 +82,11 @@ def get(url):
 
 
 def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """Linux's CPU clock for another process, all its threads included."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def memory_megabytes(pid, kind="VmRSS"):
-    line = next(
-        line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(kind)
-    )
-    return int(line.split()[1]) / 1024
+    """Zero once the process has ended."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) / 1024 for line in lines if line.startswith(kind))

@@ -150,7 +150,9 @@ def test_risk_equals_the_reference_for_any_batches_and_across_restores(rows, del
             )
             for alike in (is_card, is_price, is_card & is_price & fraud)
         )
-        np.testing.assert_allclose(fast[row], same_card + same_price[PRICE_RISK] + repeats[REPEAT_RISK], rtol=1e-4, atol=1e-6)
+        np.testing.assert_allclose(
+            fast[row], same_card + same_price[PRICE_RISK] + repeats[REPEAT_RISK], rtol=1e-4, atol=1e-6
+        )
 
 
 def test_a_reversal_takes_a_fraud_back():

@@ -1,0 +1,59 @@
+"""python -m benchmarks [--handbook FILE] [--ieee FILE] [--ulb FILE] [--only SECTION]...
+
+Prints tables, and adds the ratios to build/bench.json. A plain key is for the narrow schema.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks import benefit, data, kernel, latency, replay, scaling, stages, throughput
+
+FOR_EACH_DATASET = {
+    "kernel": kernel.kernel,
+    "stages": stages.stages,
+    "throughput": throughput.throughput,
+    "latency": latency.latency,
+    "replay": replay.replay,
+    "backtest": scaling.backtest_against_river,
+    "benefit": benefit.against_peers,
+    "ablation": benefit.ablation,
+    "sites": benefit.sites,
+    "policies": benefit.policies,
+}
+ONCE = {"growth": scaling.backtest_growth, "entities": scaling.entity_bytes, "memory": scaling.worker_memory}
+NEED_ENTITIES = {"stages", "throughput", "latency", "replay"}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    data.add_arguments(parser)
+    parser.add_argument("--only", action="append", choices=[*FOR_EACH_DATASET, *ONCE])
+    parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
+    arguments = parser.parse_args()
+    sections = arguments.only or [*FOR_EACH_DATASET, *ONCE]
+    figures = json.loads(arguments.output.read_text()) if arguments.only and arguments.output.exists() else {}
+
+    def add(found, suffix=""):
+        for key, value in found.items():
+            figures[key + suffix] = value
+            print(f"{key}{suffix}: {value:.4g}", flush=True)
+        arguments.output.parent.mkdir(parents=True, exist_ok=True)
+        arguments.output.write_text(json.dumps(figures, indent=2) + "\n")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for dataset in data.datasets(arguments, scratch) if FOR_EACH_DATASET.keys() & sections else ():
+            for section in sections:
+                if section in FOR_EACH_DATASET and (
+                    dataset.given.get("entity") or section not in NEED_ENTITIES
+                ):
+                    is_narrow = dataset.name in ("handbook", "simulated")
+                    add(FOR_EACH_DATASET[section](dataset), "" if is_narrow else f"_{dataset.name}")
+        for section in sections:
+            if section in ONCE:
+                add(ONCE[section](Path(scratch)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""Money saved: against the peers, without each part of the learner, across sites, and under a budget."""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score
+
+from benchmarks import learners
+from benchmarks.data import drive
+from benchmarks.measuring import show
+from streamcs.features import names
+from streamcs.learning import boosting, memory
+from streamcs.units import DAY
+
+SITES = 8
+
+
+def against_peers(dataset):
+    run = dataset.run
+    paper = dataset.but(preset="paper").run
+    results = {
+        "streamcs": learners.rolling(run),
+        "Refitted LightGBM": learners.refitted(run, dataset.start),
+        "LightGBM trained once": learners.refitted(run, dataset.start, once=True),
+        "`--preset paper`": learners.rolling(paper),
+        "The papers' member on our features": learners.rolling(run, replace(run.settings, preset="paper")),
+        "River's adaptive random forest": dataset.river,
+    }
+    rows = [
+        (name, *_figures(dataset, scores), f"{seconds:.0f}") for name, (scores, seconds) in results.items()
+    ]
+    headings = ("Method", "Cost 90", "Cost 10", "Average precision", "Calibration", "Training CPU, s")
+    show(f"Share of the perfect benefit on {dataset.name}, with 95% intervals over days", headings, rows)
+    (ours, our_seconds), (theirs, their_seconds) = results["streamcs"], results["Refitted LightGBM"]
+    for cost in (90, 10):
+        (earned, perfect), (other, _) = (dataset.gains(scores, cost) for scores in (ours, theirs))
+        print(f"Lead over the refit at cost {cost}: {_interval(earned - other, perfect)}")
+    return {
+        "benefit": dataset.share(ours),
+        "benefit_vs_refit": round(dataset.share(ours) / dataset.share(theirs), 3),
+        "training_cpu_vs_refit": round(our_seconds / their_seconds, 3),
+    }
+
+
+def ablation(dataset):
+    run, rows = dataset.run, []
+
+    def add(name, **changes):
+        scores, _ = learners.rolling(run, **changes)
+        rows.append((name, dataset.share(scores, 90), dataset.share(scores, 10)))
+
+    add("Nothing")
+    add("Nothing, with another seed", settings=replace(run.settings, seed=1000))
+    for name, module, constant, value in (
+        ("Memory of earlier chunks", memory, "HORIZON", 1),
+        ("Weight on large amounts", memory, "MONEY", 0),
+        ("Priority for suspected rows", memory, "SUSPICION", 0),
+        ("Bins for the amount's tail", boosting, "TAIL", 0),
+    ):
+        with patch.object(module, constant, value):
+            add(name)
+    add("Averaging (one member)", settings=replace(run.settings, ensemble_size=1))
+    for name, is_dropped in (
+        ("Velocity features", lambda feature: feature.rpartition("@")[2] in names.VELOCITY),
+        ("Risk features", lambda feature: feature.rpartition("@")[2] in names.RISK),
+        ("Exact-amount features", lambda feature: f"{names.PRICE}@" in feature),
+    ):
+        if any(dropped := list(map(is_dropped, run.schema.layout.numbers))):
+            add(name, examples=run.examples.having(numbers=np.where(dropped, np.nan, run.examples.numbers)))
+    show(f"Ablation on {dataset.name}", ("Taken away", "Cost 90", "Cost 10"), rows)
+    return {}
+
+
+def sites(dataset):
+    """Cards are dealt to sites. Each site makes features and members from its own rows alone."""
+    run = dataset.run
+    keys = run.transactions.entities[:, 0] if run.schema.entities else run.transactions.id_hash
+    site_of = keys % np.uint64(SITES)
+    runs = [drive(run.schema, run.settings, run.transactions[site_of == site]) for site in range(SITES)]
+    alone, federated = np.zeros(len(keys)), np.zeros(len(keys))
+    for site, own in enumerate(runs):
+        alone[site_of == site] = own.decisions.probability
+        federated[site_of == site] = learners.averaged_over_sites(runs, own.decisions)
+    methods = {"Alone": alone, "Federated": federated, "Pooled": run.decisions.probability}
+    rows = [
+        (name, *(dataset.share(scores, 90, at) for scores in methods.values()))
+        for name, at in (*((site + 1, site_of == site) for site in range(SITES)), ("All", True))
+    ]
+    rows.append(("All, cost 10", *(dataset.share(scores, 10) for scores in methods.values())))
+    show(f"Share of the perfect benefit on {dataset.name}, in {SITES} sites", ("Site", *methods), rows)
+    return {}
+
+
+def policies(dataset):
+    """Early feedback on alerts, and a budget of half the alerts against first come, first served."""
+    run = dataset.run
+    day = run.decisions.time // DAY
+    limit = max(1, int(run.decisions.alert[dataset.measured].sum() / len(set(day[dataset.measured])) / 2))
+    first_come = (
+        run.decisions.alert & (pd.Series(run.decisions.alert).groupby(day).cumsum() <= limit).to_numpy()
+    )
+    alerts = {
+        "Defaults": run.decisions.alert,
+        "`--feedback-delay 4h`": dataset.but(feedback_delay="4h").run.decisions.alert,
+        f"`--budget {limit}/day`": dataset.but(budget=f"{limit}/day").run.decisions.alert,
+        f"The first {limit} a day": first_come,
+    }
+    rows = []
+    for name, alert in alerts.items():
+        earned, perfect = dataset.gains_of_alerts(alert, 90).sum(axis=1)
+        most = np.bincount(day[alert] - day[0], minlength=1).max()
+        rows.append((name, f"{earned:,.0f}", f"{earned / perfect:.3f}", alert[dataset.measured].sum(), most))
+    show(
+        f"Policies on {dataset.name}, at cost 90",
+        ("Policy", "Benefit", "Share", "Alerts", "Most in a day"),
+        rows,
+    )
+    return {}
+
+
+def _figures(dataset, scores):
+    measured, amount = dataset.measured, dataset.run.decisions.amount
+    fraud = dataset.run.fraud[measured]
+    return (
+        *(_interval(*dataset.gains(scores, cost)) for cost in (90, 10)),
+        f"{average_precision_score(fraud, scores[measured]):.3f}",
+        f"{(scores * amount)[measured].sum() / amount[measured][fraud].sum():.2f}",
+    )
+
+
+def _interval(earned, perfect):
+    days = np.random.default_rng(0).integers(len(earned), size=(2000, len(earned)))
+    share = f"{earned.sum() / perfect.sum():.3f}"
+    if len(earned) < 5:
+        return share
+    low, high = np.quantile(earned[days].sum(axis=1) / perfect[days].sum(axis=1), (0.025, 0.975))
+    return f"{share} ({low:.3f} to {high:.3f})"

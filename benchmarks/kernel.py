@@ -1,0 +1,76 @@
+"""The compiled kernel against the libraries' own predictions, on one thread, with ensembles of one size."""
+
+from itertools import cycle
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
+
+from benchmarks.measuring import cpu_time, ratio, show, spread
+from streamcs.learning import boosting, encoding
+from streamcs.learning.ensemble import Ensemble
+from streamcs.learning.flattening import flatten
+from streamcs.learning.memory import Memory
+
+ROUNDS = 7
+
+
+def sklearn_members(matrix, fraud, count):
+    """As many members, trees and leaves as streamcs has by default."""
+    size = {"max_iter": boosting.TREES, "max_leaf_nodes": boosting.PARAMETERS["num_leaves"]}
+    return [
+        HistGradientBoostingClassifier(
+            **size, early_stopping=False, max_features=0.5, l2_regularization=1, random_state=seed
+        ).fit(matrix, fraud)
+        for seed in range(count)
+    ]
+
+
+def kernel(dataset):
+    run, random = dataset.run, np.random.default_rng(0)
+    layout, count = run.schema.layout, run.settings.members_kept
+    examples = run.examples[-200_000:]
+    sample = Memory.of_chunk(examples, np.ones(len(examples)), random).thinned()
+    sample = sample[random.permutation(len(sample))]
+    encoded = boosting.encode(sample, layout)
+    matrix = np.ascontiguousarray(encoding.matrix(encoded))
+    boosters = [boosting.fit(encoded, sample, seed) for seed in range(count)]
+    members = {
+        str(at): flatten(boosting.trees_of(booster), encoded, layout, sample.fraud, "logistic")
+        for at, booster in enumerate(boosters)
+    }
+    ensemble = Ensemble(members, layout, "")
+    with threadpool_limits(1):
+        peers = sklearn_members(matrix, sample.fraud, count)
+        methods = {
+            "streamcs": lambda rows, _: ensemble.probability(rows),
+            "scikit-learn": lambda _, rows: sum(peer.predict_proba(rows)[:, 1] for peer in peers) / count,
+            "LightGBM": lambda _, rows: sum(peer.predict(rows, num_threads=1) for peer in boosters) / count,
+        }
+        difference = np.abs(methods["streamcs"](sample, matrix) - methods["LightGBM"](sample, matrix)).max()
+        micros = {size: _rounds(methods, sample, matrix, size) for size in (1, 100, 5000)}
+    rows = [(name, *(spread(micros[size][name]) for size in micros)) for name in methods]
+    show(f"µs a row on {dataset.name}", ("Method", *(f"{size:,} at once" for size in micros)), rows)
+    return {
+        "kernel_vs_sklearn_batch": ratio(micros[5000]["scikit-learn"], micros[5000]["streamcs"]),
+        "kernel_vs_sklearn_single": ratio(micros[1]["scikit-learn"], micros[1]["streamcs"]),
+        "kernel_vs_lightgbm_batch": ratio(micros[5000]["LightGBM"], micros[5000]["streamcs"]),
+        "kernel_vs_lightgbm_single": ratio(micros[1]["LightGBM"], micros[1]["streamcs"]),
+        "kernel_largest_difference": float(difference),
+    }
+
+
+def _rounds(methods, sample, matrix, size):
+    """Each call gets other rows, so that the processor cannot learn their branches."""
+    starts = range(0, min(len(sample) - size, 500 * size), size)
+    batches = cycle([(sample[start : start + size], matrix[start : start + size]) for start in starts])
+    micros = {name: [] for name in methods}
+    for _ in range(ROUNDS):
+        for name, method in methods.items():
+
+            def call(method=method):
+                method(*next(batches))
+
+            repeats = max(2, int(0.2 / cpu_time(call)))
+            micros[name].append(cpu_time(call, repeats) / size * 1e6)
+    return micros

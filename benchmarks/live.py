@@ -1,0 +1,108 @@
+"""A deployment on a real broker, seeded with the start of a data set, with the rest ready to be sent."""
+
+import json
+import sys
+import tempfile
+from contextlib import contextmanager
+from functools import cached_property
+
+import confluent_kafka
+import msgspec
+import numpy as np
+from kafka import TopicPartition
+
+from streamcs.batches import Evidence
+from streamcs.features.signature import signatures
+from streamcs.logs import EVIDENCE, Stamp
+from streamcs.units import micros
+from tests.harness.broker import any_broker
+from tests.harness.deployment import Deployment
+from tests.harness.processes import ROOT, environment
+from workers.kafka.reader import Reader
+
+PARTITIONS = 6
+SEEDED = 0.3  # of the rows
+
+
+@contextmanager
+def deployed(dataset, **settings):
+    with (
+        any_broker() as brokers,
+        tempfile.TemporaryDirectory() as folder,
+        Deployment(
+            brokers, folder, PARTITIONS, **dataset.resolved, session_timeout="60s", **settings
+        ) as site,
+    ):
+        yield site
+
+
+class Live:
+    def __init__(self, dataset, site):
+        self.dataset, self.site, self.sent = dataset, site, int(len(dataset.frame) * SEEDED)
+        dataset.frame[: self.sent].to_parquet(past := site.folder / "past.parquet")
+        site.run("seed", past, "--maturity", site.values.get("label_delay", "7d"))
+        self._transactions = Reader(site.cluster, site.topics.transactions)
+
+    @property
+    def left(self):
+        return len(self.dataset.frame) - self.sent
+
+    @cached_property
+    def producer(self):
+        """The fast client, so that sending takes little of the machine."""
+        return confluent_kafka.Producer({"bootstrap.servers": self.site.settings.brokers[0], "linger.ms": 1})
+
+    def records(self, rows):
+        """As JSON would hold them: no label, and no blanks."""
+        frame = self.dataset.frame[rows].drop(columns=[self.site.schema.label])
+        records = json.loads(frame.to_json(orient="records", date_format="iso"))
+        return [{name: value for name, value in record.items() if value is not None} for record in records]
+
+    def take(self, count):
+        """The next rows, and each one's id, key and value."""
+        rows, schema = slice(self.sent, self.sent + count), self.site.schema
+        self.sent += count
+        key = schema.entities[0][0]
+        return rows, [
+            (str(record[schema.id]), str(record.get(key)), msgspec.json.encode(record))
+            for record in self.records(rows)
+        ]
+
+    def send(self, messages):
+        for at, (_, key, value) in enumerate(messages, 1):
+            self.producer.produce(self.site.topics.transactions, value, key)
+            if not at % 20_000:
+                self.producer.flush()
+        self.producer.flush()
+
+    def send_evidence(self, rows):
+        """What a labeller would tell the scorer meanwhile: a row for each of as many older transactions."""
+        run, layout = self.dataset.run, self.site.schema.layout
+        time = run.decisions.time
+        first = int(np.searchsorted(time, time[rows.start] - micros(run.settings.label_delay)))
+        older = slice(first, first + rows.stop - rows.start)
+        known, fraud = run.decisions[older], run.fraud[older].astype(np.int8)
+        evidence = Evidence(
+            known.entities, signatures(known, layout), known.time, known.amount, 1 - fraud, fraud, known.time
+        )
+        for message in EVIDENCE.pack(evidence, Stamp(layout.fingerprint)):
+            self.producer.produce(self.site.topics.evidence, message)
+        self.producer.poll(0)
+
+    def ends(self):
+        return self._transactions.ends()
+
+    def is_scored(self):
+        group = f"{self.site.settings.prefix}.scorer"
+        offsets = self.site.cluster.admin.list_group_offsets(group)[group]
+        topic = self.site.topics.transactions
+        return [offsets[TopicPartition(topic, at)].offset for at in range(PARTITIONS)] == self.ends()
+
+    def cost_for(self, alert_rate):
+        return float(np.quantile(self.dataset.run.decisions.risk[self.sent :], 1 - alert_rate))
+
+    def peer(self, name, starts, records):
+        """The command and the options that run it."""
+        (self.site.folder / "job.json").write_text(json.dumps({"starts": starts, "records": records}))
+        variables = environment(PYTHONPATH=str(ROOT), OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        return [sys.executable, "-m", "benchmarks.peers", name], {"cwd": self.site.folder, "env": variables}

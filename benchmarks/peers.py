@@ -1,0 +1,135 @@
+"""The workers that the scorer is compared with, each a process: python -m benchmarks.peers NAME
+
+It runs in a folder with streamcs.toml and job.json. All but the passthrough print their µs of CPU a record.
+"""
+
+import gc
+import json
+import sys
+import time
+from collections import defaultdict, deque
+from datetime import datetime
+from pathlib import Path
+
+import confluent_kafka
+import joblib
+import pandas as pd
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+from workers.configuration import load_settings
+from workers.kafka.cluster import Cluster
+from workers.kafka.group import Group
+from workers.kafka.outbox import Outbox
+
+WINDOWS = (86_400, 7 * 86_400, 30 * 86_400)
+
+
+def bare(cluster, job):
+    """Only consumes, with the scorer's own client and garbage-collector settings."""
+    gc.set_threshold(200_000, 20, 20)
+    return _polls(cluster.consumer(), cluster, job, lambda records: None)
+
+
+def confluent(cluster, job):
+    options = {
+        "bootstrap.servers": cluster.settings.brokers[0],
+        "group.id": "peer",
+        "enable.auto.commit": False,
+    }
+    consumer = confluent_kafka.Consumer(options | {"fetch.queue.backoff.ms": 10})
+    topic = cluster.topics.transactions
+    consumer.assign([confluent_kafka.TopicPartition(topic, *start) for start in enumerate(job["starts"])])
+    started, left = time.process_time(), job["records"]
+    while left > 0:
+        # The scorer needs these three of every record, and this client makes each on request.
+        left -= len([(one.value(), one.offset(), one.timestamp()) for one in consumer.consume(20_000, 0.05)])
+    return time.process_time() - started
+
+
+class PlainFeatures:
+    """Each entity's count and amount against its mean over three windows, and a code for each category."""
+
+    def __init__(self, settings):
+        self._settings, self._entities = settings, [name.split("+") for name in settings.entity]
+        self._history = defaultdict(lambda: [[deque(), 0.0] for _ in WINDOWS])
+        self._codes = defaultdict(dict)
+
+    def __call__(self, records):
+        return pd.DataFrame(map(self._row, records))
+
+    def _row(self, record):
+        settings = self._settings
+        when, amount = record[settings.time], record[settings.amount]
+        now = datetime.fromisoformat(when).timestamp() if isinstance(when, str) else when
+        row = {"amount": amount, "hour": now // 3600 % 24, "weekday": now // 86_400 % 7}
+        for name in settings.numbers:
+            row[name] = record.get(name, float("nan"))
+        for name in settings.categories:
+            row[name] = self._codes[name].setdefault(record.get(name), len(self._codes[name]))
+        for at, entity in enumerate(self._entities):
+            for length, window in zip(WINDOWS, self._history[at, *map(record.get, entity)], strict=True):
+                seen = window[0]
+                while seen and seen[0][0] < now - length:
+                    window[1] -= seen.popleft()[1]
+                seen.append((now, amount))
+                window[1] += amount
+                row[f"count_{at}_{length}"] = len(seen)
+                row[f"ratio_{at}_{length}"] = amount * len(seen) / (window[1] or 1)
+        return row
+
+
+def plain(cluster, job):
+    """The worker that people write, with the clients' defaults. It keeps no log and has no transactions."""
+    settings, features, members = (
+        cluster.settings,
+        PlainFeatures(cluster.settings),
+        joblib.load("members.joblib"),
+    )
+    producer = KafkaProducer(bootstrap_servers=settings.brokers)
+
+    def handle(records):
+        parsed = [json.loads(record.value) for record in records]
+        frame = features(parsed)
+        probability = sum(member.predict_proba(frame)[:, 1] for member in members) / len(members)
+        for row in (probability * frame["amount"].to_numpy() > settings.cost).nonzero()[0]:
+            producer.send(cluster.topics.alerts, json.dumps(parsed[row]).encode())
+
+    return _polls(KafkaConsumer(bootstrap_servers=settings.brokers), cluster, job, handle)
+
+
+def passthrough(cluster, job):
+    """Forwards every record to the alerts topic, unread, and commits as the scorer does."""
+    gc.set_threshold(200_000, 20, 20)
+    group, current = Group(cluster, "passthrough", cluster.topics.transactions), None
+    outbox = Outbox(cluster, "passthrough", group)
+    while True:
+        polled, assignment = group.poll(0.05), group.assignment
+        if assignment and assignment is not current:
+            for partition in (current := assignment).partitions:
+                group.start(partition, job["starts"][partition])
+            print("ready", flush=True)
+        elif polled:
+            for records in polled.values():
+                for record in records:
+                    outbox.send(cluster.topics.alerts, record.value, record.headers[0][1])
+            outbox.commit({at: (records[-1].offset + 1, "") for at, records in polled.items()}, assignment)
+
+
+def _polls(consumer, cluster, job, handle):
+    places = [TopicPartition(cluster.topics.transactions, at) for at in range(len(job["starts"]))]
+    consumer.assign(places)
+    for place, start in zip(places, job["starts"], strict=True):
+        consumer.seek(place, start)
+    started, left = time.process_time(), job["records"]
+    while left > 0:
+        for records in consumer.poll(50).values():
+            handle(records)
+            left -= len(records)
+    return time.process_time() - started
+
+
+if __name__ == "__main__":
+    peer = {peer.__name__: peer for peer in (bare, confluent, plain, passthrough)}[sys.argv[1]]
+    given = json.loads(Path("job.json").read_text())
+    with Cluster(load_settings({}, None)) as connected:
+        print(peer(connected, given) / given["records"] * 1e6)

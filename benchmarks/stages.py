@@ -1,0 +1,72 @@
+"""Where the scorer's microseconds go: the real worker's loop in this process, with a timer around each stage."""
+
+import gc
+import time
+from collections import Counter
+from contextlib import ExitStack
+from unittest.mock import patch
+
+from benchmarks.live import Live, deployed
+from benchmarks.measuring import show
+from streamcs.features.risk import EntityRisk
+from streamcs.features.velocity import Velocity
+from streamcs.learning.ensemble import Ensemble
+from streamcs.reading.parser import Parser
+from streamcs.reading.records import RecordDecoder
+from workers.health import Health
+from workers.kafka.group import Group
+from workers.metrics import ScorerMetrics
+from workers.scorer import ScorerLoop
+
+# A stage's time leaves out that of the stages inside it.
+STAGES = {
+    "Fetching records": (Group, "poll"),
+    "JSON to columns": (RecordDecoder, "decode"),
+    "Parsing and hashing": (Parser, "transactions"),
+    "Velocity features": (Velocity, "observe"),
+    "Entity risk, learned and looked up": (EntityRisk, "look_up"),
+    "The ensemble": (Ensemble, "probability"),
+    "Policy, alerts, reasons and the decision log": (ScorerLoop, "_score"),
+    "Metrics": (ScorerLoop, "_count"),
+    "Commits, and the rest of the loop": (ScorerLoop, "step"),
+}
+
+
+def stages(dataset):
+    with deployed(dataset) as site, ExitStack() as timers:
+        live, health = Live(dataset, site), Health(600)
+        loop = ScorerLoop(site.cluster, health, ScorerMetrics(site.schema.layout, site.settings.cost))
+        while not health.is_ready:
+            loop.step()
+        rows, messages = live.take(count := min(live.left, 300_000))
+        live.send_evidence(rows)
+        live.send(messages)
+        ends, seconds, inside = live.ends(), Counter(), [None]
+        for name, (owner, method) in STAGES.items():
+            timers.enter_context(
+                patch.object(owner, method, _timed(getattr(owner, method), name, seconds, inside))
+            )
+        gc.disable()  # this process holds the whole data set, which a worker does not
+        started = time.process_time()
+        while [partition.offset for partition in loop.owned.values()] != ends:
+            loop.step()
+        total = time.process_time() - started
+        gc.enable()
+    spent = {name: seconds[name] for name in STAGES}
+    spent |= {"The client's network threads": total - sum(spent.values()), "All": total}
+    rows = [(name, f"{value / count * 1e6:.1f}") for name, value in spent.items()]
+    show(f"The scorer on {dataset.name}", ("Stage", "µs of CPU a record"), rows)
+    return {}
+
+
+def _timed(method, name, seconds, inside):
+    def timed(*arguments, **keywords):
+        started = time.thread_time()
+        inside.append(name)
+        result = method(*arguments, **keywords)
+        took = time.thread_time() - started
+        seconds[inside.pop()] += took
+        seconds[inside[-1]] -= took
+        return result
+
+    return timed
