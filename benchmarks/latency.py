@@ -9,12 +9,12 @@ import confluent_kafka
 import msgspec
 import numpy as np
 
-from benchmarks.live import Live, deployed
+from benchmarks.live import PARTITIONS, Live, deployed
 from benchmarks.measuring import ratio, show, spread
 from tests.harness.processes import spawn, wait_for
 from workers.kafka.reader import Reader
 
-RATE, SECONDS, WARM_UP_SECONDS, ROUNDS = 2_000, 12, 2, 3
+RATE, SECONDS, WARM_UP_SECONDS, ROUNDS = 2_000, 15, 3, 3
 ALERT_RATE = 0.1  # high, so that the tail has samples
 QUANTILES = (0.5, 0.99, 0.999)
 
@@ -22,38 +22,32 @@ QUANTILES = (0.5, 0.99, 0.999)
 def latency(dataset):
     with deployed(dataset) as site:
         live, millis = Live(dataset, site), defaultdict(list)
-        cost, scored, forwarded = (
-            live.cost_for(ALERT_RATE),
-            site.topics.transactions,
-            f"{site.settings.prefix}.peer",
-        )
+        cost, scored = live.cost_for(ALERT_RATE), site.topics.transactions
+        forwarded = f"{site.settings.prefix}.peer"
         site.cluster.admin.create_topics(
             {forwarded: {"num_partitions": PARTITIONS, "replication_factor": 1}}, wait_for_metadata=True
         )
-        for number in range(-1, ROUNDS):
+        for _ in range(ROUNDS):
+            with _passthrough(live, forwarded):
+                millis["Passthrough"].append(_measure(live, forwarded))
             scorer = site.start("scorer", "--cost", cost).ready()
-            steady = _measure(live, with_evidence=True)
-            if number >= 0:  # the first pass warms the broker
-                millis["The scorer"].append(steady)
-                with _swapping(live):
-                    millis["The scorer, a new member each second"].append(_measure(live, with_evidence=True))
-                assert scorer.log.count("Scoring with") > SECONDS / 2
+            millis["The scorer"].append(_measure(live, scored))
+            with _swapping(live):
+                millis["The scorer, with a new member each second"].append(_measure(live, scored))
+            assert scorer.log.count("Scoring with") > SECONDS / 2
             scorer.stop()
-            if number >= 0:
-                with _passthrough(live):
-                    millis["Passthrough"].append(_measure(live, with_evidence=False))
     rows = [
         (name, *(spread(column, 0) for column in zip(*runs, strict=True))) for name, runs in millis.items()
     ]
     show(f"Milliseconds on {dataset.name}, at {RATE:,} a second", ("Worker", "p50", "p99", "p99.9"), rows)
-    steady, swapping, forwarded = ([run[1] for run in runs] for runs in millis.values())
+    peer, steady, swapping = ([run[1] for run in runs] for runs in millis.values())
     return {
-        "p99_vs_passthrough": ratio(steady, forwarded),
-        "p99_swapping_vs_passthrough": ratio(swapping, forwarded),
+        "p99_vs_passthrough": ratio(steady, peer),
+        "p99_swapping_vs_passthrough": ratio(swapping, peer),
     }
 
 
-def _measure(live, *, with_evidence):
+def _measure(live, topic):
     site, count = live.site, min(RATE * (SECONDS + WARM_UP_SECONDS), live.left)
     consumer = confluent_kafka.Consumer(
         {"bootstrap.servers": site.settings.brokers[0], "group.id": "watcher", "fetch.wait.max.ms": 100}
@@ -65,22 +59,22 @@ def _measure(live, *, with_evidence):
             )
         ]
     )
-    rows, messages = live.take(count)
-    if not with_evidence:
+    (rows, messages), is_scorer = live.take(count), topic == site.topics.transactions
+    if not is_scorer:
         live.sent = rows.start  # the passthrough keeps no state, so its rows can be used again
     start, sent, seen = time.monotonic() + 0.5, 0, {}
     planned = {id: start + at / RATE for at, (id, _, _) in enumerate(messages)}
     while (now := time.monotonic()) < start + count / RATE + 2:
         while sent < min(count, (now - start) * RATE):
             id, key, value = messages[sent]
-            live.producer.produce(site.topics.transactions, value, key, headers=[("id", id)])
-            if not (sent := sent + 1) % 200 and with_evidence:
+            live.producer.produce(topic, value, key, headers=[("id", id)])
+            if not (sent := sent + 1) % 200 and is_scorer:
                 live.send_evidence(slice(rows.start + sent - 200, rows.start + sent))
         for alert in consumer.consume(1000, 0.001):
             seen[alert.key().decode()] = time.monotonic()
     consumer.close()
     delays = [at - planned[id] for id, at in seen.items() if planned.get(id, 0) > start + WARM_UP_SECONDS]
-    assert len(delays) > 100 and (live.is_scored() if with_evidence else len(seen) == count)
+    assert len(delays) > 100 and (live.is_scored() if is_scorer else len(seen) == count)
     return np.quantile(delays, QUANTILES) * 1000
 
 
@@ -104,8 +98,9 @@ def _swapping(live):
 
 
 @contextmanager
-def _passthrough(live):
-    command, options = live.peer("passthrough", live.ends(), 0)
+def _passthrough(live, topic):
+    command, options = live.peer("passthrough", Reader(live.site.cluster, topic).ends(), 0)
+    options["env"]["STREAMCS_TRANSACTIONS_TOPIC"] = topic
     (log := live.site.folder / "passthrough.log").write_text("")
     process = spawn(command, log, **options)
     wait_for(lambda: "ready" in log.read_text(), "the passthrough to start")

@@ -1,4 +1,4 @@
-"""A data set through all three workers, audited. Frauds alone are labelled, some twice and some taken back."""
+"""A data set through all three workers, audited. Only frauds are labelled: some twice, some taken back."""
 
 import random
 import time

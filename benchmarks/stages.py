@@ -1,4 +1,4 @@
-"""Where the scorer's microseconds go: the real worker's loop in this process, with a timer around each stage."""
+"""Where the scorer's microseconds go: its real loop in this process, with a timer around each stage."""
 
 import gc
 import time

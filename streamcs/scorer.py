@@ -20,7 +20,7 @@ from streamcs.triage import Triage
 
 
 class Scorer:
-    """Holds the state of one partition. The ensemble and the entity risk are shared, so they are passed in."""
+    """Holds one partition's state. The ensemble and the entity risk are shared, so they are passed in."""
 
     def __init__(self, schema: Schema, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
         self.velocity = Velocity(schema.local_entities)

@@ -29,7 +29,7 @@ def read_dead_letters(cluster: Cluster, reason: str | None) -> Iterator[tuple[Re
 
 
 def resend(cluster: Cluster, reason: str) -> tuple[int, int]:
-    """How many were sent, and how many could not be. A consumer group per reason remembers how far this got."""
+    """How many were sent, and how many could not be. A group per reason remembers how far this got."""
     topics = cluster.topics
     bookmark = cluster.consumer(group_id=f"{cluster.settings.prefix}.resend.{reason}")
     places = [

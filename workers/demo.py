@@ -77,7 +77,8 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
     )
     settings = replace(settings, pass_through=(*settings.pass_through, *settings.categories))
     say(
-        f"streamcs demo: {DAYS} days of SIMULATED card payments. Labels come two days late, and an alert costs {settings.cost:g}."
+        f"streamcs demo: {DAYS} days of SIMULATED card payments. "
+        f"Labels come two days late, and an alert costs {settings.cost:g}."
     )
     with terminal_progress() as progress:
         commentary, health = _Commentary(settings, progress), Health(3600)

@@ -83,9 +83,7 @@ def _records(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
         [np.isnan(transactions.numbers), transactions.categories == 0, transactions.entities == 0]
     )
     names = (*schema.numbers, *schema.categories, *map("+".join, schema.entities))
-    if absent := dict.fromkeys(
-        name for name, is_blank in zip(names, blank.all(axis=0), strict=True) if is_blank
-    ):
+    if absent := dict.fromkeys(name for name, is_blank in zip(names, blank.T, strict=True) if is_blank.all()):
         yield Finding(
             "fix", f"None of them has a readable {', '.join(absent)}. Check the names in the settings."
         )

@@ -33,7 +33,7 @@ class DeadLetters(NamedTuple):
     def messages(self) -> list[bytes]:
         return [dead_letter(self.records[reject.row], reject) for reject in sorted(self.rejects)]
 
-    def count(self, metrics: Metrics) -> None:
+    def report(self, metrics: Metrics) -> None:
         for reason, count in Counter(reject.reason for reject in self.rejects).items():
             metrics.dead_letters.labels(reason).inc(count)
         if self.rejects and _time_to_log():

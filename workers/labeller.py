@@ -196,7 +196,7 @@ class LabellerLoop(Loop[LabellerPartition]):
             if number == 0:  # so that each is reported once
                 for message in dead_letters.messages():
                     self.outbox.send(self.topics.dead_letters, message)
-                self.outbox.on_commit(partial(dead_letters.count, self.metrics))
+                self.outbox.on_commit(partial(dead_letters.report, self.metrics))
 
     def _note_labels_caught_up(self) -> None:
         """Silence counts only up to a moment by which every label has been read."""

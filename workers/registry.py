@@ -53,7 +53,7 @@ class Registry:
         self._schema = lru_cache(1024)(self._load)
 
     def plain(self, record: Record) -> bytes | None:
-        """Each record is read with its writer's schema, and fields are matched by name, so schemas may evolve."""
+        """A record is read with its writer's schema and its fields matched by name, so schemas may evolve."""
         value: bytes | None = record.value
         guid = next((content for name, content in record.headers if name == _HEADER), None)
         if value is None or len(value) > limits.RECORD_BYTES:

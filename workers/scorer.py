@@ -87,7 +87,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         if checkpoint is None:
             end = self._decision_log.ends()[partition]
             if end and committed is None:
-                what = f"Partition {partition} was scored before, but its offset has expired, so alerts would repeat"
+                what = f"Partition {partition} was scored, but its offset expired, so alerts would repeat"
                 report_gap(self.settings, what)
             offset = committed.offset if committed else self.group.first_offset(partition)
             fingerprint = self.schema.layout.fingerprint
@@ -118,7 +118,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         transactions, dead_letters = self._intake.transactions(records)
         for message in dead_letters.messages():
             self.outbox.send(self.topics.dead_letters, message)
-        self.outbox.on_commit(lambda: dead_letters.count(self.metrics))
+        self.outbox.on_commit(lambda: dead_letters.report(self.metrics))
         if len(transactions):
             self._score(transactions, polled, records, ensemble)
         return set(polled)

@@ -132,7 +132,7 @@ class TrainerLoop:
             if wait([future], 0.1).done:
                 self._training = None
                 self._metrics.duration.observe(time.monotonic() - started)
-                self._announce(*future.result(), trainer)
+                self._announce(future.result()[0], trainer)
             return
         if not self._waiting:
             for partition, records in self._labelled.poll(0.1).items():
@@ -157,7 +157,7 @@ class TrainerLoop:
                 dead_letters, producer = DeadLetters(run, rejects), self._cluster.producer
                 topic = self._cluster.topics.dead_letters
                 deliver(producer, (producer.send(topic, letter) for letter in dead_letters.messages()))
-                dead_letters.count(self._metrics)
+                dead_letters.report(self._metrics)
 
     def _read_batches(self, partition: int, records: list[Record]) -> list[Reject]:
         rejects = []

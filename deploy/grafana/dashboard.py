@@ -86,7 +86,8 @@ ROWS = {
             "percentunit",
             {
                 "precision": f"{count('caught')} / clamp_min({count('alerts')}, 1)",
-                "no verdict": f"{count('unverified_alerts')} / clamp_min({count('alerts')} + {count('unknown')}, 1)",
+                "no verdict": f"{count('unverified_alerts')} "
+                f"/ clamp_min({count('alerts')} + {count('unknown')}, 1)",
             },
         ),
         graph(

@@ -41,7 +41,7 @@ class Summary:
 
 
 class Tally:
-    """The workers' ledger, once for the alerts raised and once for each policy that they are compared with."""
+    """The workers' ledger, once for the alerts raised and once for each policy compared with them."""
 
     def __init__(self, settings: Settings, measure_from: int = -NEVER) -> None:
         self._cost, self._measure_from = settings.cost, measure_from

@@ -38,7 +38,7 @@ class Table:
         return {"key": self.keys[used], **{name: self.rows[name][used] for name in self._columns}}
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        rows = np.zeros(len(arrays["key"]), self.rows.dtype)
+        rows: Any = np.zeros(len(arrays["key"]), self.rows.dtype)
         for name in self._columns:
             rows[name] = arrays[name]
         self._rebuild(arrays["key"], rows, 0)

@@ -50,8 +50,8 @@ class Ensemble:
         if [features.numbers.shape, features.categories.shape] != shapes:
             raise FormatError("the features do not have the ensemble's columns")
         return (
-            np.require(features.numbers, np.float32, "CW"),
-            np.require(features.categories, np.uint64, "CW"),
+            np.require(features.numbers, np.float32, ["C", "W"]),
+            np.require(features.categories, np.uint64, ["C", "W"]),
         )
 
 

@@ -49,7 +49,7 @@ def probabilities(forest: Forest, numbers: Array, categories: Array) -> Array:
                         score[row] += values[np.uint32(tree["root"] + np.int32(leaves[row]))]
                 else:
                     for row in range(rows):
-                        node = np.int64(tree["root"])
+                        node = int(tree["root"])
                         while nodes[node]["input"] != LEAF:
                             node = child(nodes, node, block, row)
                         score[row] += values[node]
@@ -146,7 +146,7 @@ def contributions(forest: Forest, numbers: Array, categories: Array) -> tuple[fl
             gather(own_inputs, keys, codes, numbers, categories, row, 1, block)
             credit[:] = 0
             for tree in own_trees:
-                node = np.int64(tree["root"])
+                node = int(tree["root"])
                 while nodes[node]["input"] != LEAF:
                     below = child(nodes, node, block, 0)
                     credit[nodes[node]["input"]] += values[below] - values[node]

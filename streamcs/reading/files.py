@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -75,7 +75,7 @@ class Source:
 
 
 def table_of(frame: "pd.DataFrame") -> pa.Table:
-    def column(series: "pd.Series[object]") -> pa.Array:
+    def column(series: "pd.Series[Any]") -> pa.Array:
         try:
             return pa.array(series, from_pandas=True)
         except (pa.ArrowException, OverflowError):

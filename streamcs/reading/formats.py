@@ -21,7 +21,7 @@ _CODE = r"^(0\d+|-?\d{12,})$"
 
 
 def find_decimal(sample: Sample, amount: str) -> str | None:
-    """The decimal mark, if any text shows it. Other columns cannot settle it for an amount that is in doubt."""
+    """The decimal mark, if any text shows it. Other columns cannot settle it for a doubtful amount."""
     for name in sorted(sample.fields.keys() - sample.typed, key=lambda name: (name != amount, name)):
         if name != amount and not is_number(sample.fields[name], ","):
             continue

@@ -21,7 +21,7 @@ class _Piece(NamedTuple):
 
 
 class TimeOrder:
-    """Sorted runs are written in pieces. Read in the order of their first rows, they merge with little held."""
+    """Sorted runs are written in pieces. Read in the order of their first rows, they merge in little room."""
 
     def __init__(self, spool: IO[bytes], run_bytes: int = _RUN_BYTES) -> None:
         self._spool, self._run_bytes = spool, run_bytes

@@ -133,7 +133,7 @@ class Parser:
 
     def _amounts(self, fields: Fields, faults: Faults) -> Array:
         name, settings = self._schema.amount, self._settings
-        amount = read_numbers(fields[name], settings.decimal, is_money=True) / 10**settings.minor_units
+        amount: Array = read_numbers(fields[name], settings.decimal, is_money=True) / 10**settings.minor_units
         faults.check(np.isnan(amount), "missing_field", name)
         faults.check(np.abs(amount) >= limits.AMOUNT, "bad_amount", name)
         if settings.currency and (rates := settings.rates):

@@ -45,7 +45,7 @@ class ClassBenefit:
 
     def decide(self, risk: Array) -> Array:
         """There is no amount, so the risk is the probability."""
-        return risk * self.true_positive > (1 - risk) * self.true_negative
+        return np.asarray(risk * self.true_positive > (1 - risk) * self.true_negative)
 
     def earned(self, acted: Array, positive: Array, amount: Array) -> Array:
         return np.where(acted == positive, np.where(positive, self.true_positive, self.true_negative), 0)

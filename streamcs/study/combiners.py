@@ -56,7 +56,8 @@ def _up_the_tree(outputs: Array, merge: Callable[[int, Array, Array], Array]) ->
         pairs = zip(level[::2], level[1::2], strict=False)
         merged = [merge(at, *pair) for at, pair in enumerate(pairs, node)]
         level, node = merged + level[2 * len(merged) :], node + len(merged)
-    return level[0]
+    root: Array = level[0]
+    return root
 
 
 class RegressionTree:
@@ -117,7 +118,7 @@ class CombinerTree:
         )
 
     def _cells(self, left: Array, right: Array, amount: Array) -> Array:
-        return 2 * self._decide(left * amount) + self._decide(right * amount)
+        return np.asarray(2 * self._decide(left * amount) + self._decide(right * amount))
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,10 @@ class CostSensitiveEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     The positive class is `classes_[1]`.
     """
 
+    classes_: Array
+    _recipe: Recipe
+    _regressors: list[int]
+
     def __init__(
         self,
         estimator: Any = None,
@@ -61,7 +65,8 @@ class CostSensitiveEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mis
     def partial_fit(self, X: Any, y: Any, classes: Any = None, amount: Any = None) -> Self:
         """Train one member on these rows. It replaces the oldest, once there are `n_partitions`."""
         if hasattr(self, "members_"):
-            rows = self._labelled(*self._validated(X, y, reset=False), amount)
+            X, y = self._validated(X, y, reset=False)
+            rows = self._labelled(X, y, amount)
         else:
             rows, self.members_ = self._start(X, y, amount, classes), []
         self.members_ = [*self.members_, train_member(rows, self._recipe)][-self.n_partitions :]

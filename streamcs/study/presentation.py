@@ -29,7 +29,8 @@ def as_json(results: Results) -> dict[str, Any]:
 def summary(results: Results) -> str:
     problem, trivial = results.problem, results.trivial
     return (
-        f"{len(problem.train):,} rows to train on and {len(problem.test):,} to test on, {problem.split}. Acting "
+        f"{len(problem.train):,} rows to train on and {len(problem.test):,} to test on, {problem.split}. "
+        "Acting "
         f"on no one earns {trivial['act_on_none']:,.0f}, and acting on everyone {trivial['act_on_all']:,.0f}."
     )
 

@@ -40,7 +40,7 @@ def ledger_benefit(labellers):
 
 
 def unlike_the_library(deployment):
-    """How many logged decisions differ, in a feature, P or the outcome, from one undisturbed run of the library.
+    """How many logged decisions differ, in a feature, P or the outcome, from an undisturbed library run.
 
     That run reads the input topic, and takes each batch's ensemble and evidence offset from the log.
     """

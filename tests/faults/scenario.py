@@ -203,7 +203,7 @@ def main():
         print(f"{count:>8,.0f} {name}")
     for role, seconds in recoveries.items():
         print(
-            f"{role}: ready again in {statistics.median(seconds):.1f} s (median), {max(seconds):.1f} s at most"
+            f"{role}: ready again in {statistics.median(seconds):.1f} s (median), at most {max(seconds):.1f}"
         )
     return int(any(counts.values()))
 

@@ -22,7 +22,7 @@ Outbox.settle = lambda self: os._exit(9) if self._sent and not settle(self) else
 DROPS_ALERTS = """
 from workers.kafka.outbox import Outbox
 send = Outbox.send
-Outbox.send = lambda self, topic, *rest, **more: None if "alerts" in topic else send(self, topic, *rest, **more)
+Outbox.send = lambda self, topic, *rest, **more: "alerts" in topic or send(self, topic, *rest, **more)
 """
 
 

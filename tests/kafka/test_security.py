@@ -65,14 +65,16 @@ def secured(tmp_path_factory):
     scram = f"{modules}.scram.ScramLoginModule required;"
     properties = IMPATIENT | {
         "listeners": [f"{name}://127.0.0.1:{port}" for name, port in ports.items()],
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,TLS:SSL,MTLS:SSL,SASL:SASL_SSL",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,"
+        "TLS:SSL,MTLS:SSL,SASL:SASL_SSL",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": folder / "keystore.pem",
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "ca.pem",
         "listener.name.mtls.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
-        "listener.name.sasl.plain.sasl.jaas.config": f'{modules}.plain.PlainLoginModule required user_scorer="{PASSWORD}";',
+        "listener.name.sasl.plain.sasl.jaas.config": f"{modules}.plain.PlainLoginModule "
+        f'required user_scorer="{PASSWORD}";',
         "listener.name.sasl.scram-sha-256.sasl.jaas.config": scram,
         "listener.name.sasl.scram-sha-512.sasl.jaas.config": scram,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",

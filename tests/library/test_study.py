@@ -69,7 +69,7 @@ def test_the_regression_tree_pairs_neighbours_and_carries_an_odd_one_up():
     ],
 )
 def test_leaf_probabilities(estimate, expected):
-    """Of 200 rows, 40 have the first flag, and 20 of those are positive: all 10 with the second, and 10 of 30."""
+    """Of 200 rows, 40 have the first flag. 20 of those are positive: the 10 with the second, and 10 of 30."""
     X = [[0, 0]] * 80 + [[0, 1]] * 80 + [[1, 0]] * 30 + [[1, 1]] * 10
     model = CostSensitiveEnsemble(n_partitions=1, leaf_estimate=estimate).fit(X, [0] * 180 + [1] * 20)
     assert model.predict_proba([[1, 1]])[0, 1] == pytest.approx(expected)

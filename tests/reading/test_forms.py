@@ -1,4 +1,4 @@
-"""One small clean file, saved in every form that people use. Each gives the same result, or names its cause."""
+"""One small clean file, in every form that people save. Each gives the same result, or names its cause."""
 
 import csv
 import gzip

@@ -12,7 +12,7 @@ from workers.errors import Failure
 
 app = typer.Typer(
     name="streamcs",
-    help="Streaming, cost-sensitive fraud detection: alert when P(fraud) × amount exceeds what an alert costs.",
+    help="Streaming, cost-sensitive fraud detection: alert when P(fraud) × amount exceeds an alert's cost.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # its tracebacks can show local variables, and so secrets and payloads

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -29,7 +29,7 @@ def list_models(settings: WorkerSettings, as_json: AsJson = False) -> None:
     """List every site's ensembles, oldest first."""
     with _store(settings) as store:
         catalog = store.catalog
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "version": version,
             "trained_at": datetime.fromtimestamp(manifest.trained_at, UTC).isoformat(timespec="seconds"),
@@ -47,10 +47,11 @@ def list_models(settings: WorkerSettings, as_json: AsJson = False) -> None:
     cells = [
         (row["version"], row["trained_at"], mark, len(row["members"]))
         for row, mark in zip(rows, marks, strict=True)
-    ]  # type: ignore[arg-type]
-    show_table(("Version", "Trained", "", "Members"), cells, left=3) if rows else say(
-        "There is no ensemble yet."
-    )
+    ]
+    if rows:
+        show_table(("Version", "Trained", "", "Members"), cells, left=3)
+    else:
+        say("There is no ensemble yet.")
 
 
 @app.command()

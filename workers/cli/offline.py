@@ -107,9 +107,8 @@ def simulate(
     from workers.simulation import simulate_to_file, simulate_to_kafka
 
     if output:
-        say(
-            f"Wrote {simulate_to_file(output, days, per_day, settings.seed):,} simulated transactions to {output}."
-        )
+        rows = simulate_to_file(output, days, per_day, settings.seed)
+        say(f"Wrote {rows:,} simulated transactions to {output}.")
         return
     with connected(settings) as cluster:
         say(f"Sent {simulate_to_kafka(cluster, days, per_day, rate):,} simulated transactions.")

@@ -11,6 +11,10 @@ from workers.errors import Failure
 from workers.settings import WorkerSettings
 
 PANEL = "Look after it"
+_DECISION = (
+    "{id} at {time}: {outcome}. P {probability:.4f} × {amount:,.2f} gives a risk of {risk:,.2f}.\n"
+    "Scored at {scored_at} by {ensemble}, against a threshold of {threshold:,.2f}."
+)
 app = typer.Typer()
 topics = typer.Typer(help="Create and check the topics.", no_args_is_help=True)
 dead_letters = typer.Typer(
@@ -72,16 +76,7 @@ def explain(
         if as_json:
             print(encode(decision).decode())
             continue
-        say(
-            "{id} at {time}: {outcome}. P {probability:.4f} × {amount:,.2f} gives a risk of {risk:,.2f}.".format_map(
-                decision
-            )
-        )
-        say(
-            "Scored at {scored_at} by {ensemble}, against a threshold of {threshold:,.2f}.".format_map(
-                decision
-            )
-        )
+        say(_DECISION.format_map(decision))
         if decision["members"]:
             show_table(("Member", "P"), ((name, f"{p:.4f}") for name, p in decision["members"].items()))
             reasons = [(reason["text"], reason["contribution"]) for reason in decision["reasons"]]
@@ -111,11 +106,11 @@ def list_dead_letters(
                 print(record.value.decode())
             elif reason:
                 say(f"{letter.topic}[{letter.partition}] offset {letter.offset}: {letter.detail}")
-    if not as_json and not (reason and counts):
+    if not as_json and not counts:
+        say("There are no dead letters.")
+    elif not as_json and not reason:
         rows = [(*key, f"{count:,}") for key, count in counts.most_common()]
-        show_table(("Reason", "Detail", "Records"), rows, left=2) if rows else say(
-            "There are no dead letters."
-        )
+        show_table(("Reason", "Detail", "Records"), rows, left=2)
 
 
 @dead_letters.command()

@@ -134,7 +134,7 @@ class Cluster(ExitStack):
 
 
 def deliver(producer: KafkaProducer, sends: Iterable[Any]) -> list[int]:
-    """Wait for these sends, a few at a time because the client's buffer has no limit. Returns their offsets."""
+    """Wait for these sends, a few at a time since the client's buffer is unbounded. Returns the offsets."""
     offsets, sends = [], iter(sends)
     while some := list(islice(sends, _SENDS_IN_FLIGHT)):
         producer.flush(TIMEOUT_SECONDS)

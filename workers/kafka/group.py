@@ -10,7 +10,7 @@ from workers.kafka.reader import Polled, poll
 
 
 class Assignment(NamedTuple):
-    """The partitions and the generation come from one moment, so a commit for them is fenced if they are stale."""
+    """Partitions and generation come from one moment, so a commit for stale partitions is fenced."""
 
     partitions: frozenset[int]
     generation: Any  # kafka-python's ConsumerGroupMetadata

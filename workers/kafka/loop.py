@@ -88,7 +88,7 @@ class Loop(ABC, Generic[Owned]):
 
     @abstractmethod
     def restore(self, partition: int, committed: Any) -> Owned:
-        """A partition's state as of its committed offset and checkpoint, or a first state if there is none."""
+        """A partition's state as of its committed offset and checkpoint, or else a first state."""
 
     @abstractmethod
     def process(self, polled: Polled) -> set[int]:
@@ -150,8 +150,9 @@ class Loop(ABC, Generic[Owned]):
                 raise Failure(f"The {self.role}'s state is from a newer release. Upgrade streamcs.")
             if general.fingerprint != self.schema.layout.fingerprint:
                 raise Failure(
-                    f"The state under the prefix {self.settings.prefix!r} was built with other features, entities "
-                    "or another hash_key. Restore those settings, or start a new prefix with `streamcs seed`."
+                    f"The state under the prefix {self.settings.prefix!r} was built with other features, "
+                    "entities or another hash_key. Restore those settings, "
+                    "or start a new prefix with `streamcs seed`."
                 )
             return msgspec.json.decode(committed.metadata, type=kind)
         except msgspec.MsgspecError:

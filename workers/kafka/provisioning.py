@@ -88,8 +88,8 @@ def topic_problems(cluster: Cluster) -> Iterator[str]:
             yield f"{name} has retention.ms={configs['retention.ms']}, and needs at least {least}."
         if need.retention and int(configs["retention.bytes"]) >= 0:
             yield f"{name} has retention.bytes={configs['retention.bytes']}, and needs -1."
-        if not need.is_input and int(configs["max.message.bytes"]) < _LARGEST_MESSAGE:
-            yield f"{name} has max.message.bytes={configs['max.message.bytes']}, and needs {_LARGEST_MESSAGE}."
+        if not need.is_input and (largest := int(configs["max.message.bytes"])) < _LARGEST_MESSAGE:
+            yield f"{name} has max.message.bytes={largest}, and needs {_LARGEST_MESSAGE}."
 
 
 def _configs(cluster: Cluster, topic: str) -> dict[str, str]:

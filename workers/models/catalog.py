@@ -41,8 +41,8 @@ class Catalog:
 
     def apply(self, record: Record) -> str | None:
         """Returns the record's site if the record was refused."""
-        key = (record.key or b"").decode(errors="replace")
-        kind, site, *_ = *key.split("/"), ""
+        key: str = (record.key or b"").decode(errors="replace")
+        kind, site = f"{key}/".split("/")[:2]
         if kind == "claim":
             self.epochs[site] = record.offset
         elif record.value is None:

@@ -37,7 +37,7 @@ class Store:
 
     def refresh(self) -> list[str]:
         """Read the catalog to its end. Returns the site of each record that was refused."""
-        end, refused = self._reader.ends()[MANIFESTS], []
+        end, refused = self._reader.ends()[MANIFESTS], list[str]()
         for records in self._reader.read(MANIFESTS, self.catalog.offset, end):
             refused += filter(None, map(self.catalog.apply, records))
         self.catalog.offset = end
@@ -73,7 +73,7 @@ class Store:
         return manifest
 
     def pin(self, site: str, manifest: Manifest | None) -> None:
-        self._manifests.write({f"pin/{site}": manifest and MANIFEST.pack(manifest)})
+        self._manifests.write({f"pin/{site}": MANIFEST.pack(manifest) if manifest else None})
 
     def prune(self, site: str, retention: timedelta) -> None:
         """Delete what no logged decision can have used: ensembles replaced more than `retention` ago."""
