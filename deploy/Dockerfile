@@ -9,9 +9,10 @@ COPY streamcs streamcs
 COPY workers workers
 RUN pip install --no-cache-dir -c constraints.txt ".[registry]"
 
-# Compiled loops are cached beside their source, where a read-only container can still load them.
+# The loops are compiled now. A read-only container copies this cache to /tmp when it starts.
+ENV NUMBA_CACHE_DIR=/opt/compiled
 WORKDIR /
-RUN python -c "from workers.warm_up import warm_up; warm_up()"
+RUN python -c "from workers.warm_up import warm_up; warm_up()" && chmod -R a+rX /opt/compiled
 
 USER 10001:10001
 ENTRYPOINT ["streamcs"]
