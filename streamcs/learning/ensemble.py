@@ -46,13 +46,11 @@ class Ensemble:
         return counts
 
     def _checked(self, features: Features) -> tuple[Array, Array]:
-        shapes = [(len(features), len(names)) for names in (self.layout.numbers, self.layout.categories)]
-        if [features.numbers.shape, features.categories.shape] != shapes:
+        numbers, categories, layout = features.numbers, features.categories, self.layout
+        rows = len(numbers)
+        if (numbers.shape, categories.shape) != ((rows, len(layout.numbers)), (rows, len(layout.categories))):
             raise FormatError("the features do not have the ensemble's columns")
-        return (
-            np.require(features.numbers, np.float32, ["C", "W"]),
-            np.require(features.categories, np.uint64, ["C", "W"]),
-        )
+        return np.ascontiguousarray(numbers, np.float32), np.ascontiguousarray(categories, np.uint64)
 
 
 def check_fits(member: Member, layout: Layout) -> None:

@@ -24,7 +24,7 @@ SPLIT = np.dtype(
 Forest = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
 
 BLOCK = 256
-FEWEST_TO_SWEEP = 8
+FEWEST_TO_SWEEP = 5
 MOST_SPLITS_TO_SWEEP = 256
 
 
@@ -41,21 +41,58 @@ def probabilities(forest: Forest, numbers: Array, categories: Array) -> Array:
             own_inputs = inputs[member["inputs"][0] : member["inputs"][1]]
             gather(own_inputs, keys, codes, numbers, categories, start, rows, block)
             score[:] = member["bias"]
-            for tree in trees[member["trees"][0] : member["trees"][1]]:
-                first, last = tree["splits"][0], tree["splits"][1]
-                if rows >= FEWEST_TO_SWEEP and 0 < last - first <= MOST_SPLITS_TO_SWEEP:
-                    _sweep(splits, first, last, block, rows, leaves)
-                    for row in range(rows):
-                        score[row] += values[np.uint32(tree["root"] + np.int32(leaves[row]))]
-                else:
-                    for row in range(rows):
-                        node = int(tree["root"])
-                        while nodes[node]["input"] != LEAF:
-                            node = child(nodes, node, block, row)
-                        score[row] += values[node]
+            own_trees = trees[member["trees"][0] : member["trees"][1]]
+            if rows >= FEWEST_TO_SWEEP:
+                _add_for_many(own_trees, nodes, splits, values, block, rows, leaves, score)
+            else:
+                for row in range(rows):
+                    for leaf in _descend_together(own_trees, nodes, block, row):
+                        score[row] += values[leaf]
             for row in range(rows):
                 total[start + row] += link(score[row], member["is_logistic"])
     return total / len(members)
+
+
+@compiled
+def _add_for_many(
+    trees: Array,
+    nodes: Array,
+    splits: Array,
+    values: Array,
+    block: Array,
+    rows: int,
+    leaves: Array,
+    score: Array,
+) -> None:
+    for tree in trees:
+        first, last = tree["splits"][0], tree["splits"][1]
+        if 0 < last - first <= MOST_SPLITS_TO_SWEEP:
+            _sweep(splits, first, last, block, rows, leaves)
+            for row in range(rows):
+                score[row] += values[np.uint32(tree["root"] + np.int32(leaves[row]))]
+        else:
+            for row in range(rows):
+                node = int(tree["root"])
+                while nodes[node]["input"] != LEAF:
+                    node = child(nodes, node, block, row)
+                score[row] += values[node]
+
+
+@compiled
+def _descend_together(trees: Array, nodes: Array, block: Array, row: int) -> Array:
+    """Each tree's leaf for one row. The trees take a step in turn, so that no step waits for the last."""
+    places, going = np.empty(len(trees), np.uint32), np.empty(len(trees), np.uint32)
+    left = 0
+    for tree in range(len(trees)):
+        places[tree], going[left] = trees[tree]["root"], tree
+        left += nodes[places[tree]]["input"] != LEAF
+    while left:
+        walkers, left = left, 0
+        for turn in range(walkers):
+            tree = going[turn]
+            places[tree], going[left] = child(nodes, places[tree], block, row), tree
+            left += nodes[places[tree]]["input"] != LEAF
+    return places
 
 
 @compiled
@@ -74,9 +111,9 @@ def link(score: float, is_logistic: int) -> float:
 @compiled
 def child(nodes: Array, at: int, block: Array, row: int) -> int:
     node = nodes[at]
-    value = block[node["input"], row]
+    value = block[np.uint32(node["input"]), np.uint32(row)]
     goes_left = (value <= node["threshold"]) | ((value != value) & (node["missing_left"] != 0))
-    return at + 1 if goes_left else int(node["right"])
+    return int(node["right"] + goes_left * (np.int32(at) + 1 - node["right"]))
 
 
 @compiled

@@ -1,5 +1,6 @@
 import ctypes
 import os
+import random
 import shutil
 import signal
 import socket
@@ -8,6 +9,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -18,6 +20,7 @@ _HOW_TO_GET = {
     "promtool": "Prometheus (apt-get install prometheus)",
 }
 _PR_SET_PDEATHSIG = 1
+_random, _ports_given = random.SystemRandom(), set()
 _loopback = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -34,13 +37,12 @@ def program(name):
 def free_port():
     """From below the ephemeral range, so that no outgoing connection takes it before it is bound."""
     while True:
-        port = 10_000 + int.from_bytes(os.urandom(2)) % 22_000
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-            return port
+        port = _random.randrange(10_000, 32_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            if port not in _ports_given:
+                _ports_given.add(port)
+                return port
 
 
 def spawn(command, log, **options):

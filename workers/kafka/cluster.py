@@ -43,9 +43,11 @@ class _LastComplaint(logging.Handler):
     text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        causes = [item for item in record.args or () if isinstance(item, Exception)]
-        if causes and not any(name in repr(causes[-1]) for name in ("Timeout", "NodeNotReady", "Cancelled")):
-            self.text = str(causes[-1])
+        for cause in (item for item in record.args or () if isinstance(item, Exception)):
+            is_noise = any(name in repr(cause) for name in ("Timeout", "NodeNotReady", "Cancelled"))
+            # A refused login is followed by a dropped connection, which says less.
+            if not is_noise and "Authentication" not in self.text:
+                self.text = str(cause)
 
 
 _complaint = _LastComplaint(logging.WARNING)
