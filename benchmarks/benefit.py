@@ -65,6 +65,7 @@ def ablation(dataset):
     for name, is_dropped in (
         ("Velocity features", lambda feature: feature.rpartition("@")[2] in names.VELOCITY),
         ("Risk features", lambda feature: feature.rpartition("@")[2] in names.RISK),
+        ("Likeness features", lambda feature: feature.rpartition("@")[2] in names.LIKENESS),
         ("Exact-amount features", lambda feature: f"{names.PRICE}@" in feature),
     ):
         if any(dropped := list(map(is_dropped, run.schema.layout.numbers))):

@@ -69,17 +69,19 @@ class Schema:
     @cached_property
     def layout(self) -> Layout:
         titles = ["+".join(entity) for entity in self.entities]
-        derived = [*names.CALENDAR]
-        derived += [
-            names.of_entity(titles[at], name) for at in self.local_entities for name in names.VELOCITY
-        ]
-        derived += [names.of_entity(title, name) for title in titles for name in names.RISK]
-        derived += [names.of_entity(names.PRICE, name) for name in [*names.RISK][names.PRICE_RISK] if titles]
-        repeats = [f"{titles[at]} and {names.PRICE}" for at in self.local_entities]
-        derived += [
-            names.of_entity(title, name) for title in repeats for name in [*names.RISK][names.REPEAT_RISK]
-        ]
-        numbers = (self.amount, *self.numbers, *derived)
+        local = [titles[at] for at in self.local_entities]
+        prices, repeats = [names.PRICE] * bool(titles), [f"{title} and {names.PRICE}" for title in local]
+        risk, (unlike_fraud, unlike_legitimate) = list(names.RISK), names.LIKENESS
+        groups = (
+            (local, list(names.VELOCITY)),
+            (titles, risk),
+            (prices, risk[names.PRICE_RISK]),
+            (repeats, risk[names.REPEAT_RISK]),
+            (titles + prices + repeats, [unlike_fraud]),
+            (titles, [unlike_legitimate]),
+        )
+        derived = (names.of_entity(title, name) for some, kinds in groups for title in some for name in kinds)
+        numbers = (self.amount, *self.numbers, *names.CALENDAR, *derived)
         described = msgspec.json.encode([numbers, self.categories, self.hasher.one("streamcs")])
         return Layout(numbers, self.categories, 1 + len(self.numbers), sha256(described).hexdigest()[:16])
 

@@ -22,17 +22,20 @@ RISK = {
     "legitimate_30d": "this {entity} has about {value:.0f} recent transactions known to be legitimate",
     "frauds_30d": "this {entity} has about {value:.0f} recent known frauds",
     "days_since_fraud": "this {entity}'s last known fraud was {value:.1f} days ago",
-    "unlike_last_fraud": "about {value:.0f} fields differ from this {entity}'s last known fraud",
     "amount_vs_legitimate": "{amount} is {value:.1f} times this {entity}'s mean legitimate amount",
     "amount_vs_fraud": "{amount} is {value:.1f} times this {entity}'s mean fraud",
     "fraud_run": "this {entity}'s last {value:.0f} labels were fraud",
     "fraud_run_days": "this {entity}'s run of frauds began {value:.1f} days ago",
 }
-# Fraud repeats its prices, so an exact amount has a history too, with these of the features above.
+LIKENESS = {
+    "unlike_fraud": "about {value:.0f} fields differ from a known fraud of this {entity}",
+    "unlike_legitimate": "about {value:.0f} fields differ from this {entity}'s nearest legitimate transaction",
+}
+# Fraud repeats its prices, so an exact amount has a history too, with these of the risk features.
 PRICE = "exact amount"
-PRICE_RISK = slice(2, 7)
+PRICE_RISK = slice(2, 6)
 # So has an entity at an exact amount, but only its frauds are kept, which are few.
-REPEAT_RISK = slice(5, 7)
+REPEAT_RISK = slice(5, 6)
 
 
 def of_entity(entity: str, feature: str) -> str:

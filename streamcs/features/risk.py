@@ -1,15 +1,16 @@
 """What known labels say of each entity. Every scorer holds the same table, built from the same evidence."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from streamcs.batches import Evidence
 from streamcs.compiled import Array, compiled
 from streamcs.features.clock import IDLE_LIMIT, Clock
+from streamcs.features.likeness import Likeness
 from streamcs.features.names import PRICE_RISK, REPEAT_RISK, RISK
-from streamcs.features.signature import differing, signature_words
+from streamcs.features.signature import signature_words
 from streamcs.features.table import ABSENT, Table
 from streamcs.hashing import combine
 from streamcs.packing import nest, part
@@ -27,7 +28,6 @@ _ROW = np.dtype(
         ("last_fraud", "<i8"),
         ("last_legitimate", "<i8"),
         ("run_start", "<i8"),
-        ("signature", "<u8", 4),  # of the last fraud
         ("fraud", "<f4", 3),
         ("legitimate", "<f4", 3),
         ("fraud_spent", "<f4"),
@@ -50,6 +50,9 @@ class EntityRisk:
         self._columns = [
             at * _WIDTH + column for at, some in enumerate(kept) for column in range(_WIDTH)[some]
         ]
+        words = signature_words(schema.layout)
+        self._frauds = [Likeness(words) for _ in kept]
+        self._legitimate = [Likeness(words) for _ in schema.entities]
         self._clock = Clock()
         self._no_evidence = no_evidence(schema)
 
@@ -64,42 +67,47 @@ class EntityRisk:
         self, entities: Array, signature: Array, time: Array, amount: Array, arriving: Evidence | None = None
     ) -> Array:
         """Each transaction's features. Of `arriving`, a row sees what was known before its time."""
+        if not self._tables:
+            return np.empty((len(time), 0), np.float32)
         evidence = self._no_evidence if arriving is None else arriving
         start = self._clock.now
         their_time, clock = self._clock.advance(evidence.time)
         clock, known = np.append(start, clock), np.searchsorted(evidence.at, time)
-        told = (
-            their_time,
-            np.maximum(evidence.amount, 0),
-            evidence.signature,
-            evidence.legitimate,
-            evidence.fraud,
-        )
-        asked = (time, np.maximum(amount, 0), signature, known)
+        their_keys = self._keys(evidence.entities, evidence.amount, evidence.fraud != 0)
+        keys = self._keys(entities, amount, np.True_)
+        told = (their_time, np.maximum(evidence.amount, 0), evidence.legitimate, evidence.fraud)
+        asked = (time, np.maximum(amount, 0), known)
         features = np.full((len(time), _WIDTH * len(self._tables)), np.nan, np.float32)
-        keys = zip(
-            self._tables,
-            self._keys(evidence.entities, evidence.amount, evidence.fraud != 0),
-            self._keys(entities, amount, np.True_),
-            strict=False,
-        )
-        for column, (table, their_keys, own_keys) in enumerate(keys):
-            taught = table.claim(their_keys, lambda rows: rows["touched"] >= start - IDLE_LIMIT)
-            _interleave(
-                table.rows, taught, told, clock, table.find(own_keys), asked, features, column * _WIDTH
+        for at, table in enumerate(self._tables):
+            taught = table.claim(their_keys[at], lambda rows: rows["touched"] >= start - IDLE_LIMIT)
+            _interleave(table.rows, taught, told, clock, table.find(keys[at]), asked, features, at * _WIDTH)
+        distances = [
+            table.compare(
+                (their_keys[at], their_time, evidence.signature, change), clock, (keys[at], signature, known)
             )
-        return features.take(self._columns, axis=1)
+            for tables, change in ((self._frauds, evidence.fraud), (self._legitimate, evidence.legitimate))
+            for at, table in enumerate(tables)
+        ]
+        return np.column_stack([features.take(self._columns, axis=1), *distances])
 
     def arrays(self) -> dict[str, Array]:
         arrays = {"clock": self._clock.state}
-        for column, table in enumerate(self._tables):
-            arrays |= nest(str(column), table.arrays())
+        for name, table in self._named_tables():
+            arrays |= nest(name, table.arrays())
         return arrays
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self._clock.state = arrays["clock"].copy()
-        for column, table in enumerate(self._tables):
-            table.load(part(str(column), arrays))
+        for name, table in self._named_tables():
+            table.load(part(name, arrays))
+
+    def _named_tables(self) -> Iterator[tuple[str, Table]]:
+        for kind, tables in (
+            ("rates", self._tables),
+            ("frauds", self._frauds),
+            ("legitimate", self._legitimate),
+        ):
+            yield from ((f"{kind}.{at}", table) for at, table in enumerate(tables))
 
     def _keys(self, entities: Array, amount: Array, can_repeat: Array | np.bool_) -> list[Array]:
         """A column for each table. Multiplying spreads prices over theirs."""
@@ -130,8 +138,8 @@ def _interleave(
     out: Array,
     first: int,
 ) -> None:
-    their_time, their_amount, their_signature, legitimate, fraud = evidence
-    time, amount, signature, known = asked
+    their_time, their_amount, legitimate, fraud = evidence
+    time, amount, known = asked
     done = 0
     for row in range(len(slots) + 1):
         while done < (known[row] if row < len(slots) else len(taught)):
@@ -139,14 +147,12 @@ def _interleave(
                 entity, at = rows[taught[done]], their_time[done]
                 _revive(entity, at, clock[done + 1])
                 _count(entity, at, their_amount[done], legitimate[done], fraud[done])
-                if fraud[done] > 0 and at >= entity["last_fraud"]:
-                    entity["signature"][: their_signature.shape[1]] = their_signature[done]
                 _track_run(entity, at, legitimate[done], fraud[done])
             done += 1
         if row < len(slots) and slots[row] != ABSENT:
             entity = rows[slots[row]]
             if entity["used"] and entity["touched"] >= clock[done] - IDLE_LIMIT:
-                _describe(entity, time[row], amount[row], signature, out, row, first)
+                _describe(entity, time[row], amount[row], out, row, first)
 
 
 @compiled
@@ -193,21 +199,17 @@ def _track_run(entity: Array, time: int, legitimate: int, fraud: int) -> None:
 
 
 @compiled
-def _describe(
-    entity: Array, time: int, amount: float, signature: Array, out: Array, row: int, first: int
-) -> None:
+def _describe(entity: Array, time: int, amount: float, out: Array, row: int, first: int) -> None:
     fraud, legitimate = entity["fraud"], entity["legitimate"]
     for window in range(3):
         out[row, first + window] = fraud[window] / (fraud[window] + legitimate[window] + PRIOR)
     out[row, first + 3], out[row, first + 4] = legitimate[2], fraud[2]
     if entity["frauds"]:
-        out[row, first + 5], out[row, first + 6] = (time - entity["last_fraud"]) / DAY, 0
-        for word in range(signature.shape[1]):
-            out[row, first + 6] += differing(signature[row, word], entity["signature"][word])
+        out[row, first + 5] = (time - entity["last_fraud"]) / DAY
     if legitimate[2] > 1e-3:
-        out[row, first + 7] = amount / max(entity["legitimate_spent"] / legitimate[2], 0.01)
+        out[row, first + 6] = amount / max(entity["legitimate_spent"] / legitimate[2], 0.01)
     if fraud[2] > 1e-3:
-        out[row, first + 8] = amount / max(entity["fraud_spent"] / fraud[2], 0.01)
-    out[row, first + 9] = entity["run"]
+        out[row, first + 7] = amount / max(entity["fraud_spent"] / fraud[2], 0.01)
+    out[row, first + 8] = entity["run"]
     if entity["run"]:
-        out[row, first + 10] = (time - entity["run_start"]) / DAY
+        out[row, first + 9] = (time - entity["run_start"]) / DAY

@@ -88,9 +88,9 @@ def _wording(name: str, column: int, schema: Schema) -> tuple[str, str]:
     if name in names.CALENDAR:
         return names.CALENDAR[name], ""
     entity, _, feature = name.rpartition("@")
-    template = (names.VELOCITY | names.RISK)[feature]
+    template = (names.VELOCITY | names.RISK | names.LIKENESS)[feature]
     present = template.replace("{entity}", literal(entity)).replace("{amount}", literal(schema.amount))
-    lacks = "labelled history" if feature in names.RISK else "history"
+    lacks = "history" if feature in names.VELOCITY else "labelled history"
     if feature.endswith("_fraud") or feature == "fraud_run_days":
         lacks = "known fraud" if feature.endswith("_fraud") else "run of frauds"
     return present, f"this {entity} has no recent {lacks}"

@@ -74,7 +74,7 @@ def slow_velocity(cards, times, amounts):
         yield [*counts, decayed(past, DAY, now, float), *habits] if card else [math.nan] * len(VELOCITY)
 
 
-def slow_risk(known, time, amount, signature):
+def slow_risk(known, time, amount):
     """`known` is one entity's labelled rows in time order: time, amount, whether fraud, and signature."""
     if not known:
         return [math.nan] * len(RISK)
@@ -82,20 +82,21 @@ def slow_risk(known, time, amount, signature):
     latest = known[-1][0]
     bad, good = ([decayed(rows, days * DAY, latest) for days in (1, 7, 30)] for rows in (frauds, legitimate))
     run = [at for at, _ in frauds if not legitimate or at > legitimate[-1][0]]
-    last_signature = next((row[3] for row in reversed(known) if row[2]), 0)
     return [
         *(b / (b + g + 0.5) for b, g in zip(bad, good, strict=True)),
         good[2],
         bad[2],
         (time - frauds[-1][0]) / DAY if frauds else math.nan,
-        sum(a != b for a, b in zip(f"{signature:016x}", f"{last_signature:016x}", strict=True))
-        if frauds
-        else math.nan,
         amount / max(mean(legitimate, 30 * DAY, latest), 0.01) if legitimate else math.nan,
         amount / max(mean(frauds, 30 * DAY, latest), 0.01) if frauds else math.nan,
         len(run),
         (time - run[0]) / DAY if run else math.nan,
     ]
+
+
+def slow_likeness(known, is_fraud, signature):
+    latest = [f"{row[3]:016x}" for row in known if row[2] == is_fraud][-8:]
+    return min((sum(map(str.__ne__, other, f"{signature:016x}")) for other in latest), default=math.nan)
 
 
 def in_pieces(data, rows, make, compute):
@@ -144,24 +145,24 @@ def test_risk_equals_the_reference_for_any_batches_and_across_restores(rows, del
     facts = list(zip(times, amounts.clip(0), fraud, signed[:, 0].tolist(), strict=True))
     for row, (time, amount, _, signature) in enumerate(facts):
         is_card, is_price = (cards == cards[row]) & (cards != 0), amounts == amounts[row]
-        same_card, same_price, repeats = (
-            slow_risk(
-                [facts[at] for at in np.flatnonzero(alike & (evidence.at < time))], time, amount, signature
-            )
+        histories = [
+            [facts[at] for at in np.flatnonzero(alike & (evidence.at < time))]
             for alike in (is_card, is_price, is_card & is_price & fraud)
-        )
-        np.testing.assert_allclose(
-            fast[row], same_card + same_price[PRICE_RISK] + repeats[REPEAT_RISK], rtol=1e-4, atol=1e-6
-        )
+        ]
+        same_card, same_price, repeats = (slow_risk(known, time, amount) for known in histories)
+        expected = same_card + same_price[PRICE_RISK] + repeats[REPEAT_RISK]
+        expected += [slow_likeness(known, True, signature) for known in histories]
+        expected += [slow_likeness(histories[0], False, signature)]
+        np.testing.assert_allclose(fast[row], expected, rtol=1e-4, atol=1e-6)
 
 
 def test_a_reversal_takes_a_fraud_back():
     card, zero, one = np.ones((1, 1), np.uint64), np.zeros(1, np.int64), np.ones(1, np.int8)
     risk = EntityRisk(SCHEMA)
-    for sign, expected in ((one, [2 / 3, 1, 1, 1]), (-one, [0, 0, np.nan, 0])):
+    for sign, expected in ((one, [2 / 3, 1, 1, 1, 0]), (-one, [0, 0, np.nan, 0, np.nan])):
         risk.learn(Evidence(card, card, zero, np.ones(1), 0 * one, sign, zero))
         np.testing.assert_allclose(
-            risk.look_up(card, card, zero + DAY, np.ones(1))[0, [0, 4, 5, 9]], expected
+            risk.look_up(card, card, zero + DAY, np.ones(1))[0, [0, 4, 5, 8, -4]], expected
         )
 
 
