@@ -21,6 +21,7 @@ FOR_EACH_DATASET = {
     "ablation": benefit.ablation,
     "sites": benefit.sites,
     "policies": benefit.policies,
+    "small": benefit.small_streams,
 }
 ONCE = {"growth": scaling.backtest_growth, "entities": scaling.entity_bytes, "memory": scaling.worker_memory}
 NEED_ENTITIES = {"stages", "throughput", "latency", "replay"}

@@ -121,6 +121,22 @@ def policies(dataset):
     return {}
 
 
+def small_streams(dataset):
+    """Ten shops, each with its own cards and about 10,000 transactions, counted from the first."""
+    run, rows = dataset.run, []
+    keys = run.transactions.entities[:, 0] if run.schema.entities else run.transactions.id_hash
+    for shop in range(10):
+        own = run.transactions[keys % np.uint64(len(keys) // 10_000) == shop][:10_000]
+        small = drive(run.schema, run.settings, own)
+        gain = own.amount * small.fraud - 90
+        rows.append([gain[alert].sum() for alert in (small.decisions.alert, own.amount > 90, gain > 0)])
+    benefit, everything, perfect = np.array(rows).T
+    return {
+        "small_streams_won_of_10": int((benefit > everything.clip(0)).sum()),
+        "small_streams_benefit": round(benefit.sum() / perfect.sum(), 3),
+    }
+
+
 def _figures(dataset, scores):
     measured, amount = dataset.measured, dataset.run.decisions.amount
     fraud = dataset.run.fraud[measured]

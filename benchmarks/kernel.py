@@ -20,7 +20,12 @@ def sklearn_members(matrix, fraud, count):
     size = {"max_iter": boosting.TREES, "max_leaf_nodes": boosting.PARAMETERS["num_leaves"]}
     return [
         HistGradientBoostingClassifier(
-            **size, early_stopping=False, max_features=0.5, l2_regularization=1, random_state=seed
+            **size,
+            early_stopping=False,
+            max_features=0.4,
+            min_samples_leaf=10,
+            l2_regularization=0.3,
+            random_state=seed,
         ).fit(matrix, fraud)
         for seed in range(count)
     ]

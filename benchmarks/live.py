@@ -50,7 +50,9 @@ class Live:
     @cached_property
     def producer(self):
         """The fast client, so that sending takes little of the machine."""
-        return confluent_kafka.Producer({"bootstrap.servers": self.site.settings.brokers[0], "linger.ms": 1})
+        return confluent_kafka.Producer(
+            {"bootstrap.servers": self.site.settings.brokers[0], "linger.ms": 1, "log_level": 0}
+        )
 
     def records(self, rows):
         """As JSON would hold them: no label, and no blanks."""

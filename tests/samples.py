@@ -9,6 +9,7 @@ from streamcs.reading.files import flat_fields, table_of
 from streamcs.reading.parser import Parser
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
+from workers.metrics import LabellerMetrics, ScorerMetrics, TrainerMetrics
 
 NO_ENTITIES = COLUMNS | {"entity": ()}
 LAYOUT = Layout(("amount", "x", "y"), ("shop",), fields=3, fingerprint="test")
@@ -39,3 +40,9 @@ def examples(rows, seed=0, fraud_rate=0.05):
     odds = np.exp(1.5 * x + 2 * (shop[:, 0] == 1) + np.isnan(y))
     fraud = random.random(rows) < fraud_rate * odds / odds.mean()
     return Examples(np.column_stack([amount, x, y]).astype(np.float32), shop, amount, fraud, np.arange(rows))
+
+
+def metric_names():
+    workers = (ScorerMetrics(LAYOUT, 90), LabellerMetrics(), TrainerMetrics())
+    families = (family for metrics in workers for family in metrics.registry.collect())
+    return {family.name + "_total" * (family.type == "counter") for family in families}

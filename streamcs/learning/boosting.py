@@ -13,13 +13,14 @@ from streamcs.learning.member import LEAF, Member
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
-TREES = 100
+TREES = 120
 PARAMETERS: dict[str, Any] = {
     "objective": "binary",
-    "num_leaves": 31,
-    "learning_rate": 0.1,
-    "feature_fraction": 0.5,
-    "lambda_l2": 1,
+    "num_leaves": 40,
+    "learning_rate": 0.08,
+    "feature_fraction": 0.4,
+    "lambda_l2": 0.3,
+    "min_sum_hessian_in_leaf": 0.5,  # so that a few frauds cannot make a leaf certain
     "max_bin": 63,
     "num_threads": 1,
     "deterministic": True,

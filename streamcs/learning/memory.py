@@ -13,7 +13,7 @@ MOST_LEGITIMATE = 20_000
 FADING = 0.85  # of a row's priority, per chunk
 MONEY = 0.5  # the power of the amount in a row's weight
 HORIZON = 24  # chunks
-SUSPICION = 0.35  # the power of P in a legitimate row's priority
+SUSPICION = 0.4  # the power of P in a legitimate row's priority
 
 
 @dataclass(frozen=True)

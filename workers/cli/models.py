@@ -107,11 +107,11 @@ def resume(settings: WorkerSettings) -> None:
 @with_settings("Kafka")
 def export(settings: WorkerSettings, file: Path, version: Version = None) -> None:
     """Write an ensemble to a file, for another site."""
-    from workers.models.bundle import export_bundle
+    from workers.models.bundle import pack_bundle
 
     with _store(settings) as store:
         manifest = _find(store, settings, version)
-        file.write_bytes(export_bundle(store, manifest))
+        file.write_bytes(pack_bundle(manifest, store.members(manifest)))
     say(f"Wrote {manifest.version} to {file}.")
 
 

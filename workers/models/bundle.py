@@ -1,5 +1,7 @@
 """A site's ensemble in one file, for sites that share no broker."""
 
+from collections.abc import Mapping
+
 import msgspec
 import numpy as np
 
@@ -21,12 +23,10 @@ class _Head(msgspec.Struct):
 BUNDLE = Format("model export", 1, _Head)
 
 
-def export_bundle(store: Store, manifest: Manifest) -> bytes:
+def pack_bundle(manifest: Manifest, members: Mapping[str, Member]) -> bytes:
     """Members and their names. The trainer's memory, which holds rows, is not included."""
-    members = {
-        name: np.frombuffer(member.packed, np.uint8) for name, member in store.members(manifest).items()
-    }
-    return BUNDLE.pack(_Head(manifest.site, manifest.version, manifest.trained_at), members)
+    arrays = {name: np.frombuffer(member.packed, np.uint8) for name, member in members.items()}
+    return BUNDLE.pack(_Head(manifest.site, manifest.version, manifest.trained_at), arrays)
 
 
 def read_bundle(data: bytes, layout: Layout) -> tuple[Manifest, dict[str, Member]]:

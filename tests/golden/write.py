@@ -1,0 +1,122 @@
+"""Writes a golden file of each stored format into a new folder: python -m tests.golden.write FOLDER"""
+
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import msgspec
+import typer
+
+import streamcs
+from streamcs.backtesting.driver import Driver
+from streamcs.batches import Decisions
+from streamcs.logs import DECISIONS, EVIDENCE, EXAMPLES, Stamp
+from streamcs.schema import Schema
+from tests.samples import metric_names, parse
+from workers.cli import app
+from workers.configuration import load_settings
+from workers.kafka.blobs import Blob
+from workers.kafka.loop import SNAPSHOT
+from workers.labeller import Cursors, LabellerCheckpoint
+from workers.messages import Alert, DeadLetter, Score
+from workers.models.bundle import pack_bundle
+from workers.models.catalog import MANIFEST, Manifest
+from workers.scorer import ScorerCheckpoint
+from workers.settings import WorkerSettings
+
+SETTINGS = """\
+version = 1
+label = "is_fraud"
+entity = ["card", "merchant"]
+numbers = ["distance_km"]
+categories = ["category", "channel"]
+hash_key = "golden"
+cost = 20
+budget = "5/day"
+suppress_repeats = "1h"
+label_delay = "12h"
+chunk_size = 200
+ensemble_size = 1
+"""
+
+
+def public_names():
+    def flags(command, path):
+        for name, inner in getattr(command, "commands", {}).items():
+            yield f"{path} {name}"
+            yield from flags(inner, f"{path} {name}")
+        own = (parameter for parameter in command.params if parameter.name not in settings)
+        yield from (f"{path} {flag}" for parameter in own for flag in parameter.opts if flag.startswith("--"))
+
+    settings = [item.name for item in fields(WorkerSettings)]
+    return sorted(
+        [
+            *(f"streamcs.{name}" for name in streamcs.__all__),
+            *(f"Summary.{item.name}" for item in fields(streamcs.Summary)),
+            *(
+                f"{kind.__name__}.{name}"
+                for kind in (Alert, Score, DeadLetter)
+                for name in kind.__struct_fields__
+            ),
+            *(f"setting {name}" for name in settings),
+            *(f"metric {name}" for name in metric_names()),
+            *flags(typer.main.get_command(app), "streamcs"),
+        ]
+    )
+
+
+def write(folder):
+    folder.mkdir()
+    (folder / "streamcs.toml").write_text(SETTINGS)
+    settings = load_settings({}, folder / "streamcs.toml")
+    schema, payments = Schema.of(settings), streamcs.simulate(days=9, per_day=30, seed=2)
+    payments.loc[payments.amount > 150, "is_fraud"] = 1
+    payments[-10:].to_csv(folder / "next.csv", index=False)
+    rows, driver, fingerprint = parse(payments, settings), Driver(schema, settings), schema.layout.fingerprint
+    for _ in driver.run(rows[:-10]):
+        pass
+    stages = {
+        "scorer": driver.scorer,
+        "risk": driver.risk,
+        "labeller": driver.labeller,
+        "trainer": driver.trainer,
+    }
+    files = {f"{name}.snapshot": SNAPSHOT.pack(fingerprint, stage.arrays()) for name, stage in stages.items()}
+
+    pending = Decisions.concat(driver.pending)
+    decided = driver.scorer.score(rows[-10:], driver.ensemble, driver.risk, rows.time[-10:])
+    examples, evidence = driver.labeller.mature(pending)
+    stamp = Stamp(fingerprint, driver.ensemble.version, 7, settings.cost)
+    for name, log, batch in (
+        ("pending", DECISIONS, pending),
+        ("next", DECISIONS, decided),
+        ("examples", EXAMPLES, examples),
+        ("evidence", EVIDENCE, evidence),
+    ):
+        (files[f"{name}.batch"],) = log.pack(batch, stamp)
+
+    ((name, member),), blob = driver.trainer.members.items(), Blob("key", 1, 2, 3)
+    manifest = Manifest(
+        site="local", version=name, fingerprint=fingerprint, members={name: blob}, trained_at=1.5, epoch=4,
+        chunks=1, rows=200, offsets=[(5, 6)], state=blob,
+    )  # fmt: skip
+    common = {"fingerprint": fingerprint, "snapshot": blob, "snapshot_at": 1.5, "backlog": 8}
+    scorer = ScorerCheckpoint(**common, replay_from=1, log_end=2, replay_origin=3, risk=blob, risk_offset=4)
+    labeller = LabellerCheckpoint(
+        **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6]),
+        ledger=dict(driver.labeller.ledger.totals), counts=dict(driver.labeller.counts),
+    )  # fmt: skip
+    files |= {
+        "member": member.packed,
+        "manifest": MANIFEST.pack(manifest),
+        "export": pack_bundle(manifest, {name: member}),
+        "scorer-checkpoint.json": msgspec.json.encode(scorer),
+        "labeller-checkpoint.json": msgspec.json.encode(labeller),
+        "public-names.txt": "\n".join([*public_names(), ""]).encode(),
+    }
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))

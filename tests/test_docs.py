@@ -1,0 +1,88 @@
+"""The manual's examples run, its links lead somewhere, and what it lists is what the code has."""
+
+import json
+import re
+import runpy
+import shlex
+import subprocess
+import tomllib
+
+import msgspec
+import pytest
+
+from streamcs.simulator import simulate
+from tests.harness.deployment import Deployment
+from tests.harness.processes import ROOT, STREAMCS, environment
+from tests.samples import metric_names
+from workers.messages import Alert
+from workers.settings import WorkerSettings
+from workers.supervision import PORTS
+
+PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", PAGES[page].read_text(), re.M | re.S)
+
+
+def commands(page):
+    """The arguments of each streamcs command. Lines that install or make are for other tests to cover."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("streamcs ")]
+
+
+@pytest.mark.parametrize("page", ["README.md", "getting-started.md", "papers.md"])
+def test_the_examples_that_need_no_broker_run(page, capsys):
+    for arguments in commands(page):
+        if arguments != ["demo"]:  # which has a test of its own
+            subprocess.run([*STREAMCS, *arguments], check=True, env=environment())
+    for code in blocks(page, "python"):
+        exec(code, {})
+        assert capsys.readouterr().out
+
+
+@pytest.mark.kafka
+def test_the_way_to_a_live_scorer_works(brokers, tmp_path):
+    payments = simulate(days=46, per_day=600)
+    with Deployment(brokers, tmp_path, partitions=0) as site:
+        (site.folder / "streamcs.toml").unlink()
+        variables = {f"STREAMCS_{key.upper()}": value for key, value in site.values.items()}
+        payments[:26_500].to_csv(site.folder / "payments.csv", index=False)
+        payments[26_500:].to_csv(site.folder / "recent.csv", index=False)
+        workers = {}
+        for command, *rest in commands("going-live.md"):
+            if command in PORTS:
+                workers[command] = site.start(command, *rest, **variables).ready()
+                continue
+            site.run(command, *rest, **variables)
+            if command == "replay":
+                workers["scorer"].reaches(len(payments) - 26_500, "transactions_total")
+        assert workers["scorer"].metric("cold_start_transactions_total") == 0
+        assert site.messages(site.topics.alerts)[0]["reasons"]
+
+
+def test_the_example_settings_and_the_example_alert_are_valid():
+    for text in (text for page in PAGES for text in blocks(page, "toml")):
+        WorkerSettings.of({key: value for key, value in tomllib.loads(text).items() if key != "version"})
+    (text,) = blocks("topics.md", "json")
+    assert msgspec.to_builtins(msgspec.json.decode(text, type=Alert)) == json.loads(text)
+
+
+def test_the_generated_files_are_current():
+    for path, content in runpy.run_path(ROOT / "docs/generate.py")["generated"]().items():
+        assert path.read_text() == content, "run python docs/generate.py"
+
+
+def test_every_metric_is_in_the_manual():
+    listed = set(re.findall(r"`(\w+)[`{]", PAGES["monitoring.md"].read_text()))
+    assert {name.removeprefix("streamcs_") for name in metric_names()} <= listed
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
