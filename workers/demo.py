@@ -94,7 +94,13 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
         )
         payments = simulate(DAYS, PER_DAY, settings.seed)
         summary = run_backtest(
-            payments, settings, progress, measure_from=SHIFT / 1e6, report=report, watcher=commentary.watch
+            payments,
+            settings,
+            progress,
+            measure_from=SHIFT / 1e6,
+            report=report,
+            watcher=commentary.watch,
+            caveats=("These payments are simulated. The figures say nothing of real data.",),
         )
     say(f"\nThe {DAYS // 2} simulated days after the shift:")
     show_summary(

@@ -59,6 +59,7 @@ def run_backtest(
     rejects: Path | None = None,
     *,
     watcher: Watcher | None = None,
+    caveats: tuple[str, ...] = (),
 ) -> Summary:
     _refuse_to_overwrite([data, labels], [decisions, report, rejects])
     with History(data, given, progress, labelled=labels is None) as history:
@@ -99,7 +100,7 @@ def run_backtest(
         if report:
             from streamcs.report.page import render
 
-            page.write(render(summary, figures, settings, history.survey.warnings))
+            page.write(render(summary, figures, settings, [*caveats, *history.survey.warnings]))
         return summary
 
 

@@ -56,13 +56,13 @@ class PartitionMember:
 
 
 def train_member(rows: Rows, recipe: Recipe) -> PartitionMember:
-    started, positive = time.perf_counter(), rows.positive
+    started, positive = time.thread_time(), rows.positive
     model: Any = float(positive.mean())
     if recipe.classifier is None:
         model = train_tree(rows, positive, recipe.layout, recipe.leaf_estimate, recipe.seed)
     elif 0 < model < 1:
         model = clone(recipe.classifier).fit(rows.numbers, positive)
-    seconds, amount = time.perf_counter() - started, None
+    seconds, amount = time.thread_time() - started, None
     if recipe.estimates_amount:
         amount = Linear.fit(rows.regressors[positive], rows.amount[positive])
     return PartitionMember(model, amount, seconds)

@@ -1,6 +1,7 @@
 """What each release stored still opens and means the same, and what it named still exists."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -66,7 +67,9 @@ def test_a_scorer_carries_on_with_the_same_decisions(stored):
 
 
 def test_a_labeller_carries_on_with_the_same_examples_and_evidence(stored):
-    labeller = stored.restored(Labeller(stored.schema, stored.settings), "labeller")
+    labeller = stored.restored(
+        Labeller(stored.schema, replace(stored.settings, maturity=stored.settings.label_delay)), "labeller"
+    )
     examples, evidence = labeller.mature(DECISIONS.unpack(stored.read("pending.batch"), stored.schema)[1])
     assert len(examples) > 5
     assert_same(examples, EXAMPLES.unpack(stored.read("examples.batch"), stored.schema)[1])

@@ -1,5 +1,6 @@
 """`streamcs study`: from its arguments to a problem, and from the results to the terminal."""
 
+import gc
 import json
 from pathlib import Path
 
@@ -27,6 +28,7 @@ def run_study(
         raise InputError("--partitions takes whole numbers, such as 8,16,32.")
     with terminal_progress() as progress:
         problem = _problem(settings, data, gift, class_benefits, progress)
+        gc.freeze()  # or one full collection would outweigh the training of a small partition
         results = run_experiments(
             problem, [*map(int, partitions.split(","))], true_rate, settings.seed, progress
         )
