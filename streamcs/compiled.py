@@ -32,6 +32,8 @@ def _copy_read_only_cache() -> None:
             copy = tempfile.mkdtemp(prefix="streamcs-")
             atexit.register(shutil.rmtree, copy, ignore_errors=True)
             shutil.copytree(cache, copy, dirs_exist_ok=True)
+            for folder, _, _ in os.walk(copy):
+                Path(folder).chmod(0o700)  # the copy has the original's modes
             # Numba goes back to the variable whenever it reloads its configuration.
             numba.config.CACHE_DIR = os.environ["NUMBA_CACHE_DIR"] = copy
 

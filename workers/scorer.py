@@ -65,7 +65,8 @@ class ScorerLoop(Loop[ScorerPartition]):
         for topic in filter(None, (topics.alerts, topics.dead_letters, topics.state, topics.scores)):
             cluster.partitions(topic)
         self._decision_log = Reader(cluster, topics.decisions, health.beat)
-        self._evidence = Reader(cluster, topics.evidence, health.beat)
+        # One partition carries the whole fleet's evidence, and it is fetched once per batch.
+        self._evidence = Reader(cluster, topics.evidence, health.beat, max_partition_fetch_bytes=8 << 20)
         warm_up(health.beat)
         self._follower = Follower(cluster, schema.layout, metrics)
         super().__init__(cluster, topics.transactions, health, metrics)
@@ -107,6 +108,11 @@ class ScorerLoop(Loop[ScorerPartition]):
 
     def on_ownership(self) -> None:
         self.metrics.set_lag(self.group.topic, {})
+
+    def measure_lag(self) -> None:
+        super().measure_lag()
+        if self.schema.entities:
+            self.metrics.set_lag(self.topics.evidence, self._evidence.lags())
 
     def process(self, polled: Polled) -> set[int]:
         ensemble = self._follower.ensemble

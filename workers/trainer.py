@@ -214,9 +214,8 @@ class TrainerLoop:
             self._state.delete(before.state)
 
     def _check(self) -> None:
-        ends, trainer = self._labelled.ends(), self._trainer
-        lags = {at: end - self._labelled.position(at) for at, end in enumerate(ends)} if trainer else {}
-        self._metrics.set_lag(self._labelled.topic, lags)
+        lags, trainer = self._labelled.lags(), self._trainer  # a standby asks too, to prove the broker alive
+        self._metrics.set_lag(self._labelled.topic, lags if trainer else {})
         self._health.beat()
         if not trainer or self._training:
             return

@@ -29,7 +29,7 @@ RISK = {
 }
 LIKENESS = {
     "unlike_fraud": "about {value:.0f} fields differ from a known fraud of this {entity}",
-    "unlike_legitimate": "about {value:.0f} fields differ from this {entity}'s nearest legitimate transaction",
+    "unlike_legitimate": "about {value:.0f} fields differ from this {entity}'s closest legitimate payment",
 }
 # Fraud repeats its prices, so an exact amount has a history too, with these of the risk features.
 PRICE = "exact amount"

@@ -36,9 +36,12 @@ def poll(consumer: KafkaConsumer, settings: WorkerSettings, seconds: float) -> P
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, topic: str, on_progress: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, cluster: Cluster, topic: str, on_progress: Callable[[], None] = lambda: None, **options: Any
+    ) -> None:
         self.topic, self.partitions = topic, cluster.partitions(topic)
-        self._consumer, self._settings, self._on_progress = cluster.consumer(), cluster.settings, on_progress
+        self._consumer = cluster.consumer(**options)
+        self._settings, self._on_progress = cluster.settings, on_progress
 
     def starts(self) -> list[int]:
         return self._offsets(self._consumer.beginning_offsets)
@@ -61,6 +64,11 @@ class Reader:
         if offset is None:
             raise KafkaTimeoutError(f"no position in {self.topic}[{partition}]")
         return int(offset)
+
+    def lags(self) -> dict[int, int]:
+        """Of the partitions being followed."""
+        ends, followed = self.ends(), (place.partition for place in self._consumer.assignment())
+        return {partition: ends[partition] - self.position(partition) for partition in followed}
 
     def hold(self, partition: int, is_held: bool) -> None:
         (self._consumer.pause if is_held else self._consumer.resume)(TopicPartition(self.topic, partition))
