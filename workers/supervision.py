@@ -14,6 +14,7 @@ from workers.kafka.cluster import Cluster
 from workers.logs import start_logging
 from workers.metrics import Metrics
 from workers.settings import WorkerSettings
+from workers.timing import Every
 
 _log = logging.getLogger(__name__)
 PORTS = {"scorer": 9108, "labeller": 9109, "trainer": 9110}
@@ -45,8 +46,10 @@ def supervise(
     start_logging(role, settings.log_format)
     health, has_run = Health(settings.stall_timeout.total_seconds()), False
     health.watch(metrics.registry)
-    # A poll makes thousands of short-lived objects and no cycles, so collecting often is wasted work.
+    # A poll makes thousands of short-lived objects, so collecting by their count is wasted work. But the
+    # client's few cycles hold whole responses, so it is done by the clock, between steps.
     gc.set_threshold(200_000, 20, 20)
+    time_to_collect = Every(2)
     try:
         port = PORTS[role] if settings.metrics_port is None else settings.metrics_port
         address = serve(settings.metrics_host, port, metrics.registry, health)
@@ -60,6 +63,8 @@ def supervise(
                     has_run = True
                     while not health.stopping.is_set():
                         worker.step()
+                        if time_to_collect():
+                            gc.collect()
             except (errors.KafkaError, Unreachable) as error:
                 if not has_run or (isinstance(error, errors.KafkaError) and is_fatal(error)):
                     raise
