@@ -10,14 +10,18 @@ from benchmarks.measuring import cpu_time, ratio, show, spread
 from streamcs.learning import boosting, encoding
 from streamcs.learning.ensemble import Ensemble
 from streamcs.learning.flattening import flatten
+from streamcs.learning.member import LEAF
 from streamcs.learning.memory import Memory
 
 ROUNDS = 7
 
 
-def sklearn_members(matrix, fraud, count):
-    """As many members, trees and leaves as streamcs has by default."""
-    size = {"max_iter": boosting.TREES, "max_leaf_nodes": boosting.PARAMETERS["num_leaves"]}
+def sklearn_members(matrix, fraud, ensemble):
+    """As many members, trees and leaves as `ensemble` has."""
+    members = ensemble.members.values()
+    trees = sum(len(member.roots) for member in members)
+    leaves = sum(np.count_nonzero(member.input == LEAF) for member in members)
+    size = {"max_iter": trees // len(members), "max_leaf_nodes": round(leaves / trees)}
     return [
         HistGradientBoostingClassifier(
             **size,
@@ -27,7 +31,7 @@ def sklearn_members(matrix, fraud, count):
             l2_regularization=0.3,
             random_state=seed,
         ).fit(matrix, fraud)
-        for seed in range(count)
+        for seed in range(len(members))
     ]
 
 
@@ -46,7 +50,7 @@ def kernel(dataset):
     }
     ensemble = Ensemble(members, layout, "")
     with threadpool_limits(1):
-        peers = sklearn_members(matrix, sample.fraud, count)
+        peers = sklearn_members(matrix, sample.fraud, ensemble)
         methods = {
             "streamcs": lambda rows, _: ensemble.probability(rows),
             "scikit-learn": lambda _, rows: sum(peer.predict_proba(rows)[:, 1] for peer in peers) / count,

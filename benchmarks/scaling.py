@@ -69,7 +69,7 @@ def worker_memory(scratch):
     settings = COLUMNS | {"maturity": "2s", "label_window": "2s", "snapshot_interval": "15s"}
     with any_broker() as brokers, Deployment(brokers, scratch, 6, **settings) as site:
         workers = {role: site.start(role).ready() for role in ("scorer", "labeller", "trainer")}
-        producer, sent, rows = confluent_kafka.Producer({"bootstrap.servers": brokers}), 0, []
+        producer, sent, rows = confluent_kafka.Producer({"bootstrap.servers": brokers, "log_level": 0}), 0, []
         for day, frame in enumerate(simulate_days(400, 5000, 0, 400), 1):
             started = time.monotonic()
             values = frame.drop(columns="is_fraud").to_json(orient="records", date_format="iso", lines=True)

@@ -51,7 +51,7 @@ class Settings:
 
     preset: str = setting("default", choice("default", "paper"), "'paper' is the papers' recipe.")
     chunk_size: int | None = setting(
-        None, whole(10, 5_000_000), "Labelled transactions per member: 25,000, or 50,000 for 'paper'."
+        None, whole(10, 5_000_000), "Labelled transactions per member: 12,500, or 50,000 for 'paper'."
     )
     ensemble_size: int | None = setting(None, whole(1, 256), "Members averaged: 3, or 8 for 'paper'.")
     leaf_estimate: str = setting(
@@ -103,7 +103,7 @@ class Settings:
 
     @property
     def rows_per_chunk(self) -> int:
-        return self.chunk_size or (50_000 if self.is_paper else 25_000)
+        return self.chunk_size or (50_000 if self.is_paper else 12_500)
 
     @property
     def members_kept(self) -> int:

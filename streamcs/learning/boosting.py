@@ -13,21 +13,23 @@ from streamcs.learning.member import LEAF, Member
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
-TREES = 120
+TREES = 150
 PARAMETERS: dict[str, Any] = {
     "objective": "binary",
     "num_leaves": 40,
     "learning_rate": 0.08,
     "feature_fraction": 0.4,
     "lambda_l2": 0.3,
-    "min_sum_hessian_in_leaf": 0.5,  # so that a few frauds cannot make a leaf certain
-    "max_bin": 63,
+    "min_data_in_leaf": 5,
+    "min_sum_hessian_in_leaf": 0.1,
+    "min_gain_to_split": 0.2,  # an easy problem gets small trees, which are quicker to train and to apply
     "num_threads": 1,
     "deterministic": True,
     "force_col_wise": True,
     "verbose": -1,
 }
 _FEWEST_TO_SPLIT = 5
+_BINS, _AMOUNT_BINS = 63, 255
 TAIL = 0.95
 _ZERO = float(np.float32(1e-35))
 _DEFAULT_LEFT, _MISSING_TYPE = 0b10, 0b1100
@@ -48,13 +50,15 @@ def encode(memory: Memory, layout: Layout) -> list[Encoded]:
     # The money is in the largest amounts, which quantile bins blur. A copy that is flat below them
     # gets bins of its own, and its thresholds hold for the amount itself.
     amount = encoded[0].values
-    tail = encoded[0]._replace(values=np.maximum(amount, np.quantile(amount, TAIL, method="lower")))
+    usual = np.quantile(amount[~memory.fraud], TAIL, method="lower")  # frauds would push it into the tail
+    tail = encoded[0]._replace(values=np.maximum(amount, usual))
     return [*encoded, tail, *encoding.by_fraud_rate(memory, layout, memory.fraud, memory.weight)]
 
 
 def fit(encoded: list[Encoded], memory: Memory, seed: int) -> lightgbm.Booster:
     data = lightgbm.Dataset(encoding.matrix(encoded), memory.fraud.astype(np.float32), weight=memory.weight)
-    return lightgbm.train(PARAMETERS | {"seed": seed}, data, TREES)
+    bins = [_AMOUNT_BINS if column.input == encoded[0].input else _BINS for column in encoded]
+    return lightgbm.train(PARAMETERS | {"seed": seed, "max_bin_by_feature": bins}, data, TREES)
 
 
 def trees_of(booster: lightgbm.Booster) -> list[Tree]:

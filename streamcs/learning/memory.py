@@ -9,11 +9,11 @@ from streamcs.batches import Examples, Features
 from streamcs.compiled import Array
 
 MOST_FRAUDS = 10_000
-MOST_LEGITIMATE = 20_000
-FADING = 0.85  # of a row's priority, per chunk
+MOST_LEGITIMATE = 15_000
+FADING = 0.92  # of a row's priority, per chunk
 MONEY = 0.5  # the power of the amount in a row's weight
-HORIZON = 24  # chunks
-SUSPICION = 0.4  # the power of P in a legitimate row's priority
+HORIZON = 48  # chunks
+SUSPICION = 0.55  # the power of P in a legitimate row's priority
 
 
 @dataclass(frozen=True)
