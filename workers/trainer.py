@@ -216,7 +216,8 @@ class TrainerLoop:
     def _check(self) -> None:
         lags, trainer = self._labelled.lags(), self._trainer  # a standby asks too, to prove the broker alive
         self._metrics.set_lag(self._labelled.topic, lags if trainer else {})
-        self._health.beat()
+        if self._group.assignment:
+            self._health.beat()
         if not trainer or self._training:
             return
         self._metrics.fill.set(trainer.fill / self._settings.rows_per_chunk)

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 import uuid
 from contextlib import ExitStack
 from functools import cached_property
@@ -140,6 +141,7 @@ class Deployment(ExitStack):
             places = [TopicPartition(topic, partition) for partition in consumer.partitions_for_topic(topic)]
             consumer.assign(places)
             consumer.seek_to_beginning()
+            time.sleep(0.2)  # a commit returns before its markers are written
             ends, records = consumer.end_offsets(places), []
             while any(consumer.position(place) < ends[place] for place in places):
                 records += [record for some in consumer.poll(50).values() for record in some]

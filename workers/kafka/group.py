@@ -8,6 +8,8 @@ from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from workers.kafka.cluster import TIMEOUT_MS, Cluster
 from workers.kafka.reader import Polled, poll
 
+_SECONDS_TO_JOIN = 0.25
+
 
 class Assignment(NamedTuple):
     """Partitions and generation come from one moment, so a commit for stale partitions is fenced."""
@@ -54,6 +56,11 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assignment = None
 
     def poll(self, seconds: float) -> Polled:
+        if self.assignment is None:
+            # The client drops a join that ends between two polls. If new metadata had caused that join,
+            # it sees no need for another, and stays outside the group for ever.
+            self.consumer._coordinator.request_rejoin()
+            seconds = max(seconds, _SECONDS_TO_JOIN)
         return poll(self.consumer, self._settings, seconds)
 
     def committed(self, partition: int) -> OffsetAndMetadata | None:
