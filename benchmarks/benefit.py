@@ -58,6 +58,7 @@ def ablation(dataset):
         ("Weight on large amounts", memory, "MONEY", 0),
         ("Priority for suspected rows", memory, "SUSPICION", 0),
         ("Bins for the amount's tail", boosting, "TAIL", 0),
+        ("Smaller trees for few frauds", boosting, "FRAUDS_PER_LEAF", 1),
     ):
         with patch.object(module, constant, value):
             add(name)

@@ -14,9 +14,9 @@ from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
 TREES = 150
+FRAUDS_PER_LEAF, _FEWEST_LEAVES, _MOST_LEAVES = 100, 8, 40
 PARAMETERS: dict[str, Any] = {
     "objective": "binary",
-    "num_leaves": 40,
     "learning_rate": 0.08,
     "feature_fraction": 0.4,
     "lambda_l2": 0.3,
@@ -58,7 +58,10 @@ def encode(memory: Memory, layout: Layout) -> list[Encoded]:
 def fit(encoded: list[Encoded], memory: Memory, seed: int) -> lightgbm.Booster:
     data = lightgbm.Dataset(encoding.matrix(encoded), memory.fraud.astype(np.float32), weight=memory.weight)
     bins = [_AMOUNT_BINS if column.input == encoded[0].input else _BINS for column in encoded]
-    return lightgbm.train(PARAMETERS | {"seed": seed, "max_bin_by_feature": bins}, data, TREES)
+    # Large trees learn a few frauds by heart, and then give new ones far too low a probability.
+    leaves = int(np.clip(memory.fraud.sum() // FRAUDS_PER_LEAF, _FEWEST_LEAVES, _MOST_LEAVES))
+    own = {"seed": seed, "max_bin_by_feature": bins, "num_leaves": leaves}
+    return lightgbm.train(PARAMETERS | own, data, TREES)
 
 
 def trees_of(booster: lightgbm.Booster) -> list[Tree]:
