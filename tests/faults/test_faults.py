@@ -10,6 +10,7 @@ from tests.harness import deployment
 from tests.harness.broker import Broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import wait_for
+from workers.kafka.cluster import abandon
 
 RECORDS = [{"id": str(n), "time": n, "amount": 500} for n in range(50)]
 # Each runs the real command, with one step of the commit broken.
@@ -98,3 +99,14 @@ def test_a_worker_that_cannot_make_progress_fails_its_health_check_and_exits(tmp
             assert worker.process.wait(30) == 1 and "No progress" in worker.log
         (line,) = site.run("scorer", "--metrics-port", 0, status=1).stderr.splitlines()
         assert f"Cannot connect to Kafka at {broker.address}" in line
+
+
+def test_the_audit_waits_for_an_abandoned_transaction_that_hides_a_commit(deploy):
+    site = deploy()
+    abandoned = site.cluster.new_producer(transactional_id=site.settings.prefix, transaction_timeout_ms=2000)
+    site.callback(abandon, abandoned)
+    abandoned.init_transactions()
+    abandoned.begin_transaction()
+    abandoned.send(site.topics.alerts, b'"aborted"').get(30)
+    site.send(site.topics.alerts, [{"id": "committed"}])
+    assert site.messages(site.topics.alerts) == [{"id": "committed"}]

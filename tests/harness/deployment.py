@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import OffsetSpec
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamcs.batches import Decisions
@@ -135,15 +136,17 @@ class Deployment(ExitStack):
         assert all(future.succeeded() for future in sent)
 
     def read(self, topic):
-        """Every committed record. This shares no code with the workers, so that it can check them."""
+        """Every committed record. This shares no reader with the workers, so that it can check them."""
         options = {"isolation_level": "read_committed", "fetch_max_wait_ms": 50, "max_poll_records": 50_000}
         with KafkaConsumer(bootstrap_servers=self.settings.brokers, **options) as consumer:
             places = [TopicPartition(topic, partition) for partition in consumer.partitions_for_topic(topic)]
             consumer.assign(places)
             consumer.seek_to_beginning()
-            time.sleep(0.2)  # a commit returns before its markers are written
-            ends, records = consumer.end_offsets(places), []
-            while any(consumer.position(place) < ends[place] for place in places):
+            # The uncommitted ends: a dead worker's open transaction hides later commits until it is aborted.
+            ends = self.cluster.admin.list_partition_offsets(dict.fromkeys(places, OffsetSpec.LATEST))
+            records, deadline = [], time.monotonic() + 120
+            while any(consumer.position(place) < ends[place].offset for place in places):
+                assert time.monotonic() < deadline, f"a transaction in {topic} never ended"
                 records += [record for some in consumer.poll(50).values() for record in some]
         return sorted(records, key=lambda record: (record.partition, record.offset))
 

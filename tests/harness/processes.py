@@ -35,9 +35,10 @@ def program(name):
 
 
 def free_port():
-    """From below the ephemeral range, so that no outgoing connection takes it before it is bound."""
+    """One that nothing takes before it is bound: no outgoing connection, and no other test process."""
+    own = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     while True:
-        port = _random.randrange(10_000, 32_000)
+        port = _random.randrange(10_000 + own, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             if port not in _ports_given:

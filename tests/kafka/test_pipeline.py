@@ -84,7 +84,7 @@ def test_prometheus_shows_the_ledger_to_the_cent_and_feeds_every_panel(deploy, p
         corrections = [(caught[0], 1), (caught[1], 0), (late.id, 1), ("nobody", 1)]
         site.send(site.topics.labels, [{"id": id, "is_fraud": fraud} for id, fraud in corrections] + [b"{"])
         reversed_amount, frauds[late.id] = frauds.pop(caught[1]), late.amount
-        labeller.reaches(1, "dead_letters_total", reason="bad_json")
+        labeller.reaches(1, "dead_letters_total", reason="bad_json").reaches(1, "labels", outcome="reversed")
         assert labeller.metric("ledger_money", account="reversed") == reversed_amount
         assert [labeller.metric("labels", outcome=outcome) for outcome in ("duplicate", "reversed")] == [1, 1]
 

@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+import threading
+from socketserver import BaseRequestHandler, TCPServer
 
 import pytest
 from kafka.admin import (
@@ -16,6 +18,9 @@ from kafka.admin import (
 from tests.harness.broker import IMPATIENT, Broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import ROOT, free_port, program
+from workers.errors import Unreachable
+from workers.kafka.cluster import Cluster
+from workers.settings import WorkerSettings
 
 PASSWORD = "correct-horse"
 
@@ -187,8 +192,27 @@ def test_tls_and_mutual_tls_work_and_each_refusal_is_one_line(secured, tmp_path)
             (
                 through(secured, "SASL", sasl_username="scorer", sasl_password="wrong-secret"),
                 1,
-                "Authentication",
+                "sasl_username and the password",
             ),
         ):
             (line,) = site.run("models", "list", status=status, **variables).stderr.splitlines()
             assert cause in line and "wrong-secret" not in line
+
+
+@pytest.mark.parametrize(
+    ("protocol", "suspect"),
+    [("PLAINTEXT", "security_protocol"), ("SSL", "ssl_certfile"), ("SASL_PLAINTEXT", "the password")],
+)
+def test_a_broker_that_hangs_up_without_a_word_gets_the_settings_to_check(protocol, suspect):
+    with TCPServer(("127.0.0.1", 0), BaseRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = {
+            "brokers": f"127.0.0.1:{server.server_address[1]}",
+            "security_protocol": protocol,
+            "sasl_username": "scorer",
+            "sasl_password": PASSWORD,
+            "kafka": {"bootstrap_timeout_ms": 2000},
+        }
+        with pytest.raises(Unreachable, match=f"Check .*{suspect}"):
+            Cluster(WorkerSettings.of(settings)).partitions("any")
+        server.shutdown()

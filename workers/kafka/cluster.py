@@ -37,6 +37,16 @@ _OURS = {
 }
 
 
+# A broker that refuses a client answers and hangs up. If both arrive at once, the client drops the answer.
+_HANG_UPS = ("socket disconnected", "Connection reset", "Broken pipe", "EOF")
+_SUSPECTS = {
+    "PLAINTEXT": "security_protocol",
+    "SSL": "security_protocol, ssl_certfile and ssl_keyfile",
+    "SASL_PLAINTEXT": "security_protocol, sasl_mechanism, sasl_username and the password",
+    "SASL_SSL": "security_protocol, sasl_mechanism, sasl_username and the password",
+}
+
+
 class _LastComplaint(logging.Handler):
     """The client logs every retry. Its last word is kept to explain a failure, and the rest is dropped."""
 
@@ -44,7 +54,9 @@ class _LastComplaint(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         for cause in (item for item in record.args or () if isinstance(item, Exception)):
-            is_noise = any(name in repr(cause) for name in ("Timeout", "NodeNotReady", "Cancelled"))
+            is_noise = any(
+                name in repr(cause) for name in ("Timeout", "TimedOut", "NodeNotReady", "Cancelled")
+            )
             # A refused login is followed by a dropped connection, which says less.
             if not is_noise and "Authentication" not in self.text:
                 self.text = str(cause)
@@ -63,7 +75,7 @@ class Cluster(ExitStack):
         self._common = {
             "bootstrap_servers": list(settings.brokers),
             "client_id": settings.prefix,
-            "bootstrap_timeout_ms": 5_000,
+            "bootstrap_timeout_ms": 10_000,
             "reconnect_backoff_max_ms": 1_000,
             "metrics_enabled": False,
             "allow_auto_create_topics": False,
@@ -126,6 +138,8 @@ class Cluster(ExitStack):
             return client(**config)
         except KafkaError as error:
             cause = _complaint.text or str(error)
+            if any(sign in cause for sign in (*_HANG_UPS, "Authentication")):
+                cause = f"{cause.rstrip('.')}. Check {_SUSPECTS[self.settings.security_protocol]}."
             raise Unreachable(
                 f"Cannot connect to Kafka at {', '.join(self.settings.brokers)}: {cause}"
             ) from None
