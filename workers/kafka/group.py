@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 
 from workers.kafka.cluster import TIMEOUT_MS, Cluster
-from workers.kafka.reader import Polled, poll
+from workers.kafka.reader import Polled, lags, poll
 
 _SECONDS_TO_JOIN = 0.25
 
@@ -76,12 +76,7 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
         return int(self.consumer.beginning_offsets([place], TIMEOUT_MS)[place])
 
     def lags(self, partitions: Iterable[int]) -> dict[int, int]:
-        places = list(map(self.place, partitions))
-        ends = self.consumer.end_offsets(places or [self.place(0)], TIMEOUT_MS)
-        return {
-            place.partition: ends[place] - (self.consumer.position(place, TIMEOUT_MS) or 0)
-            for place in places
-        }
+        return lags(self.consumer, self.topic, partitions)
 
     def place(self, partition: int) -> TopicPartition:
         return TopicPartition(self.topic, partition)

@@ -35,6 +35,19 @@ def poll(consumer: KafkaConsumer, settings: WorkerSettings, seconds: float) -> P
         return {}
 
 
+def lags(consumer: KafkaConsumer, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+    """With no partitions it still asks, which shows that the broker is alive."""
+    places = [TopicPartition(topic, partition) for partition in partitions]
+    ends = consumer.end_offsets(places or [TopicPartition(topic, 0)], TIMEOUT_MS)
+    return {place.partition: ends[place] - _position(consumer, place) for place in places}
+
+
+def _position(consumer: KafkaConsumer, place: TopicPartition) -> int:
+    if (offset := consumer.position(place, TIMEOUT_MS)) is None:
+        raise KafkaTimeoutError(f"no position in {place.topic}[{place.partition}]")
+    return int(offset)
+
+
 class Reader:
     def __init__(
         self, cluster: Cluster, topic: str, on_progress: Callable[[], None] = lambda: None, **options: Any
@@ -60,15 +73,11 @@ class Reader:
         return poll(self._consumer, self._settings, seconds)
 
     def position(self, partition: int) -> int:
-        offset = self._consumer.position(TopicPartition(self.topic, partition), TIMEOUT_MS)
-        if offset is None:
-            raise KafkaTimeoutError(f"no position in {self.topic}[{partition}]")
-        return int(offset)
+        return _position(self._consumer, TopicPartition(self.topic, partition))
 
     def lags(self) -> dict[int, int]:
         """Of the partitions being followed."""
-        ends, followed = self.ends(), (place.partition for place in self._consumer.assignment())
-        return {partition: ends[partition] - self.position(partition) for partition in followed}
+        return lags(self._consumer, self.topic, (place.partition for place in self._consumer.assignment()))
 
     def hold(self, partition: int, is_held: bool) -> None:
         (self._consumer.pause if is_held else self._consumer.resume)(TopicPartition(self.topic, partition))
