@@ -55,10 +55,11 @@ def ablation(dataset):
     add("Nothing, with another seed", settings=replace(run.settings, seed=1000))
     for name, module, constant, value in (
         ("Memory of earlier chunks", memory, "HORIZON", 1),
+        ("A fresh sample for each member", memory, "MOST_LEGITIMATE", memory.LEGITIMATE_PER_MEMBER),
         ("Weight on large amounts", memory, "MONEY", 0),
         ("Priority for suspected rows", memory, "SUSPICION", 0),
         ("Bins for the amount's tail", boosting, "TAIL", 0),
-        ("Smaller trees for few frauds", boosting, "FRAUDS_PER_LEAF", 1),
+        ("Less capacity for few frauds", boosting, "FRAUDS_PER_LEAF", 1),
     ):
         with patch.object(module, constant, value):
             add(name)

@@ -16,9 +16,8 @@ from streamcs.learning.memory import Memory
 ROUNDS = 7
 
 
-def sklearn_members(matrix, fraud, ensemble):
-    """As many members, trees and leaves as `ensemble` has."""
-    members = ensemble.members.values()
+def sklearn_members(matrix, fraud, members):
+    """As many members, trees and leaves as these have."""
     trees = sum(len(member.roots) for member in members)
     leaves = sum(np.count_nonzero(member.input == LEAF) for member in members)
     size = {"max_iter": trees // len(members), "max_leaf_nodes": round(leaves / trees)}
@@ -39,7 +38,7 @@ def kernel(dataset):
     run, random = dataset.run, np.random.default_rng(0)
     layout, count = run.schema.layout, run.settings.members_kept
     examples = run.examples[-200_000:]
-    sample = Memory.of_chunk(examples, np.ones(len(examples)), random).thinned()
+    sample = Memory.of_chunk(examples, np.ones(len(examples)), random).sample(random)
     sample = sample[random.permutation(len(sample))]
     encoded = boosting.encode(sample, layout)
     matrix = np.ascontiguousarray(encoding.matrix(encoded))
@@ -50,7 +49,7 @@ def kernel(dataset):
     }
     ensemble = Ensemble(members, layout, "")
     with threadpool_limits(1):
-        peers = sklearn_members(matrix, sample.fraud, ensemble)
+        peers = sklearn_members(matrix, sample.fraud, members.values())
         methods = {
             "streamcs": lambda rows, _: ensemble.probability(rows),
             "scikit-learn": lambda _, rows: sum(peer.predict_proba(rows)[:, 1] for peer in peers) / count,

@@ -11,7 +11,6 @@ from benchmarks.kernel import sklearn_members
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
 from benchmarks.peers import PlainFeatures
-from streamcs.learning.ensemble import Ensemble
 from tests.harness.processes import cpu_seconds
 
 ROUNDS = 5
@@ -27,12 +26,8 @@ def throughput(dataset):
         live, micros, alerts = Live(dataset, site), defaultdict(list), defaultdict(list)
         past = slice(max(0, live.sent - 50_000), live.sent)
         frame = PlainFeatures(site.settings)(live.records(past))
-        members = sklearn_members(
-            frame,
-            dataset.run.fraud[past],
-            Ensemble(site.store.members(site.manifests()[-1]), site.schema.layout, ""),
-        )
-        joblib.dump(members, site.folder / "members.joblib")
+        ours = site.store.members(site.manifests()[-1]).values()
+        joblib.dump(sklearn_members(frame, dataset.run.fraud[past], ours), site.folder / "members.joblib")
         busy = ("--cost", live.cost_for(0.01))
         scorers = {"With reasons": busy, "Without reasons": (*busy, "--reasons", 0), "The scorer": ()}
         count = live.left // (ROUNDS * len(scorers))

@@ -13,14 +13,13 @@ from streamcs.learning.member import LEAF, Member
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
-TREES = 150
+TREES = 220
 FRAUDS_PER_LEAF, _FEWEST_LEAVES, _MOST_LEAVES = 100, 8, 40
+_LONGEST_STEP = 0.08
 PARAMETERS: dict[str, Any] = {
     "objective": "binary",
-    "learning_rate": 0.08,
     "feature_fraction": 0.4,
     "lambda_l2": 0.3,
-    "min_data_in_leaf": 5,
     "min_sum_hessian_in_leaf": 0.1,
     "min_gain_to_split": 0.2,  # an easy problem gets small trees, which are quicker to train and to apply
     "num_threads": 1,
@@ -58,10 +57,15 @@ def encode(memory: Memory, layout: Layout) -> list[Encoded]:
 def fit(encoded: list[Encoded], memory: Memory, seed: int) -> lightgbm.Booster:
     data = lightgbm.Dataset(encoding.matrix(encoded), memory.fraud.astype(np.float32), weight=memory.weight)
     bins = [_AMOUNT_BINS if column.input == encoded[0].input else _BINS for column in encoded]
-    # Large trees learn a few frauds by heart, and then give new ones far too low a probability.
-    leaves = int(np.clip(memory.fraud.sum() // FRAUDS_PER_LEAF, _FEWEST_LEAVES, _MOST_LEAVES))
-    own = {"seed": seed, "max_bin_by_feature": bins, "num_leaves": leaves}
+    own = {"seed": seed, "max_bin_by_feature": bins, **_capacity(int(memory.fraud.sum()))}
     return lightgbm.train(PARAMETERS | own, data, TREES)
+
+
+def _capacity(frauds: int) -> dict[str, float]:
+    """Large trees and long steps learn a few frauds by heart, and then give new ones far too low a P."""
+    leaves = min(max(frauds // FRAUDS_PER_LEAF, _FEWEST_LEAVES), _MOST_LEAVES)
+    step = _LONGEST_STEP * (leaves / _MOST_LEAVES) ** 0.5
+    return {"num_leaves": leaves, "learning_rate": step, "min_data_in_leaf": leaves // 2}
 
 
 def trees_of(booster: lightgbm.Booster) -> list[Tree]:

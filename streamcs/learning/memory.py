@@ -9,7 +9,8 @@ from streamcs.batches import Examples, Features
 from streamcs.compiled import Array
 
 MOST_FRAUDS = 10_000
-MOST_LEGITIMATE = 15_000
+MOST_LEGITIMATE = 60_000
+LEGITIMATE_PER_MEMBER = 11_000
 FADING = 0.92  # of a row's priority, per chunk
 MONEY = 0.5  # the power of the amount in a row's weight
 HORIZON = 48  # chunks
@@ -41,8 +42,16 @@ class Memory(Features):
         return self.concat([self.having(age=self.age + 1), newer])
 
     def thinned(self) -> Self:
+        return self._thinned_to(MOST_LEGITIMATE)
+
+    def sample(self, random: np.random.Generator) -> Self:
+        """One member's rows. Each member draws anew, so that averaging cancels the luck of the draw."""
+        draw = self.chance * (1 - random.random(len(self)))
+        return self.having(draw=draw)._thinned_to(LEGITIMATE_PER_MEMBER)
+
+    def _thinned_to(self, legitimate: int) -> Self:
         priority, chance = self.priority * FADING**self.age, self.chance.copy()
-        for rows, most in ((self.fraud, MOST_FRAUDS), (~self.fraud, MOST_LEGITIMATE)):
+        for rows, most in ((self.fraud, MOST_FRAUDS), (~self.fraud, legitimate)):
             if np.count_nonzero(rows) > most:
                 bar = np.partition((priority / self.draw)[rows], -most - 1)[-most - 1]
                 chance[rows] = np.minimum(chance[rows], priority[rows] / bar * (1 - 1e-12))

@@ -112,6 +112,7 @@ class Trainer:
             return train_tree(chunk, chunk.fraud, self._layout, self._settings.leaf_estimate, seed), None
         from streamcs.learning.boosting import train_boosted
 
-        newest = Memory.of_chunk(chunk, self.ensemble.probability(chunk), np.random.default_rng(seed))
+        random = np.random.default_rng(seed)
+        newest = Memory.of_chunk(chunk, self.ensemble.probability(chunk), random)
         memory = (newest if self._memory is None else self._memory.followed_by(newest)).thinned()
-        return train_boosted(memory, self._layout, seed), memory
+        return train_boosted(memory.sample(random), self._layout, seed), memory

@@ -41,7 +41,8 @@ def test_the_first_full_chunk_replaces_the_provisional_member():
 
 @pytest.mark.parametrize("cut", [50, 700, CHUNK, 2 * CHUNK + 300])
 def test_batches_and_restarts_change_no_member(cut, monkeypatch):
-    monkeypatch.setattr(memories, "MOST_LEGITIMATE", 1000)
+    monkeypatch.setattr(memories, "MOST_LEGITIMATE", 3000)
+    monkeypatch.setattr(memories, "LEGITIMATE_PER_MEMBER", 1000)
     rows, state = examples(4 * CHUNK), Format("state", 1, str)
     before, after = Trainer(LAYOUT, Settings(chunk_size=CHUNK)), Trainer(LAYOUT, Settings(chunk_size=CHUNK))
     for piece in rows[:cut].pieces(7):
@@ -60,7 +61,7 @@ def test_a_chunk_of_one_class_gives_an_honest_p(preset, is_fraud):
 
 
 def test_undersampling_leaves_mean_p_at_the_fraud_rate(monkeypatch):
-    monkeypatch.setattr(memories, "MOST_LEGITIMATE", 6000)
+    monkeypatch.setattr(memories, "LEGITIMATE_PER_MEMBER", 6000)
     trainer, fresh = Trainer(LAYOUT, Settings(chunk_size=20_000)), examples(50_000, seed=9)
     trainer.add(examples(100_000))
     assert max(member.header.frauds / member.header.rows for member in trainer.members.values()) > 0.3
@@ -81,6 +82,37 @@ def test_memory_is_bounded_and_its_weights_undo_the_sampling(monkeypatch):
     assert (kept.fraud / kept.chance).sum() == pytest.approx(
         sum(chunk.fraud.sum() for chunk in chunks), rel=0.08
     )
+
+
+def test_members_draw_different_rows_and_each_draw_stands_for_the_whole(monkeypatch):
+    monkeypatch.setattr(memories, "MOST_LEGITIMATE", 8000)
+    monkeypatch.setattr(memories, "LEGITIMATE_PER_MEMBER", 2000)
+    chunk, random = examples(30_000), np.random.default_rng(0)
+    kept = Memory.of_chunk(chunk, np.ones(len(chunk)), random).thinned()
+    draws = [kept.sample(random) for _ in range(2)]
+    for drawn in draws:
+        assert (drawn.fraud.sum(), (~drawn.fraud).sum()) == (chunk.fraud.sum(), 2000)
+        assert (1 / drawn.chance).sum() == pytest.approx(len(chunk), rel=0.06)
+    assert np.isin(*(drawn.numbers[~drawn.fraud, 1] for drawn in draws)).mean() < 0.4
+
+
+@pytest.mark.parametrize(("rows", "leaves"), [(4000, 8), (40_000, 17), (120_000, 40)])
+def test_trees_grow_with_the_number_of_frauds(rows, leaves):
+    trainer = Trainer(LAYOUT, Settings(chunk_size=rows))
+    trainer.chunks = 1  # no provisional members
+    trainer.add(examples(rows))
+    (member,) = trainer.members.values()
+    assert (np.diff(member.roots).max() + 1) / 2 == leaves
+
+
+def test_frauds_that_begin_at_a_rare_amount_are_told_from_those_just_below():
+    def with_a_limit(rows):
+        return rows.having(fraud=rows.amount > 700)
+
+    trainer, fresh = Trainer(LAYOUT, Settings(chunk_size=50_000)), with_a_limit(examples(100_000, seed=1))
+    trainer.add(with_a_limit(examples(50_000)))
+    wrong = (trainer.ensemble.probability(fresh) > 0.5) != fresh.fraud
+    assert wrong.sum() < 0.02 * fresh.fraud.sum()
 
 
 BREAKAGES = {
