@@ -28,6 +28,7 @@ PARAMETERS: dict[str, Any] = {
     "verbose": -1,
 }
 _FEWEST_TO_SPLIT = 5
+_ROUNDS_TO_TRY_EVERY_COLUMN = 20  # if none of them finds a split, no later round would
 _BINS, _AMOUNT_BINS = 63, 255
 TAIL = 0.95
 _ZERO = float(np.float32(1e-35))
@@ -55,10 +56,16 @@ def encode(memory: Memory, layout: Layout) -> list[Encoded]:
 
 
 def fit(encoded: list[Encoded], memory: Memory, seed: int) -> lightgbm.Booster:
-    data = lightgbm.Dataset(encoding.matrix(encoded), memory.fraud.astype(np.float32), weight=memory.weight)
     bins = [_AMOUNT_BINS if column.input == encoded[0].input else _BINS for column in encoded]
     own = {"seed": seed, "max_bin_by_feature": bins, **_capacity(int(memory.fraud.sum()))}
-    return lightgbm.train(PARAMETERS | own, data, TREES)
+    labels = memory.fraud.astype(np.float32)
+    data = lightgbm.Dataset(encoding.matrix(encoded), labels, weight=memory.weight, params=PARAMETERS | own)
+    booster, fruitless = lightgbm.Booster(PARAMETERS | own, data), 0
+    for _ in range(TREES):
+        fruitless = fruitless + 1 if booster.update() else 0
+        if fruitless == _ROUNDS_TO_TRY_EVERY_COLUMN:
+            break
+    return booster
 
 
 def _capacity(frauds: int) -> dict[str, float]:
@@ -80,7 +87,9 @@ def _tree(lines: dict[str, str]) -> Tree:
         return np.array(lines[name].split(), dtype)
 
     def for_nodes(for_splits: Array, for_leaves: Array | int) -> Array:
-        return np.concatenate([for_splits, np.broadcast_to(for_leaves, splits + 1)])
+        nodes = np.empty(2 * splits + 1, for_splits.dtype)
+        nodes[:splits], nodes[splits:] = for_splits, for_leaves
+        return nodes
 
     splits = int(lines["num_leaves"]) - 1
     if not splits:
