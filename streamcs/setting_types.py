@@ -8,6 +8,17 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 Reader = Callable[[Any], Any]
+TIME_FORMATS = (
+    "day-first",
+    "month-first",
+    "days",
+    "hours",
+    "minutes",
+    "seconds",
+    "milliseconds",
+    "microseconds",
+    "spreadsheet",
+)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -35,8 +46,8 @@ def name(value: object) -> str:
 
 def texts(value: object) -> tuple[str, ...]:
     """A list, or one string with commas between the items."""
-    if isinstance(value, str):
-        value = [item.strip() for item in value.split(",") if item.strip()]
+    if isinstance(value, str | int):
+        value = [item.strip() for item in text(value).split(",") if item.strip()]
     if not isinstance(value, list | tuple):
         raise ValueError("expected a list of names")
     return tuple(dict.fromkeys(text(item) for item in value))
@@ -110,8 +121,9 @@ def alert_budget(value: object) -> Budget:
 
 
 def time_format(value: object) -> str:
-    known = ("day-first", "month-first", "seconds", "milliseconds", "microseconds", "spreadsheet")
-    return text(value) if "%" in text(value) else str(choice(*known, "%Y%m%d")(value))
+    if "%" not in text(value) and value not in TIME_FORMATS:
+        raise ValueError(f"expected {', '.join(TIME_FORMATS)} or a strptime pattern such as %Y%m%d")
+    return text(value)
 
 
 def spelled(value: object) -> str:

@@ -32,13 +32,21 @@ class Settings:
         None, types.rate_table, "CODE=RATE: what one unit is worth in the currency of the cost."
     )
     minor_units: int = setting(0, whole(0, 8), "Decimal places that amounts leave out: 2 for cents.")
+    payment_sign: str = setting(
+        "positive", choice("positive", "negative"), "Payments are positive or negative. The rest are refunds."
+    )
     decimal: str | None = setting(None, choice(".", ","), "The decimal mark, which settles 1,234 and 1.234.")
     time_format: str | None = setting(
         None,
         types.time_format,
-        "day-first, month-first, seconds, milliseconds, microseconds, spreadsheet or a strptime pattern.",
+        f"{', '.join(types.TIME_FORMATS)} or a strptime pattern.",
     )
-    fraud_value: str | None = setting(None, text, "The label that means fraud. Any other is legitimate.")
+    fraud_value: tuple[str, ...] = setting(
+        (), texts, "A label that means fraud. Any other but a blank is then legitimate."
+    )
+    blank_labels: str = setting(
+        "unknown", choice("unknown", "legitimate"), "A blank label is unknown or legitimate."
+    )
     max_bad_share: float = setting(0.05, number(0, 1), "A file with a larger share of bad rows fails.")
 
     cost: float = setting(90.0, number(0, 1e9), "What one alert costs to investigate.")
@@ -64,10 +72,14 @@ class Settings:
     label_time: str | None = setting(None, text, "Column of the time at which each label arrived.")
     feedback_delay: timedelta | None = setting(None, duration, "How soon an alert gets its label.")
     maturity: timedelta | None = setting(
-        None, duration, "When silence means legitimate: 30d, or label_delay in a backtest."
+        None,
+        duration,
+        "The age at which an unlabelled transaction is legitimate: 30d, or label_delay in a backtest.",
     )
     label_window: timedelta = setting(
-        timedelta(days=30), duration, "How long before its transaction, or after maturity, a label counts."
+        timedelta(days=30),
+        duration,
+        "How long a label waits for its transaction, and how long after maturity one still counts.",
     )
     unverified_alerts: str = setting(
         "legitimate", choice("legitimate", "unknown"), "An alert with no verdict is legitimate or unknown."

@@ -87,11 +87,11 @@ class Feeder:
         return list(read_numbers(texts, self._settings.decimal).tolist())
 
 
-def label_value(verdict: int, settings: Settings) -> str | None:
+def label_value(verdict: int, settings: Settings) -> str:
     """A label that the workers read back as this verdict."""
     if verdict == Verdict.FRAUD:
-        return settings.fraud_value or "fraud"
-    return "legitimate" if verdict == Verdict.LEGITIMATE else None
+        return settings.fraud_value[0] if settings.fraud_value else "fraud"
+    return "legitimate" if verdict == Verdict.LEGITIMATE else "unknown"
 
 
 def replay(cluster: Cluster, data: Data, rate: float, send_labels: str, progress: Progress) -> Feeder:

@@ -1,4 +1,4 @@
-"""Settles how a source writes its numbers, dates and currencies, or says why it cannot."""
+"""Settles how a source writes its numbers, dates, currencies and labels, or says why it cannot."""
 
 import re
 from collections import Counter
@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcs.errors import InputError
+from streamcs.batches import Verdict
+from streamcs.errors import InputError, listed
 from streamcs.reading import numbers, times
 from streamcs.reading.sample import Sample
 from streamcs.reading.text import as_key
+from streamcs.reading.verdicts import UNREADABLE, read_verdicts
 from streamcs.settings import Settings
 
 _JUDGED = 5_000
@@ -92,6 +94,19 @@ def mixed_currencies(column: str, found: set[str], *, has_column: bool = True) -
         f"The amounts are in mixed currencies ({column!r} holds {', '.join(codes)}), so one cost cannot "
         f"apply to them. {first}Give what each is worth in the currency of the cost: --rates {example}"
     )
+
+
+def check_labels(sample: Sample, settings: Settings) -> None:
+    """A few unreadable labels are bad rows. If they are most, or all that could be frauds, they are words."""
+    name = settings.label or ""
+    verdicts = read_verdicts(sample.fields[name], settings)
+    unreadable = np.count_nonzero(verdicts == UNREADABLE)
+    are_words = unreadable > len(verdicts) / 2 or (unreadable > 2 and Verdict.FRAUD not in verdicts)
+    if are_words and name not in settings.sensitive:
+        raise InputError(
+            f"{name!r} holds {listed(sample.distinct(name))}. "
+            "Set fraud_value to each that means fraud (--fraud-value)."
+        )
 
 
 def is_number(texts: pa.StringArray, decimal: str | None) -> bool:

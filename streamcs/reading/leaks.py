@@ -21,7 +21,7 @@ def find_leaks(sample: Sample, settings: Settings, schema: Schema) -> dict[str, 
     """Each suspect feature, with the grounds."""
     if schema.label not in sample.fields:
         return {}
-    verdict = read_verdicts(sample.fields[schema.label], settings.fraud_value)
+    verdict = read_verdicts(sample.fields[schema.label], settings)
     known = np.isin(verdict, (Verdict.FRAUD, Verdict.LEGITIMATE))
     fraud = verdict[known] == Verdict.FRAUD
     leaks = {}

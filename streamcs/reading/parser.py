@@ -134,6 +134,8 @@ class Parser:
     def _amounts(self, fields: Fields, faults: Faults) -> Array:
         name, settings = self._schema.amount, self._settings
         amount: Array = read_numbers(fields[name], settings.decimal, is_money=True) / 10**settings.minor_units
+        if settings.payment_sign == "negative":
+            amount = 0.0 - amount  # which keeps a zero positive
         faults.check(np.isnan(amount), "missing_field", name)
         faults.check(np.abs(amount) >= limits.AMOUNT, "bad_amount", name)
         if settings.currency and (rates := settings.rates):
@@ -148,7 +150,7 @@ class Parser:
         name = self._schema.label
         if name not in fields:
             return np.full(len(faults.good), Verdict.SILENT, np.int8)
-        verdict = verdicts.read_verdicts(fields[name], self._settings.fraud_value)
+        verdict = verdicts.read_verdicts(fields[name], self._settings)
         faults.check(verdict == verdicts.UNREADABLE, "bad_label", name)
         return verdict
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from streamcs.errors import InputError, suggestion
+from streamcs.errors import InputError, listed, suggestion
 from streamcs.reading import times, verdicts
 from streamcs.reading.sample import Sample
 from streamcs.schema import plain
@@ -42,7 +42,7 @@ def find_column(name: str, columns: Collection[str], setting: str) -> str:
     alike = [column for column in columns if plain(column) == plain(name)]
     if len(alike) == 1:
         return alike[0]
-    hint = suggestion(name, columns) or f" The columns are {_listed(columns)}."
+    hint = suggestion(name, columns) or f" The columns are {listed(columns)}."
     raise InputError(f"There is no column {name!r}, which {setting} names.{hint}")
 
 
@@ -73,7 +73,8 @@ def resolve_roles(sample: Sample, settings: Settings, *, needs_label: bool) -> t
             detected.append(role)
         elif role in ("time", "amount") or (role == "label" and needs_label):
             raise InputError(
-                f"No column looks like the {role}. Name it with --{role}. The columns are {_listed(columns)}."
+                f"No column looks like the {role}, and every transaction needs one. Name it with --{role}. "
+                f"The columns are {listed(columns)}."
             )
     return replace(settings, **named), detected
 
@@ -83,8 +84,9 @@ def _detect(role: str, columns: list[str], sample: Sample) -> str | None:
         return spread
     fits: dict[str, Callable[[str], bool]] = {
         "id": lambda name: len(sample.distinct(name)) > 0.9 * len(sample.fields[name]),
+        "amount": lambda name: any(map(str.isdigit, "".join(sample.distinct(name)[:20]))),
         "label": lambda name: (
-            (verdicts.read_verdicts(sample.fields[name], None) >= 0).mean() > 0.9
+            (verdicts.read_verdicts(sample.fields[name], Settings()) >= 0).mean() > 0.9
             and len(sample.distinct(name)) < 8
         ),
     }
@@ -95,7 +97,7 @@ def _detect(role: str, columns: list[str], sample: Sample) -> str | None:
         if len(found) == 1:
             return found[0]
         if found:
-            raise InputError(f"The {role} could be {_listed(found, 'or')}. Choose with --{role}.")
+            raise InputError(f"The {role} could be {listed(found, 'or')}. Choose with --{role}.")
     return None
 
 
@@ -121,10 +123,3 @@ def _spread_time(columns: list[str], sample: Sample) -> str | None:
             if {part, "hour", "minute"} <= by_name.keys()
         ]
     return "+".join(filter(None, date + clock)) if all(date) and len(date + clock) > 1 else None
-
-
-def _listed(names: Collection[str], last: str = "and") -> str:
-    quoted = [repr(name[:40]) for name in names]
-    if len(quoted) > 12:
-        return f"{', '.join(quoted[:12])} and {len(quoted) - 12} more"
-    return f"{', '.join(quoted[:-1])} {last} {quoted[-1]}" if len(quoted) > 1 else "".join(quoted) or "none"

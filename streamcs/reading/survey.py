@@ -1,19 +1,15 @@
 """Completes the settings from a sample of the data, and says what it chose and what worries it."""
 
-import re
 from dataclasses import dataclass, replace
-
-import pyarrow.compute as pc
 
 from streamcs.progress import Progress
 from streamcs.reading import formats, times
+from streamcs.reading.doubts import doubts
 from streamcs.reading.leaks import find_leaks
 from streamcs.reading.roles import resolve_roles
 from streamcs.reading.sample import Sample
 from streamcs.schema import Schema
 from streamcs.settings import Settings
-
-_MANGLED = r"^-?\d[.,]\d+E\+(1[1-9]|[2-9]\d)$"
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,8 @@ def survey(sample: Sample, given: Settings, *, needs_label: bool = True) -> Surv
         time_format=settings.time_format or formats.find_time_format(time_texts, time),
     )
     currency = formats.check_currencies(sample, settings)
+    if needs_label:
+        formats.check_labels(sample, settings)
     settings = _with_features(sample, settings)
     schema = Schema.of(settings)
 
@@ -55,10 +53,7 @@ def survey(sample: Sample, given: Settings, *, needs_label: bool = True) -> Surv
         "leave it out with --ignore."
         for name, grounds in leaks.items()
     ]
-    warnings += _mangled_ids(sample)
-    if not settings.minor_units and re.search(r"(?<![a-z])(cents?|minor|pence|paise)|Cents", amount):
-        warnings.append(f"{amount!r} may be in minor units. If it is, set minor_units (--minor-units 2).")
-    return Survey(settings, notes, warnings, tuple(leaks))
+    return Survey(settings, notes, warnings + doubts(sample, settings), tuple(leaks))
 
 
 def _with_features(sample: Sample, settings: Settings) -> Settings:
@@ -70,12 +65,3 @@ def _with_features(sample: Sample, settings: Settings) -> Settings:
             (numbers if formats.is_number(texts, settings.decimal) else categories).append(name)
     schema = Schema.of(replace(settings, numbers=tuple(numbers), categories=tuple(categories)))
     return replace(settings, numbers=schema.numbers, categories=schema.categories)
-
-
-def _mangled_ids(sample: Sample) -> list[str]:
-    return [
-        f"{name!r} holds long numbers that a spreadsheet has rounded, such as {mangled[0]}. Different ids "
-        "may now be equal: export the column again as text."
-        for name, texts in sample.fields.items()
-        if len(mangled := texts.filter(pc.match_substring_regex(texts, _MANGLED)))
-    ]

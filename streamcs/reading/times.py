@@ -13,11 +13,19 @@ from dateutil import parser
 from streamcs.compiled import Array
 from streamcs.reading.numbers import read_numbers
 from streamcs.reading.text import as_key, as_text, map_distinct
-from streamcs.units import DAY, EPOCH, SECOND, micros
+from streamcs.units import DAY, EPOCH, HOUR, MINUTE, SECOND, micros
 
 BLANK, UNREADABLE = -(2**62), -(2**62) + 1
 _EARLIEST, _LATEST = (micros(datetime(year, 1, 1, tzinfo=UTC) - EPOCH) for year in (1700, 9999))
-_UNITS = {"seconds": SECOND, "milliseconds": 1000, "microseconds": 1, "spreadsheet": DAY}
+_UNITS = {
+    "days": DAY,
+    "hours": HOUR,
+    "minutes": MINUTE,
+    "seconds": SECOND,
+    "milliseconds": 1000,
+    "microseconds": 1,
+    "spreadsheet": DAY,
+}
 _SPREADSHEET_EPOCH = -25_569 * DAY
 _DATE = re.compile(r"(\d{1,4})[-/. ]+(\d{1,2})[-/. ]+(\d{1,4})\.?(?:[T ,]+(.+))?")
 _MONTH_NAME = re.compile(r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)

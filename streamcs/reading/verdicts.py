@@ -6,6 +6,7 @@ import pyarrow as pa
 from streamcs.batches import Verdict
 from streamcs.compiled import Array
 from streamcs.reading.text import as_key, map_distinct
+from streamcs.settings import Settings
 
 UNREADABLE = -1
 _FRAUD = ("1", "yes", "y", "true", "t", "fraud", "fraudulent", "chargeback")
@@ -13,16 +14,11 @@ _LEGITIMATE = ("0", "no", "n", "false", "f", "legit", "legitimate", "genuine", "
 _WORDS = dict.fromkeys(_FRAUD, Verdict.FRAUD) | dict.fromkeys(_LEGITIMATE, Verdict.LEGITIMATE)
 
 
-def read_verdicts(column: pa.Array, fraud_value: str | None) -> Array:
-    def read(text: str) -> int:
-        word = _plain(text)
-        if fraud_value is not None and word == _plain(fraud_value):
-            return Verdict.FRAUD
-        if word in ("", "unknown"):
-            return Verdict.UNKNOWN
-        return _WORDS.get(word, UNREADABLE) if fraud_value is None else Verdict.LEGITIMATE
-
-    return map_distinct(as_key(column), read, np.int8)
+def read_verdicts(column: pa.Array, settings: Settings) -> Array:
+    frauds = dict.fromkeys(map(_plain, settings.fraud_value), Verdict.FRAUD)
+    words = {"": Verdict[settings.blank_labels.upper()], "unknown": Verdict.UNKNOWN} | (frauds or _WORDS)
+    other = Verdict.LEGITIMATE if frauds else UNREADABLE
+    return map_distinct(as_key(column), lambda text: words.get(_plain(text), other), np.int8)
 
 
 def _plain(text: str) -> str:

@@ -90,7 +90,7 @@ def table_problem(
 def adult_problem(folder: Path, progress: Progress) -> Problem:
     """The UCI Adult files in their original split, with the papers' benefits of 2 and 1."""
     train, test = (_adult_file(folder, name) for name in ("adult.data", "adult.test"))
-    settings = Settings(label=str(_ADULT_COLUMNS - 1), fraud_value=">50K")
+    settings = Settings(label=str(_ADULT_COLUMNS - 1), fraud_value=(">50K",))
     rows, layout = _read_table(pd.concat([train, test]), settings, None, progress)
     return Problem(rows[: len(train)], rows[len(train) :], layout, ClassBenefit(2, 1), "the original split")
 
@@ -137,7 +137,7 @@ def _read_table(data: Data, settings: Settings, gift: str | None, progress: Prog
     )
     for sheet in sheets:
         fields = dict.fromkeys(sample.fields, pa.nulls(len(sheet), pa.string())) | sheet.fields
-        verdict = read_verdicts(fields[label], settings.fraud_value)
+        verdict = read_verdicts(fields[label], settings)
         positive = verdict == Verdict.FRAUD
         amount = read_numbers(fields[gift], decimal, is_money=True) if gift else np.ones(len(sheet))
         faults = {

@@ -97,6 +97,18 @@ FORMS = {
     "fraud/legit": labelled("fraud", "legit"),
     "1.0/0.0": labelled(1.0, 0.0),
     "a configured value": (labelled("CB", "settled"), {"fraud_value": "cb"}),
+    "several configured values": (
+        text(
+            CLEAN.assign(
+                is_fraud=[
+                    ("ok", "CB", "stolen")[fraud * (1 + at % 2)] for at, fraud in CLEAN.is_fraud.items()
+                ]
+            )
+        ),
+        {"fraud_value": ["cb", "stolen"]},
+    ),
+    "marked or blank": (labelled("Y", ""), {"blank_labels": "legitimate"}),
+    "negative payments": (amounts(lambda value: -value), {"payment_sign": "negative"}),
     "iso with Z": timed("%Y-%m-%dT%H:%M:%SZ"),
     "iso with a zone": timed(
         "%Y-%m-%dT%H:%M:%S+05:30", CLEAN.assign(time=CLEAN.time + pd.Timedelta("330min"))
@@ -127,7 +139,8 @@ REFUSED = {
         "mixed currencies.*JPY, USD.*--rates",
     ),
     "currency signs": (amounts(lambda value: f"{'€$'[value > 0]}{value}"), "mixed currencies"),
-    "unknown labels": (labelled("CB", "settled"), "line 2: is_fraud is not a label.*fraud_value"),
+    "unknown labels": (labelled("CB", "settled"), "'is_fraud' holds .*'CB'.*--fraud-value"),
+    "an unknown word for fraud": (labelled("stolen", "legit"), "'stolen'.*--fraud-value"),
     "two amounts": (text(CLEAN.rename(columns={"amount": "net_amount"}).assign(fee_amount=1)), "--amount"),
     "no label": (text(CLEAN.drop(columns="is_fraud")), "--label"),
     "a repeated column": (text().replace("channel", "category", 1), "two columns are named 'category'"),
@@ -137,6 +150,14 @@ REFUSED = {
     "empty": ("", "empty"),
     "binary": (bytes(range(256)), "not CSV"),
     "cut short": (gzip.compress(text().encode())[:-50], "Cannot read"),
+}
+
+
+DOUBTFUL = {
+    "--minor-units 2": text(CLEAN.assign(amount=(100 * CLEAN.amount).round().astype(int), currency="usd")),
+    "--payment-sign negative": amounts(lambda value: -value),
+    "--time-format hours": text(CLEAN.assign(time=(SECONDS - SECONDS[0]) // 3600)),
+    "--blank-labels legitimate": labelled("Y", ""),
 }
 
 
@@ -168,6 +189,24 @@ def test_each_form_gives_the_clean_files_result(form, clean):
 def test_each_ambiguous_or_broken_form_is_refused_with_its_cause(content, message):
     with pytest.raises(streamcs.InputError, match=message):
         run(content)
+
+
+@pytest.mark.parametrize(("advice", "content"), DOUBTFUL.items(), ids=DOUBTFUL)
+def test_each_doubtful_form_gets_a_warning_whose_advice_reads_it_right(advice, content, clean, caplog):
+    assert not caplog.get_records("setup")
+    run(content)
+    assert advice in caplog.text
+    caplog.clear()
+    name, value = advice.removeprefix("--").split()
+    summary, _ = run(content, **{name.replace("-", "_"): value})
+    assert not caplog.text
+    for field in ("fraud_amount", "alert_all_benefit", "members_trained"):
+        assert getattr(summary, field) == getattr(clean[0], field)
+
+
+def test_a_currency_nested_in_the_amount_is_not_taken_for_it(clean):
+    renamed = CLEAN.rename(columns={"amount": "amount.value"}).assign(**{"amount.currency": "EUR"})
+    assert run(text(renamed))[0].fraud_amount == clean[0].fraud_amount
 
 
 def test_several_files_a_folder_standard_input_and_a_dataframe_agree(clean, monkeypatch):

@@ -78,7 +78,7 @@ def _flag(item: Field[Any], panel: str, is_shown: bool) -> inspect.Parameter:
         help=item.metadata["help"] + " Repeatable." * is_list + (f" Default: {default}." if default else ""),
         rich_help_panel=panel,
         hidden=not is_shown,
-        metavar="X",
+        metavar="VALUE",
     )
     return _parameter(
         item.name, Annotated[list[str] | None, option] if is_list else Annotated[str | None, option]

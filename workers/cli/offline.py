@@ -86,6 +86,10 @@ def init(
                 sample = sample_topic(cluster)
             found = survey(sample, settings, needs_label=False)
             found.tell(progress)
+        if files and not found.settings.label:
+            progress.warn(
+                "No column looks like the label. If one is, name it with --label: it is a feature now."
+            )
     text = first_settings(sample, found, is_whole=bool(files))
     with create(output) as file:
         file.write(text)
