@@ -65,11 +65,12 @@ def entity_bytes(_):
 
 
 def worker_memory(scratch):
-    """Short windows fill within the first tenth of the stream. The readings are the peaks so far."""
+    """The highest readings so far, less the libraries' pages, which the kernel drops when it likes."""
     settings = COLUMNS | {"maturity": "2s", "label_window": "2s", "snapshot_interval": "15s"}
     with any_broker() as brokers, Deployment(brokers, scratch, 6, **settings) as site:
         workers = {role: site.start(role).ready() for role in ("scorer", "labeller", "trainer")}
         producer, sent, rows = confluent_kafka.Producer({"bootstrap.servers": brokers, "log_level": 0}), 0, []
+        peaks = np.zeros(len(workers))
         for day, frame in enumerate(simulate_days(400, 5000, 0, 400), 1):
             started = time.monotonic()
             values = frame.drop(columns="is_fraud").to_json(orient="records", date_format="iso", lines=True)
@@ -80,8 +81,10 @@ def worker_memory(scratch):
             producer.flush()
             workers["scorer"].reaches(sent := sent + len(frame), "transactions_total")
             time.sleep(max(0, started + 0.5 - time.monotonic()))
+            peaks = np.maximum(
+                peaks, [memory_megabytes(one.process.pid, "RssAnon") for one in workers.values()]
+            )
             if day in (40, 100, 200, 400):
-                peaks = (memory_megabytes(worker.process.pid, "VmHWM") for worker in workers.values())
                 rows.append((f"{sent:,}", *map(round, peaks)))
     show("Peak MB of each worker, on simulated payments", ("Transactions so far", *workers), rows)
     return {
