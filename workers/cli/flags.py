@@ -32,7 +32,7 @@ PANELS = {
 }
 Command = Callable[..., None]
 Files = Annotated[
-    list[Path], typer.Argument(metavar="FILE...", help="Files, a folder, or - for standard input.")
+    list[Path], typer.Argument(metavar="FILE", help="Files, a folder, or - for standard input.")
 ]
 LabelFiles = Annotated[Path | None, typer.Option("--labels", help="A separate file of frauds, joined by id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

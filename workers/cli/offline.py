@@ -57,7 +57,7 @@ def backtest(
 def init(
     settings: WorkerSettings,
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE...]", help="An export to learn from.")
+        list[Path] | None, typer.Argument(metavar="FILE", help="An export to learn from.")
     ] = None,
     topic: Annotated[str | None, typer.Option(help="Learn from this topic's latest records instead.")] = None,
     output: Annotated[Path, typer.Option(help="The file to write.")] = DEFAULT_FILE,
