@@ -76,7 +76,7 @@ class TrainerLoop:
                 self._stand_by()
             elif not self._trainer:
                 self._take_over()
-            self._health.is_ready = True
+        self._health.is_ready = assignment is not None
         try:
             if self._trainer:
                 self._work(self._trainer)

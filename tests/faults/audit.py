@@ -32,6 +32,11 @@ def independent_benefit(deployment, frauds):
     return float(recovered - Decimal(str(deployment.settings.cost)) * len(alerted))
 
 
+def ledgers_shown(labellers):
+    """One for each partition, unless a labeller has yet to learn that it lost some."""
+    return sum(labeller.exposition().count("streamcs_labels_read{") for labeller in labellers)
+
+
 def ledger_benefit(labellers):
     def total(account):
         return sum(labeller.metric("ledger_money", account=account) for labeller in labellers)

@@ -22,6 +22,7 @@ from tests.harness.processes import wait_for
 from tests.samples import records_of
 
 SESSION_SECONDS = 3
+PARTITIONS = 6
 ROLES = ("scorer", "labeller", "trainer")
 POISON = (
     b'{"id": "cut", "amount": 1',
@@ -147,7 +148,10 @@ def run(folder, rows, kills, seed, say=lambda text: None):
         "snapshot_interval": "10s",
         "session_timeout": f"{SESSION_SECONDS}s",
     }
-    with Broker(folder).format() as broker, Deployment(broker.address, folder, 6, **settings) as deployment:
+    with (
+        Broker(folder).format() as broker,
+        Deployment(broker.address, folder, PARTITIONS, **settings) as deployment,
+    ):
         traffic = Traffic(deployment, rows, seed)
         faults = Faults(deployment, broker, traffic, seed)
         faults.settle()
@@ -162,6 +166,8 @@ def run(folder, rows, kills, seed, say=lambda text: None):
 
         def is_done():
             faults.settle()
+            if audit.ledgers_shown(labellers) != PARTITIONS:
+                return False
             matured = sum(
                 labeller.metric("ledger_transactions", kind="transactions") for labeller in labellers
             )
@@ -169,7 +175,7 @@ def run(folder, rows, kills, seed, say=lambda text: None):
             return matured >= total and chunks >= total // settings["chunk_size"]
 
         try:
-            wait_for(is_done, "the workers to finish", 120)
+            wait_for(is_done, "the workers to finish", 180)  # past stall_timeout, which ends a stuck worker
         except TimeoutError as error:
             say(f"{error}; auditing what there is")
         counts = audit.lost_and_doubled(deployment, [record["id"] for record in traffic.records])

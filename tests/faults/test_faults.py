@@ -84,6 +84,20 @@ KafkaProducer.send_offsets_to_transaction = frozen_once
     assert not any(audit.lost_and_doubled(site, [record["id"] for record in RECORDS]).values())
 
 
+@pytest.mark.parametrize("role", ["labeller", "trainer"])  # the scorer shares the labeller's loop
+def test_a_worker_is_not_ready_while_it_waits_for_its_group(deploy, role):
+    site = deploy()
+    waiting = site.start(role).ready()
+    frozen = site.start(role, "--session-timeout", "90s").ready()
+    waiting.ready()
+    frozen.process.send_signal(signal.SIGSTOP)
+    newcomer = site.start(role)  # its rebalance cannot end without the frozen member
+    waiting.until(lambda: waiting.status("/readyz") == 503, "it to be unready", 45)
+    frozen.process.send_signal(signal.SIGCONT)
+    for worker in (waiting, frozen, newcomer):
+        worker.ready()
+
+
 def test_a_worker_that_cannot_make_progress_fails_its_health_check_and_exits(tmp_path):
     with (
         Broker(tmp_path).format() as broker,

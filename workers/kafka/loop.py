@@ -101,6 +101,7 @@ class Loop(ABC, Generic[Owned]):
     def step(self) -> None:
         polled = self.group.poll(0.05)
         assignment = self.group.assignment
+        self.health.is_ready = assignment is not None and assignment is self._assignment
         if assignment is None:
             return
         if assignment is not self._assignment:
@@ -165,7 +166,6 @@ class Loop(ABC, Generic[Owned]):
             return None
 
     def _take_over(self, assignment: Assignment) -> set[int]:
-        self.health.is_ready = False
         kept, self.owned, fresh = self.owned, {}, set()
         for number in sorted(assignment.partitions):
             committed = self.group.committed(number)
