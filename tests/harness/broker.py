@@ -11,7 +11,7 @@ from pathlib import Path
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
-from tests.harness.processes import free_port, program, spawn, wait_for
+from tests.harness.processes import CACHE, free_port, program, spawn, wait_for
 
 EXISTING = "TEST_KAFKA_BROKERS"
 _POM = Path(__file__).with_name("pom.xml")
@@ -24,12 +24,11 @@ IMPATIENT = {
 
 
 def jars():
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamcs"
-    folder = cache / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+    folder = CACHE / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
     if not folder.exists():
         maven = program("mvn")
-        cache.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(dir=cache))
+        CACHE.mkdir(parents=True, exist_ok=True)
+        partial = Path(tempfile.mkdtemp(dir=CACHE))
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
         subprocess.run([maven, "-q", "-B", "-f", _POM, *goal], check=True)
         with suppress(OSError):  # another test process got there first

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamcs"
 STREAMCS = [sys.executable, "-m", "workers.cli"]
 _HOW_TO_GET = {
     "java": "Java 17 or later (apt-get install default-jre-headless)",

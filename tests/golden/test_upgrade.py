@@ -1,0 +1,81 @@
+"""A release's own code runs first, and today's takes over what it left."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from streamcs.simulator import COLUMNS
+from tests.faults import audit
+from tests.harness.processes import environment
+from tests.harness.release import RELEASES, installed
+from tests.samples import records_of
+
+ROLES = ("scorer", "labeller", "trainer")
+PICKLES = """
+import pickle, numpy, streamcs
+X = numpy.random.default_rng(0).lognormal(4, 1, (2000, 3))
+model = streamcs.CostSensitiveEnsemble(benefit=streamcs.KnownAmount(), combiner="regression-averaging")
+model.fit(X, X[:, 1] > X[:, 2] * 3)
+pickle.dump((streamcs.__file__, model, X, model.predict_proba(X)), open("model.pickle", "wb"))
+"""
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return installed(request.param)
+
+
+def test_an_estimator_that_the_release_pickled_loads_and_learns_on(release):
+    subprocess.run([sys.executable, "-c", PICKLES], env=environment(PYTHONPATH=release), check=True)
+    source, model, X, expected = pickle.loads(Path("model.pickle").read_bytes())
+    assert source.startswith(release) and np.ptp(expected[:, 1]) > 0.5
+    np.testing.assert_array_equal(model.predict_proba(X), expected)
+    assert (model.partial_fit(X, X[:, 0] > 100).predict_proba(X) != expected).any()
+
+
+@pytest.mark.kafka
+def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, payments):
+    settings = {"chunk_size": 3000, "maturity": "6s", "base_rate": 0.2, "cost": 30, "budget": "40/day"}
+    site, payments = deploy(**COLUMNS, **settings, snapshot_interval="2s"), payments[:15_000]
+    matured, pending, later = payments[:7000], payments[7000:10_000], payments[10_000:]
+
+    def send(rows):
+        site.send(site.topics.transactions, records_of(rows.drop(columns="is_fraud")), "card")
+
+    def report(rows):
+        site.send(site.topics.labels, records_of(rows[rows.is_fraud == 1][["id", "is_fraud"]]), "id")
+
+    scorer, labeller, trainer = [site.start(role, PYTHONPATH=release) for role in ROLES]
+    report(matured), report(pending[::2]), send(matured)
+    trainer.until(lambda: any(manifest.chunks == 2 for manifest in site.manifests()), "two chunks")
+    last = site.manifests()[-1]
+    scorer.reaches(1, "ensemble_info", version=last.version)
+    send(pending)
+    labeller.reaches(len(pending), "ledger_transactions", kind="pending_transactions")
+    booked = audit.ledger_benefit([labeller])
+    for worker in (labeller, scorer, trainer):
+        worker.stop()
+    saved = {record.key.split(b"/")[0].decode() for record in site.read(site.topics.state)}
+    assert saved == set(ROLES) and booked != 0
+
+    report(pending[1::2]), report(later), send(later)
+    site.start("scorer").reaches(len(later), "transactions_total")
+    alerts = [alert for alert in site.messages(site.topics.alerts) if alert["id"] in set(later.id)]
+    assert {alert["ensemble"] for alert in alerts} == {last.version}
+
+    labeller, trainer = site.start("labeller"), site.start("trainer")
+    labeller.reaches(len(payments), "ledger_transactions", kind="transactions")
+    trainer.until(lambda: site.manifests()[-1].chunks == 5, "five chunks")
+    frauds = dict(payments[payments.is_fraud == 1][["id", "amount"]].values)
+    assert audit.ledger_benefit([labeller]) == pytest.approx(
+        audit.independent_benefit(site, frauds), abs=0.005
+    )
+    assert not any(audit.lost_and_doubled(site, payments.id).values())
+    assert audit.chunk_faults(site) == (0, len(payments))
+    assert audit.unlike_the_library(site) == 0
+    newest = site.store.members(site.manifests()[-1])
+    assert list(newest.values())[-1].header.frauds == len(frauds)  # the trainer's memory came through
