@@ -14,6 +14,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 faults: .venv/installed-dev
 	$(BIN)/python -m tests.faults.scenario $(ARGS)

@@ -10,9 +10,10 @@ from sklearn.metrics import average_precision_score
 from benchmarks import learners
 from benchmarks.data import drive
 from benchmarks.measuring import show
-from streamcs.features import names
+from streamcs.columns.units import DAY
+from streamcs.features import lessons, risk, velocity
+from streamcs.features.featuriser import layout_of
 from streamcs.learning import boosting, memory
-from streamcs.units import DAY
 
 SITES = 8
 
@@ -65,12 +66,12 @@ def ablation(dataset):
             add(name)
     add("Averaging (one member)", settings=replace(run.settings, ensemble_size=1))
     for name, is_dropped in (
-        ("Velocity features", lambda feature: feature.rpartition("@")[2] in names.VELOCITY),
-        ("Risk features", lambda feature: feature.rpartition("@")[2] in names.RISK),
-        ("Likeness features", lambda feature: feature.rpartition("@")[2] in names.LIKENESS),
-        ("Exact-amount features", lambda feature: f"{names.PRICE}@" in feature),
+        ("Velocity features", lambda feature: feature.rpartition("@")[2] in velocity.KINDS),
+        ("Risk features", lambda feature: feature.rpartition("@")[2] in risk.KINDS),
+        ("Likeness features", lambda feature: "@unlike_" in feature),
+        ("Exact-amount features", lambda feature: f"{lessons.PRICE}@" in feature),
     ):
-        if any(dropped := list(map(is_dropped, run.schema.layout.numbers))):
+        if any(dropped := list(map(is_dropped, layout_of(run.schema).numbers))):
             add(name, examples=run.examples.having(numbers=np.where(dropped, np.nan, run.examples.numbers)))
     show(f"Ablation on {dataset.name}", ("Taken away", "Cost 90", "Cost 10"), rows)
     return {}

@@ -9,12 +9,12 @@ import pandas as pd
 
 from benchmarks.learners import river_forest
 from streamcs.backtesting.driver import Driver
-from streamcs.batches import Decisions, Examples, Transactions, Verdict
+from streamcs.columns.batches import Decisions, Examples, Transactions, Verdict
+from streamcs.columns.units import DAY, SECOND, micros
 from streamcs.progress import Progress
 from streamcs.reading.history import History
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS, START, simulate
-from streamcs.units import DAY, SECOND, micros
 
 # Each data set's settings, and the second from which benefit is measured.
 PROTOCOLS = {

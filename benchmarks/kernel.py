@@ -7,10 +7,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import cpu_time, ratio, show, spread
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.ensemble.member import LEAF
+from streamcs.features.featuriser import layout_of
 from streamcs.learning import boosting, encoding
-from streamcs.learning.ensemble import Ensemble
 from streamcs.learning.flattening import flatten
-from streamcs.learning.member import LEAF
 from streamcs.learning.memory import Memory
 
 ROUNDS = 7
@@ -36,7 +37,7 @@ def sklearn_members(matrix, fraud, members):
 
 def kernel(dataset):
     run, random = dataset.run, np.random.default_rng(0)
-    layout, count = run.schema.layout, run.settings.members_kept
+    layout, count = layout_of(run.schema), run.settings.members_kept
     examples = run.examples[-200_000:]
     sample = Memory.of_chunk(examples, np.ones(len(examples)), random).sample(random)
     sample = sample[random.permutation(len(sample))]

@@ -10,9 +10,10 @@ import lightgbm
 import numpy as np
 import pandas as pd
 
-from streamcs.learning.ensemble import Ensemble
+from streamcs.columns.units import DAY, micros
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.features.featuriser import layout_of
 from streamcs.learning.trainer import Trainer
-from streamcs.units import DAY, micros
 
 # What a capable team runs: gradient boosting, refitted once per label delay on the last 90 days.
 LIGHTGBM = {
@@ -29,7 +30,7 @@ LIGHTGBM = {
 
 def rolling(run, settings=None, examples=None):
     examples, times = run.examples if examples is None else examples, run.decisions.time
-    trainer, started = Trainer(run.schema.layout, settings or run.settings), time.process_time()
+    trainer, started = Trainer(layout_of(run.schema), settings or run.settings), time.process_time()
     trainings = trainer.add(examples[examples.at < times[-1]])
     seconds = time.process_time() - started
     return apply_in_turn([(trained.at, trained.ensemble) for trained in trainings], examples, times), seconds
@@ -80,7 +81,7 @@ def river_forest(run):
     """River's adaptive random forest, with its defaults. The seconds include its scoring."""
     from river import forest
 
-    examples, times, names = run.examples, run.decisions.time, run.schema.layout
+    examples, times, names = run.examples, run.decisions.time, layout_of(run.schema)
     model = forest.ARFClassifier(seed=0, nominal_attributes=list(names.categories))
     numbers, fraud = np.nan_to_num(examples.numbers, nan=-1), examples.fraud.tolist()
     columns, probability, learned, seconds = (*names.numbers, *names.categories), np.zeros(len(times)), 0, 0

@@ -11,14 +11,15 @@ import msgspec
 import numpy as np
 from kafka import TopicPartition
 
-from streamcs.batches import Evidence
+from streamcs.columns.batches import Evidence
+from streamcs.columns.units import micros
+from streamcs.features.featuriser import layout_of
 from streamcs.features.signature import signatures
-from streamcs.logs import EVIDENCE, Stamp
-from streamcs.units import micros
 from tests.harness.broker import any_broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import ROOT, environment
 from workers.kafka.reader import Reader
+from workers.messages.stored_batches import EVIDENCE, Stamp
 
 PARTITIONS = 6
 SEEDED = 0.3  # of the rows
@@ -79,13 +80,19 @@ class Live:
 
     def send_evidence(self, rows):
         """What a labeller would tell the scorer meanwhile: a row for each of as many older transactions."""
-        run, layout = self.dataset.run, self.site.schema.layout
+        run, layout = self.dataset.run, layout_of(self.site.schema)
         time = run.decisions.time
         first = int(np.searchsorted(time, time[rows.start] - micros(run.settings.label_delay)))
         older = slice(first, first + rows.stop - rows.start)
         known, fraud = run.decisions[older], run.fraud[older].astype(np.int8)
         evidence = Evidence(
-            known.entities, signatures(known, layout), known.time, known.amount, 1 - fraud, fraud, known.time
+            known.entities,
+            signatures(known, self.site.schema),
+            known.time,
+            known.amount,
+            1 - fraud,
+            fraud,
+            known.time,
         )
         for message in EVIDENCE.pack(evidence, Stamp(layout.fingerprint)):
             self.producer.produce(self.site.topics.evidence, message)

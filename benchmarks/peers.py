@@ -16,10 +16,10 @@ import joblib
 import pandas as pd
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from workers.configuration import load_settings
 from workers.kafka.cluster import Cluster
 from workers.kafka.group import Group
 from workers.kafka.outbox import Outbox
+from workers.settings.loading import load_settings
 
 WINDOWS = (86_400, 7 * 86_400, 30 * 86_400)
 
@@ -109,10 +109,10 @@ def passthrough(cluster, job):
                 group.start(partition, job["starts"][partition])
             print("ready", flush=True)
         elif polled:
-            for records in polled.values():
-                for record in records:
+            for fetch in polled.values():
+                for record in fetch.records:
                     outbox.send(cluster.topics.alerts, record.value, record.headers[0][1])
-            outbox.commit({at: (records[-1].offset + 1, "") for at, records in polled.items()}, assignment)
+            outbox.commit({at: (fetch.end, "") for at, fetch in polled.items()}, assignment)
 
 
 def _polls(consumer, cluster, job, handle):

@@ -9,13 +9,13 @@ import confluent_kafka
 import numpy as np
 
 from benchmarks.measuring import show
-from streamcs.batches import Evidence
-from streamcs.features.risk import EntityRisk
+from streamcs.columns.batches import Evidence
+from streamcs.columns.units import DAY
+from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.velocity import Velocity
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS, simulate_days
-from streamcs.units import DAY
 from tests.harness.broker import any_broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import STREAMCS, memory_megabytes
@@ -51,7 +51,8 @@ def entity_bytes(_):
     cards, random = 1_000_000, np.random.default_rng(0)
     keys = random.integers(1, 2**63, (cards, 1), np.uint64)
     tracemalloc.start()
-    velocity, risk = Velocity((0,)), EntityRisk(Schema.of(Settings(entity=("card",))))
+    schema = Schema.of(Settings(entity=("card",)))
+    velocity, risk = Velocity(schema), EntityRisk(schema)
     for day in range(60):
         for some in np.split(keys, 50):
             at, amount = np.full(len(some), day * DAY), random.lognormal(4, 1, len(some)).round(2)

@@ -8,15 +8,16 @@ from unittest.mock import patch
 
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import show
-from streamcs.features.risk import EntityRisk
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.features.entity_risk import EntityRisk
+from streamcs.features.featuriser import layout_of
 from streamcs.features.velocity import Velocity
-from streamcs.learning.ensemble import Ensemble
+from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.reading.parser import Parser
-from streamcs.reading.records import RecordDecoder
-from workers.health import Health
 from workers.kafka.group import Group
-from workers.metrics import ScorerMetrics
-from workers.scorer import ScorerLoop
+from workers.monitoring.health import Health
+from workers.monitoring.metrics import ScorerMetrics
+from workers.services.scorer import ScorerLoop
 
 # A stage's time leaves out that of the stages inside it.
 STAGES = {
@@ -35,7 +36,7 @@ STAGES = {
 def stages(dataset):
     with deployed(dataset) as site, ExitStack() as timers:
         live, health = Live(dataset, site), Health(600)
-        loop = ScorerLoop(site.cluster, health, ScorerMetrics(site.schema.layout, site.settings.cost))
+        loop = ScorerLoop(site.cluster, health, ScorerMetrics(layout_of(site.schema), site.settings.cost))
         while not health.is_ready:
             loop.step()
         rows, messages = live.take(count := min(live.left, 300_000))

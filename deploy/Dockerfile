@@ -12,7 +12,7 @@ RUN pip install --no-cache-dir -c constraints.txt ".[registry]"
 # The loops are compiled now. A read-only container copies this cache to /tmp when it starts.
 ENV NUMBA_CACHE_DIR=/opt/compiled
 WORKDIR /
-RUN python -c "from workers.warm_up import warm_up; warm_up()" && chmod -R a+rX /opt/compiled
+RUN python -c "from workers.services.warm_up import warm_up; warm_up()" && chmod -R a+rX /opt/compiled
 
 USER 10001:10001
 ENTRYPOINT ["streamcs"]

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from streamcs.setting_types import spelled
+from streamcs.settings.readers import spelled
 from workers.cli.flags import settings_by_panel
-from workers.messages import Alert, DeadLetter, Score
+from workers.messages.alerts import Alert, Score
+from workers.messages.dead_letters import DeadLetter
 
 DOCS = Path(__file__).parent
 MARK = "<!-- The tables below are written by docs/generate.py. -->\n"

@@ -9,17 +9,17 @@ import pandas as pd
 import pyarrow as pa
 
 from streamcs.backtesting.driver import Driver
-from streamcs.batches import Labels, Transactions, Verdict
+from streamcs.columns.batches import Labels, Transactions, Verdict
+from streamcs.columns.units import NEVER
 from streamcs.errors import InputError
-from streamcs.reading.files import flat_fields, table_of
+from streamcs.reading.files.sheet import Sheet
+from streamcs.reading.files.source import flat_fields, table_of
+from streamcs.reading.inference.complete_settings import complete_settings
+from streamcs.reading.inference.sample import take_sample
 from streamcs.reading.parser import Parser
-from streamcs.reading.sample import take_sample
-from streamcs.reading.sheet import Sheet
-from streamcs.reading.survey import survey
-from streamcs.reading.text import as_key, column_of
+from streamcs.reading.values.text import as_key, column_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings
-from streamcs.units import NEVER
 
 _COLUMNS = ("id", "probability", "amount", "risk", "alert")
 
@@ -84,7 +84,7 @@ class Detector:
         numbers = np.arange(len(frame)) + self._rows + 1
         if "_schema" not in vars(self):
             sample = take_sample([Sheet("the DataFrame", fields, numbers)])
-            self._settings = survey(sample, self._settings, needs_label=False).settings
+            self._settings = complete_settings(sample, self._settings, needs_label=False).settings
         labelled = self._settings.label is not None
         if not self._settings.id:
             fields[self._schema.id] = pa.array(numbers)

@@ -1,17 +1,13 @@
-"""Which columns a transaction has, what each is for, and which features follow from them."""
+"""Which columns a transaction has, and what each is for."""
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
 from typing import Self
 
-import msgspec
-
 from streamcs import limits
+from streamcs.columns.hashing import Hasher
 from streamcs.errors import InputError
-from streamcs.features import names
-from streamcs.hashing import Hasher
 from streamcs.settings import Settings
 
 Entity = tuple[str, ...]
@@ -25,6 +21,8 @@ class Layout:
     categories: tuple[str, ...] = ()
     fields: int = 0
     fingerprint: str = ""
+    hash_check: str = ""  # tells whether two layouts hash their categories alike
+    versions: tuple[tuple[str, int], ...] = ()  # of the feature groups
 
 
 @dataclass(frozen=True)
@@ -67,23 +65,8 @@ class Schema:
         return tuple(at for at, entity in enumerate(self.entities) if set(self.entities[0]) <= set(entity))
 
     @cached_property
-    def layout(self) -> Layout:
-        titles = ["+".join(entity) for entity in self.entities]
-        local = [titles[at] for at in self.local_entities]
-        prices, repeats = [names.PRICE] * bool(titles), [f"{title} and {names.PRICE}" for title in local]
-        risk, (unlike_fraud, unlike_legitimate) = list(names.RISK), names.LIKENESS
-        groups = (
-            (local, list(names.VELOCITY)),
-            (titles, risk),
-            (prices, risk[names.PRICE_RISK]),
-            (repeats, risk[names.REPEAT_RISK]),
-            (titles + prices + repeats, [unlike_fraud]),
-            (titles, [unlike_legitimate]),
-        )
-        derived = (names.of_entity(title, name) for some, kinds in groups for title in some for name in kinds)
-        numbers = (self.amount, *self.numbers, *names.CALENDAR, *derived)
-        described = msgspec.json.encode([numbers, self.categories, self.hasher.one("streamcs")])
-        return Layout(numbers, self.categories, 1 + len(self.numbers), sha256(described).hexdigest()[:16])
+    def titles(self) -> list[str]:
+        return ["+".join(entity) for entity in self.entities]
 
 
 def plain(name: str) -> str:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streamcs.batches import Columns
-from streamcs.compiled import Array
-from streamcs.units import DAY, HOUR, MINUTE, SECOND
+from streamcs.columns.batches import Columns
+from streamcs.columns.compiled import Array
+from streamcs.columns.units import DAY, HOUR, MINUTE, SECOND
 
 START = int(pd.Timestamp("2020-01-06").value // 1000)
 # The settings that describe its records.

@@ -34,9 +34,10 @@ def pytest_runtest_call():
     return (yield from _skipping_what_is_missing())
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"kafka", "faults"} & {item.path.parent.name}:
+        if "brokers" in getattr(item, "fixturenames", ()) or item.path.parent.name == "faults":
             item.add_marker(pytest.mark.kafka)
 
 

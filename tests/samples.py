@@ -2,14 +2,16 @@
 
 import json
 
+import jsonschema
 import numpy as np
 
-from streamcs.batches import Examples
-from streamcs.reading.files import flat_fields, table_of
+from streamcs.columns.batches import Examples
+from streamcs.reading.files.source import flat_fields, table_of
 from streamcs.reading.parser import Parser
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
-from workers.metrics import LabellerMetrics, ScorerMetrics, TrainerMetrics
+from tests.harness.processes import ROOT
+from workers.monitoring.metrics import LabellerMetrics, ScorerMetrics, TrainerMetrics
 
 NO_ENTITIES = COLUMNS | {"entity": ()}
 LAYOUT = Layout(("amount", "x", "y"), ("shop",), fields=3, fingerprint="test")
@@ -46,3 +48,10 @@ def metric_names():
     workers = (ScorerMetrics(LAYOUT, 90), LabellerMetrics(), TrainerMetrics())
     families = (family for metrics in workers for family in metrics.registry.collect())
     return {family.name + "_total" * (family.type == "counter") for family in families}
+
+
+def assert_fits_schema(name, messages):
+    validator = jsonschema.Draft202012Validator(json.loads((ROOT / f"docs/schemas/{name}.json").read_text()))
+    assert messages
+    for message in messages[:200]:
+        validator.validate(message)

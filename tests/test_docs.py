@@ -14,9 +14,9 @@ from streamcs.simulator import simulate
 from tests.harness.deployment import Deployment
 from tests.harness.processes import ROOT, STREAMCS, environment
 from tests.samples import metric_names
-from workers.messages import Alert
+from workers.messages.alerts import Alert
+from workers.monitoring.server import PORTS
 from workers.settings import WorkerSettings
-from workers.supervision import PORTS
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 

@@ -12,3 +12,7 @@ class Unreachable(Failure):
 class Gap(Failure):
     def __init__(self, what: str) -> None:
         super().__init__(f"{what}. To carry on without what is lost, start once with --on-gap continue.")
+
+
+class Stopped(Exception):
+    """A wait was cut short, because the worker was asked to stop."""

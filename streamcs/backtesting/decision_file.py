@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamcs.batches import Decisions, Outcome, Transactions
-from streamcs.learning.ensemble import Ensemble
+from streamcs.columns.batches import Decisions, Outcome, Transactions
+from streamcs.ensemble.ensemble import Ensemble
 from streamcs.output import FORMULA, create, inert
-from streamcs.reading.text import MASK
+from streamcs.reading.values.text import MASK
 from streamcs.settings import Settings
 
 _OUTCOMES = pa.array([outcome.name.lower() for outcome in Outcome])

@@ -10,15 +10,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamcs.batches import Decisions, Evidence, Labels, Transactions, Verdict
-from streamcs.compiled import Array
-from streamcs.features.risk import EntityRisk, no_evidence
-from streamcs.labeller import Labeller
+from streamcs.columns.batches import Decisions, Evidence, Labels, Transactions, Verdict
+from streamcs.columns.compiled import Array
+from streamcs.columns.units import NEVER, micros
+from streamcs.features.entity_risk import EntityRisk
+from streamcs.features.featuriser import layout_of
+from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trained, Trainer
 from streamcs.schema import Schema
-from streamcs.scorer import Scorer
+from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
-from streamcs.units import NEVER, micros
 
 _LARGEST_BLOCK = 16_384
 
@@ -48,15 +49,11 @@ class Driver:
         if settings.maturity is None:
             settings = replace(settings, maturity=settings.label_delay)
         self.scorer, self.risk = Scorer(schema, settings), EntityRisk(schema)
-        self.labeller, self.trainer = (
-            Labeller(schema, settings),
-            Trainer(schema.layout, settings),
-        )
+        self.labeller, self.trainer = Labeller(schema, settings), Trainer(layout_of(schema), settings)
         self.ensemble = self.trainer.ensemble
         self.pending: deque[Decisions] = deque()
         self._settings, self._on_trained = settings, on_trained
         self._on_time, self._late = _Post(), _Post()
-        self._no_evidence = no_evidence(schema)
 
     def receive(self, labels: Labels) -> None:
         """Apply labels that have just arrived from elsewhere."""
@@ -111,7 +108,7 @@ class Driver:
         return np.where(transactions.verdict == Verdict.UNKNOWN, time + self.labeller.maturity, at)
 
     def _learn_before(self, time: int) -> tuple[Evidence, list[Trained]]:
-        evidence, trainings = [self._no_evidence], []
+        evidence, trainings = [self.risk.no_evidence], []
         if len(labels := self._on_time.before(time)):
             evidence.append(self.labeller.label(labels))
         scored_before = time - self.labeller.maturity

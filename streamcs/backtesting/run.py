@@ -11,19 +11,19 @@ import pyarrow as pa
 
 from streamcs.backtesting.decision_file import DecisionFile
 from streamcs.backtesting.driver import Driver
-from streamcs.backtesting.label_file import LabelFile
 from streamcs.backtesting.tally import Summary, Tally
-from streamcs.batches import Decisions, Transactions
+from streamcs.columns.batches import Decisions, Transactions
+from streamcs.columns.units import NEVER, iso
+from streamcs.ensemble.ensemble import Ensemble
 from streamcs.errors import InputError
-from streamcs.learning.ensemble import Ensemble
 from streamcs.learning.trainer import Trained
 from streamcs.output import create
 from streamcs.progress import Progress
-from streamcs.reading import times
-from streamcs.reading.files import Data
+from streamcs.reading.files.source import Data
 from streamcs.reading.history import History
+from streamcs.reading.label_file import LabelFile
+from streamcs.reading.values import times
 from streamcs.settings import Settings
-from streamcs.units import NEVER, iso
 
 Watcher = Callable[[Transactions, Decisions, Ensemble], None]
 OutputPath = str | PathLike[str] | None
@@ -65,15 +65,15 @@ def run_backtest(
     with History(data, given, progress, labelled=labels is None) as history:
         settings, schema = history.settings, history.schema
         label_file = None if labels is None else LabelFile(labels, history, given, progress)
-        tally = Tally(settings, _start(measure_from, settings))
+        start = _start(measure_from, settings)
+        tally = Tally(settings, start)
         watchers = [watcher] if watcher else []
         shown = settings.pass_through
         if report:
             from streamcs.report.figures import Figures
 
             page = history.enter_context(create(report))
-            figures = Figures(schema, settings, tally)
-            watchers.append(figures.add)
+            figures = Figures(schema, settings)
             shown = figures.shown
         if decisions:
             watchers.append(history.enter_context(closing(DecisionFile(decisions, settings))).write)
@@ -89,7 +89,11 @@ def run_backtest(
         driver, done = Driver(schema, settings, on_trained), 0
         for batch in history:
             for transactions, decided in driver.run(label_file.applied_to(batch) if label_file else batch):
-                tally.add(decided, transactions.verdict, is_cold=not driver.ensemble.members)
+                is_first = tally.add(decided, transactions.verdict, is_cold=not driver.ensemble.members)
+                if report and (measured := decided.time >= start).any():
+                    figures.add(
+                        transactions[measured], decided[measured], driver.ensemble, is_first[measured]
+                    )
                 for watch in watchers:
                     watch(transactions, decided, driver.ensemble)
                 progress.advance("Scoring", done := done + len(decided), len(history))
@@ -100,7 +104,7 @@ def run_backtest(
         if report:
             from streamcs.report.page import render
 
-            page.write(render(summary, figures, settings, [*caveats, *history.survey.warnings]))
+            page.write(render(summary, figures, settings, [*caveats, *history.findings.warnings]))
         return summary
 
 

@@ -4,11 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamcs.batches import Decisions, Outcome, Verdict
-from streamcs.compiled import Array
-from streamcs.ledger import Entries, Ledger
+from streamcs.columns.batches import Decisions, Outcome, Verdict
+from streamcs.columns.compiled import Array
+from streamcs.columns.table import Table
+from streamcs.columns.units import NEVER, micros
+from streamcs.labelling.ledger import Entries, Ledger
+from streamcs.labelling.standing import standing
 from streamcs.settings import Settings
-from streamcs.units import NEVER
+
+_MONEY = ("amount", "stake", "risk")
+_CASE = np.dtype(
+    [*((name, "<f8") for name in _MONEY), ("closes", "<i8"), ("verdict", "i1"), ("alert", "?"), ("open", "?")]
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,30 +55,43 @@ class Tally:
         self.ledger, self._alert_all = Ledger(), Ledger()
         self._suppressed = {outcome: Ledger() for outcome in Outcome if outcome > Outcome.ALERT}
         self.transactions = self._alerts = self._cold = 0
-        self._fraud_amount = 0.0
+        self._fraud_amount, self._cases = 0.0, Table(_CASE)
+        self._remembered = micros(settings.label_window + (settings.maturity or settings.label_delay))
 
-    def measured(self, decisions: Decisions) -> Array:
-        return decisions.time >= self._measure_from
-
-    def add(self, decisions: Decisions, verdict: Array, *, is_cold: bool) -> None:
-        measured = self.measured(decisions)
+    def add(self, decisions: Decisions, verdict: Array, *, is_cold: bool) -> Array:
+        """Returns which rows are measured, and the first of their id. A repeated id is the same money."""
+        measured, is_first = decisions.time >= self._measure_from, np.zeros(len(decisions), bool)
         if not (rows := int(measured.sum())):
-            return
-        cost = np.full(len(decisions), self._cost)
-        matured = np.ones(len(decisions), bool)
-        # A repeat of an alerted id is the same money, so it is counted once.
-        counted = measured & (decisions.outcome != Outcome.DUPLICATE)
-        entries = Entries(counted, matured, verdict, decisions.alert, decisions.stake, decisions.risk, cost)
-        self.ledger.post(entries)
-        self._alert_all.post(entries._replace(alert=decisions.stake > self._cost))
+            return is_first
+        decisions, verdict = decisions[-rows:], verdict[-rows:]
+        slots = self._cases.claim(decisions.id_hash, lambda cases: cases["closes"] >= decisions.time[0])
+        cases, touched = self._cases.rows, np.unique(slots)
+        cases[slots[cases["closes"][slots] < decisions.time]] = 0
+        before = cases[touched]
+        opens, retries = standing(slots, ~cases["open"][slots], cases["alert"][slots], decisions.alert)
+        for name in (*_MONEY, "alert"):
+            for some in (opens, retries):
+                cases[name][slots[some]] = getattr(decisions, name)[some]
+        cases["open"][slots], cases["closes"][slots[opens]] = True, decisions.time[opens] + self._remembered
+        cases["verdict"][slots[verdict != Verdict.SILENT]] = verdict[verdict != Verdict.SILENT]
+        self._post(cases[touched], 1)
+        self._post(before[before["open"]], -1)
+        yes, cost = np.ones(rows, bool), np.full(rows, self._cost)
         for outcome, ledger in self._suppressed.items():
             if (suppressed := decisions.outcome == outcome).any():
                 stake = decisions.stake * (outcome != Outcome.DUPLICATE)
-                ledger.post(entries._replace(counted=measured, alert=suppressed, stake=stake))
+                ledger.post(Entries(yes, yes, verdict, suppressed, stake, decisions.risk, cost))
         self.transactions += rows
-        self._alerts += int((measured & decisions.alert).sum())
+        self._alerts += int(decisions.alert.sum())
         self._cold += rows * is_cold
-        self._fraud_amount += float(decisions.amount[counted & (verdict == Verdict.FRAUD)].sum())
+        is_first[opens + len(is_first) - rows] = True
+        return is_first
+
+    def _post(self, cases: Array, sign: int) -> None:
+        yes, cost, stake = cases["open"], np.full(len(cases), self._cost), cases["stake"]
+        for ledger, alert in ((self.ledger, cases["alert"]), (self._alert_all, stake > self._cost)):
+            ledger.post(Entries(yes, yes, cases["verdict"], alert, stake, cases["risk"], cost), sign=sign)
+        self._fraud_amount += sign * float(cases["amount"][cases["verdict"] == Verdict.FRAUD].sum())
 
     def summary(self, rejected: int = 0, trained: int = 0, held_back: int = 0) -> Summary:
         ledger, totals = self.ledger, self.ledger.totals

@@ -1,1 +1,1 @@
-"""What a transaction's time and its entities' histories add to its own fields."""
+"""What members see of a transaction. Each group of features has a module; `featuriser` lists them."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamcs.compiled import Array, compiled
-from streamcs.units import DAY, NEVER
+from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.units import DAY, NEVER
 
 # An entity that is idle for this long starts afresh. It is also how late an event may be.
 IDLE_LIMIT = 90 * DAY
@@ -12,6 +12,12 @@ IDLE_LIMIT = 90 * DAY
 def plausible(time: Array, scored_at: Array) -> Array:
     """Nothing happens after it was scored, give or take a time zone."""
     capped: Array = np.minimum(time, scored_at + DAY)
+    return capped
+
+
+def corroborated(time: Array) -> Array:
+    """Each time, unless it is later than the one before and the two after. So three get no answer."""
+    capped: Array = np.minimum(time[1:-2], np.max([time[:-3], time[2:-1], time[3:]], axis=0))
     return capped
 
 

@@ -1,57 +1,66 @@
 """How closely a transaction resembles the latest frauds, or the latest legitimate ones, of its entity."""
 
+from itertools import chain
+
 import numpy as np
 
-from streamcs.compiled import Array, compiled
+from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.table import ABSENT, Table
 from streamcs.features.clock import IDLE_LIMIT
-from streamcs.features.signature import differing
-from streamcs.features.table import ABSENT, Table
+from streamcs.features.group import Group, Wording, per_entity
+from streamcs.features.lessons import Asked, Told, subjects
+from streamcs.features.signature import differing, signature_words
+from streamcs.schema import Schema
 
+_FRAUD = Wording(
+    "about {value:.0f} fields differ from a known fraud of this {entity}",
+    "this {entity} has no recent known fraud",
+)
+_LEGITIMATE = Wording("about {value:.0f} fields differ from this {entity}'s closest legitimate payment")
 REMEMBERED = 8
 # A row is the clock at its last change, how many signatures it holds, and those, newest first.
 _TOUCHED, _HELD, _FIRST = range(3)
 
 
-class Likeness(Table):
-    """The last few signatures of one verdict, for each key."""
+class Likeness(Group):
+    """Keeps the last few signatures of each verdict, and gives the fewest fields that differ from one."""
 
-    def __init__(self, words: int) -> None:
+    def __init__(self, schema: Schema) -> None:
         # One plain array, so that a single compiled loop serves every width.
-        super().__init__(np.dtype([("words", "<i8", (_FIRST + REMEMBERED * words,))]))
+        row = np.dtype([("words", "<i8", (_FIRST + REMEMBERED * signature_words(schema),))])
+        self.tables = {f"frauds.{at}": Table(row) for at in range(sum(map(len, subjects(schema))))}
+        self.tables |= {f"legitimate.{at}": Table(row) for at in range(len(schema.entities))}
 
-    def compare(self, told: tuple[Array, ...], clock: Array, asked: tuple[Array, ...]) -> Array:
-        """For each asked row, the fewest fields in which it differs from a remembered one.
+    @classmethod
+    def features(cls, schema: Schema) -> dict[str, Wording]:
+        frauds = per_entity(chain(*subjects(schema)), {"unlike_fraud": _FRAUD})
+        return frauds | per_entity(schema.titles, {"unlike_legitimate": _LEGITIMATE})
 
-        `told` is keys, times, signatures, and 1 to remember or -1 to take back. `asked` is keys,
-        signatures, and how many told rows each may see. `clock` is before and after each told row.
-        """
-        horizon = clock[0] - IDLE_LIMIT
-        taught = self.claim(told[0] * (told[-1] != 0), lambda rows: rows["words"][:, _TOUCHED] >= horizon)
-        return _compare(self.rows["words"], taught, told[1:], clock, self.find(asked[0]), asked[1:])
+    def look_up(self, their_keys: list[Array], told: Told, keys: list[Array], asked: Asked) -> list[Array]:
+        features, horizon = [], told.clock[0] - IDLE_LIMIT
+        for name, table in self.tables.items():
+            verdict, at = name.split(".")
+            change = told.fraud if verdict == "frauds" else told.legitimate
+            changed = their_keys[int(at)] * (change != 0)
+            taught = table.claim(changed, lambda rows: rows["words"][:, _TOUCHED] >= horizon)
+            features.append(
+                _compare(table.rows["words"], taught, told, change, table.find(keys[int(at)]), asked)
+            )
+        return features
 
 
 @compiled
-def _compare(
-    rows: Array, taught: Array, told: tuple[Array, ...], clock: Array, slots: Array, asked: tuple[Array, ...]
-) -> Array:
-    (their_time, their_signatures, change), (signatures, known) = told, asked
-    fewest, done = np.full(len(slots), np.nan, np.float32), 0
+def _compare(rows: Array, taught: Array, told: Told, change: Array, slots: Array, asked: Asked) -> Array:
+    fewest, done = np.full((len(slots), 1), np.nan, np.float32), 0
+    signatures, time, clock = told.signature, told.time, told.clock
     for row in range(len(slots) + 1):
-        while done < (known[row] if row < len(slots) else len(taught)):
+        while done < (asked.known[row] if row < len(slots) else len(taught)):
             if taught[done] != ABSENT:
-                _update(
-                    rows,
-                    taught[done],
-                    their_signatures,
-                    done,
-                    change[done],
-                    their_time[done],
-                    clock[done + 1],
-                )
+                _update(rows, taught[done], signatures, done, change[done], time[done], clock[done + 1])
             done += 1
         slot = slots[row] if row < len(slots) else ABSENT
         if slot != ABSENT and rows[slot, _HELD] and rows[slot, _TOUCHED] >= clock[done] - IDLE_LIMIT:
-            fewest[row] = _nearest(rows, slot, signatures, row)[0]
+            fewest[row, 0] = _nearest(rows, slot, asked.signature, row)[0]
     return fewest
 
 

@@ -1,37 +1,55 @@
-"""What known labels say of each entity. Every scorer holds the same table, built from the same evidence."""
+"""What known labels say of each entity: its fraud rates, and its latest run of frauds."""
 
 import math
-from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from streamcs.batches import Evidence
-from streamcs.compiled import Array, compiled
-from streamcs.features.clock import IDLE_LIMIT, Clock
-from streamcs.features.likeness import Likeness
-from streamcs.features.names import PRICE_RISK, REPEAT_RISK, RISK
-from streamcs.features.signature import signature_words
-from streamcs.features.table import ABSENT, Table
-from streamcs.hashing import combine
-from streamcs.packing import nest, part
+from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.table import ABSENT, Table
+from streamcs.columns.units import DAY, NEVER
+from streamcs.features.clock import IDLE_LIMIT
+from streamcs.features.group import Group, Wording, as_columns, blank, per_entity
+from streamcs.features.lessons import Asked, Told, subjects
 from streamcs.schema import Schema
-from streamcs.units import DAY, NEVER
 
+_NO_LABEL, _NO_FRAUD = (
+    "this {entity} has no recent labelled history",
+    "this {entity} has no recent known fraud",
+)
+_NO_RUN = "this {entity} has no recent run of frauds"
+KINDS = {
+    "fraud_rate_1d": Wording("{value:.0%} of this {entity}'s latest day of labels were fraud", _NO_LABEL),
+    "fraud_rate_7d": Wording("{value:.0%} of this {entity}'s latest 7 days of labels were fraud", _NO_LABEL),
+    "fraud_rate_30d": Wording(
+        "{value:.0%} of this {entity}'s latest 30 days of labels were fraud", _NO_LABEL
+    ),
+    "legitimate_30d": Wording("this {entity} has about {value:.0f} recent legitimate payments", _NO_LABEL),
+    "frauds_30d": Wording("this {entity} has about {value:.0f} recent known frauds", _NO_LABEL),
+    "days_since_fraud": Wording("this {entity}'s last known fraud was {value:.1f} days ago", _NO_FRAUD),
+    "amount_vs_legitimate": Wording(
+        "{amount} is {value:.1f} times this {entity}'s legitimate mean", _NO_LABEL
+    ),
+    "amount_vs_fraud": Wording("{amount} is {value:.1f} times this {entity}'s mean fraud", _NO_FRAUD),
+    "fraud_run": Wording("this {entity}'s last {value:.0f} labels were fraud", _NO_LABEL),
+    "fraud_run_days": Wording("this {entity}'s run of frauds began {value:.1f} days ago", _NO_RUN),
+}
+# For entities, for prices, and for an entity at a price, of which only the frauds are kept.
+KEPT = (
+    [*KINDS],
+    ["fraud_rate_30d", "legitimate_30d", "frauds_30d", "days_since_fraud"],
+    ["days_since_fraud"],
+)
 WINDOWS = (DAY, 7 * DAY, 30 * DAY)
+_DAY, _WEEK, _MONTH = range(3)
 # Imaginary legitimate transactions in each rate, so that one label is not certainty.
 PRIOR = 0.5
-_WIDTH = len(RISK)
 _ROW = np.dtype(
     [
         ("touched", "<i8"),  # the clock at the last evidence
         ("latest", "<i8"),  # the time to which the sums are decayed
-        ("last_fraud", "<i8"),
-        ("last_legitimate", "<i8"),
-        ("run_start", "<i8"),
-        ("fraud", "<f4", 3),
-        ("legitimate", "<f4", 3),
-        ("fraud_spent", "<f4"),
-        ("legitimate_spent", "<f4"),
+        *((name, "<i8") for name in ("last_fraud", "last_legitimate", "run_start")),
+        *((name, "<f4", 3) for name in ("fraud", "legitimate")),
+        *((name, "<f4") for name in ("fraud_spent", "legitimate_spent")),
         ("frauds", "<i4"),
         ("run", "<i2"),
         ("used", "<i2"),
@@ -40,119 +58,43 @@ _ROW = np.dtype(
 _LONGEST_RUN = 30_000
 
 
-class EntityRisk:
+class Risk(Group):
     def __init__(self, schema: Schema) -> None:
-        self._repeated = schema.local_entities
-        # With no entities there is no labeller to depend on, so prices have no history either.
-        kept = [slice(None)] * len(schema.entities) + [PRICE_RISK] * bool(schema.entities)
-        kept += [REPEAT_RISK] * len(self._repeated)
-        self._tables = [Table(_ROW) for _ in kept]
-        self._columns = [
-            at * _WIDTH + column for at, some in enumerate(kept) for column in range(_WIDTH)[some]
-        ]
-        words = signature_words(schema.layout)
-        self._frauds = [Likeness(words) for _ in kept]
-        self._legitimate = [Likeness(words) for _ in schema.entities]
-        self._clock = Clock()
-        self._no_evidence = no_evidence(schema)
+        self._kept = [names for titles, names in zip(subjects(schema), KEPT, strict=True) for _ in titles]
+        self.tables = {f"rates.{at}": Table(_ROW) for at in range(len(self._kept))}
 
-    def __len__(self) -> int:
-        return sum(table.size for table in self._tables)
+    @classmethod
+    def features(cls, schema: Schema) -> dict[str, Wording]:
+        features: dict[str, Wording] = {}
+        for titles, names in zip(subjects(schema), KEPT, strict=True):
+            features |= per_entity(titles, {name: KINDS[name] for name in names})
+        return features
 
-    def learn(self, evidence: Evidence) -> None:
-        nothing = self._no_evidence
-        self.look_up(nothing.entities, nothing.signature, nothing.time, nothing.amount, evidence)
-
-    def look_up(
-        self, entities: Array, signature: Array, time: Array, amount: Array, arriving: Evidence | None = None
-    ) -> Array:
-        """Each transaction's features. Of `arriving`, a row sees what was known before its time."""
-        if not self._tables:
-            return np.empty((len(time), 0), np.float32)
-        evidence = self._no_evidence if arriving is None else arriving
-        start = self._clock.now
-        their_time, clock = self._clock.advance(evidence.time)
-        clock, known = np.append(start, clock), np.searchsorted(evidence.at, time)
-        their_keys = self._keys(evidence.entities, evidence.amount, evidence.fraud != 0)
-        keys = self._keys(entities, amount, np.True_)
-        told = (their_time, np.maximum(evidence.amount, 0), evidence.legitimate, evidence.fraud)
-        asked = (time, np.maximum(amount, 0), known)
-        features = np.full((len(time), _WIDTH * len(self._tables)), np.nan, np.float32)
-        for at, table in enumerate(self._tables):
-            taught = table.claim(their_keys[at], lambda rows: rows["touched"] >= start - IDLE_LIMIT)
-            _interleave(table.rows, taught, told, clock, table.find(keys[at]), asked, features, at * _WIDTH)
-        distances = [
-            table.compare(
-                (their_keys[at], their_time, evidence.signature, change), clock, (keys[at], signature, known)
-            )
-            for tables, change in ((self._frauds, evidence.fraud), (self._legitimate, evidence.legitimate))
-            for at, table in enumerate(tables)
-        ]
-        return np.column_stack([features.take(self._columns, axis=1), *distances])
-
-    def arrays(self) -> dict[str, Array]:
-        arrays = {"clock": self._clock.state}
-        for name, table in self._named_tables():
-            arrays |= nest(name, table.arrays())
-        return arrays
-
-    def load(self, arrays: Mapping[str, Array]) -> None:
-        self._clock.state = arrays["clock"].copy()
-        for name, table in self._named_tables():
-            table.load(part(name, arrays))
-
-    def _named_tables(self) -> Iterator[tuple[str, Table]]:
-        for kind, tables in (
-            ("rates", self._tables),
-            ("frauds", self._frauds),
-            ("legitimate", self._legitimate),
-        ):
-            yield from ((f"{kind}.{at}", table) for at, table in enumerate(tables))
-
-    def _keys(self, entities: Array, amount: Array, can_repeat: Array | np.bool_) -> list[Array]:
-        """A column for each table. Multiplying spreads prices over theirs."""
-        price = np.rint(amount * 1000).astype(np.int64).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        return [
-            *entities.T,
-            price,
-            *(combine([entities[:, at], price]) * can_repeat for at in self._repeated),
-        ]
-
-
-def no_evidence(schema: Schema) -> Evidence:
-    entities, signature = (
-        np.empty((0, width), np.uint64) for width in (len(schema.entities), signature_words(schema.layout))
-    )
-    times, signs = np.empty(0, np.int64), np.empty(0, np.int8)
-    return Evidence(entities, signature, times, np.empty(0), signs, signs, times)
+    def look_up(self, their_keys: list[Array], told: Told, keys: list[Array], asked: Asked) -> list[Array]:
+        features = []
+        for at, table in enumerate(self.tables.values()):
+            taught = table.claim(their_keys[at], lambda rows: rows["touched"] >= told.clock[0] - IDLE_LIMIT)
+            out = blank(len(asked.time), KINDS)
+            _interleave(table.rows, taught, told, table.find(keys[at]), asked, out)
+            features.append(as_columns(out).take([[*KINDS].index(name) for name in self._kept[at]], axis=1))
+        return features
 
 
 @compiled
-def _interleave(
-    rows: Array,
-    taught: Array,
-    evidence: tuple[Array, ...],
-    clock: Array,
-    slots: Array,
-    asked: tuple[Array, ...],
-    out: Array,
-    first: int,
-) -> None:
-    their_time, their_amount, legitimate, fraud = evidence
-    time, amount, known = asked
+def _interleave(rows: Array, taught: Array, told: Told, slots: Array, asked: Asked, out: Array) -> None:
     done = 0
     for row in range(len(slots) + 1):
-        while done < (known[row] if row < len(slots) else len(taught)):
+        while done < (asked.known[row] if row < len(slots) else len(taught)):
             if taught[done] != ABSENT:
-                entity, at = rows[taught[done]], their_time[done]
-                _revive(entity, at, clock[done + 1])
-                _count(entity, at, their_amount[done], legitimate[done], fraud[done])
-                _track_run(entity, at, legitimate[done], fraud[done])
+                entity, at = rows[taught[done]], told.time[done]
+                _revive(entity, at, told.clock[done + 1])
+                _count(entity, at, told.amount[done], told.legitimate[done], told.fraud[done])
+                _track_run(entity, at, told.legitimate[done], told.fraud[done])
             done += 1
         if row < len(slots) and slots[row] != ABSENT:
             entity = rows[slots[row]]
-            if entity["used"] and entity["touched"] >= clock[done] - IDLE_LIMIT:
-                _describe(entity, time[row], amount[row], out, row, first)
+            if entity["used"] and entity["touched"] >= told.clock[done] - IDLE_LIMIT:
+                _describe(entity, asked.time[row], asked.amount[row], out[row])
 
 
 @compiled
@@ -199,17 +141,18 @@ def _track_run(entity: Array, time: int, legitimate: int, fraud: int) -> None:
 
 
 @compiled
-def _describe(entity: Array, time: int, amount: float, out: Array, row: int, first: int) -> None:
+def _describe(entity: Array, time: int, amount: float, out: Array) -> None:
     fraud, legitimate = entity["fraud"], entity["legitimate"]
-    for window in range(3):
-        out[row, first + window] = fraud[window] / (fraud[window] + legitimate[window] + PRIOR)
-    out[row, first + 3], out[row, first + 4] = legitimate[2], fraud[2]
+    out["fraud_rate_1d"] = fraud[_DAY] / (fraud[_DAY] + legitimate[_DAY] + PRIOR)
+    out["fraud_rate_7d"] = fraud[_WEEK] / (fraud[_WEEK] + legitimate[_WEEK] + PRIOR)
+    out["fraud_rate_30d"] = fraud[_MONTH] / (fraud[_MONTH] + legitimate[_MONTH] + PRIOR)
+    out["legitimate_30d"], out["frauds_30d"] = legitimate[_MONTH], fraud[_MONTH]
     if entity["frauds"]:
-        out[row, first + 5] = (time - entity["last_fraud"]) / DAY
-    if legitimate[2] > 1e-3:
-        out[row, first + 6] = amount / max(entity["legitimate_spent"] / legitimate[2], 0.01)
-    if fraud[2] > 1e-3:
-        out[row, first + 7] = amount / max(entity["fraud_spent"] / fraud[2], 0.01)
-    out[row, first + 8] = entity["run"]
+        out["days_since_fraud"] = (time - entity["last_fraud"]) / DAY
+    if legitimate[_MONTH] > 1e-3:
+        out["amount_vs_legitimate"] = amount / max(entity["legitimate_spent"] / legitimate[_MONTH], 0.01)
+    if fraud[_MONTH] > 1e-3:
+        out["amount_vs_fraud"] = amount / max(entity["fraud_spent"] / fraud[_MONTH], 0.01)
+    out["fraud_run"] = entity["run"]
     if entity["run"]:
-        out[row, first + 9] = (time - entity["run_start"]) / DAY
+        out["fraud_run_days"] = (time - entity["run_start"]) / DAY

@@ -5,20 +5,20 @@ Each field's value is hashed to four bits. Beyond 64 fields, several share their
 
 import numpy as np
 
-from streamcs.batches import Features
-from streamcs.compiled import Array, compiled
-from streamcs.schema import Layout
+from streamcs.columns.batches import Features
+from streamcs.columns.compiled import Array, compiled
+from streamcs.schema import Schema
 
 U64 = np.uint64
 _MOST_WORDS, _FIELDS_PER_WORD = 4, 16
 
 
-def signature_words(layout: Layout) -> int:
-    return min(_MOST_WORDS, -(-(layout.fields + len(layout.categories)) // _FIELDS_PER_WORD))
+def signature_words(schema: Schema) -> int:
+    return min(_MOST_WORDS, -(-(1 + len(schema.numbers) + len(schema.categories)) // _FIELDS_PER_WORD))
 
 
-def signatures(features: Features, layout: Layout) -> Array:
-    return _sign(features.numbers, layout.fields, features.categories, signature_words(layout))
+def signatures(features: Features, schema: Schema) -> Array:
+    return _sign(features.numbers, 1 + len(schema.numbers), features.categories, signature_words(schema))
 
 
 @compiled

@@ -8,34 +8,54 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamcs.compiled import Array, compiled
+from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.container import nest, part
+from streamcs.columns.table import ABSENT, Table
+from streamcs.columns.units import DAY, HOUR
 from streamcs.features.clock import IDLE_LIMIT, Clock
-from streamcs.features.names import VELOCITY
-from streamcs.features.table import ABSENT, Table
-from streamcs.packing import nest, part
-from streamcs.units import DAY, HOUR
+from streamcs.features.group import Group, Wording, as_columns, blank, per_entity
+from streamcs.schema import Schema
 
+KINDS = {
+    "count_1h": Wording("this {entity} made about {value:.1f} transactions in the last hour"),
+    "count_1d": Wording("this {entity} made about {value:.1f} transactions in the last day"),
+    "count_7d": Wording("this {entity} made about {value:.0f} transactions in the last 7 days"),
+    "count_30d": Wording("this {entity} made about {value:.0f} transactions in the last 30 days"),
+    "spent_1d": Wording("this {entity} spent about {value:,.0f} in the last day"),
+    "amount_vs_mean": Wording("{amount} is {value:.1f} times this {entity}'s 30-day mean"),
+    "amount_deviations": Wording("{amount} is {value:+.1f} standard deviations from this {entity}'s mean"),
+    "week_vs_mean": Wording("this {entity}'s 7-day mean is {value:.2f} times its 30-day mean"),
+    "hours_since_last": Wording("this {entity} was last seen {value:,.2f} hours ago"),
+}
 WINDOWS = (HOUR, DAY, 7 * DAY, 30 * DAY)
-_ROW = np.dtype([("last", "<i8"), ("count", "<f4", 4), ("spent", "<f4", 4), ("squares", "<f8")])
-_WIDTH = len(VELOCITY)
+_HOUR, _DAY, _WEEK, _MONTH = range(4)
+_SUMS = [("last", "<i8"), ("count", "<f4", 4), ("spent", "<f4", 4), ("squares", "<f8")]
+# The newest transaction joins the sums only with the next one, which shows whether its time was true.
+_ROW = np.dtype([*_SUMS, ("newest_time", "<i8"), ("newest_amount", "<f8"), ("has_newest", "?")])
 
 
-class Velocity:
-    def __init__(self, entities: tuple[int, ...]) -> None:
-        self._tables = {column: Table(_ROW) for column in entities}
+class Velocity(Group):
+    def __init__(self, schema: Schema) -> None:
+        self._tables = {column: Table(_ROW) for column in schema.local_entities}
         self._clock = Clock()
+
+    @classmethod
+    def features(cls, schema: Schema) -> dict[str, Wording]:
+        return per_entity((schema.titles[at] for at in schema.local_entities), KINDS)
 
     def __len__(self) -> int:
         return sum(table.size for table in self._tables.values())
 
-    def observe(self, entities: Array, time: Array, amount: Array) -> Array:
-        """Each transaction's features. It then joins the history of those after it."""
-        horizon = self._clock.now - IDLE_LIMIT
+    def observe(self, entities: Array, time: Array, amount: Array) -> list[Array]:
+        """Each entity's features. A transaction then joins the history of those after it."""
+        horizon, features = self._clock.now - IDLE_LIMIT, []
         time, clock = self._clock.advance(time)
-        features = np.full((len(time), _WIDTH * len(self._tables)), np.nan, np.float32)
-        for at, (column, table) in enumerate(self._tables.items()):
-            slots = table.claim(entities[:, column], lambda rows: rows["last"] >= horizon)
-            _observe(table.rows, slots, time, clock, np.maximum(amount, 0), features, at * _WIDTH)
+        for column, table in self._tables.items():
+            slots = table.claim(
+                entities[:, column], lambda rows: np.maximum(rows["last"], rows["newest_time"]) >= horizon
+            )
+            _observe(table.rows, slots, time, clock, np.maximum(amount, 0), out := blank(len(time), KINDS))
+            features.append(as_columns(out))
         return features
 
     def arrays(self) -> dict[str, Array]:
@@ -51,35 +71,51 @@ class Velocity:
 
 
 @compiled
-def _observe(
-    rows: Array, slots: Array, times: Array, clock: Array, amounts: Array, out: Array, first: int
-) -> None:
+def _observe(rows: Array, slots: Array, times: Array, clock: Array, amounts: Array, out: Array) -> None:
     for row, slot in enumerate(slots):
         if slot == ABSENT:
             continue
-        entity, time, amount = rows[slot], times[row], amounts[row]
-        count, spent = entity["count"], entity["spent"]
+        entity, now = rows[slot], max(times[row], clock[row])
+        if entity["has_newest"]:
+            _absorb(entity, min(entity["newest_time"], now), entity["newest_amount"])
         # Expiry is decided here, so it makes no difference when the table really evicts.
-        is_new = count[3] == 0 or max(time, clock[row]) - entity["last"] > IDLE_LIMIT
-        if is_new:
-            entity["last"] = time
-        gap = time - entity["last"]
-        if not is_new:
-            mean = max(spent[3] / count[3], 0.01)
-            spread = math.sqrt(max(entity["squares"] / count[3] - mean**2, 0))
-            out[row, first + 5] = amount / mean
-            out[row, first + 6] = (amount - mean) / (spread + mean / 20)
-            out[row, first + 7] = spent[2] / count[2] / mean
-            out[row, first + 8] = max(gap, 0) / HOUR
-        kept = weight = 1.0
-        for window in range(4):
-            decay = math.exp(-abs(gap) / WINDOWS[window])
-            # A late transaction fades by its lateness; otherwise the history fades by the gap.
-            kept, weight = (0.0, 1.0) if is_new else (1.0, decay) if gap < 0 else (decay, 1.0)
-            out[row, first + window] = count[window] * kept
-            if window == 1:
-                out[row, first + 4] = spent[window] * kept
-            count[window] = count[window] * kept + weight
-            spent[window] = spent[window] * kept + weight * amount
-        entity["squares"] = entity["squares"] * kept + weight * amount**2
-        entity["last"] = max(time, entity["last"])
+        if clock[row] - entity["last"] > IDLE_LIMIT:
+            entity["count"][_MONTH] = 0
+        _describe(entity, times[row], amounts[row], out[row])
+        entity["newest_time"], entity["newest_amount"], entity["has_newest"] = times[row], amounts[row], True
+
+
+@compiled
+def _is_new(entity: Array, time: int) -> bool:
+    return bool(entity["count"][_MONTH] == 0 or time - entity["last"] > IDLE_LIMIT)
+
+
+@compiled
+def _absorb(entity: Array, time: int, amount: float) -> None:
+    is_new, gap = _is_new(entity, time), time - int(entity["last"])
+    kept = weight = 1.0
+    for window in range(4):
+        decay = math.exp(-abs(gap) / WINDOWS[window])
+        # A late transaction fades by its lateness; otherwise the history fades by the gap.
+        kept, weight = (0.0, 1.0) if is_new else (1.0, decay) if gap < 0 else (decay, 1.0)
+        entity["count"][window] = entity["count"][window] * kept + weight
+        entity["spent"][window] = entity["spent"][window] * kept + weight * amount
+    entity["squares"] = entity["squares"] * kept + weight * amount**2
+    entity["last"] = time if is_new or gap > 0 else entity["last"]
+
+
+@compiled
+def _describe(entity: Array, time: int, amount: float, out: Array) -> None:
+    if _is_new(entity, time):
+        out["count_1h"] = out["count_1d"] = out["count_7d"] = out["count_30d"] = out["spent_1d"] = 0
+        return
+    count, spent, gap = entity["count"], entity["spent"], max(time - int(entity["last"]), 0)
+    out["count_1h"] = count[_HOUR] * math.exp(-gap / WINDOWS[_HOUR])
+    out["count_1d"] = count[_DAY] * math.exp(-gap / WINDOWS[_DAY])
+    out["count_7d"] = count[_WEEK] * math.exp(-gap / WINDOWS[_WEEK])
+    out["count_30d"] = count[_MONTH] * math.exp(-gap / WINDOWS[_MONTH])
+    out["spent_1d"] = spent[_DAY] * math.exp(-gap / WINDOWS[_DAY])
+    mean = max(spent[_MONTH] / count[_MONTH], 0.01)
+    spread = math.sqrt(max(entity["squares"] / count[_MONTH] - mean**2, 0))
+    out["amount_vs_mean"], out["amount_deviations"] = amount / mean, (amount - mean) / (spread + mean / 20)
+    out["week_vs_mean"], out["hours_since_last"] = spent[_WEEK] / count[_WEEK] / mean, gap / HOUR

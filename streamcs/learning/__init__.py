@@ -1,1 +1,1 @@
-"""Members, the ensemble that averages them, and the trainer that rolls them."""
+"""The trainer, its memory and gate, and the kinds of member that it trains."""

@@ -5,11 +5,11 @@ from typing import Any
 import lightgbm
 import numpy as np
 
-from streamcs.compiled import Array
+from streamcs.columns.compiled import Array
+from streamcs.ensemble.member import LEAF, Member
 from streamcs.learning import encoding
 from streamcs.learning.encoding import Encoded
-from streamcs.learning.flattening import Tree, flatten, stump
-from streamcs.learning.member import LEAF, Member
+from streamcs.learning.flattening import Tree, flatten
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
@@ -40,7 +40,7 @@ def train_boosted(memory: Memory, layout: Layout, seed: int) -> Member:
     if min(fraud.sum(), (~fraud).sum()) < _FEWEST_TO_SPLIT:
         # Half an example of each kind keeps P off 0 and 1, which no chunk can prove.
         rate = ((fraud / memory.chance).sum() + 0.5) / ((1 / memory.chance).sum() + 1)
-        return flatten([stump(rate, len(fraud))], [], layout, fraud, "identity")
+        return Member.constant(rate, layout, fraud)
     encoded = encode(memory, layout)
     return flatten(trees_of(fit(encoded, memory, seed)), encoded, layout, fraud, "logistic")
 
@@ -92,8 +92,6 @@ def _tree(lines: dict[str, str]) -> Tree:
         return nodes
 
     splits = int(lines["num_leaves"]) - 1
-    if not splits:
-        return stump(float(lines["leaf_value"]), 0)
     threshold, kind = read("threshold", float), read("decision_type")
     threshold[threshold == -_ZERO] *= 1 + 1e-9  # it reads -_ZERO itself as zero, which goes right
     # A column that had no blanks in training takes a blank for zero.
@@ -108,5 +106,5 @@ def _tree(lines: dict[str, str]) -> Tree:
         for_nodes(left, 0),
         for_nodes(right, 0),
         for_nodes(read("internal_value", float), read("leaf_value", float)),
-        for_nodes(read("internal_count"), read("leaf_count")),
+        for_nodes(read("internal_count"), read("leaf_count") if splits else 0),
     )

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcs import limits
-from streamcs.batches import Features
-from streamcs.compiled import Array
-from streamcs.learning.member import Input
+from streamcs.columns.batches import Features
+from streamcs.columns.compiled import Array
+from streamcs.ensemble.member import Input
 from streamcs.schema import Layout
 
 _NO_KEYS, _NO_CODES = np.empty(0, np.uint64), np.empty(0, np.float32)

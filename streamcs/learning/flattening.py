@@ -1,12 +1,12 @@
 """Builds a member from trees as training libraries hold them."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.compiled import Array
+from streamcs.columns.compiled import Array
+from streamcs.ensemble.member import LEAF, Header, Link, Member
 from streamcs.learning.encoding import Encoded
-from streamcs.learning.member import LEAF, Header, Member
 from streamcs.schema import Layout
 
 
@@ -22,17 +22,12 @@ class Tree(NamedTuple):
     rows: Array
 
 
-def stump(value: float, rows: int) -> Tree:
-    leaf = np.array([LEAF])
-    return Tree(leaf, np.zeros(1), np.zeros(1, bool), leaf, leaf, np.array([value]), np.array([rows]))
-
-
 def flatten(
     trees: list[Tree],
     encoded: list[Encoded],
     layout: Layout,
     fraud: Array,
-    link: Literal["identity", "logistic"],
+    link: Link,
     bias: float = 0.0,
 ) -> Member:
     ordered = [_in_preorder(tree) for tree in trees]
@@ -42,9 +37,8 @@ def flatten(
     splits = nodes.column != LEAF
     used = np.unique(nodes.column[splits])
     kept = [encoded[column] for column in used]
-    inputs = [column.input for column in kept]
     return Member(
-        Header(layout.fingerprint, link, bias, inputs, len(fraud), int(fraud.sum())),
+        Header.of(layout, link, bias, [column.input for column in kept], fraud),
         roots.astype(np.int32),
         np.where(splits, np.searchsorted(used, nodes.column), LEAF).astype(np.int32),
         _rounded_down(np.where(splits, nodes.threshold, 0)),

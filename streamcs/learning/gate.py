@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.batches import Examples, Features
-from streamcs.compiled import Array
-from streamcs.learning.ensemble import Ensemble
-from streamcs.learning.member import Member
+from streamcs.columns.batches import Examples, Features
+from streamcs.columns.compiled import Array
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.ensemble.member import Member
 from streamcs.schema import Layout
 
 HOLD_REASONS = ("labels", "amounts", "column", "member")

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from streamcs.batches import Examples, Features
-from streamcs.compiled import Array
+from streamcs.columns.batches import Examples, Features
+from streamcs.columns.compiled import Array
 
 MOST_FRAUDS = 10_000
 MOST_LEGITIMATE = 60_000

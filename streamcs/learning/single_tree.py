@@ -3,11 +3,11 @@
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from streamcs.batches import Features
-from streamcs.compiled import Array
+from streamcs.columns.batches import Features
+from streamcs.columns.compiled import Array
+from streamcs.ensemble.member import LEAF, Member
 from streamcs.learning import encoding
-from streamcs.learning.flattening import Tree, flatten, stump
-from streamcs.learning.member import LEAF, Member
+from streamcs.learning.flattening import Tree, flatten
 from streamcs.schema import Layout
 
 CURTAIL_BELOW = 100  # the papers' v
@@ -18,7 +18,7 @@ def train_tree(features: Features, fraud: Array, layout: Layout, leaf_estimate: 
     encoded = encoding.numbers(features, layout) + encoding.one_hot(features, layout)
     base_rate = float(fraud.mean())
     if base_rate in (0, 1) or not encoded:
-        return flatten([stump(base_rate, len(fraud))], encoded, layout, fraud, "identity")
+        return Member.constant(base_rate, layout, fraud)
     # Curtailment stops at the first node with fewer than v rows, so nothing below it need be grown.
     smallest_split = CURTAIL_BELOW if "curtailed" in leaf_estimate else 2
     model = DecisionTreeClassifier(criterion="entropy", min_samples_split=smallest_split, random_state=seed)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.batches import Examples
-from streamcs.compiled import Array
-from streamcs.learning.ensemble import Ensemble
+from streamcs.columns.batches import Examples
+from streamcs.columns.compiled import Array
+from streamcs.columns.container import nest, part
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.ensemble.member import Member
 from streamcs.learning.gate import Gate, Hold
-from streamcs.learning.member import Member
 from streamcs.learning.memory import Memory
-from streamcs.packing import nest, part
 from streamcs.schema import Layout
 from streamcs.settings import Settings
 
@@ -30,6 +30,12 @@ class Trainer:
     """Each full chunk trains a member, which replaces the oldest.
 
     Until the first chunk is full, a provisional member is trained on the part that there is.
+
+    >>> trainer = Trainer(layout, Settings(chunk_size=100, ensemble_size=2))
+    >>> [list(trained.ensemble.members) for trained in trainer.add(examples(350))]
+    [['local-1'], ['local-1', 'local-2'], ['local-2', 'local-3']]
+    >>> trainer.fill, trainer.room
+    (50, 50)
     """
 
     def __init__(self, layout: Layout, settings: Settings) -> None:
@@ -66,9 +72,7 @@ class Trainer:
             if len(examples) >= room:
                 trained.append(self._train())
             elif len(self._buffer) > 64 and len(self._buffer[-32]) < 1000:
-                self._buffer[-32:] = [
-                    Examples.concat(self._buffer[-32:])
-                ]  # tiny batches cost more than their rows
+                self._buffer[-32:] = [Examples.concat(self._buffer[-32:])]  # tiny batches cost memory
             examples = examples[room:]
         return trained
 

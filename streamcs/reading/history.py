@@ -1,61 +1,30 @@
 """A source of past transactions, surveyed, checked and put in time order."""
 
-import csv
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamcs.batches import Transactions
-from streamcs.errors import InputError
-from streamcs.output import create, inert
+from streamcs.columns.batches import Transactions
+from streamcs.output import create
 from streamcs.progress import Progress
-from streamcs.reading.files import Data, Source
-from streamcs.reading.formats import mixed_currencies
-from streamcs.reading.ordering import TimeOrder
+from streamcs.reading.files.bad_rows import BadRows
+from streamcs.reading.files.sheet import BadRow, Sheet
+from streamcs.reading.files.source import Data, Source
+from streamcs.reading.files.time_order import TimeOrder
+from streamcs.reading.inference.complete_settings import complete_settings
+from streamcs.reading.inference.sample import take_sample
+from streamcs.reading.inference.value_formats import mixed_currencies
 from streamcs.reading.parser import Parser
-from streamcs.reading.sample import take_sample
-from streamcs.reading.sheet import BadRow, Sheet
-from streamcs.reading.survey import survey
-from streamcs.reading.text import MASK, as_key, as_text
+from streamcs.reading.values.numbers import read_numbers
+from streamcs.reading.values.text import MASK, as_key, as_text
 from streamcs.schema import Schema
 from streamcs.settings import Settings
-
-_SHOWN_BAD_ROWS = 5
-
-
-class BadRows:
-    """Counts them, remembers the first few, and writes them all to a file if there is one."""
-
-    def __init__(self, file: IO[str] | None = None) -> None:
-        self.count, self.is_written = 0, file is not None
-        self._first: list[BadRow] = []
-        self._writer = csv.writer(file) if file else None
-        if self._writer:
-            self._writer.writerow(BadRow._fields)
-
-    def add(self, rows: list[BadRow]) -> None:
-        self.count += len(rows)
-        self._first = [*self._first, *rows][:_SHOWN_BAD_ROWS]
-        if self._writer:
-            self._writer.writerows([inert(str(cell)) for cell in row] for row in rows)
-
-    def check(self, good: int, most: float, progress: Progress) -> None:
-        if not self.count:
-            return
-        lines = "".join(f"\n  {row.file}, line {row.line}: {row.reason}" for row in self._first)
-        more = (
-            "\n  --rejects FILE lists them all." if self.count > len(self._first) and not self._writer else ""
-        )
-        summary = f"{self.count:,} of {self.count + good:,} rows cannot be read"
-        if not good or self.count > most * (self.count + good):
-            raise InputError(f"{summary}, and max_bad_share is {most:g}:{lines}{more}")
-        progress.warn(f"{summary}, and are left out:{lines}{more}")
 
 
 class History(ExitStack):
@@ -66,17 +35,19 @@ class History(ExitStack):
         self._progress = progress
         with ExitStack() as on_failure:
             self.scratch = Path(on_failure.enter_context(tempfile.TemporaryDirectory(prefix="streamcs-")))
-            self._source = Source(data, self.scratch)
+            self._source = Source(data, self.scratch, settings.encoding)
             self.sample = take_sample(self._source.sheets())
-            found = survey(self.sample, settings, needs_label=labelled)
+            found = complete_settings(self.sample, settings, needs_label=labelled)
             self._order = TimeOrder(on_failure.enter_context((self.scratch / "spool").open("w+b")))
             self.push(on_failure.pop_all())
-        self.survey, self.settings, self.schema = found, found.settings, Schema.of(found.settings)
+        self.findings, self.settings, self.schema = found, found.settings, Schema.of(found.settings)
         self.bad_rows, self._labelled = BadRows(), labelled
         found.tell(progress)
 
-    def load(self, shown: tuple[str, ...] = (), rejects: Path | None = None) -> Self:
-        """Parse every row. The `shown` columns are also kept as text."""
+    def load(
+        self, shown: tuple[str, ...] = (), rejects: Path | None = None, numeric: tuple[str, ...] = ()
+    ) -> Self:
+        """Parse every row. The `shown` columns are also kept: as text, or as numbers if `numeric`."""
         self.bad_rows = BadRows(self.enter_context(create(rejects)) if rejects else None)
         parser, done, currencies = Parser(self.schema, self.settings, shown=shown), 0, set[str]()
         for sheet in self._source.sheets():
@@ -94,7 +65,10 @@ class History(ExitStack):
             hidden = [row._replace(record="") if self.settings.sensitive else row for row in sheet.bad_rows]
             self.bad_rows.add(sorted(hidden + bad_rows))
             if shown:
-                texts = [as_text(column) for column in transactions.source.flatten()]
+                texts = [
+                    read_numbers(column, self.settings.decimal) if name in numeric else as_text(column)
+                    for name, column in zip(shown, transactions.source.flatten(), strict=True)
+                ]
                 transactions = transactions.having(source=pa.StructArray.from_arrays(texts, shown))
             self._order.add(transactions)
             self._progress.advance("Reading", done, self.sample.rows)

@@ -1,21 +1,21 @@
 """Turns named columns into transactions or labels, and says why each other row was rejected."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from streamcs import limits
-from streamcs.batches import Labels, Transactions, Verdict
-from streamcs.compiled import Array
-from streamcs.hashing import buffers, combine
-from streamcs.reading import times, verdicts
-from streamcs.reading.numbers import read_numbers
-from streamcs.reading.text import as_key, as_text, map_distinct
+from streamcs.columns.batches import Labels, Transactions, Verdict
+from streamcs.columns.compiled import Array
+from streamcs.columns.hashing import buffers, combine
+from streamcs.columns.units import NEVER
+from streamcs.reading.files.sheet import Reject
+from streamcs.reading.values import labels, times
+from streamcs.reading.values.numbers import read_numbers
+from streamcs.reading.values.text import as_key, as_text, map_distinct
 from streamcs.schema import Schema
 from streamcs.settings import Settings
-from streamcs.units import NEVER
 
 Fields = Mapping[str, pa.Array]
 REASONS = {
@@ -28,14 +28,6 @@ REASONS = {
 }
 
 
-class Reject(NamedTuple):
-    """It names the field, and never holds a value."""
-
-    row: int
-    reason: str
-    detail: str
-
-
 class Faults:
     """The first thing that is wrong with each row."""
 
@@ -46,9 +38,8 @@ class Faults:
     def check(self, is_bad: Array, reason: str, field: str) -> None:
         if is_bad.any():
             detail = f"{field} {REASONS[reason]}"
-            self.rejects += [
-                Reject(row, reason, detail) for row in np.flatnonzero(is_bad & self.good).tolist()
-            ]
+            rows = np.flatnonzero(is_bad & self.good).tolist()
+            self.rejects += [Reject(row, reason, detail) for row in rows]
             self.good &= ~is_bad
 
 
@@ -62,16 +53,8 @@ class Parser:
     def fields(self) -> tuple[str, ...]:
         """All that `transactions` reads, but for the label."""
         schema, currency = self._schema, [self._settings.currency] if self._settings.currency else []
-        names = [
-            schema.id,
-            *schema.time,
-            schema.amount,
-            *currency,
-            *schema.numbers,
-            *self._keyed,
-            *self._shown,
-        ]
-        return tuple(dict.fromkeys(names))
+        names = [schema.id, *schema.time, schema.amount, *currency, *schema.numbers]
+        return tuple(dict.fromkeys([*names, *self._keyed, *self._shown]))
 
     def transactions(
         self, fields: Fields, origin: Array, *, labelled: bool
@@ -150,8 +133,8 @@ class Parser:
         name = self._schema.label
         if name not in fields:
             return np.full(len(faults.good), Verdict.SILENT, np.int8)
-        verdict = verdicts.read_verdicts(fields[name], self._settings)
-        faults.check(verdict == verdicts.UNREADABLE, "bad_label", name)
+        verdict = labels.read_verdicts(fields[name], self._settings)
+        faults.check(verdict == labels.UNREADABLE, "bad_label", name)
         return verdict
 
 

@@ -12,8 +12,8 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from streamcs.columns.units import moment
 from streamcs.output import money, percent
-from streamcs.units import moment
 
 BLUE, ORANGE, GREEN, GREY = "#1f63b5", "#c8571b", "#2a8561", "#7a828c"
 _STYLE: Any = {

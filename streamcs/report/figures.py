@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.backtesting.tally import Tally
-from streamcs.batches import Decisions, Outcome, Transactions, Verdict
-from streamcs.compiled import Array
-from streamcs.learning.ensemble import Ensemble
-from streamcs.learning.reasons import Explainer
-from streamcs.reading.text import MASK, rows_as_text
+from streamcs.columns.batches import Decisions, Transactions, Verdict
+from streamcs.columns.compiled import Array
+from streamcs.columns.units import DAY
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.ensemble.reasons import Explainer
+from streamcs.features.featuriser import layout_of
+from streamcs.reading.values.text import MASK, rows_as_text
 from streamcs.schema import Schema
 from streamcs.settings import Settings
-from streamcs.units import DAY
 
 _PROBABILITY_EDGES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8])
 _POINTS, _LARGEST, _EXPLAINED = 600, 8, 200
@@ -29,8 +29,8 @@ class Case(NamedTuple):
 
 
 class Figures:
-    def __init__(self, schema: Schema, settings: Settings, tally: Tally) -> None:
-        self._settings, self._tally, self._explainer = settings, tally, Explainer(schema)
+    def __init__(self, schema: Schema, settings: Settings) -> None:
+        self._settings, self._explainer, layout = settings, Explainer(schema), layout_of(schema)
         self._described = tuple(dict.fromkeys([*settings.pass_through, *sum(schema.entities, ())]))
         self._described = self._described or schema.categories[:3]
         self.shown = tuple(dict.fromkeys([*self._described, *schema.categories]))
@@ -41,20 +41,23 @@ class Figures:
         self._by_risk = np.zeros((2, len(self.thresholds) + 1))
         self.calibration = np.zeros((3, len(_PROBABILITY_EDGES) + 1))  # money: all, predicted, observed
         self.points = {is_fraud: np.empty((0, 3)) for is_fraud in (False, True)}  # draw, stake, P
-        self.features = (*schema.layout.numbers, *schema.layout.categories)
+        self.features = (*layout.numbers, *layout.categories)
         self.influence = np.zeros(len(self.features))
         self.catches: list[Case] = []
         self.misses: list[Case] = []
 
-    def add(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> None:
-        priced = (transactions.verdict != Verdict.UNKNOWN) & (decisions.outcome != Outcome.DUPLICATE)
-        if not (priced := priced & self._tally.measured(decisions)).any():
+    def add(
+        self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, is_first: Array
+    ) -> None:
+        """`is_first` marks the first row of each id. A later one counts only if it is an alert."""
+        if not (priced := (transactions.verdict != Verdict.UNKNOWN) & (is_first | decisions.alert)).any():
             return
-        transactions, decisions = transactions[priced], decisions[priced]
+        transactions, decisions, is_first = transactions[priced], decisions[priced], is_first[priced]
         fraud, stake, alert = transactions.verdict == Verdict.FRAUD, decisions.stake, decisions.alert
         lost, cost = stake * fraud, self._settings.cost
         days, day = np.unique(decisions.time // DAY, return_inverse=True)
-        benefits = [np.bincount(day, (lost - cost) * chosen) for chosen in (alert, stake > cost, lost > cost)]
+        policies = alert, is_first & (stake > cost), is_first & (lost > cost)
+        benefits = [np.bincount(day, (lost - cost) * chosen) for chosen in policies]
         for at, benefit in zip(days.tolist(), np.transpose(benefits), strict=True):
             self.daily_benefit[at] += benefit
         self._by_risk += _sums(

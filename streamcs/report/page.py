@@ -5,16 +5,15 @@ from dataclasses import fields
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from streamcs.backtesting.tally import Summary
 from streamcs.report.drawing import BLUE, GREEN, GREY, ORANGE, Chart, chart, plain_ticks, render_page
 from streamcs.report.figures import Figures
-from streamcs.setting_types import spelled
 from streamcs.settings import Settings
+from streamcs.settings.readers import spelled
 
 _MOST_DAYS_DRAWN = 400
 
 
-def render(summary: Summary, figures: Figures, settings: Settings, warnings: list[str]) -> str:
+def render(summary: object, figures: Figures, settings: Settings, warnings: list[str]) -> str:
     days = sorted(figures.daily_benefit)
     span = days[-1] - days[0] + 1 if days else 0
     charts = []

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streamcs.compiled import Array
-from streamcs.policy import Policy
+from streamcs.columns.compiled import Array
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class KnownAmount:
     cost: float = 90.0
 
     def decide(self, risk: Array) -> Array:
-        return Policy(self.cost).is_worth_it(risk)
+        return risk > self.cost
 
     def earned(self, acted: Array, positive: Array, amount: Array) -> Array:
         return np.where(acted, np.where(positive, amount, 0) - self.cost, 0)

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from streamcs.compiled import Array
+from streamcs.columns.compiled import Array
 
 # By formula, 1 to 7: how probabilities are combined, and how amounts are.
 COMBINERS = {

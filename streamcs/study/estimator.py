@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from streamcs.compiled import Array
+from streamcs.columns.compiled import Array
 from streamcs.schema import Layout
 from streamcs.settings import LEAF_ESTIMATES
 from streamcs.study.benefit import Benefit, ClassBenefit, EstimatedAmount

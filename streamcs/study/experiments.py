@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.compiled import Array
+from streamcs.columns.compiled import Array
 from streamcs.errors import InputError
 from streamcs.progress import Progress
 from streamcs.settings import LEAF_ESTIMATES

@@ -8,10 +8,10 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import clone
 
-from streamcs.batches import Features
-from streamcs.compiled import Array
-from streamcs.learning.ensemble import Ensemble
-from streamcs.learning.member import Member
+from streamcs.columns.batches import Features
+from streamcs.columns.compiled import Array
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.ensemble.member import Member
 from streamcs.learning.single_tree import train_tree
 from streamcs.schema import Layout
 from streamcs.study.combiners import Linear, MetaData

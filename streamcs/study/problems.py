@@ -9,21 +9,23 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from streamcs.batches import Transactions, Verdict
-from streamcs.compiled import Array
+from streamcs.columns.batches import Transactions, Verdict
+from streamcs.columns.compiled import Array
+from streamcs.columns.hashing import Hasher
 from streamcs.errors import InputError
-from streamcs.features.calendar import own_numbers
-from streamcs.hashing import Hasher
+from streamcs.features.featuriser import layout_of
+from streamcs.features.fields import Fields
 from streamcs.progress import Progress
-from streamcs.reading import formats
-from streamcs.reading.files import Data, Source
-from streamcs.reading.history import BadRows, History
-from streamcs.reading.numbers import read_numbers
-from streamcs.reading.roles import find_column
-from streamcs.reading.sample import take_sample
-from streamcs.reading.sheet import BadRow
-from streamcs.reading.text import as_key
-from streamcs.reading.verdicts import UNREADABLE, read_verdicts
+from streamcs.reading.files.bad_rows import BadRows
+from streamcs.reading.files.sheet import BadRow
+from streamcs.reading.files.source import Data, Source
+from streamcs.reading.history import History
+from streamcs.reading.inference import value_formats
+from streamcs.reading.inference.column_roles import find_column
+from streamcs.reading.inference.sample import take_sample
+from streamcs.reading.values.labels import UNREADABLE, read_verdicts
+from streamcs.reading.values.numbers import read_numbers
+from streamcs.reading.values.text import as_key
 from streamcs.schema import Layout
 from streamcs.settings import Settings
 from streamcs.study.benefit import Benefit, ClassBenefit, EstimatedAmount, KnownAmount
@@ -49,14 +51,16 @@ def transactions_problem(data: Data, settings: Settings, progress: Progress) -> 
         read = Transactions.concat(list(history.load()))
     read = read[read.verdict != Verdict.UNKNOWN]
     rows = Rows(
-        own_numbers(read),
+        Fields.of(read),
         read.categories,
         np.empty((len(read), 0)),
         read.verdict == Verdict.FRAUD,
         read.amount,
     )
     cut = int(len(rows) * _TRAIN_SHARE)
-    return Problem(rows[:cut], rows[cut:], history.schema.layout, KnownAmount(settings.cost), "split by time")
+    return Problem(
+        rows[:cut], rows[cut:], layout_of(history.schema), KnownAmount(settings.cost), "split by time"
+    )
 
 
 def table_problem(
@@ -115,7 +119,7 @@ def _adult_file(folder: Path, name: str) -> pd.DataFrame:
 
 def _read_table(data: Data, settings: Settings, gift: str | None, progress: Progress) -> tuple[Rows, Layout]:
     with tempfile.TemporaryDirectory() as scratch:
-        sheets = list(Source(data, Path(scratch)).sheets())
+        sheets = list(Source(data, Path(scratch), settings.encoding).sheets())
     sample = take_sample(sheets)
     label = find_column(settings.label or "label", sample.fields, "--label")
     gift = gift and find_column(gift, sample.fields, "--gift")
@@ -125,9 +129,11 @@ def _read_table(data: Data, settings: Settings, gift: str | None, progress: Prog
         gift,
         *(find_column(name, sample.fields, "--ignore") for name in unused),
     }
-    decimal = settings.decimal or formats.find_decimal(sample, gift or "")
+    decimal = settings.decimal or value_formats.find_decimal(sample, gift or "")
     numbers = sorted(
-        name for name in names - {*settings.categories} if formats.is_number(sample.fields[name], decimal)
+        name
+        for name in names - {*settings.categories}
+        if value_formats.is_number(sample.fields[name], decimal)
     )
     layout, hasher, bad_rows, parts = (
         Layout(tuple(numbers), tuple(sorted(names - {*numbers}))),

@@ -5,12 +5,14 @@ from decimal import Decimal
 
 import numpy as np
 
-from streamcs.batches import Evidence
-from streamcs.features.risk import EntityRisk
-from streamcs.learning.ensemble import Ensemble
-from streamcs.logs import EVIDENCE, EXAMPLES
-from streamcs.scorer import Scorer
-from workers.intake import Intake
+from streamcs.columns.batches import Evidence
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.features.entity_risk import EntityRisk
+from streamcs.features.featuriser import layout_of
+from streamcs.scoring.scorer import Scorer
+from workers.kafka.records import Records
+from workers.messages.intake import Intake
+from workers.messages.stored_batches import EVIDENCE, EXAMPLES
 
 
 def lost_and_doubled(deployment, ids):
@@ -57,14 +59,14 @@ def unlike_the_library(deployment):
         (record.offset, EVIDENCE.unpack(record.value, schema)[1])
         for record in deployment.read(topics.evidence)
     ]
-    ensembles = {"base-rate": Ensemble({}, schema.layout, "", settings.base_rate)}
+    ensembles = {"base-rate": Ensemble({}, layout_of(schema), "", settings.base_rate)}
     for manifest in deployment.manifests():
         ensembles[manifest.version] = Ensemble(
-            deployment.store.members(manifest), schema.layout, manifest.version
+            deployment.store.members(manifest), layout_of(schema), manifest.version
         )
     logged, different = deployment.logged(), 0
     for partition, records in inputs.items():
-        rows, _ = Intake(schema, settings, None).transactions(records)
+        rows, _ = Intake(schema, settings, None).transactions(Records.of_client(records))
         scorer, learned = (
             Scorer(schema, settings, partition, deployment.cluster.partitions(topics.transactions)),
             None,

@@ -18,7 +18,7 @@ DIES_BEFORE_COMMITTING = """
 import os
 from workers.kafka.outbox import Outbox
 settle = Outbox.settle
-Outbox.settle = lambda self: os._exit(9) if self._sent and not settle(self) else None
+Outbox.settle = lambda self, *topic: os._exit(9) if self._sent and settle(self, *topic) else {}
 """
 DROPS_ALERTS = """
 from workers.kafka.outbox import Outbox

@@ -10,23 +10,24 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcs.features.risk import EntityRisk
-from streamcs.labeller import Labeller
-from streamcs.learning.ensemble import Ensemble
-from streamcs.learning.member import Member
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.ensemble.member import Member
+from streamcs.features.entity_risk import EntityRisk
+from streamcs.features.featuriser import layout_of
+from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trainer
-from streamcs.logs import DECISIONS, EVIDENCE, EXAMPLES
 from streamcs.schema import Schema
-from streamcs.scorer import Scorer
+from streamcs.scoring.scorer import Scorer
 from tests.golden.write import public_names
 from tests.samples import parse
-from workers.configuration import load_settings
 from workers.kafka.blobs import Blob
-from workers.kafka.loop import SNAPSHOT
-from workers.labeller import LabellerCheckpoint
+from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES
 from workers.models.bundle import read_bundle
 from workers.models.catalog import MANIFEST
-from workers.scorer import ScorerCheckpoint
+from workers.services.checkpoints import SNAPSHOT
+from workers.services.labeller import LabellerCheckpoint
+from workers.services.scorer import ScorerCheckpoint
+from workers.settings.loading import load_settings
 
 
 @pytest.fixture(params=["0.1"])
@@ -55,7 +56,7 @@ def assert_same(batch, other):
 
 def test_a_scorer_carries_on_with_the_same_decisions(stored):
     schema, settings = stored.schema, stored.settings
-    ensemble = Ensemble({"": Member.unpack(stored.read("member"))}, schema.layout, "")
+    ensemble = Ensemble({"": Member.unpack(stored.read("member"))}, layout_of(schema), "")
     scorer, risk = (
         stored.restored(Scorer(schema, settings), "scorer"),
         stored.restored(EntityRisk(schema), "risk"),
@@ -77,8 +78,8 @@ def test_a_labeller_carries_on_with_the_same_examples_and_evidence(stored):
 
 
 def test_a_trainer_carries_on_with_its_chunk_and_its_memory(stored):
-    manifest, members = read_bundle(stored.read("export"), stored.schema.layout)
-    trainer = stored.restored(Trainer(stored.schema.layout, stored.settings), "trainer", members)
+    manifest, members = read_bundle(stored.read("export"), layout_of(stored.schema))
+    trainer = stored.restored(Trainer(layout_of(stored.schema), stored.settings), "trainer", members)
     assert trainer.chunks == 1 and trainer.fill > 0 and trainer.ensemble.version == manifest.version
     examples = EXAMPLES.unpack(stored.read("examples.batch"), stored.schema)[1]
     (trained,) = trainer.add(examples[np.arange(trainer.room) % len(examples)])

@@ -9,20 +9,22 @@ import typer
 
 import streamcs
 from streamcs.backtesting.driver import Driver
-from streamcs.batches import Decisions
-from streamcs.logs import DECISIONS, EVIDENCE, EXAMPLES, Stamp
+from streamcs.columns.batches import Decisions
+from streamcs.features.featuriser import layout_of
 from streamcs.schema import Schema
 from tests.samples import metric_names, parse
 from workers.cli import app
-from workers.configuration import load_settings
 from workers.kafka.blobs import Blob
-from workers.kafka.loop import SNAPSHOT
-from workers.labeller import Cursors, LabellerCheckpoint
-from workers.messages import Alert, DeadLetter, Score
+from workers.messages.alerts import Alert, Score
+from workers.messages.dead_letters import DeadLetter
+from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
 from workers.models.bundle import pack_bundle
 from workers.models.catalog import MANIFEST, Manifest
-from workers.scorer import ScorerCheckpoint
+from workers.services.checkpoints import SNAPSHOT
+from workers.services.labeller import Cursors, LabellerCheckpoint
+from workers.services.scorer import ScorerCheckpoint
 from workers.settings import WorkerSettings
+from workers.settings.loading import load_settings
 
 SETTINGS = """\
 version = 1
@@ -72,7 +74,11 @@ def write(folder):
     schema, payments = Schema.of(settings), streamcs.simulate(days=9, per_day=30, seed=2)
     payments.loc[payments.amount > 150, "is_fraud"] = 1
     payments[-10:].to_csv(folder / "next.csv", index=False)
-    rows, driver, fingerprint = parse(payments, settings), Driver(schema, settings), schema.layout.fingerprint
+    rows, driver, fingerprint = (
+        parse(payments, settings),
+        Driver(schema, settings),
+        layout_of(schema).fingerprint,
+    )
     for _ in driver.run(rows[:-10]):
         pass
     stages = {

@@ -14,13 +14,13 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import OffsetSpec
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamcs.batches import Decisions
-from streamcs.logs import DECISIONS
+from streamcs.columns.batches import Decisions
 from streamcs.schema import Schema
 from tests.harness.broker import EXISTING
 from tests.harness.processes import STREAMCS, environment, free_port, get, spawn, wait_for
 from workers.kafka.cluster import Cluster
 from workers.kafka.provisioning import create_topics
+from workers.messages.stored_batches import DECISIONS
 from workers.models.store import Store
 from workers.settings import WorkerSettings
 

@@ -12,7 +12,7 @@ import yaml
 from tests.harness.broker import Broker
 from tests.harness.processes import ROOT, STREAMCS, Missing, environment, free_port, get, spawn, wait_for
 from tests.harness.prometheus import Prometheus
-from workers.supervision import PORTS
+from workers.monitoring.server import PORTS
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 

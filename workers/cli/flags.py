@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamcs import setting_types
-from workers.configuration import load_settings
+from streamcs.settings import readers
 from workers.errors import Failure
 from workers.settings import WorkerSettings
+from workers.settings.loading import load_settings
 
 if TYPE_CHECKING:
     from workers.kafka.cluster import Cluster
@@ -72,8 +72,8 @@ def with_settings(*panels: str) -> Callable[[Command], Command]:
 
 
 def _flag(item: Field[Any], panel: str, is_shown: bool) -> inspect.Parameter:
-    is_list = item.metadata["read"] in (setting_types.texts, setting_types.rate_table)
-    default = setting_types.spelled(item.default)
+    is_list = item.metadata["read"] in (readers.texts, readers.rate_table)
+    default = readers.spelled(item.default)
     option = typer.Option(
         help=item.metadata["help"] + " Repeatable." * is_list + (f" Default: {default}." if default else ""),
         rich_help_panel=panel,
@@ -92,9 +92,8 @@ def _parameter(name: str, annotation: Any) -> inspect.Parameter:
 @contextmanager
 def connected(settings: WorkerSettings) -> Iterator["Cluster"]:
     """A cluster whose errors end the command with one line."""
-    from kafka.errors import KafkaError
-
     from workers.kafka.cluster import Cluster
+    from workers.kafka.errors import KafkaError
 
     try:
         with Cluster(settings) as cluster:

@@ -121,11 +121,12 @@ def import_(
     settings: WorkerSettings, file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 ) -> None:
     """Publish another site's exported ensemble here."""
+    from streamcs.features.featuriser import layout_of
     from streamcs.schema import Schema
     from workers.models.bundle import import_bundle
 
     with _store(settings) as store:
-        manifest = import_bundle(store, file.read_bytes(), Schema.of(settings).layout, settings.site)
+        manifest = import_bundle(store, file.read_bytes(), layout_of(Schema.of(settings)), settings.site)
     say(f"Imported {manifest.version}. Scorers use it if trusted_sites holds {manifest.site!r}.")
 
 

@@ -10,8 +10,8 @@ import typer
 from streamcs.errors import InputError
 from workers.cli.flags import AsJson, Files, LabelFiles, connected, with_settings
 from workers.cli.terminal import say, terminal_progress
-from workers.configuration import DEFAULT_FILE
 from workers.settings import WorkerSettings
+from workers.settings.loading import DEFAULT_FILE
 
 app = typer.Typer()
 PANEL = "Try it"
@@ -22,7 +22,7 @@ Report = Annotated[Path | None, typer.Option(help="Write a self-contained HTML p
 @with_settings("Monitoring")
 def demo(settings: WorkerSettings, report: Report = Path("streamcs-demo.html")) -> None:
     """Watch the ensemble follow a shift in simulated fraud. Needs no broker and no download."""
-    from workers.demo import run_demo
+    from workers.cli.demo import run_demo
 
     run_demo(settings, report)
 
@@ -68,9 +68,9 @@ def init(
 
     from streamcs.output import create
     from streamcs.reading.history import History
-    from streamcs.reading.survey import survey
-    from workers.first_settings import first_settings
-    from workers.sampling import sample_topic
+    from streamcs.reading.inference.complete_settings import complete_settings
+    from workers.operations.latest_records import sample_topic
+    from workers.settings.first_file import first_settings
 
     if bool(files) == bool(topic):
         raise InputError("Name either a file or --topic.")
@@ -79,12 +79,12 @@ def init(
     with terminal_progress() as progress:
         if files:
             with History(files, settings, progress, labelled=False) as history:
-                sample, found = history.sample, history.survey
+                sample, found = history.sample, history.findings
         else:
             settings = replace(settings, transactions_topic=topic)
             with connected(settings) as cluster:
                 sample = sample_topic(cluster)
-            found = survey(sample, settings, needs_label=False)
+            found = complete_settings(sample, settings, needs_label=False)
             found.tell(progress)
         if files and not found.settings.label:
             progress.warn(
@@ -108,7 +108,7 @@ def simulate(
     rate: Annotated[float, typer.Option(min=0, help="Transactions a second to Kafka; 0 is no limit.")] = 200,
 ) -> None:
     """Make simulated card payments, with a shift in tactics after 30 days or half-way."""
-    from workers.simulation import simulate_to_file, simulate_to_kafka
+    from workers.operations.simulate import simulate_to_file, simulate_to_kafka
 
     if output:
         rows = simulate_to_file(output, days, per_day, settings.seed)

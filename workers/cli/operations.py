@@ -47,7 +47,7 @@ def create(
 @with_settings("Kafka", "Security")
 def doctor(settings: WorkerSettings) -> None:
     """Check the broker, the topics, the settings and some live records, and say what to fix."""
-    from workers.doctor import examine
+    from workers.operations.doctor import examine
 
     levels = set()
     with connected(settings) as cluster:
@@ -65,11 +65,11 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show a past decision, its reasons and the members that made it."""
-    from workers import explaining
-    from workers.messages import encode
+    from workers.messages.alerts import encode
+    from workers.operations.explain import decisions_of
 
     with connected(settings) as cluster:
-        decisions = list(explaining.explain(cluster, transaction))
+        decisions = list(decisions_of(cluster, transaction))
     if not decisions:
         raise Failure(f"{cluster.topics.decisions} holds no decision with that id.")
     for decision in decisions:
@@ -96,14 +96,14 @@ def list_dead_letters(
     as_json: Annotated[bool, typer.Option("--json", help="Print each dead letter, bytes included.")] = False,
 ) -> None:
     """Count the dead letters by reason, or list those of one reason."""
-    from workers.dead_letters import read_dead_letters
+    from workers.operations.dead_letters import read_dead_letters
 
     counts = Counter[tuple[str, str]]()
     with connected(settings) as cluster:
         for record, letter in read_dead_letters(cluster, reason):
             counts[letter.reason, letter.detail] += 1
             if as_json:
-                print(record.value.decode())
+                print((record.value or b"").decode())
             elif reason:
                 say(f"{letter.topic}[{letter.partition}] offset {letter.offset}: {letter.detail}")
     if not as_json and not counts:
@@ -119,7 +119,7 @@ def resend(
     settings: WorkerSettings, reason: Annotated[str, typer.Option(help="Which ones to send.")]
 ) -> None:
     """After a fix, send dead letters back to their topic. Each is sent once."""
-    from workers.dead_letters import resend
+    from workers.operations.dead_letters import resend
 
     with connected(settings) as cluster:
         sent, skipped = resend(cluster, reason)

@@ -24,7 +24,7 @@ class SendLabels(StrEnum):
 @with_settings(*PANELS.values())
 def scorer(settings: WorkerSettings) -> None:
     """Score live transactions, and emit alerts."""
-    from workers.scorer import run_scorer
+    from workers.services.scorer import run_scorer
 
     raise typer.Exit(run_scorer(settings))
 
@@ -33,7 +33,7 @@ def scorer(settings: WorkerSettings) -> None:
 @with_settings(*PANELS.values())
 def labeller(settings: WorkerSettings) -> None:
     """Join labels to decisions, keep the ledger, and feed the trainer."""
-    from workers.labeller import run_labeller
+    from workers.services.labeller import run_labeller
 
     raise typer.Exit(run_labeller(settings))
 
@@ -42,7 +42,7 @@ def labeller(settings: WorkerSettings) -> None:
 @with_settings(*PANELS.values())
 def trainer(settings: WorkerSettings) -> None:
     """Train a member on each full chunk, and publish the ensemble."""
-    from workers.trainer import run_trainer
+    from workers.services.trainer import run_trainer
 
     raise typer.Exit(run_trainer(settings))
 
@@ -58,7 +58,7 @@ def seed(
     ] = None,
 ) -> None:
     """Start a new deployment from past transactions: trained members, warm entities, and no alerts."""
-    from workers.seeding import seed
+    from workers.operations.seed import seed
 
     with connected(settings) as cluster, terminal_progress() as progress:
         seeded = seed(cluster, files, labels, after_group, progress)
@@ -82,7 +82,7 @@ def replay(
     ] = SendLabels.ALL,
 ) -> None:
     """Feed a file to the topics in time order. Each label follows after label_delay in the file's time."""
-    from workers.feeding import replay
+    from workers.operations.replay import replay
 
     with connected(settings) as cluster, terminal_progress() as progress:
         feeder = replay(cluster, files, rate, send_labels.value, progress)

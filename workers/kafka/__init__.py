@@ -1,1 +1,1 @@
-"""Everything that knows how kafka-python behaves."""
+"""Everything that knows how kafka-python behaves. Nothing outside this package imports it."""

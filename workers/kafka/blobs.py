@@ -7,8 +7,8 @@ from functools import cached_property
 import msgspec
 
 from streamcs.errors import FormatError
-from streamcs.logs import MESSAGE_BYTES
-from workers.kafka.cluster import Cluster, deliver
+from streamcs.limits import MESSAGE_BYTES
+from workers.kafka.cluster import Cluster
 from workers.kafka.reader import Reader
 
 _PARTS_IN_FLIGHT = 16
@@ -43,10 +43,8 @@ class Blobs:
         if most_bytes and blob.parts > -(-most_bytes // MESSAGE_BYTES):
             raise FormatError(f"{blob.key} is larger than {most_bytes:,} bytes")
         reader, prefix = self._reader, f"{blob.key}/".encode()
-        start, end = (
-            max(blob.start, reader.starts()[self._partition]),
-            min(blob.end, reader.ends()[self._partition]),
-        )
+        start = max(blob.start, reader.starts()[self._partition])
+        end = min(blob.end, reader.ends()[self._partition])
         parts = {
             record.key: record.value
             for records in reader.read(self._partition, start, end)
@@ -63,12 +61,10 @@ class Blobs:
 
     def write(self, records: dict[str, bytes | None]) -> list[int]:
         """Outside any transaction: compaction can leave empty markers that kafka-python cannot read."""
-        producer = self._cluster.producer
-        sends = (
-            producer.send(self._topic, value, key.encode(), partition=self._partition)
-            for key, value in records.items()
+        messages = (
+            (self._topic, value, key.encode(), None, self._partition) for key, value in records.items()
         )
-        offsets = deliver(producer, sends)
+        offsets = self._cluster.send(messages)
         self._beat()
         return offsets
 

@@ -28,15 +28,9 @@ _OURS = {
     "group_id",
     "group_instance_id",
     "isolation_level",
-    "key_deserializer",
-    "key_serializer",
-    "partition_assignment_strategy",
-    "transactional_id",
-    "value_deserializer",
-    "value_serializer",
 }
-
-
+_OURS |= {"partition_assignment_strategy", "transactional_id"}
+_OURS |= {f"{part}_{way}serializer" for part in ("key", "value") for way in ("", "de")}
 # A broker that refuses a client answers and hangs up. If both arrive at once, the client drops the answer.
 _HANG_UPS = ("socket disconnected", "Connection reset", "Broken pipe", "EOF")
 _SUSPECTS = {
@@ -120,6 +114,14 @@ class Cluster(ExitStack):
         self.callback(_quietly, admin.close)
         return admin
 
+    def send(self, messages: Iterable[tuple[Any, ...]]) -> list[int]:
+        """Each is a topic and a value, and maybe a key, headers and a partition. Returns their offsets."""
+        offsets, sends = [], (self.producer.send(*message) for message in messages)
+        while some := list(islice(sends, _SENDS_IN_FLIGHT)):  # the client's buffer is unbounded
+            self.producer.flush(TIMEOUT_SECONDS)
+            offsets += [future.get(TIMEOUT_SECONDS).offset for future in some]
+        return offsets
+
     def partitions(self, topic: str) -> int:
         (described,) = self.admin.describe_topics([topic])
         if not described["partitions"]:
@@ -149,15 +151,6 @@ class Cluster(ExitStack):
             ) from None
 
 
-def deliver(producer: KafkaProducer, sends: Iterable[Any]) -> list[int]:
-    """Wait for these sends, a few at a time since the client's buffer is unbounded. Returns the offsets."""
-    offsets, sends = [], iter(sends)
-    while some := list(islice(sends, _SENDS_IN_FLIGHT)):
-        producer.flush(TIMEOUT_SECONDS)
-        offsets += [future.get(TIMEOUT_SECONDS).offset for future in some]
-    return offsets
-
-
 def abandon(producer: KafkaProducer) -> None:
     """Close without sending what is left. `close` itself raises, and stays open, if it cannot flush."""
     try:
@@ -182,10 +175,8 @@ def _security(settings: WorkerSettings) -> dict[str, Any]:
                 "SASL needs sasl_username, and STREAMCS_SASL_PASSWORD or STREAMCS_SASL_PASSWORD_FILE."
             )
         options["sasl_mechanism"] = settings.sasl_mechanism
-        options["sasl_plain_username"], options["sasl_plain_password"] = (
-            settings.sasl_username,
-            settings.sasl_password,
-        )
+        options["sasl_plain_username"] = settings.sasl_username
+        options["sasl_plain_password"] = settings.sasl_password
     if settings.security_protocol.endswith("SSL"):
         try:
             options["ssl_context"] = context = ssl.create_default_context(cafile=settings.ssl_cafile)

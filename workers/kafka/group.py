@@ -18,6 +18,29 @@ class Assignment(NamedTuple):
     generation: Any  # kafka-python's ConsumerGroupMetadata
 
 
+class Position(NamedTuple):
+    """What a group commits for a partition."""
+
+    offset: int
+    metadata: str = ""
+
+
+class Bookmarks:
+    """A group's offsets in one topic, for a command that is no member of it."""
+
+    def __init__(self, cluster: Cluster, group: str, topic: str) -> None:
+        self._consumer = cluster.consumer(group_id=group)
+        self._places = [TopicPartition(topic, at) for at in range(cluster.partitions(topic))]
+
+    def get(self) -> list[int | None]:
+        return [self._consumer.committed(place, timeout_ms=TIMEOUT_MS) for place in self._places]
+
+    def set(self, positions: Iterable[Position]) -> None:
+        self._consumer.assign(self._places)
+        offsets = (OffsetAndMetadata(*position, -1) for position in positions)
+        self._consumer.commit(dict(zip(self._places, offsets, strict=True)), TIMEOUT_MS)
+
+
 class Group(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, cluster: Cluster, name: str, topic: str) -> None:
         self.topic, self._settings = topic, cluster.settings
@@ -28,7 +51,6 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 4),
             max_poll_interval_ms=max(session_ms, int(cluster.settings.stall_timeout.total_seconds() * 1000)),
-            auto_offset_reset="none",
         )
         self.consumer.subscribe([topic], listener=self)
 
@@ -63,9 +85,10 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
             seconds = max(seconds, _SECONDS_TO_JOIN)
         return poll(self.consumer, self._settings, seconds)
 
-    def committed(self, partition: int) -> OffsetAndMetadata | None:
+    def committed(self, partition: int) -> Position | None:
         """This waits for any transaction that has offsets for the partition to end."""
-        return self.consumer.committed(self.place(partition), metadata=True, timeout_ms=2 * TIMEOUT_MS)
+        found = self.consumer.committed(self.place(partition), metadata=True, timeout_ms=2 * TIMEOUT_MS)
+        return Position(found.offset, found.metadata or "") if found else None
 
     def start(self, partition: int, offset: int) -> None:
         self.consumer.seek(self.place(partition), offset)

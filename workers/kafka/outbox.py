@@ -8,7 +8,7 @@ from kafka import KafkaProducer, OffsetAndMetadata
 from kafka.errors import CommitFailedError
 
 from workers.kafka.cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster, abandon
-from workers.kafka.group import Assignment, Group
+from workers.kafka.group import Assignment, Group, Position
 
 # One per process. The group's generation is what fences a zombie.
 _INSTANCE = uuid.uuid4().hex[:12]
@@ -18,38 +18,38 @@ class Outbox:
     def __init__(self, cluster: Cluster, role: str, group: Group) -> None:
         self._cluster, self._role, self._group = cluster, role, group
         self._is_transactional = cluster.settings.delivery == "exactly-once"
-        self._sent: list[Any] = []
+        self._sent: list[Any] = []  # futures
         self._on_commit: list[Callable[[], object]] = []
         self._is_open = False
         self._producer = self._connect()
         cluster.callback(lambda: abandon(self._producer))
 
-    def send(self, topic: str, value: bytes, key: bytes | None = None, partition: int | None = None) -> Any:
+    def send(self, topic: str, value: bytes, key: bytes | None = None, partition: int | None = None) -> None:
         self._begin()
         self._sent.append(self._producer.send(topic, value, key, partition=partition))
-        return self._sent[-1]
 
     def on_commit(self, action: Callable[[], object]) -> None:
         self._on_commit.append(action)
 
-    def settle(self) -> None:
-        """A commit can return normally after a failed send, so every send is checked first."""
+    def settle(self, topic: str | None = None) -> dict[int, range]:
+        """Check every send, as a commit does not. Returns what was written to `topic`, by partition."""
         if self._sent:
             self._producer.flush(TIMEOUT_SECONDS)
+        written: dict[int, range] = {}
         for future in self._sent:
-            if not future.succeeded():
-                future.get(TIMEOUT_SECONDS)
+            sent = future.value if future.succeeded() else future.get(TIMEOUT_SECONDS)
+            if sent.topic == topic:
+                first = written[sent.partition].start if sent.partition in written else sent.offset
+                written[sent.partition] = range(first, sent.offset + 1)
         self._sent = []
+        return written
 
-    def commit(self, checkpoints: Mapping[int, tuple[int, str]], assignment: Assignment) -> None:
+    def commit(self, positions: Mapping[int, Position], assignment: Assignment) -> None:
         """Each partition's next offset, and the text that its state is restored from."""
         self.settle()
         if self._group.assignment is not assignment:
-            raise CommitFailedError("the partitions were assigned anew")
-        offsets = {
-            self._group.place(at): OffsetAndMetadata(*checkpoint, -1)
-            for at, checkpoint in checkpoints.items()
-        }
+            raise CommitFailedError("the group moved on")
+        offsets = {self._group.place(at): OffsetAndMetadata(*positions[at], -1) for at in positions}
         if self._is_transactional:
             self._begin()
             self._producer.send_offsets_to_transaction(offsets, assignment.generation)

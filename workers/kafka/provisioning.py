@@ -27,10 +27,10 @@ class Needs(NamedTuple):
         if self.is_compacted:
             # The lag gives a reader time to fetch a blob that has just been replaced.
             return {"cleanup.policy": "compact", "min.compaction.lag.ms": "3600000", "segment.ms": "3600000"}
-        retention = (
-            {"retention.ms": str(int(self.retention.total_seconds() * 1000))} if self.retention else {}
-        )
-        return {"cleanup.policy": "delete"} | retention | ({"retention.bytes": "-1"} if retention else {})
+        if not self.retention:
+            return {"cleanup.policy": "delete"}
+        milliseconds = str(int(self.retention.total_seconds() * 1000))
+        return {"cleanup.policy": "delete", "retention.ms": milliseconds, "retention.bytes": "-1"}
 
 
 def log_retention(settings: WorkerSettings) -> timedelta:
@@ -72,9 +72,8 @@ def create_topics(cluster: Cluster, partitions: int, replicas: int | None) -> li
 def topic_problems(cluster: Cluster) -> Iterator[str]:
     existing = set(cluster.admin.list_topics())
     transactions = cluster.topics.transactions
-    for name, need in needs(
-        cluster.settings, cluster.partitions(transactions) if transactions in existing else 1
-    ).items():
+    partitions = cluster.partitions(transactions) if transactions in existing else 1
+    for name, need in needs(cluster.settings, partitions).items():
         if name not in existing:
             yield f"{name} does not exist. Run: streamcs topics create"
             continue

@@ -3,18 +3,18 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaTimeoutError, OffsetOutOfRangeError
 
 from workers.errors import Gap
 from workers.kafka.cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster
+from workers.kafka.records import Fetch, Records
 from workers.settings import WorkerSettings
 
 _log = logging.getLogger(__name__)
-Record: TypeAlias = Any  # kafka-python's ConsumerRecord
-Polled = dict[int, list[Record]]
+Polled = dict[int, Fetch]
 
 
 def report_gap(settings: WorkerSettings, what: str) -> None:
@@ -24,28 +24,34 @@ def report_gap(settings: WorkerSettings, what: str) -> None:
 
 
 def poll(consumer: KafkaConsumer, settings: WorkerSettings, seconds: float) -> Polled:
-    """Records of one topic, by partition."""
+    """Each partition of one topic whose position has moved, if only over commit markers."""
+    before, fetched = _positions(consumer), {}
     try:
-        return {place.partition: records for place, records in consumer.poll(seconds * 1000).items()}
+        fetched = consumer.poll(seconds * 1000)
     except OffsetOutOfRangeError as error:
         for place, offset in error.args[0].items():
             what = f"Offset {offset} of {place.topic}[{place.partition}] is gone: retention deleted it unread"
             report_gap(settings, what)
             consumer.seek(place, consumer.beginning_offsets([place], TIMEOUT_MS)[place])
-        return {}
+    return {
+        place.partition: Fetch(Records.of_client(fetched.get(place, ())), end)
+        for place, end in _positions(consumer).items()
+        if place in fetched or end > before.get(place, end)
+    }
+
+
+def _positions(consumer: KafkaConsumer) -> dict[TopicPartition, int]:
+    """The client's own `position` may wait for a broker."""
+    states = list(consumer._subscription.assignment.items())
+    return {place: state.position.offset for place, state in states if state.position}
 
 
 def lags(consumer: KafkaConsumer, topic: str, partitions: Iterable[int]) -> dict[int, int]:
     """With no partitions it still asks, which shows that the broker is alive."""
     places = [TopicPartition(topic, partition) for partition in partitions]
     ends = consumer.end_offsets(places or [TopicPartition(topic, 0)], TIMEOUT_MS)
-    return {place.partition: ends[place] - _position(consumer, place) for place in places}
-
-
-def _position(consumer: KafkaConsumer, place: TopicPartition) -> int:
-    if (offset := consumer.position(place, TIMEOUT_MS)) is None:
-        raise KafkaTimeoutError(f"no position in {place.topic}[{place.partition}]")
-    return int(offset)
+    positions = _positions(consumer)
+    return {place.partition: ends[place] - positions[place] for place in places if place in positions}
 
 
 class Reader:
@@ -73,7 +79,7 @@ class Reader:
         return poll(self._consumer, self._settings, seconds)
 
     def position(self, partition: int) -> int:
-        return _position(self._consumer, TopicPartition(self.topic, partition))
+        return _positions(self._consumer)[TopicPartition(self.topic, partition)]
 
     def lags(self) -> dict[int, int]:
         """Of the partitions being followed."""
@@ -82,7 +88,7 @@ class Reader:
     def hold(self, partition: int, is_held: bool) -> None:
         (self._consumer.pause if is_held else self._consumer.resume)(TopicPartition(self.topic, partition))
 
-    def read(self, partition: int, start: int, end: int) -> Iterator[list[Record]]:
+    def read(self, partition: int, start: int, end: int) -> Iterator[Records]:
         """The records from `start` up to `end`. This replaces whatever was being followed."""
         if start >= end:
             return
@@ -90,17 +96,16 @@ class Reader:
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while start < end:
             # Transaction markers move the position but are no records, so polls must be short.
-            records = self.poll(0.02).get(partition, [])
-            if (position := self.position(partition)) > start:
+            if fetch := self.poll(0.02).get(partition):
                 self._on_progress()
-                if records := [record for record in records if record.offset < end]:
+                if len(records := fetch.records[fetch.records.offset < end]):
                     yield records
-                start, deadline = position, time.monotonic() + TIMEOUT_SECONDS
+                start, deadline = fetch.end, time.monotonic() + TIMEOUT_SECONDS
             elif time.monotonic() > deadline:
                 raise KafkaTimeoutError(f"{self.topic}[{partition}] gave nothing for {TIMEOUT_SECONDS} s")
         self.hold(partition, True)
 
-    def read_all(self) -> Iterator[list[Record]]:
+    def read_all(self) -> Iterator[Records]:
         for partition, (start, end) in enumerate(zip(self.starts(), self.ends(), strict=True)):
             yield from self.read(partition, start, end)
 

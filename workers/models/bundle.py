@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import msgspec
 import numpy as np
 
+from streamcs.columns.container import Format
+from streamcs.ensemble.ensemble import check_fits
+from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
-from streamcs.learning.ensemble import check_fits
-from streamcs.learning.member import Member
-from streamcs.packing import Format
 from streamcs.schema import Layout
 from workers.models.catalog import Manifest
 from workers.models.store import Store

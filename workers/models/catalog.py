@@ -4,20 +4,20 @@ from collections import defaultdict
 
 import msgspec
 
+from streamcs.columns.container import Format
 from streamcs.errors import FormatError
-from streamcs.packing import Format
 from workers.kafka.blobs import Blob
-from workers.kafka.reader import Record
+from workers.kafka.records import Record
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """Names a site's members. Publishing one is the trainer's checkpoint."""
 
     site: str
-    version: str  # of the ensemble; it stays when only the checkpoint moves
+    version: str = ""  # of the ensemble; it stays when only the checkpoint moves
     fingerprint: str
-    members: dict[str, Blob]
-    trained_at: float
+    members: dict[str, Blob] = {}
+    trained_at: float = 0
     epoch: int = 0  # the offset of its writer's claim
     chunks: int = 0  # full chunks so far
     rows: int = 0  # examples read so far

@@ -6,17 +6,16 @@ import threading
 import time
 from itertools import chain
 
-from kafka.errors import KafkaError
-
+from streamcs.ensemble.ensemble import Ensemble, check_fits
+from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError
-from streamcs.learning.ensemble import Ensemble, check_fits
-from streamcs.learning.member import Member
 from streamcs.schema import Layout
 from workers.kafka.blobs import Blob
 from workers.kafka.cluster import Cluster
-from workers.metrics import ScorerMetrics
+from workers.kafka.errors import KafkaError
 from workers.models.catalog import Manifest
 from workers.models.store import Store
+from workers.monitoring.metrics import ScorerMetrics
 
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 0.25
@@ -70,10 +69,8 @@ class Follower:
         self._loaded = {blob: self._loaded[blob] for blob in blobs.values()}
         members = {name: self._loaded[blob] for name, blob in blobs.items()}
         version = "+".join(manifest.version for manifest in manifests)
-        self._ensemble, self._chosen = (
-            Ensemble(members, self._layout, version, self._settings.base_rate),
-            chosen,
-        )
+        self._ensemble = Ensemble(members, self._layout, version, self._settings.base_rate)
+        self._chosen = chosen
         published = max((manifest.trained_at for manifest in manifests), default=math.nan)
         self._metrics.set_ensemble(self._ensemble, published, is_pinned=is_pinned)
         if members:
@@ -86,11 +83,8 @@ class Follower:
         catalog, expiry = self._store.catalog, self._settings.site_expiry
         pinned = [catalog.pins[site]] if site in catalog.pins else []
         for manifest in chain(pinned, reversed(catalog.manifests[site].values())):
-            if (
-                site != self._settings.site
-                and expiry
-                and time.time() - manifest.trained_at > expiry.total_seconds()
-            ):
+            age = time.time() - manifest.trained_at
+            if site != self._settings.site and expiry and age > expiry.total_seconds():
                 return None
             if manifest.members and all(self._loads(name, blob) for name, blob in manifest.members.items()):
                 return manifest

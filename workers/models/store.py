@@ -9,8 +9,8 @@ from itertools import pairwise
 import msgspec
 
 from streamcs import limits
+from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError
-from streamcs.learning.member import Member
 from workers.errors import Failure
 from workers.kafka.blobs import Blob, Blobs
 from workers.kafka.cluster import Cluster
@@ -81,9 +81,8 @@ class Store:
         versions = list(catalog.versions(site).values())
         pairs = pairwise(versions[: 1 - _VERSIONS_ALWAYS_KEPT])
         pinned = catalog.pins.get(site)
-        old = {earlier.version for earlier, later in pairs if later.trained_at < horizon} - {
-            pinned and pinned.version
-        }
+        old = {earlier.version for earlier, later in pairs if later.trained_at < horizon}
+        old -= {pinned and pinned.version}
         if not old:
             return
         dropped = {blob for item in versions if item.version in old for blob in item.members.values()}

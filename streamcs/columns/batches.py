@@ -1,0 +1,146 @@
+"""The columnar batches that pass between the stages. Every array has one entry per row."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamcs.columns.compiled import Array
+
+
+class Verdict(IntEnum):
+    SILENT = 0  # no label yet
+    LEGITIMATE = 1
+    FRAUD = 2
+    UNKNOWN = 3  # a blank label: outside training and the ledger
+
+
+class Outcome(IntEnum):
+    """What became of a decision. The last three were worth an alert, but were suppressed."""
+
+    PASSED = 0
+    ALERT = 1
+    DUPLICATE = 2
+    REPEAT = 3
+    OVER_BUDGET = 4
+
+
+@dataclass(frozen=True)
+class Columns:
+    def arrays(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays().values())))
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        return type(self)(*(_take(column, rows) for column in self.arrays().values()))
+
+    @classmethod
+    def concat(cls, batches: Sequence[Self]) -> Self:
+        if len(batches) == 1:
+            return batches[0]
+        columns = zip(*(batch.arrays().values() for batch in batches), strict=True)
+        return cls(*(_join(pieces) for pieces in columns))
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Any]) -> Self:
+        return cls(**arrays)
+
+    def having(self, **columns: Any) -> Self:
+        return replace(self, **columns)
+
+    def pieces(self, rows: int) -> Iterator[Self]:
+        return (self[start : start + rows] for start in range(0, len(self), rows))
+
+
+def _take(column: Any, rows: slice | Array) -> Any:
+    if isinstance(rows, slice):
+        return column[rows]
+    return column.take(rows, axis=0) if isinstance(column, np.ndarray) else column.take(rows)
+
+
+def _join(pieces: Sequence[Any]) -> Any:
+    return np.concatenate(pieces) if isinstance(pieces[0], np.ndarray) else pa.concat_arrays(pieces)
+
+
+@dataclass(frozen=True)
+class Features(Columns):
+    numbers: Array  # float32, a column per name in the layout; NaN is missing
+    categories: Array  # uint64 hashes; zero is missing
+
+
+@dataclass(frozen=True)
+class Transactions(Features):
+    """Parsed records. Their numbers are the user's fields alone."""
+
+    id: pa.StringArray
+    id_hash: Array
+    origin: Array  # its place in its source: the offset in a partition, or the row's number in a file
+    time: Array
+    amount: Array
+    entities: Array  # uint64 hashes, a column per entity; zero is no entity
+    verdict: Array
+    label_time: Array
+    source: pa.StructArray  # fields as they came, for people to read
+
+
+@dataclass(frozen=True)
+class Decisions(Features):
+    """Scored transactions, with all the features as they were at that moment."""
+
+    id: pa.StringArray
+    id_hash: Array
+    origin: Array
+    time: Array
+    amount: Array
+    entities: Array
+    scored_at: Array
+    probability: Array
+    stake: Array  # the money that an alert would save, were this a fraud
+    threshold: Array  # the risk that an alert had to exceed
+    outcome: Array
+
+    @property
+    def risk(self) -> Array:
+        risk: Array = self.probability * self.stake
+        return risk
+
+    @property
+    def alert(self) -> Array:
+        alert: Array = self.outcome == Outcome.ALERT
+        return alert
+
+
+@dataclass(frozen=True)
+class Labels(Columns):
+    id_hash: Array
+    verdict: Array
+    at: Array  # when the label arrived
+
+
+@dataclass(frozen=True)
+class Examples(Features):
+    """Labelled transactions, ready to be trained on."""
+
+    amount: Array
+    fraud: Array
+    at: Array  # when the example matured
+
+
+@dataclass(frozen=True)
+class Evidence(Columns):
+    """What labels say of entities, as changes: a reversal takes an earlier row back."""
+
+    entities: Array
+    signature: Array
+    time: Array
+    amount: Array
+    legitimate: Array  # -1, 0 or 1
+    fraud: Array  # -1, 0 or 1
+    at: Array  # when this became known

@@ -1,0 +1,1 @@
+"""Members, and the ensemble that averages them and explains its answer."""

@@ -1,0 +1,194 @@
+"""The compiled loops that score a whole ensemble.
+
+A few rows walk down each tree. Many rows are swept instead: every split of a tree is applied to a
+block of rows at once, with no branch, which the compiler turns into vector instructions.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcs.columns.compiled import Array, compiled
+from streamcs.ensemble.member import LEAF
+
+MEMBER = np.dtype([("inputs", "<i4", 2), ("trees", "<i4", 2), ("bias", "<f8"), ("is_logistic", "<i8")])
+INPUT = np.dtype([("column", "<i4"), ("is_category", "<i4"), ("table", "<i4", 2), ("unseen", "<f4")])
+TREE = np.dtype([("root", "<i4"), ("splits", "<i4", 2)])
+NODE = np.dtype([("input", "<i4"), ("threshold", "<f4"), ("right", "<i4"), ("missing_left", "<i4")])
+# A split names the leftmost leaf below it and the leftmost leaf below its right child.
+SPLIT = np.dtype(
+    [("input", "<i4"), ("threshold", "<f4"), ("missing_left", "<i4"), ("leaf", "<f4"), ("right_leaf", "<f4")]
+)
+
+BLOCK = 256
+FEWEST_TO_SWEEP = 5
+MOST_SPLITS_TO_SWEEP = 256
+
+
+class Forest(NamedTuple):
+    """Every member's arrays, end to end."""
+
+    members: Array
+    inputs: Array
+    keys: Array  # the category tables
+    codes: Array
+    trees: Array
+    nodes: Array
+    splits: Array
+    values: Array  # one for each node
+
+
+@compiled
+def probabilities(forest: Forest, numbers: Array, categories: Array) -> Array:
+    members, inputs, trees = forest.members, forest.inputs, forest.trees
+    total = np.zeros(len(numbers))
+    width = min(BLOCK, len(numbers))
+    block = np.empty((widest(members), width), np.float32)
+    score, leaves = np.empty(width), np.empty(width, np.float32)
+    for start in range(0, len(numbers), BLOCK):
+        rows = min(BLOCK, len(numbers) - start)
+        for member in members:
+            own_inputs = inputs[member["inputs"][0] : member["inputs"][1]]
+            gather(forest, own_inputs, numbers, categories, start, rows, block)
+            score[:] = member["bias"]
+            own_trees = trees[member["trees"][0] : member["trees"][1]]
+            if rows >= FEWEST_TO_SWEEP:
+                _add_for_many(forest, own_trees, block, rows, leaves, score)
+            else:
+                for row in range(rows):
+                    for leaf in _descend_together(own_trees, forest.nodes, block, row):
+                        score[row] += forest.values[leaf]
+            for row in range(rows):
+                total[start + row] += link(score[row], member["is_logistic"])
+    return total / len(members)
+
+
+@compiled
+def _add_for_many(forest: Forest, trees: Array, block: Array, rows: int, leaves: Array, score: Array) -> None:
+    nodes, splits, values = forest.nodes, forest.splits, forest.values
+    for tree in trees:
+        first, last = tree["splits"][0], tree["splits"][1]
+        if 0 < last - first <= MOST_SPLITS_TO_SWEEP:
+            _sweep(splits, first, last, block, rows, leaves)
+            for row in range(rows):
+                score[row] += values[np.uint32(tree["root"] + np.int32(leaves[row]))]
+        else:
+            for row in range(rows):
+                node = int(tree["root"])
+                while nodes[node]["input"] != LEAF:
+                    node = child(nodes, node, block, row)
+                score[row] += values[node]
+
+
+@compiled
+def _descend_together(trees: Array, nodes: Array, block: Array, row: int) -> Array:
+    """Each tree's leaf for one row. The trees take a step in turn, so that no step waits for the last."""
+    places, going = np.empty(len(trees), np.uint32), np.empty(len(trees), np.uint32)
+    left = 0
+    for tree in range(len(trees)):
+        places[tree], going[left] = trees[tree]["root"], tree
+        left += nodes[places[tree]]["input"] != LEAF
+    while left:
+        walkers, left = left, 0
+        for turn in range(walkers):
+            tree = going[turn]
+            places[tree], going[left] = child(nodes, places[tree], block, row), tree
+            left += nodes[places[tree]]["input"] != LEAF
+    return places
+
+
+@compiled
+def widest(members: Array) -> int:
+    most = 0
+    for member in members:
+        most = max(most, member["inputs"][1] - member["inputs"][0])
+    return most
+
+
+@compiled
+def link(score: float, is_logistic: int) -> float:
+    return 1 / (1 + math.exp(-score)) if is_logistic else min(1.0, max(0.0, score))
+
+
+@compiled
+def child(nodes: Array, at: int, block: Array, row: int) -> int:
+    node = nodes[at]
+    value = block[np.uint32(node["input"]), np.uint32(row)]
+    goes_left = (value <= node["threshold"]) | ((value != value) & (node["missing_left"] != 0))
+    return int(node["right"] + goes_left * (np.int32(at) + 1 - node["right"]))
+
+
+@compiled
+def gather(
+    forest: Forest, inputs: Array, numbers: Array, categories: Array, start: int, rows: int, out: Array
+) -> None:
+    """One member's inputs for some rows, an input to a line."""
+    keys, codes = forest.keys, forest.codes
+    for at in range(len(inputs)):
+        item = inputs[at]
+        column, first, last = item["column"], item["table"][0], item["table"][1]
+        if not item["is_category"]:
+            for row in range(rows):
+                out[at, row] = numbers[start + row, column]
+            continue
+        for row in range(rows):
+            key, low, size = categories[start + row, column], np.int64(first), np.int64(last - first)
+            while size > 1:
+                half = size // 2
+                low += half * (keys[low + half] <= key)
+                size -= half
+            out[at, row] = codes[low] if size and keys[low] == key else item["unseen"]
+
+
+@compiled
+def _sweep(splits: Array, first: int, last: int, block: Array, rows: int, leaves: Array) -> None:
+    """Every row starts at the leftmost leaf. In preorder, the rows at a split's leaf are at that split."""
+    leaves[:] = splits[first]["leaf"]
+    for at in range(first, last):
+        split = splits[at]
+        line, threshold, leaf = np.uint32(split["input"]), split["threshold"], split["leaf"]
+        step, stay = split["right_leaf"] - leaf, np.float32(0)
+        if split["missing_left"]:
+            for row in range(np.uint32(rows)):
+                leaves[row] += step if (leaves[row] == leaf) & (block[line, row] > threshold) else stay
+        else:
+            for row in range(np.uint32(rows)):
+                leaves[row] += step if (leaves[row] == leaf) & ~(block[line, row] <= threshold) else stay
+
+
+@compiled
+def contributions(forest: Forest, numbers: Array, categories: Array) -> tuple[float, Array]:
+    """The baseline, and each feature's share of P minus it: numbers first, then categories.
+
+    Each step down a tree credits its change in value to the feature tested. A logistic member's
+    credits are then scaled, so that they add up to its change in probability.
+    """
+    members, inputs, trees = forest.members, forest.inputs, forest.trees
+    nodes, values = forest.nodes, forest.values
+    shares = np.zeros((len(numbers), numbers.shape[1] + categories.shape[1]))
+    block, credit = np.empty((widest(members), 1), np.float32), np.empty(widest(members))
+    baseline = 0.0
+    for member in members:
+        own_inputs = inputs[member["inputs"][0] : member["inputs"][1]]
+        own_trees = trees[member["trees"][0] : member["trees"][1]]
+        at_roots = member["bias"]
+        for tree in own_trees:
+            at_roots += values[tree["root"]]
+        start = link(at_roots, member["is_logistic"])
+        baseline += start / len(members)
+        for row in range(len(numbers)):
+            gather(forest, own_inputs, numbers, categories, row, 1, block)
+            credit[:] = 0
+            for tree in own_trees:
+                node = int(tree["root"])
+                while nodes[node]["input"] != LEAF:
+                    below = child(nodes, node, block, 0)
+                    credit[nodes[node]["input"]] += values[below] - values[node]
+                    node = below
+            moved = credit.sum()
+            scale = (link(at_roots + moved, member["is_logistic"]) - start) / moved if moved else 0.0
+            for at in range(len(own_inputs)):
+                feature = own_inputs[at]["column"] + own_inputs[at]["is_category"] * numbers.shape[1]
+                shares[row, feature] += credit[at] * scale / len(members)
+    return baseline, shares

@@ -1,0 +1,25 @@
+"""The features that need no history: a transaction's own fields, its hour and its weekday."""
+
+import numpy as np
+
+from streamcs.columns.batches import Transactions
+from streamcs.columns.compiled import Array
+from streamcs.columns.units import DAY, HOUR
+from streamcs.features.group import Group, Wording
+from streamcs.schema import Schema
+
+_EPOCH_WEEKDAY = 3  # 1970 began on a Thursday
+_CALENDAR = {"@hour": Wording("the hour is {value:.0f} UTC"), "@weekday": Wording("it is {day}")}
+
+
+class Fields(Group):
+    @classmethod
+    def features(cls, schema: Schema) -> dict[str, Wording]:
+        own = Wording("{entity} is {value:,.10g}", "{entity} is missing")
+        return {name: own._replace(entity=name) for name in (schema.amount, *schema.numbers)} | _CALENDAR
+
+    @staticmethod
+    def of(rows: Transactions) -> Array:
+        hour, weekday = rows.time // HOUR % 24, (rows.time // DAY + _EPOCH_WEEKDAY) % 7 + 1
+        columns = [rows.amount[:, None], rows.numbers, hour[:, None], weekday[:, None]]
+        return np.hstack(columns, dtype=np.float32)

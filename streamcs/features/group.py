@@ -1,0 +1,41 @@
+"""What every group of features declares: its names in order, their wording, and a version."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from streamcs.columns.compiled import Array
+from streamcs.schema import Schema
+
+
+class Wording(NamedTuple):
+    """For an analyst. `{value}` is the feature's value, and `{amount}` the name of the amount's column."""
+
+    present: str
+    missing: str = "this {entity} has no recent history"
+    entity: str = ""
+
+
+class Group(ABC):
+    # Raise it when a feature keeps its name but changes its meaning, so that older members are refused.
+    version: ClassVar[int] = 1
+
+    @classmethod
+    @abstractmethod
+    def features(cls, schema: Schema) -> dict[str, Wording]:
+        """In the order of the group's columns."""
+
+
+def per_entity(titles: Iterable[str], kinds: Mapping[str, Wording]) -> dict[str, Wording]:
+    return {f"{title}@{name}": kinds[name]._replace(entity=title) for title in titles for name in kinds}
+
+
+def blank(rows: int, kinds: Mapping[str, Wording]) -> Array:
+    """Rows of missing values, which a compiled loop fills in by name."""
+    return np.full(rows * len(kinds), np.nan, np.float32).view([(name, "<f4") for name in kinds])
+
+
+def as_columns(named: Array) -> Array:
+    return named.view(np.float32).reshape(len(named), named.itemsize // 4)

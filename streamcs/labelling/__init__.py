@@ -1,0 +1,1 @@
+"""Joins labels to decisions, and accounts for the money."""

@@ -1,0 +1,1 @@
+"""Containers: from a file in any format to sheets of named columns."""

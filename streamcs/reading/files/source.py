@@ -1,0 +1,156 @@
+"""Files, folders, standard input or a DataFrame, read as one run of sheets, as often as needed."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from streamcs.errors import InputError
+from streamcs.reading.files.delimited import read_delimited
+from streamcs.reading.files.json_records import RecordDecoder
+from streamcs.reading.files.sheet import ROWS, BadRow, Sheet
+from streamcs.reading.files.unpacking import PARQUET, copy_of, head_of, unpack
+from streamcs.reading.values.text import column_of
+from streamcs.schema import plain
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Data: TypeAlias = "str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataFrame"
+_SUFFIXES = {
+    "csv",
+    "tsv",
+    "txt",
+    "json",
+    "jsonl",
+    "ndjson",
+    "parquet",
+    "xlsx",
+    "gz",
+    "bz2",
+    "xz",
+    "zst",
+    "zip",
+}
+
+
+class Source:
+    def __init__(self, data: Data, scratch: Path, encoding: str | None = None) -> None:
+        self._table: pa.Table | None = None
+        self._files: list[tuple[str, Path]] = []
+        if isinstance(data, str | PathLike | Sequence):
+            named = [data] if isinstance(data, str | PathLike) else data
+            found = [file for path in named for file in _files(Path(path), scratch)]
+            self._files = [(name, unpack(path, name, scratch, encoding)) for name, path in found]
+        else:
+            self._table = table_of(data)
+
+    def sheets(self) -> Iterator[Sheet]:
+        """A column goes by its first spelling, if later files write its name another way."""
+        spellings: dict[str, str] = {}
+        for sheet in self._sheets():
+            fields = {}
+            for name, column in sheet.fields.items():
+                first = spellings.setdefault(plain(name), name)
+                fields[name if first in sheet.fields else first] = column
+            sheet.fields = fields
+            yield sheet
+
+    def _sheets(self) -> Iterator[Sheet]:
+        if self._table is not None:
+            yield from _numbered("the DataFrame", self._table.to_batches(ROWS))
+        for name, path in self._files:
+            head = head_of(path)
+            if head.startswith(PARQUET):
+                yield from _read_parquet(path, name)
+            elif head.lstrip().startswith(b"{") or head.lstrip(b"[ \t\r\n").startswith(b"{"):
+                yield from _read_json(path, name)
+            else:
+                yield from read_delimited(path, name)
+
+
+def table_of(frame: "pd.DataFrame") -> pa.Table:
+    def column(series: "pd.Series[Any]") -> pa.Array:
+        try:
+            return pa.array(series, from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            return column_of(series.astype(object).where(series.notna(), None).tolist())
+
+    return pa.table({str(name): column(series) for name, series in frame.items()})
+
+
+def flat_fields(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    """Nested columns go by their dotted paths."""
+    table = pa.Table.from_batches([batch])
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    fields = {}
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        column = chunks.combine_chunks()
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
+            column = column.cast(pa.string())
+        if not name.startswith("__index_level_"):
+            fields[name] = column
+    return fields
+
+
+def _files(path: Path, scratch: Path) -> list[tuple[str, Path]]:
+    if str(path) == "-":
+        return [("standard input", copy_of(sys.stdin.buffer, scratch))]
+    if not path.exists():
+        raise InputError(f"There is no file {path}.")
+    if path.is_dir():
+        inside = [file for file in sorted(path.rglob("*")) if file.suffix.lower()[1:] in _SUFFIXES]
+        inside = [file for file in inside if file.is_file() and not file.name.startswith((".", "~$"))]
+        if not inside:
+            raise InputError(f"The folder {path} holds no CSV, JSON Lines, Parquet or xlsx file.")
+        return [(str(file), file) for file in inside]
+    if not path.is_file():  # a pipe can be read only once
+        with path.open("rb") as pipe:
+            return [(str(path), copy_of(pipe, scratch))]
+    return [(str(path), path)]
+
+
+def _numbered(name: str, batches: Iterator[pa.RecordBatch]) -> Iterator[Sheet]:
+    done = 0
+    for batch in batches:
+        yield Sheet(name, flat_fields(batch), np.arange(len(batch)) + done + 1)
+        done += len(batch)
+
+
+def _read_parquet(path: Path, name: str) -> Iterator[Sheet]:
+    try:
+        file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+        yield from _numbered(name, file.iter_batches(ROWS, use_threads=False))
+    except (pa.ArrowException, OSError):
+        raise InputError(f"{name} is a damaged Parquet file.") from None
+
+
+def _read_json(path: Path, name: str) -> Iterator[Sheet]:
+    decoder, records = RecordDecoder(), _json_records(path, name)
+    while some := list(islice(records, ROWS // 4)):
+        lines = np.array([line for line, _ in some])
+        fields, rows, rejects = decoder.decode(pa.array([record for _, record in some], pa.binary()))
+        bad_rows = [BadRow(name, some[row][0], detail, some[row][1].decode()) for row, _, detail in rejects]
+        yield Sheet(name, fields, lines[rows], bad_rows)
+
+
+def _json_records(path: Path, name: str) -> Iterator[tuple[int, bytes]]:
+    if head_of(path).lstrip().startswith(b"["):
+        try:
+            items = msgspec.json.decode(path.read_bytes(), type=list[msgspec.Raw])
+        except (msgspec.MsgspecError, RecursionError):
+            raise InputError(f"{name} is not a valid JSON array.") from None
+        yield from enumerate(map(bytes, items), 1)
+        return
+    with path.open(encoding="utf-8") as file:
+        yield from ((line, text.strip().encode()) for line, text in enumerate(file, 1) if text.strip())

@@ -1,0 +1,1 @@
+"""Works out, from a sample of the data, the settings that the user left open."""

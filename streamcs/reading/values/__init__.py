@@ -1,0 +1,1 @@
+"""Single values as people write them: text, numbers, times and labels."""

@@ -1,0 +1,58 @@
+"""The scorer stage: transactions in, decisions out. It featurises, and then decides."""
+
+from collections.abc import Mapping
+
+from streamcs.columns.batches import Decisions, Evidence, Transactions
+from streamcs.columns.compiled import Array
+from streamcs.columns.container import nest, part
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.features.clock import plausible
+from streamcs.features.entity_risk import EntityRisk
+from streamcs.features.featuriser import Featuriser
+from streamcs.schema import Schema
+from streamcs.scoring.decider import Decider
+from streamcs.settings import Settings
+
+
+class Scorer:
+    """Holds one partition's state. The ensemble and the entity risk are shared, so they are passed in.
+
+    With no member P is the base rate, so only 400 is worth an alert. Its repeat gets no second one.
+
+    >>> rows = transactions(id=["a", "b", "b"], amount=[100, 400, 400])
+    >>> ensemble = Ensemble({}, layout, "", base_rate=0.25)
+    >>> decided = Scorer(schema, Settings()).score(rows, ensemble, EntityRisk(schema), rows.time)
+    >>> decided.risk.tolist(), decided.alert.tolist()
+    ([25.0, 100.0, 100.0], [False, True, False])
+    >>> decided.numbers[:, layout.numbers.index("card@count_1h")].tolist()
+    [0.0, 1.0, 2.0]
+    """
+
+    def __init__(self, schema: Schema, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
+        self.featuriser, self.decider = Featuriser(schema), Decider(settings, partition, partitions)
+
+    def score(
+        self,
+        rows: Transactions,
+        ensemble: Ensemble,
+        risk: EntityRisk,
+        at: Array,
+        news: Evidence | None = None,
+    ) -> Decisions:
+        features = self.featuriser.featurise(rows, plausible(rows.time, at), risk, news)
+        return self.decider.decide(rows, features, ensemble, at)
+
+    def recall(self, logged: Decisions) -> None:
+        """Reach the state that these decisions led to, whatever today's settings would make of them."""
+        time = plausible(logged.time, logged.scored_at)
+        self.featuriser.velocity.observe(logged.entities, time, logged.amount)
+        self.decider.triage.decide(logged.risk, time, logged.id_hash, logged.entities, logged.outcome)
+
+    def arrays(self) -> dict[str, Array]:
+        return nest("velocity", self.featuriser.velocity.arrays()) | nest(
+            "triage", self.decider.triage.arrays()
+        )
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        self.featuriser.velocity.load(part("velocity", arrays))
+        self.decider.triage.load(part("triage", arrays))

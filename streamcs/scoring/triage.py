@@ -1,0 +1,84 @@
+"""Which of the transactions that are worth an alert get one."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamcs.columns.batches import Outcome
+from streamcs.columns.compiled import Array
+from streamcs.columns.container import nest, part
+from streamcs.columns.table import Table
+from streamcs.columns.units import DAY, micros
+from streamcs.features.clock import Clock
+from streamcs.scoring.budget import Allowance
+from streamcs.settings import Settings
+
+DUPLICATE_WINDOW = 7 * DAY
+_ROW = np.dtype([("until", "<i8"), ("lead", "<i8")])  # the lead is how far the alert was ahead of the clock
+
+
+class Triage:
+    """One partition's memory of its alerts. It runs on the transactions' own times."""
+
+    def __init__(self, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
+        self._cost = settings.cost
+        self._repeat_window = micros(settings.suppress_repeats) if settings.suppress_repeats else 0
+        self._alerted, self._investigated = Table(_ROW), Table(_ROW)
+        self._clock = Clock()
+        self._allowance = None
+        if budget := settings.budget:
+            share = budget.alerts // partitions + (partition < budget.alerts % partitions)
+            self._allowance = Allowance(share, micros(budget.period))
+
+    def decide(
+        self, risk: Array, time: Array, id_hash: Array, entities: Array, logged: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Each transaction's outcome, and the threshold that it faced. `logged` outcomes stand."""
+        outcome, threshold = np.zeros(len(risk), np.uint8), np.full(len(risk), self._cost)
+        start = self._clock.now
+        time, clock = self._clock.advance(time)
+        if not len(rows := np.flatnonzero(risk > self._cost if logged is None else logged)):
+            return outcome, threshold
+        cards = entities[rows, 0] if self._repeat_window else np.zeros(len(rows), np.uint64)
+        id_slots = self._alerted.claim(id_hash[rows], lambda entries: entries["until"] > start)
+        card_slots = self._investigated.claim(cards, lambda entries: entries["until"] > start)
+        alerted, investigated = self._alerted.rows["until"], self._investigated.rows
+        columns = rows, np.maximum(time, clock)[rows].clip(0), clock[rows].clip(0), id_slots, card_slots
+        for row, at, now, id_slot, card in zip(*(column.tolist() for column in columns), strict=True):
+            if logged is not None:
+                result = logged[row]
+            elif alerted[id_slot] > at:
+                result = Outcome.DUPLICATE
+            elif card >= 0 and self._is_repeat(card, at):
+                result = Outcome.REPEAT
+            else:
+                threshold[row] = max(self._cost, self._allowance.bar(at, now) if self._allowance else 0)
+                result = Outcome.ALERT if risk[row] > threshold[row] else Outcome.OVER_BUDGET
+            outcome[row] = result
+            if self._allowance and result in (Outcome.ALERT, Outcome.OVER_BUDGET):
+                self._allowance.note(at, risk[row], result == Outcome.ALERT)
+            if result == Outcome.ALERT:
+                alerted[id_slot] = at + DUPLICATE_WINDOW
+                if card >= 0:
+                    investigated[card] = at + self._repeat_window, at - now
+        return outcome, threshold
+
+    def _is_repeat(self, card: int, at: int) -> bool:
+        until, lead = self._investigated.rows[card].item()
+        is_postdated = until - self._repeat_window > at  # then the clock tells when it really was
+        return bool(until - lead * is_postdated > at)
+
+    def arrays(self) -> dict[str, Array]:
+        return {
+            "clock": self._clock.state,
+            **nest("alerted", self._alerted.arrays()),
+            **nest("investigated", self._investigated.arrays()),
+            **nest("allowance", self._allowance.arrays() if self._allowance else {}),
+        }
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        self._clock.state = arrays["clock"].copy()
+        self._alerted.load(part("alerted", arrays))
+        self._investigated.load(part("investigated", arrays))
+        if self._allowance and (allowance := part("allowance", arrays)):
+            self._allowance.load(allowance)

@@ -1,0 +1,123 @@
+"""Every setting of the library, with its default. A flag, a variable and a TOML key share one name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from typing import Any, Self
+
+from streamcs.errors import InputError, suggestion
+from streamcs.settings import readers
+from streamcs.settings.readers import Budget, choice, duration, number, setting, text, texts, whole
+
+DEFAULT_MATURITY = timedelta(days=30)
+LEAF_ESTIMATES = ("raw", "smoothed", "curtailed", "curtailed-smoothed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    id: str | None = setting(None, text, "Column of the transaction's id.")
+    time: str | None = setting(None, text, "Column of the time, or several joined by +.")
+    amount: str | None = setting(None, text, "Column of the amount.")
+    label: str | None = setting(None, text, "Column of the label.")
+    entity: tuple[str, ...] = setting((), texts, "COL[+COL] that gets a history. The first keys the topic.")
+    ignore: tuple[str, ...] = setting((), texts, "Column that is no feature.")
+    numbers: tuple[str, ...] = setting((), texts, "Feature that is a number.")
+    categories: tuple[str, ...] = setting((), texts, "Feature that is a category.")
+    sensitive: tuple[str, ...] = setting((), texts, "Column that is masked in output and is no feature.")
+    pass_through: tuple[str, ...] = setting((), texts, "Column that is copied into alerts.")
+    hash_key: str = setting("", text, "Secret that keys the hashes of ids and categories.", secret=True)
+
+    currency: str | None = setting(None, text, "Column of the currency.")
+    rates: Mapping[str, float] | None = setting(
+        None, readers.rate_table, "CODE=RATE: what one unit is worth in the currency of the cost."
+    )
+    minor_units: int = setting(0, whole(0, 8), "Decimal places that amounts leave out: 2 for cents.")
+    payment_sign: str = setting(
+        "positive", choice("positive", "negative"), "Payments are positive or negative. The rest are refunds."
+    )
+    encoding: str | None = setting(
+        None, readers.encoding, "Of text files that are not UTF-8, UTF-16 or Windows-1252."
+    )
+    decimal: str | None = setting(None, choice(".", ","), "The decimal mark, which settles 1,234 and 1.234.")
+    time_format: str | None = setting(
+        None, readers.time_format, f"{', '.join(readers.TIME_FORMATS)} or a strptime pattern."
+    )
+    fraud_value: tuple[str, ...] = setting(
+        (), texts, "A label that means fraud. Any other but a blank is then legitimate."
+    )
+    blank_labels: str = setting(
+        "unknown", choice("unknown", "legitimate"), "A blank label is unknown or legitimate."
+    )
+    max_bad_share: float = setting(0.05, number(0, 1), "A file with a larger share of bad rows fails.")
+
+    cost: float = setting(90.0, number(0, 1e9), "What one alert costs to investigate.")
+    fraud_fee: float = setting(0.0, number(0, 1e9), "Extra loss per missed fraud, such as a chargeback fee.")
+    base_rate: float = setting(0.005, number(0, 1), "P(fraud) until the first member exists.")
+    budget: Budget | None = setting(None, readers.alert_budget, "Most alerts per period: 200/day or 10/hour.")
+    suppress_repeats: timedelta | None = setting(
+        None, duration, "After an alert, how long its first entity raises no other."
+    )
+
+    preset: str = setting("default", choice("default", "paper"), "'paper' is the papers' recipe.")
+    chunk_size: int | None = setting(
+        None, whole(10, 5_000_000), "Labelled transactions per member: 12,500, or 50,000 for 'paper'."
+    )
+    ensemble_size: int | None = setting(None, whole(1, 256), "Members averaged: 3, or 8 for 'paper'.")
+    leaf_estimate: str = setting(
+        "curtailed", choice(*LEAF_ESTIMATES), f"Leaf probability for 'paper': {', '.join(LEAF_ESTIMATES)}."
+    )
+    seed: int = setting(0, whole(0, 2**30), "Seed for sampling and training.")
+    site: str = setting("local", readers.name, "Name under which members are published.")
+
+    label_delay: timedelta = setting(timedelta(days=7), duration, "How late a file's labels arrive.")
+    label_time: str | None = setting(None, text, "Column of the time at which each label arrived.")
+    feedback_delay: timedelta | None = setting(None, duration, "How soon an alert gets its label.")
+    maturity: timedelta | None = setting(
+        None,
+        duration,
+        "The age at which an unlabelled transaction is legitimate: 30d, or label_delay in a backtest.",
+    )
+    label_window: timedelta = setting(
+        timedelta(days=30),
+        duration,
+        "How long a label waits for its transaction, and how long after maturity one still counts.",
+    )
+    unverified_alerts: str = setting(
+        "legitimate", choice("legitimate", "unknown"), "An alert with no verdict is legitimate or unknown."
+    )
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = getattr(self, item.name)
+            try:
+                read = item.default if value is None else item.metadata["read"](value)
+            except ValueError as error:
+                given = "" if item.metadata["secret"] else f", not {value!r}"
+                raise InputError(f"Setting {item.name}: {error}{given}.") from None
+            object.__setattr__(self, item.name, read)
+        if self.leaf_estimate != "curtailed" and not self.is_paper:
+            raise InputError("leaf_estimate applies to single trees. Set preset to 'paper' as well.")
+        if self.suppress_repeats and (self.is_paper or not self.entity):
+            raise InputError("suppress_repeats needs an entity, and the default preset.")
+        if both := set(self.numbers) & set(self.categories):
+            raise InputError(f"{min(both)!r} is listed under both numbers and categories.")
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        known = [item.name for item in fields(cls)]
+        for key in values:
+            if key not in known:
+                raise InputError(f"Unknown setting {key!r}.{suggestion(key, known)}")
+        return cls(**values)
+
+    @property
+    def is_paper(self) -> bool:
+        return self.preset == "paper"
+
+    @property
+    def rows_per_chunk(self) -> int:
+        return self.chunk_size or (50_000 if self.is_paper else 12_500)
+
+    @property
+    def members_kept(self) -> int:
+        return self.ensemble_size or (8 if self.is_paper else 3)

@@ -1,0 +1,140 @@
+"""How a setting is declared, and how its value is read from a flag, a variable or TOML."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import field
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+Reader = Callable[[Any], Any]
+_UNITS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds")
+TIME_FORMATS = ("day-first", "month-first", *_UNITS, "spreadsheet")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+class Budget(NamedTuple):
+    alerts: int
+    period: timedelta
+
+
+def setting(default: object, read: Reader, help: str, *, secret: bool = False) -> Any:
+    metadata = {"read": read, "help": help, "secret": secret}
+    return field(default=default, repr=not secret, metadata=metadata)
+
+
+def text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError("expected text")
+    return str(value)
+
+
+def name(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", text(value)):
+        raise ValueError("expected letters, digits, '.', '_' or '-'")
+    return str(value)
+
+
+def texts(value: object) -> tuple[str, ...]:
+    """A list, or one string with commas between the items."""
+    if isinstance(value, str | int):
+        value = [item.strip() for item in text(value).split(",") if item.strip()]
+    if not isinstance(value, list | tuple):
+        raise ValueError("expected a list of names")
+    return tuple(dict.fromkeys(text(item) for item in value))
+
+
+def duration(value: object) -> timedelta:
+    if isinstance(value, timedelta) and value >= timedelta(0):
+        return value
+    if value in (0, "0"):
+        return timedelta(0)
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)", str(value).strip())
+    if not match or (seconds := float(match[1]) * _SECONDS[match[2]]) > 100 * 365 * 86_400:
+        raise ValueError("expected a duration such as 90s, 30m, 4h or 7d")
+    return timedelta(seconds=seconds)
+
+
+def number(least: float, most: float = math.inf) -> Reader:
+    def read(value: Any) -> float:
+        try:
+            parsed = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError):
+            parsed = math.nan
+        if not (least <= parsed <= most and math.isfinite(parsed)):
+            upper = f"to {most:,.12g}" if math.isfinite(most) else "up"
+            raise ValueError(f"expected a number from {least:,.12g} {upper}")
+        return parsed
+
+    return read
+
+
+def whole(least: int, most: float = math.inf) -> Reader:
+    def read(value: object) -> int:
+        parsed: float = number(least, most)(value)
+        if not parsed.is_integer():
+            raise ValueError("expected a whole number")
+        return int(parsed)
+
+    return read
+
+
+def choice(*options: str) -> Reader:
+    def read(value: object) -> str:
+        if value not in options:
+            raise ValueError(f"expected one of {', '.join(map(repr, options))}")
+        return str(value)
+
+    return read
+
+
+def table(value: Any) -> dict[str, Any]:
+    """A TOML table, or KEY=VALUE pairs."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    pairs = [item.partition("=") for entry in texts(value) for item in texts(entry)]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError("expected KEY=VALUE pairs")
+    return {key.strip(): item.strip() for key, _, item in pairs}
+
+
+def rate_table(value: object) -> dict[str, float]:
+    return {code.strip().upper(): number(1e-12)(rate) for code, rate in table(value).items()}
+
+
+def alert_budget(value: object) -> Budget:
+    if isinstance(value, Budget):
+        return value
+    match = re.fullmatch(r"([1-9]\d*) ?/ ?(day|hour)", str(value).strip())
+    if not match:
+        raise ValueError("expected a limit such as 200/day or 10/hour")
+    return Budget(int(match[1]), timedelta(hours=24 if match[2] == "day" else 1))
+
+
+def encoding(value: object) -> str:
+    try:
+        "a".encode(text(value))
+    except LookupError:
+        raise ValueError("expected an encoding such as utf-8, cp1251 or shift_jis") from None
+    return text(value)
+
+
+def time_format(value: object) -> str:
+    if "%" not in text(value) and value not in TIME_FORMATS:
+        raise ValueError(f"expected {', '.join(TIME_FORMATS)} or a strptime pattern such as %Y%m%d")
+    return text(value)
+
+
+def spelled(value: object) -> str:
+    """A setting's value as a user would write it."""
+    if isinstance(value, Budget):
+        return f"{value.alerts}/{'day' if value.period.days else 'hour'}"
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+        unit = next((unit for unit in "dhm" if seconds and not seconds % _SECONDS[unit]), "s")
+        return f"{seconds / _SECONDS[unit]:.12g}{unit}"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}={spelled(item)}" for key, item in value.items())
+    if isinstance(value, tuple):
+        return ", ".join(value)
+    return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,164 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamcs.columns.batches import Decisions, Labels, Verdict
+from streamcs.columns.units import DAY
+from streamcs.labelling.labeller import Labeller
+from streamcs.labelling.ledger import Entries, Ledger
+from streamcs.schema import Schema
+from streamcs.scoring.decider import stake_of
+from streamcs.settings import Settings
+
+SCHEMA = Schema.of(Settings(entity=("card",)))
+FRAUD, LEGITIMATE, UNKNOWN = Verdict.FRAUD, Verdict.LEGITIMATE, Verdict.UNKNOWN
+
+
+def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0):
+    ids, rows = np.array(ids, np.uint64), len(ids)
+    amount = np.broadcast_to(amount, rows).astype(float)
+    return Decisions(
+        numbers=ids[:, None].astype(np.float32),
+        categories=np.empty((rows, 0), np.uint64),
+        id=pa.array(map(str, ids), pa.string()),
+        id_hash=ids,
+        origin=np.arange(rows),
+        time=np.full(rows, time),
+        amount=amount,
+        entities=np.full((rows, 1), 7, np.uint64),
+        scored_at=np.full(rows, at),
+        probability=np.full(rows, 0.5),
+        stake=stake_of(amount, fee),
+        threshold=np.full(rows, 90.0),
+        outcome=np.broadcast_to(alert, rows).astype(np.uint8),
+    )
+
+
+def labels(*pairs, at=DAY):
+    ids, verdicts = zip(*pairs, strict=True)
+    return Labels(np.array(ids, np.uint64), np.array(verdicts, np.int8), np.full(len(ids), at))
+
+
+@pytest.fixture
+def labeller():
+    return Labeller(SCHEMA, Settings(maturity="7d", label_window="10d"))
+
+
+def test_a_fraud_raises_risk_at_once_but_reaches_the_trainer_only_in_its_turn(labeller):
+    labeller.record(batch := decided([1, 2, 3], alert=[False, False, True]), 90)
+    assert labeller.label(labels((3, FRAUD), (2, LEGITIMATE))).fraud.tolist() == [1]
+    assert (labeller.ledger.benefit, labeller.ledger.money("pending_recovered")) == (0, 500)
+    examples, evidence = labeller.mature(batch)
+    assert (examples.numbers[:, 0].tolist(), examples.fraud.tolist()) == ([1, 2, 3], [False, False, True])
+    assert (evidence.legitimate.tolist(), evidence.fraud.tolist()) == ([1, 1], [0, 0])
+    assert (labeller.ledger.benefit, labeller.ledger.money("pending_recovered")) == (410, 0)
+    assert (labeller.ledger.money("predicted"), labeller.ledger.observed) == (750, 500)
+
+
+def test_each_odd_label_has_its_outcome(labeller):
+    assert len(labeller.label(labels((1, FRAUD), (9, FRAUD)))) == 0
+    assert labeller.record(batch := decided([1, 2, 3, 4]), 90).fraud.tolist() == [1]
+    labeller.label(labels((2, FRAUD), (2, FRAUD), (3, FRAUD), (3, LEGITIMATE)))
+    assert labeller.mature(batch)[0].fraud.tolist() == [True, True, False, False]
+    evidence = labeller.label(labels((4, FRAUD), (1, LEGITIMATE), at=9 * DAY))
+    assert (evidence.fraud.tolist(), evidence.legitimate.tolist()) == ([1, -1], [-1, 1])
+    assert len(labeller.label(labels((3, FRAUD), at=18 * DAY))) == 0  # beyond the window, so an unknown id
+    labeller.close_unclaimed(40 * DAY)
+    assert +labeller.counts == {
+        "read": 9,
+        "early": 1,
+        "on_time": 2,
+        "duplicate": 1,
+        "reversed": 2,
+        "late": 1,
+        "unclaimed": 2,
+    }
+    ledger = labeller.ledger
+    assert (ledger.money("recovered"), ledger.money("reversed"), ledger.benefit) == (1500, 500, 1000 - 360)
+
+
+def test_of_two_transactions_with_one_id_the_first_stands(labeller):
+    first, second = decided([1, 1], amount=[500, 900]), decided([1], amount=700)
+    labeller.record(first, 90), labeller.record(second, 90)
+    labeller.label(labels((1, FRAUD)))
+    assert [labeller.mature(batch)[0].amount.tolist() for batch in (first, second)] == [[500], []]
+    assert (labeller.ledger.benefit, labeller.counts["duplicate_transaction"]) == (410, 2)
+
+
+@pytest.mark.parametrize(
+    ("setting", "trained_on", "benefit"), [("legitimate", [1, 2, 3], -180), ("unknown", [2, 3], -90)]
+)
+def test_an_alert_with_no_verdict_is_counted_apart(setting, trained_on, benefit):
+    labeller = Labeller(SCHEMA, Settings(unverified_alerts=setting))
+    labeller.record(batch := decided([1, 2, 3, 4], alert=[True, True, False, False]), 90)
+    labeller.label(labels((2, LEGITIMATE), (4, UNKNOWN)))
+    assert labeller.mature(batch)[0].numbers[:, 0].tolist() == trained_on
+    assert (labeller.ledger.benefit, labeller.ledger.totals["unverified_alerts"]) == (benefit, 1)
+
+
+def test_a_transaction_dated_2099_matures_in_its_turn_and_evicts_nothing(labeller):
+    labeller.record(ordinary := decided([1]), 90)
+    labeller.record(future := decided(range(2, 5000), time=47_000 * DAY), 90)
+    labeller.label(labels((1, FRAUD)))
+    assert labeller.mature(ordinary)[0].fraud.tolist() == [True]
+    examples, evidence = labeller.mature(future)
+    assert (examples.at.max(), evidence.time.max()) == (7 * DAY, DAY)
+
+
+def test_memory_is_bounded_by_the_windows(labeller):
+    for day in range(200):
+        labeller.record(batch := decided(np.arange(100) + 100 * day + 1, at=day * DAY), 90)
+        labeller.mature(batch)
+    assert len(labeller) < 2 * 18 * 100 and labeller.ledger.totals["transactions"] == 20_000
+
+
+def test_the_fee_counts_for_frauds_but_not_for_refunds(labeller):
+    labeller.record(
+        batch := decided([1, 2, 3], amount=[80, 100, -50], alert=[True, False, False], fee=25), 90
+    )
+    labeller.label(labels((1, FRAUD), (2, FRAUD), (3, FRAUD)))
+    labeller.mature(batch)
+    assert [labeller.ledger.money(name) for name in ("recovered", "missed", "perfect")] == [105, 125, 50]
+
+
+def test_the_ledger_does_not_overflow():
+    ledger, yes, large = Ledger(), np.ones(100, bool), np.full(100, 9e11)
+    ledger.post(Entries(yes, yes, np.full(100, FRAUD), yes, large, large, np.zeros(100)))
+    assert ledger.benefit == 9e13
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 100_000), st.booleans()), min_size=1, max_size=6),
+    st.lists(st.tuples(st.integers(1, 7), st.sampled_from([FRAUD, LEGITIMATE])), max_size=14),
+    st.randoms(use_true_random=False),
+)
+def test_in_any_interleaving_the_last_word_stands_and_money_counts_once(rows, words, random):
+    cents, alert = map(np.array, zip(*rows, strict=True))
+    batch, labeller = decided(range(1, len(rows) + 1), cents / 100, alert), Labeller(SCHEMA, Settings())
+    first, second = sorted(random.randint(0, len(words)) for _ in range(2))
+    steps = (
+        lambda: labeller.record(batch, 90),
+        lambda: labeller.mature(batch)[1],
+        lambda: labeller.label(labels((99, FRAUD))),
+    )
+    evidence = []
+    for some, step in zip((words[:first], words[first:second], words[second:]), steps, strict=True):
+        evidence += [labeller.label(labels(*some))] if some else []
+        evidence.append(step())
+    fraud = np.array([dict(words).get(id) == FRAUD for id in range(1, len(rows) + 1)])
+    assert round(100 * labeller.ledger.benefit) == cents[fraud & alert].sum() - 9000 * alert.sum()
+    assert round(100 * labeller.ledger.money("missed")) == cents[fraud & ~alert].sum()
+    assert sum(int(some.fraud.sum()) for some in evidence) == fraud.sum()
+    assert sum(int(some.legitimate.sum()) for some in evidence) == (~fraud).sum()
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_an_id_that_passes_and_is_then_alerted_on_is_a_catch_with_its_cost(labeller, batch):
+    attempts = decided([1, 1, 1], amount=[500, 600, 700], alert=[False, True, True])
+    for some in attempts.pieces(batch):
+        labeller.record(some, 90)
+    labeller.label(labels((1, FRAUD)))
+    labeller.mature(attempts)
+    assert [labeller.ledger.money(name) for name in ("recovered", "cost", "missed")] == [600, 90, 0]

@@ -1,0 +1,17 @@
+import time
+
+from tests.harness.processes import wait_for
+from workers.kafka.group import Group
+
+
+def test_a_join_that_ends_between_two_polls_is_not_forgotten(deploy):
+    site = deploy(partitions=1, kafka={"metadata_max_age_ms": 200})
+    group = Group(site.cluster, "scorer", site.topics.transactions)
+    wait_for(lambda: group.poll(0.1) or group.assignment, "the first partition")
+    coordinator = group.consumer._coordinator
+    site.cluster.admin.create_partitions({site.topics.transactions: 2})
+    wait_for(coordinator.need_rejoin, "the client to see the new partition")
+    group.consumer.poll(1)  # long enough to start the join, and no more
+    time.sleep(0.5)
+    assignment = wait_for(lambda: group.poll(0.1) or group.assignment, "the second partition", 10)
+    assert assignment.partitions == {0, 1}

@@ -1,0 +1,110 @@
+"""The backtest on simulated traffic, with a running commentary."""
+
+import time
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+
+from streamcs.backtesting.run import run_backtest
+from streamcs.backtesting.tally import Tally
+from streamcs.columns.batches import Decisions, Outcome, Transactions
+from streamcs.columns.units import DAY
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.features.featuriser import layout_of
+from streamcs.output import money
+from streamcs.progress import Progress
+from streamcs.schema import Schema
+from streamcs.simulator import COLUMNS, START, simulate
+from workers.cli.summary import show_summary
+from workers.cli.terminal import say, terminal_progress
+from workers.errors import Failure
+from workers.messages.alerts import AlertWriter
+from workers.monitoring.health import Health
+from workers.monitoring.metrics import ScorerMetrics
+from workers.monitoring.server import PORTS, serve
+from workers.settings import WorkerSettings
+
+DAYS, PER_DAY = 80, 4_000
+SHIFT = START + DAYS // 2 * DAY
+
+
+class _Commentary:
+    """Shows a sample alert now and then, and prices a model that stops learning at the shift."""
+
+    def __init__(self, settings: WorkerSettings, progress: Progress) -> None:
+        schema = Schema.of(settings)
+        self.metrics, self.frozen_tally = (
+            ScorerMetrics(layout_of(schema), settings.cost),
+            Tally(settings, SHIFT),
+        )
+        self._alerts = AlertWriter(schema, replace(settings, reasons=1))
+        self._progress, self._cost = progress, settings.cost
+        self._frozen: Ensemble | None = None
+        self._version, self._next_sample = "", START + 8 * DAY
+
+    def watch(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> None:
+        if ensemble.version != self._version:
+            self._version = ensemble.version
+            self.metrics.set_ensemble(ensemble, time.time())
+        self.metrics.count(decisions, ensemble)
+        if decisions.time[-1] >= SHIFT and not self._frozen:
+            self._frozen = ensemble
+            self._progress.note(
+                f"Day {DAYS // 2}: the fraudsters turn from stolen card numbers to account takeover."
+            )
+        if self._frozen:
+            probability = self._frozen.probability(decisions)
+            outcome = np.where(probability * decisions.stake > self._cost, Outcome.ALERT, Outcome.PASSED)
+            self.frozen_tally.add(
+                decisions.having(probability=probability, outcome=outcome),
+                transactions.verdict,
+                is_cold=False,
+            )
+        if decisions.time[0] >= self._next_sample and decisions.alert.any():
+            self._next_sample += 10 * DAY
+            alert = next(self._alerts.alerts(transactions, decisions, ensemble))
+            why = "".join(f": {reason.text}" for reason in alert.reasons)
+            day = (decisions.time[0] - START) // DAY
+            self._progress.note(
+                f"Day {day}: alert on {money(alert.amount)} at P = {alert.probability:.2f}{why}"
+            )
+
+
+def run_demo(given: WorkerSettings, report: Path | None) -> None:
+    settings = WorkerSettings(
+        **COLUMNS, cost=given.cost, seed=given.seed, label_delay=timedelta(days=2), chunk_size=10_000
+    )
+    settings = replace(settings, pass_through=(*settings.pass_through, *settings.categories))
+    say(
+        f"streamcs demo: {DAYS} days of SIMULATED card payments. "
+        f"Labels come two days late, and an alert costs {settings.cost:g}."
+    )
+    with terminal_progress() as progress:
+        commentary, health = _Commentary(settings, progress), Health(3600)
+        health.is_ready = True
+        try:
+            address = serve(
+                given.metrics_host, given.metrics_port or PORTS["scorer"], commentary.metrics.registry, health
+            )
+        except Failure:
+            address = serve(given.metrics_host, 0, commentary.metrics.registry, health)
+        progress.note(
+            f"Metrics are at {address}/metrics while this runs. The first run also compiles its loops."
+        )
+        payments = simulate(DAYS, PER_DAY, settings.seed)
+        summary = run_backtest(
+            payments,
+            settings,
+            progress,
+            measure_from=SHIFT / 1e6,
+            report=report,
+            watcher=commentary.watch,
+            caveats=("These payments are simulated. The figures say nothing of real data.",),
+        )
+    say(f"\nThe {DAYS // 2} simulated days after the shift:")
+    show_summary(
+        summary, settings.cost, {"A model frozen before the shift": commentary.frozen_tally.ledger.benefit}
+    )
+    say(f"{f'The report is in {report}. ' if report else ''}For your own data: streamcs backtest FILE")

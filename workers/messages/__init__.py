@@ -1,0 +1,1 @@
+"""What is inside the topics' records, coming in and going out."""

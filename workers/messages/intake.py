@@ -1,0 +1,81 @@
+"""From Kafka records to batches. What cannot be read becomes a dead letter."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcs.columns.batches import Labels, Transactions
+from streamcs.errors import InputError
+from streamcs.reading.files.json_records import Decoded, RecordDecoder, Refusal
+from streamcs.reading.files.sheet import Reject
+from streamcs.reading.parser import Parser
+from streamcs.reading.values.text import as_text
+from streamcs.schema import Schema
+from workers.kafka.records import Records
+from workers.messages.dead_letters import DeadLetters
+from workers.messages.schema_registry import Registry
+from workers.settings import WorkerSettings
+
+
+class Intake:
+    def __init__(
+        self,
+        schema: Schema,
+        settings: WorkerSettings,
+        pause: Callable[[float], None],
+        shown: tuple[str, ...] = (),
+    ) -> None:
+        if settings.currency and not settings.rates:
+            raise InputError(
+                f"With a currency column, {settings.currency!r}, set rates: one for each currency."
+            )
+        keyed = {name for entity in schema.entities for name in entity}
+        if (exposed := keyed & set(settings.sensitive)) and not settings.hash_key:
+            raise InputError(
+                f"{min(exposed)!r} is a sensitive entity, so its hash needs a secret: set STREAMCS_HASH_KEY."
+            )
+        self._schema, self._has_id = schema, settings.id is not None
+        self._parser = Parser(schema, settings, shown=shown)
+        self._registry = Registry(settings, pause) if settings.registry_url else None
+        self._unlabelled = RecordDecoder(self._parser.fields)
+        self._labelled = RecordDecoder((*self._parser.fields, schema.label), required=schema.label)
+        self._labels = RecordDecoder((schema.id, schema.label), required=schema.label)
+
+    def transactions(self, records: Records, *, labelled: bool = False) -> tuple[Transactions, DeadLetters]:
+        fields, rows, rejects = decode_records(
+            records, self._labelled if labelled else self._unlabelled, self._registry
+        )
+        id = self._schema.id
+        if not self._has_id and len(rows) and (lacks_id := fields[id].is_null()).true_count:
+            places = (
+                pa.array(column[rows]).cast(pa.string()) for column in (records.partition, records.offset)
+            )
+            fields[id] = pc.if_else(lacks_id, pc.binary_join_element_wise(*places, ":"), as_text(fields[id]))
+        transactions, faults = self._parser.transactions(fields, records.offset[rows], labelled=labelled)
+        return transactions, DeadLetters(records, rejects + _renumbered(faults, rows))
+
+    def labels(self, records: Records) -> tuple[Labels, DeadLetters]:
+        fields, rows, rejects = decode_records(records, self._labels, self._registry)
+        at = records.timestamp[rows].clip(0, 2**50) * 1000
+        labels, faults = self._parser.labels(fields, at, len(rows))
+        return labels, DeadLetters(records, rejects + _renumbered(faults, rows))
+
+
+def decode_records(records: Records, decoder: RecordDecoder, registry: Registry | None) -> Decoded:
+    if not registry:
+        return decoder.decode(records.value)
+    values, refused = [], {}
+    for row, record in enumerate(records):
+        try:
+            values.append(registry.plain(record))
+        except Refusal as refusal:
+            values.append(None)
+            refused[row] = Reject(row, *refusal.args)
+    decoded = decoder.decode(pa.array(values, pa.binary()))
+    return decoded._replace(rejects=[refused.get(reject.row, reject) for reject in decoded.rejects])
+
+
+def _renumbered(faults: list[Reject], rows: np.ndarray) -> list[Reject]:
+    return [fault._replace(row=int(rows[fault.row])) for fault in faults]

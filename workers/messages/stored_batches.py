@@ -1,0 +1,69 @@
+"""The stored form of the batches that pass between workers: decisions, examples and evidence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import msgspec
+import numpy as np
+
+from streamcs.columns.batches import Columns, Decisions, Evidence, Examples
+from streamcs.columns.container import Format
+from streamcs.errors import FormatError
+from streamcs.features.featuriser import layout_of
+from streamcs.features.signature import signature_words
+from streamcs.limits import MESSAGE_BYTES
+from streamcs.schema import Schema
+
+Batch = TypeVar("Batch", bound=Columns)
+
+
+class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What holds for a whole batch. All but the fingerprint is for decisions."""
+
+    fingerprint: str
+    ensemble: str = ""
+    evidence_offset: int = 0  # entity risk had been built from the evidence before this offset
+    cost: float = 0.0
+    is_history: bool = False
+
+
+@dataclass(frozen=True)
+class Log(Generic[Batch]):
+    format: Format[Stamp]
+    batch: type[Batch]
+
+    def pack(self, batch: Batch, stamp: Stamp) -> Iterator[bytes]:
+        """The batch in order, as one or more messages."""
+        size = sum(array.nbytes for array in batch.arrays().values())
+        if size > MESSAGE_BYTES and len(batch) > 1:
+            for piece in batch.pieces(-(-len(batch) // (size // MESSAGE_BYTES + 1))):
+                yield from self.pack(piece, stamp)
+        elif len(batch):
+            yield self.format.pack(stamp, batch.arrays())
+
+    def unpack(self, data: bytes | None, schema: Schema) -> tuple[Stamp, Batch]:
+        stamp, arrays = self.format.unpack(data)
+        layout, name = layout_of(schema), self.format.name
+        if stamp.fingerprint != layout.fingerprint:
+            raise FormatError(f"the {name} was made with other features, entities or another hash_key")
+        widths = {
+            "numbers": len(layout.numbers),
+            "categories": len(layout.categories),
+            "entities": len(schema.entities),
+            "signature": signature_words(schema),
+        }
+        try:
+            batch = self.batch.of(arrays)
+            for column, array in arrays.items():
+                shape = array.shape if isinstance(array, np.ndarray) else (len(array),)
+                if shape != ((len(batch), widths[column]) if column in widths else (len(batch),)):
+                    raise TypeError(column)
+        except TypeError:
+            raise FormatError(f"the {name} does not have the expected columns") from None
+        return stamp, batch
+
+
+DECISIONS = Log(Format("decision batch", 1, Stamp), Decisions)
+EXAMPLES = Log(Format("example batch", 1, Stamp), Examples)
+EVIDENCE = Log(Format("evidence batch", 1, Stamp), Evidence)

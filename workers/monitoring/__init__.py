@@ -1,0 +1,1 @@
+"""What a running worker shows: metrics, health checks and log lines."""

@@ -1,0 +1,192 @@
+"""What the workers export to Prometheus. They update it only once the work is committed."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from streamcs.columns.batches import Decisions, Outcome
+from streamcs.columns.compiled import Array
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.labelling.labeller import LABEL_OUTCOMES
+from streamcs.labelling.ledger import COUNTS, MICRO, MONEY
+from streamcs.learning.gate import HOLD_REASONS
+from streamcs.reading.files.json_records import RECORD_REASONS
+from streamcs.reading.parser import REASONS
+from streamcs.schema import Layout
+
+_log = logging.getLogger(__name__)
+_ROWS_BEFORE_WARNING = 2_000
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+class Metrics:
+    """Those that every worker has."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        reasons = (*RECORD_REASONS, *REASONS, "bad_wire_format", "bad_batch", "no_features")
+        self.dead_letters = self.counter("dead_letters", "Records that could not be used.", reason=reasons)
+        self.recoveries = self.counter("recoveries", "Times that the worker went back to its last commit.")
+        self._lag = self.gauge("consumer_lag_records", "Offsets not yet read.", "topic", "partition")
+        self._lagging: dict[str, set[int]] = {}
+
+    def counter(self, name: str, help: str, **labels: Sequence[str]) -> Counter:
+        counter = Counter(f"streamcs_{name}", help, list(labels), registry=self.registry)
+        for values in labels.values():
+            for value in values:  # a series that starts at zero lets rate() see its first step
+                counter.labels(value)
+        return counter
+
+    def gauge(self, name: str, help: str, *labels: str) -> Gauge:
+        return Gauge(f"streamcs_{name}", help, labels, registry=self.registry)
+
+    def set_lag(self, topic: str, lags: Mapping[int, int]) -> None:
+        for partition in self._lagging.get(topic, set()) - lags.keys():
+            self._lag.remove(topic, partition)
+        self._lagging[topic] = set(lags)
+        for partition, lag in lags.items():
+            self._lag.labels(topic, partition).set(max(0, lag))
+
+
+class ScorerMetrics(Metrics):
+    def __init__(self, layout: Layout, cost: float) -> None:
+        super().__init__()
+        self._layout, self._cost = layout, cost
+        self._fields = (*layout.numbers[: layout.fields], *layout.categories)
+        self._missing_run = np.zeros(len(self._fields), np.int64)
+        self._transactions = self.counter("transactions", "Transactions scored.")
+        self._cold = self.counter("cold_start_transactions", "Transactions scored by the base rate.")
+        self._alerts = self.counter("alerts", "Alerts raised.")
+        self._recovered = self.counter("expected_recovered_money", "The sum of P × amount over alerts.")
+        self._spent = self.counter("investigation_cost_money", "The cost of the alerts raised.")
+        suppressed = [outcome.name.lower() for outcome in Outcome if outcome > Outcome.ALERT]
+        self._suppressed = self.counter("suppressed_alerts", "Alerts withheld.", reason=suppressed)
+        missing = self.counter("missing_values", "Values that were absent or unreadable.", field=self._fields)
+        unseen = self.counter("unseen_categories", "Values that no member knows.", field=layout.categories)
+        self._missing = [missing.labels(name) for name in self._fields]
+        self._unseen = [unseen.labels(name) for name in layout.categories]
+        self.miskeyed = self.counter(
+            "miskeyed_transactions", "Sampled records not keyed by the first entity."
+        )
+        self.refused = self.counter("members_refused", "Members or manifests that failed their checks.")
+        self._members = self.gauge("ensemble_members", "Members being averaged.")
+        self._published = math.nan
+        age = self.gauge("ensemble_age_seconds", "Time since the ensemble in use was published.")
+        age.set_function(lambda: time.time() - self._published)
+        self._info = self.gauge("ensemble_info", "The ensemble in use.", "version", "pinned")
+        self.latency = _Latency()
+        self.registry.register(self.latency)
+
+    def set_ensemble(self, ensemble: Ensemble, published: float, *, is_pinned: bool = False) -> None:
+        self._members.set(len(ensemble.members))
+        self._published = published
+        self._info.clear()
+        self._info.labels(ensemble.version, str(is_pinned).lower()).set(1)
+
+    def count(self, decisions: Decisions, ensemble: Ensemble) -> None:
+        outcomes = np.bincount(decisions.outcome, minlength=len(Outcome)).tolist()
+        self._transactions.inc(len(decisions))
+        self._cold.inc(0 if ensemble.members else len(decisions))
+        self._alerts.inc(outcomes[Outcome.ALERT])
+        self._spent.inc(outcomes[Outcome.ALERT] * self._cost)
+        self._recovered.inc(float(decisions.risk[decisions.alert].sum()))
+        for outcome in Outcome:
+            if outcome > Outcome.ALERT and outcomes[outcome]:
+                self._suppressed.labels(outcome.name.lower()).inc(outcomes[outcome])
+        blanks = np.isnan(decisions.numbers[:, : self._layout.fields]), decisions.categories == 0
+        missing = np.concatenate([np.count_nonzero(blank, axis=0) for blank in blanks])
+        for counters, counts in (
+            (self._missing, missing),
+            (self._unseen, ensemble.unseen(decisions.categories)),
+        ):
+            for at in np.flatnonzero(counts):
+                counters[at].inc(int(counts[at]))
+        self._warn_of_lost_fields(
+            np.where(missing == len(decisions), self._missing_run + missing, 0), ensemble
+        )
+
+    def _warn_of_lost_fields(self, run: Array, ensemble: Ensemble) -> None:
+        for at in np.flatnonzero((run >= _ROWS_BEFORE_WARNING) & (self._missing_run < _ROWS_BEFORE_WARNING)):
+            name = self._fields[at]
+            if any(
+                item.feature == name for member in ensemble.members.values() for item in member.header.inputs
+            ):
+                _log.warning("The members use %r, and the last %d transactions lacked it.", name, run[at])
+        self._missing_run = run
+
+
+class _Latency(Collector):
+    """A histogram that takes a whole batch at once, which the client's own cannot."""
+
+    _BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+    def __init__(self) -> None:
+        self._state = np.zeros(len(self._BOUNDS) + 1, np.int64), 0.0
+
+    def observe(self, seconds: Array) -> None:
+        counts, total = self._state
+        seconds = seconds.clip(0)
+        added = np.bincount(np.searchsorted(self._BOUNDS, seconds), minlength=len(counts))
+        self._state = counts + added, total + float(seconds.sum())
+
+    def collect(self) -> Iterator[Metric]:
+        counts, total = self._state
+        buckets = list(
+            zip([*map(str, map(float, self._BOUNDS)), "+Inf"], counts.cumsum().tolist(), strict=True)
+        )
+        help = "From a record's Kafka timestamp to the commit of its decision."
+        yield HistogramMetricFamily(
+            "streamcs_decision_latency_seconds", help, buckets=buckets, sum_value=total
+        )
+
+
+class LabellerMetrics(Metrics, Collector):
+    """The ledger is state, so it is exported as gauges, by whoever owns each partition."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.committed: dict[int, tuple[Mapping[str, int], Mapping[str, int]]] = {}
+        self.registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        def family(name: str, help: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"streamcs_{name}", help, labels=["partition", *labels])
+
+        money = family("ledger_money", "The ledger's totals, in the currency of the cost.", "account")
+        rows = family("ledger_transactions", "The ledger's counts.", "kind")
+        labels = family("labels", "Labels for this partition's decisions, by what became of them.", "outcome")
+        read = family("labels_read", "Labels read, for whichever partition.")
+        unclaimed = family("labels_unclaimed", "Labels that waited in vain for a decision of this partition.")
+        for partition, (totals, counts) in list(self.committed.items()):
+            at = str(partition)
+            for account in MONEY:
+                money.add_metric([at, account], totals.get(account, 0) / MICRO)
+            for kind in COUNTS:
+                rows.add_metric([at, kind], totals.get(kind, 0))
+            rows.add_metric([at, "duplicate_ids"], counts.get("duplicate_transaction", 0))
+            for outcome in LABEL_OUTCOMES:
+                labels.add_metric([at, outcome], counts.get(outcome, 0))
+            read.add_metric([at], counts.get("read", 0))
+            unclaimed.add_metric([at], counts.get("unclaimed", 0))
+        yield from (money, rows, labels, read, unclaimed)
+
+
+class TrainerMetrics(Metrics):
+    def __init__(self) -> None:
+        super().__init__()
+        self.active = self.gauge("trainer_active", "1 for the active trainer, 0 for a standby.")
+        self.fill = self.gauge("chunk_fill_ratio", "How full the next chunk is.")
+        self.published = self.counter("members_published", "Members trained and published.")
+        self.held = self.counter("members_held_back", "Members that the gate held back.", reason=HOLD_REASONS)
+        self.duration = Histogram(
+            "streamcs_training_duration_seconds",
+            "Time to train and check a member.",
+            buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300),
+            registry=self.registry,
+        )

@@ -1,0 +1,66 @@
+"""Finds a past decision in the log, and works its reasons out again from the members that made it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from streamcs.columns.batches import Decisions
+from streamcs.columns.units import iso
+from streamcs.ensemble.ensemble import COLD_START, Ensemble
+from streamcs.ensemble.reasons import Explainer
+from streamcs.errors import FormatError
+from streamcs.features.featuriser import layout_of
+from streamcs.reading.values.text import as_key
+from streamcs.schema import Schema
+from workers.kafka.cluster import Cluster
+from workers.kafka.reader import Reader
+from workers.messages.alerts import scores
+from workers.messages.stored_batches import DECISIONS, Stamp
+from workers.models.store import Store
+
+_REASONS = 10
+
+
+def decisions_of(cluster: Cluster, id: str) -> Iterator[dict[str, Any]]:
+    """Each logged decision with this id. The whole log is scanned."""
+    schema, store = Schema.of(cluster.settings), Store(cluster)
+    store.refresh()
+    (wanted,) = schema.hasher(as_key(pa.array([id])))
+    for records in Reader(cluster, cluster.topics.decisions).read_all():
+        for record in records:
+            if record.value and wanted.tobytes() in record.value:  # far cheaper than unpacking
+                stamp, decisions = DECISIONS.unpack(record.value, schema)
+                for decision in decisions[decisions.id_hash == wanted].pieces(1):
+                    yield _describe(decision, stamp, record.partition, schema, store)
+
+
+def _describe(
+    decision: Decisions, stamp: Stamp, partition: int, schema: Schema, store: Store
+) -> dict[str, Any]:
+    described = msgspec.to_builtins(next(scores(decision, stamp.ensemble))) | {
+        "partition": partition,
+        "offset": decision.origin.item(),
+        "scored_at": iso(decision.scored_at.item()),
+        "features": dict(zip(layout_of(schema).numbers, decision.numbers[0].tolist(), strict=True)),
+        "members": {},
+        "reasons": [],
+    }
+    manifests = [store.catalog.find(version) for version in stamp.ensemble.split("+")]
+    if stamp.ensemble == COLD_START or None in manifests:
+        return dict(described)
+    try:
+        members = {
+            name: member
+            for manifest in filter(None, manifests)
+            for name, member in store.members(manifest).items()
+        }
+    except FormatError:
+        return dict(described)
+    alone = {name: Ensemble({name: member}, layout_of(schema), name) for name, member in members.items()}
+    described["members"] = {name: ensemble.probability(decision).item() for name, ensemble in alone.items()}
+    (why,) = Explainer(schema).explain(
+        Ensemble(members, layout_of(schema), stamp.ensemble), decision, [{}], _REASONS
+    )
+    return dict(described | msgspec.to_builtins(why))

@@ -1,0 +1,41 @@
+"""The latest records of the transactions topic, for judging settings against."""
+
+import time
+
+from streamcs.errors import InputError
+from streamcs.reading.files.json_records import RecordDecoder
+from streamcs.reading.files.sheet import Sheet
+from streamcs.reading.inference.sample import Sample, take_sample
+from workers.errors import Failure
+from workers.kafka.cluster import Cluster
+from workers.kafka.reader import Reader
+from workers.kafka.records import Records
+from workers.messages.intake import decode_records
+from workers.messages.schema_registry import Registry
+
+_RECORDS = 5_000
+
+
+def latest_records(cluster: Cluster) -> Records:
+    reader = Reader(cluster, cluster.topics.transactions)
+    each = max(50, _RECORDS // reader.partitions)
+    ranges = enumerate(zip(reader.starts(), reader.ends(), strict=True))
+    batches = [some for at, (start, end) in ranges for some in reader.read(at, max(start, end - each), end)]
+    return Records.concat([Records.of_client([]), *batches])
+
+
+def give_up(seconds: float) -> None:
+    """A command, unlike a worker, does not wait out an outage."""
+    if seconds > 2:
+        raise Failure("The Schema Registry does not answer. Check registry_url.")
+    time.sleep(seconds)
+
+
+def sample_topic(cluster: Cluster) -> Sample:
+    topic, settings = cluster.topics.transactions, cluster.settings
+    registry = Registry(settings, give_up) if settings.registry_url else None
+    fields, rows, rejects = decode_records(latest_records(cluster), RecordDecoder(), registry)
+    if not len(rows):
+        cause = f": {rejects[0].detail}. For Avro, set registry_url" if rejects else ""
+        raise InputError(f"{topic} has no record that can be read{cause}.")
+    return take_sample([Sheet(topic, fields, rows)])

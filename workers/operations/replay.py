@@ -1,0 +1,102 @@
+"""Feeds past or simulated transactions to the topics, at a chosen rate."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from streamcs.columns.batches import Transactions, Verdict
+from streamcs.columns.units import NEVER, micros
+from streamcs.errors import InputError
+from streamcs.progress import Progress
+from streamcs.reading.files.source import Data
+from streamcs.reading.history import History
+from streamcs.reading.values.text import as_key
+from streamcs.schema import Schema
+from streamcs.settings import Settings
+from workers.kafka.cluster import Cluster
+from workers.messages.alerts import encode
+
+_SENDS_A_SECOND = 20
+
+
+class Feeder:
+    def __init__(self, cluster: Cluster, settings: Settings, rate: float, send_labels: str) -> None:
+        self._cluster, self._topics = cluster, cluster.topics
+        self._settings, self._schema = settings, Schema.of(settings)
+        self._rate, self._mode = rate, send_labels
+        if send_labels == "labelled" and self._schema.entities:
+            raise InputError(
+                "With entities, labels go through the labeller: use --send-labels all or frauds."
+            )
+        self._label_topic = self._topics.labelled if send_labels == "labelled" else self._topics.labels
+        for topic in (self._topics.transactions, self._label_topic):
+            cluster.partitions(topic)
+        self._waiting: deque[tuple[int, bytes, bytes]] = deque()
+        self._started = 0.0
+        self.transactions = self.labels = 0
+
+    def send(self, transactions: Transactions) -> None:
+        """Their source holds the fields to send."""
+        self._started = self._started or time.monotonic()
+        for some in transactions.pieces(max(1, int(self._rate / _SENDS_A_SECOND)) if self._rate else 5_000):
+            if self._rate:
+                time.sleep(max(0, self._started + self.transactions / self._rate - time.monotonic()))
+            self._cluster.send(self._messages(some))
+            self.transactions += len(some)
+            self.send_labels(int(some.time[-1]))
+
+    def send_labels(self, until: int = NEVER) -> None:
+        due = []
+        while self._waiting and self._waiting[0][0] <= until:
+            due.append(self._waiting.popleft())
+        self._cluster.send((self._label_topic, value, key) for _, key, value in due)
+        self.labels += len(due)
+
+    def _messages(self, rows: Transactions) -> Iterator[tuple[str, bytes, bytes]]:
+        schema, source = self._schema, rows.source
+        columns = {field.name: source.field(field.name) for field in source.type}
+        parts = [as_key(columns[name]).to_pylist() for name in schema.entities[0]] if schema.entities else []
+        ids = rows.id.to_pylist()
+        keys = (
+            ["+".join(key) if all(key) else id for id, *key in zip(ids, *parts, strict=True)]
+            if parts
+            else ids
+        )
+        values = {name: column.to_pylist() for name, column in columns.items()} | {schema.id: ids}
+        due = (rows.time + micros(self._settings.label_delay)).tolist()
+        for id, key, at, verdict, *row in zip(
+            ids, keys, due, rows.verdict.tolist(), *values.values(), strict=True
+        ):
+            record = {
+                name: value
+                for name, value in zip(values, row, strict=True)
+                if value not in ("", None) and value == value
+            }
+            yield self._topics.transactions, encode(record), key.encode()
+            if self._mode in ("all", "labelled") or (self._mode == "frauds" and verdict == Verdict.FRAUD):
+                label = (record if self._mode == "labelled" else {schema.id: id}) | {
+                    schema.label: label_value(verdict, self._settings)
+                }
+                self._waiting.append((at, id.encode(), encode(label)))
+
+
+def label_value(verdict: int, settings: Settings) -> str:
+    """A label that the workers read back as this verdict."""
+    if verdict == Verdict.FRAUD:
+        return settings.fraud_value[0] if settings.fraud_value else "fraud"
+    return "legitimate" if verdict == Verdict.LEGITIMATE else "unknown"
+
+
+def replay(cluster: Cluster, data: Data, rate: float, send_labels: str, progress: Progress) -> Feeder:
+    with History(data, cluster.settings, progress, labelled=send_labels != "none") as history:
+        feeder = Feeder(cluster, history.settings, rate, send_labels)
+        hindsight = (history.settings.label, history.settings.label_time)
+        shown, schema = tuple(name for name in history.sample.fields if name not in hindsight), history.schema
+        # Numbers go as JSON numbers, unless their spelling matters, as it does in a key.
+        numeric = tuple({schema.amount, *schema.numbers}.difference(*schema.entities))
+        for batch in history.load(shown, numeric=numeric):
+            for piece in batch.pieces(max(1, int(rate)) if rate else len(batch)):
+                feeder.send(piece)
+                progress.advance("Sending", feeder.transactions, len(history))
+        feeder.send_labels()
+        return feeder

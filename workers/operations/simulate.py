@@ -1,0 +1,56 @@
+"""Sends the simulator's payments to a file or to Kafka."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from streamcs.errors import InputError
+from streamcs.output import create
+from streamcs.reading.files.source import flat_fields, table_of
+from streamcs.reading.parser import Parser
+from streamcs.schema import Schema
+from streamcs.simulator import COLUMNS, simulate_days
+from workers.kafka.cluster import Cluster
+from workers.operations.replay import Feeder
+
+
+def simulate_to_file(path: Path, days: int, per_day: int, seed: int) -> int:
+    if path.suffix not in (".csv", ".jsonl", ".parquet"):
+        raise InputError(f"{path} must end in .csv, .jsonl or .parquet.")
+    rows, parquet = 0, None
+    with create(path) as file:
+        for day in _days(days, per_day, seed):
+            if path.suffix == ".csv":
+                day.to_csv(file, header=not rows, index=False, lineterminator="\n")
+            elif path.suffix == ".jsonl":
+                day.to_json(file, orient="records", lines=True, date_format="iso")
+            else:
+                table = pa.Table.from_pandas(day, preserve_index=False)
+                parquet = parquet or pyarrow.parquet.ParquetWriter(path, table.schema)
+                parquet.write_table(table)
+            rows += len(day)
+        if parquet:
+            parquet.close()
+    return rows
+
+
+def simulate_to_kafka(cluster: Cluster, days: int, per_day: int, rate: float) -> int:
+    """Only frauds are labelled, as by chargebacks."""
+    settings = replace(cluster.settings, **COLUMNS)
+    parser = Parser(Schema.of(settings), settings)
+    parser = Parser(Schema.of(settings), settings, shown=parser.fields)
+    feeder = Feeder(cluster, settings, rate, "frauds")
+    for day in _days(days, per_day, settings.seed):
+        fields = flat_fields(table_of(day.astype({"time": str})).to_batches()[0])
+        feeder.send(parser.transactions(fields, np.arange(len(day)), labelled=True)[0])
+    feeder.send_labels()
+    return feeder.transactions
+
+
+def _days(days: int, per_day: int, seed: int) -> Iterator[pd.DataFrame]:
+    return simulate_days(days, per_day, seed, min(30, days // 2))

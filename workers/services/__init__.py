@@ -1,0 +1,1 @@
+"""The three long-running workers, and the loop that they share."""

@@ -1,0 +1,43 @@
+"""Keeps a scorer's entity risk up to date from the evidence topic."""
+
+import logging
+import time
+
+from streamcs.columns.batches import Evidence
+from streamcs.errors import FormatError
+from streamcs.features.entity_risk import EntityRisk
+from streamcs.schema import Schema
+from workers.kafka.reader import Reader
+from workers.kafka.records import Records
+from workers.messages.stored_batches import EVIDENCE
+from workers.services.loop import ROWS_PER_MESSAGE
+
+_log = logging.getLogger(__name__)
+
+
+class EvidenceFollower:
+    def __init__(self, reader: Reader, schema: Schema) -> None:
+        self.reader, self.risk, self._schema = reader, EntityRisk(schema), schema
+        self.offset, self.backlog, self.saved_at = 0, 0, time.time()
+
+    def catch_up(self, start: int) -> None:
+        self.offset = max(start, self.reader.ends()[0])
+        for records in self.reader.read(0, start, self.offset):
+            self._learn(records)
+        self.backlog += self.offset > start
+        self.reader.follow({0: self.offset})
+
+    def poll(self) -> None:
+        if fetch := self.reader.poll().get(0):
+            self._learn(fetch.records)
+            self.offset = fetch.end
+
+    def _learn(self, records: Records) -> None:
+        batches = [self.risk.no_evidence]
+        for record in records:
+            try:
+                batches.append(EVIDENCE.unpack(record.value, self._schema)[1])
+            except FormatError as error:
+                _log.error("Skipped %s: %s.", record.place, error)
+        self.risk.learn(Evidence.concat(batches))
+        self.backlog += sum(map(len, batches)) + ROWS_PER_MESSAGE * len(batches)

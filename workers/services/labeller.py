@@ -1,0 +1,249 @@
+"""The labeller worker: the decision log and labels in; examples, evidence and the ledger out.
+
+It reads each partition of the log twice: at the head, as a member of its group, and a maturity
+window behind, at the tail. Every labeller reads every label.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from streamcs.columns.batches import Decisions, Evidence, Labels
+from streamcs.errors import FormatError
+from streamcs.labelling.labeller import Labeller
+from streamcs.schema import Schema
+from workers.errors import Failure
+from workers.kafka.cluster import Cluster
+from workers.kafka.group import Position
+from workers.kafka.reader import Polled, Reader, report_gap
+from workers.kafka.records import Fetch, Record, Records
+from workers.messages.dead_letters import DeadLetters
+from workers.messages.intake import Intake
+from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
+from workers.monitoring.health import Health
+from workers.monitoring.metrics import LabellerMetrics
+from workers.services.checkpoints import Checkpoint, read_checkpoint
+from workers.services.loop import ROWS_PER_MESSAGE, Loop, Partition
+from workers.services.supervision import supervise
+from workers.services.warm_up import warm_up
+from workers.settings import WorkerSettings
+from workers.timing import Every, wall_time
+
+
+class Cursors(msgspec.Struct, array_like=True):
+    head: int
+    tail: int
+    labels: list[int]
+
+    def copy(self) -> "Cursors":
+        return Cursors(self.head, self.tail, list(self.labels))
+
+
+class LabellerCheckpoint(Checkpoint, kw_only=True):
+    replay_from: Cursors
+    cursors: Cursors
+    ledger: dict[str, int] = {}
+    counts: dict[str, int] = {}
+
+
+class LabellerPartition(Partition[LabellerCheckpoint]):
+    def __init__(self, offset: int, checkpoint: LabellerCheckpoint, labeller: Labeller) -> None:
+        super().__init__(offset, checkpoint)
+        self.labeller = labeller
+        self.maturing: deque[tuple[int, Decisions]] = deque()  # read at the tail, but not yet due
+        self.recorded_until = 0
+
+    def __len__(self) -> int:
+        return len(self.labeller)
+
+    def snapshot(self) -> dict[str, Any]:
+        # Only here, so that a replay never has to repeat it.
+        self.labeller.close_unclaimed(self.recorded_until)
+        self.update_checkpoint()
+        self.checkpoint.replay_from = self.checkpoint.cursors.copy()
+        return self.labeller.arrays()
+
+    def update_checkpoint(self) -> None:
+        self.checkpoint.cursors.head = self.offset
+        self.checkpoint.ledger = dict(self.labeller.ledger.totals)
+        self.checkpoint.counts = dict(self.labeller.counts)
+
+
+class LabellerLoop(Loop[LabellerPartition]):
+    role = "labeller"
+
+    def __init__(self, cluster: Cluster, health: Health, metrics: LabellerMetrics) -> None:
+        topics = cluster.topics
+        self._intake = Intake(Schema.of(cluster.settings), cluster.settings, health.pause)
+        self._labelled_partitions = cluster.partitions(topics.labelled)
+        self._tail, self._labels = (
+            Reader(cluster, topic, health.beat) for topic in (topics.decisions, topics.labels)
+        )
+        self._evidence = Reader(cluster, topics.evidence)
+        warm_up(health.beat)
+        super().__init__(cluster, topics.decisions, health, metrics)
+        self.metrics, self._stamp = metrics, Stamp(self.fingerprint)
+        self._time_to_look = Every(0.25)
+        self._labels_known_until, self._goal = 0, (0, list[int]())
+
+    def restore(self, partition: int, committed: Position | None) -> LabellerPartition:
+        labeller = Labeller(self.schema, self.settings)
+        checkpoint = read_checkpoint(committed, LabellerCheckpoint, self.settings)
+        if checkpoint is None:
+            return LabellerPartition(*self._first_checkpoint(partition), labeller)
+        self.load(checkpoint.snapshot, labeller.load)
+        start, end = checkpoint.replay_from, checkpoint.cursors
+        for number, offsets in enumerate(zip(start.labels, end.labels, strict=True)):
+            for records in self._labels.read(number, *offsets):
+                labeller.label(self._intake.labels(records)[0])
+        for records in self._tail.read(partition, start.head, end.head):
+            self._record(labeller, records)
+        for records in self._tail.read(partition, start.tail, end.tail):
+            labeller.mature(Decisions.concat([self._unpack(record)[1] for record in records]))
+        labeller.ledger.totals, labeller.counts = Counter(checkpoint.ledger), Counter(checkpoint.counts)
+        for cursors in (start, end):
+            cursors.labels += [0] * (self._labels.partitions - len(cursors.labels))
+        return LabellerPartition(end.head, checkpoint, labeller)
+
+    def on_ownership(self) -> None:
+        self.metrics.committed = {}
+        self._publish_ledger(set(self.owned))
+        self._labels_known_until, self._goal = 0, (0, [])
+        if self.owned:
+            cursors = {number: partition.checkpoint.cursors for number, partition in self.owned.items()}
+            self._tail.follow({number: at.tail for number, at in cursors.items()})
+            self._labels.follow(
+                dict(enumerate(map(min, zip(*(at.labels for at in cursors.values()), strict=True))))
+            )
+        for partition in self.owned.values():
+            partition.maturing.clear()
+
+    def process(self, polled: Polled) -> set[int]:
+        if not self.owned:
+            return set()
+        evidence = []
+        for number, (records, _) in polled.items():
+            partition = self.owned[number]
+            evidence += self._record(partition.labeller, records)
+            # About a row for every 200 bytes.
+            partition.checkpoint.backlog += 1 + ROWS_PER_MESSAGE * len(records) + records.value.nbytes // 200
+            for last in records[-1:]:
+                partition.recorded_until = self._unpack(last)[1].scored_at.item(-1)
+        changed = set(polled)
+        for source, fetch in self._labels.poll().items():
+            evidence += self._label(source, fetch)
+            changed = set(self.owned)
+        self._note_labels_caught_up()
+        for number, (records, _) in self._tail.poll().items():
+            self.owned[number].maturing += ((record.offset, self._unpack(record)[1]) for record in records)
+        for number, partition in self.owned.items():
+            evidence += self._mature(number, partition)
+            # The cursor rests on a record or at the end, never on a commit marker.
+            waits_at = partition.maturing[0][0] if partition.maturing else self._tail.position(number)
+            if (tail := min(waits_at, partition.offset)) > partition.checkpoint.cursors.tail:
+                partition.checkpoint.cursors.tail = tail
+                partition.checkpoint.backlog += 1
+                changed.add(number)
+            self._tail.hold(number, bool(partition.maturing))
+        for message in EVIDENCE.pack(Evidence.concat(evidence), self._stamp) if evidence else ():
+            self.outbox.send(self.topics.evidence, message, partition=0)
+        for number in changed:
+            self.owned[number].update_checkpoint()
+        return self._exported(changed)
+
+    def take_snapshots(self) -> set[int]:
+        return self._exported(super().take_snapshots())
+
+    def _first_checkpoint(self, partition: int) -> tuple[int, LabellerCheckpoint]:
+        has_run = self._evidence.ends()[0] and not any(
+            map(self.group.committed, range(self._tail.partitions))
+        )
+        start = self._tail.starts()[partition]
+        if start or has_run:
+            what = (
+                f"The labeller has no offset for partition {partition}, and cannot start from the beginning"
+            )
+            report_gap(self.settings, what)
+        cursors = Cursors(start, start, self._labels.starts())
+        return start, LabellerCheckpoint(
+            fingerprint=self.fingerprint, replay_from=cursors.copy(), cursors=cursors
+        )
+
+    def _unpack(self, record: Record) -> tuple[Stamp, Decisions]:
+        try:
+            return DECISIONS.unpack(record.value, self.schema)
+        except FormatError as error:
+            raise Failure(f"{record.place}: {error}.") from None
+
+    def _record(self, labeller: Labeller, records: Records) -> list[Evidence]:
+        runs = groupby(map(self._unpack, records), lambda logged: (logged[0].cost, logged[0].is_history))
+        return [
+            labeller.record(
+                Decisions.concat([decisions for _, decisions in run]), cost, is_history=is_history
+            )
+            for (cost, is_history), run in runs
+        ]
+
+    def _label(self, source: int, fetch: Fetch) -> Iterator[Evidence]:
+        """Partitions that came from different owners may have read different numbers of labels."""
+        records, parsed = fetch.records, dict[int, tuple[Labels, DeadLetters]]()
+        for number, partition in self.owned.items():
+            cursors = partition.checkpoint.cursors.labels
+            if cursors[source] >= fetch.end:
+                continue
+            if (start := cursors[source]) not in parsed:
+                parsed[start] = self._intake.labels(records[records.offset >= start])
+            labels, dead_letters = parsed[start]
+            yield partition.labeller.label(labels)
+            cursors[source] = fetch.end
+            partition.checkpoint.backlog += 1 + len(records)
+            if number == 0:  # so that each is reported once
+                for message in dead_letters.messages():
+                    self.outbox.send(self.topics.dead_letters, message)
+                self.outbox.on_commit(partial(dead_letters.report, self.metrics))
+
+    def _note_labels_caught_up(self) -> None:
+        """Silence counts only up to a moment by which every label has been read."""
+        moment, ends = self._goal
+        lags = {number: end - self._labels.position(number) for number, end in enumerate(ends)}
+        if max(lags.values(), default=0) <= 0:
+            self._labels_known_until = moment
+            if self._time_to_look():
+                self._goal = wall_time(), self._labels.ends()
+        self.metrics.set_lag(self.topics.labels, lags)
+
+    def _mature(self, number: int, partition: LabellerPartition) -> list[Evidence]:
+        due, scored_before = [], self._labels_known_until - partition.labeller.maturity
+        while partition.maturing:
+            offset, decisions = partition.maturing[0]
+            if offset >= partition.offset or decisions.scored_at[-1] > scored_before:
+                break
+            due.append(partition.maturing.popleft()[1])
+            partition.checkpoint.backlog += len(decisions) + ROWS_PER_MESSAGE
+        if not due:
+            return []
+        examples, evidence = partition.labeller.mature(Decisions.concat(due))
+        for message in EXAMPLES.pack(examples, self._stamp):
+            self.outbox.send(self.topics.labelled, message, partition=number % self._labelled_partitions)
+        return [evidence]
+
+    def _exported(self, changed: set[int]) -> set[int]:
+        if changed:
+            self.outbox.on_commit(lambda: self._publish_ledger(changed))
+        return changed
+
+    def _publish_ledger(self, partitions: set[int]) -> None:
+        for number in partitions:
+            checkpoint = self.owned[number].checkpoint
+            self.metrics.committed[number] = checkpoint.ledger, checkpoint.counts
+
+
+def run_labeller(settings: WorkerSettings) -> int:
+    metrics = LabellerMetrics()
+    return supervise(
+        "labeller", settings, metrics, lambda cluster, health: LabellerLoop(cluster, health, metrics)
+    )

@@ -1,0 +1,153 @@
+"""The loop that the scorer and the labeller share: restore, poll, process, commit."""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+from streamcs.errors import FormatError
+from streamcs.features.featuriser import layout_of
+from streamcs.schema import Schema
+from workers.kafka.blobs import Blob, Blobs
+from workers.kafka.cluster import Cluster
+from workers.kafka.errors import KafkaError, is_fatal
+from workers.kafka.group import Assignment, Group, Position
+from workers.kafka.outbox import Outbox
+from workers.kafka.reader import Polled, report_gap
+from workers.monitoring.health import Health
+from workers.monitoring.metrics import Metrics
+from workers.services.checkpoints import SNAPSHOT, Saved
+from workers.timing import Every
+
+_log = logging.getLogger(__name__)
+# Replaying one message costs about as much as this many rows.
+ROWS_PER_MESSAGE = 200
+_MOST_ROWS_TO_REPLAY = 2_000_000
+
+
+class Partition(ABC, Generic[Saved]):
+    """What a worker holds for one partition that it owns."""
+
+    def __init__(self, offset: int, checkpoint: Saved) -> None:
+        self.offset, self.checkpoint = offset, checkpoint
+
+    @property
+    def position(self) -> Position:
+        return Position(self.offset, self.checkpoint.text())
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The rows in a snapshot."""
+
+    @abstractmethod
+    def snapshot(self) -> dict[str, Any]:
+        """The state's arrays. Replay starts from here from now on."""
+
+
+Owned = TypeVar("Owned", bound=Partition[Any])
+
+
+class Loop(ABC, Generic[Owned]):
+    role: ClassVar[str]
+
+    def __init__(self, cluster: Cluster, topic: str, health: Health, metrics: Metrics) -> None:
+        self.settings, self.topics = cluster.settings, cluster.topics
+        self.schema = Schema.of(cluster.settings)
+        self.fingerprint = layout_of(self.schema).fingerprint
+        self.health, self._metrics = health, metrics
+        self.owned: dict[int, Owned] = {}
+        self.blobs = Blobs(cluster, self.topics.state, beat=health.beat)
+        self.group = Group(cluster, self.role, topic)
+        self.outbox = Outbox(cluster, self.role, self.group)
+        self._assignment: Assignment | None = None
+        self._time_to_check = Every(1)
+
+    @abstractmethod
+    def restore(self, partition: int, committed: Position | None) -> Owned:
+        """A partition's state as of its committed offset and checkpoint, or else a first state."""
+
+    @abstractmethod
+    def process(self, polled: Polled) -> set[int]:
+        """Send the outputs to the outbox, and return the partitions that have something to commit."""
+
+    @abstractmethod
+    def on_ownership(self) -> None:
+        """The partitions in `owned` have changed."""
+
+    def step(self) -> None:
+        polled = self.group.poll(0.05)
+        assignment = self.group.assignment
+        self.health.is_ready = assignment is not None and assignment is self._assignment
+        if assignment is None:
+            return
+        if assignment is not self._assignment:
+            self._committing(assignment, lambda: self._take_over(assignment))
+            return
+        for partition, fetch in polled.items():
+            self.owned[partition].offset = fetch.end
+        self._committing(assignment, lambda: self.process(polled))
+        if self._assignment and self._time_to_check():
+            self.measure_lag()
+            self.health.beat()
+            self._committing(assignment, self.take_snapshots)
+
+    def measure_lag(self) -> None:
+        self._metrics.set_lag(self.group.topic, self.group.lags(self.owned))
+
+    def take_snapshots(self) -> set[int]:
+        """One at a time, and only when replay would cost more than the snapshot does."""
+        for number, partition in self.owned.items():
+            checkpoint = partition.checkpoint
+            if self.is_due(checkpoint.backlog, len(partition), checkpoint.snapshot_at):
+                checkpoint.snapshot = self.save(str(number), partition.snapshot(), checkpoint.snapshot)
+                checkpoint.snapshot_at, checkpoint.backlog = time.time(), 0
+                return {number}
+        return set()
+
+    def is_due(self, backlog: int, rows: int, last: float) -> bool:
+        is_old = time.time() - last > self.settings.snapshot_interval.total_seconds()
+        return backlog > max(_MOST_ROWS_TO_REPLAY, rows) or (backlog > 0 and is_old)
+
+    def save(self, name: str, arrays: Mapping[str, Any], replaced: Blob | None) -> Blob:
+        blob = self.blobs.put(f"{self.role}/{name}", SNAPSHOT.pack(self.fingerprint, arrays))
+        if replaced and replaced.key.startswith(self.role):  # a seeded snapshot is shared, and stays
+            self.outbox.on_commit(lambda: self.blobs.delete(replaced))
+        return blob
+
+    def load(self, blob: Blob | None, into: Callable[[dict[str, Any]], None]) -> None:
+        try:
+            if blob:
+                into(SNAPSHOT.unpack(self.blobs.get(blob))[1])
+        except FormatError as error:
+            report_gap(self.settings, f"A snapshot cannot be used: {error}")
+
+    def _take_over(self, assignment: Assignment) -> set[int]:
+        kept, self.owned, fresh = self.owned, {}, set()
+        for number in sorted(assignment.partitions):
+            committed = self.group.committed(number)
+            # State in memory is good only if no one else has moved the partition on meanwhile.
+            is_good = number in kept and kept[number].position == committed
+            self.owned[number] = kept[number] if is_good else self.restore(number, committed)
+            fresh |= {number} if self.owned[number].position != committed else set()
+            self.health.beat()
+        for number, partition in self.owned.items():
+            self.group.start(number, partition.offset)
+        self.on_ownership()
+        self._assignment, self.health.is_ready = assignment, True
+        _log.info("Owns partitions %s of %s.", sorted(self.owned), self.group.topic)
+        return fresh
+
+    def _committing(self, assignment: Assignment, work: Callable[[], set[int]]) -> None:
+        try:
+            if changed := work():
+                self.outbox.commit({number: self.owned[number].position for number in changed}, assignment)
+                self.health.beat()
+        except KafkaError as error:
+            if is_fatal(error):
+                raise
+            _log.warning("Going back to the last commit: %s", error)
+            self._metrics.recoveries.inc()
+            self.owned, self._assignment, self.health.is_ready = {}, None, False
+            self.on_ownership()
+            self.outbox.discard()

@@ -1,0 +1,38 @@
+"""Runs every compiled loop once, so that no live transaction waits for the compiler."""
+
+import json
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.features.entity_risk import EntityRisk
+from streamcs.features.featuriser import layout_of
+from streamcs.labelling.labeller import Labeller
+from streamcs.reading.files.json_records import RecordDecoder
+from streamcs.reading.parser import Parser
+from streamcs.schema import Schema
+from streamcs.scoring.scorer import Scorer
+from streamcs.settings import Settings
+
+
+def warm_up(beat: Callable[[], None] = lambda: None) -> None:
+    """The loops' types do not depend on the schema, so a small one serves for all."""
+    settings = Settings(entity=("card", "shop"), categories=("shop",))
+    schema = Schema.of(settings)
+    parser, ensemble = Parser(schema, settings), Ensemble({}, layout_of(schema), "")
+    scorer, risk, labeller = Scorer(schema, settings), EntityRisk(schema), Labeller(schema, settings)
+    for rows in (1, 3):
+        record = {"time": 1, "amount": 1e9, "card": "c", "shop": "s"}
+        values = pa.array([json.dumps(record | {"id": f"{rows}{row}"}).encode() for row in range(rows)])
+        fields, origin, _ = RecordDecoder(parser.fields).decode(values)
+        transactions, _ = parser.transactions(fields, origin, labelled=False)
+        beat()
+        decisions = scorer.score(transactions, ensemble, risk, np.ones(rows, np.int64))
+        beat()
+        ensemble.contributions(decisions)
+        scorer.recall(decisions)
+        labeller.record(decisions, settings.cost)
+        risk.learn(labeller.mature(decisions)[1])
+        beat()

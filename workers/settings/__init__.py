@@ -1,0 +1,64 @@
+"""The settings of the workers, on top of the library's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from streamcs.errors import InputError
+from streamcs.settings import Settings
+from streamcs.settings.readers import choice, duration, name, setting, table, text, texts, whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSettings(Settings):
+    brokers: tuple[str, ...] = setting(("localhost:9092",), texts, "HOST:PORT of a Kafka broker.")
+    prefix: str = setting("streamcs", name, "Start of the names of topics, groups and transactional ids.")
+    transactions_topic: str | None = setting(None, name, "Transactions to score: PREFIX.transactions.")
+    labels_topic: str | None = setting(None, name, "Labels, joined by id: PREFIX.labels.")
+    labelled_topic: str | None = setting(None, name, "What the trainer reads: PREFIX.labelled.")
+    alerts_topic: str | None = setting(None, name, "Alerts: PREFIX.alerts.")
+    scores_topic: str | None = setting(None, name, "If set, gets a score for every transaction.")
+    models_topic: str | None = setting(
+        None, name, "Members and manifests: PREFIX.models. Sites may share it."
+    )
+
+    security_protocol: str = setting(
+        "PLAINTEXT",
+        choice("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
+        "PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.",
+    )
+    sasl_mechanism: str = setting("PLAIN", text, "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.")
+    sasl_username: str | None = setting(None, text, "SASL user.")
+    sasl_password: str | None = setting(None, text, "SASL password.", secret=True)
+    ssl_cafile: str | None = setting(None, text, "PEM file of the authorities to trust.")
+    ssl_certfile: str | None = setting(None, text, "PEM certificate for mutual TLS.")
+    ssl_keyfile: str | None = setting(None, text, "PEM key for mutual TLS.")
+    ssl_password: str | None = setting(None, text, "Password of that key.", secret=True)
+    kafka: Mapping[str, Any] | None = setting(
+        None, table, "Other kafka-python settings, as KEY=VALUE.", secret=True
+    )
+    registry_url: str | None = setting(None, text, "Schema Registry, for records in its wire format.")
+    registry_auth: str | None = setting(None, text, "USER:PASSWORD, or a bearer token.", secret=True)
+
+    delivery: str = setting(
+        "exactly-once", choice("exactly-once", "at-least-once"), "exactly-once, or at-least-once."
+    )
+    on_gap: str = setting(
+        "stop", choice("stop", "continue"), "When needed records are gone: stop or continue."
+    )
+    session_timeout: timedelta = setting(timedelta(seconds=15), duration, "When a silent worker is replaced.")
+    stall_timeout: timedelta = setting(timedelta(minutes=2), duration, "When a stalled worker exits.")
+    snapshot_interval: timedelta = setting(timedelta(hours=1), duration, "Longest time between snapshots.")
+    reasons: int = setting(3, whole(0, 20), "Most reasons in an alert.")
+    trusted_sites: tuple[str, ...] = setting((), texts, "Other site whose members are averaged too.")
+    site_expiry: timedelta | None = setting(None, duration, "When another site's members are too old to use.")
+
+    metrics_host: str = setting("127.0.0.1", text, "Address of /metrics, /healthz and /readyz.")
+    metrics_port: int | None = setting(None, whole(0, 65535), "Its port: 9108, 9109 or 9110, by worker.")
+    log_format: str = setting("text", choice("text", "json"), "text or json.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if min(self.session_timeout, self.stall_timeout) < timedelta(seconds=1):
+            raise InputError("session_timeout and stall_timeout must be at least 1s.")
