@@ -98,24 +98,20 @@ class _Town:
 
     def day(self, *, is_shifted: bool) -> _Payments:
         stolen, taken_over = (0.1, 1.1) if is_shifted else (1.2, 0)
-        return _Payments.concat(
-            [
-                self._ordinary(),
-                self._bursts(stolen, ("electronics", "travel"), _ONLINE, hour=3, amount=520, gap=12),
-                self._bursts(0.4, ("digital",), _ONLINE, hour=12, amount=2, gap=1),
-                self._bursts(
-                    taken_over, ("gift cards", "jewellery", "clothing"), _WALLET, hour=15, amount=430, gap=35
-                ),
-            ]
-        )
+        resold = ("gift cards", "jewellery", "clothing")
+        kinds = [
+            self._ordinary(),
+            self._bursts(stolen, ("electronics", "travel"), _ONLINE, hour=3, amount=520, gap=12),
+            self._bursts(0.4, ("digital",), _ONLINE, hour=12, amount=2, gap=1),
+            self._bursts(taken_over, resold, _WALLET, hour=15, amount=430, gap=35),
+        ]
+        return _Payments.concat(kinds)
 
     def _ordinary(self) -> _Payments:
         random, merchants = self._random, len(self.category)
         rows = max(1, random.poisson(self._per_day))
-        card, merchant = (
-            random.choice(len(self._wealth), rows, p=self._activity),
-            random.integers(merchants, size=rows),
-        )
+        card = random.choice(len(self._wealth), rows, p=self._activity)
+        merchant = random.integers(merchants, size=rows)
         category = self.category[merchant]
         is_remote = np.isin(_NAMES[category], ("digital", "travel", "electronics"))
         is_online = random.random(rows) < np.where(is_remote, 0.7, 0.1)
@@ -133,18 +129,11 @@ class _Town:
         )
 
     def _bursts(
-        self,
-        per_thousand: float,
-        categories: tuple[str, ...],
-        channel: int,
-        *,
-        hour: int,
-        amount: float,
-        gap: int,
+        self, rate: float, categories: tuple[str, ...], channel: int, *, hour: int, amount: float, gap: int
     ) -> _Payments:
-        """Each victim's card is used a few times, some `gap` minutes apart."""
+        """`rate` victims in 1,000 payments. Each one's card is used a few times, `gap` minutes apart."""
         random = self._random
-        victims = random.poisson(per_thousand * self._per_day / 1000)
+        victims = random.poisson(rate * self._per_day / 1000)
         victim = np.repeat(np.arange(victims), random.integers(1, 7, victims))
         rows = len(victim)
         start = random.normal(hour, 3, victims) * HOUR

@@ -20,17 +20,13 @@ class DecisionFile:
     def __init__(self, path: Path, settings: Settings) -> None:
         create(path).close()
         self._file, self._settings = path.open("wb"), settings
-        self._names = [
-            *_OWN,
-            *(f"fields.{name}" if name in _OWN else inert(name) for name in settings.pass_through),
-        ]
+        passed = (f"fields.{name}" if name in _OWN else inert(name) for name in settings.pass_through)
+        self._names = [*_OWN, *passed]
 
     def write(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> None:
-        rows = len(decisions)
+        rows, masked = len(decisions), self._settings.sensitive
         passed = [
-            pa.repeat(MASK, rows)
-            if name in self._settings.sensitive
-            else _inert(transactions.source.field(name))
+            pa.repeat(MASK, rows) if name in masked else _inert(transactions.source.field(name))
             for name in self._settings.pass_through
         ]
         columns = [

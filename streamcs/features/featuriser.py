@@ -24,10 +24,8 @@ def wordings(schema: Schema) -> dict[str, Wording]:
 
 @lru_cache(16)
 def layout_of(schema: Schema) -> Layout:
-    numbers, hash_check = (
-        tuple(name for group in GROUPS for name in group.features(schema)),
-        schema.hasher.one("streamcs"),
-    )
+    numbers = tuple(name for group in GROUPS for name in group.features(schema))
+    hash_check = schema.hasher.one("streamcs")
     versions = tuple((group.__name__, group.version) for group in GROUPS)
     described = [numbers, schema.categories, hash_check, *(pair for pair in versions if pair[1] > 1)]
     fingerprint = sha256(msgspec.json.encode(described)).hexdigest()[:16]

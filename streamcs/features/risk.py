@@ -12,10 +12,8 @@ from streamcs.features.group import Group, Wording, as_columns, blank, per_entit
 from streamcs.features.lessons import Asked, Told, subjects
 from streamcs.schema import Schema
 
-_NO_LABEL, _NO_FRAUD = (
-    "this {entity} has no recent labelled history",
-    "this {entity} has no recent known fraud",
-)
+_NO_LABEL = "this {entity} has no recent labelled history"
+_NO_FRAUD = "this {entity} has no recent known fraud"
 _NO_RUN = "this {entity} has no recent run of frauds"
 KINDS = {
     "fraud_rate_1d": Wording("{value:.0%} of this {entity}'s latest day of labels were fraud", _NO_LABEL),
@@ -34,11 +32,8 @@ KINDS = {
     "fraud_run_days": Wording("this {entity}'s run of frauds began {value:.1f} days ago", _NO_RUN),
 }
 # For entities, for prices, and for an entity at a price, of which only the frauds are kept.
-KEPT = (
-    [*KINDS],
-    ["fraud_rate_30d", "legitimate_30d", "frauds_30d", "days_since_fraud"],
-    ["days_since_fraud"],
-)
+_OF_PRICES = ["fraud_rate_30d", "legitimate_30d", "frauds_30d", "days_since_fraud"]
+KEPT = ([*KINDS], _OF_PRICES, ["days_since_fraud"])
 WINDOWS = (DAY, 7 * DAY, 30 * DAY)
 _DAY, _WEEK, _MONTH = range(3)
 # Imaginary legitimate transactions in each rate, so that one label is not certainty.

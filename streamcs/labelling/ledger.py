@@ -10,28 +10,6 @@ from streamcs.columns.batches import Verdict
 from streamcs.columns.compiled import Array
 
 MICRO = 1_000_000
-MONEY = (
-    "recovered",
-    "reversed",
-    "cost",
-    "missed",
-    "perfect",
-    "out_of_reach",
-    "predicted",
-    "expected",
-    "pending_expected",
-    "pending_recovered",
-)
-COUNTS = (
-    "transactions",
-    "frauds",
-    "alerts",
-    "caught",
-    "unverified_alerts",
-    "unknown",
-    "pending_transactions",
-    "pending_alerts",
-)
 
 
 class Entries(NamedTuple):
@@ -80,6 +58,12 @@ class Ledger:
         return (self.totals["recovered"] - self.totals["reversed"] + self.totals["missed"]) / MICRO
 
     def _sums(self, entries: Entries) -> dict[str, int]:
+        money, counts = self.accounts(entries)
+        sums = {name: _micro_sum(amounts) for name, amounts in money.items()}
+        return sums | {name: int(np.count_nonzero(rows)) for name, rows in counts.items()}
+
+    def accounts(self, entries: Entries) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The money that goes in each account, and the rows that go in each count."""
         counted, matured, verdict, alert, stake, risk, cost = entries
         pending, unknown = counted & ~matured, counted & matured & self.is_unknown(verdict, alert)
         settled = counted & matured & ~unknown
@@ -87,6 +71,7 @@ class Ledger:
         fraud, gain = settled & reported, stake - cost
         money = {
             "recovered": stake[fraud & alert],
+            "reversed": stake[:0],  # `post` fills it
             "cost": cost[settled & alert],
             "missed": stake[fraud & ~alert],
             "perfect": gain[fraud & (gain > 0)],
@@ -106,8 +91,7 @@ class Ledger:
             "pending_transactions": pending,
             "pending_alerts": pending & alert,
         }
-        sums = {name: _micro_sum(amounts) for name, amounts in money.items()}
-        return sums | {name: int(np.count_nonzero(rows)) for name, rows in counts.items()}
+        return money, counts
 
 
 def _micro_sum(amounts: Array) -> int:
@@ -116,3 +100,6 @@ def _micro_sum(amounts: Array) -> int:
     # In two halves, because a batch's sum can overflow 64 bits.
     whole, fraction = np.divmod(np.rint(amounts * MICRO).astype(np.int64), MICRO)
     return int(whole.sum()) * MICRO + int(fraction.sum())
+
+
+MONEY, COUNTS = map(tuple, Ledger().accounts(Entries(*map(np.empty, [0] * 7, "??b?ddd"))))

@@ -23,12 +23,7 @@ class Tree(NamedTuple):
 
 
 def flatten(
-    trees: list[Tree],
-    encoded: list[Encoded],
-    layout: Layout,
-    fraud: Array,
-    link: Link,
-    bias: float = 0.0,
+    trees: list[Tree], encoded: list[Encoded], layout: Layout, fraud: Array, link: Link, bias: float = 0.0
 ) -> Member:
     ordered = [_in_preorder(tree) for tree in trees]
     roots = np.cumsum([0, *(len(tree.column) for tree in ordered[:-1])])

@@ -26,13 +26,7 @@ def train_tree(features: Features, fraud: Array, layout: Layout, leaf_estimate: 
     rows, probability = grown.n_node_samples, grown.value[:, 0, 1]
     if "smoothed" in leaf_estimate:
         probability = (probability * rows + SMOOTHING * base_rate) / (rows + SMOOTHING)
-    tree = Tree(
-        np.where(grown.children_left < 0, LEAF, grown.feature),
-        grown.threshold,
-        grown.missing_go_to_left,
-        grown.children_left,
-        grown.children_right,
-        probability,
-        rows,
-    )
+    left, right = grown.children_left, grown.children_right
+    column = np.where(left < 0, LEAF, grown.feature)
+    tree = Tree(column, grown.threshold, grown.missing_go_to_left, left, right, probability, rows)
     return flatten([tree], encoded, layout, fraud, "identity")

@@ -72,14 +72,11 @@ class Figures:
         if len(alerts := decisions[alert][:_EXPLAINED]):
             self.influence += ensemble.contributions(alerts)[1].clip(0).mean(axis=0) * alert.sum()
         for cases, chosen in ((self.catches, fraud & alert), (self.misses, fraud & ~alert)):
-            rows = np.flatnonzero(
-                chosen & (decisions.amount > (cases[-1].amount if len(cases) == _LARGEST else 0))
-            )
+            smallest = cases[-1].amount if len(cases) == _LARGEST else 0
+            rows = np.flatnonzero(chosen & (decisions.amount > smallest))
             rows = rows[np.argsort(-decisions.amount[rows])[:_LARGEST]]
-            cases[:] = sorted(
-                cases + self._cases(transactions[rows], decisions[rows], ensemble),
-                key=lambda case: -case.amount,
-            )[:_LARGEST]
+            cases += self._cases(transactions[rows], decisions[rows], ensemble)
+            cases[:] = sorted(cases, key=lambda case: -case.amount)[:_LARGEST]
 
     @property
     def above_thresholds(self) -> Array:
@@ -91,20 +88,11 @@ class Figures:
             return []
         sources = rows_as_text(transactions.source) if self.shown else [{}] * len(decisions)
         explanations = self._explainer.explain(ensemble, decisions, sources, 1)
-        return [
-            Case(
-                decisions.amount.item(row),
-                decisions.id[row].as_py(),
-                decisions.time.item(row),
-                decisions.probability.item(row),
-                {
-                    name: MASK if name in self._settings.sensitive else source[name]
-                    for name in self._described
-                },
-                "".join(reason.text for reason in explanation.reasons),
-            )
-            for row, (source, explanation) in enumerate(zip(sources, explanations, strict=True))
-        ]
+        masks = {name: MASK for name in self._described if name in self._settings.sensitive}
+        fields = [{name: source[name] for name in self._described} | masks for source in sources]
+        whys = ["".join(reason.text for reason in explanation.reasons) for explanation in explanations]
+        facts = decisions.amount, decisions.id, decisions.time, decisions.probability
+        return list(map(Case._make, zip(*(column.tolist() for column in facts), fields, whys, strict=True)))
 
 
 def _sums(bins: Array, like: Array, *weights: Array) -> Array:

@@ -18,12 +18,9 @@ def render(summary: object, figures: Figures, settings: Settings, warnings: list
     span = days[-1] - days[0] + 1 if days else 0
     charts = []
     if days:
-        charts = [
-            _cumulative(figures),
-            _by_cost(figures, settings.cost),
-            _by_alerts(figures, settings.cost, span),
-        ]
-        charts += [_calibration(figures), _decisions(figures, settings.cost)]
+        charts += [_cumulative(figures), _by_cost(figures, settings.cost)]
+        charts += [_by_alerts(figures, settings.cost, span), _calibration(figures)]
+        charts += [_decisions(figures, settings.cost)]
     strongest = [at for at in np.argsort(-figures.influence)[:10] if figures.influence[at] > 0]
     used = {
         item.name: getattr(settings, item.name) for item in fields(Settings) if not item.metadata["secret"]

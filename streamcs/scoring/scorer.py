@@ -49,9 +49,8 @@ class Scorer:
         self.decider.triage.decide(logged.risk, time, logged.id_hash, logged.entities, logged.outcome)
 
     def arrays(self) -> dict[str, Array]:
-        return nest("velocity", self.featuriser.velocity.arrays()) | nest(
-            "triage", self.decider.triage.arrays()
-        )
+        velocity, triage = self.featuriser.velocity, self.decider.triage
+        return nest("velocity", velocity.arrays()) | nest("triage", triage.arrays())
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self.featuriser.velocity.load(part("velocity", arrays))

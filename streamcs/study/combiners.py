@@ -88,29 +88,19 @@ class CombinerTree:
     That is the full decision tree on two labels. A node's label is the policy's decision on its rate.
     """
 
-    def __init__(
-        self,
-        probabilities: Array,
-        amount: Array,
-        positive: Array,
-        weight: Array,
-        subset: Callable[[], Array],
-        decide: Decide,
-    ) -> None:
-        self._decide = decide
+    def __init__(self, data: "MetaData", subset: Callable[[], Array], decide: Decide) -> None:
+        self._decide, amount = decide, data.amounts.mean(axis=0)
         self._rates: list[Array] = []
 
         def fit(node: int, left: Array, right: Array) -> Array:
             rows, cells = subset(), self._cells(left, right, amount)
-            total, positives = (
-                np.bincount(cells[rows], counted[rows], 4) for counted in (weight, weight * positive)
-            )
-            self._rates.append(
-                np.divide(positives, total, out=np.full(4, positives.sum() / total.sum()), where=total > 0)
-            )
+            total = np.bincount(cells[rows], data.weight[rows], 4)
+            positives = np.bincount(cells[rows], (data.weight * data.positive)[rows], 4)
+            overall = np.full(4, positives.sum() / total.sum())
+            self._rates.append(np.divide(positives, total, out=overall, where=total > 0))
             return self._rates[node].take(cells)
 
-        _up_the_tree(probabilities, fit)
+        _up_the_tree(data.probabilities, fit)
 
     def __call__(self, probabilities: Array, amount: Array) -> Array:
         return _up_the_tree(
@@ -147,17 +137,13 @@ class Combination:
         data, random = meta_data(), np.random.default_rng(seed)
 
         def subset() -> Array:
-            return random.choice(
-                len(data.positive), min(data.rows_per_node, len(data.positive)), replace=False
-            )
+            rows = len(data.positive)
+            return random.choice(rows, min(data.rows_per_node, rows), replace=False)
 
         if for_probability == "regression":
             self._probability_tree = RegressionTree(data.probabilities, data.positive, data.weight, subset)
         elif for_probability == "combiner":
-            amount = data.amounts.mean(axis=0)
-            self._probability_tree = CombinerTree(
-                data.probabilities, amount, data.positive, data.weight, subset, decide
-            )
+            self._probability_tree = CombinerTree(data, subset, decide)
         if for_amount == "regression":  # only positives have an amount to learn from
             self._amount_tree = RegressionTree(
                 data.amounts, np.nan_to_num(data.true_amount), data.positive * 1.0, subset
@@ -166,10 +152,8 @@ class Combination:
     def probability(self, probabilities: Array, amounts: Array) -> Array:
         if isinstance(self._probability_tree, CombinerTree):
             return self._probability_tree(probabilities, amounts.mean(axis=0))
-        combined: Array = (
-            self._probability_tree(probabilities) if self._probability_tree else probabilities.mean(axis=0)
-        )
-        return combined.clip(0, 1)
+        tree = self._probability_tree
+        return np.asarray(tree(probabilities) if tree else probabilities.mean(axis=0)).clip(0, 1)
 
     def risk(self, probabilities: Array, amounts: Array) -> Array:
         if self._is_simple:

@@ -1,5 +1,6 @@
 """The papers' ensemble as a scikit-learn classifier."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -151,17 +152,12 @@ class CostSensitiveEnsemble(ClassifierMixin, BaseEstimator):  # type: ignore[mis
         return Rows(numbers, no_categories, X[:, self._regressors], unlabelled, np.asarray(amount, float))
 
     def _combine(self, rows: Rows) -> Self:
-        self._combination = Combination(
-            self.combiner,
-            self._benefit.decide,
-            lambda: meta_data(self.members_, rows, self._recipe),
-            self._recipe.seed,
-        )
+        data = partial(meta_data, self.members_, rows, self._recipe)
+        self._combination = Combination(self.combiner, self._benefit.decide, data, self._recipe.seed)
         return self
 
     def _outputs(self, X: Any, amount: Any, needs_amount: bool) -> tuple[Array, Array]:
         check_is_fitted(self)
-        rows = self._rows(
-            self._validated(X, reset=False), amount, needs_amount and not self._recipe.estimates_amount
-        )
+        needs_amount = needs_amount and not self._recipe.estimates_amount
+        rows = self._rows(self._validated(X, reset=False), amount, needs_amount)
         return outputs(self.members_, rows, self._recipe)

@@ -86,9 +86,7 @@ def outputs(members: list[PartitionMember], rows: Rows, recipe: Recipe) -> tuple
 def meta_data(members: list[PartitionMember], rows: Rows, recipe: Recipe) -> MetaData:
     """Each node draws n / k rows from this pool, which is all the rows unless they are very many."""
     per_node = max(1, len(rows) // len(members))
-    pool = rows[
-        np.random.default_rng(recipe.seed + 1).permutation(len(rows))[: max(per_node, _MOST_META_ROWS)]
-    ]
-    return MetaData(
-        *outputs(members, pool, recipe), pool.positive, pool.amount, recipe.weight(pool.positive), per_node
-    )
+    order = np.random.default_rng(recipe.seed + 1).permutation(len(rows))
+    pool = rows[order[: max(per_node, _MOST_META_ROWS)]]
+    weight = recipe.weight(pool.positive)
+    return MetaData(*outputs(members, pool, recipe), pool.positive, pool.amount, weight, per_node)

@@ -1,5 +1,6 @@
 """A study's results as JSON, as tables and as a page of plots."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,49 +60,29 @@ def tables(results: Results) -> list[Table]:
     speeds = [
         [name, *(f"{speed[at]:.1f}" for speed in results.speeds.values())] for at, name in enumerate(_SPEEDS)
     ]
-    return [
-        *made,
-        Table("Training time (* parallel figures derived from per-partition times)", ["", *marked], speeds),
-    ]
+    title = "Training time (* parallel figures derived from per-partition times)"
+    return [*made, Table(title, ["", *marked], speeds)]
 
 
 def render(results: Results) -> str:
     averaging = next(iter(results.combiners))
     by_estimate = {estimate: [*results.benefits[estimate, averaging].values()] for estimate in LEAF_ESTIMATES}
     speeds = {name: [1, *(speed[at] for speed in results.speeds.values())] for at, name in enumerate(_SPEEDS)}
+    by_k, benefit = partial(_by_k, results.ks), "Total benefit"
+    derived = "Beyond this machine's cores, parallel figures are derived from per-partition times."
     charts = [
-        _by_k(
-            "Averaging, by leaf estimate",
-            "k = 1 is the single model.",
-            "Total benefit",
-            results.ks,
-            by_estimate,
-        ),
-        _by_k(
-            "Learning across sites",
-            "With curtailed probabilities.",
-            "Total benefit",
-            results.ks,
-            _ways_to_learn(results),
-        ),
+        by_k("Averaging, by leaf estimate", "k = 1 is the single model.", benefit, by_estimate),
+        by_k("Learning across sites", "With curtailed probabilities.", benefit, _ways_to_learn(results)),
         *(_decision_plot(results, k) for k in results.plots),
-        _by_k(
-            "Training time",
-            "Beyond this machine's cores, parallel figures are derived from per-partition times.",
-            "Times faster",
-            results.ks,
-            speeds,
-            "log",
-        ),
+        by_k("Training time", derived, "Times faster", speeds, "log"),
     ]
     return render_page("study.html", summary=summary(results), charts=charts, tables=tables(results))
 
 
 def _ways_to_learn(results: Results) -> dict[str, list[float]]:
     averaged = results.benefits["curtailed", next(iter(results.combiners))]
-    stacked = results.benefits[
-        "curtailed", next(name for name in results.combiners if name.startswith("combiner"))
-    ]
+    stacking = next(name for name in results.combiners if name.startswith("combiner"))
+    stacked = results.benefits["curtailed", stacking]
     return {
         "centralised": [averaged[1]] * len(averaged),
         "meta-learning": [*stacked.values()],
@@ -110,7 +91,7 @@ def _ways_to_learn(results: Results) -> dict[str, list[float]]:
 
 
 def _by_k(
-    title: str, caption: str, y: str, ks: list[int], lines: dict[str, list[float]], scale: str = "linear"
+    ks: list[int], title: str, caption: str, y: str, lines: dict[str, list[float]], scale: str = "linear"
 ) -> Chart:
     with chart(title, caption, "Partitions, k", y) as drawn:
         for (name, values), colour in zip(lines.items(), (GREY, ORANGE, BLUE, GREEN), strict=False):
@@ -127,15 +108,8 @@ def _decision_plot(results: Results, k: int) -> Chart:
     caption = "Raw probabilities for a sample of each class. An example above the threshold is acted on."
     with chart(title, caption, "Examples, by rising threshold", "Probability") as drawn:
         for rows, colour, label in ((~positive, GREY, "negative"), (positive, ORANGE, "positive")):
-            drawn.axes.plot(
-                np.flatnonzero(rows),
-                probability[rows],
-                ".",
-                color=colour,
-                alpha=0.5,
-                markersize=4,
-                label=label,
-            )
+            points = np.flatnonzero(rows), probability[rows]
+            drawn.axes.plot(*points, ".", color=colour, alpha=0.5, markersize=4, label=label)
         drawn.axes.plot(threshold.clip(max=1.1), color=BLUE, linewidth=2, label="threshold")
         drawn.axes.set_ylim(-0.03, 1.03)
     return drawn

@@ -1,6 +1,5 @@
 """A study's data: rows to train on, rows to test on, and a benefit model."""
 
-import gzip
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from xopen import xopen
 
 from streamcs.columns.batches import Transactions, Verdict
 from streamcs.columns.compiled import Array
@@ -50,17 +50,10 @@ def transactions_problem(data: Data, settings: Settings, progress: Progress) -> 
     with History(data, replace(settings, preset="paper"), progress) as history:
         read = Transactions.concat(list(history.load()))
     read = read[read.verdict != Verdict.UNKNOWN]
-    rows = Rows(
-        Fields.of(read),
-        read.categories,
-        np.empty((len(read), 0)),
-        read.verdict == Verdict.FRAUD,
-        read.amount,
-    )
-    cut = int(len(rows) * _TRAIN_SHARE)
-    return Problem(
-        rows[:cut], rows[cut:], layout_of(history.schema), KnownAmount(settings.cost), "split by time"
-    )
+    no_regressors, fraud = np.empty((len(read), 0)), read.verdict == Verdict.FRAUD
+    rows = Rows(Fields.of(read), read.categories, no_regressors, fraud, read.amount)
+    cut, benefit = int(len(rows) * _TRAIN_SHARE), KnownAmount(settings.cost)
+    return Problem(rows[:cut], rows[cut:], layout_of(history.schema), benefit, "split by time")
 
 
 def table_problem(
@@ -73,12 +66,11 @@ def table_problem(
     if not gift:
         return Problem(train, test, layout, benefit, "split at random")
     # The amount gets a feature set of its own, as in the papers: the numbers that follow it most closely.
+    most = min(_REGRESSORS, len(layout.numbers) // 2)
     givers = pd.DataFrame(train.numbers[train.positive], dtype=float)
     with np.errstate(invalid="ignore", divide="ignore"):
-        closeness = (
-            givers.corrwith(pd.Series(train.amount[train.positive]), method="spearman").abs().fillna(0)
-        )
-    chosen = np.argsort(-closeness.to_numpy(), kind="stable")[: min(_REGRESSORS, len(layout.numbers) // 2)]
+        closeness = givers.corrwith(pd.Series(train.amount[train.positive]), method="spearman")
+    chosen = np.argsort(-closeness.abs().fillna(0).to_numpy(), kind="stable")[:most]
     train, test = (
         part.having(
             numbers=np.delete(part.numbers, chosen, axis=1), regressors=part.numbers[:, chosen].astype(float)
@@ -103,15 +95,8 @@ def _adult_file(folder: Path, name: str) -> pd.DataFrame:
     path = next((path for path in (folder / name, folder / f"{name}.gz") if path.is_file()), None)
     if path is None:
         raise InputError(f"{folder} holds neither {name} nor {name}.gz.")
-    content = path.read_bytes()
-    text = (gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content).decode(
-        "utf-8-sig", "replace"
-    )
-    rows = [
-        line.strip().removesuffix(".").split(",")
-        for line in text.splitlines()
-        if line.strip() and line[0] != "|"
-    ]
+    with xopen(path, encoding="utf-8-sig", errors="replace", threads=0) as file:
+        rows = [line.strip().removesuffix(".").split(",") for line in file if line.strip() and line[0] != "|"]
     if not rows or any(len(row) != _ADULT_COLUMNS for row in rows):
         raise InputError(f"{path} is not the UCI file, which has {_ADULT_COLUMNS} fields on every line.")
     return pd.DataFrame(rows)
@@ -124,23 +109,13 @@ def _read_table(data: Data, settings: Settings, gift: str | None, progress: Prog
     label = find_column(settings.label or "label", sample.fields, "--label")
     gift = gift and find_column(gift, sample.fields, "--gift")
     unused = [*settings.ignore, *settings.sensitive, *filter(None, [settings.id])]
-    names = sample.fields.keys() - {
-        label,
-        gift,
-        *(find_column(name, sample.fields, "--ignore") for name in unused),
-    }
+    names = sample.fields.keys() - {label, gift}
+    names -= {find_column(name, sample.fields, "--ignore") for name in unused}
     decimal = settings.decimal or value_formats.find_decimal(sample, gift or "")
-    numbers = sorted(
-        name
-        for name in names - {*settings.categories}
-        if value_formats.is_number(sample.fields[name], decimal)
-    )
-    layout, hasher, bad_rows, parts = (
-        Layout(tuple(numbers), tuple(sorted(names - {*numbers}))),
-        Hasher(),
-        BadRows(),
-        [],
-    )
+    untyped = sorted(names - {*settings.categories})
+    numbers = [name for name in untyped if value_formats.is_number(sample.fields[name], decimal)]
+    layout = Layout(tuple(numbers), tuple(sorted(names - {*numbers})))
+    hasher, bad_rows, parts = Hasher(), BadRows(), []
     for sheet in sheets:
         fields = dict.fromkeys(sample.fields, pa.nulls(len(sheet), pa.string())) | sheet.fields
         verdict = read_verdicts(fields[label], settings)
@@ -151,18 +126,12 @@ def _read_table(data: Data, settings: Settings, gift: str | None, progress: Prog
             f"{gift} is not an amount": positive & ~np.isfinite(amount),
         }
         bad_rows.add(sheet.bad_rows)
-        bad_rows.add(
-            [
-                BadRow(sheet.file, line, why)
-                for why, is_bad in faults.items()
-                for line in sheet.lines[is_bad].tolist()
-            ]
-        )
+        for why, is_bad in faults.items():
+            bad_rows.add([BadRow(sheet.file, line, why) for line in sheet.lines[is_bad].tolist()])
         values = _columns([read_numbers(fields[name], decimal) for name in numbers], len(sheet), np.float32)
         hashes = _columns([hasher(as_key(fields[name])) for name in layout.categories], len(sheet), np.uint64)
-        rows = Rows(
-            np.where(np.isinf(values), np.nan, values), hashes, np.empty((len(sheet), 0)), positive, amount
-        )
+        values[np.isinf(values)] = np.nan
+        rows = Rows(values, hashes, np.empty((len(sheet), 0)), positive, amount)
         parts.append(rows[(verdict == Verdict.LEGITIMATE) | (positive & np.isfinite(amount))])
     rows = Rows.concat(parts)
     bad_rows.check(len(rows), settings.max_bad_share, progress)

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,10 +36,8 @@ class _Commentary:
 
     def __init__(self, settings: WorkerSettings, progress: Progress) -> None:
         schema = Schema.of(settings)
-        self.metrics, self.frozen_tally = (
-            ScorerMetrics(layout_of(schema), settings.cost),
-            Tally(settings, SHIFT),
-        )
+        self.metrics = ScorerMetrics(layout_of(schema), settings.cost)
+        self.frozen_tally = Tally(settings, SHIFT)
         self._alerts = AlertWriter(schema, replace(settings, reasons=1))
         self._progress, self._cost = progress, settings.cost
         self._frozen: Ensemble | None = None
@@ -57,11 +56,8 @@ class _Commentary:
         if self._frozen:
             probability = self._frozen.probability(decisions)
             outcome = np.where(probability * decisions.stake > self._cost, Outcome.ALERT, Outcome.PASSED)
-            self.frozen_tally.add(
-                decisions.having(probability=probability, outcome=outcome),
-                transactions.verdict,
-                is_cold=False,
-            )
+            unmoved = decisions.having(probability=probability, outcome=outcome)
+            self.frozen_tally.add(unmoved, transactions.verdict, is_cold=False)
         if decisions.time[0] >= self._next_sample and decisions.alert.any():
             self._next_sample += 10 * DAY
             alert = next(self._alerts.alerts(transactions, decisions, ensemble))
@@ -84,12 +80,11 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
     with terminal_progress() as progress:
         commentary, health = _Commentary(settings, progress), Health(3600)
         health.is_ready = True
+        serve_on = partial(serve, given.metrics_host, registry=commentary.metrics.registry, health=health)
         try:
-            address = serve(
-                given.metrics_host, given.metrics_port or PORTS["scorer"], commentary.metrics.registry, health
-            )
+            address = serve_on(given.metrics_port or PORTS["scorer"])
         except Failure:
-            address = serve(given.metrics_host, 0, commentary.metrics.registry, health)
+            address = serve_on(0)
         progress.note(
             f"Metrics are at {address}/metrics while this runs. The first run also compiles its loops."
         )

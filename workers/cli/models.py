@@ -1,6 +1,7 @@
 """`streamcs models`: these act on running scorers, through the models topic."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -43,11 +44,10 @@ def list_models(settings: WorkerSettings, as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps(rows))
         return
-    marks = (", ".join(mark for mark in ("latest", "pinned") if row[mark]) for row in rows)
-    cells = [
-        (row["version"], row["trained_at"], mark, len(row["members"]))
-        for row, mark in zip(rows, marks, strict=True)
-    ]
+    cells = []
+    for row in rows:
+        marks = ", ".join(mark for mark in ("latest", "pinned") if row[mark])
+        cells.append((row["version"], row["trained_at"], marks, len(row["members"])))
     if rows:
         show_table(("Version", "Trained", "", "Members"), cells, left=3)
     else:
@@ -58,8 +58,6 @@ def list_models(settings: WorkerSettings, as_json: AsJson = False) -> None:
 @with_settings("Kafka")
 def show(settings: WorkerSettings, version: Version = None) -> None:
     """Show an ensemble's members, and the features that they split on most."""
-    from collections import Counter
-
     with _store(settings) as store:
         manifest = _find(store, settings, version)
         members = store.members(manifest)

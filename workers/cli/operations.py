@@ -79,12 +79,9 @@ def explain(
         say(_DECISION.format_map(decision))
         if decision["members"]:
             show_table(("Member", "P"), ((name, f"{p:.4f}") for name, p in decision["members"].items()))
-            reasons = [(reason["text"], reason["contribution"]) for reason in decision["reasons"]]
-            shares = [
-                ("baseline", decision["baseline"]),
-                *reasons,
-                ("everything else", decision["remainder"]),
-            ]
+            shares = [("baseline", decision["baseline"])]
+            shares += [(reason["text"], reason["contribution"]) for reason in decision["reasons"]]
+            shares += [("everything else", decision["remainder"])]
             show_table(("Reason", "Share of P"), ((text, f"{share:+.4f}") for text, share in shares))
 
 
@@ -123,7 +120,5 @@ def resend(
 
     with connected(settings) as cluster:
         sent, skipped = resend(cluster, reason)
-    say(
-        f"Sent {sent:,} again."
-        + (f" Left {skipped:,} that are empty, cut short or from another topic." if skipped else "")
-    )
+    left = f" Left {skipped:,} that are empty, cut short or from another topic." if skipped else ""
+    say(f"Sent {sent:,} again.{left}")

@@ -14,13 +14,8 @@ def show_summary(summary: Summary, cost: float, others: dict[str, float] | None 
         "Perfect: only the frauds above the cost": summary.perfect_benefit,
     }
     perfect = summary.perfect_benefit
-    show_table(
-        ("Policy", "Benefit", "Of perfect"),
-        (
-            (name, money(benefit), percent(benefit / perfect if perfect else None))
-            for name, benefit in policies.items()
-        ),
-    )
+    rows = ((name, money(it), percent(it / perfect if perfect else None)) for name, it in policies.items())
+    show_table(("Policy", "Benefit", "Of perfect"), rows)
     facts = {
         "Transactions": f"{summary.transactions:,}",
         "Rows rejected": summary.rejected and f"{summary.rejected:,}",

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import ssl
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
@@ -21,15 +22,8 @@ TIMEOUT_SECONDS = 30
 TIMEOUT_MS = TIMEOUT_SECONDS * 1000
 _SENDS_IN_FLIGHT = 500
 # The guarantees rest on these, so they cannot be passed through.
-_OURS = {
-    "acks",
-    "auto_offset_reset",
-    "enable_auto_commit",
-    "group_id",
-    "group_instance_id",
-    "isolation_level",
-}
-_OURS |= {"partition_assignment_strategy", "transactional_id"}
+_OURS = {"acks", "auto_offset_reset", "enable_auto_commit", "group_id", "group_instance_id"}
+_OURS |= {"isolation_level", "partition_assignment_strategy", "transactional_id"}
 _OURS |= {f"{part}_{way}serializer" for part in ("key", "value") for way in ("", "de")}
 # A broker that refuses a client answers and hangs up. If both arrive at once, the client drops the answer.
 _HANG_UPS = ("socket disconnected", "Connection reset", "Broken pipe", "EOF")
@@ -48,9 +42,7 @@ class _LastComplaint(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         for cause in (item for item in record.args or () if isinstance(item, Exception)):
-            is_noise = any(
-                name in repr(cause) for name in ("Timeout", "TimedOut", "NodeNotReady", "Cancelled")
-            )
+            is_noise = re.search("Timeout|TimedOut|NodeNotReady|Cancelled", repr(cause))
             # A refused login is followed by a dropped connection, which says less.
             if not is_noise and "Authentication" not in self.text:
                 self.text = str(cause)

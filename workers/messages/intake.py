@@ -44,9 +44,8 @@ class Intake:
         self._labels = RecordDecoder((schema.id, schema.label), required=schema.label)
 
     def transactions(self, records: Records, *, labelled: bool = False) -> tuple[Transactions, DeadLetters]:
-        fields, rows, rejects = decode_records(
-            records, self._labelled if labelled else self._unlabelled, self._registry
-        )
+        decoder = self._labelled if labelled else self._unlabelled
+        fields, rows, rejects = decode_records(records, decoder, self._registry)
         id = self._schema.id
         if not self._has_id and len(rows) and (lacks_id := fields[id].is_null()).true_count:
             places = (

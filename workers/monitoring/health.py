@@ -47,12 +47,8 @@ class Health:
     def _end_if_stuck(self) -> None:
         while not self.stopping.wait(0.5):
             if self.idle_seconds > self._stall_seconds:
-                _log.error(
-                    "No progress for %.0f s. Exiting, so that a supervisor can restart it.", self.idle_seconds
-                )
+                _log.error("No progress for %.0f s. Exiting, to be restarted.", self.idle_seconds)
                 os._exit(1)
         time.sleep(_GRACE_SECONDS)
-        _log.error(
-            "Could not stop within %d s. Exiting; what was not committed will be done again.", _GRACE_SECONDS
-        )
+        _log.error("Could not stop in %d s. Exiting; uncommitted work will be done again.", _GRACE_SECONDS)
         os._exit(1)

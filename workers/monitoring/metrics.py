@@ -101,15 +101,12 @@ class ScorerMetrics(Metrics):
                 self._suppressed.labels(outcome.name.lower()).inc(outcomes[outcome])
         blanks = np.isnan(decisions.numbers[:, : self._layout.fields]), decisions.categories == 0
         missing = np.concatenate([np.count_nonzero(blank, axis=0) for blank in blanks])
-        for counters, counts in (
-            (self._missing, missing),
-            (self._unseen, ensemble.unseen(decisions.categories)),
-        ):
+        unseen = ensemble.unseen(decisions.categories)
+        for counters, counts in ((self._missing, missing), (self._unseen, unseen)):
             for at in np.flatnonzero(counts):
                 counters[at].inc(int(counts[at]))
-        self._warn_of_lost_fields(
-            np.where(missing == len(decisions), self._missing_run + missing, 0), ensemble
-        )
+        run = np.where(missing == len(decisions), self._missing_run + missing, 0)
+        self._warn_of_lost_fields(run, ensemble)
 
     def _warn_of_lost_fields(self, run: Array, ensemble: Ensemble) -> None:
         for at in np.flatnonzero((run >= _ROWS_BEFORE_WARNING) & (self._missing_run < _ROWS_BEFORE_WARNING)):
@@ -137,13 +134,10 @@ class _Latency(Collector):
 
     def collect(self) -> Iterator[Metric]:
         counts, total = self._state
-        buckets = list(
-            zip([*map(str, map(float, self._BOUNDS)), "+Inf"], counts.cumsum().tolist(), strict=True)
-        )
+        bounds = [*map(str, map(float, self._BOUNDS)), "+Inf"]
+        buckets = list(zip(bounds, counts.cumsum().tolist(), strict=True))
         help = "From a record's Kafka timestamp to the commit of its decision."
-        yield HistogramMetricFamily(
-            "streamcs_decision_latency_seconds", help, buckets=buckets, sum_value=total
-        )
+        yield HistogramMetricFamily("streamcs_decision_latency_seconds", help, buckets, total)
 
 
 class LabellerMetrics(Metrics, Collector):

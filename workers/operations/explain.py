@@ -1,5 +1,6 @@
 """Finds a past decision in the log, and works its reasons out again from the members that made it."""
 
+from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,16 +52,13 @@ def _describe(
     if stamp.ensemble == COLD_START or None in manifests:
         return dict(described)
     try:
-        members = {
-            name: member
-            for manifest in filter(None, manifests)
-            for name, member in store.members(manifest).items()
-        }
+        members = dict(ChainMap(*map(store.members, filter(None, manifests[::-1]))))
     except FormatError:
         return dict(described)
-    alone = {name: Ensemble({name: member}, layout_of(schema), name) for name, member in members.items()}
-    described["members"] = {name: ensemble.probability(decision).item() for name, ensemble in alone.items()}
-    (why,) = Explainer(schema).explain(
-        Ensemble(members, layout_of(schema), stamp.ensemble), decision, [{}], _REASONS
-    )
+    described["members"] = {
+        name: Ensemble({name: member}, layout_of(schema), name).probability(decision).item()
+        for name, member in members.items()
+    }
+    ensemble = Ensemble(members, layout_of(schema), stamp.ensemble)
+    (why,) = Explainer(schema).explain(ensemble, decision, [{}], _REASONS)
     return dict(described | msgspec.to_builtins(why))

@@ -57,21 +57,14 @@ class Feeder:
         columns = {field.name: source.field(field.name) for field in source.type}
         parts = [as_key(columns[name]).to_pylist() for name in schema.entities[0]] if schema.entities else []
         ids = rows.id.to_pylist()
-        keys = (
-            ["+".join(key) if all(key) else id for id, *key in zip(ids, *parts, strict=True)]
-            if parts
-            else ids
-        )
+        keys = ["+".join(key) if key and all(key) else id for id, *key in zip(ids, *parts, strict=True)]
         values = {name: column.to_pylist() for name, column in columns.items()} | {schema.id: ids}
         due = (rows.time + micros(self._settings.label_delay)).tolist()
         for id, key, at, verdict, *row in zip(
             ids, keys, due, rows.verdict.tolist(), *values.values(), strict=True
         ):
-            record = {
-                name: value
-                for name, value in zip(values, row, strict=True)
-                if value not in ("", None) and value == value
-            }
+            named = zip(values, row, strict=True)
+            record = {name: value for name, value in named if value not in ("", None) and value == value}
             yield self._topics.transactions, encode(record), key.encode()
             if self._mode in ("all", "labelled") or (self._mode == "frauds" and verdict == Verdict.FRAUD):
                 label = (record if self._mode == "labelled" else {schema.id: id}) | {

@@ -243,7 +243,4 @@ class LabellerLoop(Loop[LabellerPartition]):
 
 
 def run_labeller(settings: WorkerSettings) -> int:
-    metrics = LabellerMetrics()
-    return supervise(
-        "labeller", settings, metrics, lambda cluster, health: LabellerLoop(cluster, health, metrics)
-    )
+    return supervise("labeller", settings, LabellerMetrics(), LabellerLoop)

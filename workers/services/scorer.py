@@ -184,6 +184,4 @@ class ScorerLoop(Loop[ScorerPartition]):
 
 def run_scorer(settings: WorkerSettings) -> int:
     metrics = ScorerMetrics(layout_of(Schema.of(settings)), settings.cost)
-    return supervise(
-        "scorer", settings, metrics, lambda cluster, health: ScorerLoop(cluster, health, metrics)
-    )
+    return supervise("scorer", settings, metrics, ScorerLoop)

@@ -3,7 +3,7 @@
 import gc
 import logging
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from streamcs.errors import FormatError, InputError
 from workers.errors import Failure, Stopped, Unreachable
@@ -23,8 +23,11 @@ class Steps(Protocol):
     def step(self) -> None: ...
 
 
+Shown = TypeVar("Shown", bound=Metrics)
+
+
 def supervise(
-    role: str, settings: WorkerSettings, metrics: Metrics, connect: Callable[[Cluster, Health], Steps]
+    role: str, settings: WorkerSettings, metrics: Shown, connect: Callable[[Cluster, Health, Shown], Steps]
 ) -> int:
     """Run until a signal or a failure, and return the exit status."""
     start_logging(role, settings.log_format)
@@ -40,7 +43,7 @@ def supervise(
         while not health.stopping.is_set():
             try:
                 with Cluster(settings) as cluster:
-                    worker = connect(cluster, health)
+                    worker = connect(cluster, health, metrics)
                     if not has_run:
                         _log.info("Started. Metrics are at %s/metrics.", address)
                         gc.freeze()

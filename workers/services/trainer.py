@@ -241,7 +241,4 @@ def publish_trainer(
 
 
 def run_trainer(settings: WorkerSettings) -> int:
-    metrics = TrainerMetrics()
-    return supervise(
-        "trainer", settings, metrics, lambda cluster, health: TrainerLoop(cluster, health, metrics)
-    )
+    return supervise("trainer", settings, TrainerMetrics(), TrainerLoop)

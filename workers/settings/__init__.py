@@ -9,6 +9,8 @@ from streamcs.errors import InputError
 from streamcs.settings import Settings
 from streamcs.settings.readers import choice, duration, name, setting, table, text, texts, whole
 
+_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerSettings(Settings):
@@ -23,11 +25,7 @@ class WorkerSettings(Settings):
         None, name, "Members and manifests: PREFIX.models. Sites may share it."
     )
 
-    security_protocol: str = setting(
-        "PLAINTEXT",
-        choice("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
-        "PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.",
-    )
+    security_protocol: str = setting("PLAINTEXT", choice(*_PROTOCOLS), f"One of {', '.join(_PROTOCOLS)}.")
     sasl_mechanism: str = setting("PLAIN", text, "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.")
     sasl_username: str | None = setting(None, text, "SASL user.")
     sasl_password: str | None = setting(None, text, "SASL password.", secret=True)

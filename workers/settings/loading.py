@@ -14,11 +14,8 @@ DEFAULT_FILE = Path("streamcs.toml")
 FORMAT_VERSION = 1
 _PREFIX = "STREAMCS_"
 _KEYS = {f"{_PREFIX}{item.name.upper()}": item.name for item in fields(WorkerSettings)}
-_SECRET_FILES = {
-    f"{_PREFIX}{item.name.upper()}_FILE": item.name
-    for item in fields(WorkerSettings)
-    if item.metadata["secret"]
-}
+_SECRETS = [item.name for item in fields(WorkerSettings) if item.metadata["secret"]]
+_SECRET_FILES = {f"{_PREFIX}{name.upper()}_FILE": name for name in _SECRETS}
 
 
 def load_settings(flags: Mapping[str, Any], config: Path | None) -> WorkerSettings:

@@ -24,21 +24,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Data: TypeAlias = "str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataFrame"
-_SUFFIXES = {
-    "csv",
-    "tsv",
-    "txt",
-    "json",
-    "jsonl",
-    "ndjson",
-    "parquet",
-    "xlsx",
-    "gz",
-    "bz2",
-    "xz",
-    "zst",
-    "zip",
-}
+_SUFFIXES = {"csv", "tsv", "txt", "json", "jsonl", "ndjson", "parquet", "xlsx"}
+_SUFFIXES |= {"gz", "bz2", "xz", "zst", "zip"}
 
 
 class Source:

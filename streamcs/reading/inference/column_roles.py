@@ -106,20 +106,13 @@ def _spread_time(columns: list[str], sample: Sample) -> str | None:
     by_name = {re.sub(f"^{_OF}", "", plain(name)): name for name in columns}
     if any(re.fullmatch(_NAMES["time"][0], plain(name)) for name in columns):
         return None
-    date = (
-        [by_name.get("date")]
-        if "date" in by_name
-        else [by_name.get(part) for part in ("year", "month", "day")]
-    )
+    date = [by_name.get(part) for part in (["date"] if "date" in by_name else ["year", "month", "day"])]
     if "time" in by_name:
         values = sample.distinct(by_name["time"])[:20]
         if not all(":" in value and not times.date_parts(value) and len(value) < 16 for value in values):
             return None
         clock = [by_name["time"]]
     else:
-        clock = [
-            by_name[part]
-            for part in ("hour", "minute", "second")
-            if {part, "hour", "minute"} <= by_name.keys()
-        ]
+        parts = [part for part in ("hour", "minute", "second") if {part, "hour", "minute"} <= by_name.keys()]
+        clock = [by_name[part] for part in parts]
     return "+".join(filter(None, date + clock)) if all(date) and len(date + clock) > 1 else None

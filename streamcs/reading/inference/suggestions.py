@@ -26,18 +26,13 @@ def likely_entities(sample: Sample, settings: Settings) -> tuple[str, ...]:
     """Of each kind, the column with the most values that still recur."""
     found = []
     for kind in _ENTITIES:
-        named = [
-            name
-            for name in (*settings.numbers, *settings.categories)
-            if re.fullmatch(f"({kind}){_SUFFIX}", plain(name))
-        ]
+        columns = (*settings.numbers, *settings.categories)
+        named = [name for name in columns if re.fullmatch(f"({kind}){_SUFFIX}", plain(name))]
         sizes = {name: len(sample.distinct(name)) for name in named}
-        sizes = {
-            name: size
-            for name, size in sizes.items()
-            if _FEWEST_VALUES <= size < 0.98 * len(sample.fields[name])
-        }
-        found += sorted(sizes, key=sizes.__getitem__)[-1:]
+        recurring = [
+            name for name in named if _FEWEST_VALUES <= sizes[name] < 0.98 * len(sample.fields[name])
+        ]
+        found += sorted(recurring, key=sizes.__getitem__)[-1:]
     return tuple(found[:_MOST_ENTITIES])
 
 

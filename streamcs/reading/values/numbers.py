@@ -11,10 +11,8 @@ from streamcs.columns.compiled import Array
 from streamcs.reading.values.text import as_text, map_distinct
 
 UNREADABLE = inf
-_WORDS = dict.fromkeys(["", "-", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"], nan) | {
-    "true": 1.0,
-    "false": 0.0,
-}
+_WORDS = dict.fromkeys(["", "-", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"], nan)
+_WORDS |= {"true": 1.0, "false": 0.0}
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪₦₫₱฿]|[A-Z]{3}|Rs\.?|kr\.?|zł|Kč)"
 _DECORATED = re.compile(
     rf"(?P<open>\()?\s*(?P<sign>[-+−–])?\s*(?P<before>{_CURRENCY})?\s*(?P<inner>[-+−–(])?\s*"
