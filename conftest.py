@@ -28,12 +28,12 @@ def decisions(**columns):
 
 
 def frauds(rows):
-    return Labels(rows.id_hash, rows.outcome * 0 + Verdict.FRAUD, rows.time)
+    return Labels(rows.id_hash, rows.outcome * 0 + Verdict.FRAUD, rows.time, rows.time)
 
 
 def examples(count):
     rows = decisions(id=range(count), amount=range(count))
-    return Examples(rows.numbers, rows.categories, rows.amount, rows.amount % 10 == 0, rows.time)
+    return Examples.settled(rows.numbers, rows.categories, rows.amount, rows.amount % 10 == 0, rows.time)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -11,7 +11,7 @@ from benchmarks import learners
 from benchmarks.data import drive
 from benchmarks.measuring import show
 from streamcs.columns.units import DAY
-from streamcs.features import lessons, risk, velocity
+from streamcs.features import evidence, fraud_rates, velocity
 from streamcs.features.featuriser import layout_of
 from streamcs.learning import boosting, memory
 
@@ -67,9 +67,9 @@ def ablation(dataset):
     add("Averaging (one member)", settings=replace(run.settings, ensemble_size=1))
     for name, is_dropped in (
         ("Velocity features", lambda feature: feature.rpartition("@")[2] in velocity.KINDS),
-        ("Risk features", lambda feature: feature.rpartition("@")[2] in risk.KINDS),
+        ("Risk features", lambda feature: feature.rpartition("@")[2] in fraud_rates.KINDS),
         ("Likeness features", lambda feature: "@unlike_" in feature),
-        ("Exact-amount features", lambda feature: f"{lessons.PRICE}@" in feature),
+        ("Exact-amount features", lambda feature: f"{evidence.PRICE}@" in feature),
     ):
         if any(dropped := list(map(is_dropped, layout_of(run.schema).numbers))):
             add(name, examples=run.examples.having(numbers=np.where(dropped, np.nan, run.examples.numbers)))

@@ -69,7 +69,8 @@ class Detector:
         hashes = self._schema.hasher(as_key(column_of(list(ids))))
         if len(hashes := hashes[hashes != 0]):
             verdict = np.full(len(hashes), Verdict.FRAUD if fraud else Verdict.LEGITIMATE, np.int8)
-            self._driver.receive(Labels(hashes, verdict, np.full(len(hashes), self._latest)))
+            at = np.full(len(hashes), self._latest)
+            self._driver.receive(Labels(hashes, verdict, at, at))
 
     @cached_property
     def _schema(self) -> Schema:
@@ -77,7 +78,7 @@ class Detector:
 
     @cached_property
     def _driver(self) -> Driver:
-        return Driver(self._schema, self._settings)
+        return Driver(self._schema, self._settings, is_open_ended=True)
 
     def _parse(self, frame: pd.DataFrame) -> Transactions:
         fields = flat_fields(table_of(frame).combine_chunks().to_batches()[0])

@@ -23,6 +23,7 @@ class Layout:
     fingerprint: str = ""
     hash_check: str = ""  # tells whether two layouts hash their categories alike
     versions: tuple[tuple[str, int], ...] = ()  # of the feature groups
+    identities: frozenset[str] = frozenset()  # the columns that name an entity
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Schema:
     categories: tuple[str, ...]
     entities: tuple[Entity, ...]
     hasher: Hasher
+    ages: frozenset[str]  # those of the numbers that are read as times
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -54,10 +56,11 @@ class Schema:
             # Sorted, so that neither the order nor the case of a file's columns changes a result.
             return tuple(sorted(set(listed) - no_features, key=lambda name: (plain(name), name)))
 
-        numbers, categories = features(settings.numbers), features(settings.categories)
+        numbers, categories = features(settings.numbers + settings.ages), features(settings.categories)
         if len(numbers) + len(categories) > limits.FIELDS:
             raise InputError(f"There are more than {limits.FIELDS:,} features. Ignore some.")
-        return cls(id, time, amount, label, numbers, categories, entities, Hasher(settings.hash_key))
+        hasher, ages = Hasher(settings.hash_key), frozenset(settings.ages).intersection(numbers)
+        return cls(id, time, amount, label, numbers, categories, entities, hasher, ages)
 
     @cached_property
     def local_entities(self) -> tuple[int, ...]:

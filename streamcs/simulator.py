@@ -62,6 +62,18 @@ def simulate(days: int = 60, per_day: int = 2_000, seed: int = 0) -> pd.DataFram
     return pd.concat(simulate_days(days, per_day, seed, days // 2), ignore_index=True)
 
 
+def report_delays(rows: int, median: int, random: np.random.Generator) -> Array:
+    """As chargebacks come. If half take two weeks, a sixth take over a month, and a few over three."""
+    return (median * random.lognormal(0, 0.8, rows)).astype(np.int64)
+
+
+def chargebacks(payments: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """The frauds' ids, each with the time of its report."""
+    frauds = payments[payments["is_fraud"] == 1]
+    delays = report_delays(len(frauds), 14 * DAY, np.random.default_rng(seed)).astype("timedelta64[us]")
+    return pd.DataFrame({"id": frauds["id"], "reported_at": frauds["time"] + delays})
+
+
 def simulate_days(days: int, per_day: int, seed: int, shift_day: int) -> Iterator[pd.DataFrame]:
     town, count = _Town(per_day, seed), 0
     for day in range(days):

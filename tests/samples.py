@@ -5,7 +5,8 @@ import json
 import jsonschema
 import numpy as np
 
-from streamcs.columns.batches import Examples
+from streamcs.columns.batches import Examples, Kind
+from streamcs.columns.units import DAY
 from streamcs.reading.files.source import flat_fields, table_of
 from streamcs.reading.parser import Parser
 from streamcs.schema import Layout, Schema
@@ -41,7 +42,20 @@ def examples(rows, seed=0, fraud_rate=0.05):
     shop = random.integers(1, 9, (rows, 1)).astype(np.uint64)
     odds = np.exp(1.5 * x + 2 * (shop[:, 0] == 1) + np.isnan(y))
     fraud = random.random(rows) < fraud_rate * odds / odds.mean()
-    return Examples(np.column_stack([amount, x, y]).astype(np.float32), shop, amount, fraud, np.arange(rows))
+    return Examples.settled(
+        np.column_stack([amount, x, y]).astype(np.float32), shop, amount, fraud, np.arange(rows)
+    )
+
+
+def told_in_time(rows, delay, days=100):
+    """Settled examples, as a labeller would tell them: each row at once, and each fraud `delay` later."""
+    time = np.arange(len(rows)) * (days * DAY // len(rows))
+    ids = np.random.default_rng(1).integers(1, 2**64, len(rows), np.uint64)
+    rows = rows.having(id_hash=ids, time=time)
+    opened = rows.having(kind=rows.kind + Kind.OPEN, fraud=rows.fraud & False, at=time)
+    reports = rows.having(kind=rows.kind + Kind.CORRECTION, at=time + delay)[rows.fraud]
+    told = Examples.concat([opened, reports[reports.at <= time[-1]]])
+    return told[np.argsort(told.at, kind="stable")]
 
 
 def metric_names():

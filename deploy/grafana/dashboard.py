@@ -67,7 +67,21 @@ ROWS = {
             "Totals since the deployment began. Perfect alerts on exactly the frauds above the cost.",
             "short",
             {"realised": BENEFIT, "expected": money("expected"), "perfect": money("perfect")},
-            span=24,
+            span=12,
+        ),
+        graph(
+            "Fraud yet to be reported",
+            "An estimate, which is in none of the booked figures.",
+            "short",
+            {"estimate": "max(streamcs_unreported_fraud_money)"},
+            span=6,
+        ),
+        graph(
+            "How soon fraud is reported",
+            "The estimated share of frauds that is known by each age.",
+            "percentunit",
+            {"day {{days}}": "max by (days) (streamcs_fraud_reported_ratio)"},
+            span=6,
         ),
     ],
     "Alerts and the ensemble": [

@@ -1,7 +1,7 @@
 """Drives scorer, labeller and trainer as if each transaction were scored at its own time.
 
 A transaction sees exactly what became known before its time. Rows are taken a block at a time, and
-a block ends before any of its own labels can arrive, so its size changes nothing.
+a block ends with a chunk, or before any of its own labels can arrive, so its size changes nothing.
 """
 
 from collections import deque
@@ -10,12 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamcs.backtesting.past import Past
 from streamcs.columns.batches import Decisions, Evidence, Labels, Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, micros
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
-from streamcs.labelling.labeller import Labeller
+from streamcs.labelling.labeller import NOWHERE, Labeller
 from streamcs.learning.trainer import Trained, Trainer
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
@@ -28,7 +29,7 @@ class _Post:
     """Labels on their way, in order of arrival."""
 
     def __init__(self) -> None:
-        self._labels = Labels(np.empty(0, np.uint64), np.empty(0, np.int8), np.empty(0, np.int64))
+        self._labels = Labels(np.empty(0, np.uint64), np.empty(0, np.int8), *np.empty((2, 0), np.int64))
 
     def send(self, labels: Labels) -> None:
         if len(labels):
@@ -42,28 +43,49 @@ class _Post:
         return labels
 
 
+def with_maturity(settings: Settings) -> Settings:
+    """Without label times every label takes `label_delay`, so waiting longer would show nothing."""
+    is_open = settings.maturity is None and not settings.label_time
+    return replace(settings, maturity=settings.label_delay if is_open else settings.time_to_mature)
+
+
 class Driver:
     def __init__(
-        self, schema: Schema, settings: Settings, on_trained: Callable[[Trained], None] = lambda trained: None
+        self,
+        schema: Schema,
+        settings: Settings,
+        on_trained: Callable[[Trained], None] = lambda trained: None,
+        *,
+        is_open_ended: bool = False,
     ) -> None:
-        if settings.maturity is None:
-            settings = replace(settings, maturity=settings.label_delay)
+        """If it is open-ended, labels may come from elsewhere, so every decision is kept for them."""
+        settings = with_maturity(settings)
         self.scorer, self.risk = Scorer(schema, settings), EntityRisk(schema)
         self.labeller, self.trainer = Labeller(schema, settings), Trainer(layout_of(schema), settings)
         self.ensemble = self.trainer.ensemble
         self.pending: deque[Decisions] = deque()
-        self._settings, self._on_trained = settings, on_trained
+        self.past = Past(micros(settings.label_horizon))
+        self._settings, self._on_trained, self._is_open_ended = settings, on_trained, is_open_ended
         self._on_time, self._late = _Post(), _Post()
 
     def receive(self, labels: Labels) -> None:
         """Apply labels that have just arrived from elsewhere."""
         self.risk.learn(self.labeller.label(labels))
+        self._teach()
+
+    def finish(self) -> None:
+        """Apply the labels that are still on their way."""
+        labels = Labels.concat([self._on_time.before(NEVER), self._late.before(NEVER)])
+        if len(labels):
+            times = labels.time if self._settings.label_time else np.full(len(labels), NEVER)
+            self.receive(labels.having(time=times)[np.argsort(labels.at, kind="stable")])
 
     def run(self, transactions: Transactions) -> Iterator[tuple[Transactions, Decisions]]:
         """Each yield is scored by `ensemble` as it then stands."""
+        is_paper = self._settings.is_paper
         while len(transactions):
             reach = np.searchsorted(transactions.time, transactions.time[0] + self.labeller.maturity, "right")
-            ahead = transactions[: min(reach, _LARGEST_BLOCK)]
+            ahead = transactions[: min(reach, _LARGEST_BLOCK, NEVER if is_paper else self.trainer.room)]
             soonest = np.minimum(self._label_times(ahead, np.True_), ahead.time + self.labeller.maturity)
             size = np.count_nonzero(ahead.time[1:] <= np.minimum.accumulate(soonest)[:-1]) + 1
             yield from self._run_block(transactions[:size])
@@ -81,34 +103,45 @@ class Driver:
                 self._record(scored, decisions)
                 yield scored, decisions
             if trained:
-                self.ensemble = trained.ensemble
-                self._on_trained(trained)
+                self._adopt(trained)
+        for trained in self._teach():
+            self._adopt(trained)
+
+    def _adopt(self, trained: Trained) -> None:
+        self.ensemble = trained.ensemble
+        self._on_trained(trained)
+
+    def _teach(self) -> list[Trained]:
+        return [new for told in self.labeller.feed.take(self.past.recall) for new in self.trainer.add(told)]
 
     def _record(self, transactions: Transactions, decisions: Decisions) -> None:
-        if len(early := self.labeller.record(decisions, self._settings.cost)):
+        place = NOWHERE if self._settings.is_paper else Past.places(decisions)
+        # A tally keeps the books here, so to the labeller all is history.
+        if len(early := self.labeller.record(decisions, self._settings.cost, place, is_history=True)):
             self.risk.learn(early)
         self.pending.append(decisions)
         at = self._label_times(transactions, decisions.alert)
         verdict = transactions.verdict
         if self._settings.feedback_delay is not None:  # the analyst clears an alert that has no chargeback
             verdict = np.where(decisions.alert & (verdict == Verdict.SILENT), Verdict.LEGITIMATE, verdict)
-        labels, is_late = (
-            Labels(decisions.id_hash, verdict.astype(np.int8), at),
-            at > decisions.time + self.labeller.maturity,
-        )
+        labels = Labels(decisions.id_hash, verdict.astype(np.int8), at, at)
+        is_late = at > decisions.time + self.labeller.maturity
+        may_change = np.isin(verdict, (Verdict.FRAUD, Verdict.UNKNOWN)) | decisions.alert
+        self.past.keep(decisions if self._is_open_ended else decisions[may_change])
         self._on_time.send(labels[(verdict != Verdict.SILENT) & ~is_late])
         self._late.send(labels[(verdict != Verdict.SILENT) & is_late])
 
     def _label_times(self, transactions: Transactions, alert: Array | np.bool_) -> Array:
-        time, own = transactions.time, transactions.label_time
-        at = np.where(own == NEVER, time + micros(self._settings.label_delay), np.maximum(own, time))
+        time, at = transactions.time, transactions.label_due(micros(self._settings.label_delay))
         if self._settings.feedback_delay is not None:
             at = np.where(alert, np.minimum(at, time + micros(self._settings.feedback_delay)), at)
-        # That a label is unknown is no news, and must be on record before its row matures.
-        return np.where(transactions.verdict == Verdict.UNKNOWN, time + self.labeller.maturity, at)
+        # That a label is unknown must be on record before its row matures.
+        return np.where(
+            transactions.verdict == Verdict.UNKNOWN, np.minimum(at, time + self.labeller.maturity), at
+        )
 
     def _learn_before(self, time: int) -> tuple[Evidence, list[Trained]]:
-        evidence, trainings = [self.risk.no_evidence], []
+        evidence = [self.risk.no_evidence]
         if len(labels := self._on_time.before(time)):
             evidence.append(self.labeller.label(labels))
         scored_before = time - self.labeller.maturity
@@ -117,10 +150,8 @@ class Driver:
             due = int(np.searchsorted(decisions.time, scored_before))
             if due < len(decisions):
                 self.pending.appendleft(decisions[due:])
-            examples, settled = self.labeller.mature(decisions[:due])
-            evidence.append(settled)
-            trainings += self.trainer.add(examples)
+            evidence.append(self.labeller.mature(decisions[:due]))
         if len(labels := self._late.before(time)):
             evidence.append(self.labeller.label(labels))
         merged = Evidence.concat(evidence)
-        return merged[np.argsort(merged.at, kind="stable")], trainings
+        return merged[np.argsort(merged.at, kind="stable")], self._teach()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamcs.backtesting.decision_file import DecisionFile
-from streamcs.backtesting.driver import Driver
+from streamcs.backtesting.driver import Driver, with_maturity
 from streamcs.backtesting.tally import Summary, Tally
 from streamcs.columns.batches import Decisions, Transactions
 from streamcs.columns.units import NEVER, iso
@@ -24,6 +25,7 @@ from streamcs.reading.history import History
 from streamcs.reading.label_file import LabelFile
 from streamcs.reading.values import times
 from streamcs.settings import Settings
+from streamcs.settings.readers import spelled
 
 Watcher = Callable[[Transactions, Decisions, Ensemble], None]
 OutputPath = str | PathLike[str] | None
@@ -87,6 +89,11 @@ def run_backtest(
                 progress.warn(f"The member due at {iso(trained.at)} was held back: {trained.hold.detail}.")
 
         driver, done = Driver(schema, settings, on_trained), 0
+        if (maturity := with_maturity(settings).maturity) != settings.time_to_mature:
+            progress.note(
+                f"Here a transaction is mature after {spelled(maturity)}, and in the workers after "
+                f"{spelled(settings.time_to_mature)}. With --maturity {spelled(maturity)} they agree."
+            )
         for batch in history:
             for transactions, decided in driver.run(label_file.applied_to(batch) if label_file else batch):
                 is_first = tally.add(decided, transactions.verdict, is_cold=not driver.ensemble.members)
@@ -99,12 +106,20 @@ def run_backtest(
                 progress.advance("Scoring", done := done + len(decided), len(history))
 
         summary = tally.summary(history.bad_rows.count, members["trained"], members["held"])
+        delays = driver.trainer.delays_so_far
+        summary = replace(
+            summary, reported_by_day=delays.by_day, unreported_fraud_amount=round(delays.unreported, 2)
+        )
         for warning in _warnings(summary, driver, settings, label_file):
             progress.warn(warning)
         if report:
             from streamcs.report.page import render
 
-            page.write(render(summary, figures, settings, [*caveats, *history.findings.warnings]))
+            page.write(
+                render(
+                    summary, figures, delays, with_maturity(settings), [*caveats, *history.findings.warnings]
+                )
+            )
         return summary
 
 
@@ -142,11 +157,11 @@ def _warnings(
         )
         advice = (
             f"a smaller --chunk-size, such as {max(10, fill // 4)}"
-            if fill >= 40
+            if fill >= 40 and summary.members_trained
             else "a shorter --label-delay"
         )
         warnings.append(
-            f"No chunk filled: {fill:,} labels had arrived by the last transaction, and a chunk is "
+            f"No chunk filled: {fill:,} transactions reached the trainer, and a chunk is "
             f"{settings.rows_per_chunk:,}. Decisions came from {instead}. Set {advice}."
         )
     if not summary.transactions:
@@ -157,10 +172,12 @@ def _warnings(
         warnings.append(
             f"{counts['duplicate_transaction']:,} transactions repeat an id, and were not trained on."
         )
-    if counts["late"]:
+    if counts["late"] and settings.is_paper:
         warnings.append(
             f"{counts['late']:,} labels came after maturity, too late for training. See --maturity."
         )
+    if too_late := driver.labeller.waiting + counts["unclaimed"]:
+        warnings.append(f"{too_late:,} labels came too late to be learned from. See --label-window.")
     if label_file and label_file.unmatched:
         warnings.append(f"{label_file.unmatched:,} labels name an id that no transaction has.")
     return warnings

@@ -1,9 +1,10 @@
 """Prices a backtest's decisions by the file's labels, whether or not they were due."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from streamcs.backtesting.driver import with_maturity
 from streamcs.columns.batches import Decisions, Outcome, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.table import Table
@@ -45,6 +46,9 @@ class Summary:
     cold_start_transactions: int
     members_trained: int
     members_held_back: int
+    # These two are estimates, from the labels that had arrived by the last transaction.
+    reported_by_day: dict[str, float] = field(default_factory=dict)
+    unreported_fraud_amount: float = 0.0
 
 
 class Tally:
@@ -56,7 +60,7 @@ class Tally:
         self._suppressed = {outcome: Ledger() for outcome in Outcome if outcome > Outcome.ALERT}
         self.transactions = self._alerts = self._cold = 0
         self._fraud_amount, self._cases = 0.0, Table(_CASE)
-        self._remembered = micros(settings.label_window + (settings.maturity or settings.label_delay))
+        self._remembered = micros(with_maturity(settings).label_horizon)
 
     def add(self, decisions: Decisions, verdict: Array, *, is_cold: bool) -> Array:
         """Returns which rows are measured, and the first of their id. A repeated id is the same money."""

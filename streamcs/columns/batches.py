@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
+from streamcs.columns.units import NEVER
 
 
 class Verdict(IntEnum):
@@ -26,6 +27,15 @@ class Outcome(IntEnum):
     DUPLICATE = 2
     REPEAT = 3
     OVER_BUDGET = 4
+
+
+class Kind(IntEnum):
+    """What an example is. The first two are rows of a chunk, and the last two change an earlier row."""
+
+    SETTLED = 0  # its label is final
+    OPEN = 1  # it has just been decided, so a report may yet come
+    CORRECTION = 2  # a fraud was reported, or the report was taken back
+    WITHDRAWAL = 3  # its label is unknown
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,11 @@ class Transactions(Features):
     label_time: Array
     source: pa.StructArray  # fields as they came, for people to read
 
+    def label_due(self, usual_delay: int) -> Array:
+        """When each label arrives: at its own time if it has one."""
+        own = np.maximum(self.label_time, self.time)
+        return np.where(own == NEVER, self.time + usual_delay, own)
+
 
 @dataclass(frozen=True)
 class Decisions(Features):
@@ -122,15 +137,37 @@ class Labels(Columns):
     id_hash: Array
     verdict: Array
     at: Array  # when the label arrived
+    time: Array  # the same by the transactions' clock, or NEVER if it does not say
 
 
 @dataclass(frozen=True)
 class Examples(Features):
-    """Labelled transactions, ready to be trained on."""
+    """What the trainer is told of transactions."""
 
     amount: Array
     fraud: Array
-    at: Array  # when the example matured
+    at: Array  # when this became known
+    kind: Array
+    id_hash: Array
+    time: Array  # of the transaction, or -NEVER once it is settled
+    alert: Array
+
+    @classmethod
+    def settled(cls, numbers: Array, categories: Array, amount: Array, fraud: Array, at: Array) -> Self:
+        kind, id_hash, time = (
+            np.zeros(len(at), np.int8),
+            np.zeros(len(at), np.uint64),
+            np.full(len(at), -NEVER),
+        )
+        return cls(numbers, categories, amount, fraud, at, kind, id_hash, time, np.zeros(len(at), bool))
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Any]) -> Self:
+        return cls(**arrays) if "kind" in arrays else cls.settled(**arrays)  # version 1 had no other kind
+
+    @property
+    def is_row(self) -> Array:
+        return np.asarray(self.kind <= Kind.OPEN)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import numpy as np
 from streamcs.columns.batches import Evidence
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
-from streamcs.features.clock import Clock
-from streamcs.features.lessons import Asked, Told, keys_of
+from streamcs.features.evidence import Asked, Told, keys_of
+from streamcs.features.fraud_rates import Risk
 from streamcs.features.likeness import Likeness
-from streamcs.features.risk import Risk
 from streamcs.features.signature import signature_words
+from streamcs.features.stream_time import Clock
 from streamcs.schema import Schema
 
 GROUPS: tuple[type[Risk | Likeness], ...] = (Risk, Likeness)

@@ -29,8 +29,9 @@ def layout_of(schema: Schema) -> Layout:
     versions = tuple((group.__name__, group.version) for group in GROUPS)
     described = [numbers, schema.categories, hash_check, *(pair for pair in versions if pair[1] > 1)]
     fingerprint = sha256(msgspec.json.encode(described)).hexdigest()[:16]
+    fields, identities = 1 + len(schema.numbers), frozenset().union(*schema.entities)
     return Layout(
-        numbers, schema.categories, 1 + len(schema.numbers), fingerprint, f"{hash_check:x}"[:8], versions
+        numbers, schema.categories, fields, fingerprint, f"{hash_check:x}"[:8], versions, identities
     )
 
 

@@ -15,8 +15,13 @@ _CALENDAR = {"@hour": Wording("the hour is {value:.0f} UTC"), "@weekday": Wordin
 class Fields(Group):
     @classmethod
     def features(cls, schema: Schema) -> dict[str, Wording]:
-        own = Wording("{entity} is {value:,.10g}", "{entity} is missing")
-        return {name: own._replace(entity=name) for name in (schema.amount, *schema.numbers)} | _CALENDAR
+        own = {}
+        for name in (schema.amount, *schema.numbers):
+            suffix, text = (
+                ("@age", "{value:,.1f} days before") if name in schema.ages else ("", "{value:,.10g}")
+            )
+            own[name + suffix] = Wording("{entity} is " + text, "{entity} is missing", name)
+        return own | _CALENDAR
 
     @staticmethod
     def of(rows: Transactions) -> Array:

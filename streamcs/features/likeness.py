@@ -6,10 +6,10 @@ import numpy as np
 
 from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.table import ABSENT, Table
-from streamcs.features.clock import IDLE_LIMIT
+from streamcs.features.evidence import Asked, Told, subjects
 from streamcs.features.group import Group, Wording, per_entity
-from streamcs.features.lessons import Asked, Told, subjects
 from streamcs.features.signature import differing, signature_words
+from streamcs.features.stream_time import IDLE_LIMIT
 from streamcs.schema import Schema
 
 _FRAUD = Wording(

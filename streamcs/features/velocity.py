@@ -12,8 +12,8 @@ from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, HOUR
-from streamcs.features.clock import IDLE_LIMIT, Clock
 from streamcs.features.group import Group, Wording, as_columns, blank, per_entity
+from streamcs.features.stream_time import IDLE_LIMIT, Clock
 from streamcs.schema import Schema
 
 KINDS = {

@@ -1,8 +1,11 @@
-"""The labeller stage: joins labels to decisions by id, keeps the ledger, and makes examples.
+"""The labeller stage: joins labels to decisions by id, keeps the ledger, and feeds the trainer.
 
 A decision is shown to it twice: to `record` when it is made, and to `mature` a maturity window
 later. Between the two it keeps a small case, not the features. Its cases depend only on what it has
 been shown, not on how those three kinds of call were interleaved, which is what recovery relies on.
+
+The trainer is told of a decision at once, and of each change to its label. A decision that is recorded
+without its place in the log, as for the papers' recipe, is told only once, when it is mature.
 """
 
 from collections import Counter
@@ -10,19 +13,21 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Evidence, Examples, Labels, Verdict
+from streamcs.columns.batches import Decisions, Evidence, Examples, Kind, Labels, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import Table
 from streamcs.columns.units import NEVER, micros
-from streamcs.features.clock import corroborated, plausible
 from streamcs.features.signature import signature_words, signatures
+from streamcs.features.stream_time import corroborated, plausible
+from streamcs.labelling.feed import Feed, News
 from streamcs.labelling.ledger import Entries, Ledger
 from streamcs.labelling.standing import first_of_each, standing
 from streamcs.schema import Schema
-from streamcs.settings import DEFAULT_MATURITY, Settings
+from streamcs.settings import Settings
 
 LABEL_OUTCOMES = ("on_time", "early", "late", "duplicate", "reversed")
+NOWHERE = -1
 _WAITING, _PENDING, _MATURED = 0, 1, 2  # a waiting case has labels but no decision
 
 
@@ -30,20 +35,22 @@ class Labeller:
     """An alert on 400 turns out to be a fraud. It is booked, net of its cost, once it is mature.
 
     >>> labeller, decided = Labeller(schema, Settings()), decisions(id=["a", "b"], amount=[100, 400])
-    >>> _ = labeller.record(decided, cost=90)
+    >>> _ = labeller.record(decided, cost=90, place=0)
     >>> labeller.label(frauds(decided[1:])).fraud.tolist()  # evidence against its card, at once
     [1]
+    >>> [(told.amount.tolist(), told.fraud.tolist()) for told in labeller.feed.take(lambda _: [decided])]
+    [([100.0, 400.0], [False, False]), ([400.0], [True])]
     >>> labeller.ledger.money("pending_recovered"), labeller.ledger.benefit
     (400.0, 0.0)
-    >>> examples, _ = labeller.mature(decided)
-    >>> examples.fraud.tolist(), labeller.ledger.benefit
-    ([False, True], 310.0)
+    >>> _ = labeller.mature(decided)
+    >>> labeller.ledger.benefit
+    310.0
     """
 
     def __init__(self, schema: Schema, settings: Settings) -> None:
-        self.maturity = micros(DEFAULT_MATURITY if settings.maturity is None else settings.maturity)
+        self.maturity = micros(settings.time_to_mature)
         self.ledger = Ledger(settings.unverified_alerts)
-        self.counts = Counter[str]()
+        self.counts, self.feed = Counter[str](), Feed()
         self._window = micros(settings.label_window)
         self._cases = Table(_case(schema))
         self._schema = schema
@@ -52,12 +59,17 @@ class Labeller:
     def __len__(self) -> int:
         return self._cases.size
 
-    def record(self, decisions: Decisions, cost: float, *, is_history: bool = False) -> Evidence:
-        """Open a case for each id. History earns nothing."""
-        slots, time = (
-            self._claim(decisions.id_hash, decisions.scored_at),
-            plausible(decisions.time, decisions.scored_at),
-        )
+    @property
+    def waiting(self) -> int:
+        """The labels that have no decision."""
+        return int(self._cases.rows["waiting"].sum())
+
+    def record(
+        self, decisions: Decisions, cost: float, place: Array | int = NOWHERE, *, is_history: bool = False
+    ) -> Evidence:
+        """Open a case for each id. `place` is where the log has each decision. History earns nothing."""
+        slots = self._claim(decisions.id_hash, decisions.scored_at)
+        time = plausible(decisions.time, decisions.scored_at)
         cases = self._cases.rows
         opens, retries = standing(
             slots, cases["stage"][slots] == _WAITING, cases["alert"][slots], decisions.alert
@@ -75,6 +87,8 @@ class Labeller:
                 after["entities"], after["amount"] = decisions.entities[rows], decisions.amount[rows]
                 after["signature"] = signatures(decisions, self._schema)[rows]
                 after["closes"] = decisions.scored_at[rows] + self.maturity + self._window
+                after["taught_from"] = np.broadcast_to(place, len(slots))[rows] + 1
+                self._teach(decisions[rows], after, np.where(before["waiting"] > 0, before["time"], NEVER))
             cases[slots[rows]] = after
             evidence.append(self._post(before, after, decisions.scored_at[rows]))
         self._redate(decisions.id_hash, time)
@@ -95,6 +109,10 @@ class Labeller:
 
         waits = before["stage"] == _WAITING
         np.add.at(cases["waiting"], slots[waits], 1)
+        is_news = self._lesson(before) != self._lesson(after)
+        cases["time"][slots[waits & is_news]] = labels.time[waits & is_news]  # until it has one of its own
+        told = is_news & (before["taught_from"] > 0)
+        self.feed.add(self._news(labels.id_hash[told], after[told], labels.time[told]))
         np.maximum.at(cases["closes"], slots[waits], labels.at[waits] + self._window)
         first, same = before["verdict"] == Verdict.SILENT, before["verdict"] == labels.verdict
         self.counts.update(
@@ -106,7 +124,7 @@ class Labeller:
         )
         return self._post(before, after, labels.at)
 
-    def mature(self, decisions: Decisions) -> tuple[Examples, Evidence]:
+    def mature(self, decisions: Decisions) -> Evidence:
         """Settle recorded decisions, in the order in which they were made."""
         slots = self._cases.find(decisions.id_hash)
         is_pending = (slots >= 0) & (self._cases.rows["stage"][slots] == _PENDING)
@@ -115,10 +133,16 @@ class Labeller:
         after = before.copy()
         after["stage"] = self._cases.rows["stage"][slots[rows]] = _MATURED
         at = decisions.scored_at[rows] + self.maturity
-        fraud = after["verdict"] == Verdict.FRAUD
-        examples = Examples(decisions.numbers[rows], decisions.categories[rows], after["amount"], fraud, at)
-        known = ~self.ledger.is_unknown(after["verdict"], after["alert"])
-        return examples[known], self._post(before, after, at)
+        untold = (after["taught_from"] == 0) & (self._lesson(after) != Verdict.UNKNOWN)
+        told, fraud = decisions[rows[untold]], after["verdict"][untold] == Verdict.FRAUD
+        self.feed.add(Examples.settled(told.numbers, told.categories, told.amount, fraud, at[untold]))
+        return self._post(before, after, at)
+
+    def relocate(self, id_hash: Array, place: int) -> None:
+        """These decisions have been copied to another log."""
+        slots = self._cases.find(id_hash)
+        slots = slots[(slots >= 0) & (self._cases.rows["taught_from"][slots] > 0)]
+        self._cases.rows["taught_from"][slots] = place + 1
 
     def close_unclaimed(self, now: int) -> None:
         """Count the labels that waited a whole window for a decision, and forget them."""
@@ -131,6 +155,25 @@ class Labeller:
     def load(self, arrays: Mapping[str, Array]) -> None:
         self._cases.load(arrays)
         self._latest |= part("latest", arrays)
+
+    def _lesson(self, cases: Array) -> Array:
+        """What the trainer is told: fraud, unknown or nothing. The delay curve says what nothing is worth."""
+        is_unknown = self.ledger.is_unknown(cases["verdict"], cases["alert"])
+        return np.where(is_unknown, Verdict.UNKNOWN, Verdict.FRAUD * (cases["verdict"] == Verdict.FRAUD))
+
+    def _teach(self, decisions: Decisions, cases: Array, labelled_at: Array) -> None:
+        if (is_taught := cases["taught_from"] > 0).any():
+            news = self._news(decisions.id_hash, cases, np.where(labelled_at == NEVER, -NEVER, labelled_at))
+            news = news.having(fraud=news.fraud & is_taught)
+            self.feed.open(decisions, news, is_taught & (news.kind != Kind.WITHDRAWAL))
+
+    def _news(self, id_hash: Array, cases: Array, at: Array) -> News:
+        """A label with no time of its own came at the time that the transactions have reached."""
+        reached, lesson, time = self._latest["time"].min(), self._lesson(cases), cases["time"].copy()
+        at = np.maximum(time, np.where(at == NEVER, reached if reached < NEVER else time, at))
+        kind = np.where(lesson == Verdict.UNKNOWN, Kind.WITHDRAWAL, Kind.CORRECTION).astype(np.int8)
+        amount, alert, place = cases["amount"].copy(), cases["alert"].copy(), cases["taught_from"] - 1
+        return News(amount, lesson == Verdict.FRAUD, at, kind, id_hash, time, alert, place)
 
     def _redate(self, id_hash: Array, time: Array) -> None:
         """Evidence that is dated ahead would age all that is known of its entities."""
@@ -184,6 +227,7 @@ def _case(schema: Schema) -> np.dtype[np.void]:
             ("entities", "<u8", (len(schema.entities),)),
             ("signature", "<u8", (signature_words(schema),)),
             *((name, "<i8") for name in ("time", "closes")),
+            ("taught_from", "<i8"),  # one more than its place in the log, or zero if the trainer awaits it
             *((name, "<f8") for name in ("amount", "stake", "risk", "cost")),
             ("waiting", "<i4"),  # labels that came before the decision
             *((name, "i1") for name in ("stage", "verdict")),

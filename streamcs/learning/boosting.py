@@ -1,5 +1,7 @@
 """The default member: gradient-boosted trees, trained by LightGBM and flattened."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import lightgbm
@@ -17,7 +19,7 @@ TREES = 220
 FRAUDS_PER_LEAF, _FEWEST_LEAVES, _MOST_LEAVES = 100, 8, 40
 _LONGEST_STEP = 0.08
 PARAMETERS: dict[str, Any] = {
-    "objective": "binary",
+    "objective": "none",
     "feature_fraction": 0.4,
     "lambda_l2": 0.3,
     "min_sum_hessian_in_leaf": 0.1,
@@ -38,11 +40,37 @@ _DEFAULT_LEFT, _MISSING_TYPE = 0b10, 0b1100
 def train_boosted(memory: Memory, layout: Layout, seed: int) -> Member:
     fraud = memory.fraud
     if min(fraud.sum(), (~fraud).sum()) < _FEWEST_TO_SPLIT:
-        # Half an example of each kind keeps P off 0 and 1, which no chunk can prove.
-        rate = ((fraud / memory.chance).sum() + 0.5) / ((1 / memory.chance).sum() + 1)
-        return Member.constant(rate, layout, fraud)
+        return Member.constant(
+            _rate(memory.fraud / memory.chance, memory.reported / memory.chance), layout, fraud
+        )
     encoded = encode(memory, layout)
-    return flatten(trees_of(fit(encoded, memory, seed)), encoded, layout, fraud, "logistic")
+    return flatten(trees_of(fit(encoded, memory, seed)), encoded, layout, fraud, "logistic", bias_of(memory))
+
+
+def bias_of(memory: Memory) -> float:
+    rate = _rate(memory.weight * memory.fraud, memory.weight * memory.reported)
+    return math.log(rate / (1 - rate))
+
+
+def _rate(frauds: Array, known: Array) -> float:
+    """Half an example of each kind keeps P off 0 and 1, which no chunk can prove."""
+    return float((frauds.sum() + 0.5) / (max(known.sum(), frauds.sum()) + 1))
+
+
+def objective(memory: Memory) -> Callable[..., tuple[Array, Array]]:
+    """A row has been reported with the chance `reported` × P, and the trees fit P.
+
+    So a row with no report is a legitimate one that counts for as much as its age justifies.
+    """
+    weight, bias = memory.weight, bias_of(memory)
+    fraud, reported = memory.fraud.astype(float), np.where(memory.fraud, 1, memory.reported)
+
+    def slopes(score: Array, _: object) -> tuple[Array, Array]:
+        p = 1 / (1 + np.exp(-(score + bias).clip(-30, 30)))
+        counts = weight * reported * (1 - p) / (1 - reported * p)
+        return counts * (p - fraud), counts * p * (1 - p)
+
+    return slopes
 
 
 def encode(memory: Memory, layout: Layout) -> list[Encoded]:
@@ -52,17 +80,16 @@ def encode(memory: Memory, layout: Layout) -> list[Encoded]:
     amount = encoded[0].values
     usual = np.quantile(amount[~memory.fraud], TAIL, method="lower")  # frauds would push it into the tail
     tail = encoded[0]._replace(values=np.maximum(amount, usual))
-    return [*encoded, tail, *encoding.by_fraud_rate(memory, layout, memory.fraud, memory.weight)]
+    return [*encoded, tail, *encoding.by_fraud_rate(memory, layout)]
 
 
 def fit(encoded: list[Encoded], memory: Memory, seed: int) -> lightgbm.Booster:
     bins = [_AMOUNT_BINS if column.input == encoded[0].input else _BINS for column in encoded]
     own = {"seed": seed, "max_bin_by_feature": bins, **_capacity(int(memory.fraud.sum()))}
-    labels = memory.fraud.astype(np.float32)
-    data = lightgbm.Dataset(encoding.matrix(encoded), labels, weight=memory.weight, params=PARAMETERS | own)
+    data, slopes = lightgbm.Dataset(encoding.matrix(encoded), params=PARAMETERS | own), objective(memory)
     booster, fruitless = lightgbm.Booster(PARAMETERS | own, data), 0
     for _ in range(TREES):
-        fruitless = fruitless + 1 if booster.update() else 0
+        fruitless = fruitless + 1 if booster.update(fobj=slopes) else 0
         if fruitless == _ROUNDS_TO_TRY_EVERY_COLUMN:
             break
     return booster

@@ -8,12 +8,16 @@ from streamcs import limits
 from streamcs.columns.batches import Features
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.member import Input
+from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
 _NO_KEYS, _NO_CODES = np.empty(0, np.uint64), np.empty(0, np.float32)
 # A rarer category says more about one row than about fraud, and would name that row in a member.
 RAREST = 20
 ONE_HOT_MOST = 64
+FEW_VALUES = 20  # too few to name anyone
+PERIODS = 5
+PRIOR = 3  # imaginary frauds, as many as expected
 
 
 class Encoded(NamedTuple):
@@ -30,18 +34,42 @@ def numbers(features: Features, layout: Layout) -> list[Encoded]:
     return [Encoded(Input(name), column) for name, column in named if not np.isnan(column).all()]
 
 
-def by_fraud_rate(features: Features, layout: Layout, fraud: Array, weight: Array) -> list[Encoded]:
-    """Each category's rank by smoothed fraud rate, so that one split parts risky from safe."""
-    encoded, base_rate = [], np.average(fraud, weights=weight)
-    for name, hashes in zip(layout.categories, features.categories.T, strict=True):
+def by_fraud_rate(memory: Memory, layout: Layout) -> list[Encoded]:
+    """Each category's fraud against what its traffic predicts, so that one split parts risky from safe.
+
+    Where there are many values, a row is coded from the other periods alone. A card then says only
+    what it says of the future, and does not name its own frauds.
+    """
+    encoded, periods = [], _periods(memory)
+    for name, hashes in zip(layout.categories, memory.categories.T, strict=True):
         keys, which, common = _commonest(hashes, limits.CATEGORIES_PER_FIELD)
-        if len(common):
-            frauds, total = np.bincount(which, weight * fraud), np.bincount(which, weight)
-            rate = (frauds + RAREST * base_rate) / (total + RAREST)
-            codes = np.full(len(keys), np.nan, np.float32)
-            codes[common] = rate[common].argsort(kind="stable").argsort()
-            encoded.append(Encoded(Input(name, True, len(common)), codes[which], keys[common], codes[common]))
+        if not len(common):
+            continue
+        frauds, known, rows = (
+            np.bincount(periods * len(keys) + which, counted, PERIODS * len(keys)).reshape(PERIODS, -1)
+            for counted in (memory.fraud / memory.chance, memory.reported / memory.chance, None)
+        )
+        counts = np.array([frauds, known * frauds.sum(1)[:, None] / (known.sum(1)[:, None] + 1e-9), rows])
+        whole, is_common = counts.sum(axis=1), np.isin(np.arange(len(keys)), common)
+        codes = _excess(*whole[:2]) * is_common
+        values = codes[which]
+        if len(keys) > FEW_VALUES:
+            others = whole[:, None] - counts
+            is_common = is_common & (others[2] >= _rarest(len(hashes)))
+            values = (_excess(*others[:2]) * is_common)[periods, which]
+        encoded.append(Encoded(Input(name, True, len(common), 0.0), values, keys[common], codes[common]))
     return encoded
+
+
+def _excess(frauds: Array, expected: Array) -> Array:
+    return np.asarray(np.log((frauds + PRIOR) / (expected + PRIOR)), np.float32)
+
+
+def _periods(memory: Memory) -> Array:
+    """Stretches of time with equal numbers of frauds."""
+    order, periods = np.lexsort((-memory.age, memory.time)), np.empty(len(memory), np.int64)
+    periods[order] = np.cumsum(memory.fraud[order]) * PERIODS // (memory.fraud.sum() + 1)
+    return periods
 
 
 def one_hot(features: Features, layout: Layout) -> list[Encoded]:
@@ -61,5 +89,9 @@ def _commonest(hashes: Array, most: int) -> tuple[Array, Array, Array]:
     """The distinct hashes, each row's place among them, and the places of the common ones."""
     keys, which, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     common = np.argsort(-counts, kind="stable")[:most]
-    common = np.sort(common[counts[common] >= min(RAREST, max(2, len(hashes) // 250))])
+    common = np.sort(common[counts[common] >= _rarest(len(hashes))])
     return keys, which, common if len(keys) > 1 else common[:0]
+
+
+def _rarest(rows: int) -> int:
+    return min(RAREST, max(2, rows // 250))

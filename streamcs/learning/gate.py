@@ -16,6 +16,7 @@ HOLD_REASONS = ("labels", "amounts", "column", "member")
 PATIENCE = 2
 _SAMPLED = 2_000
 _FEWEST = 200
+_MOST_VALUES = 100
 _SHIFT = 0.5  # the share of a column's values that must have moved
 _RATE_RISE, _RATE_FALL = 20, 10  # an attack can raise the rate a long way
 
@@ -31,11 +32,12 @@ class Gate:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._reference: Features | None = None
-        self._labels = np.zeros(2, np.int64)  # the reference chunk's frauds and rows
+        self._labels = np.zeros(2)  # the frauds and rows that last ripened
         self._usual = np.zeros(layout.fields + len(layout.categories))  # how far each column tends to move
         self._held = 0
 
-    def judge(self, chunk: Examples, member: Member) -> Hold | None:
+    def judge(self, chunk: Examples, member: Member | None, frauds: float, rows: float) -> Hold | None:
+        """The counts are of the rows that have just ripened: a chunk's own labels may be yet to come."""
         every = max(1, len(chunk) // _SAMPLED)
         sample = Features(
             chunk.numbers[::every, : self._layout.fields].copy(), chunk.categories[::every].copy()
@@ -44,18 +46,20 @@ class Gate:
         if len(chunk) < _FEWEST:
             return None
         if self._reference is None:
-            shifts = _shifts(sample[: len(sample) // 2], sample[len(sample) // 2 :])
+            shifts = self._shifts(sample[: len(sample) // 2], sample[len(sample) // 2 :])
         else:
-            shifts = _shifts(self._reference, sample)
-            hold = (
-                self._check_labels(chunk) or self._check_columns(shifts) or self._check_member(chunk, member)
-            )
+            shifts = self._shifts(self._reference, sample)
+            hold = self._check_labels(frauds, rows) or self._check_columns(shifts)
+            if not hold and member and rows >= _FEWEST:
+                hold = self._check_member(chunk, member, frauds / rows)
         if hold and self._held < PATIENCE:
             self._held += 1
             return hold
         # A column that moves with every chunk, such as a counter, soon stops counting.
         self._usual = np.maximum(shifts, self._usual * 0.8)
-        self._reference, self._labels, self._held = sample, np.array([chunk.fraud.sum(), len(chunk)]), 0
+        self._reference, self._held = sample, 0
+        if rows >= _FEWEST:
+            self._labels = np.array([frauds, rows])
         return None
 
     def arrays(self) -> dict[str, Array]:
@@ -67,10 +71,12 @@ class Gate:
         if "numbers" in arrays:
             self._reference = Features(arrays["numbers"], arrays["categories"])
 
-    def _check_labels(self, chunk: Examples) -> Hold | None:
-        before, now = self._labels[0] / self._labels[1], chunk.fraud.mean()
+    def _check_labels(self, frauds: float, rows: float) -> Hold | None:
+        if min(rows, self._labels[1]) < _FEWEST:
+            return None
+        before, now = self._labels[0] / self._labels[1], frauds / rows
         # Five frauds more on each side keep small counts from looking like a jump.
-        ratio = (now * len(chunk) + 5) / (before * len(chunk) + 5)
+        ratio = (frauds + 5) / (before * rows + 5)
         if not 1 / _RATE_FALL < ratio < _RATE_RISE or abs(now - before) > 0.25:
             return Hold("labels", f"the fraud rate went from {before:.2%} to {now:.2%}")
         return None
@@ -83,19 +89,17 @@ class Gate:
         detail = f"the values of {', '.join(names[at] for at in moved[:5])} are unlike the last chunk's"
         return Hold("amounts" if moved[0] == 0 else "column", detail)
 
-    def _check_member(self, chunk: Examples, member: Member) -> Hold | None:
+    def _check_member(self, chunk: Examples, member: Member, rate: float) -> Hold | None:
         sample = chunk[:: max(1, len(chunk) // _SAMPLED)]
         predicted = Ensemble({"": member}, self._layout, "").probability(sample).mean()
-        if abs(predicted - chunk.fraud.mean()) > 0.25:
-            return Hold(
-                "member", f"it predicts {predicted:.2%} fraud on a chunk that had {chunk.fraud.mean():.2%}"
-            )
+        if abs(predicted - rate) > 0.25:
+            return Hold("member", f"it predicts {predicted:.2%} fraud where there has been {rate:.2%}")
         return None
 
-
-def _shifts(before: Features, now: Features) -> Array:
-    numbers = map(_distance, before.numbers.T, now.numbers.T)
-    return np.array([*numbers, *map(_turnover, before.categories.T, now.categories.T)])
+    def _shifts(self, before: Features, now: Features) -> Array:
+        numbers = map(_distance, before.numbers.T, now.numbers.T)
+        are_names = (name in self._layout.identities for name in self._layout.categories)
+        return np.array([*numbers, *map(_turnover, before.categories.T, now.categories.T, are_names)])
 
 
 def _distance(before: Array, now: Array) -> float:
@@ -106,6 +110,8 @@ def _distance(before: Array, now: Array) -> float:
     return float(np.abs(shares[0] - shares[1]).max())
 
 
-def _turnover(before: Array, now: Array) -> float:
+def _turnover(before: Array, now: Array, are_names: bool) -> float:
     """How much less familiar the new values are than the old ones were among themselves."""
+    if are_names or len(np.unique(before)) > _MOST_VALUES:  # cards come and go, but should not turn blank
+        return float((now == 0).mean() - (before == 0).mean())
     return float(np.isin(before[::2], before[1::2]).mean() - np.isin(now, before[1::2]).mean())

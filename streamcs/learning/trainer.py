@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.columns.batches import Examples
+from streamcs.columns.batches import Examples, Kind
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
+from streamcs.columns.units import micros
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
+from streamcs.labelling.delay import Delays
 from streamcs.learning.gate import Gate, Hold
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
@@ -20,7 +22,7 @@ _PROVISIONAL_GROWTH = 1.5
 
 
 class Trained(NamedTuple):
-    at: int  # when its last example matured
+    at: int  # when its last example became known
     ensemble: Ensemble
     is_provisional: bool
     hold: Hold | None  # if the new member was held back, the ensemble is as it was
@@ -29,7 +31,8 @@ class Trained(NamedTuple):
 class Trainer:
     """Each full chunk trains a member, which replaces the oldest.
 
-    Until the first chunk is full, a provisional member is trained on the part that there is.
+    Until the first chunk is full, a provisional member is trained on the part that there is. A correction
+    is no row of a chunk. It waits until the chunks reach its time, so the order of arrival changes nothing.
 
     >>> trainer = Trainer(layout, Settings(chunk_size=100, ensemble_size=2))
     >>> [list(trained.ensemble.members) for trained in trainer.add(examples(350))]
@@ -41,7 +44,10 @@ class Trainer:
     def __init__(self, layout: Layout, settings: Settings) -> None:
         self._layout, self._settings = layout, settings
         self._buffer: list[Examples] = []
-        self._memory: Memory | None = None
+        self._corrections: list[Examples] = []
+        self._held = np.empty((0, 2), np.int64)  # the first and last times of chunks that were held back
+        self.memory: Memory | None = None
+        self.delays = Delays(micros(settings.time_to_mature), micros(settings.label_horizon))
         self._gate = Gate(layout)
         self.members: dict[str, Member] = {}
         self.fill = self.chunks = self.sequence = 0
@@ -54,7 +60,7 @@ class Trainer:
 
     @property
     def room(self) -> int:
-        """How many more examples it takes to start a training."""
+        """How many more rows it takes to start a training."""
         due = self._settings.rows_per_chunk
         if not self.chunks and not self._settings.is_paper:
             early = FIRST_PROVISIONAL
@@ -63,60 +69,115 @@ class Trainer:
             due = min(due, early)
         return max(1, due - self.fill)
 
+    def until_training(self, examples: Examples) -> int | None:
+        """How many of these examples it takes to start a training, if they are enough."""
+        rows = np.flatnonzero(examples.is_row)
+        return int(rows[self.room - 1]) + 1 if len(rows) >= self.room else None
+
     def add(self, examples: Examples) -> list[Trained]:
         trained = []
         while len(examples):
-            room = self.room
-            self._buffer.append(examples[:room])
-            self.fill += len(self._buffer[-1])
-            if len(examples) >= room:
-                trained.append(self._train())
-            elif len(self._buffer) > 64 and len(self._buffer[-32]) < 1000:
-                self._buffer[-32:] = [Examples.concat(self._buffer[-32:])]  # tiny batches cost memory
-            examples = examples[room:]
+            # A window keeps a long batch from being searched once for every chunk.
+            enough = self.until_training(some := examples[: 2 * self.room])
+            some, examples = some[:enough], examples[enough or len(some) :]
+            _append(self._buffer, some[some.is_row])
+            if not self._settings.is_paper:
+                _append(self._corrections, some[~some.is_row])
+            self.fill += int(some.is_row.sum())
+            if enough and (outcome := self._train()):
+                trained.append(outcome)
         return trained
+
+    @property
+    def delays_so_far(self) -> Delays:
+        """With what has come since the last full chunk."""
+        return self._news(Examples.concat(self._buffer))[0] if self._buffer else self.delays
 
     def arrays(self) -> dict[str, Array]:
         return {
             "counts": np.array([self.chunks, self.sequence, self._is_provisional]),
+            "held": self._held,
             **nest("buffer", Examples.concat(self._buffer).arrays() if self._buffer else {}),
-            **nest("memory", {} if self._memory is None else self._memory.arrays()),
+            **nest("corrections", Examples.concat(self._corrections).arrays() if self._corrections else {}),
+            **nest("memory", {} if self.memory is None else self.memory.arrays()),
+            **nest("delays", self.delays.arrays()),
             **nest("gate", self._gate.arrays()),
         }
 
     def load(self, arrays: Mapping[str, Array], members: Mapping[str, Member]) -> None:
         self.chunks, self.sequence, self._is_provisional = arrays["counts"].tolist()
-        buffer, memory = part("buffer", arrays), part("memory", arrays)
-        self._buffer = [Examples.of(buffer)] if buffer else []
-        self._memory = Memory.of(memory) if memory else None
+        stored = (part(name, arrays) for name in ("buffer", "corrections"))
+        self._buffer, self._corrections = ([Examples.of(some)] if some else [] for some in stored)
+        self.memory = Memory.of(memory) if (memory := part("memory", arrays)) else None
+        if delays := part("delays", arrays):  # version 1 had none
+            self.delays, self._held = self.delays.loaded(delays), arrays["held"]
         self._gate.load(part("gate", arrays))
         self.members, self.fill = dict(members), sum(map(len, self._buffer))
 
-    def _train(self) -> Trained:
+    def _train(self) -> Trained | None:
         chunk, settings = Examples.concat(self._buffer), self._settings
-        is_full = len(chunk) >= settings.rows_per_chunk
-        member, memory = self._fit(chunk, settings.seed + self.chunks)
-        hold = self._gate.judge(chunk, member) if is_full and not settings.is_paper else None
+        is_full, seed, hold = len(chunk) >= settings.rows_per_chunk, settings.seed + self.chunks, None
+        # Each training library takes a second to import, and only one is needed.
+        if settings.is_paper:
+            from streamcs.learning.single_tree import train_tree
+
+            member: Member | None = train_tree(chunk, chunk.fraud, self._layout, settings.leaf_estimate, seed)
+        else:
+            member, hold = self._boost(chunk, seed, is_full)
         self._buffer, self.fill = ([], 0) if is_full else ([chunk], self.fill)
         self.chunks += is_full
-        if not hold:
+        if member and not hold:
             self.sequence += 1
             older = [] if self._is_provisional else list(self.members.items())
             newest = (f"{settings.site}-{self.sequence}", member)
             self.members = dict([*older, newest][-settings.members_kept :])
             self._is_provisional = not is_full
-            self._memory = memory if is_full else None
-        return Trained(int(chunk.at[-1]), self.ensemble, not is_full, hold)
+        return Trained(int(chunk.at[-1]), self.ensemble, not is_full, hold) if member or hold else None
 
-    def _fit(self, chunk: Examples, seed: int) -> tuple[Member, Memory | None]:
-        # Each training library takes a second to import, and only one is needed.
-        if self._settings.is_paper:
-            from streamcs.learning.single_tree import train_tree
+    def _news(self, chunk: Examples) -> tuple[Delays, Examples, Examples]:
+        """The delays at this chunk's end, the last word on each id by then, and the later corrections."""
+        times = chunk.time[chunk.kind == Kind.OPEN]
+        # Not the latest time, which a stray one would be.
+        now = int(np.quantile(times, 0.99, method="lower")) if len(times) else self.delays.now
+        corrections = Examples.concat([chunk[:0], *self._corrections])
+        is_due = corrections.at <= now
+        due = corrections[is_due][::-1]
+        due = due[np.unique(due.id_hash, return_index=True)[1]]
+        return self.delays.told(chunk, due, now), due, corrections[~is_due]
 
-            return train_tree(chunk, chunk.fraud, self._layout, self._settings.leaf_estimate, seed), None
+    def _boost(self, chunk: Examples, seed: int, is_full: bool) -> tuple[Member | None, Hold | None]:
+        """There is no member until some labels can be known. Only a full chunk is remembered."""
         from streamcs.learning.boosting import train_boosted
 
-        random = np.random.default_rng(seed)
-        newest = Memory.of_chunk(chunk, self.ensemble.probability(chunk), random)
-        memory = (newest if self._memory is None else self._memory.followed_by(newest)).thinned()
-        return train_boosted(memory.sample(random), self._layout, seed), memory
+        random, (delays, due, later) = np.random.default_rng(seed), self._news(chunk)
+        was_held = ((due.time[:, None] >= self._held[:, 0]) & (due.time[:, None] <= self._held[:, 1])).any(
+            axis=1
+        )
+        told = Examples.concat([chunk, due[(due.kind == Kind.CORRECTION) & ~was_held]])
+        newest = Memory.of_chunk(told, self.ensemble.probability(told), random)
+        rows, corrections = newest[: len(chunk)], newest[len(chunk) :]
+        memory = rows if self.memory is None else Memory.concat([self.memory, rows])
+        memory = memory.corrected(due.id_hash, corrections).aged(delays, delays.now - self.delays.now)
+        ripened, memory = memory.counts(memory.age == 0), memory.thinned()
+        sample, member = memory.sample(random), None
+        if sample.counts()[1] >= min(FIRST_PROVISIONAL, self._settings.rows_per_chunk):
+            member = train_boosted(sample, self._layout, seed)
+        if not is_full:
+            return member, None
+        self.delays, self._corrections = delays, [later]
+        if not (hold := self._gate.judge(chunk, member, *ripened)):
+            self.memory = memory
+            self._held = self._held[self._held[:, 1] > delays.now - delays.horizon]
+        elif self.memory is not None and len(times := chunk.time[chunk.kind == Kind.OPEN]):
+            self._held = np.vstack([self._held, [np.quantile(times, 0.01, method="lower"), delays.now]])
+            self.memory = self.memory.corrected(
+                due.id_hash, corrections[corrections.time < self._held[-1, 0]]
+            )
+        return member, hold
+
+
+def _append(batches: list[Examples], examples: Examples) -> None:
+    if len(examples):
+        batches.append(examples)
+    if len(batches) > 64 and len(batches[-32]) < 1000:
+        batches[-32:] = [Examples.concat(batches[-32:])]  # tiny batches cost memory

@@ -9,7 +9,7 @@ from streamcs import limits
 from streamcs.columns.batches import Labels, Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers, combine
-from streamcs.columns.units import NEVER
+from streamcs.columns.units import DAY, NEVER
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values import labels, times
 from streamcs.reading.values.numbers import read_numbers
@@ -63,13 +63,17 @@ class Parser:
         schema, rows = self._schema, len(origin)
         faults, fields = Faults(rows), _WithBlanks(fields, rows)
         id, id_hash = self._ids(fields, faults)
-        time = self._times(fields, schema.time, faults)
+        time = times.read_times([fields[name] for name in schema.time], self._settings.time_format)
+        faults.check(time == times.UNREADABLE, "bad_time", "+".join(schema.time))
         faults.check(time == times.BLANK, "missing_field", "+".join(schema.time))
         amount = self._amounts(fields, faults)
         numbers = np.empty((len(schema.numbers), rows), np.float32)
         with np.errstate(over="ignore"):
             for at, name in enumerate(schema.numbers):
-                numbers[at] = read_numbers(fields[name], self._settings.decimal)
+                column, decimal = fields[name], self._settings.decimal
+                numbers[at] = (
+                    self._days(column, time) if name in schema.ages else read_numbers(column, decimal)
+                )
         numbers[np.isinf(numbers)] = np.nan
         hashes = {name: schema.hasher(as_key(fields[name])) for name in self._keyed}
         entities = [combine([hashes[name] for name in entity]) for entity in schema.entities]
@@ -90,11 +94,11 @@ class Parser:
         return transactions[faults.good] if faults.rejects else transactions, faults.rejects
 
     def labels(self, fields: Fields, at: Array | None, rows: int) -> tuple[Labels, list[Reject]]:
-        """Without `at`, each label arrives at its label time, or NEVER if it has none."""
+        """Without `at`, each label arrives at its label time. With it, that time need not be readable."""
         faults, fields = Faults(rows), _WithBlanks(fields, rows)
         id_hash, verdict = self._ids(fields, faults)[1], self._verdicts(fields, faults)
-        at = self._label_times(fields, faults) if at is None else at
-        return Labels(id_hash, verdict, at)[faults.good], faults.rejects
+        time = self._label_times(fields, faults if at is None else Faults(rows))
+        return Labels(id_hash, verdict, time if at is None else at, time)[faults.good], faults.rejects
 
     def _ids(self, fields: Fields, faults: Faults) -> tuple[pa.StringArray, Array]:
         name = self._schema.id
@@ -103,16 +107,16 @@ class Parser:
         faults.check(np.diff(buffers(id)[0]) > limits.ID_BYTES, "bad_id", name)
         return id, id_hash
 
-    def _times(self, fields: Fields, names: tuple[str, ...], faults: Faults) -> Array:
-        time = times.read_times([fields[name] for name in names], self._settings.time_format)
-        faults.check(time == times.UNREADABLE, "bad_time", "+".join(names))
-        return time
-
     def _label_times(self, fields: Fields, faults: Faults) -> Array:
         if not self._settings.label_time:
             return np.full(len(faults.good), NEVER)
-        time = self._times(fields, (self._settings.label_time,), faults)
-        return np.where(time == times.BLANK, NEVER, time)
+        time = times.read_other_times(fields[self._settings.label_time], self._settings.time_format)
+        faults.check(time == times.UNREADABLE, "bad_time", self._settings.label_time)
+        return np.where(time <= times.UNREADABLE, NEVER, time)
+
+    def _days(self, column: pa.Array, until: Array) -> Array:
+        since = times.read_other_times(column, self._settings.time_format)
+        return np.where(since > times.UNREADABLE, (until - since) / DAY, np.nan)
 
     def _amounts(self, fields: Fields, faults: Faults) -> Array:
         name, settings = self._schema.amount, self._settings

@@ -5,6 +5,8 @@ from dataclasses import fields
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from streamcs.columns.units import DAY
+from streamcs.labelling.delay import Delays
 from streamcs.report.drawing import BLUE, GREEN, GREY, ORANGE, Chart, chart, plain_ticks, render_page
 from streamcs.report.figures import Figures
 from streamcs.settings import Settings
@@ -13,7 +15,7 @@ from streamcs.settings.readers import spelled
 _MOST_DAYS_DRAWN = 400
 
 
-def render(summary: object, figures: Figures, settings: Settings, warnings: list[str]) -> str:
+def render(summary: object, figures: Figures, delays: Delays, settings: Settings, warnings: list[str]) -> str:
     days = sorted(figures.daily_benefit)
     span = days[-1] - days[0] + 1 if days else 0
     charts = []
@@ -21,6 +23,8 @@ def render(summary: object, figures: Figures, settings: Settings, warnings: list
         charts += [_cumulative(figures), _by_cost(figures, settings.cost)]
         charts += [_by_alerts(figures, settings.cost, span), _calibration(figures)]
         charts += [_decisions(figures, settings.cost)]
+    if len(delays.reports):
+        charts.append(_delays(delays))
     strongest = [at for at in np.argsort(-figures.influence)[:10] if figures.influence[at] > 0]
     used = {
         item.name: getattr(settings, item.name) for item in fields(Settings) if not item.metadata["secret"]
@@ -93,6 +97,23 @@ def _calibration(figures: Figures) -> Chart:
     with chart("Calibration", caption, "Predicted share that is fraud", "Observed share") as drawn:
         drawn.axes.plot([0, 1], [0, 1], ":", color=GREY)
         drawn.axes.plot(predicted / total, observed / total, "o-", color=BLUE)
+    return drawn
+
+
+def _delays(delays: Delays) -> Chart:
+    ages = np.linspace(
+        0, 1.2 * max(delays.curve.delays[np.argmax(delays.curve.shares[1:] >= 0.98)], DAY), 200
+    )
+    caption = (
+        f"Estimated from the reports so far, allowing for those still to come. By the last transaction, "
+        f"about {delays.unreported:,.0f} of fraud was yet to be reported."
+    )
+    with chart(
+        "How soon fraud is reported", caption, "Days since the transaction", "Share reported"
+    ) as drawn:
+        drawn.axes.plot(ages / DAY, delays.curve(ages), color=BLUE, linewidth=2.2)
+        drawn.axes.set(xlim=(0, ages[-1] / DAY), ylim=(0, 1.03))
+        drawn.axes.yaxis.set_major_formatter("{x:.0%}")
     return drawn
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from streamcs.columns.batches import Decisions, Features, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.features.clock import plausible
+from streamcs.features.stream_time import plausible
 from streamcs.scoring.triage import Triage
 from streamcs.settings import Settings
 

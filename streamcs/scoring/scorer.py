@@ -6,9 +6,9 @@ from streamcs.columns.batches import Decisions, Evidence, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.features.clock import plausible
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import Featuriser
+from streamcs.features.stream_time import plausible
 from streamcs.schema import Schema
 from streamcs.scoring.decider import Decider
 from streamcs.settings import Settings

@@ -9,7 +9,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import Table
 from streamcs.columns.units import DAY, micros
-from streamcs.features.clock import Clock
+from streamcs.features.stream_time import Clock
 from streamcs.scoring.budget import Allowance
 from streamcs.settings import Settings
 

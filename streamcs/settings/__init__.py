@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import timedelta
+from itertools import combinations
 from typing import Any, Self
 
 from streamcs.errors import InputError, suggestion
@@ -23,6 +24,9 @@ class Settings:
     ignore: tuple[str, ...] = setting((), texts, "Column that is no feature.")
     numbers: tuple[str, ...] = setting((), texts, "Feature that is a number.")
     categories: tuple[str, ...] = setting((), texts, "Feature that is a category.")
+    ages: tuple[str, ...] = setting(
+        (), texts, "Feature that is a time, such as the sign-up: its age is used."
+    )
     sensitive: tuple[str, ...] = setting((), texts, "Column that is masked in output and is no feature.")
     pass_through: tuple[str, ...] = setting((), texts, "Column that is copied into alerts.")
     hash_key: str = setting("", text, "Secret that keys the hashes of ids and categories.", secret=True)
@@ -60,7 +64,7 @@ class Settings:
 
     preset: str = setting("default", choice("default", "paper"), "'paper' is the papers' recipe.")
     chunk_size: int | None = setting(
-        None, whole(10, 5_000_000), "Labelled transactions per member: 12,500, or 50,000 for 'paper'."
+        None, whole(10, 5_000_000), "Transactions per member: 12,500, or 50,000 for 'paper'."
     )
     ensemble_size: int | None = setting(None, whole(1, 256), "Members averaged: 3, or 8 for 'paper'.")
     leaf_estimate: str = setting(
@@ -75,10 +79,10 @@ class Settings:
     maturity: timedelta | None = setting(
         None,
         duration,
-        "The age at which an unlabelled transaction is legitimate: 30d, or label_delay in a backtest.",
+        "When a transaction is booked: 30d, or label_delay in a backtest with no label_time.",
     )
     label_window: timedelta = setting(
-        timedelta(days=30),
+        timedelta(days=60),
         duration,
         "How long a label waits for its transaction, and how long after maturity one still counts.",
     )
@@ -99,8 +103,9 @@ class Settings:
             raise InputError("leaf_estimate applies to single trees. Set preset to 'paper' as well.")
         if self.suppress_repeats and (self.is_paper or not self.entity):
             raise InputError("suppress_repeats needs an entity, and the default preset.")
-        if both := set(self.numbers) & set(self.categories):
-            raise InputError(f"{min(both)!r} is listed under both numbers and categories.")
+        for one, other in combinations(("numbers", "categories", "ages"), 2):
+            if both := set(getattr(self, one)) & set(getattr(self, other)):
+                raise InputError(f"{min(both)!r} is listed under both {one} and {other}.")
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -113,6 +118,15 @@ class Settings:
     @property
     def is_paper(self) -> bool:
         return self.preset == "paper"
+
+    @property
+    def time_to_mature(self) -> timedelta:
+        return DEFAULT_MATURITY if self.maturity is None else self.maturity
+
+    @property
+    def label_horizon(self) -> timedelta:
+        """How long after a transaction its label still counts."""
+        return self.time_to_mature + self.label_window
 
     @property
     def rows_per_chunk(self) -> int:

@@ -96,18 +96,27 @@ def unlike_the_library(deployment):
 def chunk_faults(deployment):
     """Each manifest's offsets must stand after exactly the rows of its chunks: no gap, and no overlap."""
     settings = deployment.settings
-    sizes = [
-        (record.offset, len(EXAMPLES.unpack(record.value, deployment.schema)[1]))
+    batches = [
+        (record.offset, EXAMPLES.unpack(record.value, deployment.schema)[1].is_row)
         for record in deployment.read(deployment.topics.labelled)
     ]
+    is_row = np.concatenate([rows for _, rows in batches])
     faults, chunks = 0, 0
     for manifest in deployment.manifests():
         ((offset, used),) = manifest.offsets
-        before = sum(size for at, size in sizes if at < offset) + used
+        before = sum(len(rows) for at, rows in batches if at < offset) + used
         faults += before != manifest.rows or manifest.chunks not in (chunks, chunks + 1)
         if manifest.chunks > chunks:
-            faults += before != manifest.chunks * settings.rows_per_chunk
+            faults += int(is_row[:before].sum()) != manifest.chunks * settings.rows_per_chunk
         faults += len(manifest.members) > settings.members_kept
         chunks = manifest.chunks
-    rows = sum(size for _, size in sizes)
-    return faults + (chunks != rows // settings.rows_per_chunk), rows
+    return faults + (chunks != int(is_row.sum()) // settings.rows_per_chunk), int(is_row.sum())
+
+
+def frauds_mistaught(deployment, frauds):
+    """How many ids the trainer's last word on differs from `frauds`, the ids that end up as such."""
+    taught = {}
+    for record in deployment.read(deployment.topics.labelled):
+        examples = EXAMPLES.unpack(record.value, deployment.schema)[1]
+        taught |= zip(examples.id_hash.tolist(), examples.fraud.tolist(), strict=True)
+    return len({id for id, fraud in taught.items() if fraud} ^ set(map(deployment.schema.hasher.one, frauds)))

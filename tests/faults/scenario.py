@@ -189,6 +189,7 @@ def run(folder, rows, kills, seed, say=lambda text: None):
                 sum(labeller.metric("labels") for labeller in labellers) - traffic.labels
             ),
             "examples lost or doubled": abs(examples - total),
+            "frauds mistaught": audit.frauds_mistaught(deployment, traffic.frauds),
             "gaps or overlaps in chunks": chunk_faults,
             "members short of k": deployment.settings.members_kept - len(deployment.manifests()[-1].members),
             "decisions unlike an undisturbed run's": audit.unlike_the_library(deployment),

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from streamcs.columns.batches import Examples
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.features.entity_risk import EntityRisk
@@ -18,7 +19,7 @@ from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trainer
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
-from tests.golden.write import public_names
+from tests.golden.write import corrections, public_names
 from tests.samples import parse
 from workers.kafka.blobs import Blob
 from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES
@@ -71,7 +72,11 @@ def test_a_labeller_carries_on_with_the_same_examples_and_evidence(stored):
     labeller = stored.restored(
         Labeller(stored.schema, replace(stored.settings, maturity=stored.settings.label_delay)), "labeller"
     )
-    examples, evidence = labeller.mature(DECISIONS.unpack(stored.read("pending.batch"), stored.schema)[1])
+    pending = DECISIONS.unpack(stored.read("pending.batch"), stored.schema)[1]
+    evidence = labeller.mature(pending)
+    # The first release taught a decision when it was mature. Later ones need a label to say more.
+    examples = labeller.feed.take(None) or corrections(labeller, pending)
+    examples = Examples.concat(examples)
     assert len(examples) > 5
     assert_same(examples, EXAMPLES.unpack(stored.read("examples.batch"), stored.schema)[1])
     assert_same(evidence, EVIDENCE.unpack(stored.read("evidence.batch"), stored.schema)[1])
@@ -82,7 +87,10 @@ def test_a_trainer_carries_on_with_its_chunk_and_its_memory(stored):
     trainer = stored.restored(Trainer(layout_of(stored.schema), stored.settings), "trainer", members)
     assert trainer.chunks == 1 and trainer.fill > 0 and trainer.ensemble.version == manifest.version
     examples = EXAMPLES.unpack(stored.read("examples.batch"), stored.schema)[1]
-    (trained,) = trainer.add(examples[np.arange(trainer.room) % len(examples)])
+    rows = Examples.settled(
+        examples.numbers, examples.categories, examples.amount, examples.fraud, examples.at
+    )
+    (trained,) = trainer.add(rows[np.arange(trainer.room) % len(rows)])
     assert trained.hold or [member.header.rows for member in trainer.members.values()] == [400]
 
 

@@ -5,11 +5,12 @@ from dataclasses import fields
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import typer
 
 import streamcs
 from streamcs.backtesting.driver import Driver
-from streamcs.columns.batches import Decisions
+from streamcs.columns.batches import Decisions, Labels, Verdict
 from streamcs.features.featuriser import layout_of
 from streamcs.schema import Schema
 from tests.samples import metric_names, parse
@@ -67,6 +68,13 @@ def public_names():
     )
 
 
+def corrections(labeller, decisions):
+    """Every other decision turns out to be a fraud."""
+    some = decisions[::2]
+    labeller.label(Labels(some.id_hash, np.full(len(some), Verdict.FRAUD, np.int8), some.time, some.time + 1))
+    return labeller.feed.take(lambda _: [decisions])
+
+
 def write(folder):
     folder.mkdir()
     (folder / "streamcs.toml").write_text(SETTINGS)
@@ -91,7 +99,8 @@ def write(folder):
 
     pending = Decisions.concat(driver.pending)
     decided = driver.scorer.score(rows[-10:], driver.ensemble, driver.risk, rows.time[-10:])
-    examples, evidence = driver.labeller.mature(pending)
+    evidence = driver.labeller.mature(pending)
+    (examples,) = corrections(driver.labeller, pending)
     stamp = Stamp(fingerprint, driver.ensemble.version, 7, settings.cost)
     for name, log, batch in (
         ("pending", DECISIONS, pending),
@@ -109,8 +118,8 @@ def write(folder):
     common = {"fingerprint": fingerprint, "snapshot": blob, "snapshot_at": 1.5, "backlog": 8}
     scorer = ScorerCheckpoint(**common, replay_from=1, log_end=2, replay_origin=3, risk=blob, risk_offset=4)
     labeller = LabellerCheckpoint(
-        **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6]),
-        ledger=dict(driver.labeller.ledger.totals), counts=dict(driver.labeller.counts),
+        **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6]), taught_from=1,
+        ledger={"recovered": 9}, counts=dict(driver.labeller.counts),
     )  # fmt: skip
     files |= {
         "member": member.packed,

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from streamcs.features.featuriser import layout_of
 from streamcs.output import money
 from streamcs.progress import Progress
 from streamcs.schema import Schema
-from streamcs.simulator import COLUMNS, START, simulate
+from streamcs.simulator import COLUMNS, START, chargebacks, simulate
 from workers.cli.summary import show_summary
 from workers.cli.terminal import say, terminal_progress
 from workers.errors import Failure
@@ -27,7 +26,7 @@ from workers.monitoring.metrics import ScorerMetrics
 from workers.monitoring.server import PORTS, serve
 from workers.settings import WorkerSettings
 
-DAYS, PER_DAY = 80, 4_000
+DAYS, PER_DAY = 120, 2_500
 SHIFT = START + DAYS // 2 * DAY
 
 
@@ -41,7 +40,7 @@ class _Commentary:
         self._alerts = AlertWriter(schema, replace(settings, reasons=1))
         self._progress, self._cost = progress, settings.cost
         self._frozen: Ensemble | None = None
-        self._version, self._next_sample = "", START + 8 * DAY
+        self._version, self._next_sample = "", START + 20 * DAY
 
     def watch(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> None:
         if ensemble.version != self._version:
@@ -59,7 +58,7 @@ class _Commentary:
             unmoved = decisions.having(probability=probability, outcome=outcome)
             self.frozen_tally.add(unmoved, transactions.verdict, is_cold=False)
         if decisions.time[0] >= self._next_sample and decisions.alert.any():
-            self._next_sample += 10 * DAY
+            self._next_sample += 15 * DAY
             alert = next(self._alerts.alerts(transactions, decisions, ensemble))
             why = "".join(f": {reason.text}" for reason in alert.reasons)
             day = (decisions.time[0] - START) // DAY
@@ -69,13 +68,12 @@ class _Commentary:
 
 
 def run_demo(given: WorkerSettings, report: Path | None) -> None:
-    settings = WorkerSettings(
-        **COLUMNS, cost=given.cost, seed=given.seed, label_delay=timedelta(days=2), chunk_size=10_000
-    )
-    settings = replace(settings, pass_through=(*settings.pass_through, *settings.categories))
+    settings = WorkerSettings(**COLUMNS, cost=given.cost, seed=given.seed, chunk_size=10_000)
+    shown = (*settings.pass_through, *settings.categories)
+    settings = replace(settings, label=None, label_time="reported_at", pass_through=shown)
     say(
         f"streamcs demo: {DAYS} days of SIMULATED card payments. "
-        f"Labels come two days late, and an alert costs {settings.cost:g}."
+        f"Only frauds are reported, half within two weeks, and an alert costs {settings.cost:g}."
     )
     with terminal_progress() as progress:
         commentary, health = _Commentary(settings, progress), Health(3600)
@@ -90,9 +88,10 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
         )
         payments = simulate(DAYS, PER_DAY, settings.seed)
         summary = run_backtest(
-            payments,
+            payments.drop(columns="is_fraud"),
             settings,
             progress,
+            labels=chargebacks(payments, settings.seed),
             measure_from=SHIFT / 1e6,
             report=report,
             watcher=commentary.watch,

@@ -70,7 +70,7 @@ def init(
     from streamcs.reading.history import History
     from streamcs.reading.inference.complete_settings import complete_settings
     from workers.operations.latest_records import sample_topic
-    from workers.settings.first_file import first_settings
+    from workers.settings.starter_toml import first_settings
 
     if bool(files) == bool(topic):
         raise InputError("Name either a file or --topic.")

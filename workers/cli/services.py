@@ -73,6 +73,7 @@ def seed(
 def replay(
     settings: WorkerSettings,
     files: Files,
+    labels: LabelFiles = None,
     rate: Annotated[float, typer.Option(min=0, help="Transactions a second; 0 is no limit.")] = 1000,
     send_labels: Annotated[
         SendLabels,
@@ -81,9 +82,9 @@ def replay(
         ),
     ] = SendLabels.ALL,
 ) -> None:
-    """Feed a file to the topics in time order. Each label follows after label_delay in the file's time."""
+    """Feed a file to the topics in time order. Each label follows at its label_time, or after label_delay."""
     from workers.operations.replay import replay
 
     with connected(settings) as cluster, terminal_progress() as progress:
-        feeder = replay(cluster, files, rate, send_labels.value, progress)
+        feeder = replay(cluster, files, labels, rate, send_labels.value, progress)
     say(f"Sent {feeder.transactions:,} transactions and {feeder.labels:,} labels.")

@@ -28,6 +28,10 @@ def show_summary(summary: Summary, cost: float, others: dict[str, float] | None 
         "Precision": percent(summary.precision),
         "Fraud money caught": percent(summary.share_of_fraud_money_caught),
     }
+    if summary.unreported_fraud_amount:
+        shares = (percent(summary.reported_by_day[day]) for day in ("7", "30", "60"))
+        facts["Reported by day 7, 30 and 60, estimated"] = ", ".join(shares)
+        facts["Yet to be reported at the end, estimated"] = money(summary.unreported_fraud_amount)
     for reason, count in summary.suppressed.items():
         worth = money(summary.suppressed_benefit[reason])
         facts[f"Suppressed: {reason.replace('_', ' ')}"] = count and f"{count:,}, worth {worth}"

@@ -15,7 +15,7 @@ from kafka.errors import KafkaError
 
 from streamcs.errors import InputError, suggestion
 from workers.errors import Failure, Unreachable
-from workers.kafka.topics import Topics
+from workers.kafka.topic_names import Topics
 from workers.settings import WorkerSettings
 
 TIMEOUT_SECONDS = 30

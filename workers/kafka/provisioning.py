@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from kafka.admin import ConfigResource
 
-from streamcs.settings import DEFAULT_MATURITY
 from workers.kafka.cluster import Cluster
-from workers.kafka.topics import Topics
+from workers.kafka.topic_names import Topics
 from workers.settings import WorkerSettings
 
 _SPARE = timedelta(days=7)
@@ -34,7 +33,8 @@ class Needs(NamedTuple):
 
 
 def log_retention(settings: WorkerSettings) -> timedelta:
-    return (DEFAULT_MATURITY if settings.maturity is None else settings.maturity) + _SPARE
+    """A late label is taught with the features in the log."""
+    return (settings.time_to_mature if settings.is_paper else settings.label_horizon) + _SPARE
 
 
 def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:
@@ -48,7 +48,7 @@ def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:
         topics.decisions: Needs(partitions, is_exact=True, retention=kept),
         topics.evidence: Needs(1, is_exact=True, retention=_SPARE),
         topics.state: Needs(1, is_compacted=True),
-        topics.dead_letters: Needs(1, retention=kept),
+        topics.dead_letters: Needs(1, retention=settings.time_to_mature + _SPARE),
         **({topics.scores: Needs(partitions)} if topics.scores else {}),
     }
 

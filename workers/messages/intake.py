@@ -41,7 +41,9 @@ class Intake:
         self._registry = Registry(settings, pause) if settings.registry_url else None
         self._unlabelled = RecordDecoder(self._parser.fields)
         self._labelled = RecordDecoder((*self._parser.fields, schema.label), required=schema.label)
-        self._labels = RecordDecoder((schema.id, schema.label), required=schema.label)
+        self._labels = RecordDecoder(
+            (schema.id, schema.label, *filter(None, [settings.label_time])), required=schema.label
+        )
 
     def transactions(self, records: Records, *, labelled: bool = False) -> tuple[Transactions, DeadLetters]:
         decoder = self._labelled if labelled else self._unlabelled

@@ -35,12 +35,16 @@ class Log(Generic[Batch]):
 
     def pack(self, batch: Batch, stamp: Stamp) -> Iterator[bytes]:
         """The batch in order, as one or more messages."""
+        return (self.format.pack(stamp, piece.arrays()) for piece in self.pieces(batch))
+
+    def pieces(self, batch: Batch) -> Iterator[Batch]:
+        """Each fits in one message."""
         size = sum(array.nbytes for array in batch.arrays().values())
         if size > MESSAGE_BYTES and len(batch) > 1:
             for piece in batch.pieces(-(-len(batch) // (size // MESSAGE_BYTES + 1))):
-                yield from self.pack(piece, stamp)
+                yield from self.pieces(piece)
         elif len(batch):
-            yield self.format.pack(stamp, batch.arrays())
+            yield batch
 
     def unpack(self, data: bytes | None, schema: Schema) -> tuple[Stamp, Batch]:
         stamp, arrays = self.format.unpack(data)
@@ -65,5 +69,5 @@ class Log(Generic[Batch]):
 
 
 DECISIONS = Log(Format("decision batch", 1, Stamp), Decisions)
-EXAMPLES = Log(Format("example batch", 1, Stamp), Examples)
+EXAMPLES = Log(Format("example batch", 2, Stamp), Examples)
 EVIDENCE = Log(Format("evidence batch", 1, Stamp), Evidence)

@@ -15,7 +15,7 @@ from workers.errors import Failure
 from workers.kafka.blobs import Blob, Blobs
 from workers.kafka.cluster import Cluster
 from workers.kafka.reader import Reader
-from workers.kafka.topics import MANIFESTS, MEMBERS
+from workers.kafka.topic_names import MANIFESTS, MEMBERS
 from workers.models.catalog import MANIFEST, Catalog, Manifest
 
 _VERSIONS_ALWAYS_KEPT = 10

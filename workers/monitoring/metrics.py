@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from streamcs.columns.batches import Decisions, Outcome
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
+from streamcs.labelling.delay import Delays
 from streamcs.labelling.labeller import LABEL_OUTCOMES
 from streamcs.labelling.ledger import COUNTS, MICRO, MONEY
 from streamcs.learning.gate import HOLD_REASONS
@@ -178,9 +179,23 @@ class TrainerMetrics(Metrics):
         self.fill = self.gauge("chunk_fill_ratio", "How full the next chunk is.")
         self.published = self.counter("members_published", "Members trained and published.")
         self.held = self.counter("members_held_back", "Members that the gate held back.", reason=HOLD_REASONS)
+        self._reported = self.gauge(
+            "fraud_reported_ratio", "The share of frauds reported by this age.", "days"
+        )
+        self._unreported = self.gauge(
+            "unreported_fraud_money", "An estimate of the fraud yet to be reported."
+        )
         self.duration = Histogram(
             "streamcs_training_duration_seconds",
             "Time to train and check a member.",
             buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300),
             registry=self.registry,
         )
+
+    def set_delays(self, delays: Delays | None) -> None:
+        """A standby has none."""
+        self._unreported.set(delays.unreported if delays else 0)
+        if not (shares := delays.by_day if delays else {}):
+            self._reported.clear()
+        for days, share in shares.items():
+            self._reported.labels(days).set(share)

@@ -1,15 +1,17 @@
 """Feeds past or simulated transactions to the topics, at a chosen rate."""
 
 import time
-from collections import deque
 from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import count
 
 from streamcs.columns.batches import Transactions, Verdict
-from streamcs.columns.units import NEVER, micros
+from streamcs.columns.units import NEVER, iso, micros
 from streamcs.errors import InputError
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.reading.history import History
+from streamcs.reading.label_file import LabelFile
 from streamcs.reading.values.text import as_key
 from streamcs.schema import Schema
 from streamcs.settings import Settings
@@ -31,8 +33,8 @@ class Feeder:
         self._label_topic = self._topics.labelled if send_labels == "labelled" else self._topics.labels
         for topic in (self._topics.transactions, self._label_topic):
             cluster.partitions(topic)
-        self._waiting: deque[tuple[int, bytes, bytes]] = deque()
-        self._started = 0.0
+        self._waiting: list[tuple[int, int, bytes, bytes]] = []  # a heap, by time and then by row
+        self._started, self._count = 0.0, count()
         self.transactions = self.labels = 0
 
     def send(self, transactions: Transactions) -> None:
@@ -41,15 +43,16 @@ class Feeder:
         for some in transactions.pieces(max(1, int(self._rate / _SENDS_A_SECOND)) if self._rate else 5_000):
             if self._rate:
                 time.sleep(max(0, self._started + self.transactions / self._rate - time.monotonic()))
-            self._cluster.send(self._messages(some))
+            messages = list(self._messages(some))
+            self.send_labels(int(some.time[-1]))  # first, so that no transaction overtakes an earlier label
+            self._cluster.send(messages)
             self.transactions += len(some)
-            self.send_labels(int(some.time[-1]))
 
     def send_labels(self, until: int = NEVER) -> None:
         due = []
         while self._waiting and self._waiting[0][0] <= until:
-            due.append(self._waiting.popleft())
-        self._cluster.send((self._label_topic, value, key) for _, key, value in due)
+            due.append(heappop(self._waiting))
+        self._cluster.send((self._label_topic, value, key) for *_, key, value in due)
         self.labels += len(due)
 
     def _messages(self, rows: Transactions) -> Iterator[tuple[str, bytes, bytes]]:
@@ -59,18 +62,19 @@ class Feeder:
         ids = rows.id.to_pylist()
         keys = ["+".join(key) if key and all(key) else id for id, *key in zip(ids, *parts, strict=True)]
         values = {name: column.to_pylist() for name, column in columns.items()} | {schema.id: ids}
-        due = (rows.time + micros(self._settings.label_delay)).tolist()
+        due = rows.label_due(micros(self._settings.label_delay)).tolist()
         for id, key, at, verdict, *row in zip(
             ids, keys, due, rows.verdict.tolist(), *values.values(), strict=True
         ):
             named = zip(values, row, strict=True)
             record = {name: value for name, value in named if value not in ("", None) and value == value}
             yield self._topics.transactions, encode(record), key.encode()
-            if self._mode in ("all", "labelled") or (self._mode == "frauds" and verdict == Verdict.FRAUD):
-                label = (record if self._mode == "labelled" else {schema.id: id}) | {
-                    schema.label: label_value(verdict, self._settings)
-                }
-                self._waiting.append((at, id.encode(), encode(label)))
+            if self._mode != "none" and verdict and (self._mode != "frauds" or verdict == Verdict.FRAUD):
+                label = record.copy() if self._mode == "labelled" else {schema.id: id}
+                label[schema.label] = label_value(verdict, self._settings)
+                if self._settings.label_time:
+                    label[self._settings.label_time] = iso(at)
+                heappush(self._waiting, (at, next(self._count), id.encode(), encode(label)))
 
 
 def label_value(verdict: int, settings: Settings) -> str:
@@ -80,16 +84,23 @@ def label_value(verdict: int, settings: Settings) -> str:
     return "legitimate" if verdict == Verdict.LEGITIMATE else "unknown"
 
 
-def replay(cluster: Cluster, data: Data, rate: float, send_labels: str, progress: Progress) -> Feeder:
-    with History(data, cluster.settings, progress, labelled=send_labels != "none") as history:
+def replay(
+    cluster: Cluster, data: Data, labels: "Data | None", rate: float, send_labels: str, progress: Progress
+) -> Feeder:
+    if labels is not None and send_labels == "labelled":
+        raise InputError("Labels from a file of their own go through the labeller: use --send-labels all.")
+    with History(
+        data, cluster.settings, progress, labelled=send_labels != "none" and labels is None
+    ) as history:
+        label_file = None if labels is None else LabelFile(labels, history, cluster.settings, progress)
         feeder = Feeder(cluster, history.settings, rate, send_labels)
         hindsight = (history.settings.label, history.settings.label_time)
         shown, schema = tuple(name for name in history.sample.fields if name not in hindsight), history.schema
         # Numbers go as JSON numbers, unless their spelling matters, as it does in a key.
-        numeric = tuple({schema.amount, *schema.numbers}.difference(*schema.entities))
+        numeric = tuple({schema.amount, *schema.numbers}.difference(schema.ages, *schema.entities))
         for batch in history.load(shown, numeric=numeric):
             for piece in batch.pieces(max(1, int(rate)) if rate else len(batch)):
-                feeder.send(piece)
+                feeder.send(label_file.applied_to(piece) if label_file else piece)
                 progress.advance("Sending", feeder.transactions, len(history))
         feeder.send_labels()
         return feeder

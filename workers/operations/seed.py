@@ -7,8 +7,7 @@ import msgspec
 import numpy as np
 
 from streamcs.backtesting.driver import Driver
-from streamcs.columns.batches import Decisions, Verdict
-from streamcs.columns.units import NEVER
+from streamcs.columns.batches import Decisions
 from streamcs.errors import InputError
 from streamcs.features.featuriser import layout_of
 from streamcs.progress import Progress
@@ -16,18 +15,17 @@ from streamcs.reading.files.source import Data
 from streamcs.reading.history import History
 from streamcs.reading.label_file import LabelFile
 from streamcs.schema import Schema
-from streamcs.settings import DEFAULT_MATURITY
+from streamcs.scoring.scorer import Scorer
 from workers.errors import Failure
 from workers.kafka.blobs import Blobs
 from workers.kafka.cluster import Cluster
 from workers.kafka.group import Bookmarks, Position
 from workers.kafka.reader import Reader
-from workers.messages.alerts import encode
 from workers.messages.stored_batches import DECISIONS, Stamp
 from workers.models.catalog import Manifest
 from workers.models.store import Store
-from workers.operations.replay import label_value
 from workers.services.checkpoints import SNAPSHOT
+from workers.services.labeller import Cursors, LabellerCheckpoint
 from workers.services.scorer import ScorerCheckpoint
 from workers.services.trainer import publish_trainer
 from workers.timing import wall_time
@@ -44,72 +42,84 @@ class Seeded(NamedTuple):
 def seed(
     cluster: Cluster, data: Data, labels: "Data | None", after_group: str | None, progress: Progress
 ) -> Seeded:
+    """The backtest runs, and each worker takes over its stage as that left it."""
     settings, topics, store = cluster.settings, cluster.topics, Store(cluster)
-    schema, log = Schema.of(settings), Reader(cluster, topics.decisions)
+    fingerprint, log = layout_of(Schema.of(settings)).fingerprint, Reader(cluster, topics.decisions)
     store.refresh()
     if store.catalog.latest(settings.site) or any(log.ends()):
         raise Failure(
             f"The prefix {settings.prefix!r} is already in use. Seed a new one, before its workers start."
         )
-    starts = _starts(cluster, after_group)
-    maturity = DEFAULT_MATURITY if settings.maturity is None else settings.maturity
+    starts, state = _starts(cluster, after_group), Blobs(cluster, topics.state)
+    driver, transactions = _learn(cluster, data, labels, progress)
 
+    tail = _write_log(cluster, driver, fingerprint)
+    ends, label_starts = log.ends(), Reader(cluster, topics.labels).starts()
+    cases = state.put("labeller/0", SNAPSHOT.pack(fingerprint, driver.labeller.arrays()))
+    positions = []
+    for partition, end in enumerate(ends):
+        cursors, snapshot = Cursors(end, 0 if partition else tail, label_starts), None if partition else cases
+        labeller = LabellerCheckpoint(
+            fingerprint=fingerprint, snapshot=snapshot, replay_from=cursors, cursors=cursors
+        )
+        positions.append(Position(end, labeller.text()))
+    Bookmarks(cluster, f"{settings.prefix}.labeller", topics.decisions).set(positions)
+
+    # Every partition starts with all the entities, and forgets those that it never sees.
+    scorer = Scorer(Schema.of(settings), settings)  # the past's alerts spend no budget
+    scorer.featuriser = driver.scorer.featuriser
+    velocity = state.put("seed/scorer", SNAPSHOT.pack(fingerprint, scorer.arrays()))
+    risk = state.put("seed/risk", SNAPSHOT.pack(fingerprint, driver.risk.arrays()))
+    positions, shared = [], ScorerCheckpoint(fingerprint=fingerprint, snapshot=velocity, risk=risk)
+    for offset, end in zip(starts, ends, strict=True):
+        checkpoint = msgspec.structs.replace(shared, replay_from=end, log_end=end, replay_origin=offset)
+        positions.append(Position(offset, checkpoint.text()))
+    Bookmarks(cluster, f"{settings.prefix}.scorer", topics.transactions).set(positions)
+
+    first = Manifest(site=settings.site, fingerprint=fingerprint, epoch=store.claim(settings.site))
+    read = [(end, 0) for end in Reader(cluster, topics.labelled).ends()]
+    publish_trainer(driver.trainer, first, store, state, read, 0)
+    return Seeded(transactions, len(driver.trainer.members), sum(map(len, driver.pending)))
+
+
+def _learn(cluster: Cluster, data: Data, labels: "Data | None", progress: Progress) -> tuple[Driver, int]:
+    settings, schema = cluster.settings, Schema.of(cluster.settings)
     with History(data, settings, progress, labelled=labels is None) as history:
         if layout_of(history.schema) != layout_of(schema):
             raise InputError(
                 "The file's features are not those in the settings. Write them with `streamcs init`."
             )
         label_file = None if labels is None else LabelFile(labels, history, settings, progress)
-        # No alert is raised, and each label comes at maturity, so what is still pending has left no trace.
-        quiet = replace(
-            history.settings, maturity=maturity, label_delay=maturity, feedback_delay=None, cost=1e9
-        )
-        driver, done = Driver(schema, quiet), 0
-        reported: dict[int, tuple[str, str | None]] = {}
+        live = replace(history.settings, maturity=settings.time_to_mature)
+        driver, done = Driver(schema, live, is_open_ended=True), 0
         for batch in history.load():
-            batch = (label_file.applied_to(batch) if label_file else batch).having(
-                label_time=np.full(len(batch), NEVER)
-            )
-            for rows, _ in driver.run(batch):
-                rows = rows[np.isin(rows.verdict, (Verdict.FRAUD, Verdict.UNKNOWN))]
-                for origin, id, verdict in zip(
-                    rows.origin.tolist(), rows.id.to_pylist(), rows.verdict, strict=True
-                ):
-                    reported[origin] = id, label_value(verdict, settings)
-            progress.advance("Learning", done := done + len(batch), len(history))
+            for rows, _ in driver.run(label_file.applied_to(batch) if label_file else batch):
+                progress.advance("Learning", done := done + len(rows), len(history))
     if not driver.trainer.members:
         raise InputError(
-            f"Too few of the file's transactions are older than maturity ({maturity}) to train a member."
+            "Too few of the file's labels had arrived by its last transaction to train a member."
         )
+    driver.finish()
+    if not settings.label_time:
+        driver.trainer.delays = driver.trainer.delays.started_again(int(batch.time[-1]) + 1)
+        progress.note(
+            "With no label_time, the file's labels count as final, and the delay curve starts afresh."
+        )
+    return driver, done
 
-    # The labeller matures the rest when their time comes, and can take their chargebacks until then.
-    pending, fingerprint = Decisions.concat(driver.pending), layout_of(schema).fingerprint
-    known = (reported[origin] for origin in pending.origin.tolist() if origin in reported)
-    cluster.send(
-        (topics.labels, encode({schema.id: id, schema.label: said}), id.encode()) for id, said in known
-    )
-    stamp = Stamp(fingerprint, "history", is_history=True)
-    pending = pending.having(
-        outcome=np.zeros_like(pending.outcome), scored_at=np.minimum(pending.scored_at, wall_time())
-    )
-    messages = (
-        message for piece in pending.pieces(_ROWS_PER_MESSAGE) for message in DECISIONS.pack(piece, stamp)
-    )
-    cluster.send((topics.decisions, message, None, None, 0) for message in messages)
 
-    # Every partition starts with all the entities, and forgets those that it never sees.
-    state = Blobs(cluster, topics.state)
-    velocity = state.put("seed/scorer", SNAPSHOT.pack(fingerprint, driver.scorer.arrays()))
-    risk = state.put("seed/risk", SNAPSHOT.pack(fingerprint, driver.risk.arrays()))
-    positions, shared = [], ScorerCheckpoint(fingerprint=fingerprint, snapshot=velocity, risk=risk)
-    for offset, end in zip(starts, log.ends(), strict=True):
-        checkpoint = msgspec.structs.replace(shared, replay_from=end, log_end=end, replay_origin=offset)
-        positions.append(Position(offset, checkpoint.text()))
-    Bookmarks(cluster, f"{settings.prefix}.scorer", topics.transactions).set(positions)
-    first = Manifest(site=settings.site, fingerprint=fingerprint, epoch=store.claim(settings.site))
-    cursors = [(end, 0) for end in Reader(cluster, topics.labelled).ends()]
-    publish_trainer(driver.trainer, first, store, state, cursors, 0)
-    return Seeded(done, len(driver.trainer.members), len(pending))
+def _write_log(cluster: Cluster, driver: Driver, fingerprint: str) -> int:
+    """Log the decisions that a label can still reach. Returns the offset of the first that is not mature."""
+    stamp, now, pieces = Stamp(fingerprint, "history", is_history=True), wall_time(), list[Decisions]()
+    for rows in driver.pending if cluster.settings.is_paper else driver.past.batches:
+        rows = rows.having(outcome=np.zeros_like(rows.outcome), scored_at=np.minimum(rows.scored_at, now))
+        pieces += (piece for some in rows.pieces(_ROWS_PER_MESSAGE) for piece in DECISIONS.pieces(some))
+    messages = (message for piece in pieces for message in DECISIONS.pack(piece, stamp))
+    offsets = cluster.send((cluster.topics.decisions, message, None, None, 0) for message in messages)
+    placed = list(zip(pieces, offsets, strict=True))
+    for piece, offset in reversed(placed):  # of a repeated id, the first stands
+        driver.labeller.relocate(piece.id_hash, offset)
+    return next(offset for piece, offset in placed if piece.time[-1] >= driver.pending[0].time[0])
 
 
 def _starts(cluster: Cluster, after_group: str | None) -> list[int]:

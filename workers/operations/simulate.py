@@ -9,12 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from streamcs.columns.units import micros
 from streamcs.errors import InputError
 from streamcs.output import create
 from streamcs.reading.files.source import flat_fields, table_of
 from streamcs.reading.parser import Parser
 from streamcs.schema import Schema
-from streamcs.simulator import COLUMNS, simulate_days
+from streamcs.simulator import COLUMNS, report_delays, simulate_days
 from workers.kafka.cluster import Cluster
 from workers.operations.replay import Feeder
 
@@ -40,14 +41,16 @@ def simulate_to_file(path: Path, days: int, per_day: int, seed: int) -> int:
 
 
 def simulate_to_kafka(cluster: Cluster, days: int, per_day: int, rate: float) -> int:
-    """Only frauds are labelled, as by chargebacks."""
+    """Only frauds are labelled, as by chargebacks: half of them within `label_delay`."""
     settings = replace(cluster.settings, **COLUMNS)
     parser = Parser(Schema.of(settings), settings)
     parser = Parser(Schema.of(settings), settings, shown=parser.fields)
-    feeder = Feeder(cluster, settings, rate, "frauds")
+    feeder, random = Feeder(cluster, settings, rate, "frauds"), np.random.default_rng(settings.seed)
     for day in _days(days, per_day, settings.seed):
         fields = flat_fields(table_of(day.astype({"time": str})).to_batches()[0])
-        feeder.send(parser.transactions(fields, np.arange(len(day)), labelled=True)[0])
+        rows, _ = parser.transactions(fields, np.arange(len(day)), labelled=True)
+        delays = report_delays(len(rows), micros(settings.label_delay), random)
+        feeder.send(rows.having(label_time=rows.time + delays))
     feeder.send_labels()
     return feeder.transactions
 

@@ -1,9 +1,12 @@
 """The labeller worker: the decision log and labels in; examples, evidence and the ledger out.
 
 It reads each partition of the log twice: at the head, as a member of its group, and a maturity
-window behind, at the tail. Every labeller reads every label.
+window behind, at the tail. A correction for the trainer also looks its decision up there.
+Every labeller reads every label.
 """
 
+import logging
+import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from functools import partial
@@ -11,10 +14,13 @@ from itertools import groupby
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from streamcs.columns.batches import Decisions, Evidence, Labels
+from streamcs.columns.batches import Decisions, Evidence, Examples, Labels
+from streamcs.columns.compiled import Array
 from streamcs.errors import FormatError
-from streamcs.labelling.labeller import Labeller
+from streamcs.labelling.feed import Feed
+from streamcs.labelling.labeller import NOWHERE, Labeller
 from streamcs.schema import Schema
 from workers.errors import Failure
 from workers.kafka.cluster import Cluster
@@ -33,6 +39,10 @@ from workers.services.warm_up import warm_up
 from workers.settings import WorkerSettings
 from workers.timing import Every, wall_time
 
+_log = logging.getLogger(__name__)
+_SECONDS_FOR_LABELS = 2
+_NEAR = 16  # offsets: reading on is then quicker than seeking
+
 
 class Cursors(msgspec.Struct, array_like=True):
     head: int
@@ -48,6 +58,7 @@ class LabellerCheckpoint(Checkpoint, kw_only=True):
     cursors: Cursors
     ledger: dict[str, int] = {}
     counts: dict[str, int] = {}
+    taught_from: int | None = None  # the trainer got the decisions from this offset on as they were made
 
 
 class LabellerPartition(Partition[LabellerCheckpoint]):
@@ -81,29 +92,34 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._intake = Intake(Schema.of(cluster.settings), cluster.settings, health.pause)
         self._labelled_partitions = cluster.partitions(topics.labelled)
         self._tail, self._labels = (
-            Reader(cluster, topic, health.beat) for topic in (topics.decisions, topics.labels)
+            Reader(cluster, topics.decisions, health.beat),
+            Reader(cluster, topics.labels, health.beat),
         )
+        self._past = Reader(cluster, topics.decisions, health.beat, fetch_max_wait_ms=1)
         self._evidence = Reader(cluster, topics.evidence)
         warm_up(health.beat)
         super().__init__(cluster, topics.decisions, health, metrics)
         self.metrics, self._stamp = metrics, Stamp(self.fingerprint)
-        self._time_to_look = Every(0.25)
+        self._time_to_look, self._time_to_warn = Every(0.25), Every(60)
         self._labels_known_until, self._goal = 0, (0, list[int]())
 
     def restore(self, partition: int, committed: Position | None) -> LabellerPartition:
         labeller = Labeller(self.schema, self.settings)
         checkpoint = read_checkpoint(committed, LabellerCheckpoint, self.settings)
         if checkpoint is None:
-            return LabellerPartition(*self._first_checkpoint(partition), labeller)
+            checkpoint = self._first_checkpoint(partition)
         self.load(checkpoint.snapshot, labeller.load)
         start, end = checkpoint.replay_from, checkpoint.cursors
         for number, offsets in enumerate(zip(start.labels, end.labels, strict=True)):
             for records in self._labels.read(number, *offsets):
                 labeller.label(self._intake.labels(records)[0])
         for records in self._tail.read(partition, start.head, end.head):
-            self._record(labeller, records)
+            self._record(labeller, records, checkpoint.taught_from)
         for records in self._tail.read(partition, start.tail, end.tail):
             labeller.mature(Decisions.concat([self._unpack(record)[1] for record in records]))
+        labeller.feed = Feed()  # all of that has been sent
+        if self.settings.is_paper or checkpoint.taught_from is None:
+            checkpoint.taught_from = None if self.settings.is_paper else end.head
         labeller.ledger.totals, labeller.counts = Counter(checkpoint.ledger), Counter(checkpoint.counts)
         for cursors in (start, end):
             cursors.labels += [0] * (self._labels.partitions - len(cursors.labels))
@@ -125,18 +141,17 @@ class LabellerLoop(Loop[LabellerPartition]):
     def process(self, polled: Polled) -> set[int]:
         if not self.owned:
             return set()
-        evidence = []
+        evidence, changed = list[Evidence](), set(polled)
+        for source, fetch in self._new_labels(all_sent=any(len(fetch.records) for fetch in polled.values())):
+            evidence += self._label(source, fetch)
+            changed = set(self.owned)
         for number, (records, _) in polled.items():
             partition = self.owned[number]
-            evidence += self._record(partition.labeller, records)
+            evidence += self._record(partition.labeller, records, partition.checkpoint.taught_from)
             # About a row for every 200 bytes.
             partition.checkpoint.backlog += 1 + ROWS_PER_MESSAGE * len(records) + records.value.nbytes // 200
             for last in records[-1:]:
                 partition.recorded_until = self._unpack(last)[1].scored_at.item(-1)
-        changed = set(polled)
-        for source, fetch in self._labels.poll().items():
-            evidence += self._label(source, fetch)
-            changed = set(self.owned)
         self._note_labels_caught_up()
         for number, (records, _) in self._tail.poll().items():
             self.owned[number].maturing += ((record.offset, self._unpack(record)[1]) for record in records)
@@ -149,6 +164,11 @@ class LabellerLoop(Loop[LabellerPartition]):
                 partition.checkpoint.backlog += 1
                 changed.add(number)
             self._tail.hold(number, bool(partition.maturing))
+        # Every look-up comes before the first send, which starts the transaction's clock.
+        fed = {at: owned.labeller.feed.take(partial(self._recall, at)) for at, owned in self.owned.items()}
+        for number, examples in fed.items():
+            for message in EXAMPLES.pack(Examples.concat(examples), self._stamp) if examples else ():
+                self.outbox.send(self.topics.labelled, message, partition=number % self._labelled_partitions)
         for message in EVIDENCE.pack(Evidence.concat(evidence), self._stamp) if evidence else ():
             self.outbox.send(self.topics.evidence, message, partition=0)
         for number in changed:
@@ -158,7 +178,7 @@ class LabellerLoop(Loop[LabellerPartition]):
     def take_snapshots(self) -> set[int]:
         return self._exported(super().take_snapshots())
 
-    def _first_checkpoint(self, partition: int) -> tuple[int, LabellerCheckpoint]:
+    def _first_checkpoint(self, partition: int) -> LabellerCheckpoint:
         has_run = self._evidence.ends()[0] and not any(
             map(self.group.committed, range(self._tail.partitions))
         )
@@ -169,9 +189,7 @@ class LabellerLoop(Loop[LabellerPartition]):
             )
             report_gap(self.settings, what)
         cursors = Cursors(start, start, self._labels.starts())
-        return start, LabellerCheckpoint(
-            fingerprint=self.fingerprint, replay_from=cursors.copy(), cursors=cursors
-        )
+        return LabellerCheckpoint(fingerprint=self.fingerprint, replay_from=cursors.copy(), cursors=cursors)
 
     def _unpack(self, record: Record) -> tuple[Stamp, Decisions]:
         try:
@@ -179,14 +197,34 @@ class LabellerLoop(Loop[LabellerPartition]):
         except FormatError as error:
             raise Failure(f"{record.place}: {error}.") from None
 
-    def _record(self, labeller: Labeller, records: Records) -> list[Evidence]:
-        runs = groupby(map(self._unpack, records), lambda logged: (logged[0].cost, logged[0].is_history))
-        return [
-            labeller.record(
-                Decisions.concat([decisions for _, decisions in run]), cost, is_history=is_history
+    def _record(self, labeller: Labeller, records: Records, taught_from: int | None) -> list[Evidence]:
+        evidence, logged = [], ((*self._unpack(record), record.offset) for record in records)
+        for (cost, is_history), run in groupby(logged, lambda one: (one[0].cost, one[0].is_history)):
+            _, batches, offsets = zip(*run, strict=True)
+            places = np.repeat(offsets, list(map(len, batches)))
+            places[places < (np.inf if taught_from is None else taught_from)] = NOWHERE
+            evidence.append(labeller.record(Decisions.concat(batches), cost, places, is_history=is_history))
+        return evidence
+
+    def _recall(self, partition: int, offsets: Array) -> Iterator[Decisions]:
+        kept = offsets[offsets >= self._past.starts()[partition]]
+        if len(kept) < len(offsets) and self._time_to_warn():
+            _log.warning(
+                "%s no longer holds a labelled decision. Run: streamcs doctor", self.topics.decisions
             )
-            for (cost, is_history), run in runs
-        ]
+        for near in np.split(kept, np.flatnonzero(np.diff(kept) > _NEAR) + 1) if len(kept) else ():
+            for records in self._past.read(partition, int(near[0]), int(near[-1]) + 1):
+                yield from (self._unpack(record)[1] for record in records[np.isin(records.offset, near)])
+
+    def _new_labels(self, *, all_sent: bool) -> Iterator[tuple[int, Fetch]]:
+        """Before new decisions, all that were sent: a member must not miss a report older than its rows."""
+        ends, deadline = self._labels.ends() if all_sent else [], time.monotonic() + _SECONDS_FOR_LABELS
+        yield from self._labels.poll().items()
+        while (
+            any(self._labels.position(at) < end for at, end in enumerate(ends))
+            and time.monotonic() < deadline
+        ):
+            yield from self._labels.poll(0.02).items()
 
     def _label(self, source: int, fetch: Fetch) -> Iterator[Evidence]:
         """Partitions that came from different owners may have read different numbers of labels."""
@@ -224,12 +262,7 @@ class LabellerLoop(Loop[LabellerPartition]):
                 break
             due.append(partition.maturing.popleft()[1])
             partition.checkpoint.backlog += len(decisions) + ROWS_PER_MESSAGE
-        if not due:
-            return []
-        examples, evidence = partition.labeller.mature(Decisions.concat(due))
-        for message in EXAMPLES.pack(examples, self._stamp):
-            self.outbox.send(self.topics.labelled, message, partition=number % self._labelled_partitions)
-        return [evidence]
+        return [partition.labeller.mature(Decisions.concat(due))] if due else []
 
     def _exported(self, changed: set[int]) -> set[int]:
         if changed:

@@ -30,7 +30,7 @@ from workers.kafka.group import Group
 from workers.kafka.provisioning import log_retention
 from workers.kafka.reader import Reader, report_gap
 from workers.kafka.records import Records
-from workers.kafka.topics import MANIFESTS
+from workers.kafka.topic_names import MANIFESTS
 from workers.messages.dead_letters import DeadLetters
 from workers.messages.intake import Intake
 from workers.messages.stored_batches import EXAMPLES
@@ -68,7 +68,7 @@ class TrainerLoop:
         self._group = Group(cluster, f"trainer.{self._settings.site}", cluster.topics.models)
         self._thread = ThreadPoolExecutor(1, "training")
         cluster.callback(self._thread.shutdown, wait=False)
-        self._time_to_check = Every(1)
+        self._time_to_check, self._time_to_estimate = Every(1), Every(5)
         self._stand_by()
 
     def step(self) -> None:
@@ -95,6 +95,7 @@ class TrainerLoop:
         self._read_until: dict[int, int] = {}
         self._metrics.active.set(0)
         self._metrics.fill.set(0)
+        self._metrics.set_delays(None)
 
     def _take_over(self) -> None:
         site, fingerprint = self._settings.site, layout_of(self._schema).fingerprint
@@ -131,9 +132,11 @@ class TrainerLoop:
         if self._training:
             future, started = self._training
             if wait([future], 0.1).done:
-                self._training = None
+                self._training, outcomes = None, future.result()
                 self._metrics.duration.observe(time.monotonic() - started)
-                self._announce(future.result()[0], trainer)
+                self._save(trainer)
+                for trained in outcomes:
+                    self._announce(trained, trainer)
             return
         if not self._waiting:
             for partition, end in self._read_until.items():  # past commit markers and dead letters
@@ -142,13 +145,14 @@ class TrainerLoop:
                 self._read(partition, fetch.records)
                 self._read_until[partition] = fetch.end
         while self._waiting and not self._training:
-            (partition, examples, cursors), room = self._waiting.popleft(), trainer.room
-            if len(examples) > room:
-                self._waiting.appendleft(_Waiting(partition, examples[room:], cursors[room:]))
-            offset, used = cursors[:room][-1].tolist()
-            self._cursors[partition], self._rows = (offset, used), self._rows + min(room, len(examples))
-            if len(examples) >= room:
-                self._training = self._thread.submit(trainer.add, examples[:room]), time.monotonic()
+            partition, examples, cursors = self._waiting.popleft()
+            enough = trainer.until_training(examples)
+            if enough and enough < len(examples):
+                self._waiting.appendleft(_Waiting(partition, examples[enough:], cursors[enough:]))
+            examples, (offset, used) = examples[:enough], cursors[:enough][-1].tolist()
+            self._cursors[partition], self._rows = (offset, used), self._rows + len(examples)
+            if enough:
+                self._training = self._thread.submit(trainer.add, examples), time.monotonic()
             else:
                 trainer.add(examples)
 
@@ -181,7 +185,7 @@ class TrainerLoop:
             return [Reject(row, "no_features", _NO_FEATURES) for row in range(len(records))]
         rows, dead_letters = self._intake.transactions(records, labelled=True)
         rows = rows[rows.verdict != Verdict.UNKNOWN]
-        examples = Examples(
+        examples = Examples.settled(
             Fields.of(rows), rows.categories, rows.amount, rows.verdict == Verdict.FRAUD, rows.time
         )
         self._queue(_Waiting(partition, examples, np.column_stack([rows.origin + 1, 0 * rows.origin])))
@@ -192,7 +196,6 @@ class TrainerLoop:
             self._waiting.append(waiting)
 
     def _announce(self, trained: Trained, trainer: Trainer) -> None:
-        self._save(trainer)
         if trained.hold:
             self._metrics.held.labels(trained.hold.reason).inc()
             _log.error("Held back the member of chunk %d: %s.", trainer.chunks, trained.hold.detail)
@@ -217,6 +220,8 @@ class TrainerLoop:
         if not trainer or self._training:
             return
         self._metrics.fill.set(trainer.fill / self._settings.rows_per_chunk)
+        if self._time_to_estimate():
+            self._metrics.set_delays(trainer.delays_so_far)
         # On a slow stream, a half-full chunk could otherwise outlive its topic's retention.
         is_old = time.monotonic() - self._saved_at > self._settings.snapshot_interval.total_seconds()
         if is_old and self._cursors != self._manifest.offsets:

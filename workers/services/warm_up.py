@@ -34,5 +34,5 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
         ensemble.contributions(decisions)
         scorer.recall(decisions)
         labeller.record(decisions, settings.cost)
-        risk.learn(labeller.mature(decisions)[1])
+        risk.learn(labeller.mature(decisions))
         beat()

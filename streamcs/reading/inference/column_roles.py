@@ -32,7 +32,7 @@ _NAMES = {
     ),
     "currency": (f"{_OF}?(currency|ccy|curr)(code)?",),
 }
-_LISTS = ("ignore", "numbers", "categories", "sensitive", "pass_through")
+_LISTS = ("ignore", "numbers", "categories", "ages", "sensitive", "pass_through")
 
 
 def find_column(name: str, columns: Collection[str], setting: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from streamcs.progress import Progress
 from streamcs.reading.inference import value_formats
 from streamcs.reading.inference.column_roles import resolve_roles
+from streamcs.reading.inference.feature_kinds import kind_of_feature
 from streamcs.reading.inference.leaks import find_leaks
 from streamcs.reading.inference.misreadings import misreadings
 from streamcs.reading.inference.sample import Sample
@@ -59,10 +60,9 @@ def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = Tr
 
 def _with_features(sample: Sample, settings: Settings) -> Settings:
     """Every column that has no other use is a feature."""
-    listed = {*settings.numbers, *settings.categories}
-    numbers, categories = [*settings.numbers], [*settings.categories]
-    for name, texts in sample.fields.items():
-        if name not in listed:
-            (numbers if value_formats.is_number(texts, settings.decimal) else categories).append(name)
-    schema = Schema.of(replace(settings, numbers=tuple(numbers), categories=tuple(categories)))
-    return replace(settings, numbers=schema.numbers, categories=schema.categories)
+    kinds = {kind: [*getattr(settings, kind)] for kind in ("numbers", "categories", "ages")}
+    for name in sorted(sample.fields.keys() - set().union(*kinds.values())):
+        kinds[kind_of_feature(name, sample, settings)].append(name)
+    schema = Schema.of(replace(settings, **kinds))  # type: ignore[arg-type]
+    numbers = tuple(name for name in schema.numbers if name not in schema.ages)
+    return replace(settings, numbers=numbers, categories=schema.categories, ages=tuple(sorted(schema.ages)))

@@ -42,7 +42,7 @@ def likely_sensitive(sample: Sample, settings: Settings) -> tuple[str, ...]:
         telling = sum(bool(_SENSITIVE_VALUE.fullmatch(value)) or _is_card_number(value) for value in values)
         return bool(_SENSITIVE_NAME.fullmatch(plain(name))) or telling > 0.8 * len(values)
 
-    return tuple(filter(is_sensitive, (*settings.numbers, *settings.categories)))
+    return tuple(filter(is_sensitive, (*settings.numbers, *settings.categories, *settings.ages)))
 
 
 def fitting_chunk_size(rows: int, settings: Settings) -> int:

@@ -51,6 +51,14 @@ def read_times(columns: Sequence[pa.Array], time_format: str | None) -> Array:
     return _in_range(map_distinct(as_text(column), lambda text: _read_time(text, time_format), np.int64))
 
 
+def read_other_times(column: pa.Array, time_format: str | None) -> Array:
+    """A second column of times need not be written as the first is."""
+    times = read_times([column], time_format)
+    if time_format and (unread := np.flatnonzero(times == UNREADABLE)).size:
+        times[unread] = read_times([column.take(unread)], None)
+    return times
+
+
 def joined(columns: Sequence[pa.Array]) -> pa.Array:
     if len(columns) == 1:
         return columns[0]

@@ -83,7 +83,11 @@ def test_a_chargeback_file_gives_what_the_label_column_gives(payments, caplog):
     )
     chargebacks.to_csv("chargebacks.csv", index=False)
     joined = decide(
-        payments.drop(columns="is_fraud"), label=None, labels="chargebacks.csv", label_time="opened"
+        payments.drop(columns="is_fraud"),
+        label=None,
+        labels="chargebacks.csv",
+        label_time="opened",
+        maturity="1d",
     )
     inline = decide(payments)
     assert joined[0] == inline[0] and joined[1].equals(inline[1])
@@ -132,7 +136,7 @@ def test_the_detector_decides_as_the_backtest_does(payments):
     detector = streamcs.Detector(**SETTINGS)
     scored = pd.concat(detector.score(day) for _, day in payments[:9000].groupby(payments.time.dt.date))
     assert scored.probability.tolist() == decide(payments[:9000])[1].probability.tolist()
-    assert scored.index.equals(payments[:9000].index) and len(detector.members) == 1
+    assert scored.index.equals(payments[:9000].index) and len(detector.members) == 9000 // 4000
     with pytest.raises(streamcs.InputError, match="time order"):
         detector.score(payments[:5])
     with pytest.raises(streamcs.InputError, match="Row 9001: amount is not an amount"):
@@ -156,3 +160,22 @@ def test_a_repeated_id_is_the_same_money(payments, apart):
     assert decisions.alert.tolist() == [0, 0, 0, 1, 0]
     assert (summary.frauds, summary.fraud_amount, summary.missed, summary.benefit) == (2, 500, 100, 310)
     assert summary.perfect_benefit == summary.alert_all_benefit == 320
+
+
+def test_where_the_workers_default_differs_the_backtest_says_what_to_set(payments, caplog):
+    with caplog.at_level(logging.INFO):
+        decide(payments[:50], maturity="30d"), decide(payments[:50].assign(at=None), label_time="at")
+        assert "they agree" not in caplog.text
+        decide(payments[:50])
+    assert "in the workers after 30d. With --maturity 1d they agree" in caplog.text
+
+
+def test_labels_beyond_the_window_are_counted(payments, caplog):
+    rows = payments[:5000]
+    decide(
+        rows.assign(at=(rows.time + 3 * DAY).where(rows.index < 7)),
+        label_time="at",
+        maturity="1d",
+        label_window="1d",
+    )
+    assert "7 labels came too late" in caplog.text

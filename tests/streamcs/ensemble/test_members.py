@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import expit
 from sklearn.tree import DecisionTreeClassifier
 
 from streamcs import limits
@@ -72,14 +73,16 @@ def test_the_kernel_equals_lightgbm_on_ties_and_missing_values(memory, batch):
     memory = memory.having(categories=memory.categories[:, :0])
     encoded = boosting.encode(memory, NUMBERS_ONLY)
     booster = boosting.fit(encoded, memory, 0)
-    member = flatten(boosting.trees_of(booster), encoded, NUMBERS_ONLY, memory.fraud, "logistic")
+    member = flatten(
+        boosting.trees_of(booster), encoded, NUMBERS_ONLY, memory.fraud, "logistic", boosting.bias_of(memory)
+    )
     rows = awkward_rows(member, examples(4000, seed=1))
     theirs = booster.predict(
         rows.numbers[:, [LAYOUT.numbers.index(column.input.feature) for column in encoded]]
     )
     ensemble = alone(member, NUMBERS_ONLY)
     assert np.concatenate([ensemble.probability(piece) for piece in rows.pieces(batch)]) == pytest.approx(
-        theirs, abs=1e-9
+        expit(theirs + boosting.bias_of(memory)), abs=1e-9
     )
 
 
@@ -100,7 +103,9 @@ def test_the_kernel_equals_scikit_learn_on_ties_and_missing_values(estimate, sma
 def test_categories_are_scored_as_they_were_encoded(memory, boosted):
     encoded = boosting.encode(memory, LAYOUT)
     theirs = boosting.fit(encoded, memory, 0).predict(encoding.matrix(encoded))
-    assert alone(boosted).probability(memory) == pytest.approx(theirs, abs=1e-9)
+    assert alone(boosted).probability(memory) == pytest.approx(
+        expit(theirs + boosting.bias_of(memory)), abs=1e-9
+    )
 
 
 def test_p_is_the_plain_average(boosted, tree):

@@ -13,11 +13,11 @@ from streamcs.columns.batches import Evidence, Features
 from streamcs.columns.container import Format
 from streamcs.columns.units import DAY, HOUR, MINUTE
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.features.clock import IDLE_LIMIT
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
-from streamcs.features.risk import KINDS as RISK
+from streamcs.features.fraud_rates import KINDS as RISK
 from streamcs.features.signature import differing, signatures
+from streamcs.features.stream_time import IDLE_LIMIT
 from streamcs.features.velocity import KINDS as VELOCITY
 from streamcs.features.velocity import Velocity
 from streamcs.schema import Schema

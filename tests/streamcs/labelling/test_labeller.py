@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamcs.columns.batches import Decisions, Labels, Verdict
-from streamcs.columns.units import DAY
+from streamcs.columns.batches import Decisions, Examples, Kind, Labels, Verdict
+from streamcs.columns.units import DAY, NEVER
 from streamcs.labelling.labeller import Labeller
 from streamcs.labelling.ledger import Entries, Ledger
 from streamcs.schema import Schema
@@ -36,9 +36,21 @@ def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0):
     )
 
 
-def labels(*pairs, at=DAY):
+def labels(*pairs, at=DAY, time=NEVER):
     ids, verdicts = zip(*pairs, strict=True)
-    return Labels(np.array(ids, np.uint64), np.array(verdicts, np.int8), np.full(len(ids), at))
+    return Labels(
+        np.array(ids, np.uint64), np.array(verdicts, np.int8), np.full(len(ids), at), np.full(len(ids), time)
+    )
+
+
+def told(labeller, *log):
+    return Examples.concat(labeller.feed.take(lambda places: [log[at] for at in places if at < len(log)]))
+
+
+def matured(labeller, batch):
+    """What the trainer is told then, and the evidence."""
+    evidence = labeller.mature(batch)
+    return told(labeller), evidence
 
 
 @pytest.fixture
@@ -46,11 +58,11 @@ def labeller():
     return Labeller(SCHEMA, Settings(maturity="7d", label_window="10d"))
 
 
-def test_a_fraud_raises_risk_at_once_but_reaches_the_trainer_only_in_its_turn(labeller):
+def test_a_fraud_raises_risk_at_once_and_a_decision_with_no_place_is_taught_when_mature(labeller):
     labeller.record(batch := decided([1, 2, 3], alert=[False, False, True]), 90)
     assert labeller.label(labels((3, FRAUD), (2, LEGITIMATE))).fraud.tolist() == [1]
     assert (labeller.ledger.benefit, labeller.ledger.money("pending_recovered")) == (0, 500)
-    examples, evidence = labeller.mature(batch)
+    examples, evidence = matured(labeller, batch)
     assert (examples.numbers[:, 0].tolist(), examples.fraud.tolist()) == ([1, 2, 3], [False, False, True])
     assert (evidence.legitimate.tolist(), evidence.fraud.tolist()) == ([1, 1], [0, 0])
     assert (labeller.ledger.benefit, labeller.ledger.money("pending_recovered")) == (410, 0)
@@ -61,7 +73,7 @@ def test_each_odd_label_has_its_outcome(labeller):
     assert len(labeller.label(labels((1, FRAUD), (9, FRAUD)))) == 0
     assert labeller.record(batch := decided([1, 2, 3, 4]), 90).fraud.tolist() == [1]
     labeller.label(labels((2, FRAUD), (2, FRAUD), (3, FRAUD), (3, LEGITIMATE)))
-    assert labeller.mature(batch)[0].fraud.tolist() == [True, True, False, False]
+    assert matured(labeller, batch)[0].fraud.tolist() == [True, True, False, False]
     evidence = labeller.label(labels((4, FRAUD), (1, LEGITIMATE), at=9 * DAY))
     assert (evidence.fraud.tolist(), evidence.legitimate.tolist()) == ([1, -1], [-1, 1])
     assert len(labeller.label(labels((3, FRAUD), at=18 * DAY))) == 0  # beyond the window, so an unknown id
@@ -83,7 +95,8 @@ def test_of_two_transactions_with_one_id_the_first_stands(labeller):
     first, second = decided([1, 1], amount=[500, 900]), decided([1], amount=700)
     labeller.record(first, 90), labeller.record(second, 90)
     labeller.label(labels((1, FRAUD)))
-    assert [labeller.mature(batch)[0].amount.tolist() for batch in (first, second)] == [[500], []]
+    labeller.mature(first), labeller.mature(second)
+    assert told(labeller).amount.tolist() == [500]
     assert (labeller.ledger.benefit, labeller.counts["duplicate_transaction"]) == (410, 2)
 
 
@@ -94,7 +107,7 @@ def test_an_alert_with_no_verdict_is_counted_apart(setting, trained_on, benefit)
     labeller = Labeller(SCHEMA, Settings(unverified_alerts=setting))
     labeller.record(batch := decided([1, 2, 3, 4], alert=[True, True, False, False]), 90)
     labeller.label(labels((2, LEGITIMATE), (4, UNKNOWN)))
-    assert labeller.mature(batch)[0].numbers[:, 0].tolist() == trained_on
+    assert matured(labeller, batch)[0].numbers[:, 0].tolist() == trained_on
     assert (labeller.ledger.benefit, labeller.ledger.totals["unverified_alerts"]) == (benefit, 1)
 
 
@@ -102,8 +115,8 @@ def test_a_transaction_dated_2099_matures_in_its_turn_and_evicts_nothing(labelle
     labeller.record(ordinary := decided([1]), 90)
     labeller.record(future := decided(range(2, 5000), time=47_000 * DAY), 90)
     labeller.label(labels((1, FRAUD)))
-    assert labeller.mature(ordinary)[0].fraud.tolist() == [True]
-    examples, evidence = labeller.mature(future)
+    assert matured(labeller, ordinary)[0].fraud.tolist() == [True]
+    examples, evidence = matured(labeller, future)
     assert (examples.at.max(), evidence.time.max()) == (7 * DAY, DAY)
 
 
@@ -140,7 +153,7 @@ def test_in_any_interleaving_the_last_word_stands_and_money_counts_once(rows, wo
     first, second = sorted(random.randint(0, len(words)) for _ in range(2))
     steps = (
         lambda: labeller.record(batch, 90),
-        lambda: labeller.mature(batch)[1],
+        lambda: labeller.mature(batch),
         lambda: labeller.label(labels((99, FRAUD))),
     )
     evidence = []
@@ -162,3 +175,39 @@ def test_an_id_that_passes_and_is_then_alerted_on_is_a_catch_with_its_cost(label
     labeller.label(labels((1, FRAUD)))
     labeller.mature(attempts)
     assert [labeller.ledger.money(name) for name in ("recovered", "cost", "missed")] == [600, 90, 0]
+
+
+def story(examples):
+    columns = examples.numbers[:, 0], examples.kind, examples.fraud, examples.at // DAY
+    return list(zip(*(column.tolist() for column in columns), strict=True))
+
+
+def test_the_trainer_hears_of_a_decision_at_once_and_then_of_each_change(labeller):
+    labeller.label(labels((1, FRAUD), time=2 * DAY))
+    labeller.record(first := decided([1, 2]), 90, 0)
+    labeller.record(second := decided([3, 4, 5], time=DAY), 90, 1)
+    opened = [(2, Kind.OPEN, False, 0), *((id, Kind.OPEN, False, 1) for id in (3, 4, 5))]
+    assert story(told(labeller)) == [(1, Kind.OPEN, False, 0), (1, Kind.CORRECTION, True, 2), *opened]
+
+    labeller.label(labels((2, FRAUD), (2, FRAUD), (3, LEGITIMATE), (4, UNKNOWN)))
+    labeller.mature(first), labeller.mature(second)
+    labeller.label(labels((1, LEGITIMATE), (5, FRAUD), at=9 * DAY, time=9 * DAY))
+    assert story(told(labeller, first, second)) == [
+        (2, Kind.CORRECTION, True, 1),  # it gave no time, and the transactions had reached day 1
+        (4, Kind.WITHDRAWAL, False, 1),
+        (1, Kind.CORRECTION, False, 9),
+        (5, Kind.CORRECTION, True, 9),
+    ]
+
+
+def test_a_label_for_a_decision_that_has_left_the_log_still_reaches_the_ledger(labeller):
+    labeller.record(batch := decided([1]), 90, 0)
+    labeller.label(labels((1, FRAUD))), labeller.mature(batch)
+    assert (told(labeller).kind.tolist(), labeller.ledger.benefit) == ([Kind.OPEN], 410)
+
+
+def test_an_unverified_alert_that_is_unknown_is_taught_only_with_its_verdict():
+    labeller = Labeller(SCHEMA, Settings(unverified_alerts="unknown"))
+    labeller.record(batch := decided([1, 2, 3], alert=[True, True, False]), 90, 0)
+    labeller.label(labels((2, LEGITIMATE)))
+    assert story(told(labeller, batch)) == [(3, Kind.OPEN, False, 0), (2, Kind.CORRECTION, False, 0)]

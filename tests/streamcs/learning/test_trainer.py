@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from streamcs.columns.container import Format
+from streamcs.labelling.delay import Delays
 from streamcs.learning import memory as memories
 from streamcs.learning.gate import PATIENCE
 from streamcs.learning.memory import Memory
@@ -76,7 +79,7 @@ def test_memory_is_bounded_and_its_weights_undo_the_sampling(monkeypatch):
         newest = Memory.of_chunk(
             chunk, 1 / (1 + np.exp(3 - chunk.numbers[:, 1])), np.random.default_rng(seed + 100)
         )
-        kept = (kept.followed_by(newest) if seed else newest).thinned()
+        kept = (Memory.concat([kept, newest]) if seed else newest).aged(Delays(0, 0), 0).thinned()
     assert len(kept) == 5000
     assert (1 / kept.chance).sum() == pytest.approx(40_000, rel=0.06)
     assert (kept.fraud / kept.chance).sum() == pytest.approx(
@@ -157,3 +160,23 @@ def test_a_deep_tree_needs_no_recursion():
     rows = rows.having(fraud=np.arange(3000) % 2 == 0, categories=rows.categories * np.uint64(0))
     trainer.add(rows)
     assert (trainer.ensemble.probability(rows) == rows.fraud).all()
+
+
+def test_cards_that_come_and_go_hold_nothing_back_but_cards_that_turn_blank_do():
+    rows = examples(4 * CHUNK)
+    cards = rows.categories + (np.arange(len(rows)) // (2 * CHUNK) * 100).astype(np.uint64)[:, None]
+    trainer = Trainer(replace(LAYOUT, identities=frozenset(["shop"])), Settings(chunk_size=CHUNK))
+    assert not any(trained.hold for trained in trainer.add(rows.having(categories=cards)))
+    assert trainer.add(rows[:CHUNK].having(categories=0 * cards[:CHUNK]))[0].hold.reason == "column"
+
+
+def test_a_card_that_was_a_victim_once_is_not_taken_for_a_fraud():
+    rows, random = examples(20_000, fraud_rate=0), np.random.default_rng(0)
+    cards = random.integers(1, 300, len(rows)).astype(np.uint64)
+    victims = np.arange(len(rows)) // 400 + 1  # each for a few rows in a row
+    fraud = (np.arange(len(rows)) % 400 < 8) & (random.random(len(rows)) < 0.9)
+    rows = rows.having(categories=np.where(fraud, victims, cards).astype(np.uint64)[:, None], fraud=fraud)
+    trainer = Trainer(LAYOUT, Settings(chunk_size=5000))
+    trainer.add(rows)
+    probability = trainer.ensemble.probability(examples(20_000, seed=1).having(categories=cards[:, None]))
+    assert probability[cards <= 50].mean() < 1.5 * probability[cards > 50].mean()

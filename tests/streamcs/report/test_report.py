@@ -35,7 +35,7 @@ def test_the_report_is_whole_offline_and_users_text_stays_text(hostile):
         assert all(
             part in text for part in (SCRIPT, "=1+1", "<img src=x>{a}", f"{hostile.benefit:,.2f}", "card ***")
         )
-        assert (page.locator("svg").count(), page.locator("script, img").count()) == (5, 0)
+        assert (page.locator("svg").count(), page.locator("script, img").count()) == (6, 0)
         for width in (1366, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width

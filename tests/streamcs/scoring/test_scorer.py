@@ -56,7 +56,7 @@ def test_a_postdated_transaction_gives_no_postdated_evidence(batch):
     labeller = Labeller(schema, Settings())
     for some in decided.pieces(batch):
         labeller.record(some, 90)
-    assert np.abs(labeller.mature(decided)[1].time / 1e6 - times[:40]).max() <= 360
+    assert np.abs(labeller.mature(decided).time / 1e6 - times[:40]).max() <= 360
 
 
 @pytest.mark.parametrize(("before", "after", "alerts"), [(90, 500, [3, 0]), (500, 90, [0, 3])])

@@ -103,7 +103,8 @@ def test_init_writes_settings_that_the_backtest_takes(run, payments):
     }
     assert "--force" in run("init", "data.csv", status=2).err
     first, second = run("backtest", "data.csv", "--json"), run("backtest", "data.csv", "--json")
-    assert first == second and not first.err and json.loads(first.out)["benefit"] > 0
+    assert first == second and json.loads(first.out)["benefit"] > 0
+    assert first.err.endswith("With --maturity 7d they agree.\n") and first.err.count("\n") == 1
     assert all(
         policy in run("backtest", "data.csv").out
         for policy in ("Alert on nothing", "everything above 90", "Perfect")

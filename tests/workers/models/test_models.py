@@ -13,7 +13,7 @@ from streamcs.schema import Layout
 from tests.harness.processes import wait_for
 from tests.samples import NO_ENTITIES, records_of
 from workers.kafka.blobs import Blobs
-from workers.kafka.topics import MANIFESTS, MEMBERS
+from workers.kafka.topic_names import MANIFESTS, MEMBERS
 from workers.models.catalog import Manifest
 from workers.models.store import Replaced, Store
 

@@ -23,7 +23,7 @@ _COMMENTS = {
     "numbers": "Features. The workers' state is tied to them: to change them later, seed a new prefix.",
     "categories": "Features that are names or codes.",
     "pass_through": "Columns that are copied into alerts.",
-    "chunk_size": "Labelled transactions per member.",
+    "chunk_size": "Transactions per member.",
 }
 
 
@@ -40,6 +40,7 @@ def first_settings(sample: Sample, found: Findings, *, is_whole: bool) -> str:
         ignore=settings.ignore + found.leaks,
         numbers=tuple(name for name in settings.numbers if name not in left_out),
         categories=tuple(name for name in settings.categories if name not in left_out),
+        ages=tuple(name for name in settings.ages if name not in left_out),
         pass_through=settings.pass_through
         or tuple(name for entity in entities for name in entity.split("+")),
         chunk_size=settings.chunk_size or (fitting_chunk_size(sample.rows, settings) if is_whole else None),

@@ -7,9 +7,9 @@ import numpy as np
 from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, NEVER
-from streamcs.features.clock import IDLE_LIMIT
+from streamcs.features.evidence import Asked, Told, subjects
 from streamcs.features.group import Group, Wording, as_columns, blank, per_entity
-from streamcs.features.lessons import Asked, Told, subjects
+from streamcs.features.stream_time import IDLE_LIMIT
 from streamcs.schema import Schema
 
 _NO_LABEL = "this {entity} has no recent labelled history"

@@ -1,0 +1,75 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import streamcs
+from streamcs.columns.units import DAY
+from streamcs.labelling import delay
+from streamcs.labelling.delay import Delays, Reports
+from streamcs.simulator import COLUMNS, report_delays
+from tests.samples import examples, told_in_time
+
+
+def quick_with_a_long_tail(rows, random):
+    days = np.where(random.random(rows) < 0.8, random.lognormal(1.05, 0.6, rows), random.uniform(5, 85, rows))
+    return (days * DAY).astype(np.int64)
+
+
+SHAPES = {
+    "lognormal": lambda rows, random: report_delays(rows, 14 * DAY, random),
+    "quick": quick_with_a_long_tail,
+}
+
+
+def estimated(told):
+    return Delays(30 * DAY, 90 * DAY).told(told[told.is_row], told[~told.is_row], int(told.at[-1]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("most_reports", [delay.MOST_REPORTS, 4000])
+def test_the_curve_and_the_unreported_money_are_near_the_truth(shape, seed, most_reports, monkeypatch):
+    monkeypatch.setattr(delay, "MOST_REPORTS", most_reports)
+    rows = examples(200_000, seed)
+    delays = shape(len(rows), np.random.default_rng(seed + 100))  # not the rows' own draws
+    told = told_in_time(rows, delays, days=120)
+    estimate = estimated(told)
+    for days in (7, 30, 60):
+        assert estimate.by_day[str(days)] == pytest.approx((delays <= days * DAY).mean(), abs=0.05)
+    unreported = rows.amount[rows.fraud].sum() - told.amount[told.fraud].sum()
+    assert estimate.unreported == pytest.approx(unreported, rel=0.2)
+
+
+def test_the_plain_share_of_reports_so_far_would_not_pass():
+    rows = examples(200_000)
+    delays = SHAPES["lognormal"](len(rows), np.random.default_rng(100))
+    reports = estimated(told_in_time(rows, delays, days=120)).reports
+    assert (reports.at - reports.time <= 30 * DAY).mean() > (delays <= 30 * DAY).mean() + 0.04
+
+
+@given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 50), st.booleans()), max_size=30))
+def test_any_reports_give_a_rising_curve_that_ends_at_one(triples):
+    time, delays, alert = np.array(triples, np.int64).reshape(-1, 3).T
+    reports = Reports(
+        np.arange(len(time), dtype=np.uint64), time, time + delays, alert == 1, np.ones(len(time))
+    )
+    estimate = Delays(30, 90, now=100, reports=reports)
+    for alerted in (False, True):
+        shares = estimate.reported(np.arange(101, -2, -1), np.full(103, alerted))
+        assert shares[0] >= 0 and (np.diff(shares) >= 0).all() and shares[-1] == 1
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_a_backtest_reports_both_estimates(shape):
+    payments = streamcs.simulate(days=120, per_day=500, seed=5)
+    payments["is_fraud"] |= np.random.default_rng(0).random(len(payments)) < 0.08
+    delays = shape(len(payments), np.random.default_rng(1))
+    reported = (payments.time + pd.to_timedelta(delays, "us")).where(payments.is_fraud == 1)
+    settings = COLUMNS | {"entity": (), "label_time": "reported", "chunk_size": 30_000}
+    summary = streamcs.backtest(payments.assign(reported=reported), **settings)
+    for days in (7, 30, 60):
+        assert summary.reported_by_day[str(days)] == pytest.approx((delays <= days * DAY).mean(), abs=0.05)
+    unreported = payments.amount[reported > payments.time.max()].sum()
+    assert summary.unreported_fraud_amount == pytest.approx(unreported, rel=0.2)

@@ -1,0 +1,76 @@
+"""The backtest, `seed` and the workers learn the same from one file and its chargebacks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from streamcs.backtesting import run
+from streamcs.columns.batches import Kind
+from streamcs.features.featuriser import layout_of
+from streamcs.learning.trainer import Trainer
+from streamcs.progress import Progress
+from streamcs.simulator import COLUMNS, chargebacks, simulate
+from tests.harness.processes import wait_for
+from tests.samples import NO_ENTITIES, records_of
+from workers.kafka.blobs import Blobs
+from workers.messages.stored_batches import EXAMPLES
+from workers.services.checkpoints import SNAPSHOT
+
+CHUNK, CHUNKS = 2000, 4
+SETTINGS = {"label": None, "label_time": "reported_at", "chunk_size": CHUNK, "maturity": "30d"}
+
+
+@pytest.fixture
+def files(tmp_path):
+    payments = simulate(days=85, per_day=100, seed=4)[: CHUNKS * CHUNK]
+    payments["is_fraud"] |= payments.amount > 500
+    payments.drop(columns="is_fraud").to_csv(tmp_path / "payments.csv", index=False)
+    chargebacks(payments).to_csv(tmp_path / "chargebacks.csv", index=False)
+    return payments, (tmp_path / "payments.csv", "--labels", tmp_path / "chargebacks.csv")
+
+
+def published(site):
+    manifest, trainer = site.manifests()[-1], Trainer(layout_of(site.schema), site.settings)
+    state = Blobs(site.cluster, site.topics.state).get(manifest.state)
+    trainer.load(SNAPSHOT.unpack(state)[1], site.store.members(manifest))
+    return trainer
+
+
+def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monkeypatch):
+    # Live, the moment decides which ensemble a row meets, and what is known of its entities. So there are
+    # no entities here, and no alerts.
+    _, arguments = files
+    seeded, live = (deploy(**NO_ENTITIES | SETTINGS, cost=1e9, partitions=1) for _ in range(2))
+    workers = [live.start(role) for role in ("scorer", "labeller", "trainer")]
+    seeded.run("seed", *arguments)
+    live.run("replay", *arguments, "--rate", 2000, "--send-labels", "frauds")
+    workers[-1].until(
+        lambda: any(manifest.chunks == CHUNKS for manifest in live.manifests()), "the last chunk"
+    )
+
+    drivers, driver = [], run.Driver
+    monkeypatch.setattr(run, "Driver", lambda *given: drivers.append(driver(*given)) or drivers[0])
+    run.run_backtest(arguments[0], replace(live.settings), Progress(), arguments[2])
+    expected = drivers[0].trainer
+    assert expected.memory.fraud.sum() > 100 and np.ptp(expected.memory.reported) > 0.9
+    for trainer in (published(seeded), published(live)):
+        for name, column in expected.memory.arrays().items():
+            np.testing.assert_array_equal(getattr(trainer.memory, name), column, name)
+        assert [(name, one.packed) for name, one in trainer.members.items()] == [
+            (name, one.packed) for name, one in expected.members.items()
+        ]
+    workers[-1].reaches(0.1, "fraud_reported_ratio", days="14").reaches(1, "unreported_fraud_money")
+
+
+def test_a_chargeback_for_the_seeded_past_is_taught_once_with_its_features(deploy, files):
+    payments, arguments = files
+    site = deploy(**COLUMNS | SETTINGS | {"label_window": "36000d"})
+    site.run("seed", *arguments)
+    known, late = payments[payments.is_fraud == 1][-1:], payments[payments.is_fraud == 0].iloc[[500, -1]]
+    site.start("labeller").ready()
+    for rows in (known, late):
+        site.send(site.topics.labels, records_of(rows[["id"]].assign(label=1)), "id")
+    (record,) = wait_for(lambda: site.read(site.topics.labelled), "the corrections")
+    told = EXAMPLES.unpack(record.value, site.schema)[1]
+    assert (told.kind == Kind.CORRECTION).all() and told.numbers[:, 0] == pytest.approx(late.amount)
