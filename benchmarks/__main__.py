@@ -1,4 +1,4 @@
-"""python -m benchmarks [--handbook FILE] [--ieee FILE] [--ulb FILE] [--only SECTION]...
+"""python -m benchmarks [--handbook FILE] [--ieee FILE] [--sparkov FILE] [--ulb FILE] [--only SECTION]...
 
 Prints tables, and adds the ratios to build/bench.json. A plain key is for the narrow schema.
 """
@@ -17,6 +17,7 @@ FOR_EACH_DATASET = {
     "latency": latency.latency,
     "replay": replay.replay,
     "backtest": scaling.backtest_against_river,
+    "chargebacks": benefit.with_chargebacks,
     "benefit": benefit.against_peers,
     "ablation": benefit.ablation,
     "sites": benefit.sites,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score
 
-from benchmarks import learners
+from benchmarks import learners, refit
 from benchmarks.data import drive
 from benchmarks.measuring import show
 from streamcs.columns.units import DAY
@@ -18,22 +18,26 @@ from streamcs.learning import boosting, memory
 SITES = 8
 
 
+def with_chargebacks(dataset):
+    if (late := dataset.with_chargebacks) is dataset:
+        return {}
+    return {f"{name}_chargebacks": figure for name, figure in against_peers(late).items()}
+
+
 def against_peers(dataset):
-    run = dataset.run
-    paper = dataset.but(preset="paper").run
+    run, start = dataset.run, dataset.start
+    recipe = refit.TUNED.get(dataset.name, refit.Recipe())
     results = {
-        "streamcs": learners.rolling(run),
-        "Refitted LightGBM": learners.refitted(run, dataset.start),
-        "LightGBM trained once": learners.refitted(run, dataset.start, once=True),
-        "`--preset paper`": learners.rolling(paper),
-        "The papers' member on our features": learners.rolling(run, replace(run.settings, preset="paper")),
-        "River's adaptive random forest": dataset.river,
+        "streamcs": learners.rolling(run, start),
+        "Refitted LightGBM": refit.refitted(run.told, start, dataset.true_curve, recipe),
+        "`--preset paper`": learners.rolling(dataset.but(preset="paper").run, start),
     }
     rows = [
         (name, *_figures(dataset, scores), f"{seconds:.0f}") for name, (scores, seconds) in results.items()
     ]
     headings = ("Method", "Cost 90", "Cost 10", "Average precision", "Calibration", "Training CPU, s")
-    show(f"Share of the perfect benefit on {dataset.name}, with 95% intervals over days", headings, rows)
+    labels = "chargebacks" if dataset.by_chargeback else "every label"
+    show(f"Share of the perfect benefit on {dataset.name}, with {labels}", headings, rows)
     (ours, our_seconds), (theirs, their_seconds) = results["streamcs"], results["Refitted LightGBM"]
     for cost in (90, 10):
         (earned, perfect), (other, _) = (dataset.gains(scores, cost) for scores in (ours, theirs))
@@ -46,6 +50,7 @@ def against_peers(dataset):
 
 
 def ablation(dataset):
+    dataset = dataset.with_chargebacks
     run, rows = dataset.run, []
 
     def add(name, **changes):
@@ -60,7 +65,6 @@ def ablation(dataset):
         ("Weight on large amounts", memory, "MONEY", 0),
         ("Priority for suspected rows", memory, "SUSPICION", 0),
         ("Bins for the amount's tail", boosting, "TAIL", 0),
-        ("Less capacity for few frauds", boosting, "FRAUDS_PER_LEAF", 1),
     ):
         with patch.object(module, constant, value):
             add(name)
@@ -72,7 +76,7 @@ def ablation(dataset):
         ("Exact-amount features", lambda feature: f"{evidence.PRICE}@" in feature),
     ):
         if any(dropped := list(map(is_dropped, layout_of(run.schema).numbers))):
-            add(name, examples=run.examples.having(numbers=np.where(dropped, np.nan, run.examples.numbers)))
+            add(name, told=run.told.having(numbers=np.where(dropped, np.nan, run.told.numbers)))
     show(f"Ablation on {dataset.name}", ("Taken away", "Cost 90", "Cost 10"), rows)
     return {}
 
@@ -99,6 +103,7 @@ def sites(dataset):
 
 def policies(dataset):
     """Early feedback on alerts, and a budget of half the alerts against first come, first served."""
+    dataset = dataset.with_chargebacks
     run = dataset.run
     day = run.decisions.time // DAY
     limit = max(1, int(run.decisions.alert[dataset.measured].sum() / len(set(day[dataset.measured])) / 2))

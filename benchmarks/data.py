@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import lognorm
 
 from benchmarks.learners import river_forest
-from streamcs.backtesting.driver import Driver
+from streamcs.backtesting.driver import Driver, with_maturity
 from streamcs.columns.batches import Decisions, Examples, Transactions, Verdict
 from streamcs.columns.units import DAY, SECOND, micros
 from streamcs.progress import Progress
 from streamcs.reading.history import History
 from streamcs.settings import Settings
-from streamcs.simulator import COLUMNS, START, simulate
+from streamcs.simulator import COLUMNS, MEDIAN_REPORT, REPORT_SPREAD, START, report_delays, simulate
 
 # Each data set's settings, and the second from which benefit is measured.
 PROTOCOLS = {
@@ -39,13 +40,23 @@ PROTOCOLS = {
         },
         61 * 86_400,
     ),
+    "sparkov": (
+        {
+            "id": "id",
+            "time": "unix_time",
+            "amount": "amt",
+            "label": "is_fraud",
+            "entity": ("card", "merchant"),
+        },
+        1_672_531_200,  # 2023-01-01
+    ),
     "ulb": ({"time": "Time", "amount": "Amount", "label": "Class", "label_delay": "1h"}, 86_400),
     "simulated": (COLUMNS, (START + 40 * DAY) // SECOND),
 }
 
 
 def add_arguments(parser):
-    for name in ("handbook", "ieee", "ulb"):
+    for name in ("handbook", "ieee", "sparkov", "ulb"):
         parser.add_argument(f"--{name}", type=Path, metavar="FILE")
 
 
@@ -72,6 +83,7 @@ class Run:
     transactions: Transactions
     decisions: Decisions
     ensembles: list  # each with the time from which it was used
+    told: Examples  # all that the trainer was given
 
     @property
     def fraud(self):
@@ -79,15 +91,18 @@ class Run:
 
     @property
     def examples(self):
+        """As if each row were settled, and given to the trainer with its label."""
         rows, due = self.decisions, self.decisions.time + micros(self.settings.label_delay)
-        return Examples(rows.numbers, rows.categories, rows.amount, self.fraud, due)
+        return Examples.settled(rows.numbers, rows.categories, rows.amount, self.fraud, due)
 
 
 def drive(schema, settings, transactions):
-    ensembles = []
+    ensembles, told = [], []
     driver = Driver(schema, settings, lambda trained: ensembles.append((trained.at, trained.ensemble)))
+    add = driver.trainer.add
+    driver.trainer.add = lambda examples: told.append(examples) or add(examples)
     decisions = Decisions.concat([decided for _, decided in driver.run(transactions)])
-    return Run(settings, schema, transactions, decisions, ensembles)
+    return Run(with_maturity(settings), schema, transactions, decisions, ensembles, Examples.concat(told))
 
 
 @dataclass
@@ -95,6 +110,7 @@ class Dataset:
     name: str
     path: Path
     changes: dict = field(default_factory=dict)
+    by_chargeback: bool = False
 
     @property
     def given(self):
@@ -107,13 +123,27 @@ class Dataset:
     def but(self, **changes):
         return replace(self, changes=changes)
 
-    def history(self):
-        return History(self.path, Settings.of(self.given), Quiet())
+    @cached_property
+    def with_chargebacks(self):
+        """Only frauds are reported, each after its own delay. A data set of a few days is left as it is."""
+        return self if "label_delay" in self.given else replace(self, by_chargeback=True)
+
+    def true_curve(self, age):
+        if self.by_chargeback:
+            return lognorm(REPORT_SPREAD, scale=MEDIAN_REPORT).cdf(age)
+        return (age > micros(self.run.settings.label_delay)) * 1.0
 
     @cached_property
     def run(self):
-        with self.history() as history:
-            return drive(history.schema, history.settings, Transactions.concat(list(history.load())))
+        with History(self.path, Settings.of(self.given), Quiet()) as history:
+            settings, rows = history.settings, Transactions.concat(list(history.load()))
+        if self.by_chargeback:
+            settings = replace(settings, label_time="reported_at")
+            rows = rows.having(
+                verdict=rows.verdict * (rows.verdict == Verdict.FRAUD),
+                label_time=rows.time + report_delays(len(rows), MEDIAN_REPORT, np.random.default_rng(0)),
+            )
+        return drive(history.schema, settings, rows)
 
     @property
     def measured(self):

@@ -3,6 +3,7 @@
 from itertools import cycle
 
 import numpy as np
+from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
@@ -12,6 +13,7 @@ from streamcs.ensemble.member import LEAF
 from streamcs.features.featuriser import layout_of
 from streamcs.learning import boosting, encoding
 from streamcs.learning.flattening import flatten
+from streamcs.learning.likelihood import bias_of
 from streamcs.learning.memory import Memory
 
 ROUNDS = 7
@@ -43,9 +45,10 @@ def kernel(dataset):
     sample = sample[random.permutation(len(sample))]
     encoded = boosting.encode(sample, layout)
     matrix = np.ascontiguousarray(encoding.matrix(encoded))
+    bias = bias_of(sample)
     boosters = [boosting.fit(encoded, sample, seed) for seed in range(count)]
     members = {
-        str(at): flatten(boosting.trees_of(booster), encoded, layout, sample.fraud, "logistic")
+        str(at): flatten(boosting.trees_of(booster), encoded, layout, sample.fraud, "logistic", bias)
         for at, booster in enumerate(boosters)
     }
     ensemble = Ensemble(members, layout, "")
@@ -54,7 +57,9 @@ def kernel(dataset):
         methods = {
             "streamcs": lambda rows, _: ensemble.probability(rows),
             "scikit-learn": lambda _, rows: sum(peer.predict_proba(rows)[:, 1] for peer in peers) / count,
-            "LightGBM": lambda _, rows: sum(peer.predict(rows, num_threads=1) for peer in boosters) / count,
+            "LightGBM": lambda _, rows: (
+                sum(expit(one.predict(rows, num_threads=1) + bias) for one in boosters) / count
+            ),
         }
         difference = np.abs(methods["streamcs"](sample, matrix) - methods["LightGBM"](sample, matrix)).max()
         micros = {size: _rounds(methods, sample, matrix, size) for size in (1, 100, 5000)}

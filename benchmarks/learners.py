@@ -6,34 +6,22 @@ Each returns P for every row, and the CPU seconds that training took.
 import time
 from itertools import pairwise
 
-import lightgbm
 import numpy as np
-import pandas as pd
 
-from streamcs.columns.units import DAY, micros
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
 from streamcs.learning.trainer import Trainer
 
-# What a capable team runs: gradient boosting, refitted once per label delay on the last 90 days.
-LIGHTGBM = {
-    "objective": "binary",
-    "num_leaves": 48,
-    "learning_rate": 0.06,
-    "lambda_l2": 5,
-    "feature_fraction": 0.5,
-    "num_threads": 1,
-    "force_col_wise": True,
-    "verbose": -1,
-}
 
-
-def rolling(run, settings=None, examples=None):
-    examples, times = run.examples if examples is None else examples, run.decisions.time
-    trainer, started = Trainer(layout_of(run.schema), settings or run.settings), time.process_time()
-    trainings = trainer.add(examples[examples.at < times[-1]])
-    seconds = time.process_time() - started
-    return apply_in_turn([(trained.at, trained.ensemble) for trained in trainings], examples, times), seconds
+def rolling(run, start=0, settings=None, told=None):
+    """The seconds are those from `start` on."""
+    told, times = run.told if told is None else told, run.decisions.time
+    trainer = Trainer(layout_of(run.schema), settings or run.settings)
+    early = np.count_nonzero(np.maximum.accumulate(told.at) < start)
+    trainings, started = trainer.add(told[:early]), time.process_time()
+    trainings += trainer.add(told[early:])
+    seconds, ensembles = time.process_time() - started, [(one.at, one.ensemble) for one in trainings]
+    return apply_in_turn(ensembles, run.decisions, times), seconds
 
 
 def apply_in_turn(ensembles, features, times):
@@ -56,25 +44,6 @@ def averaged_over_sites(runs, decisions):
         members = {name: member for some in latest.values() for name, member in some.items()}
         ensembles.append((at, Ensemble(members, ensemble.layout, "")))
     return apply_in_turn(ensembles, decisions, decisions.time)
-
-
-def refitted(run, start, *, once=False):
-    """Once, it is trained on all that is known when measuring starts. Refits before that are timed too."""
-    examples, times, delay = run.examples, run.decisions.time, micros(run.settings.label_delay)
-    codes = [pd.factorize(column)[0] for column in examples.categories.T]
-    matrix = np.column_stack([examples.numbers, *codes]).astype(np.float32)
-    categorical = list(range(examples.numbers.shape[1], matrix.shape[1]))
-    first = start - (start - times[0] - 2 * delay) // delay * delay
-    moments = [start] if once else list(range(first, times[-1], delay))
-    probability, seconds = np.zeros(len(times)), 0
-    for moment, following in pairwise([*moments, times[-1] + 1]):
-        known, started = (examples.at < moment) & (examples.at >= moment - 90 * DAY), time.process_time()
-        data = lightgbm.Dataset(matrix[known], examples.fraud[known], categorical_feature=categorical)
-        model = lightgbm.train(LIGHTGBM, data, 200)
-        seconds += time.process_time() - started
-        if (rows := (times >= max(moment, start)) & (times < following)).any():
-            probability[rows] = model.predict(matrix[rows], num_threads=1)
-    return probability, seconds
 
 
 def river_forest(run):

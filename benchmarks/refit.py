@@ -4,66 +4,63 @@ It has the same correction for late reports as streamcs, and is given the true d
 """
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
+from types import SimpleNamespace
 
 import lightgbm
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from streamcs.columns.batches import Kind
 from streamcs.columns.units import DAY
-from streamcs.learning.boosting import bias_of, objective
-from streamcs.learning.memory import Memory
+from streamcs.learning.likelihood import bias_of, objective
 
 
 @dataclass(frozen=True)
-class Refit:
-    every_days: int = 7
+class Recipe:
+    every_days: float = 7
     window_days: int = 120
     legitimate_rows: int | None = 40_000  # a sample, or all
+    trees: int = 220
     leaves: int = 40
     rate: float = 0.06
     l2: float = 5
+    columns: float = 0.5
     money: float = 0  # the power of the amount in a row's weight
-    most_values: int = 10**9  # a category with more is left out
-    seed: int = 0
+    most_values: int | None = None  # a category with more is left out
 
 
-def refitted(told, start, true_curve, recipe):
+TUNED = {}
+
+
+def refitted(told, start, true_curve, recipe, seed=0):
     """P for every row from `start` on, and the CPU seconds of training from then on."""
     rows, reports = told[told.kind == Kind.OPEN], told[told.fraud]
     reported_at = pd.Series(reports.at, reports.id_hash).reindex(rows.id_hash).to_numpy(float)
-    codes = [pd.factorize(column)[0] for column in rows.categories.T]
-    codes = [column for column in codes if column.max() < recipe.most_values]
-    matrix = np.column_stack([rows.numbers, *(column.astype(np.float32) for column in codes)])
-    probability, seconds, random = np.zeros(len(rows)), 0, np.random.default_rng(recipe.seed)
-    for moment, following in pairwise(
-        [*range(start, rows.time[-1], recipe.every_days * DAY), rows.time[-1] + 1]
-    ):
+    codes = (pd.factorize(column)[0].astype(np.float32) for column in rows.categories.T)
+    codes = [column for column in codes if column.max() < (recipe.most_values or np.inf)]
+    matrix, end = np.column_stack([rows.numbers, *codes]), rows.time[-1] + 1
+    probability, seconds, random = np.zeros(len(rows)), 0, np.random.default_rng(seed)
+    for moment, following in pairwise([*range(start, end, int(recipe.every_days * DAY)), end]):
         started, fraud, known = time.process_time(), reported_at < moment, true_curve(moment - rows.time)
-        usable = (rows.time < moment) & (rows.time >= moment - recipe.window_days * DAY) & (known > 0)
+        usable = (rows.time >= moment - recipe.window_days * DAY) & (known > 0)
         share = min(1, (recipe.legitimate_rows or len(rows)) / np.count_nonzero(usable & ~fraud))
         chance = np.where(fraud, 1, share)
-        chosen = np.flatnonzero(usable & (random.random(len(rows)) < chance))
-        importance = (rows.amount.clip(0) + np.median(rows.amount[usable]) / 4) ** recipe.money
-        sample = replace(
-            Memory(*[None] * len(Memory.__dataclass_fields__)),
-            fraud=fraud[chosen],
-            importance=importance[chosen],
-            chance=chance[chosen],
-            reported=known[chosen],
-        )
-        model = _fit(matrix[chosen], range(rows.numbers.shape[1], matrix.shape[1]), sample, recipe)
+        chosen = usable & (random.random(len(rows)) < chance)
+        weight = ((rows.amount.clip(0) + np.median(rows.amount[usable]) / 4) ** recipe.money / chance)[chosen]
+        sample = SimpleNamespace(fraud=fraud[chosen], weight=weight / weight.mean(), reported=known[chosen])
+        model = _fit(matrix[chosen], range(rows.numbers.shape[1], matrix.shape[1]), sample, recipe, seed)
         seconds += time.process_time() - started
         if (scored := (rows.time >= moment) & (rows.time < following)).any():
-            score = model.predict(matrix[scored], num_threads=1) + bias_of(sample)
-            probability[scored] = 1 / (1 + np.exp(-score))
+            probability[scored] = expit(model.predict(matrix[scored], num_threads=1) + bias_of(sample))
     return probability, seconds
 
 
-def _fit(matrix, categorical, sample, recipe):
+def _fit(matrix, categorical, sample, recipe, seed):
     parameters = {"objective": objective(sample), "num_threads": 1, "force_col_wise": True, "verbose": -1}
     parameters |= {"num_leaves": recipe.leaves, "learning_rate": recipe.rate, "lambda_l2": recipe.l2}
-    parameters |= {"feature_fraction": 0.5, "seed": recipe.seed}
-    return lightgbm.train(parameters, lightgbm.Dataset(matrix, categorical_feature=[*categorical]), 220)
+    parameters |= {"feature_fraction": recipe.columns, "seed": seed}
+    data = lightgbm.Dataset(matrix, categorical_feature=[*categorical])
+    return lightgbm.train(parameters, data, recipe.trees)

@@ -16,6 +16,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, HOUR, MINUTE, SECOND
 
 START = int(pd.Timestamp("2020-01-06").value // 1000)
+MEDIAN_REPORT, REPORT_SPREAD = 14 * DAY, 0.8
 # The settings that describe its records.
 COLUMNS: dict[str, Any] = {
     "id": "id",
@@ -64,13 +65,13 @@ def simulate(days: int = 60, per_day: int = 2_000, seed: int = 0) -> pd.DataFram
 
 def report_delays(rows: int, median: int, random: np.random.Generator) -> Array:
     """As chargebacks come. If half take two weeks, a sixth take over a month, and a few over three."""
-    return (median * random.lognormal(0, 0.8, rows)).astype(np.int64)
+    return (median * random.lognormal(0, REPORT_SPREAD, rows)).astype(np.int64)
 
 
 def chargebacks(payments: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     """The frauds' ids, each with the time of its report."""
     frauds = payments[payments["is_fraud"] == 1]
-    delays = report_delays(len(frauds), 14 * DAY, np.random.default_rng(seed)).astype("timedelta64[us]")
+    delays = report_delays(len(frauds), MEDIAN_REPORT, np.random.default_rng(seed)).astype("timedelta64[us]")
     return pd.DataFrame({"id": frauds["id"], "reported_at": frauds["time"] + delays})
 
 

@@ -7,6 +7,7 @@ a block ends with a chunk, or before any of its own labels can arrive, so its si
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -60,13 +61,15 @@ class Driver:
     ) -> None:
         """If it is open-ended, labels may come from elsewhere, so every decision is kept for them."""
         settings = with_maturity(settings)
-        self.scorer, self.risk = Scorer(schema, settings), EntityRisk(schema)
+        self.scorer, self.risk = Scorer(schema, settings), EntityRisk(schema, settings.time_to_mature)
         self.labeller, self.trainer = Labeller(schema, settings), Trainer(layout_of(schema), settings)
         self.ensemble = self.trainer.ensemble
-        self.pending: deque[Decisions] = deque()
+        self._waits = self.labeller.waits
+        self._queues = [deque[Decisions]() for _ in self._waits]
+        self.pending = self._queues[-1]  # the decisions that are not mature
         self.past = Past(micros(settings.label_horizon))
         self._settings, self._on_trained, self._is_open_ended = settings, on_trained, is_open_ended
-        self._on_time, self._late = _Post(), _Post()
+        self._posts = [_Post() for _ in range(len(self._waits) + 1)]  # by the waits that a label outlasts
 
     def receive(self, labels: Labels) -> None:
         """Apply labels that have just arrived from elsewhere."""
@@ -75,18 +78,18 @@ class Driver:
 
     def finish(self) -> None:
         """Apply the labels that are still on their way."""
-        labels = Labels.concat([self._on_time.before(NEVER), self._late.before(NEVER)])
+        labels = Labels.concat([post.before(NEVER) for post in self._posts])
         if len(labels):
             times = labels.time if self._settings.label_time else np.full(len(labels), NEVER)
             self.receive(labels.having(time=times)[np.argsort(labels.at, kind="stable")])
 
     def run(self, transactions: Transactions) -> Iterator[tuple[Transactions, Decisions]]:
         """Each yield is scored by `ensemble` as it then stands."""
-        is_paper = self._settings.is_paper
+        is_paper, wait = self._settings.is_paper, self._waits[0].span
         while len(transactions):
-            reach = np.searchsorted(transactions.time, transactions.time[0] + self.labeller.maturity, "right")
+            reach = np.searchsorted(transactions.time, transactions.time[0] + wait, "right")
             ahead = transactions[: min(reach, _LARGEST_BLOCK, NEVER if is_paper else self.trainer.room)]
-            soonest = np.minimum(self._label_times(ahead, np.True_), ahead.time + self.labeller.maturity)
+            soonest = np.minimum(self._label_times(ahead, np.True_), ahead.time + wait)
             size = np.count_nonzero(ahead.time[1:] <= np.minimum.accumulate(soonest)[:-1]) + 1
             yield from self._run_block(transactions[:size])
             transactions = transactions[size:]
@@ -119,39 +122,38 @@ class Driver:
         # A tally keeps the books here, so to the labeller all is history.
         if len(early := self.labeller.record(decisions, self._settings.cost, place, is_history=True)):
             self.risk.learn(early)
-        self.pending.append(decisions)
+        for queue in self._queues:
+            queue.append(decisions)
         at = self._label_times(transactions, decisions.alert)
         verdict = transactions.verdict
         if self._settings.feedback_delay is not None:  # the analyst clears an alert that has no chargeback
             verdict = np.where(decisions.alert & (verdict == Verdict.SILENT), Verdict.LEGITIMATE, verdict)
         labels = Labels(decisions.id_hash, verdict.astype(np.int8), at, at)
-        is_late = at > decisions.time + self.labeller.maturity
+        outlasted = np.searchsorted([wait.span for wait in self._waits], at - decisions.time)
         may_change = np.isin(verdict, (Verdict.FRAUD, Verdict.UNKNOWN)) | decisions.alert
         self.past.keep(decisions if self._is_open_ended else decisions[may_change])
-        self._on_time.send(labels[(verdict != Verdict.SILENT) & ~is_late])
-        self._late.send(labels[(verdict != Verdict.SILENT) & is_late])
+        for waits, post in enumerate(self._posts):
+            post.send(labels[(verdict != Verdict.SILENT) & (outlasted == waits)])
 
     def _label_times(self, transactions: Transactions, alert: Array | np.bool_) -> Array:
         time, at = transactions.time, transactions.label_due(micros(self._settings.label_delay))
         if self._settings.feedback_delay is not None:
             at = np.where(alert, np.minimum(at, time + micros(self._settings.feedback_delay)), at)
-        # That a label is unknown must be on record before its row matures.
+        # That a label is unknown must be on record before its row counts as legitimate.
         return np.where(
-            transactions.verdict == Verdict.UNKNOWN, np.minimum(at, time + self.labeller.maturity), at
+            transactions.verdict == Verdict.UNKNOWN, np.minimum(at, time + self._waits[0].span), at
         )
 
     def _learn_before(self, time: int) -> tuple[Evidence, list[Trained]]:
         evidence = [self.risk.no_evidence]
-        if len(labels := self._on_time.before(time)):
-            evidence.append(self.labeller.label(labels))
-        scored_before = time - self.labeller.maturity
-        while self.pending and self.pending[0].time[0] < scored_before:
-            decisions = self.pending.popleft()
-            due = int(np.searchsorted(decisions.time, scored_before))
-            if due < len(decisions):
-                self.pending.appendleft(decisions[due:])
-            evidence.append(self.labeller.mature(decisions[:due]))
-        if len(labels := self._late.before(time)):
-            evidence.append(self.labeller.label(labels))
+        for post, wait, queue in zip_longest(self._posts, self._waits, self._queues):
+            if len(labels := post.before(time)):
+                evidence.append(self.labeller.label(labels))
+            while queue and queue[0].time[0] < time - wait.span:
+                decisions = queue.popleft()
+                due = int(np.searchsorted(decisions.time, time - wait.span))
+                if due < len(decisions):
+                    queue.appendleft(decisions[due:])
+                evidence.append(wait.step(decisions[:due]))
         merged = Evidence.concat(evidence)
         return merged[np.argsort(merged.at, kind="stable")], self._teach()

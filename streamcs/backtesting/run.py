@@ -29,6 +29,7 @@ from streamcs.settings.readers import spelled
 
 Watcher = Callable[[Transactions, Decisions, Ensemble], None]
 OutputPath = str | PathLike[str] | None
+_FEW_CHUNKS = 6
 
 
 def backtest(
@@ -163,6 +164,11 @@ def _warnings(
         warnings.append(
             f"No chunk filled: {fill:,} transactions reached the trainer, and a chunk is "
             f"{settings.rows_per_chunk:,}. Decisions came from {instead}. Set {advice}."
+        )
+    elif driver.trainer.chunks < _FEW_CHUNKS and not (settings.chunk_size or settings.is_paper):
+        warnings.append(
+            "So few chunks filled that members grew stale. On a stream this slow, "
+            f"set a smaller --chunk-size, such as {settings.rows_per_chunk // 4}."
         )
     if not summary.transactions:
         warnings.append("No transaction is at or after --measure-from.")

@@ -1,13 +1,15 @@
 """Runs the groups that learn from labels. Every scorer holds the same one, built from the same evidence."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 
 import numpy as np
 
 from streamcs.columns.batches import Evidence
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
-from streamcs.features.evidence import Asked, Told, keys_of
+from streamcs.columns.units import micros
+from streamcs.features.evidence import QUIET_WEEK, Asked, Told, keys_of
 from streamcs.features.fraud_rates import Risk
 from streamcs.features.likeness import Likeness
 from streamcs.features.signature import signature_words
@@ -18,8 +20,8 @@ GROUPS: tuple[type[Risk | Likeness], ...] = (Risk, Likeness)
 
 
 class EntityRisk:
-    def __init__(self, schema: Schema) -> None:
-        self._schema, self._clock = schema, Clock()
+    def __init__(self, schema: Schema, maturity: timedelta = timedelta(0)) -> None:
+        self._schema, self._clock, self._doubt = schema, Clock(), max(0, micros(maturity) - QUIET_WEEK)
         self._groups = [group(schema) for group in GROUPS]
         self._tables = {name: table for group in self._groups for name, table in group.tables.items()}
         hashes = [
@@ -42,7 +44,9 @@ class EntityRisk:
         news, start = arriving or self.no_evidence, self._clock.now
         when, clock = self._clock.advance(news.time)
         clock = np.append(start, clock)
-        told = Told(when, np.maximum(news.amount, 0), news.signature, news.legitimate, news.fraud, clock)
+        told = Told(
+            when, np.maximum(news.amount, 0), news.signature, news.legitimate, news.fraud, clock, self._doubt
+        )
         asked = Asked(time, np.maximum(amount, 0), signature, np.searchsorted(news.at, time))
         their_keys = keys_of(self._schema, news.entities, news.amount, news.fraud != 0)
         keys = keys_of(self._schema, entities, amount, np.True_)

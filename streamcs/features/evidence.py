@@ -6,9 +6,11 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import combine
+from streamcs.columns.units import DAY
 from streamcs.schema import Schema
 
 PRICE = "exact amount"
+QUIET_WEEK = 7 * DAY  # with no report by then, a transaction is evidence in its entities' favour
 
 
 class Told(NamedTuple):
@@ -18,6 +20,7 @@ class Told(NamedTuple):
     legitimate: Array  # -1, 0 or 1
     fraud: Array
     clock: Array  # before the first row, and after each
+    doubt: int  # for how long after it is told a legitimate row is not yet mature
 
 
 class Asked(NamedTuple):

@@ -84,12 +84,12 @@ def _interleave(rows: Array, taught: Array, told: Told, slots: Array, asked: Ask
                 entity, at = rows[taught[done]], told.time[done]
                 _revive(entity, at, told.clock[done + 1])
                 _count(entity, at, told.amount[done], told.legitimate[done], told.fraud[done])
-                _track_run(entity, at, told.legitimate[done], told.fraud[done])
+                _track_run(entity, at, told.legitimate[done], told.fraud[done], told.doubt)
             done += 1
         if row < len(slots) and slots[row] != ABSENT:
             entity = rows[slots[row]]
             if entity["used"] and entity["touched"] >= told.clock[done] - IDLE_LIMIT:
-                _describe(entity, asked.time[row], asked.amount[row], out[row])
+                _describe(entity, asked.time[row], asked.amount[row], told.doubt, out[row])
 
 
 @compiled
@@ -119,15 +119,16 @@ def _count(entity: Array, time: int, amount: float, legitimate: int, fraud: int)
 
 
 @compiled
-def _track_run(entity: Array, time: int, legitimate: int, fraud: int) -> None:
-    """A run is the frauds since the latest transaction that is known to be legitimate."""
+def _track_run(entity: Array, time: int, legitimate: int, fraud: int, doubt: int) -> None:
+    """A run is the frauds since the latest transaction that counts as legitimate."""
+    if fraud != 0 and time + doubt >= entity["last_legitimate"]:
+        entity["run_start"] = min(time, int(entity["run_start"])) if _may_go_on(entity, doubt) else time
     entity["frauds"] = max(0, int(entity["frauds"]) + fraud)
     if fraud > 0:
         entity["last_fraud"] = max(time, int(entity["last_fraud"]))
     elif entity["frauds"] == 0:
         entity["last_fraud"] = -NEVER
     if fraud != 0 and time >= entity["last_legitimate"]:
-        entity["run_start"] = min(time, int(entity["run_start"])) if entity["run"] else time
         entity["run"] = min(max(0, int(entity["run"]) + fraud), _LONGEST_RUN)
     if legitimate > 0:
         entity["last_legitimate"] = max(time, int(entity["last_legitimate"]))
@@ -136,7 +137,15 @@ def _track_run(entity: Array, time: int, legitimate: int, fraud: int) -> None:
 
 
 @compiled
-def _describe(entity: Array, time: int, amount: float, out: Array) -> None:
+def _may_go_on(entity: Array, doubt: int) -> bool:
+    """A run keeps its start while the transactions that broke it could still be reported."""
+    return bool(
+        entity["run"] or entity["last_fraud"] < entity["last_legitimate"] <= entity["last_fraud"] + doubt
+    )
+
+
+@compiled
+def _describe(entity: Array, time: int, amount: float, doubt: int, out: Array) -> None:
     fraud, legitimate = entity["fraud"], entity["legitimate"]
     out["fraud_rate_1d"] = fraud[_DAY] / (fraud[_DAY] + legitimate[_DAY] + PRIOR)
     out["fraud_rate_7d"] = fraud[_WEEK] / (fraud[_WEEK] + legitimate[_WEEK] + PRIOR)
@@ -149,5 +158,5 @@ def _describe(entity: Array, time: int, amount: float, out: Array) -> None:
     if fraud[_MONTH] > 1e-3:
         out["amount_vs_fraud"] = amount / max(entity["fraud_spent"] / fraud[_MONTH], 0.01)
     out["fraud_run"] = entity["run"]
-    if entity["run"]:
+    if _may_go_on(entity, doubt):
         out["fraud_run_days"] = (time - entity["run_start"]) / DAY

@@ -1,15 +1,16 @@
 """The labeller stage: joins labels to decisions by id, keeps the ledger, and feeds the trainer.
 
-A decision is shown to it twice: to `record` when it is made, and to `mature` a maturity window
-later. Between the two it keeps a small case, not the features. Its cases depend only on what it has
-been shown, not on how those three kinds of call were interleaved, which is what recovery relies on.
+A decision is shown to it three times: to `record` when it is made, to `vouch` a week later, and to
+`mature` a maturity window later. Meanwhile it keeps a small case, not the features. Its cases depend only
+on what it has been shown, not on how the calls were interleaved, which is what recovery relies on.
 
 The trainer is told of a decision at once, and of each change to its label. A decision that is recorded
 without its place in the log, as for the papers' recipe, is told only once, when it is mature.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import Table
 from streamcs.columns.units import NEVER, micros
+from streamcs.features.evidence import QUIET_WEEK
 from streamcs.features.signature import signature_words, signatures
 from streamcs.features.stream_time import corroborated, plausible
 from streamcs.labelling.feed import Feed, News
@@ -29,6 +31,13 @@ from streamcs.settings import Settings
 LABEL_OUTCOMES = ("on_time", "early", "late", "duplicate", "reversed")
 NOWHERE = -1
 _WAITING, _PENDING, _MATURED = 0, 1, 2  # a waiting case has labels but no decision
+
+
+class Wait(NamedTuple):
+    """A step that is due this long after a decision."""
+
+    span: int
+    step: Callable[[Decisions], Evidence]
 
 
 class Labeller:
@@ -58,6 +67,12 @@ class Labeller:
 
     def __len__(self) -> int:
         return self._cases.size
+
+    @property
+    def waits(self) -> list[Wait]:
+        """Shortest first. With a short maturity there is no need to vouch."""
+        early = [Wait(QUIET_WEEK, self.vouch)] if self.maturity > QUIET_WEEK else []
+        return [*early, Wait(self.maturity, self.mature)]
 
     @property
     def waiting(self) -> int:
@@ -124,14 +139,14 @@ class Labeller:
         )
         return self._post(before, after, labels.at)
 
+    def vouch(self, decisions: Decisions) -> Evidence:
+        """A week without a report already speaks for a transaction's entities. A report takes that back."""
+        rows, before, after = self._advance(decisions, "vouched", True)
+        return self._post(before, after, decisions.scored_at[rows] + QUIET_WEEK)
+
     def mature(self, decisions: Decisions) -> Evidence:
         """Settle recorded decisions, in the order in which they were made."""
-        slots = self._cases.find(decisions.id_hash)
-        is_pending = (slots >= 0) & (self._cases.rows["stage"][slots] == _PENDING)
-        rows = first_of_each(slots, is_pending)
-        before = self._cases.rows[slots[rows]]
-        after = before.copy()
-        after["stage"] = self._cases.rows["stage"][slots[rows]] = _MATURED
+        rows, before, after = self._advance(decisions, "stage", _MATURED)
         at = decisions.scored_at[rows] + self.maturity
         untold = (after["taught_from"] == 0) & (self._lesson(after) != Verdict.UNKNOWN)
         told, fraud = decisions[rows[untold]], after["verdict"][untold] == Verdict.FRAUD
@@ -155,6 +170,14 @@ class Labeller:
     def load(self, arrays: Mapping[str, Array]) -> None:
         self._cases.load(arrays)
         self._latest |= part("latest", arrays)
+
+    def _advance(self, decisions: Decisions, name: str, value: int) -> tuple[Array, Array, Array]:
+        """Set a field of the pending cases. Returns the decisions' rows, and the cases before and after."""
+        slots, cases = self._cases.find(decisions.id_hash), self._cases.rows
+        rows = first_of_each(slots, (slots >= 0) & (cases["stage"][slots] == _PENDING))
+        before = cases[slots[rows]]
+        cases[name][slots[rows]] = value
+        return rows, before, cases[slots[rows]]
 
     def _lesson(self, cases: Array) -> Array:
         """What the trainer is told: fraud, unknown or nothing. The delay curve says what nothing is worth."""
@@ -215,9 +238,10 @@ class Labeller:
         return evidence[((legitimate != 0) | (fraud != 0)) & (after["entities"].shape[1] > 0)]
 
     def _testimony(self, cases: Array) -> tuple[Array, Array]:
-        """A fraud counts against its entities at once. Anything else counts for them only when mature."""
+        """A fraud counts against its entities at once. Anything else counts for them only after a wait."""
         fraud = (cases["verdict"] == Verdict.FRAUD) & (cases["stage"] != _WAITING)
-        known = (cases["stage"] == _MATURED) & ~self.ledger.is_unknown(cases["verdict"], cases["alert"])
+        has_waited = cases["vouched"] | (cases["stage"] == _MATURED)
+        known = has_waited & ~self.ledger.is_unknown(cases["verdict"], cases["alert"])
         return (known & ~fraud).astype(np.int8), fraud.astype(np.int8)
 
 
@@ -231,7 +255,7 @@ def _case(schema: Schema) -> np.dtype[np.void]:
             *((name, "<f8") for name in ("amount", "stake", "risk", "cost")),
             ("waiting", "<i4"),  # labels that came before the decision
             *((name, "i1") for name in ("stage", "verdict")),
-            *((name, "?") for name in ("alert", "counted")),
+            *((name, "?") for name in ("alert", "counted", "vouched")),
         ]
     )
 

@@ -1,7 +1,5 @@
 """The default member: gradient-boosted trees, trained by LightGBM and flattened."""
 
-import math
-from collections.abc import Callable
 from typing import Any
 
 import lightgbm
@@ -12,24 +10,25 @@ from streamcs.ensemble.member import LEAF, Member
 from streamcs.learning import encoding
 from streamcs.learning.encoding import Encoded
 from streamcs.learning.flattening import Tree, flatten
+from streamcs.learning.likelihood import best_shift, bias_of, objective, smoothed_rate
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
 TREES = 220
-FRAUDS_PER_LEAF, _FEWEST_LEAVES, _MOST_LEAVES = 100, 8, 40
+FRAUDS_PER_LEAF, _FEWEST_LEAVES, _MOST_LEAVES = 50, 8, 40
 _LONGEST_STEP = 0.08
 PARAMETERS: dict[str, Any] = {
     "objective": "none",
     "feature_fraction": 0.4,
-    "lambda_l2": 0.3,
-    "min_sum_hessian_in_leaf": 0.1,
-    "min_gain_to_split": 0.2,  # an easy problem gets small trees, which are quicker to train and to apply
+    "lambda_l2": 4,
+    "min_sum_hessian_in_leaf": 1,
+    "min_gain_to_split": 2,  # an easy problem gets small trees, which are quicker to train and to apply
     "num_threads": 1,
     "deterministic": True,
     "force_col_wise": True,
     "verbose": -1,
 }
-_FEWEST_TO_SPLIT = 5
+_FEWEST_TO_SPLIT, _FEWEST_TO_CHECK, FEW_FRAUDS = 5, 20, 1000
 _ROUNDS_TO_TRY_EVERY_COLUMN = 20  # if none of them finds a split, no later round would
 _BINS, _AMOUNT_BINS = 63, 255
 TAIL = 0.95
@@ -40,37 +39,21 @@ _DEFAULT_LEFT, _MISSING_TYPE = 0b10, 0b1100
 def train_boosted(memory: Memory, layout: Layout, seed: int) -> Member:
     fraud = memory.fraud
     if min(fraud.sum(), (~fraud).sum()) < _FEWEST_TO_SPLIT:
-        return Member.constant(
-            _rate(memory.fraud / memory.chance, memory.reported / memory.chance), layout, fraud
-        )
-    encoded = encode(memory, layout)
-    return flatten(trees_of(fit(encoded, memory, seed)), encoded, layout, fraud, "logistic", bias_of(memory))
+        rate = smoothed_rate(fraud / memory.chance, memory.reported / memory.chance)
+        return Member.constant(rate, layout, fraud)
+    encoded, bias = encode(memory, layout), bias_of(memory)
+    if _FEWEST_TO_CHECK <= fraud.sum() < FEW_FRAUDS:
+        bias += best_shift(_unseen_scores(encoded, memory, seed), memory)
+    return flatten(trees_of(fit(encoded, memory, seed)), encoded, layout, fraud, "logistic", bias)
 
 
-def bias_of(memory: Memory) -> float:
-    rate = _rate(memory.weight * memory.fraud, memory.weight * memory.reported)
-    return math.log(rate / (1 - rate))
-
-
-def _rate(frauds: Array, known: Array) -> float:
-    """Half an example of each kind keeps P off 0 and 1, which no chunk can prove."""
-    return float((frauds.sum() + 0.5) / (max(known.sum(), frauds.sum()) + 1))
-
-
-def objective(memory: Memory) -> Callable[..., tuple[Array, Array]]:
-    """A row has been reported with the chance `reported` × P, and the trees fit P.
-
-    So a row with no report is a legitimate one that counts for as much as its age justifies.
-    """
-    weight, bias = memory.weight, bias_of(memory)
-    fraud, reported = memory.fraud.astype(float), np.where(memory.fraud, 1, memory.reported)
-
-    def slopes(score: Array, _: object) -> tuple[Array, Array]:
-        p = 1 / (1 + np.exp(-(score + bias).clip(-30, 30)))
-        counts = weight * reported * (1 - p) / (1 - reported * p)
-        return counts * (p - fraud), counts * p * (1 - p)
-
-    return slopes
+def _unseen_scores(encoded: list[Encoded], memory: Memory, seed: int) -> Array:
+    """Trees that have learned from few frauds expect too few new ones. Each half is scored by the other's."""
+    scores, inputs, is_odd = np.zeros(len(memory)), encoding.matrix(encoded), memory.periods(6) % 2 == 1
+    for seen in (is_odd, ~is_odd):
+        booster = fit([one._replace(values=one.values[seen]) for one in encoded], memory[seen], seed)
+        scores[~seen] = np.add(booster.predict(inputs[~seen], num_threads=1), bias_of(memory[seen]))
+    return scores - bias_of(memory)
 
 
 def encode(memory: Memory, layout: Layout) -> list[Encoded]:

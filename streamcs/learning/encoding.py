@@ -40,7 +40,7 @@ def by_fraud_rate(memory: Memory, layout: Layout) -> list[Encoded]:
     Where there are many values, a row is coded from the other periods alone. A card then says only
     what it says of the future, and does not name its own frauds.
     """
-    encoded, periods = [], _periods(memory)
+    encoded, periods = [], memory.periods(PERIODS)
     for name, hashes in zip(layout.categories, memory.categories.T, strict=True):
         keys, which, common = _commonest(hashes, limits.CATEGORIES_PER_FIELD)
         if not len(common):
@@ -63,13 +63,6 @@ def by_fraud_rate(memory: Memory, layout: Layout) -> list[Encoded]:
 
 def _excess(frauds: Array, expected: Array) -> Array:
     return np.asarray(np.log((frauds + PRIOR) / (expected + PRIOR)), np.float32)
-
-
-def _periods(memory: Memory) -> Array:
-    """Stretches of time with equal numbers of frauds."""
-    order, periods = np.lexsort((-memory.age, memory.time)), np.empty(len(memory), np.int64)
-    periods[order] = np.cumsum(memory.fraud[order]) * PERIODS // (memory.fraud.sum() + 1)
-    return periods
 
 
 def one_hot(features: Features, layout: Layout) -> list[Encoded]:

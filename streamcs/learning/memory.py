@@ -14,13 +14,13 @@ from streamcs.labelling.delay import Delays
 MOST_FRAUDS = 10_000
 MOST_LEGITIMATE = 60_000
 LEGITIMATE_PER_MEMBER = 11_000
-FADING = 0.92  # of a row's priority, per chunk since it was ripe
-MONEY = 0.5  # the power of the amount in a row's weight
+FADING = 0.94  # of a row's priority, per chunk since it was ripe
+MONEY = 0.6  # the power of the amount in a row's weight
 HORIZON = 48  # chunks
 SUSPICION = 0.55  # the power of P in a legitimate row's priority
 _UNRIPE = -1
 _TELLS_NOTHING = 0.01
-_CHUNKS_TO_RIPEN = 12  # on a fast stream, rows age no faster than this, or only unripe ones would be left
+_CHUNKS_TO_RIPEN = 8  # on a fast stream, rows age no faster than this, or only unripe ones would be left
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,12 @@ class Memory(Features):
         """The frauds, and the transactions whose labels are known, that these rows stand for."""
         return float((self.fraud / self.chance)[rows].sum()), float((self.reported / self.chance)[rows].sum())
 
+    def periods(self, count: int) -> Array:
+        """Each row's stretch of time. The stretches have equal numbers of frauds."""
+        order, periods = np.lexsort((-self.age, self.time)), np.empty(len(self), np.int64)
+        periods[order] = np.cumsum(self.fraud[order]) * count // (self.fraud.sum() + 1)
+        return periods
+
     def thinned(self) -> Self:
         return self._thinned_to(MOST_LEGITIMATE, self.priority)
 
@@ -102,6 +108,6 @@ class Memory(Features):
 
     @property
     def weight(self) -> Array:
-        """Undoes the sampling, and leans towards the money."""
+        """Undoes the sampling, and leans towards the money. The usual fraud weighs 1."""
         weight: Array = self.importance / self.chance
-        return weight / float(weight.mean())
+        return weight / float(weight[self.fraud].mean())

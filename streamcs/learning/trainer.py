@@ -18,7 +18,7 @@ from streamcs.schema import Layout
 from streamcs.settings import Settings
 
 FIRST_PROVISIONAL = 100
-_PROVISIONAL_GROWTH = 1.5
+_SHORTEST_GAP = 500  # rows between provisional members, once they no longer grow by half
 
 
 class Trained(NamedTuple):
@@ -65,7 +65,7 @@ class Trainer:
         if not self.chunks and not self._settings.is_paper:
             early = FIRST_PROVISIONAL
             while early <= self.fill:
-                early = int(early * _PROVISIONAL_GROWTH)
+                early += min(early // 2, max(_SHORTEST_GAP, due // 16))
             due = min(due, early)
         return max(1, due - self.fill)
 
@@ -150,9 +150,7 @@ class Trainer:
         from streamcs.learning.boosting import train_boosted
 
         random, (delays, due, later) = np.random.default_rng(seed), self._news(chunk)
-        was_held = ((due.time[:, None] >= self._held[:, 0]) & (due.time[:, None] <= self._held[:, 1])).any(
-            axis=1
-        )
+        was_held = ((due.time >= self._held[:, :1]) & (due.time <= self._held[:, 1:])).any(axis=0)
         told = Examples.concat([chunk, due[(due.kind == Kind.CORRECTION) & ~was_held]])
         newest = Memory.of_chunk(told, self.ensemble.probability(told), random)
         rows, corrections = newest[: len(chunk)], newest[len(chunk) :]
@@ -160,7 +158,7 @@ class Trainer:
         memory = memory.corrected(due.id_hash, corrections).aged(delays, delays.now - self.delays.now)
         ripened, memory = memory.counts(memory.age == 0), memory.thinned()
         sample, member = memory.sample(random), None
-        if sample.counts()[1] >= min(FIRST_PROVISIONAL, self._settings.rows_per_chunk):
+        if sample.counts()[1] > min(FIRST_PROVISIONAL, self._settings.rows_per_chunk) / 2:
             member = train_boosted(sample, self._layout, seed)
         if not is_full:
             return member, None

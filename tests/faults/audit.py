@@ -73,7 +73,7 @@ def unlike_the_library(deployment):
         )
         for stamp, decisions in (batch[1:] for batch in logged if batch[0] == partition):
             if learned is None or stamp.evidence_offset < learned:  # a new owner can be behind the last
-                risk, learned = EntityRisk(schema), 0
+                risk, learned = EntityRisk(schema, settings.time_to_mature), 0
             if news := [batch for offset, batch in evidence if learned <= offset < stamp.evidence_offset]:
                 risk.learn(Evidence.concat(news))
             learned = stamp.evidence_offset

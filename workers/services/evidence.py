@@ -2,6 +2,7 @@
 
 import logging
 import time
+from datetime import timedelta
 
 from streamcs.columns.batches import Evidence
 from streamcs.errors import FormatError
@@ -16,8 +17,8 @@ _log = logging.getLogger(__name__)
 
 
 class EvidenceFollower:
-    def __init__(self, reader: Reader, schema: Schema) -> None:
-        self.reader, self.risk, self._schema = reader, EntityRisk(schema), schema
+    def __init__(self, reader: Reader, schema: Schema, maturity: timedelta) -> None:
+        self.reader, self.risk, self._schema = reader, EntityRisk(schema, maturity), schema
         self.offset, self.backlog, self.saved_at = 0, 0, time.time()
 
     def catch_up(self, start: int) -> None:

@@ -1,13 +1,13 @@
 """The labeller worker: the decision log and labels in; examples, evidence and the ledger out.
 
-It reads each partition of the log twice: at the head, as a member of its group, and a maturity
-window behind, at the tail. A correction for the trainer also looks its decision up there.
+It reads each partition of the log at the head, as a member of its group, and again after each of the
+labeller's waits. A correction for the trainer also looks its decision up there.
 Every labeller reads every label.
 """
 
 import logging
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
@@ -35,6 +35,7 @@ from workers.monitoring.metrics import LabellerMetrics
 from workers.services.checkpoints import Checkpoint, read_checkpoint
 from workers.services.loop import ROWS_PER_MESSAGE, Loop, Partition
 from workers.services.supervision import supervise
+from workers.services.tail import Tail
 from workers.services.warm_up import warm_up
 from workers.settings import WorkerSettings
 from workers.timing import Every, wall_time
@@ -48,9 +49,14 @@ class Cursors(msgspec.Struct, array_like=True):
     head: int
     tail: int
     labels: list[int]
+    vouched: int = 0
 
     def copy(self) -> "Cursors":
-        return Cursors(self.head, self.tail, list(self.labels))
+        return msgspec.structs.replace(self, labels=list(self.labels))
+
+    def behind(self, waits: int) -> list[int]:
+        """Where the log has been read to for each wait."""
+        return [max(self.vouched, self.tail), self.tail][-waits:]
 
 
 class LabellerCheckpoint(Checkpoint, kw_only=True):
@@ -65,7 +71,6 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
     def __init__(self, offset: int, checkpoint: LabellerCheckpoint, labeller: Labeller) -> None:
         super().__init__(offset, checkpoint)
         self.labeller = labeller
-        self.maturing: deque[tuple[int, Decisions]] = deque()  # read at the tail, but not yet due
         self.recorded_until = 0
 
     def __len__(self) -> int:
@@ -91,11 +96,12 @@ class LabellerLoop(Loop[LabellerPartition]):
         topics = cluster.topics
         self._intake = Intake(Schema.of(cluster.settings), cluster.settings, health.pause)
         self._labelled_partitions = cluster.partitions(topics.labelled)
-        self._tail, self._labels = (
-            Reader(cluster, topics.decisions, health.beat),
-            Reader(cluster, topics.labels, health.beat),
-        )
+        self._labels = Reader(cluster, topics.labels, health.beat)
         self._past = Reader(cluster, topics.decisions, health.beat, fetch_max_wait_ms=1)
+        self._tails = [
+            Tail(Reader(cluster, topics.decisions), lambda record: self._unpack(record)[1])
+            for _ in Labeller(Schema.of(cluster.settings), cluster.settings).waits
+        ]
         self._evidence = Reader(cluster, topics.evidence)
         warm_up(health.beat)
         super().__init__(cluster, topics.decisions, health, metrics)
@@ -113,10 +119,12 @@ class LabellerLoop(Loop[LabellerPartition]):
         for number, offsets in enumerate(zip(start.labels, end.labels, strict=True)):
             for records in self._labels.read(number, *offsets):
                 labeller.label(self._intake.labels(records)[0])
-        for records in self._tail.read(partition, start.head, end.head):
+        for records in self._past.read(partition, start.head, end.head):
             self._record(labeller, records, checkpoint.taught_from)
-        for records in self._tail.read(partition, start.tail, end.tail):
-            labeller.mature(Decisions.concat([self._unpack(record)[1] for record in records]))
+        waits = labeller.waits
+        for wait, first, last in zip(waits, start.behind(len(waits)), end.behind(len(waits)), strict=True):
+            for records in self._past.read(partition, first, last):
+                wait.step(Decisions.concat([self._unpack(record)[1] for record in records]))
         labeller.feed = Feed()  # all of that has been sent
         if self.settings.is_paper or checkpoint.taught_from is None:
             checkpoint.taught_from = None if self.settings.is_paper else end.head
@@ -131,12 +139,11 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._labels_known_until, self._goal = 0, (0, [])
         if self.owned:
             cursors = {number: partition.checkpoint.cursors for number, partition in self.owned.items()}
-            self._tail.follow({number: at.tail for number, at in cursors.items()})
+            for wait, tail in enumerate(self._tails):
+                tail.follow({number: at.behind(len(self._tails))[wait] for number, at in cursors.items()})
             self._labels.follow(
                 dict(enumerate(map(min, zip(*(at.labels for at in cursors.values()), strict=True))))
             )
-        for partition in self.owned.values():
-            partition.maturing.clear()
 
     def process(self, polled: Polled) -> set[int]:
         if not self.owned:
@@ -153,17 +160,12 @@ class LabellerLoop(Loop[LabellerPartition]):
             for last in records[-1:]:
                 partition.recorded_until = self._unpack(last)[1].scored_at.item(-1)
         self._note_labels_caught_up()
-        for number, (records, _) in self._tail.poll().items():
-            self.owned[number].maturing += ((record.offset, self._unpack(record)[1]) for record in records)
+        for tail in self._tails:
+            tail.poll()
         for number, partition in self.owned.items():
-            evidence += self._mature(number, partition)
-            # The cursor rests on a record or at the end, never on a commit marker.
-            waits_at = partition.maturing[0][0] if partition.maturing else self._tail.position(number)
-            if (tail := min(waits_at, partition.offset)) > partition.checkpoint.cursors.tail:
-                partition.checkpoint.cursors.tail = tail
-                partition.checkpoint.backlog += 1
-                changed.add(number)
-            self._tail.hold(number, bool(partition.maturing))
+            backlog = partition.checkpoint.backlog
+            evidence += self._follow_up(number, partition)
+            changed |= {number} if partition.checkpoint.backlog > backlog else set()
         # Every look-up comes before the first send, which starts the transaction's clock.
         fed = {at: owned.labeller.feed.take(partial(self._recall, at)) for at, owned in self.owned.items()}
         for number, examples in fed.items():
@@ -180,9 +182,9 @@ class LabellerLoop(Loop[LabellerPartition]):
 
     def _first_checkpoint(self, partition: int) -> LabellerCheckpoint:
         has_run = self._evidence.ends()[0] and not any(
-            map(self.group.committed, range(self._tail.partitions))
+            map(self.group.committed, range(self._past.partitions))
         )
-        start = self._tail.starts()[partition]
+        start = self._past.starts()[partition]
         if start or has_run:
             what = (
                 f"The labeller has no offset for partition {partition}, and cannot start from the beginning"
@@ -254,15 +256,16 @@ class LabellerLoop(Loop[LabellerPartition]):
                 self._goal = wall_time(), self._labels.ends()
         self.metrics.set_lag(self.topics.labels, lags)
 
-    def _mature(self, number: int, partition: LabellerPartition) -> list[Evidence]:
-        due, scored_before = [], self._labels_known_until - partition.labeller.maturity
-        while partition.maturing:
-            offset, decisions = partition.maturing[0]
-            if offset >= partition.offset or decisions.scored_at[-1] > scored_before:
-                break
-            due.append(partition.maturing.popleft()[1])
-            partition.checkpoint.backlog += len(decisions) + ROWS_PER_MESSAGE
-        return [partition.labeller.mature(Decisions.concat(due))] if due else []
+    def _follow_up(self, number: int, partition: LabellerPartition) -> Iterator[Evidence]:
+        checkpoint, reached = partition.checkpoint, []
+        before = checkpoint.cursors.behind(len(self._tails))
+        for tail, wait, start in zip(self._tails, partition.labeller.waits, before, strict=True):
+            due, end = tail.take(number, partition.offset, self._labels_known_until - wait.span)
+            reached.append(max(start, end))
+            checkpoint.backlog += (end > start) + sum(map(len, due)) + ROWS_PER_MESSAGE * len(due)
+            if due:
+                yield wait.step(Decisions.concat(due))
+        checkpoint.cursors.vouched, checkpoint.cursors.tail = reached[0], reached[-1]
 
     def _exported(self, changed: set[int]) -> set[int]:
         if changed:

@@ -71,7 +71,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._decision_log = Reader(cluster, topics.decisions, health.beat)
         # One partition carries the whole fleet's evidence, and it is fetched once per batch.
         evidence = Reader(cluster, topics.evidence, health.beat, max_partition_fetch_bytes=8 << 20)
-        self._evidence = EvidenceFollower(evidence, schema)
+        self._evidence = EvidenceFollower(evidence, schema, settings.time_to_mature)
         warm_up(health.beat)
         self._follower = Follower(cluster, layout_of(schema), metrics)
         super().__init__(cluster, topics.transactions, health, metrics)

@@ -50,6 +50,18 @@ def test_no_score_depends_on_the_future_or_on_the_size_of_a_block(payments, sett
     pd.testing.assert_frame_equal(decide(past, **settings)[1], whole[: len(past)], check_exact=True)
 
 
+def test_with_chargebacks_no_score_depends_on_the_future_or_on_the_size_of_a_block(payments, monkeypatch):
+    rows = payments[::2]
+    delays = pd.to_timedelta(np.random.default_rng(0).uniform(0, 14, len(rows)), "D")
+    rows = rows.assign(at=(rows.time + delays).where(rows.is_fraud == 1))
+    settings = {"label_time": "at", "maturity": "10d"}
+    whole, past = decide(rows, **settings)[1], rows[:10_137].copy()
+    past.loc[past["at"] > past.time.max(), "is_fraud"] = 0
+    monkeypatch.setattr(driver, "_LARGEST_BLOCK", 97)
+    assert whole.probability.nunique() > 10
+    pd.testing.assert_frame_equal(decide(past, **settings)[1], whole[: len(past)], check_exact=True)
+
+
 def test_shuffled_labels_earn_nothing(payments):
     shuffled = payments.assign(is_fraud=np.random.default_rng(0).permutation(payments.is_fraud))
     assert decide(shuffled)[0].share_of_perfect < 0.1
@@ -179,3 +191,8 @@ def test_labels_beyond_the_window_are_counted(payments, caplog):
         label_window="1d",
     )
     assert "7 labels came too late" in caplog.text
+
+
+def test_a_slow_stream_is_told_to_use_smaller_chunks(payments, caplog):
+    decide(payments[:13_000], chunk_size=None)
+    assert "members grew stale" in caplog.text and "--chunk-size, such as 3125" in caplog.text

@@ -104,7 +104,7 @@ def test_categories_are_scored_as_they_were_encoded(memory, boosted):
     encoded = boosting.encode(memory, LAYOUT)
     theirs = boosting.fit(encoded, memory, 0).predict(encoding.matrix(encoded))
     assert alone(boosted).probability(memory) == pytest.approx(
-        expit(theirs + boosting.bias_of(memory)), abs=1e-9
+        expit(theirs + boosted.header.bias), abs=1e-9
     )
 
 

@@ -1,6 +1,7 @@
 """The compiled features against a slow, obvious reference that keeps every transaction."""
 
 import math
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
@@ -168,6 +169,16 @@ def test_a_reversal_takes_a_fraud_back():
         np.testing.assert_allclose(
             np.hstack(risk.look_up(card, card, zero + DAY, np.ones(1)))[0, [0, 4, 5, 8, -4]], expected
         )
+
+
+@pytest.mark.parametrize(("maturity", "run_days"), [(7, [np.nan, np.nan, np.nan]), (30, [40, 40, np.nan])])
+def test_a_run_keeps_its_start_while_what_broke_it_may_yet_be_reported(maturity, run_days):
+    card, risk, found = np.ones((1, 1), np.uint64), EntityRisk(SCHEMA, timedelta(maturity)), []
+    for day, fraud in ((0, 1), (9, 0), (5, 1), (29, 0)):
+        time, sign = np.array([day * DAY]), np.array([fraud], np.int8)
+        risk.learn(Evidence(card, card, time, np.ones(1), 1 - sign, sign, time))
+        found.append(np.hstack(risk.look_up(card, card, np.array([40 * DAY]), np.ones(1)))[0, 9])
+    np.testing.assert_array_equal(found, [40, *run_days])
 
 
 def test_a_stray_date_evicts_nothing_and_idle_entities_do_go():

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -150,15 +152,15 @@ def test_the_ledger_does_not_overflow():
 def test_in_any_interleaving_the_last_word_stands_and_money_counts_once(rows, words, random):
     cents, alert = map(np.array, zip(*rows, strict=True))
     batch, labeller = decided(range(1, len(rows) + 1), cents / 100, alert), Labeller(SCHEMA, Settings())
-    first, second = sorted(random.randint(0, len(words)) for _ in range(2))
+    cuts = [0, *sorted(random.randint(0, len(words)) for _ in range(3)), len(words)]
     steps = (
         lambda: labeller.record(batch, 90),
-        lambda: labeller.mature(batch),
+        *random.sample([lambda: labeller.vouch(batch), lambda: labeller.mature(batch)], 2),
         lambda: labeller.label(labels((99, FRAUD))),
     )
     evidence = []
-    for some, step in zip((words[:first], words[first:second], words[second:]), steps, strict=True):
-        evidence += [labeller.label(labels(*some))] if some else []
+    for (start, end), step in zip(pairwise(cuts), steps, strict=True):
+        evidence += [labeller.label(labels(*words[start:end]))] if end > start else []
         evidence.append(step())
     fraud = np.array([dict(words).get(id) == FRAUD for id in range(1, len(rows) + 1)])
     assert round(100 * labeller.ledger.benefit) == cents[fraud & alert].sum() - 9000 * alert.sum()
@@ -211,3 +213,14 @@ def test_an_unverified_alert_that_is_unknown_is_taught_only_with_its_verdict():
     labeller.record(batch := decided([1, 2, 3], alert=[True, True, False]), 90, 0)
     labeller.label(labels((2, LEGITIMATE)))
     assert story(told(labeller, batch)) == [(3, Kind.OPEN, False, 0), (2, Kind.CORRECTION, False, 0)]
+
+
+def test_a_quiet_week_speaks_for_an_entity_until_a_report_takes_it_back():
+    labeller = Labeller(SCHEMA, Settings())
+    labeller.record(batch := decided([1, 2, 3]), 90)
+    labeller.label(labels((1, FRAUD)))
+    vouched = labeller.vouch(batch)
+    assert (vouched.legitimate.tolist(), set(vouched.at), labeller.ledger.benefit) == ([1, 1], {7 * DAY}, 0)
+    reported = labeller.label(labels((2, FRAUD), at=9 * DAY))
+    assert (reported.legitimate.tolist(), reported.fraud.tolist()) == ([-1], [1])
+    assert len(labeller.vouch(batch)) == len(labeller.mature(batch)) == 0

@@ -1,7 +1,10 @@
 """The trainer, with labels as they really come."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from numpy.random import default_rng
 
 from streamcs.columns.batches import Examples, Kind
 from streamcs.columns.container import Format
@@ -43,8 +46,9 @@ def test_quick_verdicts_on_alerts_alone_bias_neither_the_alerted_nor_the_rest():
     rows = examples(60_000)
     delay = np.where(is_alerted(rows), 4 * HOUR, chargebacks(len(rows)))
     trainer, _ = trained_on(told_in_time(rows.having(alert=is_alerted(rows)), delay, days=70))
+    with_every_label, _ = trained_on(rows)
     for some in (FRESH[is_alerted(FRESH)], FRESH[~is_alerted(FRESH)]):
-        assert calibration(trainer, some) == pytest.approx(1, abs=0.12)
+        assert calibration(trainer, some) == pytest.approx(calibration(with_every_label, some), rel=0.08)
 
 
 def test_a_fraud_whose_row_was_not_kept_teaches_and_one_taken_back_does_not(monkeypatch):
@@ -102,3 +106,23 @@ def test_reports_that_come_once_a_month_hold_nothing_back():
     time = np.arange(len(rows)) * (160 * DAY // len(rows))
     _, trainings = trained_on(told_in_time(rows, (time // (30 * DAY) + 1) * 30 * DAY - time, days=160), 2500)
     assert len(trainings) > 10 and not any(trained.hold for trained in trainings)
+
+
+def test_a_member_that_saw_few_frauds_still_predicts_the_fraud_to_come(monkeypatch):
+    def with_noise(rows, seed):
+        some = examples(rows, seed, fraud_rate=0.012)
+        return some.having(
+            numbers=np.column_stack([some.numbers, default_rng(seed + 50).random((rows, 12), "f")])
+        )
+
+    def mean_calibration():
+        layout, fresh = replace(LAYOUT, numbers=(*LAYOUT.numbers, *"abcdefghijkl")), with_noise(60_000, 9)
+        trainers = [Trainer(layout, Settings(chunk_size=10_000)) for _ in range(3)]
+        for seed, trainer in enumerate(trainers):
+            trainer.chunks = 1
+            trainer.add(with_noise(10_000, seed))
+        return np.mean([calibration(trainer, fresh) for trainer in trainers])
+
+    assert (checked := mean_calibration()) == pytest.approx(1, abs=0.12)
+    monkeypatch.setattr("streamcs.learning.boosting.FEW_FRAUDS", 0)
+    assert mean_calibration() < checked - 0.05

@@ -7,15 +7,20 @@ import pytest
 
 from streamcs.backtesting import run
 from streamcs.columns.batches import Kind
+from streamcs.columns.units import DAY
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.learning.trainer import Trainer
 from streamcs.progress import Progress
+from streamcs.scoring.scorer import Scorer
 from streamcs.simulator import COLUMNS, chargebacks, simulate
 from tests.harness.processes import wait_for
-from tests.samples import NO_ENTITIES, records_of
+from tests.samples import NO_ENTITIES, parse, records_of
 from workers.kafka.blobs import Blobs
-from workers.messages.stored_batches import EXAMPLES
+from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
 from workers.services.checkpoints import SNAPSHOT
+from workers.timing import wall_time
 
 CHUNK, CHUNKS = 2000, 4
 SETTINGS = {"label": None, "label_time": "reported_at", "chunk_size": CHUNK, "maturity": "30d"}
@@ -74,3 +79,25 @@ def test_a_chargeback_for_the_seeded_past_is_taught_once_with_its_features(deplo
     (record,) = wait_for(lambda: site.read(site.topics.labelled), "the corrections")
     told = EXAMPLES.unpack(record.value, site.schema)[1]
     assert (told.kind == Kind.CORRECTION).all() and told.numbers[:, 0] == pytest.approx(late.amount)
+
+
+def test_the_labeller_vouches_once_for_each_quiet_transaction_across_a_kill(deploy):
+    site = deploy(**COLUMNS, partitions=1)
+    rows = parse(simulate(days=3, per_day=100)[:200], site.settings)
+    scorer, ensemble = Scorer(site.schema, site.settings), Ensemble({}, layout_of(site.schema), "")
+    decided = scorer.score(rows, ensemble, EntityRisk(site.schema), rows.time)
+
+    def log(some, days_ago):
+        some = some.having(scored_at=np.full(len(some), wall_time() - days_ago * DAY))
+        site.send(site.topics.decisions, DECISIONS.pack(some, Stamp(ensemble.layout.fingerprint)))
+
+    def evidence():
+        batches = [EVIDENCE.unpack(one.value, site.schema)[1] for one in site.read(site.topics.evidence)]
+        return [sum(int(getattr(some, name).sum()) for some in batches) for name in ("legitimate", "fraud")]
+
+    log(decided[:50], 31), log(decided[50:120], 8), log(decided[120:], 6)
+    labeller = site.start("labeller").until(lambda: evidence() == [120, 0], "the quiet ones")
+    labeller.reaches(50, "ledger_transactions", kind="transactions").kill()
+    site.send(site.topics.labels, [{"id": rows.id[at].as_py(), "is_fraud": 1} for at in (60, 130)])
+    site.start("labeller").reaches(2, "labels")
+    assert evidence() == [119, 2]

@@ -120,10 +120,8 @@ def test_history_gives_members_and_warm_entities_but_no_alerts(deploy, payments,
     site.run("seed", tmp_path / "past.csv")
     assert "already in use" in site.run("seed", tmp_path / "past.csv", status=1).stderr
 
-    scorer, labeller = site.start("scorer"), site.start("labeller")
-    site.start("trainer").reaches(
-        1, "members_published_total"
-    )  # the file's last days matured, and filled a chunk
+    assert site.manifests()[-1].chunks == 5
+    scorer, labeller, trainer = map(site.start, ("scorer", "labeller", "trainer"))
     site.send(site.topics.transactions, future, "card")
     scorer.reaches(len(future), "transactions_total")
     labeller.reaches(len(future), "ledger_transactions", kind="pending_transactions")
@@ -137,7 +135,8 @@ def test_history_gives_members_and_warm_entities_but_no_alerts(deploy, payments,
     numbers, names = site.decisions().numbers, layout_of(site.schema).numbers
     assert numbers[:, names.index("card@count_30d")].mean() > 10
     assert numbers[:, names.index("merchant@legitimate_30d")].min() > 10
-    assert site.manifests()[-1].chunks == 5
+    trainer.reaches(1, "members_published_total")
+    assert site.manifests()[-1].chunks == 6
     scorer.stop()
 
     # New features are a new prefix, which takes over where the old one stopped.
