@@ -8,7 +8,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks import benefit, data, kernel, latency, replay, scaling, stages, throughput
+from benchmarks import benefit, data, failover, kernel, latency, replay, scaling, stages, throughput
 
 FOR_EACH_DATASET = {
     "kernel": kernel.kernel,
@@ -24,7 +24,12 @@ FOR_EACH_DATASET = {
     "policies": benefit.policies,
     "small": benefit.small_streams,
 }
-ONCE = {"growth": scaling.backtest_growth, "entities": scaling.entity_bytes, "memory": scaling.worker_memory}
+ONCE = {
+    "growth": scaling.backtest_growth,
+    "entities": scaling.entity_bytes,
+    "memory": scaling.worker_memory,
+    "failover": failover.failover,
+}
 NEED_ENTITIES = {"stages", "throughput", "latency", "replay"}
 
 

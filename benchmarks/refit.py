@@ -28,6 +28,7 @@ class Recipe:
     rate: float = 0.06
     l2: float = 5
     columns: float = 0.5
+    bins: int = 255
     money: float = 0  # the power of the amount in a row's weight
     most_values: int | None = None  # a category with more is left out
 
@@ -61,6 +62,6 @@ def refitted(told, start, true_curve, recipe, seed=0):
 def _fit(matrix, categorical, sample, recipe, seed):
     parameters = {"objective": objective(sample), "num_threads": 1, "force_col_wise": True, "verbose": -1}
     parameters |= {"num_leaves": recipe.leaves, "learning_rate": recipe.rate, "lambda_l2": recipe.l2}
-    parameters |= {"feature_fraction": recipe.columns, "seed": seed}
+    parameters |= {"feature_fraction": recipe.columns, "max_bin": recipe.bins, "seed": seed}
     data = lightgbm.Dataset(matrix, categorical_feature=[*categorical])
     return lightgbm.train(parameters, data, recipe.trees)

@@ -16,13 +16,14 @@ from itertools import cycle
 
 from streamcs.simulator import COLUMNS, simulate
 from tests.faults import audit
-from tests.harness.broker import Broker
+from tests.harness.broker import ThreeBrokers
 from tests.harness.deployment import Deployment
 from tests.harness.processes import wait_for
 from tests.samples import records_of
 
 SESSION_SECONDS = 3
 PARTITIONS = 6
+_KILLS_FOR_A_ROLLING_RESTART = 10
 ROLES = ("scorer", "labeller", "trainer")
 POISON = (
     b'{"id": "cut", "amount": 1',
@@ -45,7 +46,6 @@ class Traffic(threading.Thread):
         self._deployment, self._random = deployment, random.Random(seed)
         self.records = records_of(simulate(days=50, per_day=rows // 50, seed=seed))
         self.frauds, self.poison, self.allowed, self.labels = {}, 0, 0.0, 0
-        self.lock = threading.Lock()
 
     def run(self):
         send, topics, poison = self._deployment.send, self._deployment.topics, cycle(POISON)
@@ -57,10 +57,9 @@ class Traffic(threading.Thread):
             labels = [
                 label for record in some if record.pop("is_fraud") for label in self._labels_for(record)
             ]
-            with self.lock:
-                send(topics.transactions, some, "card")
-                send(topics.transactions, [OVERSIZED if start % 10_000 == 0 else next(poison)])
-                send(topics.labels, labels, "id")
+            send(topics.transactions, some, "card")
+            send(topics.transactions, [OVERSIZED if start % 10_000 == 0 else next(poison)])
+            send(topics.labels, labels, "id")
             self.poison, self.labels = self.poison + 1, self.labels + len(labels)
 
     def _labels_for(self, record):
@@ -72,29 +71,18 @@ class Traffic(threading.Thread):
 
 
 class Faults:
-    def __init__(self, deployment, broker, traffic, seed):
-        self._deployment, self._broker, self._traffic, self._random = (
-            deployment,
-            broker,
-            traffic,
-            random.Random(seed),
-        )
+    def __init__(self, deployment, brokers, seed):
+        self._deployment, self._brokers, self._random = deployment, brokers, random.Random(seed)
         self.workers = {role: [deployment.start(role)] for role in ROLES}
         self.workers["trainer"].append(deployment.start("trainer"))
         self.recoveries = {role: [] for role in ROLES}
 
     def settle(self):
-        """As a supervisor would: restart what has ended, and wait until all are ready."""
-
         def all_ready():
-            for role, workers in self.workers.items():
-                for at, worker in enumerate(workers):
-                    if worker.process.poll() is not None:
-                        assert "No progress" in worker.log, worker.log
-                        workers[at] = self._deployment.start(role)
-            return all(
-                worker.status("/readyz") == 200 for workers in self.workers.values() for worker in workers
-            )
+            workers = [worker for some in self.workers.values() for worker in some]
+            for worker in workers:
+                assert worker.process.poll() is None, worker.log
+            return all(worker.status("/readyz") == 200 for worker in workers)
 
         wait_for(all_ready, "the workers to be ready", 180)
 
@@ -116,23 +104,34 @@ class Faults:
             workers.pop(self._random.randrange(len(workers))).stop()
 
     def freeze(self):
-        """One scorer and the active trainer sleep past their sessions, and wake as zombies."""
+        """A scorer, a labeller and the active trainer sleep past their sessions, and wake as zombies."""
         trainers = [worker for worker in self.workers["trainer"] if worker.metric("trainer_active")]
-        frozen = [self._random.choice(self.workers["scorer"]), *trainers]
+        frozen = [*(self._random.choice(self.workers[role]) for role in ("scorer", "labeller")), *trainers]
         for worker in frozen:
             worker.process.send_signal(signal.SIGSTOP)
         time.sleep(2.5 * SESSION_SECONDS)
         for worker in frozen:
             worker.process.send_signal(signal.SIGCONT)
 
-    def restart_broker(self):
-        with self._traffic.lock:  # the test's own producer sits it out; the workers do not
-            self._broker.kill()
-            self._broker.start()
+    def kill_broker(self, node):
+        """Between them, the three lead every partition and coordinate every group and transaction."""
+        self._brokers.nodes[node].kill()
+        self._bring_back(node)
+
+    def stop_broker(self, node):
+        self._brokers.nodes[node].stop()
+        self._bring_back(node)
+
+    def _bring_back(self, node):
+        self._brokers.nodes[node].start()
+        self._brokers.wait_until_in_sync()
 
     def plan(self, kills):
         steps = [(self.kill, ROLES[at % 3]) for at in range(kills)]
-        steps.insert(len(steps) * 4 // 5, (self.restart_broker,))
+        for at in range(max(1, kills // 8)):
+            steps.insert(self._random.randrange(len(steps)), (self.kill_broker, at % 3))
+        if kills >= _KILLS_FOR_A_ROLLING_RESTART:
+            steps[len(steps) * 4 // 5 : len(steps) * 4 // 5] = [(self.stop_broker, node) for node in range(3)]
         steps.insert(len(steps) * 3 // 5, (self.scale, "scorer", 1))
         steps.insert(len(steps) * 2 // 5, (self.freeze,))
         steps[len(steps) // 5 : len(steps) // 5] = [(self.scale, "scorer", 3), (self.scale, "labeller", 2)]
@@ -149,11 +148,11 @@ def run(folder, rows, kills, seed, say=lambda text: None):
         "session_timeout": f"{SESSION_SECONDS}s",
     }
     with (
-        Broker(folder).format() as broker,
-        Deployment(broker.address, folder, PARTITIONS, **settings) as deployment,
+        ThreeBrokers(folder) as brokers,
+        Deployment(brokers.address, folder, PARTITIONS, **settings) as deployment,
     ):
         traffic = Traffic(deployment, rows, seed)
-        faults = Faults(deployment, broker, traffic, seed)
+        faults = Faults(deployment, brokers, seed)
         faults.settle()
         traffic.start()
         for done, (step, *arguments) in enumerate(plan := faults.plan(kills), 1):
@@ -175,7 +174,7 @@ def run(folder, rows, kills, seed, say=lambda text: None):
             return matured >= total and chunks >= total // settings["chunk_size"]
 
         try:
-            wait_for(is_done, "the workers to finish", 180)  # past stall_timeout, which ends a stuck worker
+            wait_for(is_done, "the workers to finish", 180)
         except TimeoutError as error:
             say(f"{error}; auditing what there is")
         counts = audit.lost_and_doubled(deployment, [record["id"] for record in traffic.records])

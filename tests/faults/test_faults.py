@@ -64,14 +64,14 @@ def test_the_audit_reports_alerts_that_a_broken_commit_lost(deploy, monkeypatch)
 def test_a_zombie_frozen_inside_its_transaction_is_fenced(deploy, monkeypatch):
     freezes = """
 import os, signal
-from kafka import KafkaProducer
-send = KafkaProducer.send_offsets_to_transaction
+from workers.kafka.failover import Producer
+send = Producer.send_offsets_to_transaction
 def frozen_once(self, offsets, generation):
     if any(offset.offset == 50 for offset in offsets.values()):
         print("freezing", flush=True)
         os.kill(os.getpid(), signal.SIGSTOP)
     send(self, offsets, generation)
-KafkaProducer.send_offsets_to_transaction = frozen_once
+Producer.send_offsets_to_transaction = frozen_once
 """
     site = deploy(partitions=1, base_rate=0.5)
     site.send(site.topics.transactions, RECORDS)

@@ -31,7 +31,7 @@ from workers.services.scorer import ScorerCheckpoint
 from workers.settings.loading import load_settings
 
 
-@pytest.fixture(params=["0.1"])
+@pytest.fixture(params=["0.1", "0.2"])
 def stored(request):
     folder = Path(__file__).parent / request.param
     settings = load_settings({}, folder / "streamcs.toml")
@@ -91,7 +91,9 @@ def test_a_trainer_carries_on_with_its_chunk_and_its_memory(stored):
         examples.numbers, examples.categories, examples.amount, examples.fraud, examples.at
     )
     (trained,) = trainer.add(rows[np.arange(trainer.room) % len(rows)])
-    assert trained.hold or [member.header.rows for member in trainer.members.values()] == [400]
+    assert not trained.hold and len(trainer.memory) == 400
+    informative = (trainer.memory.fraud | (trainer.memory.reported > 0.01)).sum()
+    assert [member.header.rows for member in trainer.members.values()] == [informative]
 
 
 def test_the_manifest_and_the_checkpoints_open_whole(stored):
@@ -100,7 +102,9 @@ def test_the_manifest_and_the_checkpoints_open_whole(stored):
     assert manifest.members == {manifest.version: Blob("key", 1, 2, 3)}
     for role, kind in (("scorer", ScorerCheckpoint), ("labeller", LabellerCheckpoint)):
         text = stored.read(f"{role}-checkpoint.json")
-        assert json.loads(text).items() <= json.loads(msgspec.json.decode(text, type=kind).text()).items()
+        again = json.loads(msgspec.json.decode(text, type=kind).text())
+        for name, value in json.loads(text).items():  # a list may have gained items at its end
+            assert value == (again[name][: len(value)] if isinstance(value, list) else again[name])
 
 
 def test_no_public_name_is_gone(stored):

@@ -118,7 +118,7 @@ def write(folder):
     common = {"fingerprint": fingerprint, "snapshot": blob, "snapshot_at": 1.5, "backlog": 8}
     scorer = ScorerCheckpoint(**common, replay_from=1, log_end=2, replay_origin=3, risk=blob, risk_offset=4)
     labeller = LabellerCheckpoint(
-        **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6]), taught_from=1,
+        **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6], 5), taught_from=1,
         ledger={"recovered": 9}, counts=dict(driver.labeller.counts),
     )  # fmt: skip
     files |= {

@@ -1,11 +1,12 @@
-"""Apache Kafka, single-node KRaft on loopback, run from the jars that Maven resolves."""
+"""Apache Kafka, one KRaft node or three on loopback, run from the jars that Maven resolves."""
 
 import hashlib
 import os
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from kafka import KafkaAdminClient
@@ -37,27 +38,28 @@ def jars():
 
 
 class Broker:
-    def __init__(self, folder, properties=IMPATIENT, port=None):
+    def __init__(self, folder, properties=IMPATIENT, port=None, node=1, voters=None):
+        voters = voters or {node: free_port()}
         self._java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
         self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
-        self.folder, self.port, controller = Path(folder), port or free_port(), free_port()
+        self.folder, self.port, controller = Path(folder), port or free_port(), voters[node]
         self.address = f"127.0.0.1:{self.port}"
         properties = dict(properties)
         listeners = [f"PLAINTEXT://{self.address}", f"CONTROLLER://127.0.0.1:{controller}"]
         properties = {
             "process.roles": "broker,controller",
-            "node.id": 1,
+            "node.id": node,
             "controller.listener.names": "CONTROLLER",
-            "offsets.topic.replication.factor": 1,
-            "offsets.topic.num.partitions": 2,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
-            "transaction.state.log.num.partitions": 2,
+            "offsets.topic.replication.factor": len(voters),
+            "offsets.topic.num.partitions": max(2, len(voters)),
+            "transaction.state.log.replication.factor": len(voters),
+            "transaction.state.log.min.isr": min(2, len(voters)),
+            "transaction.state.log.num.partitions": max(2, len(voters)),
             "group.initial.rebalance.delay.ms": 0,
             "auto.create.topics.enable": "false",
             **properties,
             "listeners": ",".join([*listeners, *properties.get("listeners", [])]),
-            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "controller.quorum.voters": ",".join(f"{id}@127.0.0.1:{port}" for id, port in voters.items()),
             "log.dirs": self.folder / "data",
         }
         self._config = self.folder / "server.properties"
@@ -78,13 +80,25 @@ class Broker:
         return self
 
     def start(self):
+        return self.launch().ready()
+
+    def launch(self):
         self._process = spawn([*self._java, "kafka.Kafka", self._config], self.folder / "broker.log")
+        return self
+
+    def ready(self):
         wait_for(self._answers, "the broker to start", 120)
         return self
 
+    def stop(self):
+        """It hands its partitions over first."""
+        self._process.terminate()
+        self._process.wait(120)
+
     def kill(self):
-        self._process.kill()
-        self._process.wait()
+        if self._process:
+            self._process.kill()
+            self._process.wait()
 
     def __enter__(self):
         return self.start()
@@ -100,6 +114,37 @@ class Broker:
             with KafkaAdminClient(bootstrap_servers=self.address) as admin:
                 return admin.describe_cluster()["brokers"]
         return False
+
+
+class ThreeBrokers(ExitStack):
+    """Each is a controller too, and holds a replica of everything."""
+
+    def __init__(self, folder, properties=IMPATIENT):
+        super().__init__()
+        voters, self.nodes = {node: free_port() for node in (1, 2, 3)}, []
+        for node in voters:
+            (own := Path(folder) / f"broker-{node}").mkdir()
+            self.nodes.append(Broker(own, properties, node=node, voters=voters))
+        self.address = ",".join(broker.address for broker in self.nodes)
+
+    def __enter__(self):
+        for broker in self.nodes:
+            self.callback(broker.kill)
+        with ThreadPoolExecutor(3) as threads:  # none answers until two are up
+            list(threads.map(Broker.format, self.nodes))
+        for broker in self.nodes:
+            broker.launch()
+        for broker in self.nodes:
+            broker.ready()
+        return self
+
+    def wait_until_in_sync(self):
+        def are_in_sync():
+            with suppress(KafkaError), KafkaAdminClient(bootstrap_servers=self.address) as admin:
+                partitions = [one for topic in admin.describe_topics() for one in topic["partitions"]]
+                return all(len(one["isr_nodes"]) == len(one["replica_nodes"]) for one in partitions)
+
+        wait_for(are_in_sync, "every replica to catch up", 120)
 
 
 @contextmanager

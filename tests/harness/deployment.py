@@ -6,12 +6,13 @@ import signal
 import subprocess
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import OffsetSpec
+from kafka.errors import RetriableError
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamcs.columns.batches import Decisions
@@ -143,12 +144,16 @@ class Deployment(ExitStack):
             consumer.assign(places)
             consumer.seek_to_beginning()
             # The uncommitted ends: a dead worker's open transaction hides later commits until it is aborted.
-            ends = self.cluster.admin.list_partition_offsets(dict.fromkeys(places, OffsetSpec.LATEST))
+            ends = wait_for(lambda: self._ends(places), f"the ends of {topic}")
             records, deadline = [], time.monotonic() + 120
             while any(consumer.position(place) < ends[place].offset for place in places):
                 assert time.monotonic() < deadline, f"a transaction in {topic} never ended"
                 records += [record for some in consumer.poll(50).values() for record in some]
         return sorted(records, key=lambda record: (record.partition, record.offset))
+
+    def _ends(self, places):
+        with suppress(RetriableError):  # a new leader is not sure of them at once
+            return self.cluster.admin.list_partition_offsets(dict.fromkeys(places, OffsetSpec.LATEST))
 
     def messages(self, topic):
         return [json.loads(record.value) for record in self.read(topic)]

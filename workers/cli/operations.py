@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from workers.cli.flags import AsJson, connected, with_settings
-from workers.cli.terminal import complain, say, show_table
+from workers.cli.terminal import complain, say, show_table, warn
 from workers.errors import Failure
 from workers.settings import WorkerSettings
 
@@ -32,12 +32,14 @@ def create(
     ] = None,
 ) -> None:
     """Create the missing topics, and report existing ones whose settings are wrong."""
-    from workers.kafka.provisioning import create_topics, topic_problems
+    from workers.kafka.provisioning import create_topics, durability_problems, topic_problems
 
     with connected(settings) as cluster:
         created = create_topics(cluster, partitions, replicas)
         say(f"Created {', '.join(created)}." if created else "Every topic exists.")
-        problems = list(topic_problems(cluster))
+        problems, risks = list(topic_problems(cluster)), list(durability_problems(cluster))
+    for risk in risks:
+        warn(risk)
     for problem in problems:
         complain(problem)
     raise typer.Exit(bool(problems))

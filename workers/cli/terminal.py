@@ -27,6 +27,10 @@ def complain(message: str) -> None:
     err.print(Text.assemble(("Error: ", "bold red"), _safe(message)))
 
 
+def warn(message: str) -> None:
+    err.print(Text.assemble(("Warning: ", "yellow"), _safe(message)))
+
+
 def show_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", left: int = 1
 ) -> None:
@@ -52,7 +56,7 @@ class TerminalProgress(Progress):
         err.print(_safe(message), style="dim")
 
     def warn(self, message: str) -> None:
-        err.print(Text.assemble(("Warning: ", "yellow"), _safe(message)))
+        warn(message)
 
     def advance(self, task: str, done: int, total: int) -> None:
         self._bars.update(self._task, description=task, completed=done, total=total)

@@ -15,6 +15,7 @@ from kafka.errors import KafkaError
 
 from streamcs.errors import InputError, suggestion
 from workers.errors import Failure, Unreachable
+from workers.kafka.failover import Consumer, Producer
 from workers.kafka.topic_names import Topics
 from workers.settings import WorkerSettings
 
@@ -77,7 +78,7 @@ class Cluster(ExitStack):
             "fetch_max_wait_ms": 100,
             "max_poll_records": 20_000,
         }
-        consumer = self._connect(KafkaConsumer, ours | options)
+        consumer = self._connect(Consumer, ours | options)
         self.callback(_quietly, lambda: consumer.close(autocommit=False, timeout_ms=2_000))
         return consumer
 
@@ -91,7 +92,7 @@ class Cluster(ExitStack):
             "max_block_ms": TIMEOUT_MS,
             "retry_backoff_ms": 20,
         }
-        return self._connect(KafkaProducer, ours | options)
+        return self._connect(Producer, ours | options)
 
     @cached_property
     def producer(self) -> KafkaProducer:

@@ -98,7 +98,7 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
         place = self.place(partition)
         return int(self.consumer.beginning_offsets([place], TIMEOUT_MS)[place])
 
-    def lags(self, partitions: Iterable[int]) -> dict[int, int]:
+    def lags(self, partitions: Iterable[int]) -> dict[int, int] | None:
         return lags(self.consumer, self.topic, partitions)
 
     def place(self, partition: int) -> TopicPartition:

@@ -12,6 +12,7 @@ from workers.settings import WorkerSettings
 
 _SPARE = timedelta(days=7)
 _LARGEST_MESSAGE = 1_000_000
+_REPLICAS, _IN_SYNC = 3, 2
 
 
 class Needs(NamedTuple):
@@ -58,15 +59,41 @@ def create_topics(cluster: Cluster, partitions: int, replicas: int | None) -> li
     existing = set(cluster.admin.list_topics())
     if cluster.topics.transactions in existing:
         partitions = cluster.partitions(cluster.topics.transactions)
-    replicas = replicas or min(3, len(cluster.admin.describe_cluster()["brokers"]))
+    replicas = replicas or min(_REPLICAS, _brokers(cluster))
+    in_sync = {"min.insync.replicas": str(_IN_SYNC)} if replicas > _IN_SYNC else {}
     missing = {
-        name: {"num_partitions": need.partitions, "replication_factor": replicas, "configs": need.configs}
+        name: {
+            "num_partitions": need.partitions,
+            "replication_factor": replicas,
+            "configs": need.configs | in_sync,
+        }
         for name, need in needs(cluster.settings, partitions).items()
         if name not in existing
     }
     if missing:
         cluster.admin.create_topics(missing, wait_for_metadata=True)
     return list(missing)
+
+
+def _brokers(cluster: Cluster) -> int:
+    """Before Kafka 4 a broker that is down is not listed, so those that hold a replica count too."""
+    partitions = (one for topic in cluster.admin.describe_topics() for one in topic["partitions"])
+    holders = {broker for partition in partitions for broker in partition["replica_nodes"]}
+    return max(len(holders), len(cluster.admin.describe_cluster()["brokers"]))
+
+
+def durability_problems(cluster: Cluster) -> Iterator[str]:
+    """Where the loss of one broker could lose committed records, or stop the workers."""
+    wanted, ours = min(_REPLICAS, _brokers(cluster)), needs(cluster.settings, 1)
+    for topic in cluster.admin.describe_topics():
+        if (name := topic["name"]) not in ours:
+            continue
+        replicas = min(len(partition["replica_nodes"]) for partition in topic["partitions"])
+        in_sync = int(_configs(cluster, name)["min.insync.replicas"])
+        if replicas < wanted:
+            yield f"{name} has a replication factor of {replicas}, and needs {wanted}."
+        elif replicas > _IN_SYNC and not _IN_SYNC <= in_sync < replicas:
+            yield f"{name} has min.insync.replicas={in_sync}, and needs {_IN_SYNC}."
 
 
 def topic_problems(cluster: Cluster) -> Iterator[str]:

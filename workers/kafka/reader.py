@@ -15,6 +15,7 @@ from workers.settings import WorkerSettings
 
 _log = logging.getLogger(__name__)
 Polled = dict[int, Fetch]
+_LAG_TIMEOUT_MS = 1_000
 
 
 def report_gap(settings: WorkerSettings, what: str) -> None:
@@ -46,10 +47,13 @@ def _positions(consumer: KafkaConsumer) -> dict[TopicPartition, int]:
     return {place: state.position.offset for place, state in states if state.position}
 
 
-def lags(consumer: KafkaConsumer, topic: str, partitions: Iterable[int]) -> dict[int, int]:
-    """With no partitions it still asks, which shows that the broker is alive."""
+def lags(consumer: KafkaConsumer, topic: str, partitions: Iterable[int]) -> dict[int, int] | None:
+    """None if no answer comes soon: a gauge must not hold up the work. With no partitions it still asks."""
     places = [TopicPartition(topic, partition) for partition in partitions]
-    ends = consumer.end_offsets(places or [TopicPartition(topic, 0)], TIMEOUT_MS)
+    try:
+        ends = consumer.end_offsets(places or [TopicPartition(topic, 0)], _LAG_TIMEOUT_MS)
+    except KafkaTimeoutError:
+        return None
     positions = _positions(consumer)
     return {place.partition: ends[place] - positions[place] for place in places if place in positions}
 
@@ -81,7 +85,7 @@ class Reader:
     def position(self, partition: int) -> int:
         return _positions(self._consumer)[TopicPartition(self.topic, partition)]
 
-    def lags(self) -> dict[int, int]:
+    def lags(self) -> dict[int, int] | None:
         """Of the partitions being followed."""
         return lags(self._consumer, self.topic, (place.partition for place in self._consumer.assignment()))
 

@@ -11,7 +11,7 @@ from streamcs.errors import FormatError, InputError
 from streamcs.features.featuriser import layout_of
 from streamcs.schema import Schema
 from workers.kafka.cluster import Cluster
-from workers.kafka.provisioning import topic_problems
+from workers.kafka.provisioning import durability_problems, topic_problems
 from workers.messages.intake import Intake
 from workers.models.store import Store
 from workers.monitoring.key_watch import KeyWatch
@@ -24,7 +24,7 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
     settings, schema = cluster.settings, Schema.of(cluster.settings)
     existing = set(cluster.admin.list_topics())
     yield "ok", f"Kafka answers at {', '.join(settings.brokers)}."
-    problems = list(topic_problems(cluster))
+    problems = [*topic_problems(cluster), *durability_problems(cluster)]
     yield from (("fix", problem) for problem in problems)
     if not problems:
         yield "ok", "The topics exist, with the right settings."

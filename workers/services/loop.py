@@ -89,11 +89,12 @@ class Loop(ABC, Generic[Owned]):
         self._committing(assignment, lambda: self.process(polled))
         if self._assignment and self._time_to_check():
             self.measure_lag()
-            self.health.beat()
             self._committing(assignment, self.take_snapshots)
 
     def measure_lag(self) -> None:
-        self._metrics.set_lag(self.group.topic, self.group.lags(self.owned))
+        if (lags := self.group.lags(self.owned)) is not None:
+            self._metrics.set_lag(self.group.topic, lags)
+            self.health.beat()
 
     def take_snapshots(self) -> set[int]:
         """One at a time, and only when replay would cost more than the snapshot does."""

@@ -115,8 +115,8 @@ class ScorerLoop(Loop[ScorerPartition]):
 
     def measure_lag(self) -> None:
         super().measure_lag()
-        if self.schema.entities:
-            self.metrics.set_lag(self.topics.evidence, self._evidence.reader.lags())
+        if self.schema.entities and (lags := self._evidence.reader.lags()):
+            self.metrics.set_lag(self.topics.evidence, lags)
 
     def process(self, polled: Polled) -> set[int]:
         ensemble = self._follower.ensemble

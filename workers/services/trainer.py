@@ -214,6 +214,8 @@ class TrainerLoop:
 
     def _check(self) -> None:
         lags, trainer = self._labelled.lags(), self._trainer  # a standby asks too, to prove the broker alive
+        if lags is None:
+            return
         self._metrics.set_lag(self._labelled.topic, lags if trainer else {})
         if self._group.assignment:
             self._health.beat()

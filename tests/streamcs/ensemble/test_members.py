@@ -103,9 +103,7 @@ def test_the_kernel_equals_scikit_learn_on_ties_and_missing_values(estimate, sma
 def test_categories_are_scored_as_they_were_encoded(memory, boosted):
     encoded = boosting.encode(memory, LAYOUT)
     theirs = boosting.fit(encoded, memory, 0).predict(encoding.matrix(encoded))
-    assert alone(boosted).probability(memory) == pytest.approx(
-        expit(theirs + boosted.header.bias), abs=1e-9
-    )
+    assert alone(boosted).probability(memory) == pytest.approx(expit(theirs + boosted.header.bias), abs=1e-9)
 
 
 def test_p_is_the_plain_average(boosted, tree):
