@@ -29,7 +29,7 @@ def against_peers(dataset):
     recipe = refit.TUNED.get(dataset.name, refit.Recipe())
     results = {
         "streamcs": learners.rolling(run, start),
-        "Refitted LightGBM": refit.refitted(run.told, start, dataset.true_curve, recipe),
+        "Refitted LightGBM": refit.refitted(run.told, start, dataset.true_curve, recipe, run.settings.seed),
         "`--preset paper`": learners.rolling(dataset.but(preset="paper").run, start),
     }
     rows = [

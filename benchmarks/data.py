@@ -58,14 +58,16 @@ PROTOCOLS = {
 def add_arguments(parser):
     for name in ("handbook", "ieee", "sparkov", "ulb"):
         parser.add_argument(f"--{name}", type=Path, metavar="FILE")
+    parser.add_argument("--seed", type=int, default=0)
 
 
 def datasets(arguments, scratch):
     """Those that were given, or else the simulator's."""
-    given = [Dataset(name, path) for name in PROTOCOLS if (path := getattr(arguments, name, None))]
+    seed = {"seed": arguments.seed}
+    given = [Dataset(name, path, seed) for name in PROTOCOLS if (path := getattr(arguments, name, None))]
     if not given:
         simulate(days=100, per_day=5000).to_parquet(path := Path(scratch) / "simulated.parquet")
-        return [Dataset("simulated", path)]
+        return [Dataset("simulated", path, seed)]
     return given
 
 
@@ -121,7 +123,7 @@ class Dataset:
         return PROTOCOLS[self.name][1] * SECOND
 
     def but(self, **changes):
-        return replace(self, changes=changes)
+        return replace(self, changes=self.changes | changes)
 
     @cached_property
     def with_chargebacks(self):

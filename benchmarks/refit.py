@@ -29,11 +29,17 @@ class Recipe:
     l2: float = 5
     columns: float = 0.5
     bins: int = 255
-    money: float = 0  # the power of the amount in a row's weight
-    most_values: int | None = None  # a category with more is left out
+    money: float = 0.5  # the power of the amount in a row's weight
+    most_values: int = 100  # a category with more is left out
 
 
-TUNED = {}
+# The best of the recipes tried on each data set, with chargebacks.
+TUNED = {
+    "ieee": Recipe(every_days=3, l2=1, columns=0.3),
+    "sparkov": Recipe(every_days=14, window_days=730, leaves=30, l2=1),
+    "handbook": Recipe(legitimate_rows=150_000, leaves=10, bins=2047),
+    "ulb": Recipe(every_days=1 / 8, leaves=10),  # not tuned
+}
 
 
 def refitted(told, start, true_curve, recipe, seed=0):
@@ -41,7 +47,7 @@ def refitted(told, start, true_curve, recipe, seed=0):
     rows, reports = told[told.kind == Kind.OPEN], told[told.fraud]
     reported_at = pd.Series(reports.at, reports.id_hash).reindex(rows.id_hash).to_numpy(float)
     codes = (pd.factorize(column)[0].astype(np.float32) for column in rows.categories.T)
-    codes = [column for column in codes if column.max() < (recipe.most_values or np.inf)]
+    codes = [column for column in codes if column.max() < recipe.most_values]
     matrix, end = np.column_stack([rows.numbers, *codes]), rows.time[-1] + 1
     probability, seconds, random = np.zeros(len(rows)), 0, np.random.default_rng(seed)
     for moment, following in pairwise([*range(start, end, int(recipe.every_days * DAY)), end]):

@@ -17,12 +17,11 @@ from streamcs.schema import Layout
 TREES = 220
 FRAUDS_PER_LEAF, _FEWEST_LEAVES, _MOST_LEAVES = 50, 8, 40
 _LONGEST_STEP = 0.08
+# In frauds. With them an easy problem gets small trees, which are quicker to train and to apply.
+_RESTRAINTS = {"lambda_l2": 4, "min_sum_hessian_in_leaf": 1, "min_gain_to_split": 2}
 PARAMETERS: dict[str, Any] = {
     "objective": "none",
     "feature_fraction": 0.4,
-    "lambda_l2": 4,
-    "min_sum_hessian_in_leaf": 1,
-    "min_gain_to_split": 2,  # an easy problem gets small trees, which are quicker to train and to apply
     "num_threads": 1,
     "deterministic": True,
     "force_col_wise": True,
@@ -43,7 +42,8 @@ def train_boosted(memory: Memory, layout: Layout, seed: int) -> Member:
         return Member.constant(rate, layout, fraud)
     encoded, bias = encode(memory, layout), bias_of(memory)
     if _FEWEST_TO_CHECK <= fraud.sum() < FEW_FRAUDS:
-        bias += best_shift(_unseen_scores(encoded, memory, seed), memory)
+        # Half as many frauds are learned by heart about twice as much.
+        bias += best_shift(_unseen_scores(encoded, memory, seed), memory) / 2
     return flatten(trees_of(fit(encoded, memory, seed)), encoded, layout, fraud, "logistic", bias)
 
 
@@ -82,7 +82,9 @@ def _capacity(frauds: int) -> dict[str, float]:
     """Large trees and long steps learn a few frauds by heart, and then give new ones far too low a P."""
     leaves = min(max(frauds // FRAUDS_PER_LEAF, _FEWEST_LEAVES), _MOST_LEAVES)
     step = _LONGEST_STEP * (leaves / _MOST_LEAVES) ** 0.5
-    return {"num_leaves": leaves, "learning_rate": step, "min_data_in_leaf": leaves // 2}
+    share = min(1, frauds / (FRAUDS_PER_LEAF * _FEWEST_LEAVES))  # or a handful of frauds would teach nothing
+    restraints = {name: value * share for name, value in _RESTRAINTS.items()}
+    return {"num_leaves": leaves, "learning_rate": step, "min_data_in_leaf": leaves // 2, **restraints}
 
 
 def trees_of(booster: lightgbm.Booster) -> list[Tree]:
