@@ -47,7 +47,7 @@ def _read(data: Data, history: History, given: Settings, progress: Progress) -> 
     schema, source = history.schema, Source(data, history.scratch, given.encoding)
     if not history.settings.id:
         raise InputError("Labels are joined by id, and the transactions have none. Name it with --id.")
-    sample = take_sample(source.sheets())
+    sample = take_sample(source.sheets(), what="labels")
     names = {schema.id: find_column(schema.id, sample.fields, "the label file's id")}
     if given.label or any(plain(name) == plain(schema.label) for name in sample.fields):
         names[schema.label] = find_column(schema.label, sample.fields, "the label file's label")

@@ -24,7 +24,7 @@ class Sample:
         return [text for text in self.fields[name].unique().to_pylist() if text]
 
 
-def take_sample(sheets: Iterable[Sheet]) -> Sample:
+def take_sample(sheets: Iterable[Sheet], what: str = "transactions") -> Sample:
     kept: list[tuple[pa.Table, np.ndarray]] = []
     rows, stride, textual = 0, 1, set[str]()
     first_bad: BadRow | None = None
@@ -43,7 +43,7 @@ def take_sample(sheets: Iterable[Sheet]) -> Sample:
         textual |= {name for name, kind in kinds if pa.types.is_string(kind) or pa.types.is_union(kind)}
     if not kept:
         cause = f" {first_bad.file}, line {first_bad.line}: {first_bad.reason}." if first_bad else ""
-        raise InputError(f"There are no transactions to read.{cause}")
+        raise InputError(f"There are no {what} to read.{cause}")
     whole = pa.concat_tables([table for table, _ in kept], promote_options="default")
     if whole.num_columns > limits.FIELDS:
         raise InputError(f"There are {whole.num_columns:,} columns, and the limit is {limits.FIELDS:,}.")

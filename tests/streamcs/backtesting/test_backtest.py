@@ -196,3 +196,9 @@ def test_labels_beyond_the_window_are_counted(payments, caplog):
 def test_a_slow_stream_is_told_to_use_smaller_chunks(payments, caplog):
     decide(payments[:13_000], chunk_size=None)
     assert "members grew stale" in caplog.text and "--chunk-size, such as 3125" in caplog.text
+
+
+def test_a_label_file_with_only_a_header_is_named_as_the_cause(payments):
+    payments[["id"]][:0].to_csv("labels.csv", index=False)
+    with pytest.raises(streamcs.InputError, match="no labels to read"):
+        streamcs.backtest(payments[:50].drop(columns="is_fraud"), labels="labels.csv")
