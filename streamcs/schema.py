@@ -37,6 +37,8 @@ class Schema:
     entities: tuple[Entity, ...]
     hasher: Hasher
     ages: frozenset[str]  # those of the numbers that are read as times
+    # The numbers and categories in a signature. A deployment keeps its first, so that all compare.
+    signed: tuple[tuple[str, ...], tuple[str, ...]]
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -60,7 +62,9 @@ class Schema:
         if len(numbers) + len(categories) > limits.FIELDS:
             raise InputError(f"There are more than {limits.FIELDS:,} features. Ignore some.")
         hasher, ages = Hasher(settings.hash_key), frozenset(settings.ages).intersection(numbers)
-        return cls(id, time, amount, label, numbers, categories, entities, hasher, ages)
+        return cls(
+            id, time, amount, label, numbers, categories, entities, hasher, ages, (numbers, categories)
+        )
 
     @cached_property
     def local_entities(self) -> tuple[int, ...]:

@@ -14,5 +14,9 @@ class Gap(Failure):
         super().__init__(f"{what}. To carry on without what is lost, start once with --on-gap continue.")
 
 
+class Damaged(Exception):
+    """A local file cannot be trusted. It is only a cache, so the worker goes back to its last commit."""
+
+
 class Stopped(Exception):
     """A wait was cut short, because the worker was asked to stop."""

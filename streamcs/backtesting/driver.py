@@ -17,7 +17,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, micros
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
-from streamcs.labelling.labeller import NOWHERE, Labeller
+from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trained, Trainer
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
@@ -62,12 +62,13 @@ class Driver:
         """If it is open-ended, labels may come from elsewhere, so every decision is kept for them."""
         settings = with_maturity(settings)
         self.scorer, self.risk = Scorer(schema, settings), EntityRisk(schema, settings.time_to_mature)
-        self.labeller, self.trainer = Labeller(schema, settings), Trainer(layout_of(schema), settings)
+        self.past = Past(micros(settings.label_horizon))
+        self.labeller = Labeller(schema, settings, self.past.recall)
+        self.trainer = Trainer(layout_of(schema), settings)
         self.ensemble = self.trainer.ensemble
         self._waits = self.labeller.waits
         self._queues = [deque[Decisions]() for _ in self._waits]
         self.pending = self._queues[-1]  # the decisions that are not mature
-        self.past = Past(micros(settings.label_horizon))
         self._settings, self._on_trained, self._is_open_ended = settings, on_trained, is_open_ended
         self._posts = [_Post() for _ in range(len(self._waits) + 1)]  # by the waits that a label outlasts
 
@@ -115,12 +116,12 @@ class Driver:
         self._on_trained(trained)
 
     def _teach(self) -> list[Trained]:
-        return [new for told in self.labeller.feed.take(self.past.recall) for new in self.trainer.add(told)]
+        return [new for told in self.labeller.take_examples() for new in self.trainer.add(told)]
 
     def _record(self, transactions: Transactions, decisions: Decisions) -> None:
-        place = NOWHERE if self._settings.is_paper else Past.places(decisions)
+        cost, places, is_taught = self._settings.cost, Past.places(decisions), not self._settings.is_paper
         # A tally keeps the books here, so to the labeller all is history.
-        if len(early := self.labeller.record(decisions, self._settings.cost, place, is_history=True)):
+        if len(early := self.labeller.record(decisions, cost, places, is_taught=is_taught, is_history=True)):
             self.risk.learn(early)
         for queue in self._queues:
             queue.append(decisions)
@@ -155,5 +156,6 @@ class Driver:
                 if due < len(decisions):
                     queue.appendleft(decisions[due:])
                 evidence.append(wait.step(decisions[:due]))
+        self.labeller.close(time)
         merged = Evidence.concat(evidence)
         return merged[np.argsort(merged.at, kind="stable")], self._teach()

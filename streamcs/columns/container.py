@@ -21,7 +21,9 @@ from streamcs.errors import FormatError
 MAGIC = b"SCS\0"
 _PREFIX = struct.Struct("<4sII")
 _ARROW = "arrow"
-_DTYPES = {np.dtype(code).str for code in ("?", "i1", "u1", "<i2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8")}
+_DTYPES = {
+    np.dtype(code).str for code in ("?", "i1", "u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8")
+}
 
 Head = TypeVar("Head")
 

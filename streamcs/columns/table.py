@@ -28,7 +28,7 @@ class Table:
         """The slot of each key, made if need be. Rows that are not live give way before the table grows."""
         if self.size + len(keys) > len(self.keys) * _FULLEST:
             kept = np.flatnonzero((self.keys != 0) & is_live(self.rows))
-            self._rebuild(self.keys[kept], self.rows[kept], len(keys))
+            self._rebuild(self.keys[kept], self.rows.take(kept), len(keys))
         slots, added = _probe(self.keys, np.ascontiguousarray(keys), True)
         self.size += added
         return slots
@@ -38,10 +38,11 @@ class Table:
         return {"key": self.keys[used], **{name: self.rows[name][used] for name in self._columns}}
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        rows: Any = np.zeros(len(arrays["key"]), self.rows.dtype)
+        keys = arrays.get("key", self.keys[:0])  # a new entity has no table
+        rows: Any = np.zeros(len(keys), self.rows.dtype)
         for name in arrays.keys() & self._columns:  # an older release stored fewer
             rows[name] = arrays[name]
-        self._rebuild(arrays["key"], rows, 0)
+        self._rebuild(keys, rows, 0)
 
     @property
     def _columns(self) -> tuple[str, ...]:
@@ -52,7 +53,7 @@ class Table:
         self.keys = np.zeros(capacity, np.uint64)
         self.rows = np.zeros(capacity, rows.dtype)
         slots, self.size = _probe(self.keys, keys, True)
-        self.rows[slots] = rows
+        self.rows.put(slots, rows)
 
 
 @compiled

@@ -5,6 +5,7 @@ Each field's value is hashed to four bits. Beyond 64 fields, several share their
 
 import numpy as np
 
+from streamcs.columns.absent import rearranged
 from streamcs.columns.batches import Features
 from streamcs.columns.compiled import Array, compiled
 from streamcs.schema import Schema
@@ -14,11 +15,15 @@ _MOST_WORDS, _FIELDS_PER_WORD = 4, 16
 
 
 def signature_words(schema: Schema) -> int:
-    return min(_MOST_WORDS, -(-(1 + len(schema.numbers) + len(schema.categories)) // _FIELDS_PER_WORD))
+    return min(_MOST_WORDS, -(-(1 + sum(map(len, schema.signed))) // _FIELDS_PER_WORD))
 
 
 def signatures(features: Features, schema: Schema) -> Array:
-    return _sign(features.numbers, 1 + len(schema.numbers), features.categories, signature_words(schema))
+    numbers, categories, signed = features.numbers, features.categories, schema.signed
+    if signed != (schema.numbers, schema.categories):
+        numbers = rearranged(numbers, ("", *schema.numbers), ("", *signed[0]), np.float32("nan"))
+        categories = rearranged(categories, schema.categories, signed[1], U64(0))
+    return _sign(numbers, 1 + len(signed[0]), categories, signature_words(schema))
 
 
 @compiled

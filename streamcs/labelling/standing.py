@@ -5,12 +5,12 @@ import numpy as np
 from streamcs.columns.compiled import Array
 
 
-def standing(slots: Array, is_new: Array, was_alerted: Array, alert: Array) -> tuple[Array, Array]:
+def standing(ids: Array, is_new: Array, was_alerted: Array, alert: Array) -> tuple[Array, Array]:
     """The rows that open a case, and then the rows that are the first alert of an open one."""
-    opens, alerts = first_of_each(slots, is_new), first_of_each(slots, alert & ~was_alerted)
+    opens, alerts = first_of_each(ids, is_new), first_of_each(ids, alert & ~was_alerted)
     return opens, np.setdiff1d(alerts, opens, assume_unique=True)
 
 
-def first_of_each(slots: Array, chosen: Array) -> Array:
+def first_of_each(ids: Array, chosen: Array) -> Array:
     rows = np.flatnonzero(chosen)
-    return np.sort(rows[np.unique(slots[rows], return_index=True)[1]])
+    return np.sort(rows[np.unique(ids[rows], return_index=True)[1]])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcs.columns.absent import is_absent
 from streamcs.columns.batches import Examples, Features
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
@@ -67,9 +68,9 @@ class Gate:
         return state | ({} if self._reference is None else self._reference.arrays())
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        self._labels, self._usual, self._held = arrays["labels"], arrays["usual"], int(arrays["held"][0])
+        self._labels, self._held = arrays["labels"], int(arrays["held"][0])
         if "numbers" in arrays:
-            self._reference = Features(arrays["numbers"], arrays["categories"])
+            self._reference, self._usual = Features(arrays["numbers"], arrays["categories"]), arrays["usual"]
 
     def _check_labels(self, frauds: float, rows: float) -> Hold | None:
         if min(rows, self._labels[1]) < _FEWEST:
@@ -99,7 +100,10 @@ class Gate:
     def _shifts(self, before: Features, now: Features) -> Array:
         numbers = map(_distance, before.numbers.T, now.numbers.T)
         are_names = (name in self._layout.identities for name in self._layout.categories)
-        return np.array([*numbers, *map(_turnover, before.categories.T, now.categories.T, are_names)])
+        shifts = np.array([*numbers, *map(_turnover, before.categories.T, now.categories.T, are_names)])
+        both = Features.concat([before, now]).arrays().values()
+        is_new = np.concatenate([is_absent(columns).any(axis=0) for columns in both])
+        return np.where(is_new, 0, shifts)
 
 
 def _distance(before: Array, now: Array) -> float:

@@ -12,6 +12,7 @@ from streamcs.columns.units import micros
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.labelling.delay import Delays
+from streamcs.learning.filling import filled
 from streamcs.learning.gate import Gate, Hold
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
@@ -74,7 +75,7 @@ class Trainer:
         rows = np.flatnonzero(examples.is_row)
         return int(rows[self.room - 1]) + 1 if len(rows) >= self.room else None
 
-    def add(self, examples: Examples) -> list[Trained]:
+    def add(self, examples: Examples, *, fits: bool = True) -> list[Trained]:
         trained = []
         while len(examples):
             # A window keeps a long batch from being searched once for every chunk.
@@ -84,9 +85,14 @@ class Trainer:
             if not self._settings.is_paper:
                 _append(self._corrections, some[~some.is_row])
             self.fill += int(some.is_row.sum())
-            if enough and (outcome := self._train()):
+            if enough and (outcome := self._train(fits)):
                 trained.append(outcome)
         return trained
+
+    def resume(self, members: Mapping[str, Member], chunks: int) -> None:
+        """After a chunk has been added again without fitting, take the members that it left."""
+        self._is_provisional &= members.keys() == self.members.keys()
+        self.members, self.chunks = dict(members), chunks
 
     @property
     def delays_so_far(self) -> Delays:
@@ -114,16 +120,18 @@ class Trainer:
         self._gate.load(part("gate", arrays))
         self.members, self.fill = dict(members), sum(map(len, self._buffer))
 
-    def _train(self) -> Trained | None:
+    def _train(self, fits: bool) -> Trained | None:
         chunk, settings = Examples.concat(self._buffer), self._settings
-        is_full, seed, hold = len(chunk) >= settings.rows_per_chunk, settings.seed + self.chunks, None
+        is_full, seed = len(chunk) >= settings.rows_per_chunk, settings.seed + self.chunks
+        member, hold = None, None
         # Each training library takes a second to import, and only one is needed.
-        if settings.is_paper:
+        if not settings.is_paper:
+            member, hold = self._boost(chunk, seed, is_full, fits)
+        elif fits:
             from streamcs.learning.single_tree import train_tree
 
-            member: Member | None = train_tree(chunk, chunk.fraud, self._layout, settings.leaf_estimate, seed)
-        else:
-            member, hold = self._boost(chunk, seed, is_full)
+            rows = filled(chunk, np.ones(len(chunk)), np.random.default_rng(seed))
+            member = train_tree(rows, chunk.fraud, self._layout, settings.leaf_estimate, seed)
         self._buffer, self.fill = ([], 0) if is_full else ([chunk], self.fill)
         self.chunks += is_full
         if member and not hold:
@@ -145,7 +153,9 @@ class Trainer:
         due = due[np.unique(due.id_hash, return_index=True)[1]]
         return self.delays.told(chunk, due, now), due, corrections[~is_due]
 
-    def _boost(self, chunk: Examples, seed: int, is_full: bool) -> tuple[Member | None, Hold | None]:
+    def _boost(
+        self, chunk: Examples, seed: int, is_full: bool, fits: bool
+    ) -> tuple[Member | None, Hold | None]:
         """There is no member until some labels can be known. Only a full chunk is remembered."""
         from streamcs.learning.boosting import train_boosted
 
@@ -158,8 +168,8 @@ class Trainer:
         memory = memory.corrected(due.id_hash, corrections).aged(delays, delays.now - self.delays.now)
         ripened, memory = memory.counts(memory.age == 0), memory.thinned()
         sample, member = memory.sample(random), None
-        if sample.counts()[1] > min(FIRST_PROVISIONAL, self._settings.rows_per_chunk) / 2:
-            member = train_boosted(sample, self._layout, seed)
+        if fits and sample.counts()[1] > min(FIRST_PROVISIONAL, self._settings.rows_per_chunk) / 2:
+            member = train_boosted(filled(sample, 1 / sample.chance, random), self._layout, seed)
         if not is_full:
             return member, None
         self.delays, self._corrections = delays, [later]

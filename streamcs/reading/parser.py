@@ -100,6 +100,14 @@ class Parser:
         time = self._label_times(fields, faults if at is None else Faults(rows))
         return Labels(id_hash, verdict, time if at is None else at, time)[faults.good], faults.rejects
 
+    def keys_and_times(self, fields: Fields, rows: int) -> tuple[Array, Array]:
+        """The hash of the first entity, or of the id where that is blank. A time that is not one is NEVER."""
+        schema, fields = self._schema, _WithBlanks(fields, rows)
+        key = combine([schema.hasher(as_key(fields[name])) for name in schema.entities[0]])
+        time = times.read_times([fields[name] for name in schema.time], self._settings.time_format)
+        id_hash = schema.hasher(as_key(fields[schema.id]))
+        return np.where(key, key, id_hash), np.where(time <= times.UNREADABLE, NEVER, time)
+
     def _ids(self, fields: Fields, faults: Faults) -> tuple[pa.StringArray, Array]:
         name = self._schema.id
         id, id_hash = as_text(fields[name]), self._schema.hasher(as_key(fields[name]))

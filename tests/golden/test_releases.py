@@ -10,23 +10,28 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcs.columns.batches import Examples
+from streamcs.columns.batches import Examples, Labels, Verdict
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
+from streamcs.labelling.cases import CASE
 from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trainer
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from tests.golden.write import corrections, public_names
 from tests.samples import parse
+from workers.cases.archive import SEGMENT, Segment
+from workers.feature_sets import FEATURE_SET
 from workers.kafka.blobs import Blob
+from workers.kafka.group import Position
 from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES
 from workers.models.bundle import read_bundle
 from workers.models.catalog import MANIFEST
 from workers.services.checkpoints import SNAPSHOT
-from workers.services.labeller import LabellerCheckpoint
+from workers.services.claims import CLAIM
+from workers.services.labeller_partition import LabellerCheckpoint
 from workers.services.scorer import ScorerCheckpoint
 from workers.settings.loading import load_settings
 
@@ -75,11 +80,46 @@ def test_a_labeller_carries_on_with_the_same_examples_and_evidence(stored):
     pending = DECISIONS.unpack(stored.read("pending.batch"), stored.schema)[1]
     evidence = labeller.mature(pending)
     # The first release taught a decision when it was mature. Later ones need a label to say more.
-    examples = labeller.feed.take(None) or corrections(labeller, pending)
+    examples = labeller.take_examples() or corrections(labeller, pending)
     examples = Examples.concat(examples)
     assert len(examples) > 5
     assert_same(examples, EXAMPLES.unpack(stored.read("examples.batch"), stored.schema)[1])
     assert_same(evidence, EVIDENCE.unpack(stored.read("evidence.batch"), stored.schema)[1])
+
+
+def test_a_label_for_a_case_of_the_first_release_reaches_its_entities_without_the_log():
+    folder = Path(__file__).parent / "0.1"
+    settings, stored = (
+        load_settings({}, folder / "streamcs.toml"),
+        SNAPSHOT.unpack((folder / "labeller.snapshot").read_bytes())[1],
+    )
+    labeller, again = (Labeller(Schema.of(settings), settings) for _ in range(2))
+    labeller.load(stored), labeller.close(0), again.load(labeller.arrays())
+    rows = np.flatnonzero((stored["stage"] > 0) & (stored["verdict"] != Verdict.FRAUD))
+    at = stored["time"][rows]
+    evidence = again.label(Labels(stored["key"][rows], np.full(len(rows), Verdict.FRAUD, np.int8), at, at))
+    assert len(evidence) == len(rows) > 200 and evidence.fraud.all()
+    for name in ("entities", "signature", "amount", "time"):
+        np.testing.assert_array_equal(getattr(evidence, name), stored[name][rows])
+
+
+@pytest.mark.parametrize("stored", ["0.2"], indirect=True)
+def test_filed_cases_and_the_checkpoints_topic_open_whole(stored):
+    labeller = stored.restored(Labeller(stored.schema, stored.settings), "labeller")
+    filed = SEGMENT.unpack(stored.read("cases.segment"))[1]
+    cases, kept = filed["cases"].view(CASE), labeller.cases.get(filed["ids"])
+    same = [name for name in CASE.names if name not in ("stage", "verdict")]
+    assert len(cases) > 200 and cases[same].tolist() == kept[same].tolist()
+    assert CLAIM.unpack(stored.read("claim"))[1]["ids"].tolist() == filed["ids"][:3].tolist()
+    assert msgspec.json.decode(stored.read("segments.json"), type=list[Segment]) == [
+        Segment(1, "name", Blob("key", 1, 2, 3), 2, 3)
+    ]
+    assert msgspec.json.decode(stored.read("position.json"), type=Position) == (
+        3,
+        stored.read("scorer-checkpoint.json").decode(),
+    )
+    bare = replace(stored.schema, amount="", numbers=(), categories=(), entities=())
+    assert FEATURE_SET.unpack(stored.read("feature-set"))[0].as_schema(bare) == stored.schema
 
 
 def test_a_trainer_carries_on_with_its_chunk_and_its_memory(stored):
@@ -87,13 +127,26 @@ def test_a_trainer_carries_on_with_its_chunk_and_its_memory(stored):
     trainer = stored.restored(Trainer(layout_of(stored.schema), stored.settings), "trainer", members)
     assert trainer.chunks == 1 and trainer.fill > 0 and trainer.ensemble.version == manifest.version
     examples = EXAMPLES.unpack(stored.read("examples.batch"), stored.schema)[1]
-    rows = Examples.settled(
-        examples.numbers, examples.categories, examples.amount, examples.fraud, examples.at
-    )
+    is_large = examples.amount > np.median(examples.amount)
+    rows = Examples.settled(examples.numbers, examples.categories, examples.amount, is_large, examples.at)
     (trained,) = trainer.add(rows[np.arange(trainer.room) % len(rows)])
     assert not trained.hold and len(trainer.memory) == 400
-    informative = (trainer.memory.fraud | (trainer.memory.reported > 0.01)).sum()
-    assert [member.header.rows for member in trainer.members.values()] == [informative]
+    before = SNAPSHOT.unpack(stored.read("trainer.snapshot"))[1]
+    for name in (
+        "numbers",
+        "categories",
+    ):  # the stored memory, then the stored half chunk, then what was added
+        added = getattr(rows, name)[
+            np.arange(400 - len(before["memory.age"]) - len(before["buffer.at"])) % len(rows)
+        ]
+        expected = np.vstack([before[f"memory.{name}"], before[f"buffer.{name}"], added])
+        assert sorted(map(bytes, getattr(trainer.memory, name))) == sorted(map(bytes, expected))
+    ((name, member),) = trainer.members.items()
+    informative = trainer.memory.fraud | (trainer.memory.reported > 0.01)
+    assert name == f"local-{int(manifest.version.rpartition('-')[2]) + 1}"
+    assert (member.header.rows, member.header.frauds) == (informative.sum(), trainer.memory.fraud.sum())
+    probability, fraud = trainer.ensemble.probability(trainer.memory), trainer.memory.fraud
+    assert probability[fraud].mean() > 3 * probability[~fraud].mean()
 
 
 def test_the_manifest_and_the_checkpoints_open_whole(stored):

@@ -14,15 +14,19 @@ from streamcs.columns.batches import Decisions, Labels, Verdict
 from streamcs.features.featuriser import layout_of
 from streamcs.schema import Schema
 from tests.samples import metric_names, parse
+from workers.cases.archive import SEGMENT, Segment
 from workers.cli import app
+from workers.feature_sets import FEATURE_SET, FeatureSet
 from workers.kafka.blobs import Blob
+from workers.kafka.group import Position
 from workers.messages.alerts import Alert, Score
 from workers.messages.dead_letters import DeadLetter
 from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
 from workers.models.bundle import pack_bundle
 from workers.models.catalog import MANIFEST, Manifest
 from workers.services.checkpoints import SNAPSHOT
-from workers.services.labeller import Cursors, LabellerCheckpoint
+from workers.services.claims import CLAIM
+from workers.services.labeller_partition import Cursors, LabellerCheckpoint
 from workers.services.scorer import ScorerCheckpoint
 from workers.settings import WorkerSettings
 from workers.settings.loading import load_settings
@@ -71,8 +75,9 @@ def public_names():
 def corrections(labeller, decisions):
     """Every other decision turns out to be a fraud."""
     some = decisions[::2]
+    labeller.recall = lambda _: [decisions]
     labeller.label(Labels(some.id_hash, np.full(len(some), Verdict.FRAUD, np.int8), some.time, some.time + 1))
-    return labeller.feed.take(lambda _: [decisions])
+    return labeller.take_examples()
 
 
 def write(folder):
@@ -121,7 +126,13 @@ def write(folder):
         **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6], 5), taught_from=1,
         ledger={"recovered": 9}, counts=dict(driver.labeller.counts),
     )  # fmt: skip
+    ids, cases = driver.labeller.cases.take_recent()
     files |= {
+        "cases.segment": SEGMENT.pack("name", {"ids": ids, "cases": cases.view(np.uint8)}),
+        "segments.json": msgspec.json.encode([Segment(1, "name", blob, 2, 3)]),
+        "feature-set": FEATURE_SET.pack(FeatureSet.of(schema)),
+        "claim": CLAIM.pack(1, {"ids": ids[:3]}),
+        "position.json": msgspec.json.encode(Position(3, scorer.text())),
         "member": member.packed,
         "manifest": MANIFEST.pack(manifest),
         "export": pack_bundle(manifest, {name: member}),

@@ -19,6 +19,7 @@ from streamcs.columns.batches import Decisions
 from streamcs.schema import Schema
 from tests.harness.broker import EXISTING
 from tests.harness.processes import STREAMCS, environment, free_port, get, spawn, wait_for
+from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.provisioning import create_topics
 from workers.messages.stored_batches import DECISIONS
@@ -31,7 +32,12 @@ class Worker:
         self.role, self.port = role, free_port()
         self._log = deployment.folder / f"{role}-{self.port}.log"
         command = [*STREAMCS, role, "--metrics-port", self.port, *flags]
-        self.process = spawn(command, self._log, cwd=deployment.folder, env=environment(**variables))
+        self.process = spawn(
+            command,
+            self._log,
+            cwd=deployment.folder,
+            env=environment(TMPDIR=str(deployment.folder), **variables),
+        )
 
     @property
     def log(self):
@@ -161,13 +167,17 @@ class Deployment(ExitStack):
     def logged(self):
         """The decision log: each live batch's partition, stamp and decisions."""
         batches = [
-            (record.partition, *DECISIONS.unpack(record.value, self.schema))
+            (record.partition, *DECISIONS.unpack(record.value, self.schema, self.features.find))
             for record in self.read(self.topics.decisions)
         ]
         return [batch for batch in batches if not batch[1].is_history]
 
     def decisions(self):
         return Decisions.concat([decisions for *_, decisions in self.logged()])
+
+    @cached_property
+    def features(self):
+        return FeatureSets(self.cluster)
 
     @cached_property
     def store(self):

@@ -33,11 +33,15 @@ def create(
 ) -> None:
     """Create the missing topics, and report existing ones whose settings are wrong."""
     from workers.kafka.provisioning import create_topics, durability_problems, topic_problems
+    from workers.operations.doctor import keying_advice
 
     with connected(settings) as cluster:
         created = create_topics(cluster, partitions, replicas)
         say(f"Created {', '.join(created)}." if created else "Every topic exists.")
-        problems, risks = list(topic_problems(cluster)), list(durability_problems(cluster))
+        problems, risks = (
+            list(topic_problems(cluster)),
+            [*durability_problems(cluster), *keying_advice(cluster)],
+        )
     for risk in risks:
         warn(risk)
     for problem in problems:

@@ -1,4 +1,4 @@
-"""The three workers, and the commands that feed them."""
+"""The workers, and the commands that feed them."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -45,6 +45,15 @@ def trainer(settings: WorkerSettings) -> None:
     from workers.services.trainer import run_trainer
 
     raise typer.Exit(run_trainer(settings))
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings(*PANELS.values())
+def rekeyer(settings: WorkerSettings) -> None:
+    """Copy source_topic, which may have any key, to the scorers' topic, keyed by the first entity."""
+    from workers.services.rekeyer import run_rekeyer
+
+    raise typer.Exit(run_rekeyer(settings))
 
 
 @app.command(rich_help_panel=PANEL)

@@ -27,7 +27,7 @@ class Blobs:
     def __init__(
         self, cluster: Cluster, topic: str, partition: int = 0, beat: Callable[[], None] = lambda: None
     ) -> None:
-        self._cluster, self._topic, self._partition, self._beat = cluster, topic, partition, beat
+        self._cluster, self._topic, self._partition, self.beat = cluster, topic, partition, beat
 
     def put(self, name: str, data: bytes) -> Blob:
         key, offsets = f"{name}/{uuid.uuid4().hex[:12]}", []
@@ -60,14 +60,14 @@ class Blobs:
         self.write({f"{blob.key}/{part}": None for part in range(blob.parts)})
 
     def write(self, records: dict[str, bytes | None]) -> list[int]:
-        """Outside any transaction: compaction can leave empty markers that kafka-python cannot read."""
+        """Outside any transaction, which a large blob would outlast."""
         messages = (
             (self._topic, value, key.encode(), None, self._partition) for key, value in records.items()
         )
         offsets = self._cluster.send(messages)
-        self._beat()
+        self.beat()
         return offsets
 
     @cached_property
     def _reader(self) -> Reader:
-        return Reader(self._cluster, self._topic, self._beat)
+        return Reader(self._cluster, self._topic, self.beat)

@@ -115,6 +115,9 @@ class Cluster(ExitStack):
             offsets += [future.get(TIMEOUT_SECONDS).offset for future in some]
         return offsets
 
+    def has(self, topic: str) -> bool:
+        return bool(self.admin.describe_topics([topic])[0]["partitions"])
+
     def partitions(self, topic: str) -> int:
         (described,) = self.admin.describe_topics([topic])
         if not described["partitions"]:

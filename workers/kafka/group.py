@@ -1,9 +1,12 @@
 """A worker's place in its consumer group."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
+from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from workers.kafka.cluster import TIMEOUT_MS, Cluster
 from workers.kafka.reader import Polled, lags, poll
@@ -41,8 +44,19 @@ class Bookmarks:
         self._consumer.commit(dict(zip(self._places, offsets, strict=True)), TIMEOUT_MS)
 
 
+class _AllToOne(RangePartitionAssignor):  # type: ignore[misc]
+    name = "all-to-one"
+
+    @classmethod
+    def assign(cls, cluster: Any, members: list[Any]) -> Any:
+        idle = super().assign(SimpleNamespace(partitions_for_topic=lambda _: set()), members)
+        return idle | super().assign(cluster, [min(members, key=lambda member: member.member_id)])
+
+
 class Group(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, cluster: Cluster, name: str, topic: str) -> None:
+    def __init__(self, cluster: Cluster, name: str, topic: str, *, is_shared: bool = True) -> None:
+        """If the topic is not shared, one member reads it all, new partitions too. The others stand by."""
+        whole = {"partition_assignment_strategy": [_AllToOne], "metadata_max_age_ms": 1000}
         self.topic, self._settings = topic, cluster.settings
         self._assignment: Assignment | None = None
         session_ms = int(cluster.settings.session_timeout.total_seconds() * 1000)
@@ -51,6 +65,7 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 4),
             max_poll_interval_ms=max(session_ms, int(cluster.settings.stall_timeout.total_seconds() * 1000)),
+            **({} if is_shared else whole),
         )
         self.consumer.subscribe([topic], listener=self)
 
@@ -93,6 +108,10 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
     def start(self, partition: int, offset: int) -> None:
         self.consumer.seek(self.place(partition), offset)
         self.consumer.resume(self.place(partition))
+
+    def hold(self, partition: int, is_held: bool) -> None:
+        with suppress(KeyError):  # a rebalance has just taken it
+            (self.consumer.pause if is_held else self.consumer.resume)(self.place(partition))
 
     def first_offset(self, partition: int) -> int:
         place = self.place(partition)

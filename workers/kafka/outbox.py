@@ -9,6 +9,8 @@ from kafka.errors import CommitFailedError
 
 from workers.kafka.cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster, abandon
 from workers.kafka.group import Assignment, Group, Position
+from workers.kafka.lasting import LastingPositions
+from workers.kafka.records import Headers
 
 # One per process. The group's generation is what fences a zombie.
 _INSTANCE = uuid.uuid4().hex[:12]
@@ -18,15 +20,23 @@ class Outbox:
     def __init__(self, cluster: Cluster, role: str, group: Group) -> None:
         self._cluster, self._role, self._group = cluster, role, group
         self._is_transactional = cluster.settings.delivery == "exactly-once"
+        self.lasting = LastingPositions(cluster, role, group.topic)
         self._sent: list[Any] = []  # futures
         self._on_commit: list[Callable[[], object]] = []
         self._is_open = False
         self._producer = self._connect()
         cluster.callback(lambda: abandon(self._producer))
 
-    def send(self, topic: str, value: bytes, key: bytes | None = None, partition: int | None = None) -> None:
+    def send(
+        self,
+        topic: str,
+        value: bytes | None,
+        key: bytes | None = None,
+        headers: Headers | None = None,
+        partition: int | None = None,
+    ) -> None:
         self._begin()
-        self._sent.append(self._producer.send(topic, value, key, partition=partition))
+        self._sent.append(self._producer.send(topic, value, key, headers, partition))
 
     def on_commit(self, action: Callable[[], object]) -> None:
         self._on_commit.append(action)
@@ -46,6 +56,10 @@ class Outbox:
 
     def commit(self, positions: Mapping[int, Position], assignment: Assignment) -> None:
         """Each partition's next offset, and the text that its state is restored from."""
+        if not self._is_transactional:
+            self.settle()  # or a position could outlive its outputs
+        for message in self.lasting.messages(positions):
+            self.send(*message)
         self.settle()
         if self._group.assignment is not assignment:
             raise CommitFailedError("the group moved on")

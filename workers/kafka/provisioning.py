@@ -1,6 +1,6 @@
 """Creates the topics with the settings that each needs, and checks those that exist."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -13,20 +13,22 @@ from workers.settings import WorkerSettings
 _SPARE = timedelta(days=7)
 _LARGEST_MESSAGE = 1_000_000
 _REPLICAS, _IN_SYNC = 3, 2
+# The lag gives a reader time to fetch a blob that has just been replaced.
+_BLOBS = {"min.compaction.lag.ms": "3600000", "segment.ms": "3600000"}
+_CHECKPOINTS = {"segment.ms": "600000", "delete.retention.ms": "600000"}  # every commit replaces one
 
 
 class Needs(NamedTuple):
     partitions: int
     is_exact: bool = False  # whether another number of partitions is wrong
     retention: timedelta | None = None
-    is_compacted: bool = False
+    compaction: Mapping[str, str] | None = None
     is_input: bool = False
 
     @property
     def configs(self) -> dict[str, str]:
-        if self.is_compacted:
-            # The lag gives a reader time to fetch a blob that has just been replaced.
-            return {"cleanup.policy": "compact", "min.compaction.lag.ms": "3600000", "segment.ms": "3600000"}
+        if self.compaction:
+            return {"cleanup.policy": "compact"} | dict(self.compaction)
         if not self.retention:
             return {"cleanup.policy": "delete"}
         milliseconds = str(int(self.retention.total_seconds() * 1000))
@@ -41,14 +43,15 @@ def log_retention(settings: WorkerSettings) -> timedelta:
 def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:
     topics, kept = Topics.of(settings), log_retention(settings)
     return {
-        topics.transactions: Needs(partitions, is_input=True),
+        topics.transactions: Needs(partitions, is_input=not topics.source),
         topics.labels: Needs(1, is_input=True),
         topics.labelled: Needs(1),
         topics.alerts: Needs(1),
-        topics.models: Needs(2, is_exact=True, is_compacted=True),
+        topics.models: Needs(2, is_exact=True, compaction=_BLOBS),
         topics.decisions: Needs(partitions, is_exact=True, retention=kept),
-        topics.evidence: Needs(1, is_exact=True, retention=_SPARE),
-        topics.state: Needs(1, is_compacted=True),
+        topics.evidence: Needs(1, is_exact=True, retention=kept),
+        topics.state: Needs(1, compaction=_BLOBS),
+        topics.checkpoints: Needs(3, is_exact=True, compaction=_CHECKPOINTS),
         topics.dead_letters: Needs(1, retention=settings.time_to_mature + _SPARE),
         **({topics.scores: Needs(partitions)} if topics.scores else {}),
     }
@@ -100,6 +103,8 @@ def topic_problems(cluster: Cluster) -> Iterator[str]:
     existing = set(cluster.admin.list_topics())
     transactions = cluster.topics.transactions
     partitions = cluster.partitions(transactions) if transactions in existing else 1
+    if (source := cluster.topics.source) and source not in existing:
+        yield f"The source_topic, {source}, does not exist, or this user may not see it."
     for name, need in needs(cluster.settings, partitions).items():
         if name not in existing:
             yield f"{name} does not exist. Run: streamcs topics create"

@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs.columns.batches import Labels, Transactions
+from streamcs.columns.compiled import Array
+from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
 from streamcs.reading.files.json_records import Decoded, RecordDecoder, Refusal
 from streamcs.reading.files.sheet import Reject
@@ -17,6 +19,7 @@ from workers.kafka.records import Records
 from workers.messages.dead_letters import DeadLetters
 from workers.messages.schema_registry import Registry
 from workers.settings import WorkerSettings
+from workers.timing import wall_time
 
 
 class Intake:
@@ -41,6 +44,7 @@ class Intake:
         self._registry = Registry(settings, pause) if settings.registry_url else None
         self._unlabelled = RecordDecoder(self._parser.fields)
         self._labelled = RecordDecoder((*self._parser.fields, schema.label), required=schema.label)
+        self._keys = RecordDecoder([*dict.fromkeys([schema.id, *schema.time, *sum(schema.entities[:1], ())])])
         self._labels = RecordDecoder(
             (schema.id, schema.label, *filter(None, [settings.label_time])), required=schema.label
         )
@@ -57,9 +61,16 @@ class Intake:
         transactions, faults = self._parser.transactions(fields, records.offset[rows], labelled=labelled)
         return transactions, DeadLetters(records, rejects + _renumbered(faults, rows))
 
+    def keys_and_times(self, records: Records) -> tuple[Array, Array]:
+        """Of every record, whatever else is wrong with it: zero and NEVER where they cannot be read."""
+        keys, times = np.zeros(len(records), np.uint64), np.full(len(records), NEVER)
+        fields, rows, _ = decode_records(records, self._keys, self._registry)
+        keys[rows], times[rows] = self._parser.keys_and_times(fields, len(rows))
+        return keys, times
+
     def labels(self, records: Records) -> tuple[Labels, DeadLetters]:
         fields, rows, rejects = decode_records(records, self._labels, self._registry)
-        at = records.timestamp[rows].clip(0, 2**50) * 1000
+        at = records.timestamp[rows].clip(0, (wall_time() + DAY) // 1000) * 1000
         labels, faults = self._parser.labels(fields, at, len(rows))
         return labels, DeadLetters(records, rejects + _renumbered(faults, rows))
 

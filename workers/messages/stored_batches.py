@@ -1,8 +1,8 @@
 """The stored form of the batches that pass between workers: decisions, examples and evidence."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -10,12 +10,14 @@ import numpy as np
 from streamcs.columns.batches import Columns, Decisions, Evidence, Examples
 from streamcs.columns.container import Format
 from streamcs.errors import FormatError
+from streamcs.features.change import carried_over
 from streamcs.features.featuriser import layout_of
 from streamcs.features.signature import signature_words
 from streamcs.limits import MESSAGE_BYTES
 from streamcs.schema import Schema
 
 Batch = TypeVar("Batch", bound=Columns)
+Find = Callable[[str], Schema | None]
 
 
 class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -46,11 +48,19 @@ class Log(Generic[Batch]):
         elif len(batch):
             yield batch
 
-    def unpack(self, data: bytes | None, schema: Schema) -> tuple[Stamp, Batch]:
+    def unpack(self, data: bytes | None, schema: Schema, find: Find = lambda _: None) -> tuple[Stamp, Batch]:
+        """With today's columns, if `find` gives the schema of the fingerprint that it was made under."""
         stamp, arrays = self.format.unpack(data)
-        layout, name = layout_of(schema), self.format.name
-        if stamp.fingerprint != layout.fingerprint:
-            raise FormatError(f"the {name} was made with other features, entities or another hash_key")
+        former = schema if stamp.fingerprint == layout_of(schema).fingerprint else find(stamp.fingerprint)
+        if not former:
+            raise FormatError(
+                f"the {self.format.name} was made with other features, entities or another hash_key"
+            )
+        batch = self._checked(arrays, former)
+        return stamp, batch if former is schema else self.batch.of(carried_over(arrays, former, schema))
+
+    def _checked(self, arrays: dict[str, Any], schema: Schema) -> Batch:
+        layout = layout_of(schema)
         widths = {
             "numbers": len(layout.numbers),
             "categories": len(layout.categories),
@@ -64,8 +74,8 @@ class Log(Generic[Batch]):
                 if shape != ((len(batch), widths[column]) if column in widths else (len(batch),)):
                     raise TypeError(column)
         except TypeError:
-            raise FormatError(f"the {name} does not have the expected columns") from None
-        return stamp, batch
+            raise FormatError(f"the {self.format.name} does not have the expected columns") from None
+        return batch
 
 
 DECISIONS = Log(Format("decision batch", 1, Stamp), Decisions)

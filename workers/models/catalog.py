@@ -23,7 +23,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     rows: int = 0  # examples read so far
     # For each labelled partition: the next offset, and how many of that message's rows are already used.
     offsets: list[tuple[int, int]] = []
-    state: Blob | None = None  # the trainer's memory, in the site's own state topic
+    # The trainer's memory, in the site's own state topic, as of the first manifest that names it.
+    state: Blob | None = None
 
 
 MANIFEST = Format("manifest", 1, Manifest)

@@ -6,10 +6,10 @@ import threading
 import time
 from itertools import chain
 
-from streamcs.ensemble.ensemble import Ensemble, check_fits
+from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError
-from streamcs.schema import Layout
+from workers.feature_sets import FeatureSets
 from workers.kafka.blobs import Blob
 from workers.kafka.cluster import Cluster
 from workers.kafka.errors import KafkaError
@@ -22,8 +22,8 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 
 
 class Follower:
-    def __init__(self, cluster: Cluster, layout: Layout, metrics: ScorerMetrics) -> None:
-        self._settings, self._layout, self._metrics = cluster.settings, layout, metrics
+    def __init__(self, cluster: Cluster, features: FeatureSets, metrics: ScorerMetrics) -> None:
+        self._settings, self._features, self._metrics = cluster.settings, features, metrics
         self._sites = sorted({self._settings.site, *self._settings.trusted_sites})
         self._store = Store(cluster)
         self._loaded: dict[Blob, Member] = {}
@@ -69,7 +69,7 @@ class Follower:
         self._loaded = {blob: self._loaded[blob] for blob in blobs.values()}
         members = {name: self._loaded[blob] for name, blob in blobs.items()}
         version = "+".join(manifest.version for manifest in manifests)
-        self._ensemble = Ensemble(members, self._layout, version, self._settings.base_rate)
+        self._ensemble = Ensemble(members, self._features.layout, version, self._settings.base_rate)
         self._chosen = chosen
         published = max((manifest.trained_at for manifest in manifests), default=math.nan)
         self._metrics.set_ensemble(self._ensemble, published, is_pinned=is_pinned)
@@ -93,9 +93,7 @@ class Follower:
     def _loads(self, name: str, blob: Blob) -> bool:
         if blob not in self._loaded and blob not in self._refused:
             try:
-                member = self._store.member(blob)
-                check_fits(member, self._layout)
-                self._loaded[blob] = member
+                self._loaded[blob] = self._features.fitted(self._store.member(blob))
             except FormatError as error:
                 self._refused.add(blob)
                 self._refuse(f"the member {name}", str(error))

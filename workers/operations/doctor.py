@@ -2,16 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
 
-from streamcs.ensemble.ensemble import check_fits
+from streamcs.columns.batches import Transactions
 from streamcs.errors import FormatError, InputError
-from streamcs.features.featuriser import layout_of
 from streamcs.schema import Schema
+from workers.errors import Failure
+from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.provisioning import durability_problems, topic_problems
+from workers.kafka.records import Records
 from workers.messages.intake import Intake
 from workers.models.store import Store
 from workers.monitoring.key_watch import KeyWatch
@@ -31,15 +34,18 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
     if not schema.numbers and not schema.categories:
         yield "note", "No numbers or categories are set, so other fields are not used. Run: streamcs init"
     if cluster.topics.models in existing:
-        yield from _members(cluster, schema)
-    if cluster.topics.transactions in existing:
+        try:
+            yield from _members(cluster, FeatureSets(cluster))
+        except Failure as error:
+            yield "fix", str(error)
+    if cluster.topics.incoming in existing:
         try:
             yield from _records(cluster, schema)
         except InputError as error:
             yield "fix", str(error)
 
 
-def _members(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
+def _members(cluster: Cluster, features: FeatureSets) -> Iterator[Finding]:
     store = Store(cluster)
     store.refresh()
     for site in dict.fromkeys([cluster.settings.site, *cluster.settings.trusted_sites]):
@@ -49,7 +55,7 @@ def _members(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
             continue
         try:
             for member in store.members(manifest).values():
-                check_fits(member, layout_of(schema))
+                features.fitted(member)
             yield "ok", f"The ensemble {manifest.version} loads, and fits these settings."
         except FormatError as error:
             yield "fix", f"The ensemble {manifest.version} would be refused: {error}."
@@ -58,7 +64,7 @@ def _members(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
 
 
 def _records(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
-    topic, intake = cluster.topics.transactions, Intake(schema, cluster.settings, give_up)
+    topic, intake = cluster.topics.incoming, Intake(schema, cluster.settings, give_up)
     if not (records := latest_records(cluster)):
         yield "note", f"{topic} is empty, so no record was checked."
         return
@@ -75,7 +81,24 @@ def _records(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
     names = (*schema.numbers, *schema.categories, *map("+".join, schema.entities))
     if absent := dict.fromkeys(name for name, is_blank in zip(names, blank.T, strict=True) if is_blank.all()):
         yield "fix", f"None of them has a readable {', '.join(absent)}. Check the names in the settings."
-    if schema.entities and cluster.partitions(topic) > 1:
-        entity = cluster.settings.entity[0]
-        if KeyWatch().miskeyed(transactions, dead_letters.others):
-            yield "fix", f"{topic} is not keyed by {entity}, so its velocity features would be wrong."
+    yield from (("fix", advice) for advice in _keying(cluster, transactions, dead_letters.others))
+
+
+def keying_advice(cluster: Cluster) -> Iterator[str]:
+    """For `topics create`, which may be run before the settings can read a record."""
+    with suppress(InputError, Failure):
+        intake = Intake(Schema.of(cluster.settings), cluster.settings, give_up)
+        if records := latest_records(cluster):
+            transactions, dead_letters = intake.transactions(records)
+            yield from _keying(cluster, transactions, dead_letters.others)
+
+
+def _keying(cluster: Cluster, transactions: Transactions, records: Records) -> Iterator[str]:
+    topic = cluster.topics.transactions
+    can_matter = transactions.entities.size and not cluster.topics.source and cluster.partitions(topic) > 1
+    if can_matter and KeyWatch().miskeyed(transactions, records):
+        yield (
+            f"{topic} is not keyed by {cluster.settings.entity[0]}, so its velocity features would be wrong. "
+            "To take it as it is, name it in source_topic instead of transactions_topic, run "
+            "`streamcs topics create`, and start `streamcs rekeyer`. If scorers have run already, choose a new prefix too."
+        )

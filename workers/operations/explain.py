@@ -15,6 +15,7 @@ from streamcs.errors import FormatError
 from streamcs.features.featuriser import layout_of
 from streamcs.reading.values.text import as_key
 from streamcs.schema import Schema
+from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.reader import Reader
 from workers.messages.alerts import scores
@@ -26,20 +27,24 @@ _REASONS = 10
 
 def decisions_of(cluster: Cluster, id: str) -> Iterator[dict[str, Any]]:
     """Each logged decision with this id. The whole log is scanned."""
-    schema, store = Schema.of(cluster.settings), Store(cluster)
+    features, store = FeatureSets(cluster), Store(cluster)
     store.refresh()
-    (wanted,) = schema.hasher(as_key(pa.array([id])))
+    (wanted,) = features.schema.hasher(as_key(pa.array([id])))
     for records in Reader(cluster, cluster.topics.decisions).read_all():
         for record in records:
             if record.value and wanted.tobytes() in record.value:  # far cheaper than unpacking
+                schema = (
+                    features.find(DECISIONS.format.unpack(record.value)[0].fingerprint) or features.schema
+                )
                 stamp, decisions = DECISIONS.unpack(record.value, schema)
                 for decision in decisions[decisions.id_hash == wanted].pieces(1):
-                    yield _describe(decision, stamp, record.partition, schema, store)
+                    yield _describe(decision, stamp, record.partition, schema, features, store)
 
 
 def _describe(
-    decision: Decisions, stamp: Stamp, partition: int, schema: Schema, store: Store
+    decision: Decisions, stamp: Stamp, partition: int, schema: Schema, features: FeatureSets, store: Store
 ) -> dict[str, Any]:
+    """`schema` has the features that the decision was made with."""
     described = msgspec.to_builtins(next(scores(decision, stamp.ensemble))) | {
         "partition": partition,
         "offset": decision.origin.item(),
@@ -53,6 +58,7 @@ def _describe(
         return dict(described)
     try:
         members = dict(ChainMap(*map(store.members, filter(None, manifests[::-1]))))
+        members = {name: features.fitted(member, schema) for name, member in members.items()}
     except FormatError:
         return dict(described)
     described["members"] = {

@@ -1,4 +1,4 @@
-"""The latest records of the transactions topic, for judging settings against."""
+"""The latest records of the user's topic, for judging settings against."""
 
 import time
 
@@ -17,7 +17,7 @@ _RECORDS = 5_000
 
 
 def latest_records(cluster: Cluster) -> Records:
-    reader = Reader(cluster, cluster.topics.transactions)
+    reader = Reader(cluster, cluster.topics.incoming)
     each = max(50, _RECORDS // reader.partitions)
     ranges = enumerate(zip(reader.starts(), reader.ends(), strict=True))
     batches = [some for at, (start, end) in ranges for some in reader.read(at, max(start, end - each), end)]
@@ -32,7 +32,7 @@ def give_up(seconds: float) -> None:
 
 
 def sample_topic(cluster: Cluster) -> Sample:
-    topic, settings = cluster.topics.transactions, cluster.settings
+    topic, settings = cluster.topics.incoming, cluster.settings
     registry = Registry(settings, give_up) if settings.registry_url else None
     fields, rows, rejects = decode_records(latest_records(cluster), RecordDecoder(), registry)
     if not len(rows):

@@ -17,15 +17,17 @@ from streamcs.reading.label_file import LabelFile
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from workers.errors import Failure
+from workers.feature_sets import FeatureSets
 from workers.kafka.blobs import Blobs
 from workers.kafka.cluster import Cluster
 from workers.kafka.group import Bookmarks, Position
+from workers.kafka.lasting import LastingPositions
 from workers.kafka.reader import Reader
 from workers.messages.stored_batches import DECISIONS, Stamp
 from workers.models.catalog import Manifest
 from workers.models.store import Store
 from workers.services.checkpoints import SNAPSHOT
-from workers.services.labeller import Cursors, LabellerCheckpoint
+from workers.services.labeller_partition import Cursors, LabellerCheckpoint
 from workers.services.scorer import ScorerCheckpoint
 from workers.services.trainer import publish_trainer
 from workers.timing import wall_time
@@ -51,7 +53,12 @@ def seed(
             f"The prefix {settings.prefix!r} is already in use. Seed a new one, before its workers start."
         )
     starts, state = _starts(cluster, after_group), Blobs(cluster, topics.state)
-    driver, transactions = _learn(cluster, data, labels, progress)
+    features = FeatureSets(cluster)
+    driver, transactions = _learn(cluster, features.schema, data, labels, progress)
+    features.register()
+    if topics.source:
+        _commit(cluster, "rekeyer", topics.source, [*map(Position, starts)])
+        starts = Reader(cluster, topics.transactions).ends()
 
     tail = _write_log(cluster, driver, fingerprint)
     ends, label_starts = log.ends(), Reader(cluster, topics.labels).starts()
@@ -63,7 +70,7 @@ def seed(
             fingerprint=fingerprint, snapshot=snapshot, replay_from=cursors, cursors=cursors
         )
         positions.append(Position(end, labeller.text()))
-    Bookmarks(cluster, f"{settings.prefix}.labeller", topics.decisions).set(positions)
+    _commit(cluster, "labeller", topics.decisions, positions)
 
     # Every partition starts with all the entities, and forgets those that it never sees.
     scorer = Scorer(Schema.of(settings), settings)  # the past's alerts spend no budget
@@ -74,7 +81,7 @@ def seed(
     for offset, end in zip(starts, ends, strict=True):
         checkpoint = msgspec.structs.replace(shared, replay_from=end, log_end=end, replay_origin=offset)
         positions.append(Position(offset, checkpoint.text()))
-    Bookmarks(cluster, f"{settings.prefix}.scorer", topics.transactions).set(positions)
+    _commit(cluster, "scorer", topics.transactions, positions)
 
     first = Manifest(site=settings.site, fingerprint=fingerprint, epoch=store.claim(settings.site))
     read = [(end, 0) for end in Reader(cluster, topics.labelled).ends()]
@@ -82,8 +89,15 @@ def seed(
     return Seeded(transactions, len(driver.trainer.members), sum(map(len, driver.pending)))
 
 
-def _learn(cluster: Cluster, data: Data, labels: "Data | None", progress: Progress) -> tuple[Driver, int]:
-    settings, schema = cluster.settings, Schema.of(cluster.settings)
+def _commit(cluster: Cluster, role: str, topic: str, positions: list[Position]) -> None:
+    Bookmarks(cluster, f"{cluster.settings.prefix}.{role}", topic).set(positions)
+    cluster.send(LastingPositions(cluster, role, topic).messages(dict(enumerate(positions))))
+
+
+def _learn(
+    cluster: Cluster, schema: Schema, data: Data, labels: "Data | None", progress: Progress
+) -> tuple[Driver, int]:
+    settings = cluster.settings
     with History(data, settings, progress, labelled=labels is None) as history:
         if layout_of(history.schema) != layout_of(schema):
             raise InputError(
@@ -117,14 +131,14 @@ def _write_log(cluster: Cluster, driver: Driver, fingerprint: str) -> int:
     messages = (message for piece in pieces for message in DECISIONS.pack(piece, stamp))
     offsets = cluster.send((cluster.topics.decisions, message, None, None, 0) for message in messages)
     placed = list(zip(pieces, offsets, strict=True))
-    for piece, offset in reversed(placed):  # of a repeated id, the first stands
-        driver.labeller.relocate(piece.id_hash, offset)
+    ids = np.concatenate([piece.id_hash for piece in pieces])
+    driver.labeller.cases.relocate(ids, np.repeat(offsets, list(map(len, pieces))))
     return next(offset for piece, offset in placed if piece.time[-1] >= driver.pending[0].time[0])
 
 
 def _starts(cluster: Cluster, after_group: str | None) -> list[int]:
     """Scoring starts with the next transaction to arrive, or where another group stopped."""
-    topic = cluster.topics.transactions
+    topic = cluster.topics.incoming
     ends = Reader(cluster, topic).ends()
     if after_group is None:
         return ends

@@ -6,9 +6,8 @@ from typing import TypeVar
 import msgspec
 
 from streamcs.columns.container import Format
-from streamcs.features.featuriser import layout_of
-from streamcs.schema import Schema
 from workers.errors import Failure
+from workers.feature_sets import FeatureSets
 from workers.kafka.blobs import Blob
 from workers.kafka.group import Position
 from workers.kafka.reader import report_gap
@@ -34,20 +33,19 @@ class Checkpoint(msgspec.Struct, kw_only=True):
 Saved = TypeVar("Saved", bound=Checkpoint)
 
 
-def read_checkpoint(committed: Position | None, kind: type[Saved], settings: WorkerSettings) -> Saved | None:
+def read_checkpoint(
+    committed: Position | None, kind: type[Saved], features: FeatureSets, settings: WorkerSettings
+) -> Saved | None:
     if committed is None:
         return None
     try:
         general = msgspec.json.decode(committed.metadata, type=Checkpoint)
         if general.version > CHECKPOINT_VERSION:
             raise Failure("The saved state is from a newer release. Upgrade streamcs.")
-        if general.fingerprint != layout_of(Schema.of(settings)).fingerprint:
-            raise Failure(
-                f"The state under the prefix {settings.prefix!r} was built with other features, "
-                "entities or another hash_key. Restore those settings, "
-                "or start a new prefix with `streamcs seed`."
-            )
-        return msgspec.json.decode(committed.metadata, type=kind)
+        features.require(general.fingerprint)
+        checkpoint = msgspec.json.decode(committed.metadata, type=kind)
+        checkpoint.fingerprint = features.fingerprint
+        return checkpoint
     except msgspec.MsgspecError:
         report_gap(settings, "The offsets were set by something else, so the state is lost")
         return None

@@ -7,7 +7,7 @@ from datetime import timedelta
 from streamcs.columns.batches import Evidence
 from streamcs.errors import FormatError
 from streamcs.features.entity_risk import EntityRisk
-from streamcs.schema import Schema
+from workers.feature_sets import FeatureSets
 from workers.kafka.reader import Reader
 from workers.kafka.records import Records
 from workers.messages.stored_batches import EVIDENCE
@@ -17,8 +17,8 @@ _log = logging.getLogger(__name__)
 
 
 class EvidenceFollower:
-    def __init__(self, reader: Reader, schema: Schema, maturity: timedelta) -> None:
-        self.reader, self.risk, self._schema = reader, EntityRisk(schema, maturity), schema
+    def __init__(self, reader: Reader, features: FeatureSets, maturity: timedelta) -> None:
+        self.reader, self.risk, self._features = reader, EntityRisk(features.schema, maturity), features
         self.offset, self.backlog, self.saved_at = 0, 0, time.time()
 
     def catch_up(self, start: int) -> None:
@@ -37,7 +37,7 @@ class EvidenceFollower:
         batches = [self.risk.no_evidence]
         for record in records:
             try:
-                batches.append(EVIDENCE.unpack(record.value, self._schema)[1])
+                batches.append(EVIDENCE.unpack(record.value, self._features.schema, self._features.find)[1])
             except FormatError as error:
                 _log.error("Skipped %s: %s.", record.place, error)
         self.risk.learn(Evidence.concat(batches))

@@ -1,7 +1,7 @@
 """The labeller worker: the decision log and labels in; examples, evidence and the ledger out.
 
 It reads each partition of the log at the head, as a member of its group, and again after each of the
-labeller's waits. A correction for the trainer also looks its decision up there.
+labeller's waits. A label that changes a case also looks its decision up there.
 Every labeller reads every label.
 """
 
@@ -11,18 +11,16 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from streamcs.columns.batches import Decisions, Evidence, Examples, Labels
 from streamcs.columns.compiled import Array
 from streamcs.errors import FormatError
-from streamcs.labelling.feed import Feed
-from streamcs.labelling.labeller import NOWHERE, Labeller
-from streamcs.schema import Schema
+from streamcs.labelling.labeller import Labeller
+from workers.cases.archive import Archive
 from workers.errors import Failure
+from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.group import Position
 from workers.kafka.reader import Polled, Reader, report_gap
@@ -32,8 +30,10 @@ from workers.messages.intake import Intake
 from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
 from workers.monitoring.health import Health
 from workers.monitoring.metrics import LabellerMetrics
-from workers.services.checkpoints import Checkpoint, read_checkpoint
-from workers.services.loop import ROWS_PER_MESSAGE, Loop, Partition
+from workers.services.checkpoints import read_checkpoint
+from workers.services.claims import Claims
+from workers.services.labeller_partition import Cursors, LabellerCheckpoint, LabellerPartition
+from workers.services.loop import ROWS_PER_MESSAGE, Loop
 from workers.services.supervision import supervise
 from workers.services.tail import Tail
 from workers.services.warm_up import warm_up
@@ -42,105 +42,57 @@ from workers.timing import Every, wall_time
 
 _log = logging.getLogger(__name__)
 _SECONDS_FOR_LABELS = 2
+_SECONDS_TO_MERGE = 0.02
 _NEAR = 16  # offsets: reading on is then quicker than seeking
-
-
-class Cursors(msgspec.Struct, array_like=True):
-    head: int
-    tail: int
-    labels: list[int]
-    vouched: int = 0
-
-    def copy(self) -> "Cursors":
-        return msgspec.structs.replace(self, labels=list(self.labels))
-
-    def behind(self, waits: int) -> list[int]:
-        """Where the log has been read to for each wait."""
-        return [max(self.vouched, self.tail), self.tail][-waits:]
-
-
-class LabellerCheckpoint(Checkpoint, kw_only=True):
-    replay_from: Cursors
-    cursors: Cursors
-    ledger: dict[str, int] = {}
-    counts: dict[str, int] = {}
-    taught_from: int | None = None  # the trainer got the decisions from this offset on as they were made
-
-
-class LabellerPartition(Partition[LabellerCheckpoint]):
-    def __init__(self, offset: int, checkpoint: LabellerCheckpoint, labeller: Labeller) -> None:
-        super().__init__(offset, checkpoint)
-        self.labeller = labeller
-        self.recorded_until = 0
-
-    def __len__(self) -> int:
-        return len(self.labeller)
-
-    def snapshot(self) -> dict[str, Any]:
-        # Only here, so that a replay never has to repeat it.
-        self.labeller.close_unclaimed(self.recorded_until)
-        self.update_checkpoint()
-        self.checkpoint.replay_from = self.checkpoint.cursors.copy()
-        return self.labeller.arrays()
-
-    def update_checkpoint(self) -> None:
-        self.checkpoint.cursors.head = self.offset
-        self.checkpoint.ledger = dict(self.labeller.ledger.totals)
-        self.checkpoint.counts = dict(self.labeller.counts)
 
 
 class LabellerLoop(Loop[LabellerPartition]):
     role = "labeller"
 
     def __init__(self, cluster: Cluster, health: Health, metrics: LabellerMetrics) -> None:
-        topics = cluster.topics
-        self._intake = Intake(Schema.of(cluster.settings), cluster.settings, health.pause)
+        topics, features = cluster.topics, FeatureSets(cluster)
+        self._intake = Intake(features.schema, cluster.settings, health.pause)
         self._labelled_partitions = cluster.partitions(topics.labelled)
         self._labels = Reader(cluster, topics.labels, health.beat)
         self._past = Reader(cluster, topics.decisions, health.beat, fetch_max_wait_ms=1)
-        self._tails = [
-            Tail(Reader(cluster, topics.decisions), lambda record: self._unpack(record)[1])
-            for _ in Labeller(Schema.of(cluster.settings), cluster.settings).waits
-        ]
+        self._tails = {
+            wait.stage: Tail(Reader(cluster, topics.decisions), lambda record: self._unpack(record)[1])
+            for wait in Labeller(features.schema, cluster.settings).waits
+        }
+        self._claims = Claims(cluster) if features.is_kept and self._past.partitions > 1 else None
         self._evidence = Reader(cluster, topics.evidence)
         warm_up(health.beat)
-        super().__init__(cluster, topics.decisions, health, metrics)
+        super().__init__(cluster, topics.decisions, features, health, metrics)
         self.metrics, self._stamp = metrics, Stamp(self.fingerprint)
         self._time_to_look, self._time_to_warn = Every(0.25), Every(60)
         self._labels_known_until, self._goal = 0, (0, list[int]())
 
     def restore(self, partition: int, committed: Position | None) -> LabellerPartition:
         labeller = Labeller(self.schema, self.settings)
-        checkpoint = read_checkpoint(committed, LabellerCheckpoint, self.settings)
+        archive = Archive(labeller.cases, self.blobs, self.settings, partition)
+        checkpoint = read_checkpoint(committed, LabellerCheckpoint, self.features, self.settings)
         if checkpoint is None:
             checkpoint = self._first_checkpoint(partition)
-        self.load(checkpoint.snapshot, labeller.load)
-        start, end = checkpoint.replay_from, checkpoint.cursors
-        for number, offsets in enumerate(zip(start.labels, end.labels, strict=True)):
-            for records in self._labels.read(number, *offsets):
-                labeller.label(self._intake.labels(records)[0])
-        for records in self._past.read(partition, start.head, end.head):
-            self._record(labeller, records, checkpoint.taught_from)
-        waits = labeller.waits
-        for wait, first, last in zip(waits, start.behind(len(waits)), end.behind(len(waits)), strict=True):
-            for records in self._past.read(partition, first, last):
-                wait.step(Decisions.concat([self._unpack(record)[1] for record in records]))
-        labeller.feed = Feed()  # all of that has been sent
+        self.load(checkpoint.snapshot, labeller.load, archive.load)
+        if fetched := archive.open():
+            _log.info("Fetched %d segments of partition %d from %s.", fetched, partition, self.topics.state)
+        self._replay(partition, labeller, checkpoint)
         if self.settings.is_paper or checkpoint.taught_from is None:
-            checkpoint.taught_from = None if self.settings.is_paper else end.head
+            checkpoint.taught_from = None if self.settings.is_paper else checkpoint.cursors.head
         labeller.ledger.totals, labeller.counts = Counter(checkpoint.ledger), Counter(checkpoint.counts)
-        for cursors in (start, end):
+        labeller.recall, labeller.claimed = partial(self._recall, partition), [] if self._claims else None
+        for cursors in (checkpoint.replay_from, checkpoint.cursors):
             cursors.labels += [0] * (self._labels.partitions - len(cursors.labels))
-        return LabellerPartition(end.head, checkpoint, labeller)
+        return LabellerPartition(checkpoint, labeller, archive, self.settings.cases_in_memory)
 
     def on_ownership(self) -> None:
-        self.metrics.committed = {}
+        self.metrics.committed, self._unreadable = {}, list[DeadLetters]()
         self._publish_ledger(set(self.owned))
         self._labels_known_until, self._goal = 0, (0, [])
         if self.owned:
             cursors = {number: partition.checkpoint.cursors for number, partition in self.owned.items()}
-            for wait, tail in enumerate(self._tails):
-                tail.follow({number: at.behind(len(self._tails))[wait] for number, at in cursors.items()})
+            for stage, tail in self._tails.items():
+                tail.follow({number: at.reached[stage] for number, at in cursors.items()})
             self._labels.follow(
                 dict(enumerate(map(min, zip(*(at.labels for at in cursors.values()), strict=True))))
             )
@@ -148,6 +100,8 @@ class LabellerLoop(Loop[LabellerPartition]):
     def process(self, polled: Polled) -> set[int]:
         if not self.owned:
             return set()
+        for partition in self.owned.values():
+            partition.archive.merge(_SECONDS_TO_MERGE)
         evidence, changed = list[Evidence](), set(polled)
         for source, fetch in self._new_labels(all_sent=any(len(fetch.records) for fetch in polled.values())):
             evidence += self._label(source, fetch)
@@ -160,52 +114,100 @@ class LabellerLoop(Loop[LabellerPartition]):
             for last in records[-1:]:
                 partition.recorded_until = self._unpack(last)[1].scored_at.item(-1)
         self._note_labels_caught_up()
-        for tail in self._tails:
+        for tail in self._tails.values():
             tail.poll()
         for number, partition in self.owned.items():
-            backlog = partition.checkpoint.backlog
+            reached = partition.checkpoint.cursors.reached
             evidence += self._follow_up(number, partition)
-            changed |= {number} if partition.checkpoint.backlog > backlog else set()
-        # Every look-up comes before the first send, which starts the transaction's clock.
-        fed = {at: owned.labeller.feed.take(partial(self._recall, at)) for at, owned in self.owned.items()}
-        for number, examples in fed.items():
-            for message in EXAMPLES.pack(Examples.concat(examples), self._stamp) if examples else ():
-                self.outbox.send(self.topics.labelled, message, partition=number % self._labelled_partitions)
-        for message in EVIDENCE.pack(Evidence.concat(evidence), self._stamp) if evidence else ():
-            self.outbox.send(self.topics.evidence, message, partition=0)
+            changed |= {number} if partition.checkpoint.cursors.reached != reached else set()
+        self._send(evidence)
         for number in changed:
             self.owned[number].update_checkpoint()
         return self._exported(changed)
 
     def take_snapshots(self) -> set[int]:
-        return self._exported(super().take_snapshots())
+        full = {number for number, partition in self.owned.items() if partition.is_full}
+        return self._exported(self._snapshots_of(full) or super().take_snapshots())
+
+    def take_snapshot(self, number: int) -> None:
+        super().take_snapshot(number)
+        for blob in self.owned[number].expired:
+            self.outbox.on_commit(partial(self.blobs.delete, blob))
+
+    def finish(self) -> None:
+        """The labels since the last snapshot may leave their topic before the labeller is back."""
+        if self.assignment and self.assignment is self.group.assignment:
+            behind = {number for number, partition in self.owned.items() if partition.checkpoint.backlog}
+            self.committing(self.assignment, lambda: self._snapshots_of(behind))
+
+    def _snapshots_of(self, numbers: set[int]) -> set[int]:
+        for number in numbers:
+            self.take_snapshot(number)
+        return numbers
+
+    def _replay(self, partition: int, labeller: Labeller, checkpoint: LabellerCheckpoint) -> None:
+        """All that this gives has been sent already."""
+        start, end = checkpoint.replay_from, checkpoint.cursors
+        labeller.cases.reached = end.reached
+        for number, offsets in enumerate(zip(start.labels, end.labels, strict=True)):
+            for records in self._labels.read(number, *offsets):
+                labeller.label(self._intake.labels(records)[0])
+        for records in self._past.read(partition, start.head, end.head):
+            self._record(labeller, records, checkpoint.taught_from)
+            labeller.take_examples()
+        for wait in labeller.waits if labeller.inherited else ():
+            for records in self._past.read(partition, start.reached[wait.stage], end.reached[wait.stage]):
+                wait.step(Decisions.concat([self._unpack(record)[1] for record in records]))
+                labeller.take_examples()
+
+    def _send(self, evidence: list[Evidence]) -> None:
+        """Every look-up has come before this, since the first send starts the transaction's clock."""
+        claimed = self._claims.poll() if self._claims else ()
+        for number, partition in self.owned.items():
+            labeller, examples = partition.labeller, partition.labeller.take_examples()
+            for message in EXAMPLES.pack(Examples.concat(examples), self._stamp) if examples else ():
+                self.outbox.send(self.topics.labelled, message, partition=number % self._labelled_partitions)
+            if self._claims and labeller.claimed:
+                self._claims.send(self.outbox, number, np.concatenate(labeller.claimed))
+                labeller.claimed.clear()
+            if len(claimed):
+                partition.hear(np.asarray(claimed))
+        for message in EVIDENCE.pack(Evidence.concat(evidence), self._stamp) if evidence else ():
+            self.outbox.send(self.topics.evidence, message, partition=0)
+        while self._unreadable:
+            dead_letters = self._unreadable.pop(0)
+            for message in dead_letters.messages():
+                self.outbox.send(self.topics.dead_letters, message)
+            self.outbox.on_commit(partial(dead_letters.report, self.metrics))
 
     def _first_checkpoint(self, partition: int) -> LabellerCheckpoint:
         has_run = self._evidence.ends()[0] and not any(
-            map(self.group.committed, range(self._past.partitions))
+            map(self.last_positions(), range(self._past.partitions))
         )
         start = self._past.starts()[partition]
         if start or has_run:
-            what = (
-                f"The labeller has no offset for partition {partition}, and cannot start from the beginning"
-            )
+            what = f"The labeller has no checkpoint for partition {partition}, and cannot start from the beginning"
             report_gap(self.settings, what)
         cursors = Cursors(start, start, self._labels.starts())
         return LabellerCheckpoint(fingerprint=self.fingerprint, replay_from=cursors.copy(), cursors=cursors)
 
     def _unpack(self, record: Record) -> tuple[Stamp, Decisions]:
         try:
-            return DECISIONS.unpack(record.value, self.schema)
+            return DECISIONS.unpack(record.value, self.schema, self.features.find)
         except FormatError as error:
             raise Failure(f"{record.place}: {error}.") from None
 
     def _record(self, labeller: Labeller, records: Records, taught_from: int | None) -> list[Evidence]:
+        def treatment(logged: tuple[Stamp, Decisions, int]) -> tuple[float, bool, bool]:
+            return logged[0].cost, logged[0].is_history, taught_from is not None and logged[2] >= taught_from
+
         evidence, logged = [], ((*self._unpack(record), record.offset) for record in records)
-        for (cost, is_history), run in groupby(logged, lambda one: (one[0].cost, one[0].is_history)):
+        for (cost, is_history, is_taught), run in groupby(logged, treatment):
             _, batches, offsets = zip(*run, strict=True)
-            places = np.repeat(offsets, list(map(len, batches)))
-            places[places < (np.inf if taught_from is None else taught_from)] = NOWHERE
-            evidence.append(labeller.record(Decisions.concat(batches), cost, places, is_history=is_history))
+            decisions, places = Decisions.concat(batches), np.repeat(offsets, list(map(len, batches)))
+            evidence.append(
+                labeller.record(decisions, cost, places, is_taught=is_taught, is_history=is_history)
+            )
         return evidence
 
     def _recall(self, partition: int, offsets: Array) -> Iterator[Decisions]:
@@ -242,9 +244,7 @@ class LabellerLoop(Loop[LabellerPartition]):
             cursors[source] = fetch.end
             partition.checkpoint.backlog += 1 + len(records)
             if number == 0:  # so that each is reported once
-                for message in dead_letters.messages():
-                    self.outbox.send(self.topics.dead_letters, message)
-                self.outbox.on_commit(partial(dead_letters.report, self.metrics))
+                self._unreadable.append(dead_letters)
 
     def _note_labels_caught_up(self) -> None:
         """Silence counts only up to a moment by which every label has been read."""
@@ -257,15 +257,17 @@ class LabellerLoop(Loop[LabellerPartition]):
         self.metrics.set_lag(self.topics.labels, lags)
 
     def _follow_up(self, number: int, partition: LabellerPartition) -> Iterator[Evidence]:
-        checkpoint, reached = partition.checkpoint, []
-        before = checkpoint.cursors.behind(len(self._tails))
-        for tail, wait, start in zip(self._tails, partition.labeller.waits, before, strict=True):
-            due, end = tail.take(number, partition.offset, self._labels_known_until - wait.span)
-            reached.append(max(start, end))
-            checkpoint.backlog += (end > start) + sum(map(len, due)) + ROWS_PER_MESSAGE * len(due)
+        cursors, labeller = partition.checkpoint.cursors, partition.labeller
+        for wait in labeller.waits:
+            due, end = self._tails[wait.stage].take(
+                number, partition.offset, self._labels_known_until - wait.span
+            )
             if due:
                 yield wait.step(Decisions.concat(due))
-        checkpoint.cursors.vouched, checkpoint.cursors.tail = reached[0], reached[-1]
+            if end > cursors.reached[wait.stage]:
+                cursors.reach(wait.stage, end)
+                labeller.cases.reached = cursors.reached
+                partition.checkpoint.backlog += 1 + bool(labeller.inherited) * sum(map(len, due))
 
     def _exported(self, changed: set[int]) -> set[int]:
         if changed:

@@ -1,14 +1,15 @@
-"""The loop that the scorer and the labeller share: restore, poll, process, commit."""
+"""The loop that the scorer, the labeller and the rekeyer share: restore, poll, process, commit."""
 
 import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, ClassVar, Generic, TypeVar
 
 from streamcs.errors import FormatError
-from streamcs.features.featuriser import layout_of
-from streamcs.schema import Schema
+from workers.errors import Damaged
+from workers.feature_sets import FeatureSets
 from workers.kafka.blobs import Blob, Blobs
 from workers.kafka.cluster import Cluster
 from workers.kafka.errors import KafkaError, is_fatal
@@ -26,7 +27,7 @@ ROWS_PER_MESSAGE = 200
 _MOST_ROWS_TO_REPLAY = 2_000_000
 
 
-class Partition(ABC, Generic[Saved]):
+class Partition(Generic[Saved]):
     """What a worker holds for one partition that it owns."""
 
     def __init__(self, offset: int, checkpoint: Saved) -> None:
@@ -36,13 +37,13 @@ class Partition(ABC, Generic[Saved]):
     def position(self) -> Position:
         return Position(self.offset, self.checkpoint.text())
 
-    @abstractmethod
     def __len__(self) -> int:
         """The rows in a snapshot."""
+        return 0
 
-    @abstractmethod
     def snapshot(self) -> dict[str, Any]:
         """The state's arrays. Replay starts from here from now on."""
+        return {}
 
 
 Owned = TypeVar("Owned", bound=Partition[Any])
@@ -50,17 +51,19 @@ Owned = TypeVar("Owned", bound=Partition[Any])
 
 class Loop(ABC, Generic[Owned]):
     role: ClassVar[str]
+    is_shared: ClassVar[bool] = True
 
-    def __init__(self, cluster: Cluster, topic: str, health: Health, metrics: Metrics) -> None:
+    def __init__(
+        self, cluster: Cluster, topic: str, features: FeatureSets, health: Health, metrics: Metrics
+    ) -> None:
         self.settings, self.topics = cluster.settings, cluster.topics
-        self.schema = Schema.of(cluster.settings)
-        self.fingerprint = layout_of(self.schema).fingerprint
+        self.features, self.schema, self.fingerprint = features, features.schema, features.fingerprint
         self.health, self._metrics = health, metrics
         self.owned: dict[int, Owned] = {}
         self.blobs = Blobs(cluster, self.topics.state, beat=health.beat)
-        self.group = Group(cluster, self.role, topic)
+        self.group = Group(cluster, self.role, topic, is_shared=self.is_shared)
         self.outbox = Outbox(cluster, self.role, self.group)
-        self._assignment: Assignment | None = None
+        self.assignment: Assignment | None = None
         self._time_to_check = Every(1)
 
     @abstractmethod
@@ -78,18 +81,22 @@ class Loop(ABC, Generic[Owned]):
     def step(self) -> None:
         polled = self.group.poll(0.05)
         assignment = self.group.assignment
-        self.health.is_ready = assignment is not None and assignment is self._assignment
+        self.health.is_ready = assignment is not None and assignment is self.assignment
         if assignment is None:
             return
-        if assignment is not self._assignment:
-            self._committing(assignment, lambda: self._take_over(assignment))
+        if assignment is not self.assignment:
+            self.committing(assignment, lambda: self._take_over(assignment))
             return
         for partition, fetch in polled.items():
             self.owned[partition].offset = fetch.end
-        self._committing(assignment, lambda: self.process(polled))
-        if self._assignment and self._time_to_check():
+        self.committing(assignment, lambda: self.process(polled))
+        if self.assignment and self._time_to_check():
             self.measure_lag()
-            self._committing(assignment, self.take_snapshots)
+            self.committing(assignment, self.take_snapshots)
+
+    def finish(self) -> None:
+        """The worker is stopping. All that it has done is committed."""
+        return
 
     def measure_lag(self) -> None:
         if (lags := self.group.lags(self.owned)) is not None:
@@ -101,10 +108,14 @@ class Loop(ABC, Generic[Owned]):
         for number, partition in self.owned.items():
             checkpoint = partition.checkpoint
             if self.is_due(checkpoint.backlog, len(partition), checkpoint.snapshot_at):
-                checkpoint.snapshot = self.save(str(number), partition.snapshot(), checkpoint.snapshot)
-                checkpoint.snapshot_at, checkpoint.backlog = time.time(), 0
+                self.take_snapshot(number)
                 return {number}
         return set()
+
+    def take_snapshot(self, number: int) -> None:
+        checkpoint = self.owned[number].checkpoint
+        checkpoint.snapshot = self.save(str(number), self.owned[number].snapshot(), checkpoint.snapshot)
+        checkpoint.snapshot_at, checkpoint.backlog = time.time(), 0
 
     def is_due(self, backlog: int, rows: int, last: float) -> bool:
         is_old = time.time() - last > self.settings.snapshot_interval.total_seconds()
@@ -116,39 +127,48 @@ class Loop(ABC, Generic[Owned]):
             self.outbox.on_commit(lambda: self.blobs.delete(replaced))
         return blob
 
-    def load(self, blob: Blob | None, into: Callable[[dict[str, Any]], None]) -> None:
+    def load(self, blob: Blob | None, *stages: Callable[[dict[str, Any]], None]) -> None:
         try:
             if blob:
-                into(SNAPSHOT.unpack(self.blobs.get(blob))[1])
+                fingerprint, arrays = SNAPSHOT.unpack(self.blobs.get(blob))
+                arrays = self.features.carry_over(arrays, fingerprint)
+                for load in stages:
+                    load(arrays)
         except FormatError as error:
             report_gap(self.settings, f"A snapshot cannot be used: {error}")
 
+    def last_positions(self) -> Callable[[int], Position | None]:
+        """Gives a partition's committed position, or its lasting copy if the group's is gone."""
+        lasting = cache(lambda: self.outbox.lasting.read(self.health.beat))
+        return lambda partition: self.group.committed(partition) or lasting().get(partition)
+
     def _take_over(self, assignment: Assignment) -> set[int]:
-        kept, self.owned, fresh = self.owned, {}, set()
+        kept, self.owned, last_position = self.owned, {}, self.last_positions()
         for number in sorted(assignment.partitions):
-            committed = self.group.committed(number)
+            committed = last_position(number)
             # State in memory is good only if no one else has moved the partition on meanwhile.
             is_good = number in kept and kept[number].position == committed
             self.owned[number] = kept[number] if is_good else self.restore(number, committed)
-            fresh |= {number} if self.owned[number].position != committed else set()
             self.health.beat()
+        if self.owned:
+            self.features.register()
         for number, partition in self.owned.items():
             self.group.start(number, partition.offset)
         self.on_ownership()
-        self._assignment, self.health.is_ready = assignment, True
+        self.assignment, self.health.is_ready = assignment, True
         _log.info("Owns partitions %s of %s.", sorted(self.owned), self.group.topic)
-        return fresh
+        return set(self.owned)
 
-    def _committing(self, assignment: Assignment, work: Callable[[], set[int]]) -> None:
+    def committing(self, assignment: Assignment, work: Callable[[], set[int]]) -> None:
         try:
             if changed := work():
                 self.outbox.commit({number: self.owned[number].position for number in changed}, assignment)
                 self.health.beat()
-        except KafkaError as error:
+        except (KafkaError, Damaged) as error:
             if is_fatal(error):
                 raise
             _log.warning("Going back to the last commit: %s", error)
             self._metrics.recoveries.inc()
-            self.owned, self._assignment, self.health.is_ready = {}, None, False
+            self.owned, self.assignment, self.health.is_ready = {}, None, False
             self.on_ownership()
             self.outbox.discard()

@@ -13,6 +13,7 @@ from streamcs.features.featuriser import layout_of
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from workers.errors import Failure
+from workers.feature_sets import FeatureSets
 from workers.kafka.blobs import Blob
 from workers.kafka.cluster import Cluster
 from workers.kafka.group import Position
@@ -62,7 +63,8 @@ class ScorerLoop(Loop[ScorerPartition]):
     role = "scorer"
 
     def __init__(self, cluster: Cluster, health: Health, metrics: ScorerMetrics) -> None:
-        schema, settings, topics = Schema.of(cluster.settings), cluster.settings, cluster.topics
+        features = FeatureSets(cluster)
+        schema, settings, topics = features.schema, cluster.settings, cluster.topics
         self._alerts = AlertWriter(schema, settings)
         self._intake = Intake(schema, settings, health.pause, self._alerts.shown)
         self._partitions = cluster.partitions(topics.transactions)
@@ -71,17 +73,17 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._decision_log = Reader(cluster, topics.decisions, health.beat)
         # One partition carries the whole fleet's evidence, and it is fetched once per batch.
         evidence = Reader(cluster, topics.evidence, health.beat, max_partition_fetch_bytes=8 << 20)
-        self._evidence = EvidenceFollower(evidence, schema, settings.time_to_mature)
+        self._evidence = EvidenceFollower(evidence, features, settings.time_to_mature)
         warm_up(health.beat)
-        self._follower = Follower(cluster, layout_of(schema), metrics)
-        super().__init__(cluster, topics.transactions, health, metrics)
+        self._follower = Follower(cluster, features, metrics)
+        super().__init__(cluster, topics.transactions, features, health, metrics)
         self.metrics = metrics
         if not schema.numbers and not schema.categories:
             _log.warning("No numbers or categories are set, so other fields are not used. Run: streamcs init")
         self._keys = KeyWatch() if schema.entities and self._partitions > 1 else None
         self._time_for_evidence, self._time_to_warn = Every(0.1), Every(60)
         if schema.entities:
-            if checkpoint := read_checkpoint(self.group.committed(0), ScorerCheckpoint, settings):
+            if checkpoint := read_checkpoint(self.last_positions()(0), ScorerCheckpoint, features, settings):
                 self.load(checkpoint.risk, self._evidence.risk.load)
             self._evidence.catch_up(checkpoint.risk_offset if checkpoint else 0)
 
@@ -89,11 +91,11 @@ class ScorerLoop(Loop[ScorerPartition]):
         if partition >= self._decision_log.partitions:
             raise Failure(f"{self.topics.decisions} needs as many partitions as {self.topics.transactions}.")
         scorer = Scorer(self.schema, self.settings, partition, self._partitions)
-        checkpoint = read_checkpoint(committed, ScorerCheckpoint, self.settings)
+        checkpoint = read_checkpoint(committed, ScorerCheckpoint, self.features, self.settings)
         if not committed or not checkpoint:
             end = self._decision_log.ends()[partition]
             if end and committed is None:
-                what = f"Partition {partition} was scored, but its offset expired, so alerts would repeat"
+                what = f"Partition {partition} was scored, but its checkpoint is gone, so alerts would repeat"
                 report_gap(self.settings, what)
             offset = committed.offset if committed else self.group.first_offset(partition)
             first = ScorerCheckpoint(
@@ -103,7 +105,9 @@ class ScorerLoop(Loop[ScorerPartition]):
         self.load(checkpoint.snapshot, scorer.load)
         seen = checkpoint.replay_origin - 1
         for records in self._decision_log.read(partition, checkpoint.replay_from, checkpoint.log_end):
-            logged = Decisions.concat([DECISIONS.unpack(record.value, self.schema)[1] for record in records])
+            logged = Decisions.concat(
+                [DECISIONS.unpack(record.value, self.schema, self.features.find)[1] for record in records]
+            )
             # At least once, a record can be in the log twice.
             highest = np.maximum.accumulate(np.append(seen, logged.origin))
             scorer.recall(logged[(logged.origin > highest[:-1]) & (logged.origin < committed.offset)])
@@ -176,7 +180,7 @@ class ScorerLoop(Loop[ScorerPartition]):
             if self._time_to_warn():
                 _log.error(
                     "%s is not keyed by %s, so each partition sees only part of an entity's history, and the "
-                    "velocity features are wrong. Key the records by that entity.",
+                    "velocity features are wrong. Key the records by that entity, or run: streamcs doctor",
                     self.topics.transactions,
                     self.settings.entity[0],
                 )

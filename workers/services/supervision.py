@@ -22,6 +22,8 @@ _log = logging.getLogger(__name__)
 class Steps(Protocol):
     def step(self) -> None: ...
 
+    def finish(self) -> None: ...
+
 
 Shown = TypeVar("Shown", bound=Metrics)
 
@@ -52,6 +54,7 @@ def supervise(
                         worker.step()
                         if time_to_collect():
                             gc.collect()
+                    worker.finish()
             except (KafkaError, Unreachable) as error:
                 if not has_run or (not isinstance(error, Unreachable) and is_fatal(error)):
                     raise

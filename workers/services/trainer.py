@@ -2,28 +2,26 @@
 
 The trainers of a site form a group on the models topic only to elect one. What fences a replaced
 trainer is its successor's claim in that topic, after which no reader accepts its manifests.
+
+Its memory is saved only now and then. A successor reads the chunks since then again, but trains on none.
 """
 
 import logging
 import time
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
 
 import msgspec
-import numpy as np
-import pyarrow.compute as pc
 
-from streamcs.columns.batches import Examples, Verdict
-from streamcs.columns.container import MAGIC
+from streamcs.columns.batches import Examples
+from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError
-from streamcs.features.featuriser import layout_of
-from streamcs.features.fields import Fields
 from streamcs.learning.trainer import Trained, Trainer
-from streamcs.reading.files.sheet import Reject
-from streamcs.schema import Schema
-from workers.errors import Failure
+from workers.feature_sets import FeatureSets
 from workers.kafka.blobs import Blobs
 from workers.kafka.cluster import Cluster
 from workers.kafka.group import Group
@@ -31,9 +29,8 @@ from workers.kafka.provisioning import log_retention
 from workers.kafka.reader import Reader, report_gap
 from workers.kafka.records import Records
 from workers.kafka.topic_names import MANIFESTS
-from workers.messages.dead_letters import DeadLetters
 from workers.messages.intake import Intake
-from workers.messages.stored_batches import EXAMPLES
+from workers.messages.labelled import LabelledReader, Placed
 from workers.models.catalog import Manifest
 from workers.models.store import Replaced, Store
 from workers.monitoring.health import Health
@@ -45,22 +42,16 @@ from workers.settings import WorkerSettings
 from workers.timing import Every
 
 _log = logging.getLogger(__name__)
-_NO_FEATURES = "with entities, a labelled transaction lacks its features: make this topic the labels_topic"
-
-
-class _Waiting(NamedTuple):
-    """Examples that have been read, each with the cursor that stands just after it."""
-
-    partition: int
-    examples: Examples
-    cursors: np.ndarray
+_CHUNKS_PER_SNAPSHOT = 16
 
 
 class TrainerLoop:
     def __init__(self, cluster: Cluster, health: Health, metrics: TrainerMetrics) -> None:
-        self._cluster, self._settings, self._schema = cluster, cluster.settings, Schema.of(cluster.settings)
+        self._cluster, self._settings, self._features = cluster, cluster.settings, FeatureSets(cluster)
         self._health, self._metrics = health, metrics
-        self._intake = Intake(self._schema, self._settings, health.pause)
+        self._reader = LabelledReader(
+            self._features, Intake(self._features.schema, self._settings, health.pause)
+        )
         self._labelled = Reader(cluster, cluster.topics.labelled, health.beat)
         self._store = Store(cluster, health.beat)
         self._state = Blobs(cluster, cluster.topics.state, beat=health.beat)
@@ -88,45 +79,67 @@ class TrainerLoop:
             _log.warning("%s", replaced)
             self._stand_by()
 
+    def finish(self) -> None:
+        """The examples since the last snapshot may leave their topic before a trainer is back."""
+        if self._trainer and not self._training and self._cursors != self._saved.offsets:
+            with suppress(Replaced):
+                self._save(self._trainer)
+
     def _stand_by(self) -> None:
         self._trainer: Trainer | None = None
         self._training: tuple[Future[list[Trained]], float] | None = None
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[tuple[int, Placed]] = deque()
         self._read_until: dict[int, int] = {}
         self._metrics.active.set(0)
         self._metrics.fill.set(0)
         self._metrics.set_delays(None)
 
     def _take_over(self) -> None:
-        site, fingerprint = self._settings.site, layout_of(self._schema).fingerprint
-        epoch, trainer = self._store.claim(site), Trainer(layout_of(self._schema), self._settings)
+        site, fingerprint = self._settings.site, self._features.fingerprint
+        epoch, trainer = self._store.claim(site), Trainer(self._features.layout, self._settings)
         if why := self._store.catalog.unreadable.get(site):
             report_gap(self._settings, f"The latest manifest cannot be used: {why}")
         latest = self._store.catalog.latest(site)
-        if latest and latest.fingerprint != fingerprint:
-            raise Failure(
-                f"The members of the site {site!r} were trained with other features, entities or another "
-                "hash_key. Restore those settings, or start a new prefix with `streamcs seed`."
-            )
         manifest = latest or Manifest(site=site, fingerprint=fingerprint)
-        self._manifest = msgspec.structs.replace(manifest, epoch=epoch)
-        if latest:
-            self._load(trainer, latest)
+        self._features.require(manifest.fingerprint)
+        self._features.register()
+        self._manifest = msgspec.structs.replace(manifest, epoch=epoch, fingerprint=fingerprint)
+        self._saved = self._load(trainer, latest) if latest else manifest
         starts = [(start, 0) for start in self._labelled.starts()]
         self._cursors, self._rows = [*manifest.offsets, *starts[len(manifest.offsets) :]], manifest.rows
         self._labelled.follow({partition: offset for partition, (offset, _) in enumerate(self._cursors)})
-        self._trainer, self._saved_at = trainer, time.monotonic()
+        self._trainer, self._saved_at, self._has_saved = trainer, time.monotonic(), False
         self._metrics.active.set(1)
         _log.info("Active for the site %s, after %d chunks.", site, trainer.chunks)
 
-    def _load(self, trainer: Trainer, manifest: Manifest) -> None:
-        trainer.sequence = int(manifest.version.rpartition("-")[2] or 0)
+    def _load(self, trainer: Trainer, latest: Manifest) -> Manifest:
+        """Returns the manifest with which the state was saved."""
+        since = [
+            one for one in self._store.catalog.manifests[latest.site].values() if one.state == latest.state
+        ]
+        member = cache(lambda blob: self._features.fitted(self._store.member(blob)))
+
+        def members(manifest: Manifest) -> dict[str, Member]:
+            return {name: member(blob) for name, blob in manifest.members.items()}
+
         try:
-            trainer.members = self._store.members(manifest)
-            if manifest.state:
-                trainer.load(SNAPSHOT.unpack(self._state.get(manifest.state))[1], trainer.members)
+            trainer.members = members(latest)
+            if latest.state:
+                fingerprint, arrays = SNAPSHOT.unpack(self._state.get(latest.state))
+                trainer.load(self._features.carry_over(arrays, fingerprint), members(since[0]))
+                for before, after in pairwise(since):
+                    for examples in self._between(before, after):
+                        trainer.add(examples, fits=False)
+                    trainer.resume(members(after), after.chunks)
         except FormatError as error:
             report_gap(self._settings, f"The trainer's state cannot be used: {error}")
+        trainer.sequence = int(latest.version.rpartition("-")[2] or 0)
+        return since[0]
+
+    def _between(self, before: Manifest, after: Manifest) -> Iterator[Examples]:
+        for partition, (start, end) in enumerate(zip(before.offsets, after.offsets, strict=True)):
+            for records in self._labelled.read(partition, start[0], end[0] + (end[1] > 0)):
+                yield from (some.examples[: some.up_to(end)] for some in self._reader.read(records, start)[0])
 
     def _work(self, trainer: Trainer) -> None:
         if self._training:
@@ -134,7 +147,10 @@ class TrainerLoop:
             if wait([future], 0.1).done:
                 self._training, outcomes = None, future.result()
                 self._metrics.duration.observe(time.monotonic() - started)
-                self._save(trainer)
+                # Only a full chunk that the gate let through is sure to be taken the same way again.
+                can_wait = not trainer.fill and not any(trained.hold for trained in outcomes)
+                can_wait &= self._has_saved and trainer.chunks < self._saved.chunks + _CHUNKS_PER_SNAPSHOT
+                self._save(trainer, with_state=not can_wait)
                 for trained in outcomes:
                     self._announce(trained, trainer)
             return
@@ -145,11 +161,11 @@ class TrainerLoop:
                 self._read(partition, fetch.records)
                 self._read_until[partition] = fetch.end
         while self._waiting and not self._training:
-            partition, examples, cursors = self._waiting.popleft()
-            enough = trainer.until_training(examples)
-            if enough and enough < len(examples):
-                self._waiting.appendleft(_Waiting(partition, examples[enough:], cursors[enough:]))
-            examples, (offset, used) = examples[:enough], cursors[:enough][-1].tolist()
+            partition, placed = self._waiting.popleft()
+            enough = trainer.until_training(placed.examples)
+            if enough and enough < len(placed.examples):
+                self._waiting.appendleft((partition, placed.part(slice(enough, None))))
+            examples, (offset, used) = placed.examples[:enough], placed.cursors[:enough][-1].tolist()
             self._cursors[partition], self._rows = (offset, used), self._rows + len(examples)
             if enough:
                 self._training = self._thread.submit(trainer.add, examples), time.monotonic()
@@ -157,43 +173,10 @@ class TrainerLoop:
                 trainer.add(examples)
 
     def _read(self, partition: int, records: Records) -> None:
-        """The topic holds the labeller's batches, or the user's own JSON records, or both."""
-        is_batch = pc.starts_with(records.value, MAGIC).fill_null(False).to_numpy(zero_copy_only=False)
-        for start, end in pairwise(np.flatnonzero(np.diff(is_batch * 1, prepend=-1, append=-1)).tolist()):
-            read, run = self._read_batches if is_batch[start] else self._read_records, records[start:end]
-            dead_letters = DeadLetters(run, read(partition, run))
-            self._cluster.send((self._cluster.topics.dead_letters, one) for one in dead_letters.messages())
-            dead_letters.report(self._metrics)
-
-    def _read_batches(self, partition: int, records: Records) -> list[Reject]:
-        rejects = []
-        for row, record in enumerate(records):
-            try:
-                examples = EXAMPLES.unpack(record.value, self._schema)[1]
-            except FormatError as error:
-                rejects.append(Reject(row, "bad_batch", str(error)))
-                continue
-            offset, used = self._cursors[partition]
-            cursors = np.column_stack([np.full(len(examples), record.offset), np.arange(len(examples)) + 1])
-            cursors[-1:] = record.offset + 1, 0
-            unused = slice(used if offset == record.offset else 0, None)
-            self._queue(_Waiting(partition, examples[unused], cursors[unused]))
-        return rejects
-
-    def _read_records(self, partition: int, records: Records) -> list[Reject]:
-        if self._schema.entities:
-            return [Reject(row, "no_features", _NO_FEATURES) for row in range(len(records))]
-        rows, dead_letters = self._intake.transactions(records, labelled=True)
-        rows = rows[rows.verdict != Verdict.UNKNOWN]
-        examples = Examples.settled(
-            Fields.of(rows), rows.categories, rows.amount, rows.verdict == Verdict.FRAUD, rows.time
-        )
-        self._queue(_Waiting(partition, examples, np.column_stack([rows.origin + 1, 0 * rows.origin])))
-        return dead_letters.rejects
-
-    def _queue(self, waiting: _Waiting) -> None:
-        if len(waiting.examples):
-            self._waiting.append(waiting)
+        placed, dead_letters = self._reader.read(records, self._cursors[partition])
+        self._cluster.send((self._cluster.topics.dead_letters, one) for one in dead_letters.messages())
+        dead_letters.report(self._metrics)
+        self._waiting += ((partition, some) for some in placed)
 
     def _announce(self, trained: Trained, trainer: Trainer) -> None:
         if trained.hold:
@@ -205,12 +188,13 @@ class TrainerLoop:
             _log.info("Published the %smember %s; there are %d.", kind, version, len(trainer.members))
             self._store.prune(self._settings.site, log_retention(self._settings))
 
-    def _save(self, trainer: Trainer) -> None:
-        before = self._manifest
-        self._manifest = publish_trainer(trainer, before, self._store, self._state, self._cursors, self._rows)
-        self._saved_at = time.monotonic()
-        if before.state:
-            self._state.delete(before.state)
+    def _save(self, trainer: Trainer, *, with_state: bool = True) -> None:
+        before, state = self._manifest, self._state if with_state else None
+        self._manifest = publish_trainer(trainer, before, self._store, state, self._cursors, self._rows)
+        if with_state:
+            self._saved, self._saved_at, self._has_saved = self._manifest, time.monotonic(), True
+            if before.state:
+                self._state.delete(before.state)
 
     def _check(self) -> None:
         lags, trainer = self._labelled.lags(), self._trainer  # a standby asks too, to prove the broker alive
@@ -226,14 +210,22 @@ class TrainerLoop:
             self._metrics.set_delays(trainer.delays_so_far)
         # On a slow stream, a half-full chunk could otherwise outlive its topic's retention.
         is_old = time.monotonic() - self._saved_at > self._settings.snapshot_interval.total_seconds()
-        if is_old and self._cursors != self._manifest.offsets:
+        if is_old and self._cursors != self._saved.offsets:
             self._save(trainer)
 
 
 def publish_trainer(
-    trainer: Trainer, before: Manifest, store: Store, state: Blobs, cursors: list[tuple[int, int]], rows: int
+    trainer: Trainer,
+    before: Manifest,
+    store: Store,
+    state: Blobs | None,
+    cursors: list[tuple[int, int]],
+    rows: int,
 ) -> Manifest:
     """Publish a trainer's members, and the checkpoint from which another can carry on."""
+    snapshot = state and state.put(
+        f"trainer/{before.site}", SNAPSHOT.pack(before.fingerprint, trainer.arrays())
+    )
     version = f"{before.site}-{trainer.sequence}"
     manifest = msgspec.structs.replace(
         before,
@@ -242,7 +234,7 @@ def publish_trainer(
         chunks=trainer.chunks,
         rows=rows,
         offsets=list(cursors),
-        state=state.put(f"trainer/{before.site}", SNAPSHOT.pack(before.fingerprint, trainer.arrays())),
+        state=snapshot or before.state,
     )
     return store.publish(manifest, trainer.members)
 

@@ -33,6 +33,6 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
         beat()
         ensemble.contributions(decisions)
         scorer.recall(decisions)
-        labeller.record(decisions, settings.cost)
+        labeller.record(decisions, settings.cost, 0)
         risk.learn(labeller.mature(decisions))
         beat()

@@ -17,6 +17,9 @@ class WorkerSettings(Settings):
     brokers: tuple[str, ...] = setting(("localhost:9092",), texts, "HOST:PORT of a Kafka broker.")
     prefix: str = setting("streamcs", name, "Start of the names of topics, groups and transactional ids.")
     transactions_topic: str | None = setting(None, name, "Transactions to score: PREFIX.transactions.")
+    source_topic: str | None = setting(
+        None, name, "Transactions with any key, which the rekeyer copies to transactions_topic."
+    )
     labels_topic: str | None = setting(None, name, "Labels, joined by id: PREFIX.labels.")
     labelled_topic: str | None = setting(None, name, "What the trainer reads: PREFIX.labelled.")
     alerts_topic: str | None = setting(None, name, "Alerts: PREFIX.alerts.")
@@ -48,15 +51,19 @@ class WorkerSettings(Settings):
     session_timeout: timedelta = setting(timedelta(seconds=15), duration, "When a silent worker is replaced.")
     stall_timeout: timedelta = setting(timedelta(minutes=2), duration, "When a stalled worker exits.")
     snapshot_interval: timedelta = setting(timedelta(hours=1), duration, "Longest time between snapshots.")
+    state_dir: str | None = setting(None, text, "Where labellers cache their cases: a temporary folder.")
+    cases_in_memory: int = setting(100_000, whole(10), "Most cases of a partition before they go to disk.")
     reasons: int = setting(3, whole(0, 20), "Most reasons in an alert.")
     trusted_sites: tuple[str, ...] = setting((), texts, "Other site whose members are averaged too.")
     site_expiry: timedelta | None = setting(None, duration, "When another site's members are too old to use.")
 
     metrics_host: str = setting("127.0.0.1", text, "Address of /metrics, /healthz and /readyz.")
-    metrics_port: int | None = setting(None, whole(0, 65535), "Its port: 9108, 9109 or 9110, by worker.")
+    metrics_port: int | None = setting(None, whole(0, 65535), "Its port: 9108 to 9111, by worker.")
     log_format: str = setting("text", choice("text", "json"), "text or json.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if min(self.session_timeout, self.stall_timeout) < timedelta(seconds=1):
             raise InputError("session_timeout and stall_timeout must be at least 1s.")
+        if self.source_topic and (self.is_paper or not self.entity):
+            raise InputError("source_topic needs an entity to key by. Name it in transactions_topic instead.")

@@ -45,8 +45,20 @@ def labels(*pairs, at=DAY, time=NEVER):
     )
 
 
-def told(labeller, *log):
-    return Examples.concat(labeller.feed.take(lambda places: [log[at] for at in places if at < len(log)]))
+class Logging(Labeller):
+    """It keeps its own log. A decision that is recorded with no place is taught only when it is mature."""
+
+    def __init__(self, schema, settings):
+        super().__init__(schema, settings, lambda places: [self.log[at] for at in places if at in self.log])
+        self.log = {}
+
+    def record(self, decisions, cost, place=None):
+        self.log[at := len(self.log) if place is None else place] = decisions
+        return super().record(decisions, cost, at, is_taught=place is not None)
+
+
+def told(labeller):
+    return Examples.concat(labeller.take_examples())
 
 
 def matured(labeller, batch):
@@ -57,7 +69,7 @@ def matured(labeller, batch):
 
 @pytest.fixture
 def labeller():
-    return Labeller(SCHEMA, Settings(maturity="7d", label_window="10d"))
+    return Logging(SCHEMA, Settings(maturity="7d", label_window="10d"))
 
 
 def test_a_fraud_raises_risk_at_once_and_a_decision_with_no_place_is_taught_when_mature(labeller):
@@ -79,7 +91,7 @@ def test_each_odd_label_has_its_outcome(labeller):
     evidence = labeller.label(labels((4, FRAUD), (1, LEGITIMATE), at=9 * DAY))
     assert (evidence.fraud.tolist(), evidence.legitimate.tolist()) == ([1, -1], [-1, 1])
     assert len(labeller.label(labels((3, FRAUD), at=18 * DAY))) == 0  # beyond the window, so an unknown id
-    labeller.close_unclaimed(40 * DAY)
+    labeller.close(40 * DAY)
     assert +labeller.counts == {
         "read": 9,
         "early": 1,
@@ -106,7 +118,7 @@ def test_of_two_transactions_with_one_id_the_first_stands(labeller):
     ("setting", "trained_on", "benefit"), [("legitimate", [1, 2, 3], -180), ("unknown", [2, 3], -90)]
 )
 def test_an_alert_with_no_verdict_is_counted_apart(setting, trained_on, benefit):
-    labeller = Labeller(SCHEMA, Settings(unverified_alerts=setting))
+    labeller = Logging(SCHEMA, Settings(unverified_alerts=setting))
     labeller.record(batch := decided([1, 2, 3, 4], alert=[True, True, False, False]), 90)
     labeller.label(labels((2, LEGITIMATE), (4, UNKNOWN)))
     assert matured(labeller, batch)[0].numbers[:, 0].tolist() == trained_on
@@ -125,8 +137,8 @@ def test_a_transaction_dated_2099_matures_in_its_turn_and_evicts_nothing(labelle
 def test_memory_is_bounded_by_the_windows(labeller):
     for day in range(200):
         labeller.record(batch := decided(np.arange(100) + 100 * day + 1, at=day * DAY), 90)
-        labeller.mature(batch)
-    assert len(labeller) < 2 * 18 * 100 and labeller.ledger.totals["transactions"] == 20_000
+        labeller.mature(batch), labeller.close(day * DAY)
+    assert labeller.cases.recent.size < 2 * 18 * 100 and labeller.ledger.totals["transactions"] == 20_000
 
 
 def test_the_fee_counts_for_frauds_but_not_for_refunds(labeller):
@@ -151,7 +163,7 @@ def test_the_ledger_does_not_overflow():
 )
 def test_in_any_interleaving_the_last_word_stands_and_money_counts_once(rows, words, random):
     cents, alert = map(np.array, zip(*rows, strict=True))
-    batch, labeller = decided(range(1, len(rows) + 1), cents / 100, alert), Labeller(SCHEMA, Settings())
+    batch, labeller = decided(range(1, len(rows) + 1), cents / 100, alert), Logging(SCHEMA, Settings())
     cuts = [0, *sorted(random.randint(0, len(words)) for _ in range(3)), len(words)]
     steps = (
         lambda: labeller.record(batch, 90),
@@ -194,7 +206,7 @@ def test_the_trainer_hears_of_a_decision_at_once_and_then_of_each_change(labelle
     labeller.label(labels((2, FRAUD), (2, FRAUD), (3, LEGITIMATE), (4, UNKNOWN)))
     labeller.mature(first), labeller.mature(second)
     labeller.label(labels((1, LEGITIMATE), (5, FRAUD), at=9 * DAY, time=9 * DAY))
-    assert story(told(labeller, first, second)) == [
+    assert story(told(labeller)) == [
         (2, Kind.CORRECTION, True, 1),  # it gave no time, and the transactions had reached day 1
         (4, Kind.WITHDRAWAL, False, 1),
         (1, Kind.CORRECTION, False, 9),
@@ -204,19 +216,20 @@ def test_the_trainer_hears_of_a_decision_at_once_and_then_of_each_change(labelle
 
 def test_a_label_for_a_decision_that_has_left_the_log_still_reaches_the_ledger(labeller):
     labeller.record(batch := decided([1]), 90, 0)
+    labeller.log.clear()
     labeller.label(labels((1, FRAUD))), labeller.mature(batch)
     assert (told(labeller).kind.tolist(), labeller.ledger.benefit) == ([Kind.OPEN], 410)
 
 
 def test_an_unverified_alert_that_is_unknown_is_taught_only_with_its_verdict():
-    labeller = Labeller(SCHEMA, Settings(unverified_alerts="unknown"))
-    labeller.record(batch := decided([1, 2, 3], alert=[True, True, False]), 90, 0)
+    labeller = Logging(SCHEMA, Settings(unverified_alerts="unknown"))
+    labeller.record(decided([1, 2, 3], alert=[True, True, False]), 90, 0)
     labeller.label(labels((2, LEGITIMATE)))
-    assert story(told(labeller, batch)) == [(3, Kind.OPEN, False, 0), (2, Kind.CORRECTION, False, 0)]
+    assert story(told(labeller)) == [(3, Kind.OPEN, False, 0), (2, Kind.CORRECTION, False, 0)]
 
 
 def test_a_quiet_week_speaks_for_an_entity_until_a_report_takes_it_back():
-    labeller = Labeller(SCHEMA, Settings())
+    labeller = Logging(SCHEMA, Settings())
     labeller.record(batch := decided([1, 2, 3]), 90)
     labeller.label(labels((1, FRAUD)))
     vouched = labeller.vouch(batch)
@@ -224,3 +237,15 @@ def test_a_quiet_week_speaks_for_an_entity_until_a_report_takes_it_back():
     reported = labeller.label(labels((2, FRAUD), at=9 * DAY))
     assert (reported.legitimate.tolist(), reported.fraud.tolist()) == ([-1], [1])
     assert len(labeller.vouch(batch)) == len(labeller.mature(batch)) == 0
+
+
+def test_a_label_that_another_partition_claims_is_dropped_and_one_that_is_early_waits(labeller):
+    owner = Logging(SCHEMA, Settings())
+    owner.claimed = []
+    owner.record(decided([1]), 90, 0)
+    for one in (owner, labeller):
+        one.label(labels((1, FRAUD), (2, FRAUD), (3, FRAUD)))
+    owner.record(decided([2]), 90, 1)
+    labeller.release(np.concatenate(owner.claimed))
+    assert (labeller.waiting, labeller.counts["unclaimed"]) == (1, 2)
+    assert labeller.cases.take_recent()[0].tolist() == [3]

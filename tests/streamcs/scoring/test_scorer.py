@@ -55,7 +55,7 @@ def test_a_postdated_transaction_gives_no_postdated_evidence(batch):
     decided, schema = decide(strayed[:40])
     labeller = Labeller(schema, Settings())
     for some in decided.pieces(batch):
-        labeller.record(some, 90)
+        labeller.record(some, 90, 0)
     assert np.abs(labeller.mature(decided).time / 1e6 - times[:40]).max() <= 360
 
 

@@ -69,6 +69,21 @@ def test_the_limit_is_never_passed_and_a_restart_changes_nothing(rows, data):
     )
     outcomes = decide(whole, risk, time, ids, ids % 5)
     assert max(Counter(time[outcomes == Outcome.ALERT] // HOUR).values(), default=0) <= 3
+    # Nor is it left unspent: each row's outcome follows from the alerts before it.
+    for row, outcome in enumerate(outcomes):
+        earlier = np.flatnonzero(outcomes[:row] == Outcome.ALERT)
+        is_repeat = (ids[earlier] % 5 == ids[row] % 5) & (time[row] - time[earlier] < HOUR // 6)
+        has_history = (risk[:row][time[:row] // HOUR < time[row] // HOUR] >= risk[row]).any()
+        if risk[row] <= 90:
+            assert outcome == Outcome.PASSED
+        elif ids[row] in ids[earlier]:
+            assert outcome == Outcome.DUPLICATE
+        elif ids[row] % 5 and is_repeat.any():
+            assert outcome == Outcome.REPEAT
+        elif np.count_nonzero(time[earlier] // HOUR == time[row] // HOUR) == 3:
+            assert outcome == Outcome.OVER_BUDGET
+        else:  # only a larger risk in an earlier hour can make it keep an alert back
+            assert outcome == Outcome.ALERT or (has_history and outcome == Outcome.OVER_BUDGET)
     first = decide(before, risk[:cut], time[:cut], ids[:cut], ids[:cut] % 5)
     after.load(before.arrays())
     assert [*first, *decide(after, risk[cut:], time[cut:], ids[cut:], ids[cut:] % 5)] == outcomes.tolist()

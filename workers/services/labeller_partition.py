@@ -1,0 +1,84 @@
+"""What a labeller holds for one partition of the decision log, and stores so that another can carry on."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamcs.columns.compiled import Array
+from streamcs.labelling.cases import Stage
+from streamcs.labelling.labeller import Labeller
+from workers.cases.archive import Archive
+from workers.kafka.blobs import Blob
+from workers.services.checkpoints import Checkpoint
+from workers.services.loop import Partition
+
+
+class Cursors(msgspec.Struct, array_like=True):
+    head: int
+    tail: int
+    labels: list[int]
+    vouched: int = 0
+
+    def copy(self) -> "Cursors":
+        return msgspec.structs.replace(self, labels=list(self.labels))
+
+    @property
+    def reached(self) -> dict[Stage, int]:
+        """Where the log has been read to for each stage."""
+        return {Stage.VOUCHED: max(self.vouched, self.tail), Stage.MATURED: self.tail}
+
+    def reach(self, stage: Stage, offset: int) -> None:
+        setattr(self, "tail" if stage == Stage.MATURED else "vouched", offset)
+
+
+class LabellerCheckpoint(Checkpoint, kw_only=True):
+    replay_from: Cursors
+    cursors: Cursors
+    ledger: dict[str, int] = {}
+    counts: dict[str, int] = {}
+    taught_from: int | None = None  # the trainer got the decisions from this offset on as they were made
+
+
+class LabellerPartition(Partition[LabellerCheckpoint]):
+    def __init__(
+        self, checkpoint: LabellerCheckpoint, labeller: Labeller, archive: Archive, most: int
+    ) -> None:
+        super().__init__(checkpoint.cursors.head, checkpoint)
+        self.labeller, self.archive, self._most = labeller, archive, most
+        self.recorded_until = 0
+        self.expired: list[Blob] = []
+        self._claimed: list[Array] = []
+
+    def __len__(self) -> int:
+        return self.labeller.cases.recent.size
+
+    @property
+    def is_full(self) -> bool:
+        return len(self) >= self._most
+
+    def hear(self, claimed: Array) -> None:
+        """A partition has the decisions of these labels."""
+        self._claimed.append(claimed)
+        self.checkpoint.backlog += len(claimed)
+
+    def snapshot(self) -> dict[str, Any]:
+        # Cases are forgotten only here, so that a replay never has to repeat it.
+        labeller = self.labeller
+        labeller.close(self.recorded_until)
+        labeller.release(np.concatenate([np.empty(0, np.uint64), *self._claimed]))
+        ids, cases = labeller.cases.take_recent()
+        if 2 * len(ids) >= self._most:
+            self.archive.add(ids, cases, self.offset)
+        else:
+            labeller.cases.put(ids, cases)
+        # An inherited case is not known to be mature by its place.
+        self.expired, self._claimed = [] if labeller.inherited else self.archive.expire(), []
+        self.update_checkpoint()
+        self.checkpoint.replay_from = self.checkpoint.cursors.copy()
+        return labeller.arrays() | self.archive.arrays()
+
+    def update_checkpoint(self) -> None:
+        self.checkpoint.cursors.head = self.offset
+        self.checkpoint.ledger = dict(self.labeller.ledger.totals)
+        self.checkpoint.counts = dict(self.labeller.counts)
