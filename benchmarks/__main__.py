@@ -8,13 +8,14 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks import benefit, data, failover, kernel, latency, replay, scaling, stages, throughput
+from benchmarks import benefit, cases, data, failover, kernel, latency, replay, scaling, stages, throughput
 
 FOR_EACH_DATASET = {
     "kernel": kernel.kernel,
     "stages": stages.stages,
     "throughput": throughput.throughput,
     "latency": latency.latency,
+    "cases": cases.open_cases,
     "replay": replay.replay,
     "backtest": scaling.backtest_against_river,
     "chargebacks": benefit.with_chargebacks,
@@ -30,7 +31,7 @@ ONCE = {
     "memory": scaling.worker_memory,
     "failover": failover.failover,
 }
-NEED_ENTITIES = {"stages", "throughput", "latency", "replay"}
+NEED_ENTITIES = {"stages", "throughput", "latency", "replay", "cases"}
 
 
 def main():

@@ -31,7 +31,7 @@ def deployed(dataset, **settings):
         any_broker() as brokers,
         tempfile.TemporaryDirectory() as folder,
         Deployment(
-            brokers, folder, PARTITIONS, **dataset.resolved, session_timeout="60s", **settings
+            brokers, folder, PARTITIONS, **dataset.resolved | {"session_timeout": "60s"} | settings
         ) as site,
     ):
         yield site
@@ -50,9 +50,13 @@ class Live:
 
     @cached_property
     def producer(self):
+        return self.fast_producer(self.site)
+
+    @staticmethod
+    def fast_producer(site):
         """The fast client, so that sending takes little of the machine."""
         return confluent_kafka.Producer(
-            {"bootstrap.servers": self.site.settings.brokers[0], "linger.ms": 1, "log_level": 0}
+            {"bootstrap.servers": site.settings.brokers[0], "linger.ms": 1, "log_level": 0}
         )
 
     def records(self, rows):

@@ -34,7 +34,7 @@ def throughput(dataset):
         for _ in range(ROUNDS):
             for name, flags in scorers.items():
                 starts = live.ends()
-                seconds, raised = _score(live, count, flags)
+                seconds, raised = score_backlog(live, count, flags)
                 micros[name].append(seconds / count * 1e6)
                 alerts[name].append(100 * raised / count)
             for peer, name in PEERS.items():
@@ -58,7 +58,7 @@ def throughput(dataset):
     }
 
 
-def _score(live, count, flags):
+def score_backlog(live, count, flags):
     """The scorer sleeps while its backlog is sent, so that it works flat out, as the peers do."""
     scorer = live.site.start("scorer", *flags).ready()
     rows, messages = live.take(count)

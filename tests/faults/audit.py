@@ -1,14 +1,13 @@
-"""Compares what the workers committed with what went in. It reads the topics with read_committed."""
+"""Single checks of what the workers committed, for any test. The checker has the whole of them."""
 
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import Counter
 from decimal import Decimal
 
 import numpy as np
 
 from streamcs.columns.batches import Evidence
-from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
-from streamcs.features.featuriser import layout_of
 from streamcs.scoring.scorer import Scorer
 from workers.kafka.records import Records
 from workers.messages.intake import Intake
@@ -46,77 +45,61 @@ def ledger_benefit(labellers):
     return total("recovered") - total("reversed") - total("cost")
 
 
-def unlike_the_library(deployment):
-    """How many logged decisions differ, in a feature, P or the outcome, from an undisturbed library run.
+def unlike_the_library(site):
+    """How many logged decisions differ, in a feature, P or the outcome, from an undisturbed library run."""
+    inputs, evidence = site.read(site.topics.transactions), site.batches(site.topics.evidence, EVIDENCE)
+    return sum(differing(*pair) for pair in rerun(site, inputs, site.logged(), evidence, site.ensembles()))
 
-    That run reads the input topic, and takes each batch's ensemble and evidence offset from the log.
-    """
-    schema, settings, topics = deployment.schema, deployment.settings, deployment.topics
-    inputs = defaultdict(list)
-    for record in deployment.read(topics.transactions):
-        inputs[record.partition].append(record)
-    evidence = [
-        (record.offset, EVIDENCE.unpack(record.value, schema)[1])
-        for record in deployment.read(topics.evidence)
-    ]
-    ensembles = {"base-rate": Ensemble({}, layout_of(schema), "", settings.base_rate)}
-    for manifest in deployment.manifests():
-        ensembles[manifest.version] = Ensemble(
-            deployment.store.members(manifest), layout_of(schema), manifest.version
-        )
-    logged, different = deployment.logged(), 0
-    for partition, records in inputs.items():
-        rows, _ = Intake(schema, settings, None).transactions(Records.of_client(records))
-        scorer, learned = (
-            Scorer(schema, settings, partition, deployment.cluster.partitions(topics.transactions)),
-            None,
-        )
+
+def rerun(site, inputs, logged, evidence, ensembles):
+    """Each logged batch, after the library's. That takes its ensemble and evidence offset from the log."""
+    schema, settings, offsets = site.schema, site.settings, [offset for offset, _ in evidence]
+    partitions = site.cluster.partitions(site.topics.transactions)
+    for partition in {record.partition for record in inputs}:
+        records = Records.of_client([record for record in inputs if record.partition == partition])
+        rows, _ = Intake(schema, settings, None).transactions(records)
+        scorer, learned = Scorer(schema, settings, partition, partitions), None
         for stamp, decisions in (batch[1:] for batch in logged if batch[0] == partition):
-            if learned is None or stamp.evidence_offset < learned:  # a new owner can be behind the last
+            seen = bisect_left(offsets, stamp.evidence_offset)
+            if learned is None or seen < learned:  # a new owner can be behind the last
                 risk, learned = EntityRisk(schema, settings.time_to_mature), 0
-            if news := [batch for offset, batch in evidence if learned <= offset < stamp.evidence_offset]:
-                risk.learn(Evidence.concat(news))
-            learned = stamp.evidence_offset
-            expected = scorer.score(
-                rows[: len(decisions)], ensembles[stamp.ensemble], risk, decisions.scored_at
+            if seen > learned:
+                risk.learn(Evidence.concat([batch for _, batch in evidence[learned:seen]]))
+            some, rows, learned = rows[: len(decisions)], rows[len(decisions) :], seen
+            yield (
+                scorer.score(some, ensembles[stamp.ensemble], risk, decisions.scored_at[: len(some)]),
+                decisions,
             )
-            rows = rows[len(decisions) :]
-            if len(expected) != len(decisions):
-                different += len(decisions)
-                continue
-            same = (expected.numbers == decisions.numbers) | (
-                np.isnan(expected.numbers) & np.isnan(decisions.numbers)
-            )
-            same = same.all(axis=1) & (expected.categories == decisions.categories).all(axis=1)
-            same &= (expected.probability == decisions.probability) & (expected.outcome == decisions.outcome)
-            different += int((~same).sum())
-    return different
 
 
-def chunk_faults(deployment):
+def differing(expected, decisions):
+    if len(expected) != len(decisions):
+        return len(decisions)
+    same = (expected.probability == decisions.probability) & (expected.outcome == decisions.outcome)
+    return int((~(same & same_features(expected, decisions))).sum())
+
+
+def same_features(one, other):
+    numbers = (one.numbers == other.numbers) | (np.isnan(one.numbers) & np.isnan(other.numbers))
+    return numbers.all(axis=1) & (one.categories == other.categories).all(axis=1)
+
+
+def chunk_faults(site):
+    """The faults, and the rows that the trainer was told of."""
+    examples = site.batches(site.topics.labelled, EXAMPLES)
+    rows = sum(int(batch.is_row.sum()) for _, batch in examples)
+    return gaps_in_chunks(examples, site.manifests(), site.settings), rows
+
+
+def gaps_in_chunks(examples, manifests, settings):
     """Each manifest's offsets must stand after exactly the rows of its chunks: no gap, and no overlap."""
-    settings = deployment.settings
-    batches = [
-        (record.offset, EXAMPLES.unpack(record.value, deployment.schema)[1].is_row)
-        for record in deployment.read(deployment.topics.labelled)
-    ]
-    is_row = np.concatenate([rows for _, rows in batches])
-    faults, chunks = 0, 0
-    for manifest in deployment.manifests():
+    is_row, faults, chunks = np.concatenate([batch.is_row for _, batch in examples]), 0, 0
+    for manifest in manifests:
         ((offset, used),) = manifest.offsets
-        before = sum(len(rows) for at, rows in batches if at < offset) + used
+        before = sum(len(batch.at) for at, batch in examples if at < offset) + used
         faults += before != manifest.rows or manifest.chunks not in (chunks, chunks + 1)
         if manifest.chunks > chunks:
             faults += int(is_row[:before].sum()) != manifest.chunks * settings.rows_per_chunk
         faults += len(manifest.members) > settings.members_kept
         chunks = manifest.chunks
-    return faults + (chunks != int(is_row.sum()) // settings.rows_per_chunk), int(is_row.sum())
-
-
-def frauds_mistaught(deployment, frauds):
-    """How many ids the trainer's last word on differs from `frauds`, the ids that end up as such."""
-    taught = {}
-    for record in deployment.read(deployment.topics.labelled):
-        examples = EXAMPLES.unpack(record.value, deployment.schema)[1]
-        taught |= zip(examples.id_hash.tolist(), examples.fraud.tolist(), strict=True)
-    return len({id for id, fraud in taught.items() if fraud} ^ set(map(deployment.schema.hasher.one, frauds)))
+    return faults + (chunks != int(is_row.sum()) // settings.rows_per_chunk)

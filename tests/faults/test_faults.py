@@ -1,12 +1,10 @@
-"""The short form of `make faults`, and proof that its audit can fail."""
+"""The short form of `make faults`, and single faults at the worst moments."""
 
 import signal
-import sys
 
 import pytest
 
 from tests.faults import audit, scenario
-from tests.harness import deployment
 from tests.harness.broker import Broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import wait_for
@@ -27,24 +25,16 @@ Outbox.send = lambda self, topic, *rest, **more: "alerts" in topic or send(self,
 """
 
 
-def start_broken(site, monkeypatch, fault):
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            deployment, "STREAMCS", [sys.executable, "-c", f"{fault}\nimport workers.cli\nworkers.cli.main()"]
-        )
-        return site.start("scorer")
-
-
-def test_nothing_is_lost_or_doubled_through_kills_a_freeze_scaling_and_a_broker_restart(tmp_path):
-    counts, _ = scenario.run(tmp_path, rows=20_000, kills=6, seed=1)
+def test_nothing_is_lost_or_doubled_through_a_fault_of_each_kind(tmp_path):
+    counts, _ = scenario.run(tmp_path, scenario.SHORT, seed=1)
     assert counts == dict.fromkeys(counts, 0)
 
 
 @pytest.mark.parametrize(("delivery", "doubled"), [("exactly-once", 0), ("at-least-once", 50)])
-def test_a_death_before_the_commit_doubles_alerts_only_at_least_once(deploy, monkeypatch, delivery, doubled):
+def test_a_death_before_the_commit_doubles_alerts_only_at_least_once(deploy, delivery, doubled):
     site = deploy(partitions=1, delivery=delivery, base_rate=0.5)
     site.send(site.topics.transactions, RECORDS)
-    assert start_broken(site, monkeypatch, DIES_BEFORE_COMMITTING).process.wait(60) == 9
+    assert site.start("scorer", patch=DIES_BEFORE_COMMITTING).process.wait(60) == 9
     site.start("scorer").reaches(50, "transactions_total")
     assert audit.lost_and_doubled(site, [record["id"] for record in RECORDS]) == {
         "transactions lost": 0,
@@ -54,14 +44,14 @@ def test_a_death_before_the_commit_doubles_alerts_only_at_least_once(deploy, mon
     }
 
 
-def test_the_audit_reports_alerts_that_a_broken_commit_lost(deploy, monkeypatch):
+def test_the_audit_reports_alerts_that_a_broken_commit_lost(deploy):
     site = deploy(partitions=1, base_rate=0.5)
     site.send(site.topics.transactions, RECORDS)
-    start_broken(site, monkeypatch, DROPS_ALERTS).reaches(50, "transactions_total")
+    site.start("scorer", patch=DROPS_ALERTS).reaches(50, "transactions_total")
     assert audit.lost_and_doubled(site, [])["alerts lost"] == 50
 
 
-def test_a_zombie_frozen_inside_its_transaction_is_fenced(deploy, monkeypatch):
+def test_a_zombie_frozen_inside_its_transaction_is_fenced(deploy):
     freezes = """
 import os, signal
 from workers.kafka.failover import Producer
@@ -75,7 +65,7 @@ Producer.send_offsets_to_transaction = frozen_once
 """
     site = deploy(partitions=1, base_rate=0.5)
     site.send(site.topics.transactions, RECORDS)
-    zombie = start_broken(site, monkeypatch, freezes)
+    zombie = site.start("scorer", patch=freezes)
     zombie.until(lambda: "freezing" in zombie.log, "the freeze")
     site.start("scorer").reaches(50, "transactions_total")
     zombie.process.send_signal(signal.SIGCONT)
@@ -103,7 +93,7 @@ def test_a_worker_that_cannot_make_progress_fails_its_health_check_and_exits(tmp
         Broker(tmp_path).format() as broker,
         Deployment(broker.address, tmp_path, stall_timeout="12s") as site,
     ):
-        workers = [site.start(role).ready() for role in scenario.ROLES]
+        workers = [site.start(role).ready() for role in ("scorer", "labeller", "trainer")]
         assert [worker.status("/healthz") for worker in workers] == [200] * 3
         broker.kill()
         wait_for(

@@ -49,6 +49,7 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     def report(rows):
         site.send(site.topics.labels, records_of(rows[rows.is_fraud == 1][["id", "is_fraud"]]), "id")
 
+    site.cluster.admin.delete_topics([site.topics.checkpoints])  # the release had none
     scorer, labeller, trainer = [site.start(role, PYTHONPATH=release) for role in ROLES]
     report(matured), report(pending[::2]), send(matured)
     trainer.until(lambda: any(manifest.chunks == 2 for manifest in site.manifests()), "two chunks")
@@ -67,7 +68,8 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     alerts = [alert for alert in site.messages(site.topics.alerts) if alert["id"] in set(later.id)]
     assert {alert["ensemble"] for alert in alerts} == {last.version}
 
-    labeller, trainer = site.start("labeller"), site.start("trainer")
+    site.run("topics", "create")
+    labeller, trainer = site.start("labeller", "--cases-in-memory", 1000), site.start("trainer")
     labeller.reaches(len(payments), "ledger_transactions", kind="transactions")
     trainer.until(lambda: site.manifests()[-1].chunks == 5, "five chunks")
     frauds = dict(payments[payments.is_fraud == 1][["id", "amount"]].values)

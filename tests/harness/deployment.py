@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 import uuid
 from contextlib import ExitStack, suppress
@@ -16,6 +17,7 @@ from kafka.errors import RetriableError
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamcs.columns.batches import Decisions
+from streamcs.ensemble.ensemble import Ensemble
 from streamcs.schema import Schema
 from tests.harness.broker import EXISTING
 from tests.harness.processes import STREAMCS, environment, free_port, get, spawn, wait_for
@@ -28,10 +30,11 @@ from workers.settings import WorkerSettings
 
 
 class Worker:
-    def __init__(self, deployment, role, flags, variables):
+    def __init__(self, deployment, role, flags, variables, patch):
         self.role, self.port = role, free_port()
         self._log = deployment.folder / f"{role}-{self.port}.log"
-        command = [*STREAMCS, role, "--metrics-port", self.port, *flags]
+        patched = [sys.executable, "-c", f"{patch}\nimport workers.cli\nworkers.cli.main()"]
+        command = [*(patched if patch else STREAMCS), role, "--metrics-port", self.port, *flags]
         self.process = spawn(
             command,
             self._log,
@@ -101,9 +104,14 @@ class Deployment(ExitStack):
         self.topics = self.cluster.topics
         if partitions:
             create_topics(self.cluster, partitions, None)
+        if partitions and self.topics.source:  # another team's, with its own number of partitions
+            replicas = min(3, len(self.settings.brokers))
+            source = {self.topics.source: {"num_partitions": 4, "replication_factor": replicas}}
+            self.cluster.admin.create_topics(source, wait_for_metadata=True)
 
-    def start(self, role, *flags, **variables):
-        worker = Worker(self, role, flags, variables)
+    def start(self, role, *flags, patch=None, **variables):
+        """`patch` is code that runs first, to break something."""
+        worker = Worker(self, role, flags, variables, patch)
         self.callback(worker.kill)
         return worker
 
@@ -171,6 +179,24 @@ class Deployment(ExitStack):
             for record in self.read(self.topics.decisions)
         ]
         return [batch for batch in batches if not batch[1].is_history]
+
+    def batches(self, topic, log):
+        return [
+            (one.offset, log.unpack(one.value, self.schema, self.features.find)[1])
+            for one in self.read(topic)
+        ]
+
+    def ensembles(self):
+        layout, manifests = (
+            self.features.layout,
+            {manifest.version: manifest for manifest in self.manifests()},
+        )
+        ensembles = {
+            version: Ensemble(self.store.members(one), layout, version)
+            for version, one in manifests.items()
+            if one.members
+        }
+        return ensembles | {"base-rate": Ensemble({}, layout, "", self.settings.base_rate)}
 
     def decisions(self):
         return Decisions.concat([decisions for *_, decisions in self.logged()])

@@ -65,12 +65,12 @@ def environment(**variables):
     return {key: value for key, value in os.environ.items() if not key.startswith("STREAMCS_")} | variables
 
 
-def wait_for(condition, what, seconds=90):
+def wait_for(condition, what, seconds=90, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 

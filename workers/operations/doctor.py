@@ -100,5 +100,6 @@ def _keying(cluster: Cluster, transactions: Transactions, records: Records) -> I
         yield (
             f"{topic} is not keyed by {cluster.settings.entity[0]}, so its velocity features would be wrong. "
             "To take it as it is, name it in source_topic instead of transactions_topic, run "
-            "`streamcs topics create`, and start `streamcs rekeyer`. If scorers have run already, choose a new prefix too."
+            "`streamcs topics create`, and start `streamcs rekeyer`. "
+            "If scorers have run already, choose a new prefix too."
         )

@@ -186,7 +186,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         )
         start = self._past.starts()[partition]
         if start or has_run:
-            what = f"The labeller has no checkpoint for partition {partition}, and cannot start from the beginning"
+            what = f"Partition {partition} has no checkpoint, so the labeller cannot start from the beginning"
             report_gap(self.settings, what)
         cursors = Cursors(start, start, self._labels.starts())
         return LabellerCheckpoint(fingerprint=self.fingerprint, replay_from=cursors.copy(), cursors=cursors)

@@ -81,7 +81,7 @@ def secured(tmp_path_factory):
         "listener.name.mtls.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
         "listener.name.sasl.plain.sasl.jaas.config": f"{modules}.plain.PlainLoginModule "
-        f'required user_scorer="{PASSWORD}";',
+        f'required user_scorer="{PASSWORD}" user_rekeyer="{PASSWORD}";',
         "listener.name.sasl.scram-sha-256.sasl.jaas.config": scram,
         "listener.name.sasl.scram-sha-512.sasl.jaas.config": scram,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -118,7 +118,7 @@ def documented_acls(prefix):
     )
     for kind, name, cells in rows:
         match = ACLResourcePatternType.PREFIXED if name.endswith("*") else ACLResourcePatternType.LITERAL
-        for user, cell in zip(("scorer", "labeller", "trainer"), cells.split("|"), strict=True):
+        for user, cell in zip(("scorer", "labeller", "trainer", "rekeyer"), cells.split("|"), strict=True):
             for operation in re.findall(r"\w+", cell):
                 resource = ResourcePattern(kinds[kind], prefix + name.rstrip("*"), match)
                 yield ACL(
@@ -133,6 +133,8 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
         "chunk_size": 10,
         "base_rate": 0.5,
         "snapshot_interval": "1s",
+        "prefix": "secured",
+        "source_topic": "secured.source",
     }
     with Deployment(secured.address, tmp_path, **settings) as site:
         (tmp_path / "password").write_text(f"{PASSWORD}\n")
@@ -153,8 +155,9 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
             start("labeller", "SCRAM-SHA-256"),
             start("trainer", "SCRAM-SHA-512"),
         ]
+        start("rekeyer", "PLAIN")
         site.send(
-            site.topics.transactions,
+            site.topics.source,
             [{"id": n, "time": n, "amount": 500, "card": "c"} for n in range(20)] + [b"{"],
         )
         for topic in (site.topics.labels, site.topics.labelled):
@@ -168,7 +171,7 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
                 "a snapshot",
             )
             worker.stop()
-            assert PASSWORD not in worker.log and "ERROR" not in worker.log
+            assert PASSWORD not in worker.log and "ERROR" not in worker.log and "topics create" not in worker.log
         assert len(site.messages(site.topics.alerts)) == 20
 
 

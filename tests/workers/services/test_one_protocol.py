@@ -52,7 +52,7 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     live.run("replay", *arguments, "--rate", 2000, "--send-labels", "frauds")
     workers[-1].until(
         lambda: any(manifest.chunks == CHUNKS for manifest in live.manifests()), "the last chunk"
-    )
+    ).stop()  # which saves its memory
 
     drivers, driver = [], run.Driver
     monkeypatch.setattr(run, "Driver", lambda *given: drivers.append(driver(*given)) or drivers[0])

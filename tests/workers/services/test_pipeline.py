@@ -3,6 +3,7 @@ import subprocess
 import time
 from datetime import timedelta
 
+import numpy as np
 import pytest
 from kafka import TopicPartition
 from kafka.admin import OffsetSpec
@@ -133,27 +134,33 @@ def test_history_gives_members_and_warm_entities_but_no_alerts(deploy, payments,
     alerted = {alert["id"] for alert in site.messages(site.topics.alerts)}
     assert alerted and alerted <= {record["id"] for record in future}
     numbers, names = site.decisions().numbers, layout_of(site.schema).numbers
+    # Each card's history goes on from the file's: the time since its last payment is the input's own.
+    hours = payments.groupby("card").time.diff().dt.total_seconds().set_axis(payments.id) / 3600
+    expected = hours[site.decisions().id.to_pylist()]
+    np.testing.assert_allclose(numbers[:, names.index("card@hours_since_last")], expected, rtol=1e-6)
     assert numbers[:, names.index("card@count_30d")].mean() > 10
     assert numbers[:, names.index("merchant@legitimate_30d")].min() > 10
     trainer.reaches(1, "members_published_total")
     assert site.manifests()[-1].chunks == 6
     scorer.stop()
 
-    # New features are a new prefix, which takes over where the old one stopped.
+    # Another first entity is a new prefix, which takes over where the old one stopped.
     site.send(site.topics.transactions, [future[-1] | {"id": "next"}], "card")
-    changed = site.start("scorer", "--categories", "channel")
+    changed = site.start("scorer", "--entity", "merchant")
     assert changed.process.wait(60) == 1 and "streamcs seed" in changed.log
     settings = COLUMNS | {
-        "categories": ["channel"],
-        "ignore": ["card", "merchant", "category"],
+        "entity": ["merchant"],
         "maturity": "3d",
     }
     successor = deploy(**settings, transactions_topic=site.topics.transactions)
     successor.run("seed", tmp_path / "past.csv", "--after-group", f"{site.settings.prefix}.scorer")
     successor.start("scorer").reaches(1, "transactions_total")
     assert successor.decisions().id.to_pylist() == ["next"]
+    latest = site.manifests()[-1]
+    members = {name: member.packed for name, member in site.store.members(latest).items()}
     site.store.prune("local", timedelta(0))
-    assert site.store.members(site.manifests()[-1])
+    assert site.manifests()[-1] == latest and len(members) == 3
+    assert {name: member.packed for name, member in site.store.members(latest).items()} == members
 
 
 def test_messages_from_kcat_are_scored_under_every_codec(deploy, brokers):
@@ -186,7 +193,10 @@ def test_messages_from_kcat_are_scored_under_every_codec(deploy, brokers):
         ] * (codec != "none")
         subprocess.run(command, input="\n".join(lines), text=True, check=True)
     site.start("scorer").reaches(750, "alerts_total", seconds=40)
-    assert {alert["id"].partition("-")[0] for alert in site.messages(site.topics.alerts)} == set(codecs)
+    alerts = sorted(
+        (alert["id"], alert["amount"], alert["risk"]) for alert in site.messages(site.topics.alerts)
+    )
+    assert alerts == sorted((f"{codec}-{n}", 500, 250) for codec in codecs for n in range(150))
 
 
 def test_topics_that_retention_empties_in_a_quiet_spell_are_no_gap(deploy, payments):
@@ -214,3 +224,5 @@ def test_topics_that_retention_empties_in_a_quiet_spell_are_no_gap(deploy, payme
     scorer.reaches(1, "transactions_total").stop()  # the next one has to replay this
     sent.insert(199, sent[0])  # a repeated id, which is no example
     run_until(200)
+    ids = [record["id"] for record in (sent[-1], *sent[100:200])]
+    assert site.decisions().id.to_pylist() == ids and site.manifests()[-1].chunks == 2

@@ -1,0 +1,209 @@
+"""Works out from a run's input what the workers should have written, and counts where they did not.
+
+From the product it takes only what timing decides: the order in which records met a scorer, and which
+members and how much evidence each batch saw. Those are checked too.
+"""
+
+import base64
+import json
+import time
+from collections import Counter
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+
+import numpy as np
+
+from streamcs.columns.batches import Decisions, Examples
+from tests.faults import audit
+from tests.harness.processes import wait_for
+from workers.messages.stored_batches import EVIDENCE, EXAMPLES
+
+LAST = 200  # transactions that are sent when all else is done, and so must see all that was learned
+STALE_SECONDS = 90
+_MONEY, _COUNTS = (
+    ("recovered", "reversed", "cost", "missed", "perfect"),
+    ("transactions", "frauds", "alerts", "caught"),
+)
+
+
+@dataclass
+class Outputs:
+    inputs: list  # the records of the scorers' topic
+    logged: list  # each batch's partition, stamp and decisions
+    alerts: list
+    evidence: list  # each batch's offset, and the batch
+    examples: list
+    dead_letters: list
+    manifests: list
+    ensembles: dict
+    ledger: dict
+    learned: tuple  # the latest version, and the end of the evidence, before the last transactions
+
+
+def conclude(site, traffic, labellers, settle=lambda: None, say=lambda text: None, seconds=180):
+    """End the traffic, let the workers finish, send the last transactions, and read all that was written."""
+
+    def shown(name, **labels):
+        return sum(labeller.metric(name, **labels) for labeller in labellers)
+
+    def is_done():
+        settle()
+        chunks = max((manifest.chunks for manifest in site.manifests()), default=0)
+        return (
+            audit.ledgers_shown(labellers) == site.cluster.partitions(site.topics.decisions)
+            and shown("ledger_transactions", kind="transactions") >= len(traffic.records)
+            and shown("labels") >= len(traffic.labels)
+            and chunks >= len(traffic.records) // site.settings.rows_per_chunk
+        )
+
+    def finish():
+        try:
+            wait_for(is_done, "the workers to finish", seconds)
+        except TimeoutError as error:
+            say(f"{error}; checking what there is")
+
+    traffic.stop(), finish()
+    evidence = site.read(site.topics.evidence)
+    learned = site.manifests()[-1].version, evidence[-1].offset + 1 if evidence else 0
+    time.sleep(2)
+    traffic.send(LAST, is_clean=True), finish()
+    return Outputs(
+        site.read(site.topics.transactions),
+        site.logged(),
+        site.messages(site.topics.alerts),
+        site.batches(site.topics.evidence, EVIDENCE),
+        site.batches(site.topics.labelled, EXAMPLES),
+        site.messages(site.topics.dead_letters),
+        site.manifests(),
+        site.ensembles(),
+        {account: shown("ledger_money", account=account) for account in _MONEY}
+        | {kind: shown("ledger_transactions", kind=kind) for kind in _COUNTS}
+        | {"labels": shown("labels")},
+        learned,
+    )
+
+
+def faults_in(outputs, traffic, site):
+    sent, settings = {record["id"]: record for record in traffic.records}, site.settings
+    pairs = list(audit.rerun(site, outputs.inputs, outputs.logged, outputs.evidence, outputs.ensembles))
+    expected = Decisions.concat([expected for expected, _ in pairs])
+    due = Counter(expected[expected.alert].id.to_pylist())
+    raised = Counter(alert["id"] for alert in outputs.alerts)
+    decided = Counter(id for *_, decisions in outputs.logged for id in decisions.id.to_pylist())
+    copies = Counter(record.value for record in outputs.inputs)
+    per_day = Counter(sent[id]["time"][:10] for id in raised.elements() if id in sent)
+    return {
+        "records changed on their way": sum(copies[json.dumps(one).encode()] != 1 for one in traffic.records),
+        "transactions lost": len(sent.keys() - decided.keys()),
+        "decisions doubled": (decided - Counter(sent.keys())).total(),
+        "decisions unlike an undisturbed run's": sum(audit.differing(*pair) for pair in pairs),
+        "decisions by a stale ensemble": _by_stale_ensembles(outputs, traffic),
+        "decisions on stale evidence": sum(
+            len(decisions)
+            for stamp, decisions in _last(outputs, traffic)
+            if stamp.evidence_offset < outputs.learned[1]
+        ),
+        "alerts lost": (due - raised).total(),
+        "alerts doubled or undue": (raised - due).total(),
+        "alerts that break the cost rule": sum(
+            alert["probability"] * sent[alert["id"]]["amount"] <= settings.cost for alert in outputs.alerts
+        ),
+        "alerts over the budget": sum(max(0, count - settings.budget.alerts) for count in per_day.values()),
+        "dead letters wrong": _unlike(
+            Counter(letter["value"] and base64.b64decode(letter["value"]) for letter in outputs.dead_letters),
+            Counter(traffic.poison),
+        ),
+        "evidence wrong": _wrong_evidence(outputs, traffic, site.schema.hasher.one),
+        **_wrong_examples(outputs, traffic, expected, site.schema.hasher.one),
+        "gaps or overlaps in chunks": audit.gaps_in_chunks(outputs.examples, outputs.manifests, settings),
+        "members short of k": min(settings.members_kept, len(sent) // settings.rows_per_chunk)
+        - len(outputs.manifests[-1].members),
+        "cents or counts wrong in the ledger": _wrong_ledger(outputs.ledger, traffic, due, settings.cost),
+    }
+
+
+def _unlike(one, other):
+    return sum(abs(one[key] - other[key]) for key in one.keys() | other.keys())
+
+
+def _last(outputs, traffic):
+    ids = {record["id"] for record in traffic.records[-LAST:]}
+    return [(stamp, some) for _, stamp, some in outputs.logged if ids.intersection(some.id.to_pylist())]
+
+
+def _by_stale_ensembles(outputs, traffic):
+    def number(version):
+        return 0 if version == "base-rate" else int(version.rpartition("-")[2])
+
+    def newest(by):
+        return max((number(one.version) for one in outputs.manifests if one.trained_at < by), default=0)
+
+    slow = (
+        some
+        for _, stamp, some in outputs.logged
+        if number(stamp.ensemble) < newest(some.scored_at[0] / 1e6 - STALE_SECONDS)
+    )
+    last = (
+        some
+        for stamp, some in _last(outputs, traffic)
+        if number(stamp.ensemble) < max(1, number(outputs.learned[0]))
+    )
+    return sum(map(len, [*slow, *last]))
+
+
+def _wrong_evidence(outputs, traffic, hashed):
+    """All told, each transaction speaks once, for or against its card and merchant."""
+    frauds, told = traffic.frauds, Counter()
+    for _, batch in outputs.evidence:
+        for verdict, changes in enumerate((batch.legitimate, batch.fraud)):
+            for entities, amount, change in zip(
+                batch.entities.tolist(), batch.amount.tolist(), changes.tolist(), strict=True
+            ):
+                told[*entities, amount, verdict] += change
+    hashed = cache(hashed)
+    due = (
+        (hashed(one["card"]), hashed(one["merchant"]), one["amount"], one["id"] in frauds)
+        for one in traffic.records
+    )
+    return _unlike(told, Counter(due))
+
+
+def _wrong_examples(outputs, traffic, expected, hashed):
+    """Each is a row once, every word on it has the features that it was due, and the last word is true."""
+    examples, frauds = Examples.concat([batch for _, batch in outputs.examples]), traffic.frauds
+    ids = {hashed(record["id"]): record["id"] for record in traffic.records}
+    places = {id: row for row, id in enumerate(expected.id_hash.tolist())}
+    due = expected[np.array([places.get(id, 0) for id in examples.id_hash.tolist()])]
+    last_word = dict(zip(examples.id_hash.tolist(), examples.fraud.tolist(), strict=True))
+    return {
+        "examples lost or doubled": _unlike(
+            Counter(examples.id_hash[examples.is_row].tolist()), Counter(ids.keys())
+        ),
+        "examples with wrong features": int(
+            (~audit.same_features(examples, due) | (examples.amount != due.amount)).sum()
+        ),
+        "frauds mistaught": sum(last_word.get(key, False) != (id in frauds) for key, id in ids.items()),
+    }
+
+
+def _wrong_ledger(ledger, traffic, alerted, cost):
+    ids, cost = traffic.frauds, Decimal(str(cost))
+    frauds = {one["id"]: Decimal(str(one["amount"])) for one in traffic.records if one["id"] in ids}
+    caught = [amount for id, amount in frauds.items() if id in alerted]
+    money = {
+        "recovered": sum(caught),
+        "cost": cost * len(alerted),
+        "missed": sum(frauds.values()) - sum(caught),
+        "perfect": sum(amount - cost for amount in frauds.values() if amount > cost),
+    }
+    counts = {
+        "transactions": traffic.records,
+        "frauds": frauds,
+        "alerts": alerted,
+        "caught": caught,
+        "labels": traffic.labels,
+    }
+    shown = ledger | {"recovered": ledger["recovered"] - ledger["reversed"]}
+    cents = sum(round(100 * abs(shown[name] - float(total))) for name, total in money.items())
+    return cents + sum(abs(shown[name] - len(some)) for name, some in counts.items())

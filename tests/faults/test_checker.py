@@ -1,0 +1,88 @@
+"""Proof that every check can fail: on workers that are broken, and on a sound run's outputs, damaged."""
+
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from tests.faults import checker, scenario
+from tests.faults.traffic import Traffic
+from tests.harness.deployment import Deployment
+
+BROKEN = {
+    "scorer": """
+from workers.models.follower import Follower
+Follower._usable = lambda self, site: None
+""",
+    "labeller": """
+from streamcs.labelling.labeller import Labeller
+news, evidence = Labeller._news, Labeller._evidence
+Labeller._news = lambda *given: (told := news(*given)).having(numbers=told.numbers * 0)
+Labeller._evidence = lambda *given: evidence(*given)[:0]
+""",
+}
+
+
+def run(site, patches):
+    workers = {role: site.start(role, patch=patches.get(role)) for role in ("scorer", "labeller", "trainer")}
+    (traffic := Traffic(site, seed=3)).send(4000)
+    return checker.conclude(site, traffic, [workers["labeller"]]), traffic
+
+
+@pytest.fixture(scope="module")
+def sound(brokers, tmp_path_factory):
+    settings = scenario.SETTINGS | {"chunk_size": 2000, "maturity": "1s"}
+    with Deployment(brokers, tmp_path_factory.mktemp("sound"), **settings) as site:
+        yield (*run(site, {}), site)
+
+
+def found(outputs, traffic, site):
+    return {name for name, count in checker.faults_in(outputs, traffic, site).items() if count}
+
+
+def test_a_scorer_stuck_on_the_base_rate_zeroed_examples_and_no_evidence_are_each_found(deploy):
+    site = deploy(**scenario.SETTINGS | {"chunk_size": 2000, "maturity": "1s"})
+    expected = {"decisions by a stale ensemble", "examples with wrong features", "evidence wrong"}
+    assert found(*run(site, BROKEN), site) == expected
+
+
+def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
+    outputs, traffic, site = sound
+    logged, alerts, examples, ledger = outputs.logged, outputs.alerts, outputs.examples, outputs.ledger
+
+    def restamped(**stamp):
+        return [(at, msgspec.structs.replace(old, **stamp), some) for at, old, some in logged]
+
+    def retold(change):
+        return [(offset, change(batch)) for offset, batch in examples]
+
+    cheap = min(traffic.records, key=lambda record: record["amount"])
+    damage = {
+        "records changed on their way": {"inputs": outputs.inputs + outputs.inputs[:5]},
+        "transactions lost": {"logged": logged[:-1]},
+        "decisions doubled": {"logged": logged + logged[-1:]},
+        "decisions unlike an undisturbed run's": {
+            "logged": [(*one[:2], one[2].having(numbers=one[2].numbers + 1)) for one in logged]
+        },
+        "decisions by a stale ensemble": {"logged": restamped(ensemble="local-1")},
+        "decisions on stale evidence": {"logged": restamped(evidence_offset=0)},
+        "alerts lost": {"alerts": alerts[1:]},
+        "alerts doubled or undue": {"alerts": alerts + alerts[:1]},
+        "alerts that break the cost rule": {"alerts": [*alerts, alerts[0] | {"id": cheap["id"]}]},
+        "alerts over the budget": {"alerts": alerts + alerts[:1] * 60},
+        "dead letters wrong": {"dead_letters": outputs.dead_letters[:1] * len(outputs.dead_letters)},
+        "evidence wrong": {"evidence": outputs.evidence + outputs.evidence[-1:]},
+        "examples lost or doubled": {
+            "examples": retold(lambda batch: batch.having(id_hash=batch.id_hash * 0 + batch.id_hash[0]))
+        },
+        "examples with wrong features": {
+            "examples": retold(lambda batch: batch.having(categories=batch.categories[::-1]))
+        },
+        "frauds mistaught": {"examples": retold(lambda batch: batch.having(fraud=batch.fraud & False))},
+        "gaps or overlaps in chunks": {"examples": retold(lambda batch: batch[1:])},
+        "members short of k": {"manifests": outputs.manifests[:1]},
+        "cents or counts wrong in the ledger": {"ledger": ledger | {"missed": ledger["missed"] + 0.01}},
+    }
+    assert checker.faults_in(*sound) == dict.fromkeys(damage, 0)
+    for name, changed in damage.items():
+        assert name in found(replace(outputs, **changed), traffic, site)

@@ -1,0 +1,75 @@
+"""The input of a fault run, and a record of it for the checker."""
+
+import json
+import random
+import threading
+from collections import defaultdict
+from itertools import cycle
+
+from streamcs.simulator import simulate_days
+from tests.samples import records_of
+
+POISON = (
+    b'{"id": "cut", "amount": 1',
+    b'{"id": "\xff\xfe", "time": 1, "amount": 1}',
+    json.dumps({"id": "large", "time": 1, "amount": 1, "note": "x" * 300_000}).encode(),
+    None,
+    b'{"id": "types", "time": {"a": 1}, "amount": true}',
+    b'{"id": "nan", "time": 1, "amount": NaN}',
+    b'{"id": "huge", "time": 1, "amount": 1e400}',
+    b'{"id": "deep", "time": 1, "amount": 1, "a": ' + b"[" * 5000 + b"]" * 5000 + b"}",
+    b"[1, 2, 3]",
+)
+PER_DAY, _AT_ONCE = 2000, 100
+
+
+class Traffic(threading.Thread):
+    """Flows until it is stopped. 1% is poison. Labels come early, late, twice, and are taken back."""
+
+    def __init__(self, site, seed, rate=100):
+        super().__init__(daemon=True)
+        self._site, self._random, self._rate = site, random.Random(seed), rate
+        self._coming = (
+            record for day in simulate_days(2000, PER_DAY, seed, 400) for record in records_of(day)
+        )
+        self._poison, self._due = cycle([*POISON, *POISON[3:] * 10]), defaultdict(list)
+        self._stopping, self._lock = threading.Event(), threading.Lock()
+        self.records, self.labels, self.poison = [], [], []
+
+    @property
+    def frauds(self):
+        """The ids whose last label says so."""
+        return {
+            id for id, fraud in {label["id"]: label["is_fraud"] for label in self.labels}.items() if fraud
+        }
+
+    def run(self):
+        while not self._stopping.wait(_AT_ONCE / self._rate):
+            self.send(_AT_ONCE)
+
+    def stop(self):
+        self._stopping.set()
+        if self.is_alive():
+            self.join()
+        self._send_labels([label for turn in sorted(self._due) for label in self._due.pop(turn)])
+
+    def send(self, count, *, is_clean=False):
+        topics, key = self._site.topics, "id" if self._site.topics.source else "card"
+        with self._lock:
+            for _ in range(count // _AT_ONCE):
+                some, turn = [next(self._coming) for _ in range(_AT_ONCE)], len(self.records) // _AT_ONCE
+                for record in [record for record in some if record.pop("is_fraud") and not is_clean]:
+                    verdicts, due = self._random.choices([[1], [1, 1], [1, 0]], [8, 1, 1])[0], turn
+                    for verdict in verdicts:
+                        due += self._random.choice([0, 1, 5, 40])
+                        self._due[due].append({"id": record["id"], "is_fraud": verdict})
+                self._send_labels(self._due.pop(turn, []))
+                self._site.send(topics.incoming, some, key)
+                self.records += some
+                if not is_clean:
+                    self.poison.append(next(self._poison))
+                    self._site.send(topics.incoming, self.poison[-1:])
+
+    def _send_labels(self, labels):
+        self._site.send(self._site.topics.labels, labels, "id")
+        self.labels += labels
