@@ -13,6 +13,7 @@ x-streamcs: &streamcs
     STREAMCS_BROKERS: kafka:19092
     STREAMCS_METRICS_HOST: 0.0.0.0
     STREAMCS_LOG_FORMAT: json
+    STREAMCS_STATE_DIR: /var/lib/streamcs
 
 x-worker: &worker
   <<: *streamcs
@@ -44,7 +45,6 @@ services:
       KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
-      KAFKA_OFFSETS_RETENTION_MINUTES: 525600
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
@@ -70,6 +70,7 @@ services:
   labeller:
     <<: *worker
     command: [labeller]
+    volumes: ["./deploy/demo.toml:/etc/streamcs.toml:ro", "cases:/var/lib/streamcs"]
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9109/healthz')"]
@@ -116,5 +117,6 @@ services:
 
 volumes:
   kafka:
+  cases:
   prometheus:
   grafana:

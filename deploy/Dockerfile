@@ -14,5 +14,8 @@ ENV NUMBA_CACHE_DIR=/opt/compiled
 WORKDIR /
 RUN python -c "from workers.services.warm_up import warm_up; warm_up()" && chmod -R a+rX /opt/compiled
 
+# A new volume takes its owner from this folder.
+RUN install -d -o 10001 -g 10001 /var/lib/streamcs
+
 USER 10001:10001
 ENTRYPOINT ["streamcs"]

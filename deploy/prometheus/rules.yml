@@ -26,7 +26,7 @@ groups:
   - name: streamcs-alerts
     rules:
       - alert: StreamcsWorkerStalled
-        expr: streamcs_stalled_seconds > 45 or up{job=~"scorer|labeller|trainer"} == 0
+        expr: streamcs_stalled_seconds > 45 or up{job=~"scorer|labeller|trainer|rekeyer"} == 0
         for: 1m
         labels: {severity: page}
         annotations:

@@ -155,7 +155,7 @@ class Driver:
                 due = int(np.searchsorted(decisions.time, time - wait.span))
                 if due < len(decisions):
                     queue.appendleft(decisions[due:])
-                evidence.append(wait.step(decisions[:due]))
+                evidence.append(wait.step(decisions[:due], int(Past.places(decisions[due - 1 : due])[0]) + 1))
         self.labeller.close(time)
         merged = Evidence.concat(evidence)
         return merged[np.argsort(merged.at, kind="stable")], self._teach()

@@ -29,14 +29,14 @@ from streamcs.schema import Schema
 from streamcs.settings import Settings
 
 LABEL_OUTCOMES = ("on_time", "early", "late", "duplicate", "reversed")
-_MOST_WAITING = 2**16 - 1
+_MOST_WAITING, _ANYWHERE = 2**16 - 1, 2**63 - 1
 
 
 class Wait(NamedTuple):
     """A step that is due this long after a decision."""
 
     span: int
-    step: Callable[[Decisions], Evidence]
+    step: Callable[[Decisions, int], Evidence]  # given the place in the log that they end before
     stage: Stage
 
 
@@ -146,14 +146,14 @@ class Labeller:
         matters = is_news & ~waits & (after["taught"] | bool(self._schema.entities))
         return self._correct(labels[matters], before[matters], after[matters])
 
-    def vouch(self, decisions: Decisions) -> Evidence:
+    def vouch(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
         """A week without a report already speaks for a transaction's entities. A report takes that back."""
-        due, before, after = self._advance(decisions, Stage.VOUCHED)
+        due, before, after = self._advance(decisions, end, Stage.VOUCHED)
         return self._evidence(before, after, Parties.to(due, self._schema), due.scored_at + QUIET_WEEK)
 
-    def mature(self, decisions: Decisions) -> Evidence:
+    def mature(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
         """Settle recorded decisions, in the order in which they were made."""
-        due, before, after = self._advance(decisions, Stage.MATURED)
+        due, before, after = self._advance(decisions, end, Stage.MATURED)
         at = due.scored_at + self.maturity
         untold = ~after["taught"] & (self._lesson(after) != Verdict.UNKNOWN)
         told, fraud = due[untold], after["verdict"][untold] == Verdict.FRAUD
@@ -195,10 +195,12 @@ class Labeller:
         for minute, labels in arrays["waiting_until"].tolist():
             self._waiting_until[minute] += labels
 
-    def _advance(self, decisions: Decisions, stage: Stage) -> tuple[Decisions, Array, Array]:
+    def _advance(self, decisions: Decisions, end: int, stage: Stage) -> tuple[Decisions, Array, Array]:
         """The decisions whose cases reach this stage now, and those cases before and after."""
         cases = self.cases.get(decisions.id_hash)
-        rows = first_of_each(decisions.id_hash, (cases["stage"] > Stage.WAITING) & (cases["stage"] < stage))
+        # A repeated id's case may have closed since, and been opened again by a later decision.
+        is_due = (cases["stage"] > Stage.WAITING) & (cases["stage"] < stage) & (cases["place"] < end)
+        rows = first_of_each(decisions.id_hash, is_due)
         due, before = decisions if len(rows) == len(cases) else decisions[rows], cases.take(rows)
         after = cases.take(rows)
         after["stage"] = stage

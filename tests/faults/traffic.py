@@ -34,6 +34,7 @@ class Traffic(threading.Thread):
         )
         self._poison, self._due = cycle([*POISON, *POISON[3:] * 10]), defaultdict(list)
         self._stopping, self._lock = threading.Event(), threading.Lock()
+        site.callback(self._stopping.set)
         self.records, self.labels, self.poison = [], [], []
 
     @property

@@ -40,7 +40,14 @@ def jars():
 class Broker:
     def __init__(self, folder, properties=IMPATIENT, port=None, node=1, voters=None):
         voters = voters or {node: free_port()}
-        self._java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
+        self._java = [
+            program("java"),
+            "-Xmx1g",
+            "-XX:+UseSerialGC",
+            "-XX:TieredStopAtLevel=1",
+            "-cp",
+            f"{jars()}/*",
+        ]
         self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
         self.folder, self.port, controller = Path(folder), port or free_port(), voters[node]
         self.address = f"127.0.0.1:{self.port}"

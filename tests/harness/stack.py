@@ -12,9 +12,10 @@ import yaml
 from tests.harness.broker import Broker
 from tests.harness.processes import ROOT, STREAMCS, Missing, environment, free_port, get, spawn, wait_for
 from tests.harness.prometheus import Prometheus
-from workers.monitoring.server import PORTS
+from workers.monitoring.server import PORTS as EVERY_PORT
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+PORTS = {role: port for role, port in EVERY_PORT.items() if role in SERVICES}
 
 
 def broker_properties():
@@ -36,8 +37,8 @@ def stack(folder, ports):
         def start(name):
             service = SERVICES[name]
             mounts = {
-                inside: str(ROOT / outside)
-                for outside, inside, _ in (item.split(":") for item in service["volumes"])
+                inside: str((ROOT if outside.startswith(".") else folder) / outside)
+                for outside, inside, *_ in (item.split(":") for item in service["volumes"])
             }
             variables = {key: mounts.get(value, value) for key, value in service["environment"].items()}
             variables |= {"STREAMCS_BROKERS": broker.address, "STREAMCS_METRICS_HOST": "127.0.0.1"}

@@ -157,7 +157,7 @@ class LabellerLoop(Loop[LabellerPartition]):
             labeller.take_examples()
         for wait in labeller.waits if labeller.inherited else ():
             for records in self._past.read(partition, start.reached[wait.stage], end.reached[wait.stage]):
-                wait.step(Decisions.concat([self._unpack(record)[1] for record in records]))
+                wait.step(Decisions.concat([self._unpack(record)[1] for record in records]), start.head)
                 labeller.take_examples()
 
     def _send(self, evidence: list[Evidence]) -> None:
@@ -263,7 +263,7 @@ class LabellerLoop(Loop[LabellerPartition]):
                 number, partition.offset, self._labels_known_until - wait.span
             )
             if due:
-                yield wait.step(Decisions.concat(due))
+                yield wait.step(Decisions.concat(due), end)
             if end > cursors.reached[wait.stage]:
                 cursors.reach(wait.stage, end)
                 labeller.cases.reached = cursors.reached

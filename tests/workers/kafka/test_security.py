@@ -171,7 +171,9 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
                 "a snapshot",
             )
             worker.stop()
-            assert PASSWORD not in worker.log and "ERROR" not in worker.log and "topics create" not in worker.log
+            assert (
+                PASSWORD not in worker.log and "ERROR" not in worker.log and "topics create" not in worker.log
+            )
         assert len(site.messages(site.topics.alerts)) == 20
 
 

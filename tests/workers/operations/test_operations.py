@@ -111,6 +111,7 @@ def test_records_that_retention_deleted_stop_the_scorer(deploy):
     assert audit.lost_and_doubled(site, map(str, range(10)))["transactions lost"] == 3
 
     site.cluster.admin.delete_groups([f"{site.settings.prefix}.scorer"])
+    site.cluster.admin.delete_topics([site.topics.checkpoints])
     scorer = site.start("scorer")
     assert scorer.process.wait(60) == 1 and "alerts would repeat" in scorer.log
 

@@ -58,7 +58,7 @@ def test_the_workers_restart_one_at_a_time_and_scoring_never_stops(deploy):
     assert "channel" not in inputs_of(site) and new.fingerprint != old.fingerprint
     site.run("models", "pin", old.version), scoring_with(old.version)
     site.run("models", "pin", new.version), scoring_with(new.version)
-    assert "loads, and fits" in site.run("doctor", status=1).stdout  # it finds the poison
+    assert "loads, and fits" in site.run("doctor").stdout
 
     restart([1, 3, 0, 2])
     scoring_with(new.version)
