@@ -12,6 +12,7 @@ from benchmarks.measuring import ratio, show, spread
 from benchmarks.throughput import score_backlog
 from streamcs.columns.units import DAY
 from streamcs.features.featuriser import layout_of
+from streamcs.limits import LOG_BYTES
 from tests.harness.processes import cpu_seconds, memory_megabytes
 from workers.messages.stored_batches import DECISIONS, Stamp
 from workers.timing import wall_time
@@ -64,7 +65,7 @@ def open_cases(dataset):
         return {}
     with deployed(dataset) as scoring, deployed(dataset, session_timeout=f"{SESSION_SECONDS}s") as site:
         live, state = Live(dataset, scoring), site.folder / "state"
-        log, rows, seconds = Log(dataset, site, Live.fast_producer(site)), {}, {}
+        log, rows, seconds = Log(dataset, site, Live.fast_producer(site, **{"batch.size": LOG_BYTES})), {}, {}
 
         def start(*flags):
             started, labeller = time.monotonic(), site.start("labeller", "--state-dir", state, *flags)

@@ -53,10 +53,10 @@ class Live:
         return self.fast_producer(self.site)
 
     @staticmethod
-    def fast_producer(site):
+    def fast_producer(site, **options):
         """The fast client, so that sending takes little of the machine."""
         return confluent_kafka.Producer(
-            {"bootstrap.servers": site.settings.brokers[0], "linger.ms": 1, "log_level": 0}
+            {"bootstrap.servers": site.settings.brokers[0], "linger.ms": 1, **options, "log_level": 0}
         )
 
     def records(self, rows):

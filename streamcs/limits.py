@@ -8,3 +8,4 @@ AMOUNT = 1e12
 CATEGORIES_PER_FIELD = 4_096
 MEMBER_BYTES = 64 * 1024 * 1024
 MESSAGE_BYTES = 512 * 1024  # of what streamcs writes: half of Kafka's default limit
+LOG_BYTES = 64 * 1024  # of a message in the decision log, all of which a label has to fetch

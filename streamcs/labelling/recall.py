@@ -38,8 +38,8 @@ class Parties(Columns):
 
 def looked_up(ids: Array, places: Array, recall: Recall) -> tuple[Array, Decisions] | None:
     """The rows of `ids` whose decisions are still in the log, and the first decision on each."""
-    places = np.unique(places[places >= 0])
-    found = [logged[np.isin(logged.id_hash, ids)] for logged in (recall(places) if len(places) else ())]
+    places, wanted = np.unique(places[places >= 0]), np.unique(ids)
+    found = [logged[matched(logged.id_hash, wanted)[0]] for logged in (recall(places) if len(places) else ())]
     if not sum(map(len, found)):
         return None
     logged = Decisions.concat(found)

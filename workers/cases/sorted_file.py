@@ -42,14 +42,28 @@ class SortedFile:
         self._stride = self.blocks // _MOST_FENCES + 1
         firsts = np.append(np.arange(0, self.blocks - 1, self._stride), self.blocks - 1)
         self._fences = np.zeros(len(firsts), np.uint64)
-        _read_fences(self._file, self._seed, firsts, self._fences)
+        # Most ids are not in a small file, and a bit for each tells that without a read.
+        self._marks = (
+            np.zeros(self.blocks * _ROWS, np.uint8) if self._stride == 1 else np.full(1, 255, np.uint8)
+        )
+        _survey(self._file, self._seed, firsts, self._fences, self._marks)
         self._check(self._fences[-1] == _PADDING)
 
     def find(self, ids: Array, cases: Array, is_missing: Array) -> None:
         """Fill in the missing cases that this file has. Sorted ids share their reads."""
         rows = cases.view(np.uint8).reshape(len(cases), _CASE_BYTES)
         self._check(
-            _find(self._file, self._seed, self._fences, self._stride, self.blocks, ids, rows, is_missing)
+            _find(
+                self._file,
+                self._seed,
+                self._fences,
+                self._marks,
+                self._stride,
+                self.blocks,
+                ids,
+                rows,
+                is_missing,
+            )
         )
 
     def slices(self) -> Iterator[Slice]:
@@ -155,22 +169,39 @@ def _read(file: int, seed: int, number: int, block: Array) -> bool:
 
 
 @compiled
-def _read_fences(file: int, seed: int, numbers: Array, fences: Array) -> None:
+def _survey(file: int, seed: int, numbers: Array, fences: Array, marks: Array) -> None:
     block = np.empty(_WORDS, np.uint64)
     for at, number in enumerate(numbers):
         if not _read(file, seed, number, block):
             return
         fences[at] = block[0]
+        for id in block[:_ROWS]:
+            byte, bit = _mark(id, len(marks))
+            marks[byte] |= bit
+
+
+@compiled
+def _mark(id: np.uint64, size: int) -> tuple[np.uint64, np.uint8]:
+    return ((id >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32), np.uint8(1 << (int(id) & 7))
 
 
 @compiled
 def _find(
-    file: int, seed: int, fences: Array, stride: int, blocks: int, ids: Array, rows: Array, is_missing: Array
+    file: int,
+    seed: int,
+    fences: Array,
+    marks: Array,
+    stride: int,
+    blocks: int,
+    ids: Array,
+    rows: Array,
+    is_missing: Array,
 ) -> bool:
     block, held = np.empty(_WORDS, np.uint64), -1
     cases = block[_ROWS:].view(np.uint8)
     for row, id in enumerate(ids):
-        if not is_missing[row] or not fences[0] <= id < _PADDING:
+        byte, bit = _mark(id, len(marks))
+        if not is_missing[row] or not marks[byte] & bit or not fences[0] <= id < _PADDING:
             continue
         fence = np.searchsorted(fences, id, "right") - 1
         low, high = fence * stride, min(fence * stride + stride, blocks - 1)

@@ -14,6 +14,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.errors import KafkaError
 
 from streamcs.errors import InputError, suggestion
+from streamcs.limits import LOG_BYTES
 from workers.errors import Failure, Unreachable
 from workers.kafka.failover import Consumer, Producer
 from workers.kafka.topic_names import Topics
@@ -87,7 +88,7 @@ class Cluster(ExitStack):
         ours = {
             "enable_idempotence": self.settings.delivery == "exactly-once",
             "max_in_flight_requests_per_connection": 1,
-            "batch_size": 256 << 10,
+            "batch_size": LOG_BYTES,  # a broker hands out whole batches
             "linger_ms": 100,  # every batch of work ends in a flush
             "max_block_ms": TIMEOUT_MS,
             "retry_backoff_ms": 20,

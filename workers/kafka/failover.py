@@ -9,6 +9,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.consumer.fetcher import Fetcher
 from kafka.errors import KafkaConnectionError, KafkaTimeoutError, RetriableError
 from kafka.net.compat import KafkaNetClient
+from kafka.net.transport import KafkaTCPTransport
 
 _PAUSE_SECONDS = 0.1
 
@@ -63,4 +64,13 @@ def _is_abort_marker(_: object, batch: Any) -> bool:
     return bool(batch.is_control_batch and (marker := next(batch, None)) and marker.abort)
 
 
+def _receive(transport: Any, otherwise: Any = KafkaTCPTransport._sock_recv) -> Any:
+    """The client reads 4 kB at a time, which costs more than all else that is done with a large message."""
+    with suppress(OSError):
+        if data := transport._sock.recv(1 << 18):
+            return data, None
+    return otherwise(transport)
+
+
+KafkaTCPTransport._sock_recv = _receive
 Fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker

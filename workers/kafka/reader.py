@@ -102,7 +102,7 @@ class Reader:
             # Transaction markers move the position but are no records, so polls must be short.
             if fetch := self.poll(0.02).get(partition):
                 self._on_progress()
-                if len(records := fetch.records[fetch.records.offset < end]):
+                if len(records := fetch.records[: fetch.records.offset.searchsorted(end)]):
                     yield records
                 start, deadline = fetch.end, time.monotonic() + TIMEOUT_SECONDS
             elif time.monotonic() > deadline:

@@ -13,7 +13,7 @@ from streamcs.errors import FormatError
 from streamcs.features.change import carried_over
 from streamcs.features.featuriser import layout_of
 from streamcs.features.signature import signature_words
-from streamcs.limits import MESSAGE_BYTES
+from streamcs.limits import LOG_BYTES, MESSAGE_BYTES
 from streamcs.schema import Schema
 
 Batch = TypeVar("Batch", bound=Columns)
@@ -34,6 +34,7 @@ class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
 class Log(Generic[Batch]):
     format: Format[Stamp]
     batch: type[Batch]
+    most_bytes: int = MESSAGE_BYTES
 
     def pack(self, batch: Batch, stamp: Stamp) -> Iterator[bytes]:
         """The batch in order, as one or more messages."""
@@ -42,8 +43,8 @@ class Log(Generic[Batch]):
     def pieces(self, batch: Batch) -> Iterator[Batch]:
         """Each fits in one message."""
         size = sum(array.nbytes for array in batch.arrays().values())
-        if size > MESSAGE_BYTES and len(batch) > 1:
-            for piece in batch.pieces(-(-len(batch) // (size // MESSAGE_BYTES + 1))):
+        if size > self.most_bytes and len(batch) > 1:
+            for piece in batch.pieces(-(-len(batch) // (size // self.most_bytes + 1))):
                 yield from self.pieces(piece)
         elif len(batch):
             yield batch
@@ -78,6 +79,6 @@ class Log(Generic[Batch]):
         return batch
 
 
-DECISIONS = Log(Format("decision batch", 1, Stamp), Decisions)
+DECISIONS = Log(Format("decision batch", 1, Stamp), Decisions, LOG_BYTES)
 EXAMPLES = Log(Format("example batch", 2, Stamp), Examples)
 EVIDENCE = Log(Format("evidence batch", 1, Stamp), Evidence)

@@ -18,6 +18,7 @@ from streamcs.columns.batches import Decisions, Evidence, Examples, Labels
 from streamcs.columns.compiled import Array
 from streamcs.errors import FormatError
 from streamcs.labelling.labeller import Labeller
+from streamcs.limits import LOG_BYTES
 from workers.cases.archive import Archive
 from workers.errors import Failure
 from workers.feature_sets import FeatureSets
@@ -55,6 +56,8 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._labelled_partitions = cluster.partitions(topics.labelled)
         self._labels = Reader(cluster, topics.labels, health.beat)
         self._past = Reader(cluster, topics.decisions, health.beat, fetch_max_wait_ms=1)
+        one_batch = {"fetch_max_wait_ms": 1, "max_partition_fetch_bytes": LOG_BYTES // 4}
+        self._recalls = Reader(cluster, topics.decisions, health.beat, **one_batch)
         self._tails = {
             wait.stage: Tail(Reader(cluster, topics.decisions), lambda record: self._unpack(record)[1])
             for wait in Labeller(features.schema, cluster.settings).waits
@@ -217,8 +220,9 @@ class LabellerLoop(Loop[LabellerPartition]):
                 "%s no longer holds a labelled decision. Run: streamcs doctor", self.topics.decisions
             )
         for near in np.split(kept, np.flatnonzero(np.diff(kept) > _NEAR) + 1) if len(kept) else ():
-            for records in self._past.read(partition, int(near[0]), int(near[-1]) + 1):
-                yield from (self._unpack(record)[1] for record in records[np.isin(records.offset, near)])
+            wanted = set(near.tolist())
+            for records in self._recalls.read(partition, min(wanted), max(wanted) + 1):
+                yield from (self._unpack(record)[1] for record in records if record.offset in wanted)
 
     def _new_labels(self, *, all_sent: bool) -> Iterator[tuple[int, Fetch]]:
         """Before new decisions, all that were sent: a member must not miss a report older than its rows."""

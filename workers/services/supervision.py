@@ -38,7 +38,7 @@ def supervise(
     # A poll makes thousands of short-lived objects, so collecting by their count is wasted work. But the
     # client's few cycles hold whole responses, so it is done by the clock, between steps.
     gc.set_threshold(200_000, 20, 20)
-    time_to_collect = Every(2)
+    time_to_collect = Every(0.25)
     try:
         port = PORTS[role] if settings.metrics_port is None else settings.metrics_port
         address = serve(settings.metrics_host, port, metrics.registry, health)
