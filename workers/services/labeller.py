@@ -18,12 +18,12 @@ from streamcs.columns.batches import Decisions, Evidence, Examples, Labels
 from streamcs.columns.compiled import Array
 from streamcs.errors import FormatError
 from streamcs.labelling.labeller import Labeller
-from streamcs.limits import LOG_BYTES
 from workers.cases.archive import Archive
 from workers.errors import Failure
 from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.group import Position
+from workers.kafka.lookup import Lookup
 from workers.kafka.reader import Polled, Reader, report_gap
 from workers.kafka.records import Fetch, Record, Records
 from workers.messages.dead_letters import DeadLetters
@@ -44,7 +44,6 @@ from workers.timing import Every, wall_time
 _log = logging.getLogger(__name__)
 _SECONDS_FOR_LABELS = 2
 _SECONDS_TO_MERGE = 0.02
-_NEAR = 16  # offsets: reading on is then quicker than seeking
 
 
 class LabellerLoop(Loop[LabellerPartition]):
@@ -56,8 +55,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._labelled_partitions = cluster.partitions(topics.labelled)
         self._labels = Reader(cluster, topics.labels, health.beat)
         self._past = Reader(cluster, topics.decisions, health.beat, fetch_max_wait_ms=1)
-        one_batch = {"fetch_max_wait_ms": 1, "max_partition_fetch_bytes": LOG_BYTES // 4}
-        self._recalls = Reader(cluster, topics.decisions, health.beat, **one_batch)
+        self._lookup = Lookup(cluster, topics.decisions, health.beat)
         self._tails = {
             wait.stage: Tail(Reader(cluster, topics.decisions), lambda record: self._unpack(record)[1])
             for wait in Labeller(features.schema, cluster.settings).waits
@@ -214,15 +212,13 @@ class LabellerLoop(Loop[LabellerPartition]):
         return evidence
 
     def _recall(self, partition: int, offsets: Array) -> Iterator[Decisions]:
-        kept = offsets[offsets >= self._past.starts()[partition]]
-        if len(kept) < len(offsets) and self._time_to_warn():
-            _log.warning(
-                "%s no longer holds a labelled decision. Run: streamcs doctor", self.topics.decisions
-            )
-        for near in np.split(kept, np.flatnonzero(np.diff(kept) > _NEAR) + 1) if len(kept) else ():
-            wanted = set(near.tolist())
-            for records in self._recalls.read(partition, min(wanted), max(wanted) + 1):
-                yield from (self._unpack(record)[1] for record in records if record.offset in wanted)
+        for record in self._lookup.at(partition, offsets.tolist()):
+            if record:
+                yield self._unpack(record)[1]
+            elif self._time_to_warn():
+                _log.warning(
+                    "%s no longer holds a labelled decision. Run: streamcs doctor", self.topics.decisions
+                )
 
     def _new_labels(self, *, all_sent: bool) -> Iterator[tuple[int, Fetch]]:
         """Before new decisions, all that were sent: a member must not miss a report older than its rows."""

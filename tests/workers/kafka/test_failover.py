@@ -6,6 +6,7 @@ from tests.harness.broker import IMPATIENT, ThreeBrokers
 from tests.harness.deployment import Deployment
 from tests.harness.processes import wait_for
 from workers.kafka.group import Group
+from workers.kafka.lookup import Lookup
 from workers.kafka.outbox import Outbox
 from workers.kafka.provisioning import durability_problems
 from workers.kafka.reader import Reader
@@ -25,6 +26,13 @@ def test_clients_and_topics_with_a_broker_lost_and_back(tmp_path):
         outbox = Outbox(site.cluster, "scorer", group)
         wait_for(lambda: group.poll(0.1) or group.assignment, "a place in the group")
         assert reader.ends() == [0, 0, 0] and not list(durability_problems(site.cluster))
+        site.cluster.send((site.topics.decisions, b"%d" % n, None, None, n) for n in range(3))
+        lookup = Lookup(site.cluster, site.topics.decisions)
+
+        def look_up_each_partition():
+            return [record.value for n in range(3) for record in lookup.at(n, [0])]
+
+        assert look_up_each_partition() == [b"0", b"1", b"2"]
 
         # A transaction whose coordinator dies under it.
         outbox.send(site.topics.alerts, b"1")
@@ -33,6 +41,7 @@ def test_clients_and_topics_with_a_broker_lost_and_back(tmp_path):
         (lost := brokers.nodes[int(coordinator[-1]) - 1]).kill()
         outbox._producer.commit_transaction()
         assert site.messages(site.topics.alerts) == [1]
+        assert look_up_each_partition() == [b"0", b"1", b"2"]
 
         wait_for(
             lambda: any(one["is_fenced"] for one in admin.describe_cluster()["brokers"]),
