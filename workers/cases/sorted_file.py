@@ -129,6 +129,14 @@ def merged(files: Sequence[SortedFile], is_closed: Callable[[Array], Array]) -> 
         yield ids[is_open], cases.compress(is_open)
 
 
+def compile_loops() -> None:
+    """With no file, and nothing to look for."""
+    ids, marks, is_missing = np.empty(0, np.uint64), np.empty(0, np.uint8), np.empty(0, bool)
+    _checksums(np.empty(0, _BLOCK), 0, 0)
+    _survey(-1, 0, np.arange(0), ids, marks)
+    _find(-1, 0, ids, marks, 1, 0, ids, marks.reshape(0, _CASE_BYTES), is_missing)
+
+
 def _joined(parts: list[Array]) -> Array:
     return np.concatenate([cases.view(np.uint8) for cases in parts]).view(CASE)
 

@@ -15,6 +15,7 @@ from streamcs.reading.parser import Parser
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
+from workers.cases.sorted_file import compile_loops
 
 
 def warm_up(beat: Callable[[], None] = lambda: None) -> None:
@@ -36,3 +37,4 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
         labeller.record(decisions, settings.cost, 0)
         risk.learn(labeller.mature(decisions))
         beat()
+    compile_loops()
