@@ -8,7 +8,8 @@ demo: .venv/installed
 	$(BIN)/streamcs demo --report build/demo.html
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/python -c "from workers.services.warm_up import warm_up; warm_up()"  # once, not in each process
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from streamcs.learning import boosting
 from streamcs.simulator import simulate
 from tests.harness.broker import any_broker
 from tests.harness.deployment import Deployment
+from tests.harness.few_trees import CHANGES, VARIABLE
 from tests.harness.processes import Missing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -55,7 +57,14 @@ def brokers():
 
 
 @pytest.fixture
-def deploy(brokers, tmp_path):
+def few_trees(monkeypatch):
+    monkeypatch.setenv(VARIABLE, "1")
+    for name, value in CHANGES.items():
+        monkeypatch.setattr(boosting, name, value)
+
+
+@pytest.fixture
+def deploy(brokers, tmp_path, few_trees):
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(Deployment(brokers, tmp_path, **settings))
 

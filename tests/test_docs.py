@@ -12,7 +12,7 @@ import pytest
 
 from streamcs.simulator import simulate
 from tests.harness.deployment import Deployment
-from tests.harness.processes import ROOT, STREAMCS, environment
+from tests.harness.processes import ROOT, environment, streamcs
 from tests.samples import metric_names
 from workers.messages.alerts import Alert
 from workers.monitoring.server import PORTS
@@ -32,17 +32,17 @@ def commands(page):
 
 
 @pytest.mark.parametrize("page", ["README.md", "getting-started.md", "papers.md"])
-def test_the_examples_that_need_no_broker_run(page, capsys):
+def test_the_examples_that_need_no_broker_run(page, capsys, few_trees):
     for arguments in commands(page):
         if arguments != ["demo"]:  # which has a test of its own
-            subprocess.run([*STREAMCS, *arguments], check=True, env=environment())
+            subprocess.run(streamcs(*arguments), check=True, env=environment())
     for code in blocks(page, "python"):
         exec(code, {})
         assert capsys.readouterr().out
 
 
 @pytest.mark.kafka
-def test_the_way_to_a_live_scorer_works(brokers, tmp_path):
+def test_the_way_to_a_live_scorer_works(brokers, tmp_path, few_trees):
     payments = simulate(days=46, per_day=600)
     with Deployment(brokers, tmp_path, partitions=0) as site:
         (site.folder / "streamcs.toml").unlink()

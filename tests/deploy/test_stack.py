@@ -6,7 +6,7 @@ from tests.harness.stack import free_ports, stack
 pytestmark = pytest.mark.kafka
 
 
-def test_the_compose_files_commands_run_from_traffic_to_members_and_a_ledger(tmp_path):
+def test_the_compose_files_commands_run_from_traffic_to_members_and_a_ledger(tmp_path, few_trees):
     with stack(tmp_path, free_ports()) as prometheus:
         for query in (
             "streamcs_ensemble_members > 0",

@@ -25,7 +25,7 @@ Outbox.send = lambda self, topic, *rest, **more: "alerts" in topic or send(self,
 """
 
 
-def test_nothing_is_lost_or_doubled_through_a_fault_of_each_kind(tmp_path):
+def test_nothing_is_lost_or_doubled_through_a_fault_of_each_kind(tmp_path, few_trees):
     counts, _ = scenario.run(tmp_path, scenario.SHORT, seed=1)
     assert counts == dict.fromkeys(counts, 0)
 
@@ -58,6 +58,7 @@ from workers.kafka.failover import Producer
 send = Producer.send_offsets_to_transaction
 def frozen_once(self, offsets, generation):
     if any(offset.offset == 50 for offset in offsets.values()):
+        Producer.send_offsets_to_transaction = send
         print("freezing", flush=True)
         os.kill(os.getpid(), signal.SIGSTOP)
     send(self, offsets, generation)

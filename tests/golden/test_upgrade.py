@@ -10,6 +10,7 @@ import pytest
 
 from streamcs.simulator import COLUMNS
 from tests.faults import audit
+from tests.harness import few_trees
 from tests.harness.processes import environment
 from tests.harness.release import RELEASES, installed
 from tests.samples import records_of
@@ -38,7 +39,8 @@ def test_an_estimator_that_the_release_pickled_loads_and_learns_on(release):
 
 
 @pytest.mark.kafka
-def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, payments):
+def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, payments, monkeypatch):
+    monkeypatch.delenv(few_trees.VARIABLE)  # the release has another layout
     settings = {"chunk_size": 3000, "maturity": "6s", "base_rate": 0.2, "cost": 30, "budget": "40/day"}
     site, payments = deploy(**COLUMNS, **settings, snapshot_interval="2s"), payments[:15_000]
     matured, pending, later = payments[:7000], payments[7000:10_000], payments[10_000:]

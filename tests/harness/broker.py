@@ -45,6 +45,8 @@ class Broker:
             "-Xmx1g",
             "-XX:+UseSerialGC",
             "-XX:TieredStopAtLevel=1",
+            "-XX:-BytecodeVerificationRemote",
+            "-XX:-PrintWarnings",
             "-cp",
             f"{jars()}/*",
         ]

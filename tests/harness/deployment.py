@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 import uuid
 from contextlib import ExitStack, suppress
@@ -20,7 +19,7 @@ from streamcs.columns.batches import Decisions
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.schema import Schema
 from tests.harness.broker import EXISTING
-from tests.harness.processes import STREAMCS, environment, free_port, get, spawn, wait_for
+from tests.harness.processes import environment, free_port, get, spawn, streamcs, wait_for
 from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.provisioning import create_topics
@@ -33,10 +32,8 @@ class Worker:
     def __init__(self, deployment, role, flags, variables, patch):
         self.role, self.port = role, free_port()
         self._log = deployment.folder / f"{role}-{self.port}.log"
-        patched = [sys.executable, "-c", f"{patch}\nimport workers.cli\nworkers.cli.main()"]
-        command = [*(patched if patch else STREAMCS), role, "--metrics-port", self.port, *flags]
         self.process = spawn(
-            command,
+            streamcs(role, "--metrics-port", self.port, *flags, patch=patch),
             self._log,
             cwd=deployment.folder,
             env=environment(TMPDIR=str(deployment.folder), **variables),
@@ -65,7 +62,7 @@ class Worker:
             return condition()
 
         try:
-            wait_for(holds, what, seconds)
+            wait_for(holds, what, seconds, pause=0.2)
         except TimeoutError as error:
             raise TimeoutError(f"{error}. The {self.role}'s log:\n{self.log}") from None
         return self
@@ -109,16 +106,14 @@ class Deployment(ExitStack):
             source = {self.topics.source: {"num_partitions": 4, "replication_factor": replicas}}
             self.cluster.admin.create_topics(source, wait_for_metadata=True)
 
-    def start(self, role, *flags, patch=None, **variables):
-        """`patch` is code that runs first, to break something."""
+    def start(self, role, *flags, patch="", **variables):
         worker = Worker(self, role, flags, variables, patch)
         self.callback(worker.kill)
         return worker
 
     def run(self, *arguments, status=0, **variables):
-        command = [*STREAMCS, *map(str, arguments)]
         done = subprocess.run(
-            command,
+            streamcs(*arguments),
             cwd=self.folder,
             env=environment(**variables),
             capture_output=True,

@@ -12,6 +12,8 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
+from tests.harness import few_trees
+
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamcs"
 STREAMCS = [sys.executable, "-m", "workers.cli"]
@@ -58,6 +60,13 @@ def spawn(command, log, **options):
             preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)),
             **options,
         )
+
+
+def streamcs(command, *arguments, patch=""):
+    """A command line. `patch` is code that runs first, to break something."""
+    patch = few_trees.patch_for(command) + patch
+    patched = [sys.executable, "-c", f"{patch}\nimport workers.cli\nworkers.cli.main()"]
+    return [*(patched if patch else STREAMCS), command, *map(str, arguments)]
 
 
 def environment(**variables):

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from tests.harness.broker import Broker
-from tests.harness.processes import ROOT, STREAMCS, Missing, environment, free_port, get, spawn, wait_for
+from tests.harness.processes import ROOT, Missing, environment, free_port, get, spawn, streamcs, wait_for
 from tests.harness.prometheus import Prometheus
 from workers.monitoring.server import PORTS as EVERY_PORT
 
@@ -44,7 +44,7 @@ def stack(folder, ports):
             variables |= {"STREAMCS_BROKERS": broker.address, "STREAMCS_METRICS_HOST": "127.0.0.1"}
             variables["STREAMCS_METRICS_PORT"] = str(ports.get(name, ""))
             process = spawn(
-                [*STREAMCS, *service["command"]], folder / f"{name}.log", env=environment(**variables)
+                streamcs(*service["command"]), folder / f"{name}.log", env=environment(**variables)
             )
             running.callback(process.wait)
             running.callback(process.kill)

@@ -1,5 +1,6 @@
 """The workers, and the commands that feed them."""
 
+import gc
 from enum import StrEnum
 from typing import Annotated
 
@@ -20,10 +21,16 @@ class SendLabels(StrEnum):
     NONE = "none"
 
 
+def _collect_rarely() -> None:
+    """Imports and polls make many objects and little garbage. A worker collects by the clock instead."""
+    gc.set_threshold(200_000, 20, 20)
+
+
 @app.command(rich_help_panel=PANEL)
 @with_settings(*PANELS.values())
 def scorer(settings: WorkerSettings) -> None:
     """Score live transactions, and emit alerts."""
+    _collect_rarely()
     from workers.services.scorer import run_scorer
 
     raise typer.Exit(run_scorer(settings))
@@ -33,6 +40,7 @@ def scorer(settings: WorkerSettings) -> None:
 @with_settings(*PANELS.values())
 def labeller(settings: WorkerSettings) -> None:
     """Join labels to decisions, keep the ledger, and feed the trainer."""
+    _collect_rarely()
     from workers.services.labeller import run_labeller
 
     raise typer.Exit(run_labeller(settings))
@@ -42,6 +50,7 @@ def labeller(settings: WorkerSettings) -> None:
 @with_settings(*PANELS.values())
 def trainer(settings: WorkerSettings) -> None:
     """Train a member on each full chunk, and publish the ensemble."""
+    _collect_rarely()
     from workers.services.trainer import run_trainer
 
     raise typer.Exit(run_trainer(settings))
@@ -51,6 +60,7 @@ def trainer(settings: WorkerSettings) -> None:
 @with_settings(*PANELS.values())
 def rekeyer(settings: WorkerSettings) -> None:
     """Copy source_topic, which may have any key, to the scorers' topic, keyed by the first entity."""
+    _collect_rarely()
     from workers.services.rekeyer import run_rekeyer
 
     raise typer.Exit(run_rekeyer(settings))

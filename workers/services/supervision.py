@@ -35,10 +35,7 @@ def supervise(
     start_logging(role, settings.log_format)
     health, has_run = Health(settings.stall_timeout.total_seconds()), False
     health.watch(metrics.registry)
-    # A poll makes thousands of short-lived objects, so collecting by their count is wasted work. But the
-    # client's few cycles hold whole responses, so it is done by the clock, between steps.
-    gc.set_threshold(200_000, 20, 20)
-    time_to_collect = Every(0.25)
+    time_to_collect = Every(0.25)  # the client's few cycles hold whole responses
     try:
         port = PORTS[role] if settings.metrics_port is None else settings.metrics_port
         address = serve(settings.metrics_host, port, metrics.registry, health)

@@ -40,7 +40,7 @@ def test_the_summary_is_what_its_alerts_earn(payments):
 @pytest.mark.parametrize(
     "settings", [{}, {"preset": "paper"}, {"feedback_delay": "2h", "budget": "5/day"}], ids=str
 )
-def test_no_score_depends_on_the_future_or_on_the_size_of_a_block(payments, settings, monkeypatch):
+def test_no_score_depends_on_the_future_or_on_the_size_of_a_block(payments, settings, monkeypatch, few_trees):
     whole = decide(payments, **settings)[1]
     past = payments[:13_137].copy()
     not_due = past.time > past.time.max() - pd.Timedelta(settings.get("feedback_delay", "1D"))
@@ -50,7 +50,9 @@ def test_no_score_depends_on_the_future_or_on_the_size_of_a_block(payments, sett
     pd.testing.assert_frame_equal(decide(past, **settings)[1], whole[: len(past)], check_exact=True)
 
 
-def test_with_chargebacks_no_score_depends_on_the_future_or_on_the_size_of_a_block(payments, monkeypatch):
+def test_with_chargebacks_no_score_depends_on_the_future_or_on_the_size_of_a_block(
+    payments, monkeypatch, few_trees
+):
     rows = payments[::2]
     delays = pd.to_timedelta(np.random.default_rng(0).uniform(0, 14, len(rows)), "D")
     rows = rows.assign(at=(rows.time + delays).where(rows.is_fraud == 1))
@@ -88,7 +90,7 @@ def test_each_label_arrives_at_its_own_time(payments):
     assert np.nan_to_num(seen).tolist() == [0, 0, 0, 1, 1]
 
 
-def test_a_chargeback_file_gives_what_the_label_column_gives(payments, caplog):
+def test_a_chargeback_file_gives_what_the_label_column_gives(payments, caplog, few_trees):
     frauds = payments[payments.is_fraud == 1]
     chargebacks = pd.DataFrame(
         {"ID": [*frauds.id, "nobody"], "opened": [*(frauds.time + DAY), frauds.time.max()]}
@@ -130,7 +132,7 @@ def test_a_loss_is_shown_as_it_is_and_blank_labels_are_not_priced(payments):
     assert (summary.benefit, summary.unlabelled, summary.fraud_amount) == (-90, 1, -1000)
 
 
-def test_what_a_budget_suppresses_is_priced(payments):
+def test_what_a_budget_suppresses_is_priced(payments, few_trees):
     free, (limited, decisions) = decide(payments)[0], decide(payments, budget="3/day", suppress_repeats="1d")
     assert decisions[decisions.alert == 1].time.str[:10].value_counts().max() == 3
     assert limited.suppressed["over_budget"] and limited.suppressed["repeat"]
@@ -144,7 +146,7 @@ def test_an_input_is_never_overwritten(payments):
         streamcs.backtest("payments.csv", decisions="./payments.csv")
 
 
-def test_the_detector_decides_as_the_backtest_does(payments):
+def test_the_detector_decides_as_the_backtest_does(payments, few_trees):
     detector = streamcs.Detector(**SETTINGS)
     scored = pd.concat(detector.score(day) for _, day in payments[:9000].groupby(payments.time.dt.date))
     assert scored.probability.tolist() == decide(payments[:9000])[1].probability.tolist()
@@ -193,7 +195,7 @@ def test_labels_beyond_the_window_are_counted(payments, caplog):
     assert "7 labels came too late" in caplog.text
 
 
-def test_a_slow_stream_is_told_to_use_smaller_chunks(payments, caplog):
+def test_a_slow_stream_is_told_to_use_smaller_chunks(payments, caplog, few_trees):
     decide(payments[:13_000], chunk_size=None)
     assert "members grew stale" in caplog.text and "--chunk-size, such as 3125" in caplog.text
 

@@ -62,7 +62,7 @@ def test_any_reports_give_a_rising_curve_that_ends_at_one(triples):
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
-def test_a_backtest_reports_both_estimates(shape):
+def test_a_backtest_reports_both_estimates(shape, few_trees):
     payments = streamcs.simulate(days=120, per_day=500, seed=5)
     payments["is_fraud"] |= np.random.default_rng(0).random(len(payments)) < 0.08
     delays = shape(len(payments), np.random.default_rng(1))

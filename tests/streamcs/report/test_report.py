@@ -12,7 +12,7 @@ SCRIPT = "<script>console.error('ran')</script>"
 
 
 @pytest.fixture
-def hostile(payments):
+def hostile(payments, few_trees):
     rows = payments.assign(
         merchant=[SCRIPT, "=1+1"] * (len(payments) // 2) + [SCRIPT] * (len(payments) % 2),
         id="@" + payments.id,

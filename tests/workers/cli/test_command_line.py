@@ -86,7 +86,7 @@ def test_an_unreachable_broker_is_one_line(run):
     assert "Cannot connect to Kafka at 127.0.0.1" in line
 
 
-def test_init_writes_settings_that_the_backtest_takes(run, payments):
+def test_init_writes_settings_that_the_backtest_takes(run, payments, few_trees):
     odd = {"card_number": "4111111111111111", "fraud_kind": payments.is_fraud * 2, 'a "quoted" name': 1}
     payments.assign(**odd).to_csv("data.csv", index=False, sep=";", decimal=",")
     assert "fraud_kind" in run("init", "data.csv").err

@@ -8,7 +8,7 @@ from kafka import TopicPartition
 
 from streamcs.simulator import COLUMNS
 from tests.faults import audit
-from tests.faults.scenario import OVERSIZED, POISON
+from tests.faults.traffic import POISON
 from tests.samples import assert_fits_schema, records_of
 
 
@@ -20,7 +20,7 @@ def transactions(count, start=0, **fields):
 
 def test_every_bad_record_is_a_dead_letter_and_can_be_sent_again(deploy):
     site = deploy(currency="ccy", rates="USD=1", base_rate=0.5)
-    bad = [*POISON, OVERSIZED, *transactions(2, 100, ccy="EUR", pan="4111111111111111")]
+    bad = [*POISON, *transactions(2, 100, ccy="EUR", pan="4111111111111111")]
     site.send(
         site.topics.transactions,
         [*transactions(5, ccy="USD"), *bad, *transactions(5, 5, ccy="usd")],

@@ -30,7 +30,7 @@ def test_the_workers_restart_one_at_a_time_and_scoring_never_stops(deploy):
         cases_in_memory=1000,
     )
     workers = [site.start(role) for role in ("scorer", "labeller", "trainer", "scorer")]
-    (traffic := Traffic(site, seed=2, rate=300)).send(5000)
+    (traffic := Traffic(site, seed=2)).send(5000)
     traffic.start()
     workers[2].until(
         lambda: any(one.chunks for one in site.manifests()) and "channel" in inputs_of(site), "a member"
@@ -62,6 +62,7 @@ def test_the_workers_restart_one_at_a_time_and_scoring_never_stops(deploy):
 
     restart([1, 3, 0, 2])
     scoring_with(new.version)
+    traffic.send(3000)
     workers[2].until(lambda: "channel" in inputs_of(site), "the old input to be back")
     traffic.stop()
     labeller = workers[1].reaches(len(traffic.records), "ledger_transactions", kind="transactions")

@@ -50,9 +50,9 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     workers = [live.start(role) for role in ("scorer", "labeller", "trainer")]
     seeded.run("seed", *arguments)
     live.run("replay", *arguments, "--rate", 2000, "--send-labels", "frauds")
-    workers[-1].until(
-        lambda: any(manifest.chunks == CHUNKS for manifest in live.manifests()), "the last chunk"
-    ).stop()  # which saves its memory
+    workers[-1].until(lambda: any(one.chunks == CHUNKS for one in live.manifests()), "the last chunk")
+    workers[-1].reaches(0.1, "fraud_reported_ratio", days="14").reaches(1, "unreported_fraud_money")
+    workers[-1].stop()  # which saves its memory
 
     drivers, driver = [], run.Driver
     monkeypatch.setattr(run, "Driver", lambda *given: drivers.append(driver(*given)) or drivers[0])
@@ -65,7 +65,6 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
         assert [(name, one.packed) for name, one in trainer.members.items()] == [
             (name, one.packed) for name, one in expected.members.items()
         ]
-    workers[-1].reaches(0.1, "fraud_reported_ratio", days="14").reaches(1, "unreported_fraud_money")
 
 
 def test_a_chargeback_for_the_seeded_past_is_taught_once_with_its_features(deploy, files):

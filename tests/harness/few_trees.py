@@ -1,0 +1,14 @@
+"""Members with an eighth of the trees, for tests that are not about how much a member learns."""
+
+import os
+
+VARIABLE = "TEST_FEW_TREES"
+CHANGES = {"TREES": 28, "_LONGEST_STEP": 0.4}
+_COMMANDS_THAT_TRAIN = ("backtest", "seed", "trainer")
+
+
+def patch_for(command):
+    """Code to run before the command. It is empty unless a test has asked for the `few_trees` fixture."""
+    if VARIABLE in os.environ and command in _COMMANDS_THAT_TRAIN:
+        return f"from streamcs.learning import boosting; vars(boosting).update({CHANGES})\n"
+    return ""
