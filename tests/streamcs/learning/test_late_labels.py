@@ -71,7 +71,7 @@ def test_there_is_no_member_until_a_label_can_be_known():
 
 
 @pytest.mark.parametrize("cut", [700, 5300])
-def test_early_reports_batches_and_restarts_change_no_member(cut):
+def test_early_reports_batches_and_restarts_change_no_member(cut, few_trees):
     told, state = told_in_time(examples(8000), chargebacks(8000)), Format("state", 1, str)
     hasty = told[np.argsort(told.time, kind="stable")]  # each report comes right behind its row
     before, after = trained_on(told[:0], 2000)[0], Trainer(LAYOUT, Settings(chunk_size=2000))

@@ -43,7 +43,7 @@ def test_the_first_full_chunk_replaces_the_provisional_member():
 
 
 @pytest.mark.parametrize("cut", [50, 700, CHUNK, 2 * CHUNK + 300])
-def test_batches_and_restarts_change_no_member(cut, monkeypatch):
+def test_batches_and_restarts_change_no_member(cut, monkeypatch, few_trees):
     monkeypatch.setattr(memories, "MOST_LEGITIMATE", 3000)
     monkeypatch.setattr(memories, "LEGITIMATE_PER_MEMBER", 1000)
     rows, state = examples(4 * CHUNK), Format("state", 1, str)
