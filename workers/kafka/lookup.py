@@ -66,5 +66,7 @@ def _record(place: TopicPartition, offset: int, response: Any) -> Record | None:
         raise for_code(answer.error_code)
     if not answer.records:  # a new leader has yet to learn that it is committed
         raise KafkaTimeoutError
-    records = Fetcher.PartitionRecords(offset, place, MemoryRecords(answer.records)).take(1)
+    fetched = Fetcher.PartitionRecords(offset, place, MemoryRecords(answer.records))
+    records = fetched.take(1)
+    fetched.drain()  # or a cycle holds the whole answer
     return next((Record._make(getattr(one, name) for name in Record._fields) for one in records), None)

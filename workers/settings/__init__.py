@@ -52,7 +52,7 @@ class WorkerSettings(Settings):
     stall_timeout: timedelta = setting(timedelta(minutes=2), duration, "When a stalled worker exits.")
     snapshot_interval: timedelta = setting(timedelta(hours=1), duration, "Longest time between snapshots.")
     state_dir: str | None = setting(None, text, "Where labellers cache their cases: a temporary folder.")
-    cases_in_memory: int = setting(100_000, whole(10), "Most cases of a partition before they go to disk.")
+    cases_in_memory: int = setting(50_000, whole(10), "Most cases of a partition before they go to disk.")
     reasons: int = setting(3, whole(0, 20), "Most reasons in an alert.")
     trusted_sites: tuple[str, ...] = setting((), texts, "Other site whose members are averaged too.")
     site_expiry: timedelta | None = setting(None, duration, "When another site's members are too old to use.")
