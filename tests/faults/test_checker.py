@@ -24,7 +24,9 @@ Labeller._evidence = lambda *given: evidence(*given)[:0]
 
 
 def run(site, patches):
-    workers = {role: site.start(role, patch=patches.get(role, "")) for role in ("scorer", "labeller", "trainer")}
+    workers = {
+        role: site.start(role, patch=patches.get(role, "")) for role in ("scorer", "labeller", "trainer")
+    }
     (traffic := Traffic(site, seed=3)).send(4000)
     return checker.conclude(site, traffic, [workers["labeller"]]), traffic
 

@@ -49,24 +49,26 @@ def free_port():
                 return port
 
 
-def spawn(command, log, **options):
+def spawn(command, log, errors=None, **options):
     """On Linux the child dies with this process, however this one ends."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-    with Path(log).open("ab") as file:
+    with Path(log).open("ab") as file, Path(errors or log).open("ab") as error_file:
         return subprocess.Popen(
             list(map(str, command)),
             stdout=file,
-            stderr=file,
+            stderr=error_file,
             preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)),
             **options,
         )
 
 
+def code_for(command, patch=""):
+    """`patch` runs first, to break something."""
+    return f"{few_trees.patch_for(command)}{patch}\nimport workers.cli\nworkers.cli.main()"
+
+
 def streamcs(command, *arguments, patch=""):
-    """A command line. `patch` is code that runs first, to break something."""
-    patch = few_trees.patch_for(command) + patch
-    patched = [sys.executable, "-c", f"{patch}\nimport workers.cli\nworkers.cli.main()"]
-    return [*(patched if patch else STREAMCS), command, *map(str, arguments)]
+    return [sys.executable, "-c", code_for(command, patch), command, *map(str, arguments)]
 
 
 def environment(**variables):

@@ -1,0 +1,51 @@
+"""A streamcs command as a process of its own, forked with its libraries loaded, which saves it seconds."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from multiprocessing import forkserver
+from unittest import mock
+
+from tests.harness.processes import ROOT
+
+
+class Forked:
+    """As much of `Popen` as the tests use."""
+
+    def __init__(self, *arguments):
+        forkserver.set_forkserver_preload(["tests.harness.preloaded"])
+        with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT), OPENBLAS_NUM_THREADS="1"):
+            forkserver.ensure_running()
+        self._process = multiprocessing.get_context("forkserver").Process(target=_run, args=arguments)
+        self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(str(self.pid), timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self._process.kill()
+
+
+def _run(arguments, code, folder, variables, logs):
+    for stream, log in enumerate(logs, 1):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    os.chdir(folder), os.environ.clear(), os.environ.update(variables)
+    sys.argv, tempfile.tempdir = ["streamcs", *arguments], None
+    threading.Thread(
+        target=lambda: (multiprocessing.parent_process().join(), os._exit(1)), daemon=True
+    ).start()
+    exec(code, {})
