@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
+from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
 from tests.harness import proxy
@@ -65,12 +66,12 @@ class Faults:
         self._suspend(self._choose(role).proxy)
 
     def delete_offsets(self, role):
-        admin, group = self._site.cluster.admin, f"{self._site.settings.prefix}.{role}"
+        group = f"{self._site.settings.prefix}.{role}"
 
         def is_gone():
-            with suppress(KafkaError):
+            # A new client each time, since one goes on asking the coordinator that it first found.
+            with suppress(KafkaError), KafkaAdminClient(bootstrap_servers=self._brokers.address) as admin:
                 admin.delete_groups([group])
-            with suppress(KafkaError):
                 return not admin.list_group_offsets(group)[group]
 
         for worker in self.workers[role]:
