@@ -4,7 +4,6 @@ import json
 import re
 import runpy
 import shlex
-import subprocess
 import tomllib
 
 import msgspec
@@ -12,7 +11,8 @@ import pytest
 
 from streamcs.simulator import simulate
 from tests.harness.deployment import Deployment
-from tests.harness.processes import ROOT, environment, streamcs
+from tests.harness.forked import launch
+from tests.harness.processes import ROOT
 from tests.samples import metric_names
 from workers.messages.alerts import Alert
 from workers.monitoring.server import PORTS
@@ -32,10 +32,11 @@ def commands(page):
 
 
 @pytest.mark.parametrize("page", ["README.md", "getting-started.md", "papers.md"])
-def test_the_examples_that_need_no_broker_run(page, capsys, few_trees):
+def test_the_examples_that_need_no_broker_run(page, capsys, tmp_path, few_trees):
+    log = tmp_path / "log"
     for arguments in commands(page):
         if arguments != ["demo"]:  # which has a test of its own
-            subprocess.run(streamcs(*arguments), check=True, env=environment())
+            assert launch(arguments, tmp_path, {}, [log, log]).wait() == 0, log.read_text()
     for code in blocks(page, "python"):
         exec(code, {})
         assert capsys.readouterr().out

@@ -40,11 +40,12 @@ def test_images_are_pinned_mounts_exist_and_servers_have_health_checks(service):
 
 def test_every_rule_has_a_passing_case_and_a_runbook_entry():
     folder = ROOT / "deploy/prometheus"
-    for arguments in (["check", "config", "prometheus.yml"], ["test", "rules", "rules.test.yml"]):
+    cases = sorted(folder.glob("*.test.yml"))
+    for arguments in (["check", "config", "prometheus.yml"], ["test", "rules", *cases]):
         subprocess.run([program("promtool"), *arguments], cwd=folder, check=True)
     groups = yaml.safe_load((folder / "rules.yml").read_text())["groups"]
     for alert in filter(None, (rule.get("alert") for group in groups for rule in group["rules"])):
-        assert f"alertname: {alert}" in (folder / "rules.test.yml").read_text()
+        assert any(f"alertname: {alert}" in file.read_text() for file in cases)
         assert f"### {alert}\n" in (ROOT / "docs/monitoring.md").read_text()
 
 

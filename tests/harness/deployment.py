@@ -20,25 +20,14 @@ from streamcs.columns.batches import Decisions
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.schema import Schema
 from tests.harness.broker import EXISTING
-from tests.harness.forked import Forked
-from tests.harness.processes import code_for, environment, free_port, get, spawn, streamcs, wait_for
+from tests.harness.forked import launch
+from tests.harness.processes import free_port, get, wait_for
 from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.provisioning import create_topics
 from workers.messages.stored_batches import DECISIONS
 from workers.models.store import Store
 from workers.settings import WorkerSettings
-
-
-def _launch(arguments, folder, variables, logs, patch=""):
-    """A benchmark or a long fault run starts each process afresh, as does a test of another release."""
-    for log in logs:
-        log.touch()
-    if "PYTEST_CURRENT_TEST" not in os.environ or "PYTHONPATH" in variables:
-        return spawn(streamcs(*arguments, patch=patch), *logs, cwd=folder, env=environment(**variables))
-    return Forked(
-        [*map(str, arguments)], code_for(arguments[0], patch), folder, environment(**variables), logs
-    )
 
 
 class Worker:
@@ -49,7 +38,7 @@ class Worker:
             [role, "--metrics-port", self.port, *flags],
             {"TMPDIR": str(deployment.folder), **variables},
         )
-        self.process = _launch(arguments, deployment.folder, variables, [self._log] * 2, patch)
+        self.process = launch(arguments, deployment.folder, variables, [self._log] * 2, patch)
 
     @property
     def log(self):
@@ -126,7 +115,7 @@ class Deployment(ExitStack):
     def run(self, *arguments, status=0, **variables):
         with tempfile.TemporaryDirectory() as folder:
             logs = [Path(folder) / name for name in ("out", "errors")]
-            self.callback((process := _launch(arguments, self.folder, variables, logs)).kill)
+            self.callback((process := launch(arguments, self.folder, variables, logs)).kill)
             done = subprocess.CompletedProcess(arguments, process.wait(900), *map(Path.read_text, logs))
         assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
         return done

@@ -9,7 +9,18 @@ import threading
 from multiprocessing import forkserver
 from unittest import mock
 
-from tests.harness.processes import ROOT
+from tests.harness.processes import ROOT, code_for, environment, spawn, streamcs
+
+
+def launch(arguments, folder, variables, logs, patch=""):
+    """A benchmark or a long fault run starts each process afresh, as does a test of another release."""
+    for log in logs:
+        log.touch()
+    if "PYTEST_CURRENT_TEST" not in os.environ or "PYTHONPATH" in variables:
+        return spawn(streamcs(*arguments, patch=patch), *logs, cwd=folder, env=environment(**variables))
+    return Forked(
+        [*map(str, arguments)], code_for(arguments[0], patch), folder, environment(**variables), logs
+    )
 
 
 class Forked:
