@@ -69,8 +69,7 @@ class Faults:
         group = f"{self._site.settings.prefix}.{role}"
 
         def is_gone():
-            # A new client each time, since one goes on asking the coordinator that it first found.
-            with suppress(KafkaError), KafkaAdminClient(bootstrap_servers=self._brokers.address) as admin:
+            with suppress(KafkaError), self._admin() as admin:
                 admin.delete_groups([group])
                 return not admin.list_group_offsets(group)[group]
 
@@ -119,12 +118,13 @@ class Faults:
         self._replace(*labellers)
 
     def kill_leader(self):
-        (topic,) = self._site.cluster.admin.describe_topics([self._site.topics.decisions])
+        with self._admin() as admin:
+            (topic,) = admin.describe_topics([self._site.topics.decisions])
         self._restart(self._random.choice(topic["partitions"])["leader_id"], "kill")
 
     def kill_coordinator(self):
         """That of the transactions of a scorer that is running."""
-        admin, name = self._site.cluster.admin, f"{self._site.settings.prefix}.scorer"
+        name = f"{self._site.settings.prefix}.scorer"
 
         def coordinators():
             listed = admin.list_transactions(state_filters=["Ongoing"])
@@ -132,10 +132,16 @@ class Faults:
                 node for node, some in listed.items() if any(name in one.transactional_id for one in some)
             ]
 
-        self._restart(wait_for(coordinators, "an open transaction", pause=0.01)[0], "kill")
+        with self._admin() as admin:
+            node, *_ = wait_for(coordinators, "an open transaction", pause=0.01)
+        self._restart(node, "kill")
 
     def restart_broker(self, node):
         self._restart(node, "stop")
+
+    def _admin(self):
+        """A new client each time, since one goes on asking the brokers that it first found."""
+        return KafkaAdminClient(bootstrap_servers=self._brokers.address)
 
     def _restart(self, node, how):
         getattr(broker := self._brokers.nodes[node - 1], how)()
