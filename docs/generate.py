@@ -9,6 +9,7 @@ from streamcs.settings.readers import spelled
 from workers.cli.flags import settings_by_panel
 from workers.messages.alerts import Alert, Score
 from workers.messages.dead_letters import DeadLetter
+from workers.messages.list_changes import ListChange
 
 DOCS = Path(__file__).parent
 MARK = "<!-- The tables below are written by docs/generate.py. -->\n"
@@ -32,7 +33,12 @@ def generated():
             indent=1,
         )
         + "\n"
-        for name, message in (("alert", Alert), ("score", Score), ("dead-letter", DeadLetter))
+        for name, message in (
+            ("alert", Alert),
+            ("score", Score),
+            ("dead-letter", DeadLetter),
+            ("list-change", ListChange),
+        )
     }
     page = DOCS / "configuration.md"
     return files | {page: page.read_text().partition(MARK)[0] + MARK + settings_tables()}

@@ -11,6 +11,7 @@ from streamcs.errors import InputError
 from streamcs.settings import Settings
 
 Entity = tuple[str, ...]
+_DERIVED = re.compile(r"(.+):(domain|(?:first|last)[1-9]\d?)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Layout:
     hash_check: str = ""  # tells whether two layouts hash their categories alike
     versions: tuple[tuple[str, int], ...] = ()  # of the feature groups
     identities: frozenset[str] = frozenset()  # the columns that name an entity
+    first_release: str = ""  # the fingerprint that the first release gave the same settings
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Schema:
     ages: frozenset[str]  # those of the numbers that are read as times
     # The numbers and categories in a signature. A deployment keeps its first, so that all compare.
     signed: tuple[tuple[str, ...], tuple[str, ...]]
+    has_activity: bool = True  # the first release's features had no velocity for shared entities
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -50,8 +53,10 @@ class Schema:
             raise InputError(
                 f"{min(exposed)!r} cannot be sensitive: every alert has the id, time and amount."
             )
-        if any(label in entity for entity in entities):
+        if any(label in (name, source_of(name)[0]) for entity in entities for name in entity):
             raise InputError(f"The label, {label!r}, cannot be an entity.")
+        if any(source_of(name)[1] for entity in entities[:1] for name in entity):
+            raise InputError("The first entity keys the topic, so it cannot be a part of a field.")
         no_features = {id, amount, label, *time, settings.label_time, *settings.ignore, *settings.sensitive}
 
         def features(listed: tuple[str, ...]) -> tuple[str, ...]:
@@ -72,8 +77,24 @@ class Schema:
         return tuple(at for at, entity in enumerate(self.entities) if set(self.entities[0]) <= set(entity))
 
     @cached_property
+    def shared_entities(self) -> tuple[int, ...]:
+        """Those whose velocity is counted across partitions."""
+        others = (at for at in range(len(self.entities)) if at not in self.local_entities)
+        return tuple(others) if self.has_activity else ()
+
+    @cached_property
     def titles(self) -> list[str]:
         return ["+".join(entity) for entity in self.entities]
+
+
+def source_of(name: str) -> tuple[str, str]:
+    """The field that a name such as `email:domain` is derived from, and how. Any other is its own source."""
+    match = _DERIVED.fullmatch(name)
+    return (match[1], match[2]) if match else (name, "")
+
+
+def is_masked(name: str, settings: Settings) -> bool:
+    return name in settings.sensitive or source_of(name)[0] in settings.sensitive
 
 
 def plain(name: str) -> str:

@@ -1,7 +1,8 @@
 """Seeded, simulated card payments, for trying streamcs without data of one's own.
 
 Four kinds of fraud hide among them: stolen card numbers spent online, card testing, compromised
-merchants, and account takeover. At the shift, takeovers replace most stolen numbers.
+merchants, and account takeover. At the shift, takeovers replace most stolen numbers. If asked, it adds
+IP addresses, and attacks in which one address tests many cards and then spends on some of them.
 """
 
 from collections.abc import Iterator
@@ -58,9 +59,14 @@ class _Payments(Columns):
     fraud: Array
 
 
-def simulate(days: int = 60, per_day: int = 2_000, seed: int = 0) -> pd.DataFrame:
-    """About `days × per_day` simulated payments in time order. The fraudsters change tactics half-way."""
-    return pd.concat(simulate_days(days, per_day, seed, days // 2), ignore_index=True)
+def simulate(
+    days: int = 60, per_day: int = 2_000, seed: int = 0, *, card_testing: bool = False
+) -> pd.DataFrame:
+    """About `days × per_day` simulated payments in time order. The fraudsters change tactics half-way.
+
+    With `card_testing` there is an `ip` column, and after the change an attack comes every 30 days.
+    """
+    return pd.concat(simulate_days(days, per_day, seed, days // 2, card_testing), ignore_index=True)
 
 
 def report_delays(rows: int, median: int, random: np.random.Generator) -> Array:
@@ -75,11 +81,19 @@ def chargebacks(payments: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame({"id": frauds["id"], "reported_at": frauds["time"] + delays})
 
 
-def simulate_days(days: int, per_day: int, seed: int, shift_day: int) -> Iterator[pd.DataFrame]:
+def simulate_days(
+    days: int, per_day: int, seed: int, shift_day: int, card_testing: bool = False
+) -> Iterator[pd.DataFrame]:
     town, count = _Town(per_day, seed), 0
     for day in range(days):
         rows = town.day(is_shifted=day >= shift_day)
-        rows = rows[np.argsort(rows.time, kind="stable")]
+        addresses = (
+            [f"10.{card >> 16}.{card >> 8 & 255}.{card & 255}" for card in rows.card] if card_testing else []
+        )
+        if card_testing and day > shift_day and (day - shift_day) % 30 == 1:
+            rows = _Payments.concat([rows, attack := town.attack()])
+            addresses += [f"203.0.113.{day % 256}"] * len(attack)
+        rows = rows[order := np.argsort(rows.time, kind="stable")]
         count += len(rows)
         yield pd.DataFrame(
             {
@@ -91,6 +105,7 @@ def simulate_days(days: int, per_day: int, seed: int, shift_day: int) -> Iterato
                 "category": _NAMES[town.category[rows.merchant]],
                 "channel": _CHANNELS[rows.channel],
                 "distance_km": np.where(rows.channel == _ONLINE, np.nan, rows.distance.round(1)),
+                **({"ip": np.array(addresses)[order]} if card_testing else {}),
                 "is_fraud": rows.fraud.astype(int),
             }
         )
@@ -119,6 +134,21 @@ class _Town:
             self._bursts(taken_over, resold, _WALLET, hour=15, amount=430, gap=35),
         ]
         return _Payments.concat(kinds)
+
+    def attack(self) -> _Payments:
+        """Over half an hour, a dollar or two on each of 100 cards, and then an ordinary purchase on 60."""
+        random, tests, rows = self._random, 100, 160
+        cards, is_test = random.integers(len(self._wealth), size=tests), np.arange(rows) < tests
+        digital, dear = (np.flatnonzero(_NAMES[self.category] == name) for name in ("digital", "electronics"))
+        return _Payments(
+            time=19 * HOUR + np.arange(rows) * 11 * SECOND,
+            card=np.resize(cards, rows),
+            merchant=np.where(is_test, digital[0], random.choice(dear, rows)),
+            amount=np.where(is_test, 1.5, 300) * random.lognormal(0, 0.3, rows),
+            channel=np.full(rows, _ONLINE),
+            distance=np.zeros(rows),
+            fraud=np.ones(rows, bool),
+        )
 
     def _ordinary(self) -> _Payments:
         random, merchants = self._random, len(self.category)

@@ -31,6 +31,7 @@ class FeatureSet(msgspec.Struct, frozen=True):
     categories: tuple[str, ...]
     entities: tuple[Entity, ...]
     ages: frozenset[str]
+    has_activity: bool
 
     @classmethod
     def of(cls, schema: Schema) -> "FeatureSet":
@@ -52,7 +53,8 @@ class FeatureSets:
         self._cluster, self._topic = cluster, cluster.topics.checkpoints
         self._reader = Reader(cluster, self._topic) if cluster.has(self._topic) else None
         self._stored, self._offset, self._lock = dict[str, Schema](), 0, threading.Lock()
-        self.schema = Schema.of(cluster.settings)
+        # Without the topics that came after the first release, a deployment keeps that release's features.
+        self.schema = replace(Schema.of(cluster.settings), has_activity=self.is_kept)
         self._refresh()
         self.layout = layout_of(self.schema)
         self.fingerprint = self.layout.fingerprint
@@ -66,7 +68,8 @@ class FeatureSets:
         if not self.is_kept:
             _log.warning(
                 "%s does not exist, or this user may not see it. Until it does, checkpoints expire with the "
-                "groups' offsets, and the features cannot change. Run: streamcs topics create",
+                "groups' offsets, the features cannot change, and there are no rules. "
+                "Run: streamcs topics create",
                 self._topic,
             )
         elif self.fingerprint not in self._stored:
@@ -79,8 +82,11 @@ class FeatureSets:
     def find(self, fingerprint: str) -> Schema | None:
         if fingerprint == self.fingerprint:
             return self.schema
-        if fingerprint not in self._stored:
+        if fingerprint not in self._stored and fingerprint != self.layout.first_release:
             self._refresh()
+        for schema in () if fingerprint in self._stored else (self.schema, *self._stored.values()):
+            if fingerprint == layout_of(schema).first_release:
+                return replace(schema, has_activity=False)
         return self._stored.get(fingerprint)
 
     def require(self, fingerprint: str) -> None:

@@ -19,6 +19,10 @@ def count(kind):
     return f'sum(streamcs:ledger_transactions:sum{{kind="{kind}"}})'
 
 
+def of_rule(kind):
+    return f'sum by (rule) (streamcs:rule_transactions:sum{{kind="{kind}"}})'
+
+
 def rate(name, by=""):
     return f"sum by ({by}) (rate(streamcs_{name}[$__rate_interval]))"
 
@@ -123,6 +127,26 @@ ROWS = {
             {"members": "min(streamcs_ensemble_members)"},
         ),
         graph("Next chunk", "How full it is.", "percentunit", {"full": "max(streamcs_chunk_fill_ratio)"}),
+    ],
+    "Rules": [
+        graph(
+            "Hits an hour",
+            "Shadow rules too.",
+            "short",
+            {"{{rule}}": f"3600 * {rate('rule_hits_total', 'rule')}"},
+        ),
+        graph(
+            "Precision of each rule",
+            "The share of its matured hits that were fraud or, for a rule that passes, that were not.",
+            "percentunit",
+            {"{{rule}}": f"{of_rule('right')} / clamp_min({of_rule('hits')}, 1)"},
+        ),
+        graph(
+            "Benefit added by each rule",
+            "Over matured transactions. A line below zero is a rule that loses money.",
+            "short",
+            {"{{rule}}": "streamcs:rule_added_money:sum"},
+        ),
     ],
     "Data and health": [
         graph(

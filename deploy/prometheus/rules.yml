@@ -19,6 +19,14 @@ groups:
         expr: >
           sum(streamcs:ledger_money:sum{account=~"recovered|missed"})
           - sum(streamcs:ledger_money:sum{account="reversed"})
+      - record: streamcs:rule_added_money:by_partition
+        expr: max by (rule, partition) (streamcs_rule_added_money) or streamcs:rule_added_money:by_partition
+      - record: streamcs:rule_transactions:by_partition
+        expr: max by (rule, kind, partition) (streamcs_rule_transactions) or streamcs:rule_transactions:by_partition
+      - record: streamcs:rule_added_money:sum
+        expr: sum by (rule) (streamcs:rule_added_money:by_partition)
+      - record: streamcs:rule_transactions:sum
+        expr: sum by (rule, kind) (streamcs:rule_transactions:by_partition)
       # Every partition reads every label, and only its owner claims it. This includes labels that still wait.
       - record: streamcs:labels_unknown_id:sum
         expr: clamp_min(max(streamcs_labels_read) - sum(max by (outcome, partition) (streamcs_labels)), 0)
@@ -77,6 +85,20 @@ groups:
         annotations:
           summary: The alerts that matured in the last day cost more than they recovered.
           runbook: docs/monitoring.md#streamcsbenefitnegative
+      - alert: StreamcsRuleLosesMoney
+        expr: delta(streamcs:rule_added_money:sum[1d]) < 0 and streamcs:rule_added_money:sum < 0
+        for: 6h
+        labels: {severity: ticket}
+        annotations:
+          summary: The rule {{ $labels.rule }} loses money, or would if it were not in shadow.
+          runbook: docs/monitoring.md#streamcsrulelosesmoney
+      - alert: StreamcsRuleRefused
+        expr: max(streamcs_rules_refused) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: A scorer cannot use a published rule or a change to a list.
+          runbook: docs/monitoring.md#streamcsrulerefused
       - alert: StreamcsCalibrationDrift
         expr: >
           abs(log2(

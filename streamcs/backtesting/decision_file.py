@@ -10,6 +10,8 @@ from streamcs.columns.batches import Decisions, Outcome, Transactions
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.output import FORMULA, create, inert
 from streamcs.reading.values.text import MASK
+from streamcs.rules.hits import deciding_rules
+from streamcs.schema import is_masked
 from streamcs.settings import Settings
 
 _OUTCOMES = pa.array([outcome.name.lower() for outcome in Outcome])
@@ -17,16 +19,19 @@ _OWN = ("id", "time", "amount", "probability", "risk", "threshold", "alert", "ou
 
 
 class DecisionFile:
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(self, path: Path, settings: Settings, has_rules: bool) -> None:
         create(path).close()
         self._file, self._settings = path.open("wb"), settings
-        passed = (f"fields.{name}" if name in _OWN else inert(name) for name in settings.pass_through)
-        self._names = [*_OWN, *passed]
+        self._has_rules, own = has_rules, (*_OWN, "rule", "rules_hit") if has_rules else _OWN
+        passed = (f"fields.{name}" if name in own else inert(name) for name in settings.pass_through)
+        self._names = [*own, *passed]
 
     def write(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> None:
-        rows, masked = len(decisions), self._settings.sensitive
+        rows = len(decisions)
         passed = [
-            pa.repeat(MASK, rows) if name in masked else _inert(transactions.source.field(name))
+            pa.repeat(MASK, rows)
+            if is_masked(name, self._settings)
+            else _inert(transactions.source.field(name))
             for name in self._settings.pass_through
         ]
         columns = [
@@ -40,6 +45,12 @@ class DecisionFile:
             _OUTCOMES.take(decisions.outcome),
             pa.repeat(ensemble.version, rows),
         ]
+        if self._has_rules:
+            hit = pa.ListArray.from_arrays(decisions.hits.offsets, decisions.hits.values.field("rule"))
+            columns += [
+                _inert(pa.array(deciding_rules(decisions), pa.string())),
+                _inert(pc.binary_join(hit, "; ")),
+            ]
         options = pyarrow.csv.WriteOptions(include_header=not self._file.tell())
         pyarrow.csv.write_csv(pa.table([*columns, *passed], self._names), self._file, options)
 

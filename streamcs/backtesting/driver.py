@@ -19,8 +19,10 @@ from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trained, Trainer
+from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
+from streamcs.scoring.triage import Triage
 from streamcs.settings import Settings
 
 _LARGEST_BLOCK = 16_384
@@ -58,6 +60,7 @@ class Driver:
         on_trained: Callable[[Trained], None] = lambda trained: None,
         *,
         is_open_ended: bool = False,
+        rulebook: Rulebook | None = None,
     ) -> None:
         """If it is open-ended, labels may come from elsewhere, so every decision is kept for them."""
         settings = with_maturity(settings)
@@ -70,6 +73,10 @@ class Driver:
         self._queues = [deque[Decisions]() for _ in self._waits]
         self.pending = self._queues[-1]  # the decisions that are not mature
         self._settings, self._on_trained, self._is_open_ended = settings, on_trained, is_open_ended
+        # Where no label depends on an alert, members learn as they would with no rules, so that two
+        # backtests differ by their rules alone.
+        is_aloof = settings.feedback_delay is None and settings.unverified_alerts == "legitimate"
+        self._rulebook, self._unruled = rulebook, Triage(settings) if rulebook and is_aloof else None
         self._posts = [_Post() for _ in range(len(self._waits) + 1)]  # by the waits that a label outlasts
 
     def receive(self, labels: Labels) -> None:
@@ -103,8 +110,10 @@ class Driver:
                 scored, block = block[:rows], block[rows:]
                 known = int(np.searchsorted(evidence.at, scored.time[-1]))
                 arriving, evidence = evidence[:known], evidence[known:]
-                decisions = self.scorer.score(scored, self.ensemble, self.risk, scored.time, arriving)
-                self._record(scored, decisions)
+                decisions = self.scorer.score(
+                    scored, self.ensemble, self.risk, scored.time, arriving, self._rulebook
+                )
+                self._record(scored, self._unruled.applied_to(decisions) if self._unruled else decisions)
                 yield scored, decisions
             if trained:
                 self._adopt(trained)

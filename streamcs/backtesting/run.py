@@ -1,7 +1,7 @@
 """A backtest from start to end."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from os import PathLike
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamcs.backtesting.decision_file import DecisionFile
 from streamcs.backtesting.driver import Driver, with_maturity
+from streamcs.backtesting.rule_prices import RulePrices
 from streamcs.backtesting.tally import Summary, Tally
 from streamcs.columns.batches import Decisions, Transactions
 from streamcs.columns.units import NEVER, iso
@@ -24,6 +25,8 @@ from streamcs.reading.files.source import Data
 from streamcs.reading.history import History
 from streamcs.reading.label_file import LabelFile
 from streamcs.reading.values import times
+from streamcs.rules.list_file import ListData
+from streamcs.rules.rule_file import rulebook_of
 from streamcs.settings import Settings
 from streamcs.settings.readers import spelled
 
@@ -40,15 +43,20 @@ def backtest(
     decisions: OutputPath = None,
     report: OutputPath = None,
     rejects: OutputPath = None,
+    rules: OutputPath = None,
+    lists: Mapping[str, ListData] | None = None,
     **settings: Any,
 ) -> Summary:
     """Replay labelled transactions in time order, and price the alerts that they would have raised.
 
     `data` and `labels` are a DataFrame, a file, a folder or a list of files. `decisions`, `report`
-    and `rejects` are files to write. Other keywords are settings, such as `cost` or `entity`.
+    and `rejects` are files to write. `rules` is a TOML file, and `lists` maps each list that it names
+    to a file or to the values. Other keywords are settings, such as `cost` or `entity`.
     """
     outputs = [Path(path) if path else None for path in (decisions, report, rejects)]
-    return run_backtest(data, Settings.of(settings), Progress(), labels, measure_from, *outputs)
+    return run_backtest(
+        data, Settings.of(settings), Progress(), labels, measure_from, *outputs, rules=rules, lists=lists
+    )
 
 
 def run_backtest(
@@ -61,15 +69,22 @@ def run_backtest(
     report: Path | None = None,
     rejects: Path | None = None,
     *,
+    rules: OutputPath = None,
+    lists: Mapping[str, ListData] | None = None,
     watcher: Watcher | None = None,
     caveats: tuple[str, ...] = (),
 ) -> Summary:
-    _refuse_to_overwrite([data, labels], [decisions, report, rejects])
+    _refuse_to_overwrite(
+        [data, labels, rules, *(one for one in (lists or {}).values() if isinstance(one, str | PathLike))],
+        [decisions, report, rejects],
+    )
     with History(data, given, progress, labelled=labels is None) as history:
         settings, schema = history.settings, history.schema
-        label_file = None if labels is None else LabelFile(labels, history, given, progress)
+        label_file = None if labels is None else LabelFile.beside(history, labels, given, progress)
         start = _start(measure_from, settings)
         tally = Tally(settings, start)
+        rulebook = rulebook_of(rules, lists, schema, settings)
+        prices = RulePrices(rulebook, settings, start) if rulebook else None
         watchers = [watcher] if watcher else []
         shown = settings.pass_through
         if report:
@@ -79,8 +94,10 @@ def run_backtest(
             figures = Figures(schema, settings)
             shown = figures.shown
         if decisions:
-            watchers.append(history.enter_context(closing(DecisionFile(decisions, settings))).write)
-        history.load(shown, rejects)
+            watchers.append(
+                history.enter_context(closing(DecisionFile(decisions, settings, bool(rulebook)))).write
+            )
+        history.load(tuple(dict.fromkeys([*shown, *(rulebook.fields if rulebook else ())])), rejects)
 
         members = Counter[str]()
 
@@ -89,7 +106,7 @@ def run_backtest(
             if trained.hold:
                 progress.warn(f"The member due at {iso(trained.at)} was held back: {trained.hold.detail}.")
 
-        driver, done = Driver(schema, settings, on_trained), 0
+        driver, done = Driver(schema, settings, on_trained, rulebook=rulebook), 0
         if (maturity := with_maturity(settings).maturity) != settings.time_to_mature:
             progress.note(
                 f"Here a transaction is mature after {spelled(maturity)}, and in the workers after "
@@ -102,6 +119,8 @@ def run_backtest(
                     figures.add(
                         transactions[measured], decided[measured], driver.ensemble, is_first[measured]
                     )
+                if prices:
+                    prices.add(decided, transactions.source, transactions.verdict)
                 for watch in watchers:
                     watch(transactions, decided, driver.ensemble)
                 progress.advance("Scoring", done := done + len(decided), len(history))
@@ -111,6 +130,8 @@ def run_backtest(
         summary = replace(
             summary, reported_by_day=delays.by_day, unreported_fraud_amount=round(delays.unreported, 2)
         )
+        if prices:
+            summary = replace(summary, rules=prices.summary(), benefit_without_rules=prices.benefits[0])
         for warning in _warnings(summary, driver, settings, label_file):
             progress.warn(warning)
         if report:

@@ -1,6 +1,7 @@
 """Prices a backtest's decisions by the file's labels, whether or not they were due."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,9 @@ class Summary:
     # These two are estimates, from the labels that had arrived by the last transaction.
     reported_by_day: dict[str, float] = field(default_factory=dict)
     unreported_fraud_amount: float = 0.0
+    # These two are left out of the JSON when there are no rules.
+    rules: dict[str, dict[str, Any]] | None = None
+    benefit_without_rules: float | None = None
 
 
 class Tally:
@@ -120,9 +124,9 @@ class Tally:
             perfect_benefit=cents("perfect"),
             alert_all_benefit=round(self._alert_all.benefit, 2),
             predicted_fraud_amount=cents("predicted"),
-            precision=_share(totals["caught"], totals["alerts"]),
-            share_of_fraud_money_caught=_share(ledger.money("recovered"), ledger.observed),
-            share_of_perfect=_share(ledger.benefit, ledger.money("perfect")),
+            precision=share(totals["caught"], totals["alerts"]),
+            share_of_fraud_money_caught=share(ledger.money("recovered"), ledger.observed),
+            share_of_perfect=share(ledger.benefit, ledger.money("perfect")),
             suppressed={name: other.totals["alerts"] for name, other in suppressed.items()},
             suppressed_benefit={name: round(other.benefit, 2) for name, other in suppressed.items()},
             cold_start_transactions=self._cold,
@@ -131,5 +135,5 @@ class Tally:
         )
 
 
-def _share(part: float, whole: float) -> float | None:
+def share(part: float, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None

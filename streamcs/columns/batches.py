@@ -11,6 +11,10 @@ import pyarrow as pa
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
 
+HITS = pa.list_(
+    pa.struct({"rule": pa.string(), "action": pa.int8(), "shadow": pa.bool_(), "effect": pa.int8()})
+)
+
 
 class Verdict(IntEnum):
     SILENT = 0  # no label yet
@@ -42,6 +46,10 @@ class Kind(IntEnum):
 class Columns:
     def arrays(self) -> dict[str, Any]:
         return vars(self)
+
+    def stored(self) -> dict[str, Any]:
+        """Without what `of` can put back."""
+        return self.arrays()
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays().values())))
@@ -120,6 +128,18 @@ class Decisions(Features):
     stake: Array  # the money that an alert would save, were this a fraud
     threshold: Array  # the risk that an alert had to exceed
     outcome: Array
+    hits: pa.ListArray  # the rules that matched
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Any]) -> Self:
+        return cls(**{"hits": pa.nulls(len(arrays.get("outcome", ())), HITS), **arrays})
+
+    def stored(self) -> dict[str, Any]:
+        return {name: array for name, array in self.arrays().items() if name != "hits" or self.has_hits}
+
+    @property
+    def has_hits(self) -> bool:
+        return bool(self.hits.null_count < len(self) and len(self.hits.flatten()))
 
     @property
     def risk(self) -> Array:

@@ -14,9 +14,15 @@ ABSENT = -1
 
 
 class Table:
-    """New rows are zeroed. Slots hold until the next `claim`."""
+    """New rows are zeroed. Slots hold until the next `claim`.
 
-    def __init__(self, row: np.dtype[Any]) -> None:
+    With more than `most` live rows, it forgets the quarter whose `worth` is least.
+    """
+
+    def __init__(
+        self, row: np.dtype[Any], most: float = np.inf, worth: Callable[[Array], Array] = np.zeros_like
+    ) -> None:
+        self._most, self._worth = most, worth
         self.keys = np.zeros(_SMALLEST, np.uint64)
         self.rows = np.zeros(_SMALLEST, row)
         self.size = 0
@@ -26,8 +32,11 @@ class Table:
 
     def claim(self, keys: Array, is_live: Callable[[Array], Array]) -> Array:
         """The slot of each key, made if need be. Rows that are not live give way before the table grows."""
-        if self.size + len(keys) > len(self.keys) * _FULLEST:
+        if self.size + len(keys) > len(self.keys) * _FULLEST or self.size > self._most:
             kept = np.flatnonzero((self.keys != 0) & is_live(self.rows))
+            if len(kept) > self._most:
+                worth, lost = self._worth(self.rows)[kept], len(kept) - int(self._most * 0.75)
+                kept = kept[worth > np.partition(worth, lost - 1)[lost - 1]]
             self._rebuild(self.keys[kept], self.rows.take(kept), len(keys))
         slots, added = _probe(self.keys, np.ascontiguousarray(keys), True)
         self.size += added

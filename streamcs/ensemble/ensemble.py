@@ -54,7 +54,7 @@ class Ensemble:
 def check_fits(member: Member, layout: Layout) -> None:
     header, names = member.header, (set(layout.numbers), set(layout.categories))
     is_alike = header.hash_check == layout.hash_check != "" and set(header.versions) <= set(layout.versions)
-    if not is_alike and header.fingerprint != layout.fingerprint:
+    if not is_alike and header.fingerprint not in (layout.fingerprint, layout.first_release or None):
         raise FormatError("the member was trained on other features, entities or another hash_key")
     if absent := {item.feature for item in header.inputs if item.feature not in names[item.is_category]}:
         raise FormatError(f"the member needs other features: {listed(sorted(absent))}")

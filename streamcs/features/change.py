@@ -7,6 +7,7 @@ from typing import Any
 from streamcs.columns import absent
 from streamcs.columns.absent import rearranged
 from streamcs.columns.hashing import BLANK
+from streamcs.features.activity import Activity
 from streamcs.features.evidence import subjects
 from streamcs.features.featuriser import layout_of
 from streamcs.schema import Schema
@@ -21,16 +22,18 @@ def carried_over(arrays: Mapping[str, Any], former: Schema, schema: Schema) -> d
         "numbers": ((now.numbers[0], *was.numbers[1:]), now.numbers, absent.NUMBER),
         "categories": (was.categories, now.categories, absent.CATEGORY),
         "entities": (former.titles, schema.titles, BLANK),
+        "answers": ([*Activity.features(former)], [*Activity.features(schema)], absent.NUMBER),
     }
     about, tables = _tables(former), {subject: table for table, subject in _tables(schema).items()}
     carried: dict[str, Any] = {}
     for name, array in arrays.items():
-        owner, _, last = name.rpartition(".")
+        owner, last = ".".join(name.split(".")[:2]), name.rpartition(".")[2]
         if owner in about:
-            carried |= {f"{tables[about[owner]]}.{last}": array} if about[owner] in tables else {}
+            if table := tables.get(about[owner]):
+                carried[table + name.removeprefix(owner)] = array
         elif last not in columns:
             carried[name] = array
-        elif owner != "gate":  # which starts its comparisons afresh
+        elif not name.startswith("gate."):  # which starts its comparisons afresh
             carried[name] = rearranged(array, *columns[last])
     return carried
 
@@ -38,10 +41,6 @@ def carried_over(arrays: Mapping[str, Any], former: Schema, schema: Schema) -> d
 def _tables(schema: Schema) -> dict[str, tuple[str, str]]:
     """A table is stored under its number. This gives what each is about."""
     learned = list(enumerate(chain(*subjects(schema))))
-    numbered = {
-        "velocity": list(enumerate(schema.titles)),
-        "rates": learned,
-        "frauds": learned,
-        "legitimate": learned,
-    }
+    numbered = {kind: list(enumerate(schema.titles)) for kind in ("velocity", "activity", "distinct")}
+    numbered |= dict.fromkeys(("rates", "frauds", "legitimate"), learned)
     return {f"{kind}.{at}": (kind, title) for kind, titles in numbered.items() for at, title in titles}

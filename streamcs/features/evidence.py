@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcs import limits
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import combine
 from streamcs.columns.units import DAY
@@ -37,6 +38,11 @@ def subjects(schema: Schema) -> tuple[list[str], list[str], list[str]]:
     """
     repeats = [f"{schema.titles[at]} and {PRICE}" for at in schema.local_entities]
     return schema.titles, [PRICE] * bool(schema.entities), repeats
+
+
+def most_keys(schema: Schema, subject: int) -> int:
+    is_shared = subject < len(schema.entities) and subject not in schema.local_entities
+    return limits.SHARED_KEYS if is_shared else limits.OWN_KEYS
 
 
 def keys_of(schema: Schema, entities: Array, amount: Array, can_repeat: Array | np.bool_) -> list[Array]:

@@ -1,5 +1,6 @@
 """Lists the groups, and lays their columns side by side."""
 
+from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
 
@@ -9,13 +10,14 @@ import numpy as np
 from streamcs.columns.batches import Evidence, Features, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.features import entity_risk
+from streamcs.features.activity import Activity
 from streamcs.features.fields import Fields
 from streamcs.features.group import Group, Wording
 from streamcs.features.signature import signatures
 from streamcs.features.velocity import Velocity
 from streamcs.schema import Layout, Schema
 
-GROUPS: tuple[type[Group], ...] = (Fields, Velocity, *entity_risk.GROUPS)
+GROUPS: tuple[type[Group], ...] = (Fields, Velocity, *entity_risk.GROUPS, Activity)
 
 
 def wordings(schema: Schema) -> dict[str, Wording]:
@@ -30,21 +32,32 @@ def layout_of(schema: Schema) -> Layout:
     described = [numbers, schema.categories, hash_check, *(pair for pair in versions if pair[1] > 1)]
     fingerprint = sha256(msgspec.json.encode(described)).hexdigest()[:16]
     fields, identities = 1 + len(schema.numbers), frozenset().union(*schema.entities)
+    first = layout_of(replace(schema, has_activity=False)).fingerprint if schema.has_activity else fingerprint
     return Layout(
-        numbers, schema.categories, fields, fingerprint, f"{hash_check:x}"[:8], versions, identities
+        numbers, schema.categories, fields, fingerprint, f"{hash_check:x}"[:8], versions, identities, first
     )
 
 
 class Featuriser:
-    """Holds one partition's velocity. Entity risk is shared, so it is passed in."""
+    """Holds one partition's velocity. Entity risk is shared, so it is passed in.
+
+    So are the columns of `activity`, unless this partition is the only one.
+    """
 
     def __init__(self, schema: Schema) -> None:
-        self._schema, self.velocity = schema, Velocity(schema)
+        self._schema, self.velocity, self.activity = schema, Velocity(schema), Activity(schema)
 
     def featurise(
-        self, rows: Transactions, time: Array, risk: entity_risk.EntityRisk, arriving: Evidence | None = None
+        self,
+        rows: Transactions,
+        time: Array,
+        risk: entity_risk.EntityRisk,
+        arriving: Evidence | None = None,
+        activity: Array | None = None,
     ) -> Features:
         own = Features(Fields.of(rows), rows.categories)
         velocity = self.velocity.observe(rows.entities, time, rows.amount)
         learned = risk.look_up(rows.entities, signatures(own, self._schema), time, rows.amount, arriving)
-        return own.having(numbers=np.hstack([own.numbers, *velocity, *learned]))
+        if activity is None:
+            activity = self.activity.observe(rows.entities, time, rows.amount)
+        return own.having(numbers=np.hstack([own.numbers, *velocity, *learned, activity]))

@@ -7,7 +7,7 @@ import numpy as np
 from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, NEVER
-from streamcs.features.evidence import Asked, Told, subjects
+from streamcs.features.evidence import Asked, Told, most_keys, subjects
 from streamcs.features.group import Group, Wording, as_columns, blank, per_entity
 from streamcs.features.stream_time import IDLE_LIMIT
 from streamcs.schema import Schema
@@ -56,7 +56,9 @@ _LONGEST_RUN = 30_000
 class Risk(Group):
     def __init__(self, schema: Schema) -> None:
         self._kept = [names for titles, names in zip(subjects(schema), KEPT, strict=True) for _ in titles]
-        self.tables = {f"rates.{at}": Table(_ROW) for at in range(len(self._kept))}
+        self.tables = {
+            f"rates.{at}": Table(_ROW, most_keys(schema, at), _worth) for at in range(len(self._kept))
+        }
 
     @classmethod
     def features(cls, schema: Schema) -> dict[str, Wording]:
@@ -73,6 +75,10 @@ class Risk(Group):
             _interleave(table.rows, taught, told, table.find(keys[at]), asked, out)
             features.append(as_columns(out).take([[*KINDS].index(name) for name in self._kept[at]], axis=1))
         return features
+
+
+def _worth(rows: Array) -> Array:
+    return np.asarray(rows["touched"] + IDLE_LIMIT * (rows["frauds"] > 0))
 
 
 @compiled

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.table import ABSENT, Table
-from streamcs.features.evidence import Asked, Told, subjects
+from streamcs.features.evidence import Asked, Told, most_keys, subjects
 from streamcs.features.group import Group, Wording, per_entity
 from streamcs.features.signature import differing, signature_words
 from streamcs.features.stream_time import IDLE_LIMIT
@@ -28,8 +28,14 @@ class Likeness(Group):
     def __init__(self, schema: Schema) -> None:
         # One plain array, so that a single compiled loop serves every width.
         row = np.dtype([("words", "<i8", (_FIRST + REMEMBERED * signature_words(schema),))])
-        self.tables = {f"frauds.{at}": Table(row) for at in range(sum(map(len, subjects(schema))))}
-        self.tables |= {f"legitimate.{at}": Table(row) for at in range(len(schema.entities))}
+        self.tables = {
+            f"{verdict}.{at}": Table(row, most_keys(schema, at), lambda rows: rows["words"][:, _TOUCHED])
+            for verdict, count in (
+                ("frauds", sum(map(len, subjects(schema)))),
+                ("legitimate", len(schema.entities)),
+            )
+            for at in range(count)
+        }
 
     @classmethod
     def features(cls, schema: Schema) -> dict[str, Wording]:

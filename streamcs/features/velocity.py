@@ -4,10 +4,11 @@ A window is a sum that decays exponentially, so an entity takes the same few byt
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from streamcs import limits
 from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import ABSENT, Table
@@ -35,8 +36,12 @@ _ROW = np.dtype([*_SUMS, ("newest_time", "<i8"), ("newest_amount", "<f8"), ("has
 
 
 class Velocity(Group):
-    def __init__(self, schema: Schema) -> None:
-        self._tables = {column: Table(_ROW) for column in schema.local_entities}
+    def __init__(
+        self, schema: Schema, entities: Sequence[int] | None = None, most: int = limits.OWN_KEYS
+    ) -> None:
+        """Of the local entities, unless others are given."""
+        entities = schema.local_entities if entities is None else entities
+        self._tables = {column: Table(_ROW, most, _busyness) for column in entities}
         self._clock = Clock()
 
     @classmethod
@@ -68,6 +73,11 @@ class Velocity(Group):
         self._clock.state = arrays["clock"].copy()
         for column, table in self._tables.items():
             table.load(part(str(column), arrays))
+
+
+def _busyness(rows: Array) -> Array:
+    """It ranks entities as their day's counts would, if all were decayed to one moment."""
+    return np.asarray(rows["newest_time"] / DAY + np.log1p(rows["count"][:, _DAY]))
 
 
 @compiled

@@ -24,6 +24,7 @@ from streamcs.labelling.cases import CASE, Cases, Stage, is_blank, minute_of
 from streamcs.labelling.first_release import migrated
 from streamcs.labelling.ledger import Entries, Ledger
 from streamcs.labelling.recall import Parties, Recall, looked_up, matched
+from streamcs.labelling.rule_ledger import RuleLedger
 from streamcs.labelling.standing import first_of_each, standing
 from streamcs.schema import Schema
 from streamcs.settings import Settings
@@ -60,6 +61,7 @@ class Labeller:
     def __init__(self, schema: Schema, settings: Settings, recall: Recall = lambda places: ()) -> None:
         self.maturity, self.recall = micros(settings.time_to_mature), recall
         self.ledger, self.counts, self.cases = Ledger(settings.unverified_alerts), Counter[str](), Cases()
+        self.rule_ledger = RuleLedger()
         self.claimed: list[Array] | None = None  # if a list, it gains the ids of labels that found a decision
         self.inherited: Parties | None = None  # of the first release's cases
         self._schema, self._window = schema, micros(settings.label_window)
@@ -143,7 +145,9 @@ class Labeller:
             reversed=int((~waits & ~is_first & ~same).sum()),
         )
         self.ledger.post(self._entries(after), self._entries(before))
-        matters = is_news & ~waits & (after["taught"] | bool(self._schema.entities))
+        matters = (
+            is_news & ~waits & (after["taught"] | bool(self._schema.entities or self.rule_ledger.totals))
+        )
         return self._correct(labels[matters], before[matters], after[matters])
 
     def vouch(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
@@ -154,6 +158,7 @@ class Labeller:
     def mature(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
         """Settle recorded decisions, in the order in which they were made."""
         due, before, after = self._advance(decisions, end, Stage.MATURED)
+        self._price_rules(due, before, after)
         at = due.scored_at + self.maturity
         untold = ~after["taught"] & (self._lesson(after) != Verdict.UNKNOWN)
         told, fraud = due[untold], after["verdict"][untold] == Verdict.FRAUD
@@ -212,6 +217,7 @@ class Labeller:
         found = [(np.empty(0, int), Parties.none(self._schema))]
         if recalled := looked_up(labels.id_hash, after["place"], self.recall):
             rows, logged = recalled
+            self._price_rules(logged, before[rows], after[rows])
             self._examples.append(self._news(logged, after[rows], labels.time[rows])[after["taught"][rows]])
             found.append((rows, Parties.to(logged, self._schema)))
         if self.inherited:
@@ -281,6 +287,11 @@ class Labeller:
     def _post(self, before: Array, after: Array, decisions: Decisions, at: Array) -> Evidence:
         self.ledger.post(self._entries(after), self._entries(before))
         return self._evidence(before, after, Parties.to(decisions, self._schema), at)
+
+    def _price_rules(self, decisions: Decisions, before: Array, after: Array) -> None:
+        for cases, sign in ((after, 1), (before, -1)) if decisions.has_hits else ():
+            is_unknown = self.ledger.is_unknown(cases["verdict"], cases["alert"])
+            self.rule_ledger.post(decisions, self._entries(cases), is_unknown, sign)
 
     def _entries(self, cases: Array) -> Entries:
         rest = (cases[name].copy() for name in ("verdict", "alert", "stake", "risk"))

@@ -12,9 +12,10 @@ from streamcs.columns.hashing import buffers, combine
 from streamcs.columns.units import DAY, NEVER
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values import labels, times
+from streamcs.reading.values.derived import derived
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, as_text, map_distinct
-from streamcs.schema import Schema
+from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 
 Fields = Mapping[str, pa.Array]
@@ -54,7 +55,8 @@ class Parser:
         """All that `transactions` reads, but for the label."""
         schema, currency = self._schema, [self._settings.currency] if self._settings.currency else []
         names = [schema.id, *schema.time, schema.amount, *currency, *schema.numbers]
-        return tuple(dict.fromkeys([*names, *self._keyed, *self._shown]))
+        sources = (source_of(name)[0] for name in (*sum(schema.entities, ()), *self._shown))
+        return tuple(dict.fromkeys([*names, *schema.categories, *sources]))
 
     def transactions(
         self, fields: Fields, origin: Array, *, labelled: bool
@@ -156,7 +158,8 @@ class _WithBlanks(dict[str, pa.Array]):
         self._rows = rows
 
     def __missing__(self, name: str) -> pa.Array:
-        return pa.nulls(self._rows, pa.string())
+        source, how = source_of(name)
+        return derived(self[source], how) if how else pa.nulls(self._rows, pa.string())
 
 
 def _side_by_side(hashes: list[Array], rows: int) -> Array:

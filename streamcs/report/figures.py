@@ -12,7 +12,8 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.reasons import Explainer
 from streamcs.features.featuriser import layout_of
 from streamcs.reading.values.text import MASK, rows_as_text
-from streamcs.schema import Schema
+from streamcs.rules.hits import deciding_rules
+from streamcs.schema import Schema, is_masked
 from streamcs.settings import Settings
 
 _PROBABILITY_EDGES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8])
@@ -88,9 +89,12 @@ class Figures:
             return []
         sources = rows_as_text(transactions.source) if self.shown else [{}] * len(decisions)
         explanations = self._explainer.explain(ensemble, decisions, sources, 1)
-        masks = {name: MASK for name in self._described if name in self._settings.sensitive}
+        masks = {name: MASK for name in self._described if is_masked(name, self._settings)}
         fields = [{name: source[name] for name in self._described} | masks for source in sources]
-        whys = ["".join(reason.text for reason in explanation.reasons) for explanation in explanations]
+        whys = [
+            f"Decided by the rule {rule}" if rule else "".join(reason.text for reason in explanation.reasons)
+            for rule, explanation in zip(deciding_rules(decisions), explanations, strict=True)
+        ]
         facts = decisions.amount, decisions.id, decisions.time, decisions.probability
         return list(map(Case._make, zip(*(column.tolist() for column in facts), fields, whys, strict=True)))
 

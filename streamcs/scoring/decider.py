@@ -1,11 +1,12 @@
-"""The second half of scoring: from features to a decision, by P(fraud) × amount > cost."""
+"""The second half of scoring: from features to a decision, by the rules or by P(fraud) × amount > cost."""
 
 import numpy as np
+import pyarrow as pa
 
-from streamcs.columns.batches import Decisions, Features, Transactions
+from streamcs.columns.batches import HITS, Decisions, Features, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.features.stream_time import plausible
+from streamcs.rules.rulebook import Rulebook, with_effects
 from streamcs.scoring.triage import Triage
 from streamcs.settings import Settings
 
@@ -19,15 +20,22 @@ class Decider:
     """It keeps no features' state, so that several can judge the same features."""
 
     def __init__(self, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
-        self._fraud_fee, self.triage = settings.fraud_fee, Triage(settings, partition, partitions)
+        self._settings, self.triage = settings, Triage(settings, partition, partitions)
 
     def decide(
-        self, rows: Transactions, features: Features, ensemble: Ensemble, scored_at: Array
+        self,
+        rows: Transactions,
+        features: Features,
+        ensemble: Ensemble,
+        scored_at: Array,
+        rulebook: Rulebook | None = None,
     ) -> Decisions:
-        probability, stake = ensemble.probability(features), stake_of(rows.amount, self._fraud_fee)
-        time = plausible(rows.time, scored_at)
-        outcome, threshold = self.triage.decide(probability * stake, time, rows.id_hash, rows.entities)
+        probability, stake = ensemble.probability(features), stake_of(rows.amount, self._settings.fraud_fee)
         facts = rows.id, rows.id_hash, rows.origin, rows.time, rows.amount, rows.entities, scored_at
-        return Decisions(
-            features.numbers, features.categories, *facts, probability, stake, threshold, outcome
-        )
+        undecided = np.empty(len(rows)), np.zeros(len(rows), np.uint8), pa.nulls(len(rows), HITS)
+        decisions = Decisions(features.numbers, features.categories, *facts, probability, stake, *undecided)
+        hits = rulebook.hits(decisions, rows.source) if rulebook else None
+        decisions = self.triage.applied_to(decisions, hits.ruling(len(rows)) if hits else None)
+        if not hits:
+            return decisions
+        return decisions.having(hits=with_effects(hits, decisions, self._settings.cost).column(len(rows)))

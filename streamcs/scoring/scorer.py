@@ -9,13 +9,15 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import Featuriser
 from streamcs.features.stream_time import plausible
+from streamcs.rules.hits import Hits
+from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.scoring.decider import Decider
 from streamcs.settings import Settings
 
 
 class Scorer:
-    """Holds one partition's state. The ensemble and the entity risk are shared, so they are passed in.
+    """Holds one partition's state. What all partitions share is passed in.
 
     With no member P is the base rate, so only 400 is worth an alert. Its repeat gets no second one.
 
@@ -38,20 +40,27 @@ class Scorer:
         risk: EntityRisk,
         at: Array,
         news: Evidence | None = None,
+        rulebook: Rulebook | None = None,
+        activity: Array | None = None,
     ) -> Decisions:
-        features = self.featuriser.featurise(rows, plausible(rows.time, at), risk, news)
-        return self.decider.decide(rows, features, ensemble, at)
+        features = self.featuriser.featurise(rows, plausible(rows.time, at), risk, news, activity)
+        return self.decider.decide(rows, features, ensemble, at, rulebook)
 
     def recall(self, logged: Decisions) -> None:
         """Reach the state that these decisions led to, whatever today's settings would make of them."""
         time = plausible(logged.time, logged.scored_at)
         self.featuriser.velocity.observe(logged.entities, time, logged.amount)
-        self.decider.triage.decide(logged.risk, time, logged.id_hash, logged.entities, logged.outcome)
+        self.decider.triage.applied_to(logged, Hits.on(logged).ruling(len(logged)), logged.outcome)
 
     def arrays(self) -> dict[str, Array]:
         velocity, triage = self.featuriser.velocity, self.decider.triage
-        return nest("velocity", velocity.arrays()) | nest("triage", triage.arrays())
+        return (
+            nest("velocity", velocity.arrays())
+            | nest("triage", triage.arrays())
+            | self.featuriser.activity.arrays()
+        )
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self.featuriser.velocity.load(part("velocity", arrays))
         self.decider.triage.load(part("triage", arrays))
+        self.featuriser.activity.load(arrays)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamcs.columns.batches import Outcome
+from streamcs.columns.batches import Decisions, Outcome
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import Table
 from streamcs.columns.units import DAY, micros
-from streamcs.features.stream_time import Clock
+from streamcs.features.stream_time import Clock, plausible
 from streamcs.scoring.budget import Allowance
 from streamcs.settings import Settings
 
@@ -30,14 +30,34 @@ class Triage:
             share = budget.alerts // partitions + (partition < budget.alerts % partitions)
             self._allowance = Allowance(share, micros(budget.period))
 
+    def applied_to(
+        self, decisions: Decisions, ruling: Array | None = None, logged: Array | None = None
+    ) -> Decisions:
+        time = plausible(decisions.time, decisions.scored_at)
+        outcome, threshold = self.decide(
+            decisions.risk, time, decisions.id_hash, decisions.entities, logged, ruling
+        )
+        return decisions.having(outcome=outcome, threshold=threshold)
+
     def decide(
-        self, risk: Array, time: Array, id_hash: Array, entities: Array, logged: Array | None = None
+        self,
+        risk: Array,
+        time: Array,
+        id_hash: Array,
+        entities: Array,
+        logged: Array | None = None,
+        ruling: Array | None = None,
     ) -> tuple[Array, Array]:
-        """Each transaction's outcome, and the threshold that it faced. `logged` outcomes stand."""
+        """Each transaction's outcome, and the threshold that it faced. `logged` outcomes stand.
+
+        A `ruling` to pass or to alert takes the place of the cost rule, and spends none of the budget.
+        """
+        ruling = np.zeros(len(risk), np.int8) if ruling is None else ruling
+        is_candidate = np.where(ruling, ruling > 0, risk > self._cost)
         outcome, threshold = np.zeros(len(risk), np.uint8), np.full(len(risk), self._cost)
         start = self._clock.now
         time, clock = self._clock.advance(time)
-        if not len(rows := np.flatnonzero(risk > self._cost if logged is None else logged)):
+        if not len(rows := np.flatnonzero(is_candidate if logged is None else logged)):
             return outcome, threshold
         cards = entities[rows, 0] if self._repeat_window else np.zeros(len(rows), np.uint64)
         id_slots = self._alerted.claim(id_hash[rows], lambda entries: entries["until"] > start)
@@ -51,11 +71,13 @@ class Triage:
                 result = Outcome.DUPLICATE
             elif card >= 0 and self._is_repeat(card, at):
                 result = Outcome.REPEAT
+            elif ruling[row]:
+                result = Outcome.ALERT
             else:
                 threshold[row] = max(self._cost, self._allowance.bar(at, now) if self._allowance else 0)
                 result = Outcome.ALERT if risk[row] > threshold[row] else Outcome.OVER_BUDGET
             outcome[row] = result
-            if self._allowance and result in (Outcome.ALERT, Outcome.OVER_BUDGET):
+            if self._allowance and not ruling[row] and result in (Outcome.ALERT, Outcome.OVER_BUDGET):
                 self._allowance.note(at, risk[row], result == Outcome.ALERT)
             if result == Outcome.ALERT:
                 alerted[id_slot] = at + DUPLICATE_WINDOW

@@ -3,15 +3,22 @@
 from bisect import bisect_left
 from collections import Counter
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 
-from streamcs.columns.batches import Evidence
+from streamcs.columns.batches import Evidence, Transactions
+from streamcs.features.activity import Activity
 from streamcs.features.entity_risk import EntityRisk
+from streamcs.features.stream_time import plausible
+from streamcs.rules.facts import Vocabulary
+from streamcs.rules.rule_file import RuleFile
 from streamcs.scoring.scorer import Scorer
 from workers.kafka.records import Records
 from workers.messages.intake import Intake
-from workers.messages.stored_batches import EVIDENCE, EXAMPLES
+from workers.messages.stored_batches import EVIDENCE, EXAMPLES, SIGHTINGS
+from workers.rules.editor import Editor
+from workers.timing import wall_time
 
 
 def lost_and_doubled(deployment, ids):
@@ -52,12 +59,21 @@ def unlike_the_library(site):
 
 
 def rerun(site, inputs, logged, evidence, ensembles):
-    """Each logged batch, after the library's. That takes its ensemble and evidence offset from the log."""
+    """Each logged batch, after the library's. That takes its ensemble, evidence and rules from the log."""
     schema, settings, offsets = site.schema, site.settings, [offset for offset, _ in evidence]
     partitions = site.cluster.partitions(site.topics.transactions)
+    editor, parsed = Editor(site.cluster), {}
     for partition in {record.partition for record in inputs}:
         records = Records.of_client([record for record in inputs if record.partition == partition])
-        rows, _ = Intake(schema, settings, None).transactions(records)
+        parsed[partition], _ = Intake(schema, settings, None).transactions(records)
+    activity = expected_activity(site, parsed)
+
+    @cache
+    def rulebook(version):
+        published = editor.as_of(version)
+        return RuleFile("", published.text).rulebook(Vocabulary(schema, settings), published.lists, [])
+
+    for partition, rows in parsed.items():
         scorer, learned = Scorer(schema, settings, partition, partitions), None
         for stamp, decisions in (batch[1:] for batch in logged if batch[0] == partition):
             seen = bisect_left(offsets, stamp.evidence_offset)
@@ -66,10 +82,28 @@ def rerun(site, inputs, logged, evidence, ensembles):
             if seen > learned:
                 risk.learn(Evidence.concat([batch for _, batch in evidence[learned:seen]]))
             some, rows, learned = rows[: len(decisions)], rows[len(decisions) :], seen
-            yield (
-                scorer.score(some, ensembles[stamp.ensemble], risk, decisions.scored_at[: len(some)]),
-                decisions,
-            )
+            counted, activity[partition] = np.split(activity[partition], [len(some)])
+            ensemble, at = ensembles[stamp.ensemble], decisions.scored_at[: len(some)]
+            yield scorer.score(some, ensemble, risk, at, None, rulebook(stamp.rules), counted), decisions
+
+
+def expected_activity(site, parsed):
+    """The input's rows, each counted once. The topic gives only the order of their first sightings."""
+    activity, sighted = Activity(site.schema), site.batches(site.topics.activity, SIGHTINGS)
+    places = [(partition, origin) for partition, rows in parsed.items() for origin in rows.origin.tolist()]
+    numbers = {place: number for number, place in enumerate(places)}
+    order = [
+        numbers[place]
+        for place in dict.fromkeys(
+            place
+            for _, some in sighted
+            for place in zip(some.partition.tolist(), some.origin.tolist(), strict=True)
+        )
+    ]
+    rows = Transactions.concat(list(parsed.values()))[np.array(order, int)]
+    columns = np.full((len(places), activity.width), np.nan, np.float32)
+    columns[order] = activity.observe(rows.entities, plausible(rows.time, wall_time()), rows.amount)
+    return dict(zip(parsed, np.split(columns, np.cumsum([*map(len, parsed.values())])), strict=False))
 
 
 def differing(expected, decisions):

@@ -1,7 +1,7 @@
 """Works out from a run's input what the workers should have written, and counts where they did not.
 
 From the product it takes only what timing decides: the order in which records met a scorer, and which
-members and how much evidence each batch saw. Those are checked too.
+members and rules and how much evidence each batch saw. Those are checked too.
 """
 
 import base64
@@ -15,9 +15,10 @@ from functools import cache
 import numpy as np
 
 from streamcs.columns.batches import Decisions, Examples
-from tests.faults import audit
+from tests.faults import audit, rules
 from tests.harness.processes import wait_for
 from workers.messages.stored_batches import EVIDENCE, EXAMPLES
+from workers.rules.editor import Editor
 
 LAST = 200  # transactions that are sent when all else is done, and so must see all that was learned
 STALE_SECONDS = 90
@@ -38,6 +39,8 @@ class Outputs:
     manifests: list
     ensembles: dict
     ledger: dict
+    changes: list  # of the rules and lists
+    rule_ledger: dict
     learned: tuple  # the latest version, and the end of the evidence, before the last transactions
 
 
@@ -80,6 +83,8 @@ def conclude(site, traffic, labellers, settle=lambda: None, say=lambda text: Non
         {account: shown("ledger_money", account=account) for account in _MONEY}
         | {kind: shown("ledger_transactions", kind=kind) for kind in _COUNTS}
         | {"labels": shown("labels")},
+        Editor(site.cluster).history,
+        rules.ledger_shown(shown),
         learned,
     )
 
@@ -92,7 +97,8 @@ def faults_in(outputs, traffic, site):
     raised = Counter(alert["id"] for alert in outputs.alerts)
     decided = Counter(id for *_, decisions in outputs.logged for id in decisions.id.to_pylist())
     copies = Counter(record.value for record in outputs.inputs)
-    per_day = Counter(sent[id]["time"][:10] for id in raised.elements() if id in sent)
+    by_model = [alert for alert in outputs.alerts if "rule" not in alert]
+    per_day = Counter(sent[alert["id"]]["time"][:10] for alert in by_model)
     return {
         "records changed on their way": sum(copies[json.dumps(one).encode()] != 1 for one in traffic.records),
         "transactions lost": len(sent.keys() - decided.keys()),
@@ -107,7 +113,7 @@ def faults_in(outputs, traffic, site):
         "alerts lost": (due - raised).total(),
         "alerts doubled or undue": (raised - due).total(),
         "alerts that break the cost rule": sum(
-            alert["probability"] * sent[alert["id"]]["amount"] <= settings.cost for alert in outputs.alerts
+            alert["probability"] * sent[alert["id"]]["amount"] <= settings.cost for alert in by_model
         ),
         "alerts over the budget": sum(max(0, count - settings.budget.alerts) for count in per_day.values()),
         "dead letters wrong": _unlike(
@@ -119,6 +125,7 @@ def faults_in(outputs, traffic, site):
         "gaps or overlaps in chunks": audit.gaps_in_chunks(outputs.examples, outputs.manifests, settings),
         "members short of k": min(settings.members_kept, len(sent) // settings.rows_per_chunk)
         - len(outputs.manifests[-1].members),
+        **rules.faults_in(outputs, traffic, site, expected, _last(outputs, traffic)),
         "cents or counts wrong in the ledger": _wrong_ledger(outputs.ledger, traffic, due, settings.cost),
     }
 

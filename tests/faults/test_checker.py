@@ -83,6 +83,13 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
         "frauds mistaught": {"examples": retold(lambda batch: batch.having(fraud=batch.fraud & False))},
         "gaps or overlaps in chunks": {"examples": retold(lambda batch: batch[1:])},
         "members short of k": {"manifests": outputs.manifests[:1]},
+        "changes to rules or lists lost or doubled": {"changes": outputs.changes + outputs.changes[-1:]},
+        "decisions by stale rules": {"logged": restamped(rules=1)},
+        "rule hits wrong": {"logged": [(*one[:2], one[2].having(hits=one[2].hits[::-1])) for one in logged]},
+        "alerts that name the wrong rule": {"alerts": [alert | {"rule": "large"} for alert in alerts]},
+        "cents or counts wrong in the rules' ledger": {
+            "rule_ledger": outputs.rule_ledger | {("stolen", "added"): 0}
+        },
         "cents or counts wrong in the ledger": {"ledger": ledger | {"missed": ledger["missed"] + 0.01}},
     }
     assert checker.faults_in(*sound) == dict.fromkeys(damage, 0)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from itertools import cycle
 
 from streamcs.simulator import simulate_days
+from tests.faults.rules import RuleTraffic
 from tests.samples import records_of
 
 POISON = (
@@ -24,7 +25,10 @@ PER_DAY, _AT_ONCE = 2000, 100
 
 
 class Traffic(threading.Thread):
-    """Flows until it is stopped. 1% is poison. Labels come early, late, twice, and are taken back."""
+    """Flows until it is stopped. 1% is poison. Labels come early, late, twice, and are taken back.
+
+    Rules and lists change as it goes.
+    """
 
     def __init__(self, site, seed, rate=100):
         super().__init__(daemon=True)
@@ -36,6 +40,7 @@ class Traffic(threading.Thread):
         self._stopping, self._lock = threading.Event(), threading.Lock()
         site.callback(self._stopping.set)
         self.records, self.labels, self.poison = [], [], []
+        self.rules = RuleTraffic(site, seed)
 
     @property
     def frauds(self):
@@ -68,6 +73,7 @@ class Traffic(threading.Thread):
                 self._site.send(topics.incoming, some, key)
                 self.records += some
                 if not is_clean:
+                    self.rules.change(turn, some)
                     self.poison.append(next(self._poison))
                     self._site.send(topics.incoming, self.poison[-1:])
 

@@ -15,9 +15,15 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
+from streamcs.features.sightings import SharedActivity
 from streamcs.labelling.cases import CASE
 from streamcs.labelling.labeller import Labeller
+from streamcs.labelling.rule_ledger import RuleLedger
 from streamcs.learning.trainer import Trainer
+from streamcs.rules.facts import Vocabulary
+from streamcs.rules.hits import Hits, deciding_rules
+from streamcs.rules.rule_file import RuleFile
+from streamcs.rules.rulebook import with_effects
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from tests.golden.write import corrections, public_names
@@ -26,9 +32,10 @@ from workers.cases.archive import SEGMENT, Segment
 from workers.feature_sets import FEATURE_SET
 from workers.kafka.blobs import Blob
 from workers.kafka.group import Position
-from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES
+from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, SIGHTINGS
 from workers.models.bundle import read_bundle
 from workers.models.catalog import MANIFEST
+from workers.rules.changes import Assembler, Published
 from workers.services.checkpoints import SNAPSHOT
 from workers.services.claims import CLAIM
 from workers.services.labeller_partition import LabellerCheckpoint
@@ -40,7 +47,7 @@ from workers.settings.loading import load_settings
 def stored(request):
     folder = Path(__file__).parent / request.param
     settings = load_settings({}, folder / "streamcs.toml")
-    schema = Schema.of(settings)
+    schema = replace(Schema.of(settings), has_activity=request.param != "0.1")
 
     def read(name):
         return (folder / name).read_bytes()
@@ -56,6 +63,10 @@ def assert_same(batch, other):
     for name, column in batch.arrays().items():
         if isinstance(column, np.ndarray) and column.dtype.kind == "f":
             np.testing.assert_allclose(column, getattr(other, name), rtol=1e-6)
+        elif name == "hits":
+            assert [hits or [] for hits in column.to_pylist()] == [
+                hits or [] for hits in other.hits.to_pylist()
+            ]
         elif name != "origin":
             np.testing.assert_array_equal(column, getattr(other, name))
 
@@ -120,6 +131,43 @@ def test_filed_cases_and_the_checkpoints_topic_open_whole(stored):
     )
     bare = replace(stored.schema, amount="", numbers=(), categories=(), entities=())
     assert FEATURE_SET.unpack(stored.read("feature-set"))[0].as_schema(bare) == stored.schema
+
+
+@pytest.mark.parametrize("stored", ["0.2"], indirect=True)
+def test_rules_lists_and_sightings_open_whole(stored):
+    schema, published = stored.schema, Published()
+    parts = (SimpleNamespace(key=b"key/0", value=stored.read(f"{name}.change")) for name in ("list", "rules"))
+    for change in Assembler(layout_of(schema).hash_check).changes(parts):
+        published.apply(change)
+    stamp, ruled = DECISIONS.unpack(stored.read("ruled.batch"), schema)
+    assert (published.version, published.text) == (
+        stamp.rules,
+        RuleFile.read(stored.folder / "rules.toml").text,
+    )
+    rulebook = RuleFile("", published.text).rulebook(Vocabulary(schema, stored.settings), published.lists)
+    assert_same(with_effects(rulebook.hits(ruled, None), ruled, stored.settings.cost), Hits.on(ruled))
+    assert deciding_rules(ruled)[:2] == ["stolen"] * 2 and Hits.on(ruled).shadow.any()
+    assert RuleLedger(json.loads(stored.read("rule-ledger.json"))).totals["stolen"]["added"] == -5
+
+    sightings, fresh = SIGHTINGS.unpack(stored.read("sightings.batch"), schema)[1], SharedActivity(schema)
+    restored, later = (
+        stored.restored(SharedActivity(schema), "activity"),
+        sightings.having(origin=sightings.origin + 10),
+    )
+    for shared in (fresh, restored):
+        shared.learn(sightings), shared.learn(later)
+    origins = np.append(sightings.origin[::2], later.origin[::2])
+    np.testing.assert_allclose(restored.answers(0, origins), fresh.answers(0, origins), rtol=1e-6)
+    assert (fresh.answers(0, origins)[5:, 0] > 0).all()
+
+
+def test_the_first_releases_members_fit_todays_features():
+    folder = Path(__file__).parent / "0.1"
+    layout = layout_of(Schema.of(load_settings({}, folder / "streamcs.toml")))
+    assert (
+        layout.fingerprint != layout.first_release
+        and read_bundle((folder / "export").read_bytes(), layout)[1]
+    )
 
 
 def test_a_trainer_carries_on_with_its_chunk_and_its_memory(stored):

@@ -11,8 +11,14 @@ import typer
 import streamcs
 from streamcs.backtesting.driver import Driver
 from streamcs.columns.batches import Decisions, Labels, Verdict
+from streamcs.columns.units import NEVER
 from streamcs.features.featuriser import layout_of
+from streamcs.features.sightings import SharedActivity, Sightings
+from streamcs.rules.facts import Vocabulary
+from streamcs.rules.lists import Entries, Lists
+from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
+from streamcs.scoring.scorer import Scorer
 from tests.samples import metric_names, parse
 from workers.cases.archive import SEGMENT, Segment
 from workers.cli import app
@@ -21,9 +27,11 @@ from workers.kafka.blobs import Blob
 from workers.kafka.group import Position
 from workers.messages.alerts import Alert, Score
 from workers.messages.dead_letters import DeadLetter
-from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
+from workers.messages.list_changes import ListChange
+from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, SIGHTINGS, Stamp
 from workers.models.bundle import pack_bundle
 from workers.models.catalog import MANIFEST, Manifest
+from workers.rules.changes import Change, Head
 from workers.services.checkpoints import SNAPSHOT
 from workers.services.claims import CLAIM
 from workers.services.labeller_partition import Cursors, LabellerCheckpoint
@@ -45,6 +53,20 @@ label_delay = "12h"
 chunk_size = 200
 ensemble_size = 1
 """
+RULES = """\
+version = 1
+
+[[rule]]
+name = "small"
+when = "amount < 40"
+action = "pass"
+shadow = true
+
+[[rule]]
+name = "stolen"
+when = "card in @stolen"
+action = "alert"
+"""
 
 
 def public_names():
@@ -62,7 +84,7 @@ def public_names():
             *(f"Summary.{item.name}" for item in fields(streamcs.Summary)),
             *(
                 f"{kind.__name__}.{name}"
-                for kind in (Alert, Score, DeadLetter)
+                for kind in (Alert, Score, DeadLetter, ListChange)
                 for name in kind.__struct_fields__
             ),
             *(f"setting {name}" for name in settings),
@@ -78,6 +100,16 @@ def corrections(labeller, decisions):
     labeller.recall = lambda _: [decisions]
     labeller.label(Labels(some.id_hash, np.full(len(some), Verdict.FRAUD, np.int8), some.time, some.time + 1))
     return labeller.take_examples()
+
+
+def ruled_and_listed(schema, settings, rows, driver):
+    (lists := Lists()).change(
+        "stolen", entries := Entries(rows.entities[:2, 0], *np.array([[0, 0], [NEVER] * 2]))
+    )
+    rulebook = RuleFile("", RULES).rulebook(Vocabulary(schema, settings), lists)
+    return Scorer(schema, settings).score(
+        rows, driver.ensemble, driver.risk, rows.time, None, rulebook
+    ), entries
 
 
 def write(folder):
@@ -115,17 +147,44 @@ def write(folder):
     ):
         (files[f"{name}.batch"],) = log.pack(batch, stamp)
 
-    ((name, member),), blob = driver.trainer.members.items(), Blob("key", 1, 2, 3)
+    ((member_name, member),), blob = driver.trainer.members.items(), Blob("key", 1, 2, 3)
     manifest = Manifest(
-        site="local", version=name, fingerprint=fingerprint, members={name: blob}, trained_at=1.5, epoch=4,
-        chunks=1, rows=200, offsets=[(5, 6)], state=blob,
+        site="local", version=member_name, fingerprint=fingerprint, members={member_name: blob},
+        trained_at=1.5, epoch=4, chunks=1, rows=200, offsets=[(5, 6)], state=blob,
     )  # fmt: skip
     common = {"fingerprint": fingerprint, "snapshot": blob, "snapshot_at": 1.5, "backlog": 8}
-    scorer = ScorerCheckpoint(**common, replay_from=1, log_end=2, replay_origin=3, risk=blob, risk_offset=4)
+    scorer = ScorerCheckpoint(
+        **common,
+        replay_from=1,
+        log_end=2,
+        replay_origin=3,
+        risk=blob,
+        risk_offset=4,
+        activity_offset=5,
+        lists_offset=6,
+    )
     labeller = LabellerCheckpoint(
         **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6], 5), taught_from=1,
         ledger={"recovered": 9}, counts=dict(driver.labeller.counts),
     )  # fmt: skip
+    ruled, entries = ruled_and_listed(schema, settings, rows[-10:], driver)
+    sightings = Sightings(
+        ruled.origin % 2, ruled.origin, ruled.origin * 0 + 3, ruled.entities, ruled.time, ruled.amount
+    )
+    (shared := SharedActivity(schema)).learn(sightings)
+    (files["ruled.batch"],) = DECISIONS.pack(ruled, msgspec.structs.replace(stamp, rules=2))
+    (files["sightings.batch"],) = SIGHTINGS.pack(sightings, stamp)
+    files["activity.snapshot"], files["rules.toml"] = (
+        SNAPSHOT.pack(fingerprint, shared.arrays()),
+        RULES.encode(),
+    )
+    for name, head, some in (
+        ("list", {"list": "stolen"}, entries),
+        ("rules", {"text": RULES, "restores": 0}, None),
+    ):
+        change = Change(Head(at=1, hash_check=layout_of(schema).hash_check, **head), some)
+        ((_, files[f"{name}.change"], *_),) = change.messages("")
+    files["rule-ledger.json"] = msgspec.json.encode({"stolen": {"hits": 2, "right": 1, "added": -5}})
     ids, cases = driver.labeller.cases.take_recent()
     files |= {
         "cases.segment": SEGMENT.pack("name", {"ids": ids, "cases": cases.view(np.uint8)}),
@@ -135,7 +194,7 @@ def write(folder):
         "position.json": msgspec.json.encode(Position(3, scorer.text())),
         "member": member.packed,
         "manifest": MANIFEST.pack(manifest),
-        "export": pack_bundle(manifest, {name: member}),
+        "export": pack_bundle(manifest, {member_name: member}),
         "scorer-checkpoint.json": msgspec.json.encode(scorer),
         "labeller-checkpoint.json": msgspec.json.encode(labeller),
         "public-names.txt": "\n".join([*public_names(), ""]).encode(),

@@ -15,6 +15,7 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
 from streamcs.output import money
 from streamcs.progress import Progress
+from streamcs.rules.hits import deciding_rules
 from streamcs.schema import Schema
 from streamcs.simulator import COLUMNS, START, chargebacks, simulate
 from workers.cli.summary import show_summary
@@ -27,6 +28,7 @@ from workers.monitoring.server import PORTS, serve
 from workers.settings import WorkerSettings
 
 DAYS, PER_DAY = 120, 2_500
+RULES = Path(__file__).with_name("demo-rules.toml")
 SHIFT = START + DAYS // 2 * DAY
 
 
@@ -39,6 +41,7 @@ class _Commentary:
         self.frozen_tally = Tally(settings, SHIFT)
         self._alerts = AlertWriter(schema, replace(settings, reasons=1))
         self._progress, self._cost = progress, settings.cost
+        self._rules_seen: set[str] = set()
         self._frozen: Ensemble | None = None
         self._version, self._next_sample = "", START + 20 * DAY
 
@@ -57,6 +60,14 @@ class _Commentary:
             outcome = np.where(probability * decisions.stake > self._cost, Outcome.ALERT, Outcome.PASSED)
             unmoved = decisions.having(probability=probability, outcome=outcome)
             self.frozen_tally.add(unmoved, transactions.verdict, is_cold=False)
+        for row, rule in enumerate(deciding_rules(decisions)):
+            if rule and rule not in self._rules_seen:
+                self._rules_seen.add(rule)
+                day, amount = (decisions.time[row] - START) // DAY, money(decisions.amount[row])
+                self._progress.note(
+                    f"Day {day}: the rule {rule!r} alerts on {amount}, where P is "
+                    f"{decisions.probability[row]:.2f}: one IP address has tried over 20 cards in an hour."
+                )
         if decisions.time[0] >= self._next_sample and decisions.alert.any():
             self._next_sample += 15 * DAY
             alert = next(self._alerts.alerts(transactions, decisions, ensemble))
@@ -71,6 +82,7 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
     settings = WorkerSettings(**COLUMNS, cost=given.cost, seed=given.seed, chunk_size=10_000)
     shown = (*settings.pass_through, *settings.categories)
     settings = replace(settings, label=None, label_time="reported_at", pass_through=shown)
+    settings = replace(settings, entity=(*settings.entity, "ip"), ignore=(*settings.ignore, "ip"))
     say(
         f"streamcs demo: {DAYS} days of SIMULATED card payments. "
         f"Only frauds are reported, half within two weeks, and an alert costs {settings.cost:g}."
@@ -86,7 +98,7 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
         progress.note(
             f"Metrics are at {address}/metrics while this runs. The first run also compiles its loops."
         )
-        payments = simulate(DAYS, PER_DAY, settings.seed)
+        payments = simulate(DAYS, PER_DAY, settings.seed, card_testing=True)
         summary = run_backtest(
             payments.drop(columns="is_fraud"),
             settings,
@@ -94,6 +106,7 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
             labels=chargebacks(payments, settings.seed),
             measure_from=SHIFT / 1e6,
             report=report,
+            rules=RULES,
             watcher=commentary.watch,
             caveats=("These payments are simulated. The figures say nothing of real data.",),
         )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streamcs.errors import InputError
 from streamcs.settings import readers
 from workers.errors import Failure
 from workers.settings import WorkerSettings
@@ -35,7 +36,17 @@ Files = Annotated[
     list[Path], typer.Argument(metavar="FILE", help="Files, a folder, or - for standard input.")
 ]
 LabelFiles = Annotated[Path | None, typer.Option("--labels", help="A separate file of frauds, joined by id.")]
+ListFiles = Annotated[
+    list[str] | None,
+    typer.Option("--list", metavar="NAME=FILE", help="A list that the rules name. Repeatable."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def named_files(pairs: list[str] | None) -> dict[str, Path]:
+    if not all(all(pair.partition("=")) for pair in pairs or ()):
+        raise InputError("--list takes NAME=FILE, such as stolen=stolen.txt.")
+    return {name: Path(file) for name, _, file in (pair.partition("=") for pair in pairs or ())}
 
 
 def settings_by_panel() -> Iterator[tuple[str, Field[Any]]]:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from streamcs.errors import InputError
-from workers.cli.flags import AsJson, Files, LabelFiles, connected, with_settings
+from workers.cli.flags import AsJson, Files, LabelFiles, ListFiles, connected, named_files, with_settings
 from workers.cli.terminal import say, terminal_progress
 from workers.settings import WorkerSettings
 from workers.settings.loading import DEFAULT_FILE
@@ -33,6 +33,8 @@ def backtest(
     settings: WorkerSettings,
     files: Files,
     labels: LabelFiles = None,
+    rules: Annotated[Path | None, typer.Option(help="Apply and price the rules in this TOML file.")] = None,
+    lists: ListFiles = None,
     measure_from: Annotated[
         str | None, typer.Option(help="Count only transactions from this time on.")
     ] = None,
@@ -48,8 +50,20 @@ def backtest(
     from workers.cli.summary import show_summary
 
     with terminal_progress() as progress:
-        summary = run_backtest(files, settings, progress, labels, measure_from, decisions, report, rejects)
-    print(json.dumps(asdict(summary))) if as_json else show_summary(summary, settings.cost)
+        summary = run_backtest(
+            files,
+            settings,
+            progress,
+            labels,
+            measure_from,
+            decisions,
+            report,
+            rejects,
+            rules=rules,
+            lists=named_files(lists),
+        )
+    shown = {key: value for key, value in asdict(summary).items() if rules or not key.endswith("rules")}
+    print(json.dumps(shown)) if as_json else show_summary(summary, settings.cost)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -106,16 +120,19 @@ def simulate(
     days: Annotated[int, typer.Option(min=1, max=2400, help="Simulated days.")] = 60,
     per_day: Annotated[int, typer.Option(min=10, max=5_000_000, help="Transactions a day.")] = 2_000,
     rate: Annotated[float, typer.Option(min=0, help="Transactions a second to Kafka; 0 is no limit.")] = 200,
+    card_testing: Annotated[
+        bool, typer.Option("--card-testing", help="Add IP addresses, and attacks from them.")
+    ] = False,
 ) -> None:
     """Make simulated card payments, with a shift in tactics after 30 days or half-way."""
     from workers.operations.simulate import simulate_to_file, simulate_to_kafka
 
     if output:
-        rows = simulate_to_file(output, days, per_day, settings.seed)
+        rows = simulate_to_file(output, days, per_day, settings.seed, card_testing)
         say(f"Wrote {rows:,} simulated transactions to {output}.")
         return
     with connected(settings) as cluster:
-        say(f"Sent {simulate_to_kafka(cluster, days, per_day, rate):,} simulated transactions.")
+        say(f"Sent {simulate_to_kafka(cluster, days, per_day, rate, card_testing):,} simulated transactions.")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from streamcs.errors import listed
 from workers.cli.flags import AsJson, connected, with_settings
 from workers.cli.terminal import complain, say, show_table, warn
 from workers.errors import Failure
@@ -83,6 +84,10 @@ def explain(
             print(encode(decision).decode())
             continue
         say(_DECISION.format_map(decision))
+        if decision["rules_hit"]:
+            version, hit = decision["rules_version"], listed(decision["rules_hit"])
+            by = f"the rule {decision['rule']!r}" if "rule" in decision else "the model"
+            say(f"Decided by {by}. Of version {version}, it hit {hit}.")
         if decision["members"]:
             show_table(("Member", "P"), ((name, f"{p:.4f}") for name, p in decision["members"].items()))
             shares = [("baseline", decision["baseline"])]

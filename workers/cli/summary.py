@@ -1,13 +1,16 @@
 """A backtest's result, for a terminal."""
 
+from typing import Any
+
 from streamcs.backtesting.tally import Summary
 from streamcs.output import money, percent
-from workers.cli.terminal import show_table
+from workers.cli.terminal import say, show_table
 
 
 def show_summary(summary: Summary, cost: float, others: dict[str, float] | None = None) -> None:
     policies = {
         "streamcs": summary.benefit,
+        **({"The model alone, with no rules": summary.benefit_without_rules or 0} if summary.rules else {}),
         **(others or {}),
         "Alert on nothing": 0.0,
         f"Alert on everything above {cost:g}": summary.alert_all_benefit,
@@ -36,3 +39,22 @@ def show_summary(summary: Summary, cost: float, others: dict[str, float] | None 
         worth = money(summary.suppressed_benefit[reason])
         facts[f"Suppressed: {reason.replace('_', ' ')}"] = count and f"{count:,}, worth {worth}"
     show_table(("", ""), ((name, value) for name, value in facts.items() if value))
+    show_rules(summary.rules or {})
+
+
+def show_rules(rules: dict[str, dict[str, Any]]) -> None:
+    rows = [
+        (
+            name,
+            rule["action"] + ", in shadow" * rule["shadow"],
+            f"{rule['hits']:,}",
+            percent(rule["precision"]),
+            money(rule["added_benefit"]),
+        )
+        for name, rule in rules.items()
+    ]
+    if rows:
+        show_table(("Rule", "Action", "Hits", "Precision", "Added benefit"), rows, left=2)
+    for name, rule in rules.items():
+        if rule["added_benefit"] < 0:
+            say(f"The rule {name!r} {'would lose' if rule['shadow'] else 'loses'} money.")

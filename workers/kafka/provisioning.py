@@ -10,7 +10,7 @@ from workers.kafka.cluster import Cluster
 from workers.kafka.topic_names import Topics
 from workers.settings import WorkerSettings
 
-_SPARE = timedelta(days=7)
+_SPARE, _FOREVER = timedelta(days=7), timedelta.max
 _LARGEST_MESSAGE = 1_000_000
 _REPLICAS, _IN_SYNC = 3, 2
 # The lag gives a reader time to fetch a blob that has just been replaced.
@@ -31,7 +31,7 @@ class Needs(NamedTuple):
             return {"cleanup.policy": "compact"} | dict(self.compaction)
         if not self.retention:
             return {"cleanup.policy": "delete"}
-        milliseconds = str(int(self.retention.total_seconds() * 1000))
+        milliseconds = "-1" if self.retention == _FOREVER else str(int(self.retention.total_seconds() * 1000))
         return {"cleanup.policy": "delete", "retention.ms": milliseconds, "retention.bytes": "-1"}
 
 
@@ -50,6 +50,9 @@ def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:
         topics.models: Needs(2, is_exact=True, compaction=_BLOBS),
         topics.decisions: Needs(partitions, is_exact=True, retention=kept),
         topics.evidence: Needs(1, is_exact=True, retention=kept),
+        topics.activity: Needs(1, is_exact=True, retention=kept),
+        topics.rules: Needs(1, is_exact=True, retention=_FOREVER),
+        topics.lists: Needs(1, is_exact=True, is_input=True),
         topics.state: Needs(1, compaction=_BLOBS),
         topics.checkpoints: Needs(3, is_exact=True, compaction=_CHECKPOINTS),
         topics.dead_letters: Needs(1, retention=settings.time_to_mature + _SPARE),
@@ -115,8 +118,9 @@ def topic_problems(cluster: Cluster) -> Iterator[str]:
         policy = need.configs["cleanup.policy"]
         if configs["cleanup.policy"] != policy:
             yield f"{name} has cleanup.policy={configs['cleanup.policy']}, and needs {policy}."
-        if need.retention and 0 <= int(configs["retention.ms"]) < int(least := need.configs["retention.ms"]):
-            yield f"{name} has retention.ms={configs['retention.ms']}, and needs at least {least}."
+        if need.retention and 0 <= int(configs["retention.ms"]) < need.retention.total_seconds() * 1000:
+            least = "at least " * (need.retention != _FOREVER) + need.configs["retention.ms"]
+            yield f"{name} has retention.ms={configs['retention.ms']}, and needs {least}."
         if need.retention and int(configs["retention.bytes"]) >= 0:
             yield f"{name} has retention.bytes={configs['retention.bytes']}, and needs -1."
         if not need.is_input and (largest := int(configs["max.message.bytes"])) < _LARGEST_MESSAGE:

@@ -16,6 +16,8 @@ from workers.settings import WorkerSettings
 _log = logging.getLogger(__name__)
 Polled = dict[int, Fetch]
 _LAG_TIMEOUT_MS = 1_000
+# For a reader that only follows. A fetch returns as soon as there is a record, so a long wait costs nothing.
+QUIET: dict[str, Any] = {"fetch_max_wait_ms": 500, "max_partition_fetch_bytes": 8 << 20}
 
 
 def report_gap(settings: WorkerSettings, what: str) -> None:
@@ -97,17 +99,24 @@ class Reader:
         if start >= end:
             return
         self.follow({partition: start})
-        deadline = time.monotonic() + TIMEOUT_SECONDS
+        since = time.monotonic()
         while start < end:
             # Transaction markers move the position but are no records, so polls must be short.
             if fetch := self.poll(0.02).get(partition):
-                self._on_progress()
                 if len(records := fetch.records[: fetch.records.offset.searchsorted(end)]):
                     yield records
-                start, deadline = fetch.end, time.monotonic() + TIMEOUT_SECONDS
-            elif time.monotonic() > deadline:
-                raise KafkaTimeoutError(f"{self.topic}[{partition}] gave nothing for {TIMEOUT_SECONDS} s")
+                start = fetch.end
+            since = self.insist(since, bool(fetch))
         self.hold(partition, True)
+
+    def insist(self, since: float, has_moved: bool) -> float:
+        """While records are due: fails if none has come for too long, and returns when the last did."""
+        if has_moved:
+            self._on_progress()
+            return time.monotonic()
+        if time.monotonic() > since + TIMEOUT_SECONDS:
+            raise KafkaTimeoutError(f"{self.topic} gave nothing for {TIMEOUT_SECONDS} s")
+        return since
 
     def read_all(self) -> Iterator[Records]:
         for partition, (start, end) in enumerate(zip(self.starts(), self.ends(), strict=True)):

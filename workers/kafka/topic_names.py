@@ -22,6 +22,9 @@ class Topics:
     state: str
     dead_letters: str
     checkpoints: str
+    activity: str
+    rules: str
+    lists: str
     scores: str | None
     source: str | None
 
@@ -31,7 +34,16 @@ class Topics:
         names = [getattr(settings, f"{role}_topic") or f"{settings.prefix}.{role}" for role in named]
         names += [
             f"{settings.prefix}.{role}"
-            for role in ("decisions", "evidence", "state", "dead-letters", "checkpoints")
+            for role in (
+                "decisions",
+                "evidence",
+                "state",
+                "dead-letters",
+                "checkpoints",
+                "activity",
+                "rules",
+                "lists",
+            )
         ]
         optional = settings.scores_topic, settings.source_topic
         if len(set(used := [*names, *filter(None, optional)])) < len(used):

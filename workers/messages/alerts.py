@@ -10,7 +10,8 @@ from streamcs.columns.batches import Decisions, Outcome, Transactions
 from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.reasons import Explainer, Explanation, Reason
 from streamcs.reading.values.text import MASK, rows_as_text
-from streamcs.schema import Schema
+from streamcs.rules.hits import deciding_rules
+from streamcs.schema import Schema, is_masked
 from workers.settings import WorkerSettings
 
 VERSION = 1
@@ -18,7 +19,7 @@ _OUTCOMES = [outcome.name.lower() for outcome in Outcome]
 encode = msgspec.json.Encoder().encode
 
 
-class _Decision(msgspec.Struct):
+class _Decision(msgspec.Struct, omit_defaults=True):
     version: int
     id: str
     time: str
@@ -35,6 +36,7 @@ class Score(_Decision):
 
     alert: bool
     outcome: str
+    rule: str | None = None
 
 
 class Alert(_Decision):
@@ -44,11 +46,13 @@ class Alert(_Decision):
     reasons: list[Reason]
     remainder: float | None
     fields: dict[str, str | None]
+    rule: str | None = None
 
 
 def scores(decisions: Decisions, version: str) -> Iterator[Score]:
-    for common, outcome in zip(_common(decisions, version), decisions.outcome.tolist(), strict=True):
-        yield Score(*common, outcome == Outcome.ALERT, _OUTCOMES[outcome])  # type: ignore[call-arg]
+    columns = _common(decisions, version), decisions.outcome.tolist(), deciding_rules(decisions)
+    for common, outcome, rule in zip(*columns, strict=True):
+        yield Score(*common, outcome == Outcome.ALERT, _OUTCOMES[outcome], rule)  # type: ignore[call-arg]
 
 
 class AlertWriter:
@@ -66,14 +70,18 @@ class AlertWriter:
         explanations: Sequence[Explanation | None] = [None] * len(rows)
         if settings.reasons:
             explanations = self._explainer.explain(ensemble, decisions, sources, settings.reasons)
-        for common, why, source in zip(
-            _common(decisions, ensemble.version), explanations, sources, strict=True
+        for common, why, source, rule in zip(
+            _common(decisions, ensemble.version),
+            explanations,
+            sources,
+            deciding_rules(decisions),
+            strict=True,
         ):
             fields = {
-                name: MASK if name in settings.sensitive else source[name] for name in settings.pass_through
+                name: MASK if is_masked(name, settings) else source[name] for name in settings.pass_through
             }
             explained = (why.baseline, why.reasons, why.remainder) if why else (None, [], None)
-            yield Alert(*common, *explained, fields)  # type: ignore[call-arg]
+            yield Alert(*common, *explained, fields, rule)  # type: ignore[call-arg]
 
 
 def _common(decisions: Decisions, version: str) -> Iterator[tuple[Any, ...]]:

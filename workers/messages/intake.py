@@ -14,7 +14,7 @@ from streamcs.reading.files.json_records import Decoded, RecordDecoder, Refusal
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.parser import Parser
 from streamcs.reading.values.text import as_text
-from streamcs.schema import Schema
+from streamcs.schema import Schema, source_of
 from workers.kafka.records import Records
 from workers.messages.dead_letters import DeadLetters
 from workers.messages.schema_registry import Registry
@@ -34,20 +34,28 @@ class Intake:
             raise InputError(
                 f"With a currency column, {settings.currency!r}, set rates: one for each currency."
             )
-        keyed = {name for entity in schema.entities for name in entity}
+        keyed = {source_of(name)[0] for entity in schema.entities for name in entity}
         if (exposed := keyed & set(settings.sensitive)) and not settings.hash_key:
             raise InputError(
                 f"{min(exposed)!r} is a sensitive entity, so its hash needs a secret: set STREAMCS_HASH_KEY."
             )
         self._schema, self._has_id = schema, settings.id is not None
-        self._parser = Parser(schema, settings, shown=shown)
+        self._settings = settings
+        self._shown: tuple[str, ...] | None = None
+        self.show(shown)
         self._registry = Registry(settings, pause) if settings.registry_url else None
-        self._unlabelled = RecordDecoder(self._parser.fields)
-        self._labelled = RecordDecoder((*self._parser.fields, schema.label), required=schema.label)
         self._keys = RecordDecoder([*dict.fromkeys([schema.id, *schema.time, *sum(schema.entities[:1], ())])])
         self._labels = RecordDecoder(
             (schema.id, schema.label, *filter(None, [settings.label_time])), required=schema.label
         )
+
+    def show(self, fields: tuple[str, ...]) -> None:
+        """From now on, keep these fields as they came."""
+        if fields != self._shown:
+            self._shown, label = fields, self._schema.label
+            self._parser = Parser(self._schema, self._settings, shown=tuple(dict.fromkeys(fields)))
+            self._unlabelled = RecordDecoder(self._parser.fields)
+            self._labelled = RecordDecoder((*self._parser.fields, label), required=label)
 
     def transactions(self, records: Records, *, labelled: bool = False) -> tuple[Transactions, DeadLetters]:
         decoder = self._labelled if labelled else self._unlabelled

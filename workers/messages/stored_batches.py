@@ -1,4 +1,4 @@
-"""The stored form of the batches that pass between workers: decisions, examples and evidence."""
+"""The stored form of the batches that pass between workers: decisions, examples, sightings and evidence."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from streamcs.columns.container import Format
 from streamcs.errors import FormatError
 from streamcs.features.change import carried_over
 from streamcs.features.featuriser import layout_of
+from streamcs.features.sightings import Sightings
 from streamcs.features.signature import signature_words
 from streamcs.limits import LOG_BYTES, MESSAGE_BYTES
 from streamcs.schema import Schema
@@ -28,6 +29,7 @@ class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
     evidence_offset: int = 0  # entity risk had been built from the evidence before this offset
     cost: float = 0.0
     is_history: bool = False
+    rules: int = 0  # the version of the rules and lists
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,11 @@ class Log(Generic[Batch]):
 
     def pack(self, batch: Batch, stamp: Stamp) -> Iterator[bytes]:
         """The batch in order, as one or more messages."""
-        return (self.format.pack(stamp, piece.arrays()) for piece in self.pieces(batch))
+        return (self.format.pack(stamp, piece.stored()) for piece in self.pieces(batch))
 
     def pieces(self, batch: Batch) -> Iterator[Batch]:
         """Each fits in one message."""
-        size = sum(array.nbytes for array in batch.arrays().values())
+        size = sum(array.nbytes for array in batch.stored().values())
         if size > self.most_bytes and len(batch) > 1:
             for piece in batch.pieces(-(-len(batch) // (size // self.most_bytes + 1))):
                 yield from self.pieces(piece)
@@ -79,6 +81,7 @@ class Log(Generic[Batch]):
         return batch
 
 
-DECISIONS = Log(Format("decision batch", 1, Stamp), Decisions, LOG_BYTES)
+DECISIONS = Log(Format("decision batch", 2, Stamp), Decisions, LOG_BYTES)
 EXAMPLES = Log(Format("example batch", 2, Stamp), Examples)
+SIGHTINGS = Log(Format("sighting batch", 1, Stamp), Sightings)
 EVIDENCE = Log(Format("evidence batch", 1, Stamp), Evidence)

@@ -16,9 +16,11 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.labelling.delay import Delays
 from streamcs.labelling.labeller import LABEL_OUTCOMES
 from streamcs.labelling.ledger import COUNTS, MICRO, MONEY
+from streamcs.labelling.rule_ledger import RULE_COUNTS
 from streamcs.learning.gate import HOLD_REASONS
 from streamcs.reading.files.json_records import RECORD_REASONS
 from streamcs.reading.parser import REASONS
+from streamcs.rules.hits import Hits
 from streamcs.schema import Layout
 
 _log = logging.getLogger(__name__)
@@ -31,7 +33,14 @@ class Metrics:
 
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-        reasons = (*RECORD_REASONS, *REASONS, "bad_wire_format", "bad_batch", "no_features")
+        reasons = (
+            *RECORD_REASONS,
+            *REASONS,
+            "bad_wire_format",
+            "bad_batch",
+            "no_features",
+            "bad_list_change",
+        )
         self.dead_letters = self.counter("dead_letters", "Records that could not be used.", reason=reasons)
         self.recoveries = self.counter("recoveries", "Times that the worker went back to its last commit.")
         self._lag = self.gauge("consumer_lag_records", "Offsets not yet read.", "topic", "partition")
@@ -81,6 +90,9 @@ class ScorerMetrics(Metrics):
         age = self.gauge("ensemble_age_seconds", "Time since the ensemble in use was published.")
         age.set_function(lambda: time.time() - self._published)
         self._info = self.gauge("ensemble_info", "The ensemble in use.", "version", "pinned")
+        self._rule_hits = self.counter("rule_hits", "Transactions that a rule matched.", rule=())
+        self._rules_version = self.gauge("rules_version", "The version of the rules and lists in use.")
+        self._rules_refused = self.gauge("rules_refused", "Published rules, or changes, that cannot be used.")
         self.latency = _Latency()
         self.registry.register(self.latency)
 
@@ -89,6 +101,12 @@ class ScorerMetrics(Metrics):
         self._published = published
         self._info.clear()
         self._info.labels(ensemble.version, str(is_pinned).lower()).set(1)
+
+    def set_rules(self, version: int, names: Sequence[str], refused: int) -> None:
+        self._rules_version.set(version)
+        self._rules_refused.set(refused)
+        for name in names:
+            self._rule_hits.labels(name)
 
     def count(self, decisions: Decisions, ensemble: Ensemble) -> None:
         outcomes = np.bincount(decisions.outcome, minlength=len(Outcome)).tolist()
@@ -100,6 +118,10 @@ class ScorerMetrics(Metrics):
         for outcome in Outcome:
             if outcome > Outcome.ALERT and outcomes[outcome]:
                 self._suppressed.labels(outcome.name.lower()).inc(outcomes[outcome])
+        if decisions.has_hits:
+            hits = Hits.on(decisions)
+            for name, (count,) in hits.by_rule(np.ones(len(hits), int)).items():
+                self._rule_hits.labels(name).inc(count)
         blanks = np.isnan(decisions.numbers[:, : self._layout.fields]), decisions.categories == 0
         missing = np.concatenate([np.count_nonzero(blank, axis=0) for blank in blanks])
         unseen = ensemble.unseen(decisions.categories)
@@ -146,7 +168,9 @@ class LabellerMetrics(Metrics, Collector):
 
     def __init__(self) -> None:
         super().__init__()
-        self.committed: dict[int, tuple[Mapping[str, int], Mapping[str, int]]] = {}
+        self.committed: dict[
+            int, tuple[Mapping[str, int], Mapping[str, int], Mapping[str, Mapping[str, int]]]
+        ] = {}
         self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
@@ -158,8 +182,16 @@ class LabellerMetrics(Metrics, Collector):
         labels = family("labels", "Labels for this partition's decisions, by what became of them.", "outcome")
         read = family("labels_read", "Labels read, for whichever partition.")
         unclaimed = family("labels_unclaimed", "Labels that waited in vain for a decision of this partition.")
-        for partition, (totals, counts) in list(self.committed.items()):
+        added = family("rule_added_money", "The benefit with a rule, less the benefit without it.", "rule")
+        hits = family(
+            "rule_transactions", "A rule's matured hits, and those that it was right about.", "rule", "kind"
+        )
+        for partition, (totals, counts, rules) in list(self.committed.items()):
             at = str(partition)
+            for rule, its in rules.items():
+                added.add_metric([at, rule], its["added"] / MICRO)
+                for kind in RULE_COUNTS:
+                    hits.add_metric([at, rule, kind], its[kind])
             for account in MONEY:
                 money.add_metric([at, account], totals.get(account, 0) / MICRO)
             for kind in COUNTS:
@@ -169,7 +201,7 @@ class LabellerMetrics(Metrics, Collector):
                 labels.add_metric([at, outcome], counts.get(outcome, 0))
             read.add_metric([at], counts.get("read", 0))
             unclaimed.add_metric([at], counts.get("unclaimed", 0))
-        yield from (money, rows, labels, read, unclaimed)
+        yield from (money, rows, labels, read, unclaimed, added, hits)
 
 
 class TrainerMetrics(Metrics):

@@ -40,7 +40,7 @@ def resend(cluster: Cluster, reason: str) -> tuple[int, int]:
             if record.offset < done[record.partition]:
                 continue
             done[record.partition] = record.offset + 1
-            is_input = letter.topic in (topics.transactions, topics.labels, topics.labelled)
+            is_input = letter.topic in (topics.transactions, topics.labels, topics.labelled, topics.lists)
             if is_input and letter.value and not letter.truncated:
                 headers = [(name, value or b"") for name, value in letter.headers]
                 messages.append((letter.topic, letter.value, letter.key, headers, letter.partition))

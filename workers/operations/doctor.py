@@ -9,6 +9,7 @@ import numpy as np
 
 from streamcs.columns.batches import Transactions
 from streamcs.errors import FormatError, InputError
+from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
 from workers.errors import Failure
 from workers.feature_sets import FeatureSets
@@ -19,6 +20,7 @@ from workers.messages.intake import Intake
 from workers.models.store import Store
 from workers.monitoring.key_watch import KeyWatch
 from workers.operations.latest_records import give_up, latest_records
+from workers.rules.editor import Editor
 
 Finding = tuple[Literal["ok", "note", "fix"], str]
 
@@ -36,6 +38,7 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
     if cluster.topics.models in existing:
         try:
             yield from _members(cluster, FeatureSets(cluster))
+            yield from _rules(Editor(cluster)) if cluster.topics.rules in existing else ()
         except Failure as error:
             yield "fix", str(error)
     if cluster.topics.incoming in existing:
@@ -61,6 +64,17 @@ def _members(cluster: Cluster, features: FeatureSets) -> Iterator[Finding]:
             yield "fix", f"The ensemble {manifest.version} would be refused: {error}."
         if site in store.catalog.pins:
             yield "note", f"{manifest.version} is pinned. To follow the trainer again: streamcs models resume"
+
+
+def _rules(editor: Editor) -> Iterator[Finding]:
+    mistakes = [
+        f"version {at}: {one}." for at, one in enumerate(editor.history, 1) if isinstance(one, FormatError)
+    ]
+    yield from (("note", f"Scorers skip the rules' {mistake}") for mistake in mistakes)
+    if editor.published.text:
+        rules = editor.rulebook(RuleFile("the rules", editor.published.text), mistakes := []).rules
+        yield from (("fix", f"Scorers refuse the {mistake}") for mistake in mistakes)
+        yield "ok", f"{len(rules)} published rules fit these settings."
 
 
 def _records(cluster: Cluster, schema: Schema) -> Iterator[Finding]:

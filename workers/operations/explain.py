@@ -14,6 +14,7 @@ from streamcs.ensemble.reasons import Explainer
 from streamcs.errors import FormatError
 from streamcs.features.featuriser import layout_of
 from streamcs.reading.values.text import as_key
+from streamcs.rules.hits import Hits
 from streamcs.schema import Schema
 from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
@@ -50,6 +51,8 @@ def _describe(
         "offset": decision.origin.item(),
         "scored_at": iso(decision.scored_at.item()),
         "features": dict(zip(layout_of(schema).numbers, decision.numbers[0].tolist(), strict=True)),
+        "rules_version": stamp.rules,
+        "rules_hit": Hits.on(decision).rule.to_pylist(),
         "members": {},
         "reasons": [],
     }

@@ -13,7 +13,7 @@ from streamcs.reading.files.source import Data
 from streamcs.reading.history import History
 from streamcs.reading.label_file import LabelFile
 from streamcs.reading.values.text import as_key
-from streamcs.schema import Schema
+from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 from workers.kafka.cluster import Cluster
 from workers.messages.alerts import encode
@@ -92,12 +92,13 @@ def replay(
     with History(
         data, cluster.settings, progress, labelled=send_labels != "none" and labels is None
     ) as history:
-        label_file = None if labels is None else LabelFile(labels, history, cluster.settings, progress)
+        label_file = None if labels is None else LabelFile.beside(history, labels, cluster.settings, progress)
         feeder = Feeder(cluster, history.settings, rate, send_labels)
         hindsight = (history.settings.label, history.settings.label_time)
         shown, schema = tuple(name for name in history.sample.fields if name not in hindsight), history.schema
         # Numbers go as JSON numbers, unless their spelling matters, as it does in a key.
-        numeric = tuple({schema.amount, *schema.numbers}.difference(schema.ages, *schema.entities))
+        keys = (source_of(name)[0] for entity in schema.entities for name in entity)
+        numeric = tuple({schema.amount, *schema.numbers}.difference(schema.ages, keys))
         for batch in history.load(shown, numeric=numeric):
             for piece in batch.pieces(max(1, int(rate)) if rate else len(batch)):
                 feeder.send(label_file.applied_to(piece) if label_file else piece)

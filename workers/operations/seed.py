@@ -46,14 +46,14 @@ def seed(
 ) -> Seeded:
     """The backtest runs, and each worker takes over its stage as that left it."""
     settings, topics, store = cluster.settings, cluster.topics, Store(cluster)
-    fingerprint, log = layout_of(Schema.of(settings)).fingerprint, Reader(cluster, topics.decisions)
+    log = Reader(cluster, topics.decisions)
     store.refresh()
     if store.catalog.latest(settings.site) or any(log.ends()):
         raise Failure(
             f"The prefix {settings.prefix!r} is already in use. Seed a new one, before its workers start."
         )
     starts, state = _starts(cluster, after_group), Blobs(cluster, topics.state)
-    features = FeatureSets(cluster)
+    fingerprint = (features := FeatureSets(cluster)).fingerprint
     driver, transactions = _learn(cluster, features.schema, data, labels, progress)
     features.register()
     if topics.source:
@@ -73,10 +73,13 @@ def seed(
     _commit(cluster, "labeller", topics.decisions, positions)
 
     # Every partition starts with all the entities, and forgets those that it never sees.
-    scorer = Scorer(Schema.of(settings), settings)  # the past's alerts spend no budget
-    scorer.featuriser = driver.scorer.featuriser
+    scorer = Scorer(features.schema, settings)  # the past's alerts spend no budget
+    scorer.featuriser.velocity = driver.scorer.featuriser.velocity
     velocity = state.put("seed/scorer", SNAPSHOT.pack(fingerprint, scorer.arrays()))
-    risk = state.put("seed/risk", SNAPSHOT.pack(fingerprint, driver.risk.arrays()))
+    risk = state.put(
+        "seed/risk",
+        SNAPSHOT.pack(fingerprint, driver.risk.arrays() | driver.scorer.featuriser.activity.arrays()),
+    )
     positions, shared = [], ScorerCheckpoint(fingerprint=fingerprint, snapshot=velocity, risk=risk)
     for offset, end in zip(starts, ends, strict=True):
         checkpoint = msgspec.structs.replace(shared, replay_from=end, log_end=end, replay_origin=offset)
@@ -99,11 +102,11 @@ def _learn(
 ) -> tuple[Driver, int]:
     settings = cluster.settings
     with History(data, settings, progress, labelled=labels is None) as history:
-        if layout_of(history.schema) != layout_of(schema):
+        if layout_of(history.schema).first_release != layout_of(schema).first_release:
             raise InputError(
                 "The file's features are not those in the settings. Write them with `streamcs init`."
             )
-        label_file = None if labels is None else LabelFile(labels, history, settings, progress)
+        label_file = None if labels is None else LabelFile.beside(history, labels, settings, progress)
         live = replace(history.settings, maturity=settings.time_to_mature)
         driver, done = Driver(schema, live, is_open_ended=True), 0
         for batch in history.load():

@@ -20,12 +20,12 @@ from workers.kafka.cluster import Cluster
 from workers.operations.replay import Feeder
 
 
-def simulate_to_file(path: Path, days: int, per_day: int, seed: int) -> int:
+def simulate_to_file(path: Path, days: int, per_day: int, seed: int, card_testing: bool = False) -> int:
     if path.suffix not in (".csv", ".jsonl", ".parquet"):
         raise InputError(f"{path} must end in .csv, .jsonl or .parquet.")
     rows, parquet = 0, None
     with create(path) as file:
-        for day in _days(days, per_day, seed):
+        for day in _days(days, per_day, seed, card_testing):
             if path.suffix == ".csv":
                 day.to_csv(file, header=not rows, index=False, lineterminator="\n")
             elif path.suffix == ".jsonl":
@@ -40,13 +40,15 @@ def simulate_to_file(path: Path, days: int, per_day: int, seed: int) -> int:
     return rows
 
 
-def simulate_to_kafka(cluster: Cluster, days: int, per_day: int, rate: float) -> int:
+def simulate_to_kafka(
+    cluster: Cluster, days: int, per_day: int, rate: float, card_testing: bool = False
+) -> int:
     """Only frauds are labelled, as by chargebacks: half of them within `label_delay`."""
     settings = replace(cluster.settings, **COLUMNS)
     parser = Parser(Schema.of(settings), settings)
-    parser = Parser(Schema.of(settings), settings, shown=parser.fields)
+    parser = Parser(Schema.of(settings), settings, shown=(*parser.fields, *["ip"] * card_testing))
     feeder, random = Feeder(cluster, settings, rate, "frauds"), np.random.default_rng(settings.seed)
-    for day in _days(days, per_day, settings.seed):
+    for day in _days(days, per_day, settings.seed, card_testing):
         fields = flat_fields(table_of(day.astype({"time": str})).to_batches()[0])
         rows, _ = parser.transactions(fields, np.arange(len(day)), labelled=True)
         delays = report_delays(len(rows), micros(settings.label_delay), random)
@@ -55,5 +57,5 @@ def simulate_to_kafka(cluster: Cluster, days: int, per_day: int, rate: float) ->
     return feeder.transactions
 
 
-def _days(days: int, per_day: int, seed: int) -> Iterator[pd.DataFrame]:
-    return simulate_days(days, per_day, seed, min(30, days // 2))
+def _days(days: int, per_day: int, seed: int, card_testing: bool) -> Iterator[pd.DataFrame]:
+    return simulate_days(days, per_day, seed, min(30, days // 2), card_testing)

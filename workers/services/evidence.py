@@ -1,7 +1,6 @@
 """Keeps a scorer's entity risk up to date from the evidence topic."""
 
 import logging
-import time
 from datetime import timedelta
 
 from streamcs.columns.batches import Evidence
@@ -19,7 +18,7 @@ _log = logging.getLogger(__name__)
 class EvidenceFollower:
     def __init__(self, reader: Reader, features: FeatureSets, maturity: timedelta) -> None:
         self.reader, self.risk, self._features = reader, EntityRisk(features.schema, maturity), features
-        self.offset, self.backlog, self.saved_at = 0, 0, time.time()
+        self.offset = self.backlog = 0
 
     def catch_up(self, start: int) -> None:
         self.offset = max(start, self.reader.ends()[0])

@@ -5,11 +5,12 @@ labeller's waits. A label that changes a case also looks its decision up there.
 Every labeller reads every label.
 """
 
+import json
 import logging
 import time
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
@@ -18,11 +19,13 @@ from streamcs.columns.batches import Decisions, Evidence, Examples, Labels
 from streamcs.columns.compiled import Array
 from streamcs.errors import FormatError
 from streamcs.labelling.labeller import Labeller
+from streamcs.labelling.rule_ledger import RuleLedger
 from workers.cases.archive import Archive
 from workers.errors import Failure
 from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.group import Position
+from workers.kafka.lasting import LastingPositions
 from workers.kafka.lookup import Lookup
 from workers.kafka.reader import Polled, Reader, report_gap
 from workers.kafka.records import Fetch, Record, Records
@@ -62,6 +65,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         }
         self._claims = Claims(cluster) if features.is_kept and self._past.partitions > 1 else None
         self._evidence = Reader(cluster, topics.evidence)
+        self._rule_ledgers = LastingPositions(cluster, "rules", topics.decisions)
         warm_up(health.beat)
         super().__init__(cluster, topics.decisions, features, health, metrics)
         self.metrics, self._stamp = metrics, Stamp(self.fingerprint)
@@ -81,12 +85,20 @@ class LabellerLoop(Loop[LabellerPartition]):
         if self.settings.is_paper or checkpoint.taught_from is None:
             checkpoint.taught_from = None if self.settings.is_paper else checkpoint.cursors.head
         labeller.ledger.totals, labeller.counts = Counter(checkpoint.ledger), Counter(checkpoint.counts)
+        stored = json.loads(self._stored_rule_totals[partition].metadata) if checkpoint.has_rules else {}
+        labeller.rule_ledger = RuleLedger(stored)
         labeller.recall, labeller.claimed = partial(self._recall, partition), [] if self._claims else None
         for cursors in (checkpoint.replay_from, checkpoint.cursors):
             cursors.labels += [0] * (self._labels.partitions - len(cursors.labels))
         return LabellerPartition(checkpoint, labeller, archive, self.settings.cases_in_memory)
 
+    @cached_property
+    def _stored_rule_totals(self) -> dict[int, Position]:
+        """Read once for each change of ownership."""
+        return self._rule_ledgers.read(self.health.beat)
+
     def on_ownership(self) -> None:
+        vars(self).pop("_stored_rule_totals", None)
         self.metrics.committed, self._unreadable = {}, list[DeadLetters]()
         self._publish_ledger(set(self.owned))
         self._labels_known_until, self._goal = 0, (0, [])
@@ -124,6 +136,8 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._send(evidence)
         for number in changed:
             self.owned[number].update_checkpoint()
+            if totals := self.owned[number].changed_rule_totals():
+                self.outbox.send(*next(self._rule_ledgers.messages({number: totals})))
         return self._exported(changed)
 
     def take_snapshots(self) -> set[int]:
@@ -277,7 +291,11 @@ class LabellerLoop(Loop[LabellerPartition]):
     def _publish_ledger(self, partitions: set[int]) -> None:
         for number in partitions:
             checkpoint = self.owned[number].checkpoint
-            self.metrics.committed[number] = checkpoint.ledger, checkpoint.counts
+            self.metrics.committed[number] = (
+                checkpoint.ledger,
+                checkpoint.counts,
+                self.owned[number].rule_totals,
+            )
 
 
 def run_labeller(settings: WorkerSettings) -> int:

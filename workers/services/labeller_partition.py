@@ -10,6 +10,7 @@ from streamcs.labelling.cases import Stage
 from streamcs.labelling.labeller import Labeller
 from workers.cases.archive import Archive
 from workers.kafka.blobs import Blob
+from workers.kafka.group import Position
 from workers.services.checkpoints import Checkpoint
 from workers.services.loop import Partition
 
@@ -38,6 +39,7 @@ class LabellerCheckpoint(Checkpoint, kw_only=True):
     ledger: dict[str, int] = {}
     counts: dict[str, int] = {}
     taught_from: int | None = None  # the trainer got the decisions from this offset on as they were made
+    has_rules: bool = False  # their totals are in the checkpoints topic, since an offset's metadata is small
 
 
 class LabellerPartition(Partition[LabellerCheckpoint]):
@@ -46,7 +48,7 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
     ) -> None:
         super().__init__(checkpoint.cursors.head, checkpoint)
         self.labeller, self.archive, self._most = labeller, archive, most
-        self.recorded_until = 0
+        self.recorded_until, self.rule_totals = 0, self._rule_totals()
         self.expired: list[Blob] = []
         self._claimed: list[Array] = []
 
@@ -77,6 +79,16 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
         self.update_checkpoint()
         self.checkpoint.replay_from = self.checkpoint.cursors.copy()
         return labeller.arrays() | self.archive.arrays()
+
+    def changed_rule_totals(self) -> Position | None:
+        """What to store, if anything."""
+        if (totals := self._rule_totals()) == self.rule_totals:
+            return None
+        self.rule_totals, self.checkpoint.has_rules = totals, True
+        return Position(self.offset, msgspec.json.encode(totals).decode())
+
+    def _rule_totals(self) -> dict[str, dict[str, int]]:
+        return {rule: dict(totals) for rule, totals in self.labeller.rule_ledger.totals.items()}
 
     def update_checkpoint(self) -> None:
         self.checkpoint.cursors.head = self.offset

@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 
 from streamcs.columns.batches import Decisions, Transactions
+from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
+from streamcs.features.sightings import Sightings
+from streamcs.features.stream_time import plausible
+from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from workers.errors import Failure
@@ -26,9 +30,12 @@ from workers.models.follower import Follower
 from workers.monitoring.health import Health
 from workers.monitoring.key_watch import KeyWatch
 from workers.monitoring.metrics import ScorerMetrics
+from workers.rules.follower import RuleFollower
+from workers.rules.inbox import Inbox
+from workers.services.activity import ActivityExchange
 from workers.services.checkpoints import Checkpoint, read_checkpoint
-from workers.services.evidence import EvidenceFollower
 from workers.services.loop import ROWS_PER_MESSAGE, Loop, Partition
+from workers.services.shared_history import SharedHistory
 from workers.services.supervision import supervise
 from workers.services.warm_up import warm_up
 from workers.settings import WorkerSettings
@@ -41,9 +48,11 @@ class ScorerCheckpoint(Checkpoint, kw_only=True):
     replay_from: int = 0  # offsets in the decision log
     log_end: int = 0
     replay_origin: int = 0  # the input offset at the snapshot
-    # Entity risk is the same in every scorer, so only partition 0 keeps a snapshot of it.
+    # Entity risk and activity are the same in every scorer, so only partition 0 keeps a snapshot of them.
     risk: Blob | None = None
     risk_offset: int = 0
+    activity_offset: int | None = None
+    lists_offset: int | None = None
 
 
 class ScorerPartition(Partition[ScorerCheckpoint]):
@@ -67,13 +76,13 @@ class ScorerLoop(Loop[ScorerPartition]):
         schema, settings, topics = features.schema, cluster.settings, cluster.topics
         self._alerts = AlertWriter(schema, settings)
         self._intake = Intake(schema, settings, health.pause, self._alerts.shown)
+        self._rules = RuleFollower(cluster, features, metrics, health.beat) if features.is_kept else None
+        self._inbox = Inbox(cluster, features, metrics, health.beat) if features.is_kept else None
         self._partitions = cluster.partitions(topics.transactions)
         for topic in filter(None, (topics.alerts, topics.dead_letters, topics.state, topics.scores)):
             cluster.partitions(topic)
         self._decision_log = Reader(cluster, topics.decisions, health.beat)
-        # One partition carries the whole fleet's evidence, and it is fetched once per batch.
-        evidence = Reader(cluster, topics.evidence, health.beat, max_partition_fetch_bytes=8 << 20)
-        self._evidence = EvidenceFollower(evidence, features, settings.time_to_mature)
+        self._shared = SharedHistory(cluster, features, health.beat)
         warm_up(health.beat)
         self._follower = Follower(cluster, features, metrics)
         super().__init__(cluster, topics.transactions, features, health, metrics)
@@ -81,11 +90,12 @@ class ScorerLoop(Loop[ScorerPartition]):
         if not schema.numbers and not schema.categories:
             _log.warning("No numbers or categories are set, so other fields are not used. Run: streamcs init")
         self._keys = KeyWatch() if schema.entities and self._partitions > 1 else None
-        self._time_for_evidence, self._time_to_warn = Every(0.1), Every(60)
+        self._time_for_news, self._time_to_warn = Every(0.1), Every(60)
         if schema.entities:
-            if checkpoint := read_checkpoint(self.last_positions()(0), ScorerCheckpoint, features, settings):
-                self.load(checkpoint.risk, self._evidence.risk.load)
-            self._evidence.catch_up(checkpoint.risk_offset if checkpoint else 0)
+            saved = read_checkpoint(self.last_positions()(0), ScorerCheckpoint, features, settings)
+            saved = saved or ScorerCheckpoint(fingerprint=self.fingerprint)
+            self.load(saved.risk, self._shared.load)
+            self._shared.catch_up(saved.risk_offset, saved.activity_offset)
 
     def restore(self, partition: int, committed: Position | None) -> ScorerPartition:
         if partition >= self._decision_log.partitions:
@@ -116,44 +126,80 @@ class ScorerLoop(Loop[ScorerPartition]):
 
     def on_ownership(self) -> None:
         self.metrics.set_lag(self.group.topic, {})
+        if self._inbox and 0 in self.owned:
+            self._inbox.follow(self.owned[0].checkpoint.lists_offset)
 
     def measure_lag(self) -> None:
         super().measure_lag()
-        if self.schema.entities and (lags := self._evidence.reader.lags()):
+        if self.schema.entities and (lags := self._shared.evidence.reader.lags()):
             self.metrics.set_lag(self.topics.evidence, lags)
 
     def process(self, polled: Polled) -> set[int]:
-        ensemble = self._follower.ensemble
-        if self.schema.entities and self._time_for_evidence():
-            self._evidence.poll()
+        ensemble, changed = self._follower.ensemble, self._read_news() if self._time_for_news() else set()
         if not polled:
-            return set()
+            return changed
+        rulebook = self._rules.rulebook if self._rules else None
+        self._intake.show((*self._alerts.shown, *(rulebook.fields if rulebook else ())))
         records = Records.concat([fetch.records for fetch in polled.values()])
         transactions, dead_letters = self._intake.transactions(records)
         for message in dead_letters.messages():
             self.outbox.send(self.topics.dead_letters, message)
         self.outbox.on_commit(lambda: dead_letters.report(self.metrics))
         if len(transactions):
-            self._score(transactions, dead_letters.others, ensemble)
-        return set(polled)
+            self._score(transactions, dead_letters.others, ensemble, rulebook)
+        return changed | set(polled)
 
     def take_snapshots(self) -> set[int]:
-        evidence = self._evidence
-        if 0 not in self.owned or not self.is_due(evidence.backlog, len(evidence.risk), evidence.saved_at):
+        shared = self._shared
+        if 0 not in self.owned or not self.is_due(shared.backlog, len(shared), shared.saved_at):
             return super().take_snapshots()
         checkpoint = self.owned[0].checkpoint
-        checkpoint.risk = self.save("risk", evidence.risk.arrays(), checkpoint.risk)
-        checkpoint.risk_offset, evidence.backlog, evidence.saved_at = evidence.offset, 0, time.time()
+        arrays, checkpoint.risk_offset, checkpoint.activity_offset = shared.snapshot()
+        checkpoint.risk = self.save("risk", arrays, checkpoint.risk)
         return {0} | super().take_snapshots()
 
-    def _score(self, transactions: Transactions, records: Records, ensemble: Ensemble) -> None:
-        stamp = Stamp(self.fingerprint, ensemble.version, self._evidence.offset, self.settings.cost)
+    def _read_news(self) -> set[int]:
+        if self.schema.entities:
+            self._shared.poll()
+        if self._rules:
+            self._rules.poll()
+        if self._inbox and 0 in self.owned and (offset := self._inbox.forward(self.outbox)):
+            self.owned[0].checkpoint.lists_offset = offset
+            return {0}
+        return set()
+
+    def _share(self, exchange: ActivityExchange, rows: Transactions, partitions: Array, now: Array) -> None:
+        turns = np.zeros(max(self.owned) + 1, np.int64)
+        turns[[*self.owned]] = [partition.checkpoint.log_end for partition in self.owned.values()]
+        time = plausible(rows.time, now)
+        exchange.share(
+            Sightings(partitions, rows.origin, turns[partitions], rows.entities, time, rows.amount)
+        )
+
+    def _score(
+        self, transactions: Transactions, records: Records, ensemble: Ensemble, rulebook: Rulebook | None
+    ) -> None:
+        version = self._rules.published.version if self._rules else 0
+        stamp = Stamp(
+            self.fingerprint,
+            ensemble.version,
+            self._shared.evidence.offset,
+            self.settings.cost,
+            rules=version,
+        )
         now, batches = np.full(len(records), wall_time()), []
+        if exchange := self._shared.exchange:
+            self._share(exchange, transactions, records.partition, now)
         for start, end in pairwise(
             np.flatnonzero(np.diff(records.partition, prepend=-1, append=-1)).tolist()
         ):
             partition, rows = self.owned[number := records.partition.item(start)], transactions[start:end]
-            batches.append(partition.scorer.score(rows, ensemble, self._evidence.risk, now[start:end]))
+            activity = exchange.activity.answers(number, rows.origin) if exchange else None
+            batches.append(
+                partition.scorer.score(
+                    rows, ensemble, self._shared.evidence.risk, now[start:end], None, rulebook, activity
+                )
+            )
             partition.checkpoint.backlog += len(rows) + ROWS_PER_MESSAGE
             for message in DECISIONS.pack(batches[-1], stamp):
                 self.outbox.send(self.topics.decisions, message, partition=number)

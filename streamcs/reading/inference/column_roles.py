@@ -8,7 +8,7 @@ from typing import Any
 from streamcs.errors import InputError, listed, suggestion
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values import labels, times
-from streamcs.schema import plain
+from streamcs.schema import plain, source_of
 from streamcs.settings import Settings
 
 _OF = "(tx|txn|trx|trans|transaction|event|payment|order|purchase)"
@@ -39,6 +39,9 @@ def find_column(name: str, columns: Collection[str], setting: str) -> str:
     """Case, spaces and punctuation do not matter, unless two columns differ by nothing else."""
     if name in columns:
         return name
+    source, how = source_of(name)
+    if how and setting in ("entity", "pass_through"):
+        return f"{find_column(source, columns, setting)}:{how}"
     alike = [column for column in columns if plain(column) == plain(name)]
     if len(alike) == 1:
         return alike[0]

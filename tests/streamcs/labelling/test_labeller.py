@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamcs.columns.batches import Decisions, Examples, Kind, Labels, Verdict
+from streamcs.columns.batches import HITS, Decisions, Examples, Kind, Labels, Verdict
 from streamcs.columns.units import DAY, NEVER
 from streamcs.labelling.labeller import Labeller
 from streamcs.labelling.ledger import Entries, Ledger
@@ -35,6 +35,7 @@ def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0):
         stake=stake_of(amount, fee),
         threshold=np.full(rows, 90.0),
         outcome=np.broadcast_to(alert, rows).astype(np.uint8),
+        hits=pa.nulls(rows, HITS),
     )
 
 

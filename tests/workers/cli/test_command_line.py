@@ -139,6 +139,10 @@ def test_the_demo_shows_the_ensemble_ahead_of_a_frozen_model():
         for name in ("streamcs", "the shift")
     )
     assert "SIMULATED" in done.stdout and "alert on" in done.stderr and "held back" not in done.stderr
+    assert (
+        re.search(r"card-testing +alert +15\d +100.0%", done.stdout)
+        and "the rule 'card-testing'" in done.stderr
+    )
     assert rolling > 1.2 * frozen > 0 and Path("streamcs-demo.html").exists()
 
 

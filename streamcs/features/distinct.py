@@ -1,0 +1,101 @@
+"""How many different cards an entity has seen lately, where a card is whatever the first entity is.
+
+Each card counts for what is left of its latest visit, which decays as velocity does.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamcs import limits
+from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.container import nest, part
+from streamcs.columns.hashing import combine
+from streamcs.columns.table import ABSENT, Table
+from streamcs.columns.units import DAY, HOUR
+from streamcs.features.group import Wording
+
+WINDOWS = (HOUR, DAY)
+_FORGOTTEN = 7 * DAY
+_VISIT = np.dtype([("last", "<i8"), ("used", "?")])
+# As in velocity, the newest visit joins the counts only when the next shows whether its time was true.
+_ROW = np.dtype([("last", "<i8"), ("count", "<f4", 2), ("newest_time", "<i8"), ("newest", "<f4", 2)])
+
+
+def kinds(card: str) -> dict[str, Wording]:
+    counted = "this {entity} saw about {value:.0f} different values of " + card.replace("{", "{{").replace(
+        "}", "}}"
+    )
+    return {
+        f"distinct_{card}_1h": Wording(f"{counted} in the last hour"),
+        f"distinct_{card}_1d": Wording(f"{counted} in the last day"),
+    }
+
+
+class Distinct:
+    """Of one entity."""
+
+    def __init__(self) -> None:
+        self._visits = Table(_VISIT, limits.SHARED_KEYS, lambda rows: rows["last"])
+        self._counts = Table(
+            _ROW, limits.SHARED_KEYS, lambda rows: rows["newest_time"] / DAY + np.log1p(rows["count"][:, 1])
+        )
+
+    def __len__(self) -> int:
+        return self._visits.size + self._counts.size
+
+    def observe(self, keys: Array, cards: Array, time: Array, clock: Array) -> Array:
+        horizon = clock[:1] - _FORGOTTEN
+        visits = self._visits.claim(combine([keys, cards]), lambda rows: rows["last"] >= horizon)
+        slots = self._counts.claim(
+            keys, lambda rows: np.maximum(rows["last"], rows["newest_time"]) >= horizon
+        )
+        return _observe(
+            self._counts.rows, slots, _novelty(self._visits.rows, visits, time, clock), time, clock
+        )
+
+    def arrays(self) -> dict[str, Array]:
+        return nest("visits", self._visits.arrays()) | nest("counts", self._counts.arrays())
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        self._visits.load(part("visits", arrays))
+        self._counts.load(part("counts", arrays))
+
+
+@compiled
+def _novelty(visits: Array, slots: Array, times: Array, clock: Array) -> Array:
+    """What each visit adds: all of one for a new card, and else what its last visit has lost."""
+    added = np.zeros((len(slots), 2), np.float32)
+    for row, slot in enumerate(slots):
+        if slot == ABSENT:
+            continue
+        visit = visits[slot]
+        if not visit["used"] or visit["last"] < clock[row] - _FORGOTTEN:
+            added[row], visit["last"], visit["used"] = 1, times[row], True
+        elif times[row] > visit["last"]:
+            for window in range(2):
+                added[row, window] = -math.expm1((visit["last"] - times[row]) / WINDOWS[window])
+            visit["last"] = times[row]
+    return added
+
+
+@compiled
+def _observe(rows: Array, slots: Array, added: Array, times: Array, clock: Array) -> Array:
+    out = np.full((len(slots), 2), np.nan, np.float32)
+    for row, slot in enumerate(slots):
+        if slot == ABSENT:
+            continue
+        entity = rows[slot]
+        if max(entity["last"], entity["newest_time"]) < clock[row] - _FORGOTTEN:
+            entity["count"][:] = entity["newest"][:] = 0
+        newest = min(entity["newest_time"], max(times[row], clock[row]))
+        last = max(entity["last"], newest) if entity["count"][1] else newest
+        for window in range(2):
+            span = WINDOWS[window]
+            count = entity["count"][window] * math.exp(min(entity["last"] - last, 0) / span)
+            entity["count"][window] = count + entity["newest"][window] * math.exp((newest - last) / span)
+            out[row, window] = entity["count"][window] * math.exp(min(last - times[row], 0) / span)
+            entity["newest"][window] = added[row, window]
+        entity["last"], entity["newest_time"] = last, times[row]
+    return out
