@@ -8,13 +8,26 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks import benefit, cases, data, failover, kernel, latency, replay, scaling, stages, throughput
+from benchmarks import (
+    benefit,
+    cases,
+    data,
+    failover,
+    kernel,
+    latency,
+    replay,
+    rules,
+    scaling,
+    stages,
+    throughput,
+)
 
 FOR_EACH_DATASET = {
     "kernel": kernel.kernel,
     "stages": stages.stages,
     "throughput": throughput.throughput,
     "latency": latency.latency,
+    "rules": rules.cost_of_rules,
     "cases": cases.open_cases,
     "replay": replay.replay,
     "backtest": scaling.backtest_against_river,
@@ -30,8 +43,9 @@ ONCE = {
     "entities": scaling.entity_bytes,
     "memory": scaling.worker_memory,
     "failover": failover.failover,
+    "reaction": rules.reaction,
 }
-NEED_ENTITIES = {"stages", "throughput", "latency", "replay", "cases"}
+NEED_ENTITIES = {"stages", "throughput", "latency", "replay", "cases", "rules"}
 
 
 def main():

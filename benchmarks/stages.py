@@ -17,6 +17,7 @@ from streamcs.reading.parser import Parser
 from workers.kafka.group import Group
 from workers.monitoring.health import Health
 from workers.monitoring.metrics import ScorerMetrics
+from workers.services.activity import ActivityExchange
 from workers.services.scorer import ScorerLoop
 
 # A stage's time leaves out that of the stages inside it.
@@ -25,6 +26,7 @@ STAGES = {
     "JSON to columns": (RecordDecoder, "decode"),
     "Parsing and hashing": (Parser, "transactions"),
     "Velocity features": (Velocity, "observe"),
+    "Sharing activity": (ActivityExchange, "share"),
     "Entity risk, learned and looked up": (EntityRisk, "look_up"),
     "The ensemble": (Ensemble, "probability"),
     "Policy, alerts, reasons and the decision log": (ScorerLoop, "_score"),

@@ -15,6 +15,7 @@ from tests.harness.forked import launch
 from tests.harness.processes import ROOT
 from tests.samples import metric_names
 from workers.messages.alerts import Alert
+from workers.messages.list_changes import ListChange
 from workers.monitoring.server import PORTS
 from workers.settings import WorkerSettings
 
@@ -62,8 +63,20 @@ def test_the_way_to_a_live_scorer_works(brokers, tmp_path, few_trees):
         assert site.messages(site.topics.alerts)[0]["reasons"]
 
 
+@pytest.mark.kafka
+def test_the_way_to_live_rules_works(brokers, tmp_path, few_trees):
+    with Deployment(brokers, tmp_path, partitions=0) as site:
+        (site.folder / "streamcs.toml").unlink()
+        variables = {f"STREAMCS_{key.upper()}": value for key, value in site.values.items()}
+        for name, language in (("rules.toml", "toml"), ("trusted.txt", "text")):
+            (site.folder / name).write_text(*blocks("rules.md", language))
+        printed = "".join(site.run(*arguments, **variables).stdout for arguments in commands("rules.md"))
+    assert "'card-testing' would lose money" in printed and "'cash-out'" not in printed
+    assert msgspec.json.decode(*blocks("rules.md", "json"), type=ListChange).add
+
+
 def test_the_example_settings_and_the_example_alert_are_valid():
-    for text in (text for page in PAGES for text in blocks(page, "toml")):
+    for text in (text for page in PAGES.keys() - {"rules.md"} for text in blocks(page, "toml")):
         WorkerSettings.of({key: value for key, value in tomllib.loads(text).items() if key != "version"})
     (text,) = blocks("topics.md", "json")
     assert msgspec.to_builtins(msgspec.json.decode(text, type=Alert)) == json.loads(text)

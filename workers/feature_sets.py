@@ -55,7 +55,9 @@ class FeatureSets:
         self._stored, self._offset, self._lock = dict[str, Schema](), 0, threading.Lock()
         # Without the topics that came after the first release, a deployment keeps that release's features.
         self.schema = replace(Schema.of(cluster.settings), has_activity=self.is_kept)
+        self._twins: dict[str, Schema] = {}
         self._refresh()
+        self._add_twin(self.schema)
         self.layout = layout_of(self.schema)
         self.fingerprint = self.layout.fingerprint
 
@@ -82,12 +84,9 @@ class FeatureSets:
     def find(self, fingerprint: str) -> Schema | None:
         if fingerprint == self.fingerprint:
             return self.schema
-        if fingerprint not in self._stored and fingerprint != self.layout.first_release:
+        if fingerprint not in self._stored | self._twins:
             self._refresh()
-        for schema in () if fingerprint in self._stored else (self.schema, *self._stored.values()):
-            if fingerprint == layout_of(schema).first_release:
-                return replace(schema, has_activity=False)
-        return self._stored.get(fingerprint)
+        return self._stored.get(fingerprint) or self._twins.get(fingerprint)
 
     def require(self, fingerprint: str) -> None:
         if not self.find(fingerprint):
@@ -133,3 +132,9 @@ class FeatureSets:
             self.schema = replace(self.schema, signed=(stored.numbers, stored.categories))
         schema = stored.as_schema(self.schema)
         self._stored[layout_of(schema).fingerprint] = schema
+        self._add_twin(schema)
+
+    def _add_twin(self, schema: Schema) -> None:
+        """The same settings on the other side of the upgrade from the first release, which recorded none."""
+        twin = replace(schema, has_activity=not schema.has_activity)
+        self._twins[layout_of(twin).fingerprint] = twin

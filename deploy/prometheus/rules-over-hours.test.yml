@@ -59,3 +59,17 @@ tests:
             exp_annotations:
               summary: Transactions flow, but no label has come for a day.
               runbook: docs/monitoring.md#streamcslabelsstopped
+
+  - interval: 5m
+    input_series:
+      - {series: 'streamcs_rule_added_money{rule="wide", partition="0"}', values: 0-90x100}
+      - {series: 'streamcs_rule_added_money{rule="sharp", partition="0"}', values: 0-90x100}
+      - {series: 'streamcs_rule_added_money{rule="sharp", partition="1"}', values: 0+200x100}
+    alert_rule_test:
+      - alertname: StreamcsRuleLosesMoney
+        eval_time: 8h
+        exp_alerts:
+          - exp_labels: {severity: ticket, rule: wide}
+            exp_annotations:
+              summary: The rule wide loses money, or would if it were not in shadow.
+              runbook: docs/monitoring.md#streamcsrulelosesmoney

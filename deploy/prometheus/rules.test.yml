@@ -92,3 +92,16 @@ tests:
       - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 1m, exp_samples: [{value: 410}]}
       - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 10m, exp_samples: [{value: 410}]}
       - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 14m, exp_samples: [{value: 610}]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_rules_refused', values: 0x5 1x5}
+    alert_rule_test:
+      - {alertname: StreamcsRuleRefused, eval_time: 5m}
+      - alertname: StreamcsRuleRefused
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: A scorer cannot use a published rule or a change to a list.
+              runbook: docs/monitoring.md#streamcsrulerefused

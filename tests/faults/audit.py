@@ -63,16 +63,17 @@ def rerun(site, inputs, logged, evidence, ensembles):
     schema, settings, offsets = site.schema, site.settings, [offset for offset, _ in evidence]
     partitions = site.cluster.partitions(site.topics.transactions)
     editor, parsed = Editor(site.cluster), {}
-    for partition in {record.partition for record in inputs}:
-        records = Records.of_client([record for record in inputs if record.partition == partition])
-        parsed[partition], _ = Intake(schema, settings, None).transactions(records)
-    activity = expected_activity(site, parsed)
 
     @cache
     def rulebook(version):
         published = editor.as_of(version)
         return RuleFile("", published.text).rulebook(Vocabulary(schema, settings), published.lists, [])
 
+    shown = tuple(name for _, stamp, _ in logged for name in rulebook(stamp.rules).fields)
+    for partition in {record.partition for record in inputs}:
+        records = Records.of_client([record for record in inputs if record.partition == partition])
+        parsed[partition], _ = Intake(schema, settings, None, shown).transactions(records)
+    activity = expected_activity(site, parsed)
     for partition, rows in parsed.items():
         scorer, learned = Scorer(schema, settings, partition, partitions), None
         for stamp, decisions in (batch[1:] for batch in logged if batch[0] == partition):

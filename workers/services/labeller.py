@@ -17,6 +17,7 @@ import numpy as np
 
 from streamcs.columns.batches import Decisions, Evidence, Examples, Labels
 from streamcs.columns.compiled import Array
+from streamcs.columns.units import SECOND
 from streamcs.errors import FormatError
 from streamcs.labelling.labeller import Labeller
 from streamcs.labelling.rule_ledger import RuleLedger
@@ -47,6 +48,7 @@ from workers.timing import Every, wall_time
 _log = logging.getLogger(__name__)
 _SECONDS_FOR_LABELS = 2
 _SECONDS_TO_MERGE = 0.02
+_LONGEST_STRIDE = 10 * SECOND
 
 
 class LabellerLoop(Loop[LabellerPartition]):
@@ -273,9 +275,10 @@ class LabellerLoop(Loop[LabellerPartition]):
     def _follow_up(self, number: int, partition: LabellerPartition) -> Iterator[Evidence]:
         cursors, labeller = partition.checkpoint.cursors, partition.labeller
         for wait in labeller.waits:
-            due, end = self._tails[wait.stage].take(
-                number, partition.offset, self._labels_known_until - wait.span
-            )
+            # In strides, so that totals are stored now and then rather than with every batch.
+            stride = max(1, min(_LONGEST_STRIDE, wait.span // 100))
+            scored_by = (self._labels_known_until - wait.span) // stride * stride
+            due, end = self._tails[wait.stage].take(number, partition.offset, scored_by)
             if due:
                 yield wait.step(Decisions.concat(due), end)
             if end > cursors.reached[wait.stage]:
