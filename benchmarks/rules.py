@@ -86,7 +86,7 @@ def reaction(folder):
         alerted = {alert["id"] for alert in site.messages(site.topics.alerts)}
         missed = [n for n in range(1, 501) if f"tested-{n}" not in alerted]
         print(
-            f"Missed {len(missed)} tested cards, and alerted on {len(alerted) + len(missed) - 500} honest ones."
+            f"Missed {len(missed)} tested cards. Alerted on {len(alerted) + len(missed) - 500} honest ones."
         )
         alerts, waits = Reader(site.cluster, site.topics.alerts), defaultdict(list)
         alerts.follow({0: alerts.ends()[0]})
@@ -97,7 +97,8 @@ def reaction(folder):
                 site.send(site.topics.lists, [{"list": "stolen", "add": (card := f"s{n}")}])
             started, keys = time.monotonic(), []
             while not any(key.startswith(f"{card}/".encode()) for key in keys):
-                assert (waited := time.monotonic() - started) < 30
+                waited = time.monotonic() - started
+                assert waited < 30
                 pay(f"{card}/{waited}", card, None)
                 keys = [key for fetch in alerts.poll(0.02).values() for key in fetch.records.key.to_pylist()]
             waits["The command's end" if n % 2 else "A message"].append(time.monotonic() - started)
