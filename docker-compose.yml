@@ -1,4 +1,4 @@
-# Kafka, the three workers, simulated traffic, Prometheus and Grafana. The dashboard is at
+# Kafka, the workers, simulated traffic, Prometheus and Grafana. The dashboard is at
 # http://127.0.0.1:3000. `make stack` runs the same commands, less Grafana, without Docker.
 name: streamcs
 
@@ -8,7 +8,7 @@ x-streamcs: &streamcs
   tmpfs: [/tmp]
   cap_drop: [ALL]
   volumes: ["./deploy/demo.toml:/etc/streamcs.toml:ro"]
-  environment:
+  environment: &environment
     STREAMCS_CONFIG: /etc/streamcs.toml
     STREAMCS_BROKERS: kafka:19092
     STREAMCS_METRICS_HOST: 0.0.0.0
@@ -81,6 +81,19 @@ services:
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9110/healthz')"]
+
+  # Set STREAMCS_GATEWAY_TOKEN for anything but a trial.
+  gateway:
+    <<: *worker
+    command: [gateway]
+    ports: ["127.0.0.1:8090:8090"]
+    environment:
+      <<: *environment
+      STREAMCS_GATEWAY_HOST: 0.0.0.0
+      STREAMCS_GATEWAY_TOKEN: ${STREAMCS_GATEWAY_TOKEN:-demo}
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9112/healthz')"]
 
   # About five hours of traffic. Started again, it repeats its ids: use `docker compose down -v` first.
   traffic:

@@ -19,6 +19,7 @@ from benchmarks import (
     rules,
     scaling,
     stages,
+    switching,
     throughput,
 )
 
@@ -28,6 +29,9 @@ FOR_EACH_DATASET = {
     "throughput": throughput.throughput,
     "latency": latency.latency,
     "rules": rules.cost_of_rules,
+    "challenger": switching.cost_of_a_challenger,
+    "gateway": switching.gateway,
+    "blocking": switching.blocking,
     "cases": cases.open_cases,
     "replay": replay.replay,
     "backtest": scaling.backtest_against_river,
@@ -45,7 +49,7 @@ ONCE = {
     "failover": failover.failover,
     "reaction": rules.reaction,
 }
-NEED_ENTITIES = {"stages", "throughput", "latency", "replay", "cases", "rules"}
+NEED_ENTITIES = {"stages", "throughput", "latency", "replay", "cases", "rules", "challenger", "gateway"}
 
 
 def main():

@@ -57,7 +57,16 @@ class Schema:
             raise InputError(f"The label, {label!r}, cannot be an entity.")
         if any(source_of(name)[1] for entity in entities[:1] for name in entity):
             raise InputError("The first entity keys the topic, so it cannot be a part of a field.")
-        no_features = {id, amount, label, *time, settings.label_time, *settings.ignore, *settings.sensitive}
+        no_features = {
+            id,
+            amount,
+            label,
+            *time,
+            settings.label_time,
+            settings.blocked,
+            *settings.ignore,
+            *settings.sensitive,
+        }
 
         def features(listed: tuple[str, ...]) -> tuple[str, ...]:
             # Sorted, so that neither the order nor the case of a file's columns changes a result.

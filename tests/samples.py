@@ -12,7 +12,7 @@ from streamcs.reading.parser import Parser
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
 from tests.harness.processes import ROOT
-from workers.monitoring.metrics import LabellerMetrics, ScorerMetrics, TrainerMetrics
+from workers.monitoring.metrics import GatewayMetrics, LabellerMetrics, ScorerMetrics, TrainerMetrics
 
 NO_ENTITIES = COLUMNS | {"entity": ()}
 LAYOUT = Layout(("amount", "x", "y"), ("shop",), fields=3, fingerprint="test")
@@ -59,7 +59,7 @@ def told_in_time(rows, delay, days=100):
 
 
 def metric_names():
-    workers = (ScorerMetrics(LAYOUT, 90), LabellerMetrics(), TrainerMetrics())
+    workers = (ScorerMetrics(LAYOUT, 90), LabellerMetrics(), TrainerMetrics(), GatewayMetrics())
     families = (family for metrics in workers for family in metrics.registry.collect())
     return {family.name + "_total" * (family.type == "counter") for family in families}
 

@@ -4,15 +4,16 @@ import json
 import re
 import runpy
 import shlex
+import subprocess
 import tomllib
 
 import msgspec
 import pytest
 
 from streamcs.simulator import simulate
-from tests.harness.deployment import Deployment
+from tests.harness.deployment import TOKEN, Deployment
 from tests.harness.forked import launch
-from tests.harness.processes import ROOT
+from tests.harness.processes import ROOT, environment
 from tests.samples import metric_names
 from workers.messages.alerts import Alert
 from workers.messages.list_changes import ListChange
@@ -73,6 +74,32 @@ def test_the_way_to_live_rules_works(brokers, tmp_path, few_trees):
         printed = "".join(site.run(*arguments, **variables).stdout for arguments in commands("rules.md"))
     assert "'card-testing' would lose money" in printed and "'cash-out'" not in printed
     assert msgspec.json.decode(*blocks("rules.md", "json"), type=ListChange).add
+
+
+@pytest.mark.kafka
+def test_the_way_from_an_export_to_the_switch_works(brokers, tmp_path, few_trees, monkeypatch):
+    with Deployment(brokers, tmp_path, partitions=0) as site:
+        (site.folder / "streamcs.toml").unlink(), monkeypatch.chdir(site.folder)
+        variables = {f"STREAMCS_{key.upper()}": value for key, value in site.values.items()}
+        exec(*blocks("switching.md", "python"), {})
+        (site.folder / "quick.toml").write_text(*blocks("switching.md", "toml"))
+        workers, printed = {}, ""
+        for line in "".join(blocks("switching.md", "sh")).replace("\\\n", "").splitlines():
+            program, command, *rest = shlex.split(line.replace(" --metrics-port 9120", ""))
+            if program == "curl":
+                line = line.replace("8090", str(workers["gateway"].gateway_port))
+                printed += subprocess.check_output(
+                    line, shell=True, text=True, env=environment(STREAMCS_GATEWAY_TOKEN=TOKEN)
+                )
+            elif command in PORTS:
+                workers[command] = site.start(command, *rest, **variables, STREAMCS_DEADLINE="30s").ready()
+            else:
+                printed += site.run(command, *rest, **variables).stdout
+            if command == "replay":
+                workers["labeller"].reaches(4000, "comparison_transactions", kind="transactions")
+                workers["trainer"].reaches(1, "members_published_total")
+    assert printed.count("than the incumbent") == 5 and "than the challenger" in printed
+    assert "Alerts now come from 'quick'" in printed and '"fallback":false' in printed
 
 
 def test_the_example_settings_and_the_example_alert_are_valid():

@@ -19,6 +19,10 @@ def count(kind):
     return f'sum(streamcs:ledger_transactions:sum{{kind="{kind}"}})'
 
 
+def versus(account):
+    return f'sum by (rival) (streamcs:comparison_money:sum{{account="{account}"}})'
+
+
 def of_rule(kind):
     return f'sum by (rule) (streamcs:rule_transactions:sum{{kind="{kind}"}})'
 
@@ -46,6 +50,7 @@ def graph(title, description, unit, queries, span=8):
     return panel(timeseries, title, description, unit, queries).span(span).height(8)
 
 
+LEAD, MARGIN = f"{versus('benefit')} - {versus('rival_benefit')}", "streamcs:comparison_margin_money:sum"
 ROWS = {
     "Money": [
         figure(
@@ -127,6 +132,51 @@ ROWS = {
             {"members": "min(streamcs_ensemble_members)"},
         ),
         graph("Next chunk", "How full it is.", "percentunit", {"full": "max(streamcs_chunk_fill_ratio)"}),
+    ],
+    "Beside the incumbent and challengers": [
+        graph(
+            "Benefit of each",
+            "On the matured transactions that both judged.",
+            "short",
+            {
+                "ours, beside {{rival}}": versus("benefit"),
+                "{{rival}}": versus("rival_benefit"),
+                "ours with as many alerts as {{rival}}": versus("benefit_at_rival_alerts"),
+            },
+        ),
+        graph(
+            "Our lead in benefit",
+            "With its 95% interval. While that includes zero, it is too close to call.",
+            "short",
+            {
+                "over {{rival}}": LEAD,
+                "at least, over {{rival}}": f"{LEAD} - {MARGIN}",
+                "at most, over {{rival}}": f"{LEAD} + {MARGIN}",
+            },
+        ),
+        graph(
+            "Fraud money that only one caught",
+            "The rest was caught by both, or by neither.",
+            "short",
+            {
+                "only ours, beside {{rival}}": versus("only_ours_money"),
+                "only {{rival}}": versus("only_rival_money"),
+            },
+        ),
+        graph(
+            "The hold-out, and the benefit's margin",
+            "What letting some alerts through has cost, and how far the benefit may be from the truth.",
+            "short",
+            {"cost": money("hold_out_cost"), "margin": "streamcs:benefit_margin_money:sum"},
+            span=12,
+        ),
+        graph(
+            "Gateway",
+            "Requests, by what they got.",
+            "reqps",
+            {"{{result}}": rate("gateway_requests_total", "result")},
+            span=12,
+        ),
     ],
     "Rules": [
         graph(

@@ -11,5 +11,7 @@ scrape_configs:
     dns_sd_configs: [{names: [scorer], type: A, port: 9108, refresh_interval: 10s}]
   - job_name: labeller
     dns_sd_configs: [{names: [labeller], type: A, port: 9109, refresh_interval: 10s}]
+  - job_name: gateway
+    dns_sd_configs: [{names: [gateway], type: A, port: 9112, refresh_interval: 10s}]
   - job_name: trainer
     dns_sd_configs: [{names: [trainer], type: A, port: 9110, refresh_interval: 10s}]

@@ -105,3 +105,17 @@ tests:
             exp_annotations:
               summary: A scorer cannot use a published rule or a change to a list.
               runbook: docs/monitoring.md#streamcsrulerefused
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_gateway_requests_total{result="answer"}', values: 0+1000x20}
+      - {series: 'streamcs_gateway_requests_total{result="fallback"}', values: 0+2x10 20+100x9}
+    alert_rule_test:
+      - {alertname: StreamcsGatewayFallsBack, eval_time: 10m}
+      - alertname: StreamcsGatewayFallsBack
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Over 1% of payments get the fallback, and no decision in time.
+              runbook: docs/monitoring.md#streamcsgatewayfallsback

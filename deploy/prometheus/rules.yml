@@ -27,6 +27,15 @@ groups:
         expr: sum by (rule) (streamcs:rule_added_money:by_partition)
       - record: streamcs:rule_transactions:sum
         expr: sum by (rule, kind) (streamcs:rule_transactions:by_partition)
+      - record: streamcs:comparison_money:by_partition
+        expr: max by (rival, account, partition) (streamcs_comparison_money) or streamcs:comparison_money:by_partition
+      - record: streamcs:comparison_money:sum
+        expr: sum by (rival, account) (streamcs:comparison_money:by_partition)
+      # Half of each 95% interval.
+      - record: streamcs:comparison_margin_money:sum
+        expr: 2.04 * sqrt(sum by (rival) (max by (rival, partition) (streamcs_comparison_variance)))
+      - record: streamcs:benefit_margin_money:sum
+        expr: 1.96 * sqrt(sum(max by (partition) (streamcs_ledger_benefit_variance)))
       # Every partition reads every label, and only its owner claims it. This includes labels that still wait.
       - record: streamcs:labels_unknown_id:sum
         expr: clamp_min(max(streamcs_labels_read) - sum(max by (outcome, partition) (streamcs_labels)), 0)
@@ -34,7 +43,7 @@ groups:
   - name: streamcs-alerts
     rules:
       - alert: StreamcsWorkerStalled
-        expr: streamcs_stalled_seconds > 45 or up{job=~"scorer|labeller|trainer|rekeyer"} == 0
+        expr: streamcs_stalled_seconds > 45 or up{job=~"scorer|labeller|trainer|rekeyer|gateway"} == 0
         for: 1m
         labels: {severity: page}
         annotations:
@@ -99,6 +108,15 @@ groups:
         annotations:
           summary: A scorer cannot use a published rule or a change to a list.
           runbook: docs/monitoring.md#streamcsrulerefused
+      - alert: StreamcsGatewayFallsBack
+        expr: >
+          sum(increase(streamcs_gateway_requests_total{result="fallback"}[5m]))
+          > 5 + 0.01 * sum(increase(streamcs_gateway_requests_total{result="answer"}[5m]))
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: Over 1% of payments get the fallback, and no decision in time.
+          runbook: docs/monitoring.md#streamcsgatewayfallsback
       - alert: StreamcsCalibrationDrift
         expr: >
           abs(log2(

@@ -22,7 +22,8 @@ class DecisionFile:
     def __init__(self, path: Path, settings: Settings, has_rules: bool) -> None:
         create(path).close()
         self._file, self._settings = path.open("wb"), settings
-        self._has_rules, own = has_rules, (*_OWN, "rule", "rules_hit") if has_rules else _OWN
+        self._has_rules = has_rules
+        own = [*_OWN, *["rule", "rules_hit"] * has_rules, *["chance"] * bool(settings.hold_out)]
         passed = (f"fields.{name}" if name in own else inert(name) for name in settings.pass_through)
         self._names = [*own, *passed]
 
@@ -51,6 +52,7 @@ class DecisionFile:
                 _inert(pa.array(deciding_rules(decisions), pa.string())),
                 _inert(pc.binary_join(hit, "; ")),
             ]
+        columns += [decisions.chance] * bool(self._settings.hold_out)
         options = pyarrow.csv.WriteOptions(include_header=not self._file.tell())
         pyarrow.csv.write_csv(pa.table([*columns, *passed], self._names), self._file, options)
 

@@ -61,6 +61,7 @@ class Driver:
         *,
         is_open_ended: bool = False,
         rulebook: Rulebook | None = None,
+        alerts_block: bool = False,
     ) -> None:
         """If it is open-ended, labels may come from elsewhere, so every decision is kept for them."""
         settings = with_maturity(settings)
@@ -73,9 +74,14 @@ class Driver:
         self._queues = [deque[Decisions]() for _ in self._waits]
         self.pending = self._queues[-1]  # the decisions that are not mature
         self._settings, self._on_trained, self._is_open_ended = settings, on_trained, is_open_ended
+        self._alerts_block = alerts_block
         # Where no label depends on an alert, members learn as they would with no rules, so that two
         # backtests differ by their rules alone.
-        is_aloof = settings.feedback_delay is None and settings.unverified_alerts == "legitimate"
+        is_aloof = (
+            settings.feedback_delay is None
+            and settings.unverified_alerts == "legitimate"
+            and not alerts_block
+        )
         self._rulebook, self._unruled = rulebook, Triage(settings) if rulebook and is_aloof else None
         self._posts = [_Post() for _ in range(len(self._waits) + 1)]  # by the waits that a label outlasts
 
@@ -101,6 +107,13 @@ class Driver:
             size = np.count_nonzero(ahead.time[1:] <= np.minimum.accumulate(soonest)[:-1]) + 1
             yield from self._run_block(transactions[:size])
             transactions = transactions[size:]
+
+    def labels_given(self, transactions: Transactions, decisions: Decisions) -> Array:
+        """The verdicts that would come, after these decisions."""
+        verdict = transactions.verdict
+        if self._settings.feedback_delay is not None:  # the analyst clears an alert that has no chargeback
+            return np.where(decisions.alert & (verdict == Verdict.SILENT), Verdict.LEGITIMATE, verdict)
+        return np.where(decisions.alert, Verdict.SILENT, verdict) if self._alerts_block else verdict
 
     def _run_block(self, block: Transactions) -> Iterator[tuple[Transactions, Decisions]]:
         evidence, trainings = self._learn_before(int(block.time[-1]))
@@ -135,9 +148,7 @@ class Driver:
         for queue in self._queues:
             queue.append(decisions)
         at = self._label_times(transactions, decisions.alert)
-        verdict = transactions.verdict
-        if self._settings.feedback_delay is not None:  # the analyst clears an alert that has no chargeback
-            verdict = np.where(decisions.alert & (verdict == Verdict.SILENT), Verdict.LEGITIMATE, verdict)
+        verdict = self.labels_given(transactions, decisions)
         labels = Labels(decisions.id_hash, verdict.astype(np.int8), at, at)
         outlasted = np.searchsorted([wait.span for wait in self._waits], at - decisions.time)
         may_change = np.isin(verdict, (Verdict.FRAUD, Verdict.UNKNOWN)) | decisions.alert

@@ -8,16 +8,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streamcs.backtesting.decision_file import DecisionFile
 from streamcs.backtesting.driver import Driver, with_maturity
+from streamcs.backtesting.rivals import Rivals
 from streamcs.backtesting.rule_prices import RulePrices
 from streamcs.backtesting.tally import Summary, Tally
+from streamcs.backtesting.warnings import warnings_about
 from streamcs.columns.batches import Decisions, Transactions
+from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.errors import InputError
+from streamcs.labelling.comparison import INCUMBENT
 from streamcs.learning.trainer import Trained
 from streamcs.output import create
 from streamcs.progress import Progress
@@ -32,7 +37,6 @@ from streamcs.settings.readers import spelled
 
 Watcher = Callable[[Transactions, Decisions, Ensemble], None]
 OutputPath = str | PathLike[str] | None
-_FEW_CHUNKS = 6
 
 
 def backtest(
@@ -45,17 +49,30 @@ def backtest(
     rejects: OutputPath = None,
     rules: OutputPath = None,
     lists: Mapping[str, ListData] | None = None,
+    challenger: Mapping[str, Any] | None = None,
+    alerts_block: bool = False,
     **settings: Any,
 ) -> Summary:
     """Replay labelled transactions in time order, and price the alerts that they would have raised.
 
     `data` and `labels` are a DataFrame, a file, a folder or a list of files. `decisions`, `report`
     and `rejects` are files to write. `rules` is a TOML file, and `lists` maps each list that it names
-    to a file or to the values. Other keywords are settings, such as `cost` or `entity`.
+    to a file or to the values. `challenger` has the settings in which a second run differs, to be
+    compared with this one. With `alerts_block`, an alerted payment gets no label. Other keywords are
+    settings, such as `cost` or `entity`.
     """
     outputs = [Path(path) if path else None for path in (decisions, report, rejects)]
     return run_backtest(
-        data, Settings.of(settings), Progress(), labels, measure_from, *outputs, rules=rules, lists=lists
+        data,
+        Settings.of(settings),
+        Progress(),
+        labels,
+        measure_from,
+        *outputs,
+        rules=rules,
+        lists=lists,
+        challenger=challenger,
+        alerts_block=alerts_block,
     )
 
 
@@ -71,6 +88,8 @@ def run_backtest(
     *,
     rules: OutputPath = None,
     lists: Mapping[str, ListData] | None = None,
+    challenger: Mapping[str, Any] | None = None,
+    alerts_block: bool = False,
     watcher: Watcher | None = None,
     caveats: tuple[str, ...] = (),
 ) -> Summary:
@@ -78,11 +97,25 @@ def run_backtest(
         [data, labels, rules, *(one for one in (lists or {}).values() if isinstance(one, str | PathLike))],
         [decisions, report, rejects],
     )
+    alerts_block, challenged = alerts_block or given.hold_out > 0, None
+    if challenger is not None:
+        challenged = _challengers_alerts(
+            data,
+            given,
+            challenger,
+            progress,
+            labels=labels,
+            rules=rules,
+            lists=lists,
+            alerts_block=alerts_block,
+        )
     with History(data, given, progress, labelled=labels is None) as history:
         settings, schema = history.settings, history.schema
         label_file = None if labels is None else LabelFile.beside(history, labels, given, progress)
         start = _start(measure_from, settings)
         tally = Tally(settings, start)
+        books = Tally(settings, start, is_blind=True) if alerts_block else None
+        rivals = Rivals(settings, history.sample, start, challenged)
         rulebook = rulebook_of(rules, lists, schema, settings)
         prices = RulePrices(rulebook, settings, start) if rulebook else None
         watchers = [watcher] if watcher else []
@@ -97,7 +130,9 @@ def run_backtest(
             watchers.append(
                 history.enter_context(closing(DecisionFile(decisions, settings, bool(rulebook)))).write
             )
-        history.load(tuple(dict.fromkeys([*shown, *(rulebook.fields if rulebook else ())])), rejects)
+        history.load(
+            tuple(dict.fromkeys([*shown, *rivals.fields, *(rulebook.fields if rulebook else ())])), rejects
+        )
 
         members = Counter[str]()
 
@@ -106,7 +141,7 @@ def run_backtest(
             if trained.hold:
                 progress.warn(f"The member due at {iso(trained.at)} was held back: {trained.hold.detail}.")
 
-        driver, done = Driver(schema, settings, on_trained, rulebook=rulebook), 0
+        driver, done = Driver(schema, settings, on_trained, rulebook=rulebook, alerts_block=alerts_block), 0
         if (maturity := with_maturity(settings).maturity) != settings.time_to_mature:
             progress.note(
                 f"Here a transaction is mature after {spelled(maturity)}, and in the workers after "
@@ -119,6 +154,9 @@ def run_backtest(
                     figures.add(
                         transactions[measured], decided[measured], driver.ensemble, is_first[measured]
                     )
+                rivals.add(transactions, decided, is_first)
+                if books:
+                    books.add(decided, driver.labels_given(transactions, decided), is_cold=False)
                 if prices:
                     prices.add(decided, transactions.source, transactions.verdict)
                 for watch in watchers:
@@ -132,7 +170,14 @@ def run_backtest(
         )
         if prices:
             summary = replace(summary, rules=prices.summary(), benefit_without_rules=prices.benefits[0])
-        for warning in _warnings(summary, driver, settings, label_file):
+        if figures_of := rivals.summary():
+            incumbent = figures_of.get(INCUMBENT, {}).get("rival_benefit")
+            summary = replace(summary, comparisons=figures_of, incumbent_benefit=incumbent)
+        if books:
+            booked, margin = books.ledger.benefit, books.ledger.margin
+            interval = [round(booked - margin, 2), round(booked + margin, 2)] if settings.hold_out else None
+            summary = replace(summary, ledger_benefit=round(booked, 2), ledger_interval=interval)
+        for warning in warnings_about(summary, driver, settings, label_file):
             progress.warn(warning)
         if report:
             from streamcs.report.page import render
@@ -143,6 +188,20 @@ def run_backtest(
                 )
             )
         return summary
+
+
+def _challengers_alerts(
+    data: Data, given: Settings, changes: Mapping[str, Any], progress: Progress, **alike: Any
+) -> Array:
+    """Their origins."""
+    if isinstance(data, list) and Path("-") in data:
+        raise InputError("A challenger reads the transactions again, so they must be in a file.")
+    progress.note("First, the challenger.")
+    origins, settings = [np.empty(0, np.int64)], type(given).of(vars(given) | dict(changes))
+    run_backtest(
+        data, settings, progress, watcher=lambda _, some, __: origins.append(some.origin[some.alert]), **alike
+    )
+    return np.concatenate(origins)
 
 
 def _refuse_to_overwrite(inputs: list[Any], outputs: list[Path | None]) -> None:
@@ -166,45 +225,3 @@ def _start(measure_from: object, settings: Settings) -> int:
     raise InputError(
         f"--measure-from {measure_from} is not a time. Write it as 2024-06-01, or as the file does."
     )
-
-
-def _warnings(
-    summary: Summary, driver: Driver, settings: Settings, label_file: LabelFile | None
-) -> list[str]:
-    counts, fill = driver.labeller.counts, driver.trainer.fill
-    warnings = []
-    if not driver.trainer.chunks:
-        instead = (
-            "a provisional member" if summary.members_trained else f"the base rate of {settings.base_rate:g}"
-        )
-        advice = (
-            f"a smaller --chunk-size, such as {max(10, fill // 4)}"
-            if fill >= 40 and summary.members_trained
-            else "a shorter --label-delay"
-        )
-        warnings.append(
-            f"No chunk filled: {fill:,} transactions reached the trainer, and a chunk is "
-            f"{settings.rows_per_chunk:,}. Decisions came from {instead}. Set {advice}."
-        )
-    elif driver.trainer.chunks < _FEW_CHUNKS and not (settings.chunk_size or settings.is_paper):
-        warnings.append(
-            "So few chunks filled that members grew stale. On a stream this slow, "
-            f"set a smaller --chunk-size, such as {settings.rows_per_chunk // 4}."
-        )
-    if not summary.transactions:
-        warnings.append("No transaction is at or after --measure-from.")
-    elif not summary.frauds:
-        warnings.append("No measured transaction is labelled as fraud.")
-    if counts["duplicate_transaction"]:
-        warnings.append(
-            f"{counts['duplicate_transaction']:,} transactions repeat an id, and were not trained on."
-        )
-    if counts["late"] and settings.is_paper:
-        warnings.append(
-            f"{counts['late']:,} labels came after maturity, too late for training. See --maturity."
-        )
-    if too_late := driver.labeller.waiting + counts["unclaimed"]:
-        warnings.append(f"{too_late:,} labels came too late to be learned from. See --label-window.")
-    if label_file and label_file.unmatched:
-        warnings.append(f"{label_file.unmatched:,} labels name an id that no transaction has.")
-    return warnings

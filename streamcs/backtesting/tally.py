@@ -1,6 +1,6 @@
 """Prices a backtest's decisions by the file's labels, whether or not they were due."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from streamcs.labelling.ledger import Entries, Ledger
 from streamcs.labelling.standing import standing
 from streamcs.settings import Settings
 
-_MONEY = ("amount", "stake", "risk")
+_MONEY = ("amount", "stake", "risk", "chance")
 _CASE = np.dtype(
     [*((name, "<f8") for name in _MONEY), ("closes", "<i8"), ("verdict", "i1"), ("alert", "?"), ("open", "?")]
 )
@@ -50,17 +50,30 @@ class Summary:
     # These two are estimates, from the labels that had arrived by the last transaction.
     reported_by_day: dict[str, float] = field(default_factory=dict)
     unreported_fraud_amount: float = 0.0
-    # These two are left out of the JSON when there are no rules.
+    # The rest are left out of the JSON when they do not apply.
     rules: dict[str, dict[str, Any]] | None = None
     benefit_without_rules: float | None = None
+    incumbent_benefit: float | None = None
+    comparisons: dict[str, dict[str, Any]] | None = None
+    ledger_benefit: float | None = None  # what the workers would book, when alerts hide their labels
+    ledger_interval: list[float] | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        optional = {item.name for item in fields(self) if item.default is None}
+        return {key: value for key, value in asdict(self).items() if value is not None or key not in optional}
 
 
 class Tally:
     """The workers' ledger, once for the alerts raised and once for each policy compared with them."""
 
-    def __init__(self, settings: Settings, measure_from: int = -NEVER) -> None:
+    def __init__(self, settings: Settings, measure_from: int = -NEVER, *, is_blind: bool = False) -> None:
+        """A blind one is given only the labels that the workers would get, and weighs them as they would."""
+        self._is_blind = is_blind
         self._cost, self._measure_from = settings.cost, measure_from
-        self.ledger, self._alert_all = Ledger(), Ledger()
+        self.ledger, self._alert_all = (
+            Ledger(settings.unverified_alerts if is_blind else "legitimate"),
+            Ledger(),
+        )
         self._suppressed = {outcome: Ledger() for outcome in Outcome if outcome > Outcome.ALERT}
         self.transactions = self._alerts = self._cold = 0
         self._fraud_amount, self._cases = 0.0, Table(_CASE)
@@ -88,7 +101,9 @@ class Tally:
         for outcome, ledger in self._suppressed.items():
             if (suppressed := decisions.outcome == outcome).any():
                 stake = decisions.stake * (outcome != Outcome.DUPLICATE)
-                ledger.post(Entries(yes, yes, verdict, suppressed, stake, decisions.risk, cost))
+                ledger.post(
+                    Entries(yes, yes, verdict, suppressed, stake, decisions.risk, cost, np.ones(rows))
+                )
         self.transactions += rows
         self._alerts += int(decisions.alert.sum())
         self._cold += rows * is_cold
@@ -97,8 +112,11 @@ class Tally:
 
     def _post(self, cases: Array, sign: int) -> None:
         yes, cost, stake = cases["open"], np.full(len(cases), self._cost), cases["stake"]
+        chance = cases["chance"] if self._is_blind else np.ones(len(cases))
         for ledger, alert in ((self.ledger, cases["alert"]), (self._alert_all, stake > self._cost)):
-            ledger.post(Entries(yes, yes, cases["verdict"], alert, stake, cases["risk"], cost), sign=sign)
+            ledger.post(
+                Entries(yes, yes, cases["verdict"], alert, stake, cases["risk"], cost, chance), sign=sign
+            )
         self._fraud_amount += sign * float(cases["amount"][cases["verdict"] == Verdict.FRAUD].sum())
 
     def summary(self, rejected: int = 0, trained: int = 0, held_back: int = 0) -> Summary:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
 
+_OPTIONAL = ("hits", "marks", "chance", "contest")
 HITS = pa.list_(
     pa.struct({"rule": pa.string(), "action": pa.int8(), "shadow": pa.bool_(), "effect": pa.int8()})
 )
@@ -24,13 +25,24 @@ class Verdict(IntEnum):
 
 
 class Outcome(IntEnum):
-    """What became of a decision. The last three were worth an alert, but were suppressed."""
+    """What became of a decision. All but the first two were worth an alert, but were suppressed."""
 
     PASSED = 0
     ALERT = 1
     DUPLICATE = 2
     REPEAT = 3
     OVER_BUDGET = 4
+    HELD_OUT = 5
+
+
+class Mark:
+    """The bits of a transaction's marks."""
+
+    BLOCKED = 1  # by another system
+    INCUMBENT = 2  # it has the incumbent's verdict
+    INCUMBENT_ALERT = 4
+    CHALLENGER_ALERT = 8
+    ASKED = 16  # at the gateway
 
 
 class Kind(IntEnum):
@@ -105,6 +117,7 @@ class Transactions(Features):
     entities: Array  # uint64 hashes, a column per entity; zero is no entity
     verdict: Array
     label_time: Array
+    marks: Array
     source: pa.StructArray  # fields as they came, for people to read
 
     def label_due(self, usual_delay: int) -> Array:
@@ -128,14 +141,27 @@ class Decisions(Features):
     stake: Array  # the money that an alert would save, were this a fraud
     threshold: Array  # the risk that an alert had to exceed
     outcome: Array
+    # These four are stored only when they are in use.
     hits: pa.ListArray  # the rules that matched
+    marks: Array
+    chance: Array  # that the payment had of going through
+    contest: pa.StringArray  # the challenger that judged it too, and its opponent
 
     @classmethod
     def of(cls, arrays: Mapping[str, Any]) -> Self:
-        return cls(**{"hits": pa.nulls(len(arrays.get("outcome", ())), HITS), **arrays})
+        rows = len(arrays.get("outcome", ()))
+        unused = pa.nulls(rows, HITS), np.zeros(rows, np.uint8), np.ones(rows), pa.nulls(rows, pa.string())
+        return cls(**dict(zip(_OPTIONAL, unused, strict=True)) | dict(arrays))
 
     def stored(self) -> dict[str, Any]:
-        return {name: array for name, array in self.arrays().items() if name != "hits" or self.has_hits}
+        in_use = (
+            self.has_hits,
+            self.marks.any(),
+            (self.chance != 1).any(),
+            self.contest.null_count < len(self),
+        )
+        unused = {name for name, is_used in zip(_OPTIONAL, in_use, strict=True) if not is_used}
+        return {name: array for name, array in self.arrays().items() if name not in unused}
 
     @property
     def has_hits(self) -> bool:
@@ -171,6 +197,7 @@ class Examples(Features):
     id_hash: Array
     time: Array  # of the transaction, or -NEVER once it is settled
     alert: Array
+    chance: Array  # that it was let through, if it stands for others that were not
 
     @classmethod
     def settled(cls, numbers: Array, categories: Array, amount: Array, fraud: Array, at: Array) -> Self:
@@ -179,7 +206,18 @@ class Examples(Features):
             np.zeros(len(at), np.uint64),
             np.full(len(at), -NEVER),
         )
-        return cls(numbers, categories, amount, fraud, at, kind, id_hash, time, np.zeros(len(at), bool))
+        return cls(
+            numbers,
+            categories,
+            amount,
+            fraud,
+            at,
+            kind,
+            id_hash,
+            time,
+            np.zeros(len(at), bool),
+            np.ones(len(at)),
+        )
 
     @classmethod
     def of(cls, arrays: Mapping[str, Any]) -> Self:

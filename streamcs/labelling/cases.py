@@ -17,7 +17,7 @@ CASE = np.dtype(
         ("stake", "<f8"),
         ("risk", "<f8"),
         ("closes", "<i4"),  # the last minute in which a label counts
-        ("cost", "<u2"),  # an index into the costs that there have been
+        ("cost", "<u2"),  # an index into the pairs of a cost and a chance that there have been
         ("waiting", "<u2"),  # labels that came before the decision
         *((name, "i1") for name in ("stage", "verdict")),
         *((name, "?") for name in ("alert", "counted", "taught")),

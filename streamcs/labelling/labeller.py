@@ -24,7 +24,7 @@ from streamcs.labelling.cases import CASE, Cases, Stage, is_blank, minute_of
 from streamcs.labelling.first_release import migrated
 from streamcs.labelling.ledger import Entries, Ledger
 from streamcs.labelling.recall import Parties, Recall, looked_up, matched
-from streamcs.labelling.rule_ledger import RuleLedger
+from streamcs.labelling.side_ledger import SideLedger
 from streamcs.labelling.standing import first_of_each, standing
 from streamcs.schema import Schema
 from streamcs.settings import Settings
@@ -61,11 +61,11 @@ class Labeller:
     def __init__(self, schema: Schema, settings: Settings, recall: Recall = lambda places: ()) -> None:
         self.maturity, self.recall = micros(settings.time_to_mature), recall
         self.ledger, self.counts, self.cases = Ledger(settings.unverified_alerts), Counter[str](), Cases()
-        self.rule_ledger = RuleLedger()
+        self.side_ledger = SideLedger()
         self.claimed: list[Array] | None = None  # if a list, it gains the ids of labels that found a decision
         self.inherited: Parties | None = None  # of the first release's cases
         self._schema, self._window = schema, micros(settings.label_window)
-        self._examples, self._costs = list[Examples](), list[float]()
+        self._examples, self._terms = list[Examples](), list[tuple[float, float]]()
         self._waiting_until = Counter[int]()  # labels by their last minute, so that no case need be read
         self._latest = {"id_hash": np.zeros(3, np.uint64), "time": np.full(3, NEVER)}
 
@@ -94,13 +94,12 @@ class Labeller:
         cases = self._open_at(ids, decisions.scored_at)
         opens, retries = standing(ids, cases["stage"] == Stage.WAITING, cases["alert"], decisions.alert)
         self.counts["duplicate_transaction"] += len(ids) - len(opens)
-        self._costs += [cost] * (cost not in self._costs)
         evidence = []
         for rows in (opens, retries) if len(retries) else (opens,):
             some = decisions if len(rows) == len(ids) else decisions[rows]
             before = cases.take(rows) if rows is opens else self.cases.get(some.id_hash)
             after = before.copy()
-            after["cost"], after["counted"] = self._costs.index(cost), not is_history
+            after["cost"], after["counted"] = self._numbered(cost, some.chance), not is_history
             after["stake"], after["risk"], after["alert"] = some.stake, some.risk, some.alert
             if rows is opens:
                 after["stage"], after["waiting"], after["time"] = Stage.PENDING, 0, time[rows]
@@ -146,7 +145,12 @@ class Labeller:
         )
         self.ledger.post(self._entries(after), self._entries(before))
         matters = (
-            is_news & ~waits & (after["taught"] | bool(self._schema.entities or self.rule_ledger.totals))
+            is_news
+            & ~waits
+            & (
+                after["taught"]
+                | bool(self._schema.entities or self.side_ledger.rules or self.side_ledger.rivals)
+            )
         )
         return self._correct(labels[matters], before[matters], after[matters])
 
@@ -158,7 +162,7 @@ class Labeller:
     def mature(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
         """Settle recorded decisions, in the order in which they were made."""
         due, before, after = self._advance(decisions, end, Stage.MATURED)
-        self._price_rules(due, before, after)
+        self._post_aside(due, before, after)
         at = due.scored_at + self.maturity
         untold = ~after["taught"] & (self._lesson(after) != Verdict.UNKNOWN)
         told, fraud = due[untold], after["verdict"][untold] == Verdict.FRAUD
@@ -168,6 +172,7 @@ class Labeller:
     def take_examples(self) -> list[Examples]:
         """What the trainer has yet to be told."""
         examples, self._examples = self._examples, []
+        examples = [some if some.chance.all() else some[some.chance > 0] for some in examples]
         return [some for some in examples if len(some)]
 
     def release(self, ids: Array) -> None:
@@ -186,7 +191,8 @@ class Labeller:
     def arrays(self) -> dict[str, Array]:
         return {
             **self.cases.arrays(),
-            "costs": np.array(self._costs, float),
+            "costs": self._costs_and_chances[:-1, 0],
+            "chances": self._costs_and_chances[:-1, 1],
             "waiting_until": np.array([*(+self._waiting_until).items()], np.int64).reshape(-1, 2),
             **nest("latest", self._latest),
             **nest("inherited", self.inherited.arrays() if self.inherited else {}),
@@ -195,7 +201,10 @@ class Labeller:
     def load(self, arrays: Mapping[str, Array]) -> None:
         arrays = arrays if "costs" in arrays else migrated(arrays)
         self.cases.load(arrays)
-        self._costs, self._latest = arrays["costs"].tolist(), self._latest | part("latest", arrays)
+        costs, self._latest = arrays["costs"], self._latest | part("latest", arrays)
+        self._terms = list(
+            zip(costs.tolist(), arrays.get("chances", np.ones(len(costs))).tolist(), strict=True)
+        )
         self.inherited = Parties.of(parties) if (parties := part("inherited", arrays)) else None
         for minute, labels in arrays["waiting_until"].tolist():
             self._waiting_until[minute] += labels
@@ -217,7 +226,7 @@ class Labeller:
         found = [(np.empty(0, int), Parties.none(self._schema))]
         if recalled := looked_up(labels.id_hash, after["place"], self.recall):
             rows, logged = recalled
-            self._price_rules(logged, before[rows], after[rows])
+            self._post_aside(logged, before[rows], after[rows])
             self._examples.append(self._news(logged, after[rows], labels.time[rows])[after["taught"][rows]])
             found.append((rows, Parties.to(logged, self._schema)))
         if self.inherited:
@@ -229,8 +238,9 @@ class Labeller:
 
     def _lesson(self, cases: Array) -> Array:
         """What the trainer is told: fraud, unknown or nothing. The delay curve says what nothing is worth."""
-        is_unknown = self.ledger.is_unknown(cases["verdict"], cases["alert"])
-        return np.where(is_unknown, Verdict.UNKNOWN, Verdict.FRAUD * (cases["verdict"] == Verdict.FRAUD))
+        return np.where(
+            self._is_unknown(cases), Verdict.UNKNOWN, Verdict.FRAUD * (cases["verdict"] == Verdict.FRAUD)
+        )
 
     def _teach(self, decisions: Decisions, cases: Array, labelled_at: Array) -> None:
         """Each row, followed at once by the report that came before it, if one did."""
@@ -248,7 +258,8 @@ class Labeller:
         at = np.maximum(time, np.where(at == NEVER, reached if reached < NEVER else time, at))
         kind = np.where(lesson == Verdict.UNKNOWN, Kind.WITHDRAWAL, Kind.CORRECTION).astype(np.int8)
         facts = about.amount, lesson == Verdict.FRAUD, at, kind, about.id_hash, time, cases["alert"].copy()
-        return Examples(about.numbers, about.categories, *facts)
+        weight = self._entries(cases).weight
+        return Examples(about.numbers, about.categories, *facts, (weight > 0) / np.maximum(weight, 1))
 
     def _redate(self, id_hash: Array, time: Array) -> None:
         """Evidence that is dated ahead would age all that is known of its entities."""
@@ -288,15 +299,34 @@ class Labeller:
         self.ledger.post(self._entries(after), self._entries(before))
         return self._evidence(before, after, Parties.to(decisions, self._schema), at)
 
-    def _price_rules(self, decisions: Decisions, before: Array, after: Array) -> None:
-        for cases, sign in ((after, 1), (before, -1)) if decisions.has_hits else ():
-            is_unknown = self.ledger.is_unknown(cases["verdict"], cases["alert"])
-            self.rule_ledger.post(decisions, self._entries(cases), is_unknown, sign)
+    def _post_aside(self, decisions: Decisions, before: Array, after: Array) -> None:
+        for cases, sign in ((after, 1), (before, -1)) if SideLedger.concerns(decisions) else ():
+            entries = self._entries(cases)
+            self.side_ledger.post(decisions, entries, self._is_unknown(cases) & ~entries.is_stood_for, sign)
+
+    @property
+    def _costs_and_chances(self) -> Array:
+        """By a case's `cost`. The last is for a blank case, before there is any other."""
+        return np.array([*self._terms, (0.0, 1.0)])
+
+    def _numbered(self, cost: float, chance: Array) -> Array:
+        numbers = np.zeros(len(chance), np.uint16)
+        for one in [1.0] if (chance == 1).all() else np.unique(chance).tolist():
+            self._terms += [(cost, one)] * ((cost, one) not in self._terms)
+            numbers[chance == one] = self._terms.index((cost, one))
+        return numbers
+
+    def _is_unknown(self, cases: Array) -> Array:
+        return self.ledger.is_unknown(
+            cases["verdict"], cases["alert"], self._costs_and_chances[cases["cost"], 1]
+        )
 
     def _entries(self, cases: Array) -> Entries:
         rest = (cases[name].copy() for name in ("verdict", "alert", "stake", "risk"))
-        cost = np.array([*self._costs, 0.0])[cases["cost"]]
-        return Entries(cases["counted"].copy(), cases["stage"] == Stage.MATURED, *rest, cost=cost)  # type: ignore[misc]
+        cost, chance = self._costs_and_chances.T[:, cases["cost"]]
+        return Entries(
+            cases["counted"].copy(), cases["stage"] == Stage.MATURED, *rest, cost=cost, chance=chance
+        )  # type: ignore[misc]
 
     def _evidence(self, before: Array, after: Array, who: Parties, at: Array) -> Evidence:
         (was_legitimate, was_fraud), (legitimate, fraud) = self._testimony(before), self._testimony(after)
@@ -307,5 +337,5 @@ class Labeller:
     def _testimony(self, cases: Array) -> tuple[Array, Array]:
         """A fraud counts against its entities at once. Anything else counts for them only after a wait."""
         fraud = (cases["verdict"] == Verdict.FRAUD) & (cases["stage"] != Stage.WAITING)
-        known = (cases["stage"] >= Stage.VOUCHED) & ~self.ledger.is_unknown(cases["verdict"], cases["alert"])
+        known = (cases["stage"] >= Stage.VOUCHED) & ~self._is_unknown(cases)
         return (known & ~fraud).astype(np.int8), fraud.astype(np.int8)

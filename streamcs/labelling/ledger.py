@@ -1,5 +1,6 @@
 """Benefit in real money. Totals are whole micro-units, so that they are exact in any order."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -22,6 +23,22 @@ class Entries(NamedTuple):
     stake: Array
     risk: Array
     cost: Array
+    chance: Array  # that the payment had of going through
+
+    @property
+    def is_stood_for(self) -> Array:
+        """A blocked payment for which those that were held out answer, whatever its own label."""
+        return np.asarray(self.alert & (self.chance > 0) & (self.chance < 1))
+
+    @property
+    def weight(self) -> Array:
+        """How many payments its label speaks for."""
+        return np.asarray(~self.is_stood_for / np.where(self.chance > 0, self.chance, 1))
+
+    @property
+    def caught(self) -> Array:
+        """Were it a fraud, how many caught ones it would stand for."""
+        return np.asarray(self.weight - (~self.alert))
 
 
 class Ledger:
@@ -31,10 +48,10 @@ class Ledger:
         self._trusts_silence = unverified_alerts == "legitimate"
         self.totals = Counter(totals or {})
 
-    def is_unknown(self, verdict: Array, alert: Array) -> Array:
+    def is_unknown(self, verdict: Array, alert: Array, chance: Array) -> Array:
         """A blocked fraud never becomes a chargeback, so silence after an alert may prove nothing."""
-        unknown: Array = verdict == Verdict.UNKNOWN
-        return unknown if self._trusts_silence else unknown | (alert & (verdict == Verdict.SILENT))
+        is_blocked = (chance == 0) | (alert & ((chance < 1) | (not self._trusts_silence)))
+        return np.asarray((verdict == Verdict.UNKNOWN) | (is_blocked & (verdict == Verdict.SILENT)))
 
     def post(self, after: Entries, before: Entries | None = None, sign: int = 1) -> None:
         self.totals.update({name: sign * total for name, total in self._sums(after).items()})
@@ -42,8 +59,14 @@ class Ledger:
             self.totals.subtract(self._sums(before))
             # Recovered money stays on the books, and its reversal is a line of its own.
             taken_back = (before.verdict == Verdict.FRAUD) & (after.verdict != Verdict.FRAUD)
-            money = _micro_sum(before.stake[taken_back & before.counted & before.matured & before.alert])
-            self.totals.update(recovered=money, reversed=money)
+            if (taken_back := taken_back & before.counted & before.matured).any():
+                money = _micro_sum((before.stake * before.caught)[taken_back])
+                self.totals.update(recovered=money, reversed=money)
+
+    @property
+    def margin(self) -> float:
+        """The benefit is within this of the truth, 19 times in 20. Only a hold-out makes it uncertain."""
+        return 1.96 * math.sqrt(max(0, self.totals["variance"]))
 
     def money(self, account: str) -> float:
         return self.totals[account] / MICRO
@@ -60,46 +83,72 @@ class Ledger:
     def _sums(self, entries: Entries) -> dict[str, int]:
         money, counts = self.accounts(entries)
         sums = {name: _micro_sum(amounts) for name, amounts in money.items()}
-        return sums | {name: int(np.count_nonzero(rows)) for name, rows in counts.items()}
+        sums |= {
+            name: int(np.count_nonzero(rows) if rows.dtype == bool else np.rint(rows).sum())
+            for name, rows in counts.items()
+        }
+        # Horvitz and Thompson's, in whole units of money squared.
+        some = counts["held_out"] & (entries.verdict == Verdict.FRAUD)
+        doubts = (1 - entries.chance[some]) * (entries.stake[some] / entries.chance[some]) ** 2
+        return sums | {"variance": sum(map(round, doubts.tolist()))}
 
     def accounts(self, entries: Entries) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The money that goes in each account, and the rows that go in each count."""
-        counted, matured, verdict, alert, stake, risk, cost = entries
-        pending, unknown = counted & ~matured, counted & matured & self.is_unknown(verdict, alert)
-        settled = counted & matured & ~unknown
-        reported = verdict == Verdict.FRAUD
-        fraud, gain = settled & reported, stake - cost
+        """What goes in each account and each count. A fraud that was held out counts for many."""
+        counted, matured, verdict, alert, stake, risk, cost, chance = entries
+        is_stood_for, reported = entries.is_stood_for, verdict == Verdict.FRAUD
+        unknown = counted & matured & ~is_stood_for & self.is_unknown(verdict, alert, chance)
+        pending, settled = counted & ~matured, counted & matured & ~unknown
+        fraud, held = np.flatnonzero(settled & reported), settled & ~alert & (chance > 0) & (chance < 1)
+        frauds = Entries(*(column[fraud] for column in entries))
+        weight, caught, gain = frauds.weight, frauds.caught, frauds.stake - frauds.cost
         money = {
-            "recovered": stake[fraud & alert],
+            "recovered": frauds.stake * caught,
             "reversed": stake[:0],  # `post` fills it
             "cost": cost[settled & alert],
-            "missed": stake[fraud & ~alert],
-            "perfect": gain[fraud & (gain > 0)],
-            "out_of_reach": stake[fraud & (gain <= 0)],
+            "missed": frauds.stake[~frauds.alert],
+            "perfect": (weight * gain)[gain > 0],
+            "out_of_reach": (weight * frauds.stake)[gain <= 0],
             "predicted": risk[settled],
             "expected": (risk - cost)[settled & alert],
             "pending_expected": (risk - cost)[pending & alert],
             "pending_recovered": stake[pending & alert & reported],
+            "hold_out_cost": stake[held] * reported[held] - cost[held],
         }
         counts = {
             "transactions": settled,
-            "frauds": fraud,
+            "frauds": weight,
             "alerts": settled & alert,
-            "caught": fraud & alert,
+            "caught": caught,
             "unverified_alerts": counted & matured & alert & (verdict == Verdict.SILENT),
             "unknown": unknown,
             "pending_transactions": pending,
             "pending_alerts": pending & alert,
+            "held_out": held,
         }
         return money, counts
+
+
+def micro_sums(amounts: Array, keys: Array) -> dict[int, int]:
+    """The sum for each key, in micro-units."""
+    distinct, which = np.unique(keys, return_inverse=True)
+    sums = np.zeros((len(distinct), 2), np.int64)
+    np.add.at(sums, which, np.column_stack(_halves(amounts)))
+    return {
+        key: whole * MICRO + part for key, (whole, part) in zip(distinct.tolist(), sums.tolist(), strict=True)
+    }
 
 
 def _micro_sum(amounts: Array) -> int:
     if not len(amounts):
         return 0
-    # In two halves, because a batch's sum can overflow 64 bits.
-    whole, fraction = np.divmod(np.rint(amounts * MICRO).astype(np.int64), MICRO)
-    return int(whole.sum()) * MICRO + int(fraction.sum())
+    whole, part = _halves(amounts)
+    return int(whole.sum()) * MICRO + int(part.sum())
 
 
-MONEY, COUNTS = map(tuple, Ledger().accounts(Entries(*map(np.empty, [0] * 7, "??b?ddd"))))
+def _halves(amounts: Array) -> tuple[Array, Array]:
+    """Whole units and micro-units, since a batch's sum of the latter alone can overflow 64 bits."""
+    whole = np.floor(amounts)
+    return whole.astype(np.int64), np.rint((amounts - whole) * MICRO).astype(np.int64)
+
+
+MONEY, COUNTS = map(tuple, Ledger().accounts(Entries(*map(np.empty, [0] * 8, "??b?dddd"))))

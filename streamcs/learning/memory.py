@@ -45,7 +45,8 @@ class Memory(Features):
         importance = (size + max(float(np.median(size[chunk.is_row])), 1e-6) / 4) ** MONEY
         suspicion = (probability / max(float(probability[chunk.is_row].mean()), 1e-12) + 0.1) ** SUSPICION
         priority = importance * np.where(chunk.fraud, 1, suspicion)
-        sampling = importance, priority, np.full(rows, _UNRIPE, float), 1 - random.random(rows), np.ones(rows)
+        draw = chunk.chance * (1 - random.random(rows))
+        sampling = importance, priority, np.full(rows, _UNRIPE, float), draw, chunk.chance
         facts = chunk.id_hash, chunk.time, chunk.alert, np.ones(rows)
         return cls(chunk.numbers, chunk.categories, chunk.fraud, *sampling, *facts)
 

@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs import limits
-from streamcs.columns.batches import Labels, Transactions, Verdict
+from streamcs.columns.batches import Labels, Mark, Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers, combine
 from streamcs.columns.units import DAY, NEVER
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values import labels, times
 from streamcs.reading.values.derived import derived
+from streamcs.reading.values.flags import is_verdict, read_flags
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, as_text, map_distinct
 from streamcs.schema import Schema, source_of
@@ -53,8 +54,9 @@ class Parser:
     @property
     def fields(self) -> tuple[str, ...]:
         """All that `transactions` reads, but for the label."""
-        schema, currency = self._schema, [self._settings.currency] if self._settings.currency else []
-        names = [schema.id, *schema.time, schema.amount, *currency, *schema.numbers]
+        schema, settings = self._schema, self._settings
+        optional = filter(None, (settings.currency, settings.incumbent, settings.blocked))
+        names = [schema.id, *schema.time, schema.amount, *optional, *schema.numbers]
         sources = (source_of(name)[0] for name in (*sum(schema.entities, ()), *self._shown))
         return tuple(dict.fromkeys([*names, *schema.categories, *sources]))
 
@@ -80,6 +82,10 @@ class Parser:
         hashes = {name: schema.hasher(as_key(fields[name])) for name in self._keyed}
         entities = [combine([hashes[name] for name in entity]) for entity in schema.entities]
         shown = [fields[name] for name in self._shown]
+        marks = self._marks(fields, rows)
+        verdict = self._verdicts(fields, faults) if labelled else np.zeros(rows, np.int8)
+        # An export says "not fraud" of a payment that never had the chance.
+        verdict[((marks & Mark.BLOCKED) != 0) & (verdict != Verdict.FRAUD)] = Verdict.UNKNOWN
         transactions = Transactions(
             numbers=np.ascontiguousarray(numbers.T),
             categories=_side_by_side([hashes[name] for name in schema.categories], rows),
@@ -89,7 +95,8 @@ class Parser:
             time=time,
             amount=amount,
             entities=_side_by_side(entities, rows),
-            verdict=self._verdicts(fields, faults) if labelled else np.zeros(rows, np.int8),
+            verdict=verdict,
+            marks=marks,
             label_time=self._label_times(fields, faults) if labelled else np.full(rows, NEVER),
             source=pa.StructArray.from_arrays(shown, self._shown) if shown else pa.nulls(rows),
         )
@@ -116,6 +123,20 @@ class Parser:
         faults.check(id_hash == 0, "missing_field", name)
         faults.check(np.diff(buffers(id)[0]) > limits.ID_BYTES, "bad_id", name)
         return id, id_hash
+
+    def _marks(self, fields: Fields, rows: int) -> Array:
+        settings, marks = self._settings, np.zeros(rows, np.uint8)
+        if settings.blocked:
+            marks[read_flags(fields[settings.blocked], settings.decimal, reviewed=0) == 1] |= Mark.BLOCKED
+        if settings.incumbent:
+            values, threshold = (
+                read_flags(fields[settings.incumbent], settings.decimal),
+                settings.incumbent_threshold,
+            )
+            is_read = is_verdict(values) if threshold is None else ~np.isinf(values)
+            marks[is_read] |= Mark.INCUMBENT
+            marks[is_read & (values >= (1 if threshold is None else threshold))] |= Mark.INCUMBENT_ALERT
+        return marks
 
     def _label_times(self, fields: Fields, faults: Faults) -> Array:
         if not self._settings.label_time:

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from streamcs.columns.units import DAY
+from streamcs.labelling.comparison import in_a_sentence
 from streamcs.labelling.delay import Delays
 from streamcs.report.drawing import BLUE, GREEN, GREY, ORANGE, Chart, chart, plain_ticks, render_page
 from streamcs.report.figures import Figures
@@ -33,6 +34,7 @@ def render(summary: object, figures: Figures, delays: Delays, settings: Settings
     return render_page(
         "backtest.html",
         summary=summary,
+        in_a_sentence=in_a_sentence,
         cost=settings.cost,
         days=span,
         warnings=warnings,

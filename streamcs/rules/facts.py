@@ -46,7 +46,7 @@ class Vocabulary:
             *settings.ignore,
             *settings.sensitive,
             *settings.pass_through,
-            *filter(None, [settings.currency]),
+            *filter(None, [settings.currency, settings.incumbent]),
         )
         parts = (source_of(name)[0] for name in (*sum(schema.entities, ()), *named))
         self._fields = {*self._keys, *schema.numbers, *parts} - {*schema.ages, *schema.time, schema.amount}

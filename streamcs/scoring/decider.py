@@ -3,17 +3,30 @@
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.batches import HITS, Decisions, Features, Transactions
+from streamcs.columns.batches import Decisions, Features, Mark, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
+from streamcs.rules.hits import Hits
 from streamcs.rules.rulebook import Rulebook, with_effects
 from streamcs.scoring.triage import Triage
 from streamcs.settings import Settings
+
+_FACTS = ("id", "id_hash", "origin", "time", "amount", "entities", "marks")
 
 
 def stake_of(amount: Array, fraud_fee: float) -> Array:
     """What stopping a fraud would save. A refund or a zero amount puts nothing at stake."""
     return np.where(amount > 0, amount + fraud_fee, 0.0)
+
+
+def challenged(decisions: Decisions, challenger: Ensemble, contest: str, cost: float) -> Decisions:
+    """With a note of what another ensemble would have done, on the same features and under the same rules."""
+    alert = challenger.probability(decisions) * decisions.stake > cost
+    if decisions.has_hits:
+        ruling = Hits.on(decisions).ruling(len(decisions))
+        alert = np.where(ruling, ruling > 0, alert)
+    marks = decisions.marks | alert * np.uint8(Mark.CHALLENGER_ALERT)
+    return decisions.having(marks=marks, contest=pa.repeat(contest, len(decisions)))
 
 
 class Decider:
@@ -31,9 +44,11 @@ class Decider:
         rulebook: Rulebook | None = None,
     ) -> Decisions:
         probability, stake = ensemble.probability(features), stake_of(rows.amount, self._settings.fraud_fee)
-        facts = rows.id, rows.id_hash, rows.origin, rows.time, rows.amount, rows.entities, scored_at
-        undecided = np.empty(len(rows)), np.zeros(len(rows), np.uint8), pa.nulls(len(rows), HITS)
-        decisions = Decisions(features.numbers, features.categories, *facts, probability, stake, *undecided)
+        facts = {name: getattr(rows, name) for name in _FACTS} | features.arrays()
+        scores = {"scored_at": scored_at, "probability": probability, "stake": stake}
+        decisions = Decisions.of(
+            facts | scores | dict.fromkeys(("threshold", "outcome"), np.zeros(len(rows), np.uint8))
+        )
         hits = rulebook.hits(decisions, rows.source) if rulebook else None
         decisions = self.triage.applied_to(decisions, hits.ruling(len(rows)) if hits else None)
         if not hits:

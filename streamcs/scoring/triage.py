@@ -11,6 +11,7 @@ from streamcs.columns.table import Table
 from streamcs.columns.units import DAY, micros
 from streamcs.features.stream_time import Clock, plausible
 from streamcs.scoring.budget import Allowance
+from streamcs.scoring.hold_out import HoldOut
 from streamcs.settings import Settings
 
 DUPLICATE_WINDOW = 7 * DAY
@@ -24,7 +25,7 @@ class Triage:
         self._cost = settings.cost
         self._repeat_window = micros(settings.suppress_repeats) if settings.suppress_repeats else 0
         self._alerted, self._investigated = Table(_ROW), Table(_ROW)
-        self._clock = Clock()
+        self._clock, self._hold_out = Clock(), HoldOut(settings)
         self._allowance = None
         if budget := settings.budget:
             share = budget.alerts // partitions + (partition < budget.alerts % partitions)
@@ -34,10 +35,14 @@ class Triage:
         self, decisions: Decisions, ruling: Array | None = None, logged: Array | None = None
     ) -> Decisions:
         time = plausible(decisions.time, decisions.scored_at)
-        outcome, threshold = self.decide(
-            decisions.risk, time, decisions.id_hash, decisions.entities, logged, ruling
+        ruling = np.zeros(len(time), np.int8) if ruling is None else ruling
+        facts, drawn = (
+            (decisions.risk, time, decisions.id_hash, decisions.entities),
+            self._hold_out.drawn(decisions, ruling),
         )
-        return decisions.having(outcome=outcome, threshold=threshold)
+        outcome, threshold = self.decide(*facts, logged, ruling, drawn)
+        chance = self._hold_out.chances(decisions, outcome, ruling)
+        return decisions.having(outcome=outcome, threshold=threshold, chance=chance)
 
     def decide(
         self,
@@ -47,10 +52,12 @@ class Triage:
         entities: Array,
         logged: Array | None = None,
         ruling: Array | None = None,
+        drawn: Array | None = None,
     ) -> tuple[Array, Array]:
         """Each transaction's outcome, and the threshold that it faced. `logged` outcomes stand.
 
         A `ruling` to pass or to alert takes the place of the cost rule, and spends none of the budget.
+        An alert that is `drawn` is held out.
         """
         ruling = np.zeros(len(risk), np.int8) if ruling is None else ruling
         is_candidate = np.where(ruling, ruling > 0, risk > self._cost)
@@ -76,6 +83,8 @@ class Triage:
             else:
                 threshold[row] = max(self._cost, self._allowance.bar(at, now) if self._allowance else 0)
                 result = Outcome.ALERT if risk[row] > threshold[row] else Outcome.OVER_BUDGET
+                if result == Outcome.ALERT and drawn is not None and drawn[row]:
+                    result = Outcome.HELD_OUT
             outcome[row] = result
             if self._allowance and not ruling[row] and result in (Outcome.ALERT, Outcome.OVER_BUDGET):
                 self._allowance.note(at, risk[row], result == Outcome.ALERT)

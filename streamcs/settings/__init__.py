@@ -29,6 +29,13 @@ class Settings:
     )
     sensitive: tuple[str, ...] = setting((), texts, "Column that is masked in output and is no feature.")
     pass_through: tuple[str, ...] = setting((), texts, "Column that is copied into alerts.")
+    incumbent: str | None = setting(None, text, "Column of your present system's verdict or score.")
+    incumbent_threshold: float | None = setting(
+        None, number(-1e12, 1e12), "The lowest score at which it alerts."
+    )
+    blocked: str | None = setting(
+        None, text, "Column that says a payment was declined, so no chargeback can come."
+    )
     hash_key: str = setting("", text, "Secret that keys the hashes of ids and categories.", secret=True)
 
     currency: str | None = setting(None, text, "Column of the currency.")
@@ -61,6 +68,8 @@ class Settings:
     suppress_repeats: timedelta | None = setting(
         None, duration, "After an alert, how long its first entity raises no other."
     )
+    hold_out: float = setting(0.0, number(0, 0.25), "Where alerts block: the share of them to let through.")
+    hold_out_cap: float | None = setting(None, number(0.01), "The largest amount that is let through.")
 
     preset: str = setting("default", choice("default", "paper"), "'paper' is the papers' recipe.")
     chunk_size: int | None = setting(
@@ -103,6 +112,8 @@ class Settings:
             raise InputError("leaf_estimate applies to single trees. Set preset to 'paper' as well.")
         if self.suppress_repeats and (self.is_paper or not self.entity):
             raise InputError("suppress_repeats needs an entity, and the default preset.")
+        if self.hold_out and (self.is_paper or self.hold_out < 0.001):
+            raise InputError("hold_out needs the default preset, and a share of at least 0.001.")
         for one, other in combinations(("numbers", "categories", "ages"), 2):
             if both := set(getattr(self, one)) & set(getattr(self, other)):
                 raise InputError(f"{min(both)!r} is listed under both {one} and {other}.")

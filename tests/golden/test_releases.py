@@ -17,8 +17,9 @@ from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.features.sightings import SharedActivity
 from streamcs.labelling.cases import CASE
+from streamcs.labelling.comparison import compared
 from streamcs.labelling.labeller import Labeller
-from streamcs.labelling.rule_ledger import RuleLedger
+from streamcs.labelling.side_ledger import SideLedger
 from streamcs.learning.trainer import Trainer
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.hits import Hits, deciding_rules
@@ -34,7 +35,7 @@ from workers.kafka.blobs import Blob
 from workers.kafka.group import Position
 from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, SIGHTINGS
 from workers.models.bundle import read_bundle
-from workers.models.catalog import MANIFEST
+from workers.models.catalog import LINEUP, MANIFEST
 from workers.rules.changes import Assembler, Published
 from workers.services.checkpoints import SNAPSHOT
 from workers.services.claims import CLAIM
@@ -147,7 +148,9 @@ def test_rules_lists_and_sightings_open_whole(stored):
     rulebook = RuleFile("", published.text).rulebook(Vocabulary(schema, stored.settings), published.lists)
     assert_same(with_effects(rulebook.hits(ruled, None), ruled, stored.settings.cost), Hits.on(ruled))
     assert deciding_rules(ruled)[:2] == ["stolen"] * 2 and Hits.on(ruled).shadow.any()
-    assert RuleLedger(json.loads(stored.read("rule-ledger.json"))).totals["stolen"]["added"] == -5
+    assert (aside := SideLedger(json.loads(stored.read("side-ledger.json")))).rules["stolen"]["hits"] == 2
+    assert compared(aside.rivals["new against local"])["transactions"] == len(ruled) and ruled.marks.any()
+    assert LINEUP.unpack(stored.read("lineup"))[0].contest == ruled.contest[0].as_py()
 
     sightings, fresh = SIGHTINGS.unpack(stored.read("sightings.batch"), schema)[1], SharedActivity(schema)
     restored, later = (

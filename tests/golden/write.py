@@ -14,10 +14,12 @@ from streamcs.columns.batches import Decisions, Labels, Verdict
 from streamcs.columns.units import NEVER
 from streamcs.features.featuriser import layout_of
 from streamcs.features.sightings import SharedActivity, Sightings
+from streamcs.labelling.labeller import Labeller
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
+from streamcs.scoring.decider import challenged
 from streamcs.scoring.scorer import Scorer
 from tests.samples import metric_names, parse
 from workers.cases.archive import SEGMENT, Segment
@@ -26,11 +28,12 @@ from workers.feature_sets import FEATURE_SET, FeatureSet
 from workers.kafka.blobs import Blob
 from workers.kafka.group import Position
 from workers.messages.alerts import Alert, Score
+from workers.messages.answers import Answer, Fallback
 from workers.messages.dead_letters import DeadLetter
 from workers.messages.list_changes import ListChange
 from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, SIGHTINGS, Stamp
 from workers.models.bundle import pack_bundle
-from workers.models.catalog import MANIFEST, Manifest
+from workers.models.catalog import LINEUP, MANIFEST, Lineup, Manifest
 from workers.rules.changes import Change, Head
 from workers.services.checkpoints import SNAPSHOT
 from workers.services.claims import CLAIM
@@ -84,7 +87,7 @@ def public_names():
             *(f"Summary.{item.name}" for item in fields(streamcs.Summary)),
             *(
                 f"{kind.__name__}.{name}"
-                for kind in (Alert, Score, DeadLetter, ListChange)
+                for kind in (Alert, Score, DeadLetter, ListChange, Answer, Fallback)
                 for name in kind.__struct_fields__
             ),
             *(f"setting {name}" for name in settings),
@@ -168,6 +171,7 @@ def write(folder):
         ledger={"recovered": 9}, counts=dict(driver.labeller.counts),
     )  # fmt: skip
     ruled, entries = ruled_and_listed(schema, settings, rows[-10:], driver)
+    ruled = challenged(ruled, driver.ensemble, "new against local", settings.cost)
     sightings = Sightings(
         ruled.origin % 2, ruled.origin, ruled.origin * 0 + 3, ruled.entities, ruled.time, ruled.amount
     )
@@ -184,7 +188,9 @@ def write(folder):
     ):
         change = Change(Head(at=1, hash_check=layout_of(schema).hash_check, **head), some)
         ((_, files[f"{name}.change"], *_),) = change.messages("")
-    files["rule-ledger.json"] = msgspec.json.encode({"stolen": {"hits": 2, "right": 1, "added": -5}})
+    (labeller_too := Labeller(schema, settings)).record(ruled, settings.cost, 0), labeller_too.mature(ruled)
+    files["side-ledger.json"] = msgspec.json.encode(labeller_too.side_ledger.totals)
+    files["lineup"] = LINEUP.pack(Lineup("local", "new"))
     ids, cases = driver.labeller.cases.take_recent()
     files |= {
         "cases.segment": SEGMENT.pack("name", {"ids": ids, "cases": cases.view(np.uint8)}),

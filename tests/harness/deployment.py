@@ -7,8 +7,9 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
+from http.client import HTTPConnection
 from pathlib import Path
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
@@ -29,15 +30,18 @@ from workers.messages.stored_batches import DECISIONS
 from workers.models.store import Store
 from workers.settings import WorkerSettings
 
+TOKEN = "a token"
+
 
 class Worker:
     def __init__(self, deployment, role, flags, variables, patch):
         self.role, self.port = role, free_port()
         self._log = deployment.folder / f"{role}-{self.port}.log"
-        arguments, variables = (
-            [role, "--metrics-port", self.port, *flags],
-            {"TMPDIR": str(deployment.folder), **variables},
-        )
+        arguments = [role, "--metrics-port", self.port, *flags]
+        variables = {"TMPDIR": str(deployment.folder), **variables}
+        if role == "gateway":
+            self.gateway_port = free_port()
+            variables |= {"STREAMCS_GATEWAY_PORT": str(self.gateway_port), "STREAMCS_GATEWAY_TOKEN": TOKEN}
         self.process = launch(arguments, deployment.folder, variables, [self._log] * 2, patch)
 
     @property
@@ -46,6 +50,13 @@ class Worker:
 
     def status(self, path):
         return get(f"http://127.0.0.1:{self.port}{path}")[0]
+
+    def post(self, path, record, token=TOKEN):
+        """To a gateway. Returns the status and the reply."""
+        body = record if isinstance(record, bytes) else json.dumps(record)
+        with closing(HTTPConnection("127.0.0.1", self.gateway_port, timeout=30)) as connection:
+            connection.request("POST", path, body, {"Authorization": f"Bearer {token}"})
+            return (reply := connection.getresponse()).status, json.load(reply)
 
     def exposition(self):
         return get(f"http://127.0.0.1:{self.port}/metrics")[1]

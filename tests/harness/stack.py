@@ -30,7 +30,7 @@ def broker_properties():
 
 @contextmanager
 def stack(folder, ports):
-    """`ports` has one for kafka, prometheus and each worker."""
+    """`ports` has one for kafka, prometheus, checkout and each worker."""
     with ExitStack() as running:
         broker = running.enter_context(Broker(folder, broker_properties(), ports["kafka"]).format())
 
@@ -43,6 +43,11 @@ def stack(folder, ports):
             variables = {key: mounts.get(value, value) for key, value in service["environment"].items()}
             variables |= {"STREAMCS_BROKERS": broker.address, "STREAMCS_METRICS_HOST": "127.0.0.1"}
             variables["STREAMCS_METRICS_PORT"] = str(ports.get(name, ""))
+            variables |= {
+                "STREAMCS_GATEWAY_HOST": "127.0.0.1",
+                "STREAMCS_GATEWAY_PORT": str(ports["checkout"]),
+            }
+            variables["STREAMCS_GATEWAY_TOKEN"] = "demo"
             process = spawn(
                 streamcs(*service["command"]), folder / f"{name}.log", env=environment(**variables)
             )
@@ -66,14 +71,14 @@ def stack(folder, ports):
 
 
 def free_ports():
-    return {name: free_port() for name in ("kafka", "prometheus", *PORTS)}
+    return {name: free_port() for name in ("kafka", "prometheus", "checkout", *PORTS)}
 
 
 if __name__ == "__main__":
     try:
         with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="stack-") as logs:
             print(f"Starting. Logs are in {logs}.", flush=True)
-            with stack(Path(logs), PORTS | {"kafka": 9092, "prometheus": 9090}):
+            with stack(Path(logs), PORTS | {"kafka": 9092, "prometheus": 9090, "checkout": 8090}):
                 print("Kafka is at 127.0.0.1:9092, and Prometheus at http://127.0.0.1:9090.")
                 print(
                     "Try the query streamcs:benefit_money:sum after a minute. Ctrl-C stops it all.",

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from streamcs.errors import FormatError, InputError
-from workers.cli import lists, models, offline, operations, rules, services
+from workers.cli import contests, lists, models, offline, operations, rules, services
 from workers.cli.terminal import complain
 from workers.errors import Failure
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for commands in (offline.app, services.app, operations.app):
     app.add_typer(commands)
+models.app.add_typer(contests.app)
 app.add_typer(models.app, name="models", rich_help_panel=operations.PANEL)
 app.add_typer(rules.app, name="rules", rich_help_panel=operations.PANEL)
 app.add_typer(lists.app, name="lists", rich_help_panel=operations.PANEL)

@@ -29,6 +29,7 @@ PANELS = {
     "brokers": "Kafka",
     "security_protocol": "Security",
     "delivery": "Workers",
+    "gateway_host": "Gateway",
     "metrics_host": "Monitoring",
 }
 Command = Callable[..., None]

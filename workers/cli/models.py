@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from workers.models.catalog import Manifest
     from workers.models.store import Store
 
-app = typer.Typer(help="See, pin, roll back and share ensembles.", no_args_is_help=True)
+app = typer.Typer(help="See, pin, roll back, challenge and share ensembles.", no_args_is_help=True)
 Version = Annotated[str | None, typer.Argument(help="As `models list` shows it. Default: the one in use.")]
 
 
@@ -86,7 +86,7 @@ def pin(settings: WorkerSettings, version: Version = None) -> None:
 def rollback(settings: WorkerSettings) -> None:
     """Pin the ensemble before the one in use."""
     with _store(settings) as store:
-        current, versions = _find(store, settings, None), store.catalog.versions(settings.site)
+        current, versions = _find(store, settings, None), store.catalog.versions(_leader(store, settings))
         if not (earlier := list(versions)[: list(versions).index(current.version)]):
             raise Failure(f"There is no ensemble before {current.version}.")
         _pin(store, versions[earlier[-1]])
@@ -97,8 +97,8 @@ def rollback(settings: WorkerSettings) -> None:
 def resume(settings: WorkerSettings) -> None:
     """Remove the pin, so that scorers follow the trainer again."""
     with _store(settings) as store:
-        store.pin(settings.site, None)
-    say(f"Scorers follow the latest ensemble of the site {settings.site!r}.")
+        store.pin(site := _leader(store, settings), None)
+    say(f"Scorers follow the latest ensemble of the site {site!r}.")
 
 
 @app.command()
@@ -138,15 +138,17 @@ def _store(settings: WorkerSettings) -> Iterator["Store"]:
         yield store
 
 
+def _leader(store: "Store", settings: WorkerSettings) -> str:
+    return store.catalog.lineup(settings.site).leader
+
+
 def _find(store: "Store", settings: WorkerSettings, version: str | None) -> "Manifest":
-    catalog = store.catalog
-    manifest = (
-        catalog.find(version) if version else catalog.pins.get(settings.site) or catalog.latest(settings.site)
-    )
+    catalog, site = store.catalog, _leader(store, settings)
+    manifest = catalog.find(version) if version else catalog.pins.get(site) or catalog.latest(site)
     if version and not manifest:
         raise InputError(f"There is no ensemble {version!r}. See: streamcs models list")
     if not manifest or not manifest.members:
-        raise Failure(f"The site {settings.site!r} has no ensemble yet.")
+        raise Failure(f"The site {site!r} has no ensemble yet.")
     return manifest
 
 

@@ -1,7 +1,6 @@
 """The commands that need no broker."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from streamcs.errors import InputError
 from workers.cli.flags import AsJson, Files, LabelFiles, ListFiles, connected, named_files, with_settings
 from workers.cli.terminal import say, terminal_progress
 from workers.settings import WorkerSettings
-from workers.settings.loading import DEFAULT_FILE
+from workers.settings.loading import DEFAULT_FILE, read_file
 
 app = typer.Typer()
 PANEL = "Try it"
@@ -35,6 +34,12 @@ def backtest(
     labels: LabelFiles = None,
     rules: Annotated[Path | None, typer.Option(help="Apply and price the rules in this TOML file.")] = None,
     lists: ListFiles = None,
+    challenger: Annotated[
+        Path | None, typer.Option(help="Compare with a run under the settings in this file, over these.")
+    ] = None,
+    alerts_block: Annotated[
+        bool, typer.Option("--alerts-block", help="An alerted payment is declined, and so gets no label.")
+    ] = False,
     measure_from: Annotated[
         str | None, typer.Option(help="Count only transactions from this time on.")
     ] = None,
@@ -61,9 +66,10 @@ def backtest(
             rejects,
             rules=rules,
             lists=named_files(lists),
+            challenger=read_file(challenger) if challenger else None,
+            alerts_block=alerts_block,
         )
-    shown = {key: value for key, value in asdict(summary).items() if rules or not key.endswith("rules")}
-    print(json.dumps(shown)) if as_json else show_summary(summary, settings.cost)
+    print(json.dumps(summary.as_json())) if as_json else show_summary(summary, settings.cost)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -67,6 +67,16 @@ def rekeyer(settings: WorkerSettings) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
+@with_settings("Kafka", "Security", "Gateway", "Monitoring")
+def gateway(settings: WorkerSettings) -> None:
+    """Answer over HTTP at checkout, with the scorers' decision. It takes labels too."""
+    _collect_rarely()
+    from workers.services.gateway import run_gateway
+
+    raise typer.Exit(run_gateway(settings))
+
+
+@app.command(rich_help_panel=PANEL)
 @with_settings("Kafka", "Labels")
 def seed(
     settings: WorkerSettings,

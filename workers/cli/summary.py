@@ -3,6 +3,7 @@
 from typing import Any
 
 from streamcs.backtesting.tally import Summary
+from streamcs.labelling.comparison import in_a_sentence
 from streamcs.output import money, percent
 from workers.cli.terminal import say, show_table
 
@@ -35,11 +36,36 @@ def show_summary(summary: Summary, cost: float, others: dict[str, float] | None 
         shares = (percent(summary.reported_by_day[day]) for day in ("7", "30", "60"))
         facts["Reported by day 7, 30 and 60, estimated"] = ", ".join(shares)
         facts["Yet to be reported at the end, estimated"] = money(summary.unreported_fraud_amount)
+    if summary.ledger_benefit is not None:
+        between = (
+            " (95% sure: {} to {})".format(*map(money, summary.ledger_interval))
+            if summary.ledger_interval
+            else ""
+        )
+        facts["Benefit as the ledger would book it"] = money(summary.ledger_benefit) + between
     for reason, count in summary.suppressed.items():
         worth = money(summary.suppressed_benefit[reason])
         facts[f"Suppressed: {reason.replace('_', ' ')}"] = count and f"{count:,}, worth {worth}"
     show_table(("", ""), ((name, value) for name, value in facts.items() if value))
     show_rules(summary.rules or {})
+    for rival, figures in (summary.comparisons or {}).items():
+        show_comparison(figures, "streamcs", f"the {rival}")
+
+
+def show_comparison(figures: dict[str, Any], ours: str, rival: str) -> None:
+    pairs = {
+        "Benefit": map(money, (figures["benefit"], figures["rival_benefit"])),
+        "Alerts": (f"{figures[name]:,}" for name in ("alerts", "rival_alerts")),
+        f"Benefit with {figures['rival_alerts']:,} alerts each": map(
+            money, (figures["benefit_at_rival_alerts"], figures["rival_benefit"])
+        ),
+        "Frauds that only it caught": (
+            f"{figures[name]:,}, worth {money(figures[f'{name}_money'])}"
+            for name in ("only_ours", "only_rival")
+        ),
+    }
+    show_table(("", ours, rival), ((name, *pair) for name, pair in pairs.items()))
+    say(in_a_sentence(figures, ours, rival))
 
 
 def show_rules(rules: dict[str, dict[str, Any]]) -> None:

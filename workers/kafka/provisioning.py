@@ -53,6 +53,7 @@ def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:
         topics.activity: Needs(1, is_exact=True, retention=kept),
         topics.rules: Needs(1, is_exact=True, retention=_FOREVER),
         topics.lists: Needs(1, is_exact=True, is_input=True),
+        topics.answers: Needs(1, is_exact=True),
         topics.state: Needs(1, compaction=_BLOBS),
         topics.checkpoints: Needs(3, is_exact=True, compaction=_CHECKPOINTS),
         topics.dead_letters: Needs(1, retention=settings.time_to_mature + _SPARE),

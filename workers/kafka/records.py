@@ -1,5 +1,6 @@
 """Records as the rest of the program sees them: in columns, and free of the client's types."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -48,6 +49,12 @@ class Records(Columns):
         numbers = (column(name, np.int64) for name in ("partition", "offset", "timestamp"))
         texts = (pa.array(column(name, object), pa.binary()) for name in ("key", "value"))
         return cls(*(column("topic", object), *numbers, *texts, column("headers", object)))
+
+    @classmethod
+    def of_values(cls, values: Sequence[bytes]) -> Self:
+        """Records that are in no topic yet."""
+        now = int(time.time() * 1000)
+        return cls.of_client([Record("", 0, at, now, None, value, []) for at, value in enumerate(values)])
 
     def __iter__(self) -> Iterator[Record]:
         return map(Record._make, zip(*(column.tolist() for column in self.arrays().values()), strict=True))

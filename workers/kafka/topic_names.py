@@ -25,6 +25,7 @@ class Topics:
     activity: str
     rules: str
     lists: str
+    answers: str
     scores: str | None
     source: str | None
 
@@ -43,6 +44,7 @@ class Topics:
                 "activity",
                 "rules",
                 "lists",
+                "answers",
             )
         ]
         optional = settings.scores_topic, settings.source_topic

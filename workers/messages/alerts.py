@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from streamcs.columns.batches import Decisions, Outcome, Transactions
+from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.reasons import Explainer, Explanation, Reason
 from streamcs.reading.values.text import MASK, rows_as_text
@@ -63,7 +64,12 @@ class AlertWriter:
         )
 
     def alerts(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> Iterator[Alert]:
-        if not len(rows := np.flatnonzero(decisions.alert)):
+        return self.explained(transactions, decisions, ensemble, np.flatnonzero(decisions.alert))
+
+    def explained(
+        self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, rows: Array
+    ) -> Iterator[Alert]:
+        if not len(rows):
             return
         settings, decisions = self._settings, decisions[rows]
         sources = rows_as_text(transactions.source.take(rows)) if self.shown else [{}] * len(rows)

@@ -30,12 +30,27 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 MANIFEST = Format("manifest", 1, Manifest)
 
 
+class Lineup(msgspec.Struct, frozen=True):
+    """The site that a site's scorers alert from, and one that they judge beside it."""
+
+    leader: str
+    challenger: str | None = None
+
+    @property
+    def contest(self) -> str:
+        return f"{self.challenger} against {self.leader}"
+
+
+LINEUP = Format("lineup", 1, Lineup)
+
+
 class Catalog:
-    """Keys are `claim/SITE/…`, `manifest/SITE/…` and `pin/SITE`. A pin's value is a manifest too."""
+    """Keys are `claim/SITE/…`, `manifest/SITE/…`, `pin/SITE` and `lineup/SITE`. A pin is a manifest too."""
 
     def __init__(self) -> None:
         self.manifests: dict[str, dict[str, Manifest]] = defaultdict(dict)  # by site and key, oldest first
         self.pins: dict[str, Manifest] = {}
+        self._lineups: dict[str, Lineup] = {}
         self.epochs: dict[str, int] = defaultdict(int)
         self.unreadable: dict[str, str] = {}  # why a site's latest record was refused
         self.offset = 0
@@ -48,8 +63,11 @@ class Catalog:
             self.epochs[site] = record.offset
         elif record.value is None:
             self.pins.pop(site, None) if kind == "pin" else self.manifests[site].pop(key, None)
-        elif kind in ("manifest", "pin"):
+        elif kind in ("manifest", "pin", "lineup"):
             try:
+                if kind == "lineup":
+                    self._lineups[site] = LINEUP.unpack(record.value)[0]
+                    return None
                 manifest, _ = MANIFEST.unpack(record.value)
             except FormatError as error:
                 self.unreadable[site] = str(error)
@@ -60,6 +78,9 @@ class Catalog:
                 self.manifests[site][key] = manifest
                 self.unreadable.pop(site, None)
         return None
+
+    def lineup(self, site: str) -> Lineup:
+        return self._lineups.get(site) or Lineup(site)
 
     def latest(self, site: str) -> Manifest | None:
         return next(reversed(self.manifests[site].values()), None)

@@ -16,7 +16,7 @@ from workers.kafka.blobs import Blob, Blobs
 from workers.kafka.cluster import Cluster
 from workers.kafka.reader import Reader
 from workers.kafka.topic_names import MANIFESTS, MEMBERS
-from workers.models.catalog import MANIFEST, Catalog, Manifest
+from workers.models.catalog import LINEUP, MANIFEST, Catalog, Lineup, Manifest
 
 _VERSIONS_ALWAYS_KEPT = 10
 
@@ -74,6 +74,9 @@ class Store:
 
     def pin(self, site: str, manifest: Manifest | None) -> None:
         self._manifests.write({f"pin/{site}": MANIFEST.pack(manifest) if manifest else None})
+
+    def line_up(self, site: str, lineup: Lineup) -> None:
+        self._manifests.write({f"lineup/{site}": LINEUP.pack(lineup)})
 
     def prune(self, site: str, retention: timedelta) -> None:
         """Delete what no logged decision can have used: ensembles replaced more than `retention` ago."""

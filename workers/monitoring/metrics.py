@@ -13,10 +13,11 @@ from prometheus_client.registry import Collector
 from streamcs.columns.batches import Decisions, Outcome
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
+from streamcs.labelling.comparison import COMPARED_COUNTS, COMPARED_MONEY, compared, variance
 from streamcs.labelling.delay import Delays
 from streamcs.labelling.labeller import LABEL_OUTCOMES
 from streamcs.labelling.ledger import COUNTS, MICRO, MONEY
-from streamcs.labelling.rule_ledger import RULE_COUNTS
+from streamcs.labelling.side_ledger import RULE_COUNTS, Totals
 from streamcs.learning.gate import HOLD_REASONS
 from streamcs.reading.files.json_records import RECORD_REASONS
 from streamcs.reading.parser import REASONS
@@ -168,9 +169,7 @@ class LabellerMetrics(Metrics, Collector):
 
     def __init__(self) -> None:
         super().__init__()
-        self.committed: dict[
-            int, tuple[Mapping[str, int], Mapping[str, int], Mapping[str, Mapping[str, int]]]
-        ] = {}
+        self.committed: dict[int, tuple[Mapping[str, int], Mapping[str, int], Totals]] = {}
         self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
@@ -186,9 +185,20 @@ class LabellerMetrics(Metrics, Collector):
         hits = family(
             "rule_transactions", "A rule's matured hits, and those that it was right about.", "rule", "kind"
         )
-        for partition, (totals, counts, rules) in list(self.committed.items()):
+        doubt = family("ledger_benefit_variance", "Of the benefit, where a hold-out makes it an estimate.")
+        rival_money = family("comparison_money", "Money beside a rival's.", "rival", "account")
+        rival_rows = family("comparison_transactions", "Counts beside a rival's.", "rival", "kind")
+        rival_doubt = family("comparison_variance", "Of the difference in benefit.", "rival")
+        for partition, (totals, counts, aside) in list(self.committed.items()):
             at = str(partition)
-            for rule, its in rules.items():
+            doubt.add_metric([at], totals.get("variance", 0))
+            for rival, its in aside.get("rivals", {}).items():
+                figures = compared(its)
+                rival_doubt.add_metric([at, rival], variance(its))
+                for metric, names in ((rival_money, COMPARED_MONEY), (rival_rows, COMPARED_COUNTS)):
+                    for name in names:
+                        metric.add_metric([at, rival, name], figures[name])
+            for rule, its in aside.get("rules", {}).items():
                 added.add_metric([at, rule], its["added"] / MICRO)
                 for kind in RULE_COUNTS:
                     hits.add_metric([at, rule, kind], its[kind])
@@ -201,7 +211,33 @@ class LabellerMetrics(Metrics, Collector):
                 labels.add_metric([at, outcome], counts.get(outcome, 0))
             read.add_metric([at], counts.get("read", 0))
             unclaimed.add_metric([at], counts.get("unclaimed", 0))
-        yield from (money, rows, labels, read, unclaimed, added, hits)
+        yield from (
+            money,
+            rows,
+            labels,
+            read,
+            unclaimed,
+            added,
+            hits,
+            doubt,
+            rival_money,
+            rival_rows,
+            rival_doubt,
+        )
+
+
+class GatewayMetrics(Metrics):
+    def __init__(self) -> None:
+        super().__init__()
+        results = ("answer", "fallback", "label", "refused")
+        self._requests = self.counter("gateway_requests", "Requests, by what they got.", result=results)
+        help = "From a transaction's request to its answer or fallback."
+        self._seconds = Histogram("streamcs_gateway_latency_seconds", help, registry=self.registry)
+
+    def count(self, result: str, seconds: float) -> None:
+        self._requests.labels(result).inc()
+        if result in ("answer", "fallback"):
+            self._seconds.observe(seconds)
 
 
 class TrainerMetrics(Metrics):

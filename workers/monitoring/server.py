@@ -12,7 +12,7 @@ from prometheus_client.exposition import ThreadingWSGIServer
 from workers.errors import Failure
 from workers.monitoring.health import Health
 
-PORTS = {"scorer": 9108, "labeller": 9109, "trainer": 9110, "rekeyer": 9111}
+PORTS = {"scorer": 9108, "labeller": 9109, "trainer": 9110, "rekeyer": 9111, "gateway": 9112}
 
 
 class _Quiet(WSGIRequestHandler):

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from streamcs.columns.batches import Transactions
+from streamcs.columns.batches import Mark, Transactions
 from streamcs.errors import FormatError, InputError
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
@@ -51,7 +51,9 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
 def _members(cluster: Cluster, features: FeatureSets) -> Iterator[Finding]:
     store = Store(cluster)
     store.refresh()
-    for site in dict.fromkeys([cluster.settings.site, *cluster.settings.trusted_sites]):
+    for site in dict.fromkeys(
+        [store.catalog.lineup(cluster.settings.site).leader, *cluster.settings.trusted_sites]
+    ):
         manifest = store.catalog.pins.get(site) or store.catalog.latest(site)
         if not manifest or not manifest.members:
             yield "note", f"The site {site!r} has no member yet. Start a trainer, or run: streamcs seed FILE"
@@ -95,6 +97,11 @@ def _records(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
     names = (*schema.numbers, *schema.categories, *map("+".join, schema.entities))
     if absent := dict.fromkeys(name for name, is_blank in zip(names, blank.T, strict=True) if is_blank.all()):
         yield "fix", f"None of them has a readable {', '.join(absent)}. Check the names in the settings."
+    if cluster.settings.incumbent and not (transactions.marks & Mark.INCUMBENT).all():
+        yield (
+            "fix",
+            f"{cluster.settings.incumbent} is not always a verdict. For a score, set incumbent_threshold.",
+        )
     yield from (("fix", advice) for advice in _keying(cluster, transactions, dead_letters.others))
 
 

@@ -51,6 +51,7 @@ def _describe(
         "offset": decision.origin.item(),
         "scored_at": iso(decision.scored_at.item()),
         "features": dict(zip(layout_of(schema).numbers, decision.numbers[0].tolist(), strict=True)),
+        "chance": decision.chance.item(),
         "rules_version": stamp.rules,
         "rules_hit": Hits.on(decision).rule.to_pylist(),
         "members": {},

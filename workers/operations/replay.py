@@ -12,11 +12,11 @@ from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.reading.history import History
 from streamcs.reading.label_file import LabelFile
-from streamcs.reading.values.text import as_key
 from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 from workers.kafka.cluster import Cluster
 from workers.messages.alerts import encode
+from workers.messages.keys import plain_keys
 
 _SENDS_A_SECOND = 20
 
@@ -58,9 +58,7 @@ class Feeder:
     def _messages(self, rows: Transactions) -> Iterator[tuple[str, bytes, bytes]]:
         schema, source = self._schema, rows.source
         columns = {field.name: source.field(field.name) for field in source.type}
-        parts = [as_key(columns[name]).to_pylist() for name in schema.entities[0]] if schema.entities else []
-        ids = rows.id.to_pylist()
-        keys = ["+".join(key) if key and all(key) else id for id, *key in zip(ids, *parts, strict=True)]
+        ids, keys = rows.id.to_pylist(), plain_keys(rows, schema)
         values = {name: column.to_pylist() for name, column in columns.items()} | {schema.id: ids}
         due = rows.label_due(micros(self._settings.label_delay)).tolist()
         for id, key, at, verdict, *row in zip(
@@ -68,7 +66,7 @@ class Feeder:
         ):
             named = zip(values, row, strict=True)
             record = {name: value for name, value in named if value not in ("", None) and value == value}
-            yield self._topics.transactions, encode(record), key.encode()
+            yield self._topics.transactions, encode(record), key
             if self._mode != "none" and verdict and (self._mode != "frauds" or verdict == Verdict.FRAUD):
                 label = record.copy() if self._mode == "labelled" else {schema.id: id}
                 label[schema.label] = label_value(verdict, self._settings)

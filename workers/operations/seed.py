@@ -107,7 +107,7 @@ def _learn(
                 "The file's features are not those in the settings. Write them with `streamcs init`."
             )
         label_file = None if labels is None else LabelFile.beside(history, labels, settings, progress)
-        live = replace(history.settings, maturity=settings.time_to_mature)
+        live = replace(history.settings, maturity=settings.time_to_mature, hold_out=0)
         driver, done = Driver(schema, live, is_open_ended=True), 0
         for batch in history.load():
             for rows, _ in driver.run(label_file.applied_to(batch) if label_file else batch):

@@ -20,7 +20,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import SECOND
 from streamcs.errors import FormatError
 from streamcs.labelling.labeller import Labeller
-from streamcs.labelling.rule_ledger import RuleLedger
+from streamcs.labelling.side_ledger import SideLedger
 from workers.cases.archive import Archive
 from workers.errors import Failure
 from workers.feature_sets import FeatureSets
@@ -37,7 +37,7 @@ from workers.monitoring.health import Health
 from workers.monitoring.metrics import LabellerMetrics
 from workers.services.checkpoints import read_checkpoint
 from workers.services.claims import Claims
-from workers.services.labeller_partition import Cursors, LabellerCheckpoint, LabellerPartition
+from workers.services.labeller_partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition
 from workers.services.loop import ROWS_PER_MESSAGE, Loop
 from workers.services.supervision import supervise
 from workers.services.tail import Tail
@@ -67,7 +67,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         }
         self._claims = Claims(cluster) if features.is_kept and self._past.partitions > 1 else None
         self._evidence = Reader(cluster, topics.evidence)
-        self._rule_ledgers = LastingPositions(cluster, "rules", topics.decisions)
+        self._side_ledgers = LastingPositions(cluster, SIDE_LEDGER, topics.decisions)
         warm_up(health.beat)
         super().__init__(cluster, topics.decisions, features, health, metrics)
         self.metrics, self._stamp = metrics, Stamp(self.fingerprint)
@@ -87,20 +87,22 @@ class LabellerLoop(Loop[LabellerPartition]):
         if self.settings.is_paper or checkpoint.taught_from is None:
             checkpoint.taught_from = None if self.settings.is_paper else checkpoint.cursors.head
         labeller.ledger.totals, labeller.counts = Counter(checkpoint.ledger), Counter(checkpoint.counts)
-        stored = json.loads(self._stored_rule_totals[partition].metadata) if checkpoint.has_rules else {}
-        labeller.rule_ledger = RuleLedger(stored)
+        stored = (
+            json.loads(self._stored_side_totals[partition].metadata) if checkpoint.has_side_ledger else {}
+        )
+        labeller.side_ledger = SideLedger(stored)
         labeller.recall, labeller.claimed = partial(self._recall, partition), [] if self._claims else None
         for cursors in (checkpoint.replay_from, checkpoint.cursors):
             cursors.labels += [0] * (self._labels.partitions - len(cursors.labels))
         return LabellerPartition(checkpoint, labeller, archive, self.settings.cases_in_memory)
 
     @cached_property
-    def _stored_rule_totals(self) -> dict[int, Position]:
+    def _stored_side_totals(self) -> dict[int, Position]:
         """Read once for each change of ownership."""
-        return self._rule_ledgers.read(self.health.beat)
+        return self._side_ledgers.read(self.health.beat)
 
     def on_ownership(self) -> None:
-        vars(self).pop("_stored_rule_totals", None)
+        vars(self).pop("_stored_side_totals", None)
         self.metrics.committed, self._unreadable = {}, list[DeadLetters]()
         self._publish_ledger(set(self.owned))
         self._labels_known_until, self._goal = 0, (0, [])
@@ -138,8 +140,8 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._send(evidence)
         for number in changed:
             self.owned[number].update_checkpoint()
-            if totals := self.owned[number].changed_rule_totals():
-                self.outbox.send(*next(self._rule_ledgers.messages({number: totals})))
+            if totals := self.owned[number].changed_side_totals():
+                self.outbox.send(*next(self._side_ledgers.messages({number: totals})))
         return self._exported(changed)
 
     def take_snapshots(self) -> set[int]:
@@ -297,7 +299,7 @@ class LabellerLoop(Loop[LabellerPartition]):
             self.metrics.committed[number] = (
                 checkpoint.ledger,
                 checkpoint.counts,
-                self.owned[number].rule_totals,
+                self.owned[number].side_totals,
             )
 
 

@@ -14,6 +14,8 @@ from workers.kafka.group import Position
 from workers.services.checkpoints import Checkpoint
 from workers.services.loop import Partition
 
+SIDE_LEDGER = "side-ledger"  # its keys in the checkpoints topic start so
+
 
 class Cursors(msgspec.Struct, array_like=True):
     head: int
@@ -39,7 +41,7 @@ class LabellerCheckpoint(Checkpoint, kw_only=True):
     ledger: dict[str, int] = {}
     counts: dict[str, int] = {}
     taught_from: int | None = None  # the trainer got the decisions from this offset on as they were made
-    has_rules: bool = False  # their totals are in the checkpoints topic, since an offset's metadata is small
+    has_side_ledger: bool = False  # it is in the checkpoints topic, since an offset's metadata is small
 
 
 class LabellerPartition(Partition[LabellerCheckpoint]):
@@ -48,7 +50,7 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
     ) -> None:
         super().__init__(checkpoint.cursors.head, checkpoint)
         self.labeller, self.archive, self._most = labeller, archive, most
-        self.recorded_until, self.rule_totals = 0, self._rule_totals()
+        self.recorded_until, self.side_totals = 0, self.labeller.side_ledger.totals
         self.expired: list[Blob] = []
         self._claimed: list[Array] = []
 
@@ -80,15 +82,12 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
         self.checkpoint.replay_from = self.checkpoint.cursors.copy()
         return labeller.arrays() | self.archive.arrays()
 
-    def changed_rule_totals(self) -> Position | None:
+    def changed_side_totals(self) -> Position | None:
         """What to store, if anything."""
-        if (totals := self._rule_totals()) == self.rule_totals:
+        if (totals := self.labeller.side_ledger.totals) == self.side_totals:
             return None
-        self.rule_totals, self.checkpoint.has_rules = totals, True
+        self.side_totals, self.checkpoint.has_side_ledger = totals, True
         return Position(self.offset, msgspec.json.encode(totals).decode())
-
-    def _rule_totals(self) -> dict[str, dict[str, int]]:
-        return {rule: dict(totals) for rule, totals in self.labeller.rule_ledger.totals.items()}
 
     def update_checkpoint(self) -> None:
         self.checkpoint.cursors.head = self.offset

@@ -19,6 +19,7 @@ from workers.kafka.reader import Polled
 from workers.kafka.records import Headers, Records
 from workers.messages.dead_letters import DeadLetters
 from workers.messages.intake import Intake
+from workers.messages.keys import hashed_key
 from workers.monitoring.health import Health
 from workers.monitoring.metrics import Metrics
 from workers.services.checkpoints import Checkpoint
@@ -115,9 +116,8 @@ class RekeyerLoop(Loop[SourcePartition]):
         self.outbox.on_commit(partial(large.report, self.metrics))
         for record, key in zip(large.others, keys[~is_large].tolist(), strict=True):
             headers: Headers = [(name, value or b"") for name, value in record.headers]
-            self.outbox.send(
-                self.topics.transactions, record.value, b"%016x" % key, headers, key % self._partitions
-            )
+            its_key, home = hashed_key(key, self._partitions)
+            self.outbox.send(self.topics.transactions, record.value, its_key, headers, home)
 
 
 def run_rekeyer(settings: WorkerSettings) -> int:

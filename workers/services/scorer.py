@@ -2,12 +2,13 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Transactions
+from streamcs.columns.batches import Decisions, Mark, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
@@ -15,6 +16,7 @@ from streamcs.features.sightings import Sightings
 from streamcs.features.stream_time import plausible
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
+from streamcs.scoring.decider import challenged
 from streamcs.scoring.scorer import Scorer
 from workers.errors import Failure
 from workers.feature_sets import FeatureSets
@@ -24,9 +26,10 @@ from workers.kafka.group import Position
 from workers.kafka.reader import Polled, Reader, report_gap
 from workers.kafka.records import Records
 from workers.messages.alerts import AlertWriter, encode, scores
+from workers.messages.answers import DECIDED_BEFORE, answer, keys_of
 from workers.messages.intake import Intake
 from workers.messages.stored_batches import DECISIONS, Stamp
-from workers.models.follower import Follower
+from workers.models.follower import Follower, Judges
 from workers.monitoring.health import Health
 from workers.monitoring.key_watch import KeyWatch
 from workers.monitoring.metrics import ScorerMetrics
@@ -35,6 +38,7 @@ from workers.rules.inbox import Inbox
 from workers.services.activity import ActivityExchange
 from workers.services.checkpoints import Checkpoint, read_checkpoint
 from workers.services.loop import ROWS_PER_MESSAGE, Loop, Partition
+from workers.services.requests import Requests, marked
 from workers.services.shared_history import SharedHistory
 from workers.services.supervision import supervise
 from workers.services.warm_up import warm_up
@@ -56,16 +60,18 @@ class ScorerCheckpoint(Checkpoint, kw_only=True):
 
 
 class ScorerPartition(Partition[ScorerCheckpoint]):
-    def __init__(self, offset: int, checkpoint: ScorerCheckpoint, scorer: Scorer) -> None:
+    def __init__(
+        self, offset: int, checkpoint: ScorerCheckpoint, scorer: Scorer, requests: Requests | None = None
+    ) -> None:
         super().__init__(offset, checkpoint)
-        self.scorer = scorer
+        self.scorer, self.requests = scorer, requests or Requests()
 
     def __len__(self) -> int:
         return len(self.scorer.featuriser.velocity)
 
     def snapshot(self) -> dict[str, Any]:
         self.checkpoint.replay_from, self.checkpoint.replay_origin = self.checkpoint.log_end, self.offset
-        return self.scorer.arrays()
+        return self.scorer.arrays() | self.requests.arrays()
 
 
 class ScorerLoop(Loop[ScorerPartition]):
@@ -112,7 +118,7 @@ class ScorerLoop(Loop[ScorerPartition]):
                 fingerprint=self.fingerprint, replay_from=end, log_end=end, replay_origin=offset
             )
             return ScorerPartition(offset, first, scorer)
-        self.load(checkpoint.snapshot, scorer.load)
+        self.load(checkpoint.snapshot, scorer.load, (requests := Requests()).load)
         seen = checkpoint.replay_origin - 1
         for records in self._decision_log.read(partition, checkpoint.replay_from, checkpoint.log_end):
             logged = Decisions.concat(
@@ -120,9 +126,12 @@ class ScorerLoop(Loop[ScorerPartition]):
             )
             # At least once, a record can be in the log twice.
             highest = np.maximum.accumulate(np.append(seen, logged.origin))
-            scorer.recall(logged[(logged.origin > highest[:-1]) & (logged.origin < committed.offset)])
+            scorer.recall(
+                logged := logged[(logged.origin > highest[:-1]) & (logged.origin < committed.offset)]
+            )
+            requests.retries(logged.id_hash, logged.marks, logged.scored_at)
             seen = highest[-1]
-        return ScorerPartition(committed.offset, checkpoint, scorer)
+        return ScorerPartition(committed.offset, checkpoint, scorer, requests)
 
     def on_ownership(self) -> None:
         self.metrics.set_lag(self.group.topic, {})
@@ -135,7 +144,7 @@ class ScorerLoop(Loop[ScorerPartition]):
             self.metrics.set_lag(self.topics.evidence, lags)
 
     def process(self, polled: Polled) -> set[int]:
-        ensemble, changed = self._follower.ensemble, self._read_news() if self._time_for_news() else set()
+        judges, changed = self._follower.judges, self._read_news() if self._time_for_news() else set()
         if not polled:
             return changed
         rulebook = self._rules.rulebook if self._rules else None
@@ -145,8 +154,15 @@ class ScorerLoop(Loop[ScorerPartition]):
         for message in dead_letters.messages():
             self.outbox.send(self.topics.dead_letters, message)
         self.outbox.on_commit(lambda: dead_letters.report(self.metrics))
+        transactions = marked(transactions, records := dead_letters.others)
+        if len(retried := transactions.id_hash[is_retry := self._retries(transactions, records)]):
+            transactions, records = transactions[~is_retry], records[~is_retry]
         if len(transactions):
-            self._score(transactions, dead_letters.others, ensemble, rulebook)
+            self._send(
+                transactions, self._score(transactions, records, judges, rulebook), records, judges.ensemble
+            )
+        for key in keys_of(retried):  # after this batch's answers, one of which may be to the first try
+            self.outbox.send(self.topics.answers, DECIDED_BEFORE, key, partition=0)
         return changed | set(polled)
 
     def take_snapshots(self) -> set[int]:
@@ -176,34 +192,47 @@ class ScorerLoop(Loop[ScorerPartition]):
             Sightings(partitions, rows.origin, turns[partitions], rows.entities, time, rows.amount)
         )
 
-    def _score(
-        self, transactions: Transactions, records: Records, ensemble: Ensemble, rulebook: Rulebook | None
-    ) -> None:
-        version = self._rules.published.version if self._rules else 0
-        stamp = Stamp(
-            self.fingerprint,
-            ensemble.version,
-            self._shared.evidence.offset,
-            self.settings.cost,
-            rules=version,
-        )
-        now, batches = np.full(len(records), wall_time()), []
-        if exchange := self._shared.exchange:
-            self._share(exchange, transactions, records.partition, now)
-        for start, end in pairwise(
-            np.flatnonzero(np.diff(records.partition, prepend=-1, append=-1)).tolist()
-        ):
-            partition, rows = self.owned[number := records.partition.item(start)], transactions[start:end]
-            activity = exchange.activity.answers(number, rows.origin) if exchange else None
-            batches.append(
-                partition.scorer.score(
-                    rows, ensemble, self._shared.evidence.risk, now[start:end], None, rulebook, activity
-                )
+    def _retries(self, rows: Transactions, records: Records) -> Array:
+        now, is_retry = np.full(len(rows), wall_time()), np.zeros(len(rows), bool)
+        for number, some in _by_partition(records) if (rows.marks & Mark.ASKED).any() else ():
+            is_retry[some] = self.owned[number].requests.retries(
+                rows.id_hash[some], rows.marks[some], now[some]
             )
+        return is_retry
+
+    def _score(
+        self, transactions: Transactions, records: Records, judges: Judges, rulebook: Rulebook | None
+    ) -> Decisions:
+        (ensemble, challenger, contest), shared, cost = judges, self._shared, self.settings.cost
+        version = self._rules.published.version if self._rules else 0
+        stamp = Stamp(self.fingerprint, ensemble.version, shared.evidence.offset, cost, rules=version)
+        now, batches = np.full(len(records), wall_time()), []
+        if shared.exchange:
+            self._share(shared.exchange, transactions, records.partition, now)
+        for number, some in _by_partition(records):
+            partition, rows = self.owned[number], transactions[some]
+            activity = shared.exchange.activity.answers(number, rows.origin) if shared.exchange else None
+            decided = partition.scorer.score(
+                rows, ensemble, shared.evidence.risk, now[some], None, rulebook, activity
+            )
+            batches.append(challenged(decided, challenger, contest, cost) if challenger else decided)
             partition.checkpoint.backlog += len(rows) + ROWS_PER_MESSAGE
             for message in DECISIONS.pack(batches[-1], stamp):
                 self.outbox.send(self.topics.decisions, message, partition=number)
-        decisions = Decisions.concat(batches)
+        return Decisions.concat(batches)
+
+    def _send(
+        self, transactions: Transactions, decisions: Decisions, records: Records, ensemble: Ensemble
+    ) -> None:
+        if len(asked := np.flatnonzero(decisions.marks & Mark.ASKED)):
+            explained, some = (
+                self._alerts.explained(transactions, decisions, ensemble, asked),
+                decisions[asked],
+            )
+            for key, score, why in zip(
+                keys_of(some.id_hash), scores(some, ensemble.version), explained, strict=True
+            ):
+                self.outbox.send(self.topics.answers, encode(answer(score, why)), key, partition=0)
         for alert in self._alerts.alerts(transactions, decisions, ensemble):
             self.outbox.send(self.topics.alerts, encode(alert), alert.id.encode())
         if self.topics.scores:
@@ -230,6 +259,11 @@ class ScorerLoop(Loop[ScorerPartition]):
                     self.topics.transactions,
                     self.settings.entity[0],
                 )
+
+
+def _by_partition(records: Records) -> Iterator[tuple[int, slice]]:
+    for start, end in pairwise(np.flatnonzero(np.diff(records.partition, prepend=-1, append=-1)).tolist()):
+        yield records.partition.item(start), slice(start, end)
 
 
 def run_scorer(settings: WorkerSettings) -> int:

@@ -57,8 +57,16 @@ class WorkerSettings(Settings):
     trusted_sites: tuple[str, ...] = setting((), texts, "Other site whose members are averaged too.")
     site_expiry: timedelta | None = setting(None, duration, "When another site's members are too old to use.")
 
+    gateway_host: str = setting("127.0.0.1", text, "Address of the gateway.")
+    gateway_port: int = setting(8090, whole(1, 65535), "Its port.")
+    gateway_token: str | None = setting(None, text, "What callers send as a bearer token.", secret=True)
+    deadline: timedelta = setting(
+        timedelta(milliseconds=500), duration, "How long a request waits for its decision."
+    )
+    fallback: str = setting("pass", choice("pass", "alert"), "The answer after that: pass or alert.")
+
     metrics_host: str = setting("127.0.0.1", text, "Address of /metrics, /healthz and /readyz.")
-    metrics_port: int | None = setting(None, whole(0, 65535), "Its port: 9108 to 9111, by worker.")
+    metrics_port: int | None = setting(None, whole(0, 65535), "Its port: 9108 to 9112, by worker.")
     log_format: str = setting("text", choice("text", "json"), "text or json.")
 
     def __post_init__(self) -> None:

@@ -28,7 +28,10 @@ def _from_file(config: Path | None) -> dict[str, Any]:
         config = Path(named)
     if config is None and not DEFAULT_FILE.is_file():
         return {}
-    path = config or DEFAULT_FILE
+    return read_file(config or DEFAULT_FILE)
+
+
+def read_file(path: Path) -> dict[str, Any]:
     try:
         values = tomllib.loads(_read(path))
     except tomllib.TOMLDecodeError as error:

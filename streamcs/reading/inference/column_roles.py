@@ -63,7 +63,7 @@ def resolve_roles(sample: Sample, settings: Settings, *, needs_label: bool) -> t
     named: dict[str, Any] = {
         key: tuple(find(name, key) for name in getattr(settings, key)) for key in (*_LISTS, "entity")
     }
-    for role in (*_NAMES, "label_time"):
+    for role in (*_NAMES, "label_time", "incumbent", "blocked"):
         if (name := getattr(settings, role)) and (needs_label or not role.startswith("label") or has(name)):
             named[role] = find(name, role)
     detected = []

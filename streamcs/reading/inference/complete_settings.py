@@ -40,6 +40,7 @@ def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = Tr
     currency = value_formats.check_currencies(sample, settings)
     if needs_label:
         value_formats.check_labels(sample, settings)
+    value_formats.check_flags(sample, settings)
     settings = _with_features(sample, settings)
     schema = Schema.of(settings)
 
@@ -49,6 +50,11 @@ def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = Tr
         notes.append("There is no id column, so a transaction's id is its row number.")
     if currency and currency not in ("$", "USD"):
         notes.append(f"The amounts are in {currency}, so the cost of {settings.cost:g} is too.")
+    if value_formats.is_open_score(sample, settings):
+        notes.append(
+            f"{settings.incumbent!r} is a score. Without incumbent_threshold, a backtest gives it as many "
+            "alerts as streamcs raises, and the workers cannot compare it."
+        )
     leaks = find_leaks(sample, settings, schema)
     warnings = [
         f"{name!r} may give the label away: {grounds}. If it is not known when a transaction is scored, "
@@ -61,7 +67,7 @@ def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = Tr
 def _with_features(sample: Sample, settings: Settings) -> Settings:
     """Every column that has no other use is a feature."""
     kinds = {kind: [*getattr(settings, kind)] for kind in ("numbers", "categories", "ages")}
-    for name in sorted(sample.fields.keys() - set().union(*kinds.values())):
+    for name in sorted(sample.fields.keys() - set().union(*kinds.values(), [settings.incumbent])):
         kinds[kind_of_feature(name, sample, settings)].append(name)
     schema = Schema.of(replace(settings, **kinds))  # type: ignore[arg-type]
     numbers = tuple(name for name in schema.numbers if name not in schema.ages)

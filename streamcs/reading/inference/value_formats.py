@@ -13,6 +13,7 @@ from streamcs.columns.batches import Verdict
 from streamcs.errors import InputError, listed
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values import numbers, times
+from streamcs.reading.values.flags import is_verdict, read_flags
 from streamcs.reading.values.labels import UNREADABLE, read_verdicts
 from streamcs.reading.values.text import as_key
 from streamcs.settings import Settings
@@ -107,6 +108,30 @@ def check_labels(sample: Sample, settings: Settings) -> None:
             f"{name!r} holds {listed(sample.distinct(name))}. "
             "Set fraud_value to each that means fraud (--fraud-value)."
         )
+
+
+def check_flags(sample: Sample, settings: Settings) -> None:
+    for name, is_score in ((settings.incumbent, True), (settings.blocked, False)):
+        if name:
+            values = read_flags(
+                texts := sample.fields[name], "." if name in sample.typed else settings.decimal
+            )
+            if (is_odd := np.isinf(values) if is_score else ~is_verdict(values)).any():
+                odd = (
+                    "other values"
+                    if name in settings.sensitive
+                    else listed(texts.filter(is_odd).unique().to_pylist())
+                )
+                raise InputError(
+                    f"{name!r} holds {odd}. Expected {'a score, ' * is_score}1 or 0, "
+                    "or a word such as declined or approved."
+                )
+
+
+def is_open_score(sample: Sample, settings: Settings) -> bool:
+    """Whether the incumbent gives a score, and no threshold says where it alerts."""
+    name, is_open = settings.incumbent, settings.incumbent_threshold is None
+    return bool(name and is_open and not is_verdict(read_flags(sample.fields[name], settings.decimal)).all())
 
 
 def is_number(texts: pa.StringArray, decimal: str | None) -> bool:

@@ -11,12 +11,17 @@ from streamcs.settings import Settings
 UNREADABLE = -1
 _FRAUD = ("1", "yes", "y", "true", "t", "fraud", "fraudulent", "chargeback")
 _LEGITIMATE = ("0", "no", "n", "false", "f", "legit", "legitimate", "genuine", "not fraud", "non fraud")
+_UNKNOWN = ("unknown", "blocked", "declined")
 _WORDS = dict.fromkeys(_FRAUD, Verdict.FRAUD) | dict.fromkeys(_LEGITIMATE, Verdict.LEGITIMATE)
 
 
 def read_verdicts(column: pa.Array, settings: Settings) -> Array:
     frauds = dict.fromkeys(map(_plain, settings.fraud_value), Verdict.FRAUD)
-    words = {"": Verdict[settings.blank_labels.upper()], "unknown": Verdict.UNKNOWN} | (frauds or _WORDS)
+    words = (
+        {"": Verdict[settings.blank_labels.upper()]}
+        | dict.fromkeys(_UNKNOWN, Verdict.UNKNOWN)
+        | (frauds or _WORDS)
+    )
     other = Verdict.LEGITIMATE if frauds else UNREADABLE
     return map_distinct(as_key(column), lambda text: words.get(_plain(text), other), np.int8)
 

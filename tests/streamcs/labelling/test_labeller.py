@@ -18,7 +18,7 @@ SCHEMA = Schema.of(Settings(entity=("card",)))
 FRAUD, LEGITIMATE, UNKNOWN = Verdict.FRAUD, Verdict.LEGITIMATE, Verdict.UNKNOWN
 
 
-def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0):
+def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0, chance=1.0):
     ids, rows = np.array(ids, np.uint64), len(ids)
     amount = np.broadcast_to(amount, rows).astype(float)
     return Decisions(
@@ -36,6 +36,9 @@ def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0):
         threshold=np.full(rows, 90.0),
         outcome=np.broadcast_to(alert, rows).astype(np.uint8),
         hits=pa.nulls(rows, HITS),
+        marks=np.zeros(rows, np.uint8),
+        chance=np.full(rows, chance),
+        contest=pa.nulls(rows, pa.string()),
     )
 
 
@@ -153,7 +156,7 @@ def test_the_fee_counts_for_frauds_but_not_for_refunds(labeller):
 
 def test_the_ledger_does_not_overflow():
     ledger, yes, large = Ledger(), np.ones(100, bool), np.full(100, 9e11)
-    ledger.post(Entries(yes, yes, np.full(100, FRAUD), yes, large, large, np.zeros(100)))
+    ledger.post(Entries(yes, yes, np.full(100, FRAUD), yes, large, large, np.zeros(100), np.ones(100)))
     assert ledger.benefit == 9e13
 
 
@@ -250,3 +253,20 @@ def test_a_label_that_another_partition_claims_is_dropped_and_one_that_is_early_
     labeller.release(np.concatenate(owner.claimed))
     assert (labeller.waiting, labeller.counts["unclaimed"]) == (1, 2)
     assert labeller.cases.take_recent()[0].tolist() == [3]
+
+
+def test_a_payment_that_was_held_out_stands_for_the_blocked_ones():
+    schema, settings = Schema.of(Settings()), Settings(maturity="1d")
+    decisions = decided([1, 2, 3, 4], alert=[True, True, False, True], chance=[0.25, 0.25, 0.25, 0])
+    labeller = Labeller(schema, settings, lambda _: [decisions])
+    labeller.record(decisions, 90, 0), labeller.label(labels((1, FRAUD), (3, FRAUD)))
+    (restored := Labeller(schema, settings, lambda _: [decisions])).load(labeller.arrays())
+    assert [(told.id_hash.tolist(), told.chance.tolist()) for told in labeller.take_examples()] == [
+        ([3], [0.25])
+    ] * 2
+    restored.mature(decisions)
+    ledger = restored.ledger
+    assert (ledger.benefit, ledger.money("hold_out_cost"), ledger.observed) == (3 * 500 - 2 * 90, 410, 2000)
+    assert ledger.totals["unknown"] == 1 and ledger.margin == pytest.approx(1.96 * 2000 * 0.75**0.5)
+    restored.label(labels((3, LEGITIMATE)))
+    assert (ledger.benefit, ledger.money("hold_out_cost"), ledger.margin) == (-180, -90, 0)

@@ -81,7 +81,7 @@ def secured(tmp_path_factory):
         "listener.name.mtls.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
         "listener.name.sasl.plain.sasl.jaas.config": f"{modules}.plain.PlainLoginModule "
-        f'required user_scorer="{PASSWORD}" user_rekeyer="{PASSWORD}";',
+        f'required user_scorer="{PASSWORD}" user_rekeyer="{PASSWORD}" user_gateway="{PASSWORD}";',
         "listener.name.sasl.scram-sha-256.sasl.jaas.config": scram,
         "listener.name.sasl.scram-sha-512.sasl.jaas.config": scram,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -118,7 +118,9 @@ def documented_acls(prefix):
     )
     for kind, name, cells in rows:
         match = ACLResourcePatternType.PREFIXED if name.endswith("*") else ACLResourcePatternType.LITERAL
-        for user, cell in zip(("scorer", "labeller", "trainer", "rekeyer"), cells.split("|"), strict=True):
+        for user, cell in zip(
+            ("scorer", "labeller", "trainer", "rekeyer", "gateway"), cells.split("|"), strict=True
+        ):
             for operation in re.findall(r"\w+", cell):
                 resource = ResourcePattern(kinds[kind], prefix + name.rstrip("*"), match)
                 yield ACL(
@@ -139,13 +141,16 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
     with Deployment(secured.address, tmp_path, **settings) as site:
         (tmp_path / "password").write_text(f"{PASSWORD}\n")
 
-        def start(role, mechanism):
+        def login_of(role, mechanism):
             login = {
                 "sasl_mechanism": mechanism,
                 "sasl_username": role,
                 "sasl_password_file": tmp_path / "password",
             }
-            return site.start(role, **through(secured, "SASL", **login))
+            return through(secured, "SASL", **login)
+
+        def start(role, mechanism):
+            return site.start(role, **login_of(role, mechanism))
 
         denied = start("scorer", "PLAIN")
         assert denied.process.wait(60) == 1 and "Traceback" not in denied.log
@@ -163,6 +168,12 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
         for topic in (site.topics.labels, site.topics.labelled):
             site.send(topic, [b"{"])
         workers[0].reaches(2, "ensemble_members")
+        gateway = site.start("gateway", "--deadline", "20s", **login_of("gateway", "PLAIN")).ready()
+        assert (
+            gateway.post("/v1/transactions", {"id": "asked", "time": 20, "amount": 1e6, "card": "c"})[0]
+            == 200
+        )
+        assert gateway.post("/v1/labels", {"id": "asked", "label": 1})[0] == 202
         for worker in workers:
             worker.reaches(1, "dead_letters_total")
             saved = f"{worker.role}/".encode()
@@ -174,7 +185,7 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
             assert (
                 PASSWORD not in worker.log and "ERROR" not in worker.log and "topics create" not in worker.log
             )
-        assert len(site.messages(site.topics.alerts)) == 20
+        assert len(site.messages(site.topics.alerts)) == 21
 
 
 def test_tls_and_mutual_tls_work_and_each_refusal_is_one_line(secured, tmp_path):

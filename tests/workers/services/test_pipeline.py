@@ -66,12 +66,15 @@ def test_labelled_transactions_train_members_that_raise_the_librarys_alerts(depl
 
 
 def test_prometheus_shows_the_ledger_to_the_cent_and_feeds_every_panel(deploy, payments, tmp_path):
-    site = deploy(**COLUMNS, chunk_size=4000, maturity="2s", label_delay="0s", base_rate=0.2)
+    site = deploy(
+        **COLUMNS, chunk_size=4000, maturity="2s", label_delay="0s", base_rate=0.2, incumbent="vendor"
+    )
+    payments = payments.assign(vendor=(payments.amount > 220).map({True: "decline", False: "approve"}))
     (site.folder / "rules.toml").write_text(
         '[[rule]]\nname = "a \\"big\\" one"\nwhen = "amount > 900"\naction = "alert"'
     )
     site.run("rules", "publish", "rules.toml")
-    workers = {role: site.start(role) for role in ("scorer", "labeller", "trainer")}
+    workers = {role: site.start(role) for role in ("scorer", "labeller", "trainer", "gateway")}
     with Prometheus(tmp_path, {role: [worker.port] for role, worker in workers.items()}) as prometheus:
         payments.to_csv(tmp_path / "payments.csv", index=False)
         workers["scorer"].ready()
@@ -105,6 +108,12 @@ def test_prometheus_shows_the_ledger_to_the_cent_and_feeds_every_panel(deploy, p
             assert values and all(abs(value) < 1e9 for value in values), name
             assert "enefit" in name[0] or min(values) >= 0, name
         assert 0 < prometheus.query(queries["Precision", "precision"])[0] <= 1
+        theirs = sum(frauds.get(id, 0) - 90 for id in payments.id[payments.amount > 220])
+        for legend, total in (
+            ("ours, beside {{rival}}", benefit),
+            ("{{rival}}", pytest.approx([theirs], abs=0.005)),
+        ):
+            assert prometheus.query(queries["Benefit of each", legend]) == total
         precision = payments.id[payments.amount > 900].isin(frauds).mean()
         assert prometheus.query(queries["Precision of each rule", "{{rule}}"]) == pytest.approx([precision])
 

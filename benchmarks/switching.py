@@ -1,0 +1,158 @@
+"""What a team needs in order to switch: the incumbent's price, a challenger, a hold-out, and the gateway."""
+
+import asyncio
+import json
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+
+import confluent_kafka
+import msgspec
+import numpy as np
+
+import streamcs
+from benchmarks.live import Live, deployed
+from benchmarks.measuring import ratio, show, spread
+from benchmarks.throughput import ROUNDS, score_backlog
+from tests.harness.deployment import TOKEN
+from workers.kafka.reader import Reader
+from workers.messages.answers import HEADER
+from workers.models.catalog import Lineup
+
+RATE, SECONDS, WARM_UP_SECONDS, GATEWAY_ROUNDS = 200, 20, 2, 3
+
+
+def cost_of_a_challenger(dataset):
+    """The challenger has the same members, so it is of the same size."""
+    with deployed(dataset) as site:
+        live, micros, latest = Live(dataset, site), defaultdict(list), site.manifests()[-1]
+        copy = msgspec.structs.replace(latest, site="new", version="new-1", epoch=site.store.claim("new"))
+        site.store.publish(copy, site.store.members(latest))
+        count = live.left // (2 * ROUNDS)
+        for _ in range(ROUNDS):
+            for challenger in (None, "new"):
+                site.store.line_up("local", Lineup("local", challenger))
+                micros[challenger].append(score_backlog(live, count, ())[0] / count * 1e6)
+        assert site.logged()[-1][2].contest[0].as_py() == "new against local"
+    show(
+        f"{dataset.name}: {ROUNDS} rounds of {count:,} records",
+        ("Challenger", "µs of CPU a record"),
+        [(name, spread(times)) for name, times in micros.items()],
+    )
+    return {"throughput_with_challenger": ratio(*micros.values())}
+
+
+def blocking(dataset):
+    runs = {
+        "Alerts do not block": {},
+        "They block, and silence counts as honest": {"alerts_block": True},
+        "They block, and count as unknown": {"alerts_block": True, "unverified_alerts": "unknown"},
+        "They block, with a hold-out of 5%": {"hold_out": 0.05},
+    }
+    rows = []
+    for name, settings in runs.items():
+        summary = streamcs.backtest(
+            dataset.frame, measure_from=dataset.start / 1e6, **dataset.given | settings
+        )
+        calibration, booked = summary.predicted_fraud_amount / summary.fraud_amount, summary.ledger_benefit
+        between = " ({:,.0f} to {:,.0f})".format(*summary.ledger_interval) if summary.ledger_interval else ""
+        money = (
+            summary.benefit,
+            summary.benefit if booked is None else booked,
+            summary.suppressed_benefit["held_out"],
+        )
+        true, booked, cost = (f"{figure:,.0f}" for figure in money)
+        rows.append((name, f"{calibration:.2f}", true, booked + between, cost))
+    show(dataset.name, ("Run", "Calibration", "True benefit", "The ledger's", "The hold-out's cost"), rows)
+    return {"calibration_with_hold_out": calibration}
+
+
+def gateway(dataset):
+    """The scorer's own time is from a record's planned send until its answer is read from the topic."""
+    with deployed(dataset, session_timeout="6s") as site:
+        live, millis = Live(dataset, site), defaultdict(list)
+        scorer, front = site.start("scorer").ready(), site.start("gateway").ready()
+        for _ in range(GATEWAY_ROUNDS):
+            millis["The scorer's own"].append(_quantiles(_through_topics(live)))
+            replies = asyncio.run(_through_gateway(live, front))
+            assert not any(reply["fallback"] for _, reply, _ in replies)
+            millis["Through the gateway"].append(_quantiles([seconds for *_, seconds in replies]))
+        with _killed(scorer):
+            replies = asyncio.run(_through_gateway(live, front))
+        site.start("scorer").until(live.is_scored, "the backlog")
+        decided = Counter(site.decisions().id.to_pylist())
+    rows = [
+        (name, *(spread(column, 0) for column in zip(*runs, strict=True))) for name, runs in millis.items()
+    ]
+    show(f"Milliseconds on {dataset.name}, at {RATE} a second", ("", "p50", "p99"), rows)
+    late = [reply for _, reply, _ in replies if reply["fallback"]]
+    print(f"Scorer killed: {len(late):,} fallbacks, {sum(one['accepted'] for one in late):,} accepted.")
+    own, fronted = ([run[1] for run in runs] for runs in millis.values())
+    return {
+        "gateway_p99_vs_scorer": ratio(fronted, own),
+        "gateway_slowest_reply_ms": 1000 * max(seconds for *_, seconds in replies),
+        "gateway_requests_not_decided_once": sum(decided[id] != 1 for id, *_ in replies),
+    }
+
+
+@contextmanager
+def _killed(scorer):
+    timer = threading.Timer(SECONDS / 2, scorer.kill)
+    timer.start()
+    yield
+    timer.join()
+
+
+def _quantiles(seconds):
+    return np.quantile(seconds[RATE * WARM_UP_SECONDS :], (0.5, 0.99)) * 1000
+
+
+def _through_topics(live):
+    site, (_, messages) = live.site, live.take(RATE * SECONDS)
+    producer = live.fast_producer(site, **{"linger.ms": 0, "partitioner": "murmur2_random"})
+    consumer = confluent_kafka.Consumer(
+        {"bootstrap.servers": site.settings.brokers[0], "group.id": "watcher"}
+    )
+    consumer.assign(
+        [
+            confluent_kafka.TopicPartition(
+                site.topics.answers, 0, *Reader(site.cluster, site.topics.answers).ends()
+            )
+        ]
+    )
+    start, sent, seen = time.monotonic() + 1, 0, {}
+    while len(seen) < len(messages):
+        while sent < min(len(messages), (time.monotonic() - start) * RATE):
+            producer.produce(site.topics.transactions, messages[sent][2], messages[sent][1], headers=[HEADER])
+            sent += 1
+        for answer in consumer.consume(100, 0.001):
+            seen[json.loads(answer.value())["id"]] = time.monotonic()
+    consumer.close()
+    return [seen[id] - start - at / RATE for at, (id, *_) in enumerate(messages)]
+
+
+async def _through_gateway(live, front):
+    """Each request's id, reply and seconds, from its planned time. Connections are kept for reuse."""
+    (_, messages), idle = live.take(RATE * SECONDS), []
+    start = time.monotonic() + 1
+
+    async def ask(id, body, planned):
+        reader, writer = (
+            idle.pop() if idle else await asyncio.open_connection("127.0.0.1", front.gateway_port)
+        )
+        head = f"POST /v1/transactions HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {TOKEN}\r\n"
+        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        length = (await reader.readuntil(b"\r\n\r\n")).lower().partition(b"content-length:")[2].split()[0]
+        reply = json.loads(await reader.readexactly(int(length)))
+        idle.append((reader, writer))
+        return id, reply, time.monotonic() - planned
+
+    asked = []
+    for at, (id, _, body) in enumerate(messages):
+        await asyncio.sleep((planned := start + at / RATE) - time.monotonic())
+        asked.append(asyncio.create_task(ask(id, body, planned)))
+    replies = await asyncio.gather(*asked)
+    for _, writer in idle:
+        writer.close()
+    return replies

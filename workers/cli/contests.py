@@ -1,0 +1,76 @@
+"""The commands that set one ensemble against another."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from workers.cli.flags import AsJson, connected, with_settings
+from workers.cli.terminal import say, warn
+from workers.errors import Failure
+from workers.settings import WorkerSettings
+
+app = typer.Typer()
+
+
+@app.command()
+@with_settings("Kafka")
+def challenge(
+    settings: WorkerSettings,
+    challenger: Annotated[
+        str | None, typer.Argument(help="Its trainer's site. With none, the challenge ends.")
+    ] = None,
+) -> None:
+    """Have scorers judge every transaction with a second ensemble too. It raises no alert."""
+    from workers.models.catalog import Lineup
+    from workers.models.store import Store
+    from workers.operations.contests import line_up
+
+    with connected(settings) as cluster:
+        (store := Store(cluster)).refresh()
+        line_up(cluster, store, Lineup(leader := store.catalog.lineup(settings.site).leader, challenger))
+    say(f"Alerts come from {leader!r}, and {repr(challenger) if challenger else 'nothing'} is in shadow.")
+
+
+@app.command()
+@with_settings("Kafka")
+def compare(settings: WorkerSettings, as_json: AsJson = False) -> None:
+    """Show the ledger's figures beside the incumbent's and each challenger's."""
+    from workers.cli.summary import show_comparison
+    from workers.operations.contests import comparisons
+
+    with connected(settings) as cluster:
+        found = comparisons(cluster)
+    if as_json or not found:
+        print(json.dumps(found) if as_json else "No transaction that a rival judged is mature yet.")
+        return
+    for name, figures in found.items():
+        rival, _, ours = name.partition(" against ")
+        show_comparison(figures, ours or "streamcs", rival if ours else "the incumbent")
+        if unknown := figures["unknown_rival_alerts"]:
+            warn(f"It gets no credit for {unknown:,} alerts that were blocked or have no label.")
+
+
+@app.command()
+@with_settings("Kafka")
+def promote(settings: WorkerSettings) -> None:
+    """Alert from the challenger, and put the other in shadow. Promoting again goes back."""
+    from streamcs.labelling.comparison import in_a_sentence
+    from workers.models.catalog import Lineup
+    from workers.models.store import Store
+    from workers.operations.contests import comparisons, line_up
+
+    with connected(settings) as cluster:
+        (store := Store(cluster)).refresh()
+        if not (was := store.catalog.lineup(settings.site)).challenger:
+            raise Failure("There is no challenger. Name one: streamcs models challenge SITE")
+        figures = comparisons(cluster).get(was.contest)
+        line_up(cluster, store, Lineup(was.challenger, was.leader))
+    say(f"Alerts now come from {was.challenger!r}, and {was.leader!r} is in shadow. To undo, promote again.")
+    if not figures:
+        say("The evidence is not enough yet: no transaction that both judged is mature.")
+        return
+    low, high = figures["interval"]
+    verdict = "is enough" if high < 0 else "is against this change" if low > 0 else "is not enough yet"
+    lead = in_a_sentence(figures, repr(was.leader), repr(was.challenger))
+    say(f"The evidence {verdict}. Over {figures['transactions']:,} matured transactions, {lead}")
