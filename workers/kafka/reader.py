@@ -17,6 +17,7 @@ _log = logging.getLogger(__name__)
 Polled = dict[int, Fetch]
 _LAG_TIMEOUT_MS = 1_000
 # For a reader that only follows. A fetch returns as soon as there is a record, so a long wait costs nothing.
+# One partition carries a whole fleet's messages, and is fetched once for each batch.
 QUIET: dict[str, Any] = {"fetch_max_wait_ms": 500, "max_partition_fetch_bytes": 8 << 20}
 
 
@@ -90,6 +91,11 @@ class Reader:
     def lags(self) -> dict[int, int] | None:
         """Of the partitions being followed."""
         return lags(self._consumer, self.topic, (place.partition for place in self._consumer.assignment()))
+
+    def last_seen_lags(self) -> dict[int, int]:
+        """As of the last fetch. Asking the broker would wait for the next."""
+        ends = {place: self._consumer.highwater(place) or 0 for place in self._consumer.assignment()}
+        return {place.partition: end - self.position(place.partition) for place, end in ends.items()}
 
     def hold(self, partition: int, is_held: bool) -> None:
         (self._consumer.pause if is_held else self._consumer.resume)(TopicPartition(self.topic, partition))

@@ -10,7 +10,7 @@ from streamcs.columns.container import Format
 from streamcs.limits import MESSAGE_BYTES
 from workers.kafka.cluster import Cluster
 from workers.kafka.outbox import Outbox
-from workers.kafka.reader import Reader
+from workers.kafka.reader import QUIET, Reader
 from workers.kafka.topic_names import CLAIMS
 
 CLAIM = Format("claim", 1, int)  # the head is the partition that claims
@@ -18,7 +18,7 @@ CLAIM = Format("claim", 1, int)  # the head is the partition that claims
 
 class Claims:
     def __init__(self, cluster: Cluster) -> None:
-        self._reader = Reader(cluster, cluster.topics.checkpoints)
+        self._reader = Reader(cluster, cluster.topics.checkpoints, **QUIET)
         self._reader.follow({CLAIMS: self._reader.ends()[CLAIMS]})
 
     def send(self, outbox: Outbox, partition: int, ids: Array) -> None:

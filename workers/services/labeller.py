@@ -52,7 +52,7 @@ _LONGEST_STRIDE = 10 * SECOND
 
 
 class LabellerLoop(Loop[LabellerPartition]):
-    role = "labeller"
+    role, idle_poll = "labeller", 0.25
 
     def __init__(self, cluster: Cluster, health: Health, metrics: LabellerMetrics) -> None:
         topics, features = cluster.topics, FeatureSets(cluster)

@@ -52,6 +52,7 @@ Owned = TypeVar("Owned", bound=Partition[Any])
 class Loop(ABC, Generic[Owned]):
     role: ClassVar[str]
     is_shared: ClassVar[bool] = True
+    idle_poll: ClassVar[float] = 0.1  # seconds, after one with no work. A record ends it at once
 
     def __init__(
         self, cluster: Cluster, topic: str, features: FeatureSets, health: Health, metrics: Metrics
@@ -64,7 +65,7 @@ class Loop(ABC, Generic[Owned]):
         self.group = Group(cluster, self.role, topic, is_shared=self.is_shared)
         self.outbox = Outbox(cluster, self.role, self.group)
         self.assignment: Assignment | None = None
-        self._time_to_check = Every(1)
+        self._time_to_check, self._worked_at = Every(1), time.monotonic()
 
     @abstractmethod
     def restore(self, partition: int, committed: Position | None) -> Owned:
@@ -79,7 +80,7 @@ class Loop(ABC, Generic[Owned]):
         """The partitions in `owned` have changed."""
 
     def step(self) -> None:
-        polled = self.group.poll(0.05)
+        polled = self.group.poll(0.05 if time.monotonic() < self._worked_at + 1 else self.idle_poll)
         assignment = self.group.assignment
         self.health.is_ready = assignment is not None and assignment is self.assignment
         if assignment is None:
@@ -164,6 +165,7 @@ class Loop(ABC, Generic[Owned]):
             if changed := work():
                 self.outbox.commit({number: self.owned[number].position for number in changed}, assignment)
                 self.health.beat()
+                self._worked_at = time.monotonic()
         except (KafkaError, Damaged) as error:
             if is_fatal(error):
                 raise

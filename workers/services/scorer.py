@@ -140,8 +140,8 @@ class ScorerLoop(Loop[ScorerPartition]):
 
     def measure_lag(self) -> None:
         super().measure_lag()
-        if self.schema.entities and (lags := self._shared.evidence.reader.lags()):
-            self.metrics.set_lag(self.topics.evidence, lags)
+        if self.schema.entities:
+            self.metrics.set_lag(self.topics.evidence, self._shared.evidence.reader.last_seen_lags())
 
     def process(self, polled: Polled) -> set[int]:
         judges, changed = self._follower.judges, self._read_news() if self._time_for_news() else set()

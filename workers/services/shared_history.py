@@ -6,15 +6,14 @@ from typing import Any
 
 from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
-from workers.kafka.reader import Reader
+from workers.kafka.reader import QUIET, Reader
 from workers.services.activity import ActivityExchange
 from workers.services.evidence import EvidenceFollower
 
 
 class SharedHistory:
     def __init__(self, cluster: Cluster, features: FeatureSets, beat: Callable[[], None]) -> None:
-        # One partition carries the whole fleet's evidence, and it is fetched once per batch.
-        reader = Reader(cluster, cluster.topics.evidence, beat, max_partition_fetch_bytes=8 << 20)
+        reader = Reader(cluster, cluster.topics.evidence, beat, **QUIET)
         self.evidence = EvidenceFollower(reader, features, cluster.settings.time_to_mature)
         self.exchange = ActivityExchange(cluster, features, beat) if features.schema.shared_entities else None
         self.saved_at = time.time()
