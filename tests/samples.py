@@ -69,3 +69,11 @@ def assert_fits_schema(name, messages):
     assert messages
     for message in messages[:200]:
         validator.validate(message)
+
+
+def mutated(data, draw, pieces):
+    """With a few stretches replaced, dropped or added."""
+    for _ in range(draw.randint(1, 2)):
+        at = draw.randrange(len(data) + 1)
+        data = data[:at] + draw.choice([b"", *pieces]) + data[at + draw.choice([0, 1, 1, 2, 9]) :]
+    return data

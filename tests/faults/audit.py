@@ -71,7 +71,13 @@ def rerun(site, inputs, logged, evidence, ensembles):
 
     shown = tuple(name for _, stamp, _ in logged for name in rulebook(stamp.rules).fields)
     for partition in {record.partition for record in inputs}:
-        records = Records.of_client([record for record in inputs if record.partition == partition])
+        records = Records.of(
+            [
+                (one.topic, partition, one.offset, one.timestamp, one.key, one.value)
+                for one in inputs
+                if one.partition == partition
+            ]
+        )
         parsed[partition], _ = Intake(schema, settings, None, shown).transactions(records)
     activity = expected_activity(site, parsed)
     for partition, rows in parsed.items():

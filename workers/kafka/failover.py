@@ -1,4 +1,4 @@
-"""kafka-python's clients, mended to outlive a broker and compaction. This rests on 3.0's internals."""
+"""kafka-python's clients, mended to outlive a broker. This rests on 3.0's internals."""
 
 import time
 from collections.abc import Mapping
@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.consumer.fetcher import Fetcher
 from kafka.errors import KafkaConnectionError, KafkaTimeoutError, RetriableError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.transport import KafkaTCPTransport
+
+from workers.kafka.fetching import PartitionRecords
 
 _PAUSE_SECONDS = 0.1
 
@@ -57,11 +58,7 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
             return offsets, unanswered
 
         self._fetcher._send_list_offsets_requests = ask_the_leaders
-
-
-def _is_abort_marker(_: object, batch: Any) -> bool:
-    """Compaction can leave a marker's batch empty, on which the client's own method fails for good."""
-    return bool(batch.is_control_batch and (marker := next(batch, None)) and marker.abort)
+        self._fetcher.PartitionRecords = PartitionRecords
 
 
 def _receive(transport: Any, otherwise: Any = KafkaTCPTransport._sock_recv) -> Any:
@@ -73,4 +70,3 @@ def _receive(transport: Any, otherwise: Any = KafkaTCPTransport._sock_recv) -> A
 
 
 KafkaTCPTransport._sock_recv = _receive
-Fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker

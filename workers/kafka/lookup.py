@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from kafka import TopicPartition
-from kafka.consumer.fetcher import Fetcher
 from kafka.errors import KafkaTimeoutError, OffsetOutOfRangeError, RetriableError, for_code
 from kafka.protocol.consumer import FetchRequest
-from kafka.record import MemoryRecords
 
 from workers.kafka.cluster import TIMEOUT_SECONDS, Cluster
+from workers.kafka.record_batches import decode, split
 from workers.kafka.records import Record
 
 _AT_ONCE, _PAUSE_SECONDS = 32, 0.1
@@ -66,7 +65,5 @@ def _record(place: TopicPartition, offset: int, response: Any) -> Record | None:
         raise for_code(answer.error_code)
     if not answer.records:  # a new leader has yet to learn that it is committed
         raise KafkaTimeoutError
-    fetched = Fetcher.PartitionRecords(offset, place, MemoryRecords(answer.records))
-    records = fetched.take(1)
-    fetched.drain()  # or a cycle holds the whole answer
-    return next((Record._make(getattr(one, name) for name in Record._fields) for one in records), None)
+    records = decode([next(split(answer.records, ()))], *place)
+    return next(iter(records[records.offset.searchsorted(offset) :][:1]), None)

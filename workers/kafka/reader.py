@@ -10,7 +10,7 @@ from kafka.errors import KafkaTimeoutError, OffsetOutOfRangeError
 
 from workers.errors import Gap
 from workers.kafka.cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster
-from workers.kafka.records import Fetch, Records
+from workers.kafka.records import NO_RECORDS, Fetch, Records
 from workers.settings import WorkerSettings
 
 _log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def poll(consumer: KafkaConsumer, settings: WorkerSettings, seconds: float) -> P
             report_gap(settings, what)
             consumer.seek(place, consumer.beginning_offsets([place], TIMEOUT_MS)[place])
     return {
-        place.partition: Fetch(Records.of_client(fetched.get(place, ())), end)
+        place.partition: Fetch(Records.concat(fetched.get(place) or [NO_RECORDS]), end)
         for place, end in _positions(consumer).items()
         if place in fetched or end > before.get(place, end)
     }

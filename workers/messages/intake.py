@@ -61,7 +61,7 @@ class Intake:
         decoder = self._labelled if labelled else self._unlabelled
         fields, rows, rejects = decode_records(records, decoder, self._registry)
         id = self._schema.id
-        if not self._has_id and len(rows) and (lacks_id := fields[id].is_null()).true_count:
+        if not self._has_id and len(rows) and (lacks_id := fields[id].is_null(nan_is_null=True)).true_count:
             places = (
                 pa.array(column[rows]).cast(pa.string()) for column in (records.partition, records.offset)
             )

@@ -9,7 +9,7 @@ from streamcs.reading.inference.sample import Sample, take_sample
 from workers.errors import Failure
 from workers.kafka.cluster import Cluster
 from workers.kafka.reader import Reader
-from workers.kafka.records import Records
+from workers.kafka.records import NO_RECORDS, Records
 from workers.messages.intake import decode_records
 from workers.messages.schema_registry import Registry
 
@@ -21,7 +21,7 @@ def latest_records(cluster: Cluster) -> Records:
     each = max(50, _RECORDS // reader.partitions)
     ranges = enumerate(zip(reader.starts(), reader.ends(), strict=True))
     batches = [some for at, (start, end) in ranges for some in reader.read(at, max(start, end - each), end)]
-    return Records.concat([Records.of_client([]), *batches])
+    return Records.concat([NO_RECORDS, *batches])
 
 
 def give_up(seconds: float) -> None:

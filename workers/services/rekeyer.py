@@ -16,7 +16,7 @@ from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.group import Position
 from workers.kafka.reader import Polled
-from workers.kafka.records import Headers, Records
+from workers.kafka.records import NO_RECORDS, Headers, Records
 from workers.messages.dead_letters import DeadLetters
 from workers.messages.intake import Intake
 from workers.messages.keys import hashed_key
@@ -37,7 +37,7 @@ class SourcePartition(Partition[Checkpoint]):
 
     def __init__(self, offset: int, checkpoint: Checkpoint) -> None:
         super().__init__(offset, checkpoint)
-        self.records, self.keys = Records.of_client([]), np.empty(0, np.uint64)
+        self.records, self.keys = NO_RECORDS, np.empty(0, np.uint64)
         self.goal: tuple[float, int] | None = None  # a moment, and where the partition ended then
 
     @property

@@ -18,9 +18,8 @@ WINDOW = HOUR
 
 def marked(transactions: Transactions, records: Records) -> Transactions:
     """Those that came through the gateway are asked."""
-    if not any(records.headers):
+    if not (is_asked := records.with_header(HEADER)).any():
         return transactions
-    is_asked = np.array([HEADER in headers for headers in records.headers])
     return transactions.having(marks=transactions.marks | is_asked * np.uint8(Mark.ASKED))
 
 

@@ -16,6 +16,7 @@ from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 from workers.cases.sorted_file import compile_loops
+from workers.kafka import record_batches
 
 
 def warm_up(beat: Callable[[], None] = lambda: None) -> None:
@@ -38,3 +39,4 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
         risk.learn(labeller.mature(decisions))
         beat()
     compile_loops()
+    record_batches.compile_loops()

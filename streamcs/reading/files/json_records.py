@@ -11,6 +11,8 @@ import pyarrow as pa
 from streamcs import limits
 from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.hashing import buffers
+from streamcs.reading.files import json_scan
+from streamcs.reading.files.json_scan import FLOAT, LONG_FLOAT, NULL, TEXT, WHOLE
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values.text import column_of, spell
 
@@ -39,43 +41,45 @@ class Refusal(Exception):
 class RecordDecoder:
     def __init__(self, names: Sequence[str] | None = None, required: str | None = None) -> None:
         """Reads the named fields, or all of them. A record must have the `required` one, if only as null."""
-        self._names, self._required = names, required
-        self._typed = None
-        if names is not None and not any(re.search(r'[."\\\x00-\x1f]', name) for name in names):
-            scalar = int | float | str | None
-            slots = [
-                (f"f{at}", scalar) + (() if name == required else (None,)) for at, name in enumerate(names)
-            ]
-            rename = {f"f{at}": name for at, name in enumerate(names)}
-            record = msgspec.defstruct("Record", slots, rename=rename, gc=False, kw_only=True)  # type: ignore[arg-type]
-            self._typed = msgspec.json.Decoder(record).decode
+        self._names, self._required = [*dict.fromkeys(names)] if names else None, required
+        self._automaton = json_scan.Names.of(self._names or ())
 
     def decode(self, values: pa.BinaryArray) -> Decoded:
-        shapes, records = _shapes(*buffers(values)), values.to_numpy(zero_copy_only=False)
-        if self._typed and self._names and not shapes.any():
-            try:
-                tuples = list(map(msgspec.structs.astuple, map(self._typed, records)))
-                return self._transposed(tuples, np.arange(len(records)), [])
-            except msgspec.MsgspecError:
-                pass
+        if not self._names:
+            return self.carefully(values)
+        offsets, data = buffers(values)
+        is_taken, kinds, found = json_scan.scan(offsets, data, self._automaton, len(self._names))
+        if self._required:
+            is_taken &= kinds[self._names.index(self._required)] != 0
+        if not _is_utf8(values):
+            is_taken &= _shapes(offsets, data) == _FINE
+        if is_taken.all():
+            return Decoded(
+                dict(zip(self._names, _columns(data, kinds, found), strict=True)), np.arange(len(values)), []
+            )
+        taken, left = np.flatnonzero(is_taken), np.flatnonzero(~is_taken)
+        fields, rows, rejects = self.carefully(values.take(left))
+        order = np.argsort(rows := np.append(taken, left[rows]))
+        columns = zip(self._names, _columns(data, kinds.take(taken, 1), found.take(taken, 1)), strict=True)
+        fields = {name: _joined(column, fields[name]).take(order) for name, column in columns}
+        return Decoded(fields, rows[order], [one._replace(row=left.item(one.row)) for one in rejects])
+
+    def carefully(self, values: pa.BinaryArray) -> Decoded:
+        """With a general parser, a record at a time."""
         decoded, rows, rejects = [], [], []
-        for row, (record, shape) in enumerate(zip(records, shapes.tolist(), strict=True)):
+        for row, (record, shape) in enumerate(
+            zip(values.to_pylist(), _shapes(*buffers(values)).tolist(), strict=True)
+        ):
             try:
                 decoded.append(self._one(record or b"", shape))
                 rows.append(row)
             except Refusal as refusal:
                 rejects.append(Reject(row, *refusal.args))
-        if self._names is not None:
-            return self._transposed(decoded, np.array(rows, np.int64), rejects)
-        names = dict.fromkeys(name for record in decoded for name in record)
+        names = self._names or dict.fromkeys(name for record in decoded for name in record)
         fields = {name: column_of([record.get(name) for record in decoded]) for name in names}
         return Decoded(fields, np.array(rows, np.int64), rejects)
 
-    def _transposed(self, tuples: list[Any], rows: Array, rejects: list[Reject]) -> Decoded:
-        columns = map(column_of, zip(*tuples, strict=True))
-        return Decoded(dict(zip(self._names or (), columns, strict=False)), rows, rejects)
-
-    def _one(self, record: bytes, shape: int) -> Any:
+    def _one(self, record: bytes, shape: int) -> dict[str, Any]:
         if shape in _REFUSALS:
             raise Refusal(*_REFUSALS[shape])
         if shape == _SUSPECT:
@@ -83,15 +87,58 @@ class RecordDecoder:
                 record = record.decode("utf-8-sig").encode()
             except UnicodeDecodeError:
                 raise Refusal("bad_encoding", "the record is not UTF-8") from None
-        if self._typed:
-            try:
-                return msgspec.structs.astuple(self._typed(record))
-            except msgspec.MsgspecError:
-                pass
         flat = dict(_flattened(_object(record), ""))
         if self._required and self._required not in flat:
             raise Refusal("missing_field", f"{self._required} is missing")
-        return flat if self._names is None else tuple(map(flat.get, self._names))
+        return flat
+
+
+def _is_utf8(values: pa.BinaryArray) -> bool:
+    try:
+        values.view(pa.string()).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _columns(data: Array, kinds: Array, values: Array) -> Iterator[pa.Array]:
+    """Typed as `column_of` would type them, but that a blank among floats is NaN."""
+    if (is_long := kinds == LONG_FLOAT).any():
+        written = _texts(data, kinds[is_long], values[is_long], LONG_FLOAT)
+        values[is_long], kinds[is_long] = written.cast(pa.float64()).to_numpy().view(np.int64), FLOAT
+    rows, present = kinds.shape[1], np.packbits(kinds > NULL, axis=1, bitorder="little")
+    for at, found in enumerate(json_scan.settle(kinds, values).tolist()):
+        if not found:
+            yield pa.nulls(rows)
+        elif found == FLOAT:
+            yield pa.Array.from_buffers(pa.float64(), rows, [None, pa.py_buffer(values[at])])
+        elif found == WHOLE:
+            yield pa.Array.from_buffers(
+                pa.int64(), rows, [pa.py_buffer(present[at]), pa.py_buffer(values[at])]
+            )
+        elif found == TEXT:
+            yield _texts(data, kinds[at], values[at], TEXT, pa.py_buffer(present[at]))
+        else:
+            each = {
+                WHOLE: values[at],
+                FLOAT: values[at].view(float),
+                TEXT: _texts(data, kinds[at], values[at], TEXT),
+            }
+            each = {kind: column.tolist() for kind, column in each.items()}
+            yield column_of(
+                [each[kind][row] if kind > NULL else None for row, kind in enumerate(kinds[at].tolist())]
+            )
+
+
+def _texts(data: Array, kinds: Array, values: Array, kind: int, present: pa.Buffer = None) -> pa.StringArray:
+    offsets, text = map(pa.py_buffer, json_scan.texts(data, kinds, values, kind))
+    return pa.Array.from_buffers(pa.string(), len(kinds), [present, offsets, text])
+
+
+def _joined(one: pa.Array, other: pa.Array) -> pa.Array:
+    if not pa.types.is_union(one.type) and other.type in (one.type, pa.null()):
+        return pa.concat_arrays([one, other.cast(one.type)])
+    return column_of(one.to_pylist() + other.to_pylist())
 
 
 def _object(record: bytes) -> dict[str, Any]:

@@ -1,0 +1,86 @@
+"""The compiled pass must give what the general parser gives."""
+
+import json
+import os
+import random
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamcs.columns.hashing import buffers
+from streamcs.reading.files import json_scan
+from streamcs.reading.files.json_records import RecordDecoder
+from streamcs.reading.values.numbers import read_numbers
+from streamcs.reading.values.text import as_key, as_text
+from tests.samples import mutated
+
+NAMES = ("a", "ab", "b.a", "b.b.a", "é")
+DECODERS = RecordDecoder(NAMES), RecordDecoder(NAMES, required="a")
+KEYS = st.sampled_from(["a", "ab", "b", "b.a", "é", "", "other"])
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6) | st.floats(-1e6, 1e6)
+VALUES = st.recursive(
+    SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner), max_leaves=5
+)
+RECORDS = st.builds(
+    json.dumps, st.dictionaries(KEYS, VALUES), ensure_ascii=st.booleans(), indent=st.sampled_from([None, 1])
+).map(str.encode)
+ORDINARY = [
+    b'{"a":12.50,"ab":"x\\n\\u00e9\\u20ac\\/","b":{"a":-0.0,"b":{"a":true}},"c":[1,{"a":2},[],"]"],"d":{}}',
+    ' { "é" : "ü" , "a" : null , "ab" : 9223372036854775807 , "b.a" : 1.5E+3 } '.encode(),
+    b'{"a":0.30000000000000004,"ab":false,"b":{"b":{"a":-7}}}',
+]
+
+
+def meaning(decoded):
+    fields = {
+        name: [as_text(column).tolist(), as_key(column).tolist(), repr(read_numbers(column, ",").tolist())]
+        for name, column in decoded.fields.items()
+    }
+    return fields, decoded.rows.tolist(), decoded.rejects
+
+
+def assert_alike(records):
+    values = pa.array([b"before", *records], pa.binary())[1:]
+    for decoder in DECODERS:
+        assert meaning(decoder.decode(values)) == meaning(decoder.carefully(values)), records
+
+
+def taken(records):
+    return json_scan.scan(*buffers(pa.array(records)), json_scan.Names.of(NAMES), len(NAMES))[0]
+
+
+def test_ordinary_records_need_no_general_parser():
+    assert taken(ORDINARY).all()
+    assert_alike(ORDINARY)
+
+
+@settings(max_examples=200)
+@given(st.lists(RECORDS | st.none(), min_size=1, max_size=4))
+def test_any_json_reads_alike(records):
+    assert_alike(records)
+
+
+def test_floats_are_rounded_as_python_rounds_them():
+    draw = random.Random(0)
+    texts = [
+        f"{draw.uniform(-1, 1) * 10 ** draw.randint(-3, 17):.{draw.randint(1, 21)}f}" for _ in range(20_000)
+    ]
+    read = DECODERS[0].decode(pa.array([f'{{"a":{text}}}'.encode() for text in texts])).fields["a"]
+    assert read.to_numpy().tobytes() == np.array([*map(float, texts)]).tobytes()
+
+
+def test_fuzzed_records_read_alike():
+    """FUZZ_CASES makes it a long run."""
+    draw, accepted, cases = random.Random(0), 0, int(os.environ.get("FUZZ_CASES", 5000))
+    pieces = [bytes([byte]) for byte in b'{}[]",:\\.-+eEu019 \n\0\xff'] + [
+        b'"a":1,',
+        b'"b":{},',
+        b"\\ud83d",
+        b"NaN",
+    ]
+    for _ in range(cases // 10):
+        assert_alike(records := [mutated(draw.choice(ORDINARY), draw, pieces) for _ in range(10)])
+        accepted += taken(records).sum()
+    assert cases / 20 < accepted < cases / 2
