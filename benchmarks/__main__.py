@@ -1,6 +1,7 @@
 """python -m benchmarks [--handbook|--ieee|--sparkov|--ulb FILE]... [--seed N] [--only SECTION]...
 
-Prints tables, and adds the ratios to build/bench.json. A plain key is for the narrow schema.
+Prints tables, and adds the ratios to build/bench.json. A plain key is for the narrow schema,
+and one that ends in _wide is for ieee.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from benchmarks import (
     failover,
     kernel,
     latency,
+    parsers,
     replay,
     rules,
     scaling,
@@ -25,8 +27,10 @@ from benchmarks import (
 
 FOR_EACH_DATASET = {
     "kernel": kernel.kernel,
+    "parsers": parsers.parsers,
     "stages": stages.stages,
     "throughput": throughput.throughput,
+    "reasons": throughput.cost_of_reasons,
     "latency": latency.latency,
     "rules": rules.cost_of_rules,
     "challenger": switching.cost_of_a_challenger,
@@ -49,7 +53,18 @@ ONCE = {
     "failover": failover.failover,
     "reaction": rules.reaction,
 }
-NEED_ENTITIES = {"stages", "throughput", "latency", "replay", "cases", "rules", "challenger", "gateway"}
+SUFFIXES = {"ieee": "_wide"}
+NEED_ENTITIES = {
+    "stages",
+    "throughput",
+    "reasons",
+    "latency",
+    "replay",
+    "cases",
+    "rules",
+    "challenger",
+    "gateway",
+}
 
 
 def main():
@@ -75,7 +90,10 @@ def main():
                     dataset.given.get("entity") or section not in NEED_ENTITIES
                 ):
                     is_narrow = dataset.name in ("handbook", "simulated")
-                    add(FOR_EACH_DATASET[section](dataset), "" if is_narrow else f"_{dataset.name}")
+                    add(
+                        FOR_EACH_DATASET[section](dataset),
+                        "" if is_narrow else SUFFIXES.get(dataset.name, f"_{dataset.name}"),
+                    )
         for section in sections:
             if section in ONCE:
                 add(ONCE[section](Path(scratch)))

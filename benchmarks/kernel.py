@@ -1,8 +1,14 @@
 """The compiled kernel against the libraries' own predictions, on one thread, with ensembles of one size."""
 
+import tempfile
+import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from itertools import cycle
 
+import lightgbm
 import numpy as np
+import tl2cgen
+import treelite
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
@@ -17,13 +23,38 @@ from streamcs.learning.likelihood import bias_of
 from streamcs.learning.memory import Memory
 
 ROUNDS = 7
+COMPILED = ("TL2cgen", "TL2cgen, quantized")
+
+
+def size_of(members):
+    """Trees to a member, and leaves to a tree."""
+    trees = sum(len(member.roots) for member in members)
+    leaves = sum(np.count_nonzero(member.input == LEAF) for member in members)
+    return trees // len(members), max(2, round(leaves / trees))
+
+
+def compiled_by_tl2cgen(booster, matrix, path, quantize):
+    """For this processor, and told which way each branch usually goes."""
+    text = booster.model_to_string().replace("\nfeature_names=", "\nobjective=regression\nfeature_names=")
+    model = treelite.frontend.from_lightgbm(lightgbm.Booster(model_str=text))
+    options = {"annotate_in": f"{path}.json", "quantize": quantize}
+    with redirect_stdout(None), redirect_stderr(None), warnings.catch_warnings(action="ignore"):
+        tl2cgen.annotate_branch(model, tl2cgen.DMatrix(matrix), f"{path}.json", nthread=1)
+        tl2cgen.export_lib(model, "gcc", f"{path}.so", options, options=["-march=native"])
+    return tl2cgen.Predictor(f"{path}.so", nthread=1)
+
+
+def _averaged(predictors, bias):
+    def predict(_, rows):
+        rows = tl2cgen.DMatrix(rows)
+        return sum(expit(one.predict(rows).ravel() + bias) for one in predictors) / len(predictors)
+
+    return predict
 
 
 def sklearn_members(matrix, fraud, members):
     """As many members, trees and leaves as these have."""
-    trees = sum(len(member.roots) for member in members)
-    leaves = sum(np.count_nonzero(member.input == LEAF) for member in members)
-    size = {"max_iter": trees // len(members), "max_leaf_nodes": round(leaves / trees)}
+    size = dict(zip(("max_iter", "max_leaf_nodes"), size_of(members), strict=True))
     return [
         HistGradientBoostingClassifier(
             **size,
@@ -44,7 +75,7 @@ def kernel(dataset):
     sample = Memory.of_chunk(examples, np.ones(len(examples)), random).sample(random)
     sample = sample[random.permutation(len(sample))]
     encoded = boosting.encode(sample, layout)
-    matrix = np.ascontiguousarray(encoding.matrix(encoded))
+    matrix = np.ascontiguousarray(encoding.matrix(encoded), np.float64)
     bias = bias_of(sample)
     boosters = [boosting.fit(encoded, sample, seed) for seed in range(count)]
     members = {
@@ -52,7 +83,7 @@ def kernel(dataset):
         for at, booster in enumerate(boosters)
     }
     ensemble = Ensemble(members, layout, "")
-    with threadpool_limits(1):
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
         peers = sklearn_members(matrix, sample.fraud, members.values())
         methods = {
             "streamcs": lambda rows, _: ensemble.probability(rows),
@@ -61,7 +92,14 @@ def kernel(dataset):
                 sum(expit(one.predict(rows, num_threads=1) + bias) for one in boosters) / count
             ),
         }
-        difference = np.abs(methods["streamcs"](sample, matrix) - methods["LightGBM"](sample, matrix)).max()
+        for quantize, name in enumerate(COMPILED):
+            paths = (f"{folder}/{quantize}-{at}" for at in range(count))
+            predictors = [compiled_by_tl2cgen(one, matrix, next(paths), quantize) for one in boosters]
+            methods[name] = _averaged(predictors, bias)
+        ours = methods["streamcs"](sample, matrix)
+        difference = max(
+            np.abs(ours - methods[name](sample, matrix)).max() for name in ("LightGBM", *COMPILED)
+        )
         micros = {size: _rounds(methods, sample, matrix, size) for size in (1, 100, 5000)}
     rows = [(name, *(spread(micros[size][name]) for size in micros)) for name in methods]
     show(f"µs a row on {dataset.name}", ("Method", *(f"{size:,} at once" for size in micros)), rows)
@@ -70,6 +108,8 @@ def kernel(dataset):
         "kernel_vs_sklearn_single": ratio(micros[1]["scikit-learn"], micros[1]["streamcs"]),
         "kernel_vs_lightgbm_batch": ratio(micros[5000]["LightGBM"], micros[5000]["streamcs"]),
         "kernel_vs_lightgbm_single": ratio(micros[1]["LightGBM"], micros[1]["streamcs"]),
+        "kernel_vs_compiled": min(ratio(micros[5000][name], micros[5000]["streamcs"]) for name in COMPILED),
+        "kernel_vs_compiled_single": min(ratio(micros[1][name], micros[1]["streamcs"]) for name in COMPILED),
         "kernel_largest_difference": float(difference),
     }
 

@@ -74,7 +74,9 @@ def _measure(live, topic):
             seen[alert.key().decode()] = time.monotonic()
     consumer.close()
     delays = [at - planned[id] for id, at in seen.items() if planned.get(id, 0) > start + WARM_UP_SECONDS]
-    assert len(delays) > 100 and (live.is_scored() if is_scorer else len(seen) == count)
+    assert len(delays) > 100 and (
+        live.is_scored() if is_scorer else abs(len(seen) - count * ALERT_RATE) <= PARTITIONS
+    )
     return np.quantile(delays, QUANTILES) * 1000
 
 

@@ -9,14 +9,17 @@ import sys
 import time
 from collections import defaultdict, deque
 from datetime import datetime
+from itertools import chain, count
 from pathlib import Path
 
 import confluent_kafka
 import joblib
+import msgspec
+import numpy as np
 import pandas as pd
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from workers.kafka.cluster import Cluster
+from workers.kafka.cluster import FETCHING, LARGE_FETCH, Cluster
 from workers.kafka.group import Group
 from workers.kafka.outbox import Outbox
 from workers.settings.loading import load_settings
@@ -25,24 +28,69 @@ WINDOWS = (86_400, 7 * 86_400, 30 * 86_400)
 
 
 def bare(cluster, job):
-    """Only consumes, with the scorer's own client and garbage-collector settings."""
-    gc.set_threshold(200_000, 20, 20)
-    return _polls(cluster.consumer(), cluster, job, lambda records: None)
+    """kafka-python as it comes, only consuming, with the scorer's settings."""
+    return _polls(cluster, job, lambda records: None)
 
 
 def confluent(cluster, job):
+    # The scorer needs these three of every record, and this client makes each on request.
+    return _consumes(
+        cluster, job, lambda some: [(one.value(), one.offset(), one.timestamp()) for one in some]
+    )
+
+
+class PlainFields:
+    """A record's own fields as a matrix, with a code for each category."""
+
+    def __init__(self, settings):
+        names = [settings.amount, *settings.numbers, *settings.categories]
+        slots = {f"f{at}": name for at, name in enumerate(names)}
+        record = msgspec.defstruct(
+            "Record", [(slot, float | str | None, None) for slot in slots], rename=slots, gc=False
+        )
+        self._decode, self._numbers = msgspec.json.Decoder(record).decode, 1 + len(settings.numbers)
+        self._codes = [defaultdict(count().__next__) for _ in settings.categories]
+
+    def __call__(self, values):
+        columns = [*zip(*map(msgspec.structs.astuple, map(self._decode, values)), strict=True)]
+        coded = (
+            [*map(codes.__getitem__, column)]
+            for codes, column in zip(self._codes, columns[self._numbers :], strict=True)
+        )
+        return np.array([*columns[: self._numbers], *coded], float).T
+
+
+def confluent_worker(cluster, job):
+    """confluent-kafka, msgspec and LightGBM, in batches. It has no history, log, reasons or transactions."""
+    fields, boosters = PlainFields(cluster.settings), joblib.load("boosters.joblib")
+    producer = confluent_kafka.Producer({"bootstrap.servers": cluster.settings.brokers[0]})
+
+    def handle(records):
+        matrix = fields(values := [record.value() for record in records])
+        probability = sum(booster.predict(matrix, num_threads=1) for booster in boosters) / len(boosters)
+        for row in np.flatnonzero(probability * matrix[:, 0] > cluster.settings.cost):
+            producer.produce(cluster.topics.alerts, values[row])
+        producer.flush()
+
+    return _consumes(cluster, job, handle)
+
+
+def _consumes(cluster, job, handle):
     options = {
         "bootstrap.servers": cluster.settings.brokers[0],
         "group.id": "peer",
         "enable.auto.commit": False,
     }
-    consumer = confluent_kafka.Consumer(options | {"fetch.queue.backoff.ms": 10})
+    consumer = confluent_kafka.Consumer(
+        options | {"fetch.queue.backoff.ms": 10, "max.partition.fetch.bytes": 4 << 20}
+    )
     topic = cluster.topics.transactions
     consumer.assign([confluent_kafka.TopicPartition(topic, *start) for start in enumerate(job["starts"])])
     started, left = time.process_time(), job["records"]
     while left > 0:
-        # The scorer needs these three of every record, and this client makes each on request.
-        left -= len([(one.value(), one.offset(), one.timestamp()) for one in consumer.consume(20_000, 0.05)])
+        if records := consumer.consume(FETCHING["max_poll_records"], 0.05):
+            handle(records)
+            left -= len(records)
     return time.process_time() - started
 
 
@@ -79,7 +127,7 @@ class PlainFeatures:
 
 
 def plain(cluster, job):
-    """The worker that people write, with the clients' defaults. It keeps no log and has no transactions."""
+    """The worker that people write first. It keeps no log and has no transactions."""
     settings, features, members = (
         cluster.settings,
         PlainFeatures(cluster.settings),
@@ -94,12 +142,11 @@ def plain(cluster, job):
         for row in (probability * frame["amount"].to_numpy() > settings.cost).nonzero()[0]:
             producer.send(cluster.topics.alerts, json.dumps(parsed[row]).encode())
 
-    return _polls(KafkaConsumer(bootstrap_servers=settings.brokers), cluster, job, handle)
+    return _polls(cluster, job, handle)
 
 
 def passthrough(cluster, job):
-    """Forwards every record to the alerts topic, unread, and commits as the scorer does."""
-    gc.set_threshold(200_000, 20, 20)
+    """Forwards every tenth record to the alerts topic, unread, and commits as the scorer does."""
     group, current = Group(cluster, "passthrough", cluster.topics.transactions), None
     outbox = Outbox(cluster, "passthrough", group)
     while True:
@@ -110,26 +157,32 @@ def passthrough(cluster, job):
             print("ready", flush=True)
         elif polled:
             for fetch in polled.values():
-                for record in fetch.records:
+                for record in fetch.records[fetch.records.offset % 10 == 0]:
                     outbox.send(cluster.topics.alerts, record.value, record.headers[0][1])
             outbox.commit({at: (fetch.end, "") for at, fetch in polled.items()}, assignment)
 
 
-def _polls(consumer, cluster, job, handle):
+def _polls(cluster, job, handle):
+    consumer = KafkaConsumer(
+        bootstrap_servers=cluster.settings.brokers, metrics_enabled=False, **FETCHING | LARGE_FETCH
+    )
     places = [TopicPartition(cluster.topics.transactions, at) for at in range(len(job["starts"]))]
     consumer.assign(places)
     for place, start in zip(places, job["starts"], strict=True):
         consumer.seek(place, start)
     started, left = time.process_time(), job["records"]
     while left > 0:
-        for records in consumer.poll(50).values():
+        if records := [*chain.from_iterable(consumer.poll(50).values())]:
             handle(records)
             left -= len(records)
     return time.process_time() - started
 
 
 if __name__ == "__main__":
-    peer = {peer.__name__: peer for peer in (bare, confluent, plain, passthrough)}[sys.argv[1]]
+    peer = {peer.__name__: peer for peer in (bare, confluent, confluent_worker, plain, passthrough)}[
+        sys.argv[1]
+    ]
+    gc.set_threshold(200_000, 20, 20)
     given = json.loads(Path("job.json").read_text())
     with Cluster(load_settings({}, None)) as connected:
         print(peer(connected, given) / given["records"] * 1e6)

@@ -6,56 +6,70 @@ import time
 from collections import defaultdict
 
 import joblib
+import lightgbm
+import msgspec
 
-from benchmarks.kernel import sklearn_members
+from benchmarks.kernel import size_of, sklearn_members
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
-from benchmarks.peers import PlainFeatures
+from benchmarks.peers import PlainFeatures, PlainFields
 from tests.harness.processes import cpu_seconds
 
 ROUNDS = 5
 PEERS = {
     "bare": "kafka-python, only consuming",
     "confluent": "confluent-kafka, only consuming",
+    "confluent_worker": "The confluent worker",
     "plain": "The plain worker",
 }
 
 
 def throughput(dataset):
     with deployed(dataset) as site:
-        live, micros, alerts = Live(dataset, site), defaultdict(list), defaultdict(list)
+        live, micros = Live(dataset, site), defaultdict(list)
         past = slice(max(0, live.sent - 50_000), live.sent)
         frame = PlainFeatures(site.settings)(live.records(past))
         ours = site.store.members(site.manifests()[-1]).values()
         joblib.dump(sklearn_members(frame, dataset.run.fraud[past], ours), site.folder / "members.joblib")
-        busy = ("--cost", live.cost_for(0.01))
-        scorers = {"With reasons": busy, "Without reasons": (*busy, "--reasons", 0), "The scorer": ()}
-        count = live.left // (ROUNDS * len(scorers))
+        trees, leaves = size_of(ours)
+        fields = PlainFields(site.settings)([*map(msgspec.json.encode, live.records(past))])
+        options = {
+            "objective": "binary",
+            "num_leaves": leaves,
+            "min_data_in_leaf": 10,
+            "lambda_l2": 0.3,
+            "verbose": -1,
+        }
+        boosters = [
+            lightgbm.train(options, lightgbm.Dataset(fields, dataset.run.fraud[past]), trees) for _ in ours
+        ]
+        joblib.dump(boosters, site.folder / "boosters.joblib")
+        count = live.left // ROUNDS
         for _ in range(ROUNDS):
-            for name, flags in scorers.items():
-                starts = live.ends()
-                seconds, raised = score_backlog(live, count, flags)
-                micros[name].append(seconds / count * 1e6)
-                alerts[name].append(100 * raised / count)
+            starts = live.ends()
+            micros["The scorer"].append(score_backlog(live, count, ())[0] / count * 1e6)
             for peer, name in PEERS.items():
                 command, options = live.peer(peer, starts, count)
                 micros[name].append(float(subprocess.check_output(command, **options)))
-    rows = [
-        (name, spread(times), spread(alerts[name]) if name in scorers else "")
-        for name, times in micros.items()
-    ]
-    show(
-        f"{dataset.name}: {ROUNDS} rounds of {count:,} records",
-        ("Worker", "µs of CPU a record", "Alerts, %"),
-        rows,
-    )
+    rows = [(name, spread(times)) for name, times in micros.items()]
+    show(f"{dataset.name}: {ROUNDS} rounds of {count:,} records", ("Worker", "µs of CPU a record"), rows)
     scorer, bare = micros["The scorer"], micros[PEERS["bare"]]
     return {
         "scorer_vs_bare_consumer": ratio(bare, scorer),
+        "scorer_vs_confluent_worker": ratio(micros[PEERS["confluent_worker"]], scorer),
         "scorer_vs_plain": ratio(micros[PEERS["plain"]], scorer),
         "confluent_vs_bare_consumer": ratio(bare, micros[PEERS["confluent"]]),
-        "throughput_with_reasons": ratio(micros["Without reasons"], micros["With reasons"]),
     }
+
+
+def cost_of_reasons(dataset):
+    """When one transaction in a hundred raises an alert."""
+    with deployed(dataset) as site:
+        live, seconds = Live(dataset, site), defaultdict(list)
+        count, cost = min(live.left // (2 * ROUNDS), 60_000), live.cost_for(0.01)
+        for reasons in [0, 3] * ROUNDS:
+            seconds[reasons].append(score_backlog(live, count, ("--cost", cost, "--reasons", reasons))[0])
+    return {"throughput_with_reasons": ratio(*seconds.values())}
 
 
 def score_backlog(live, count, flags):

@@ -11,4 +11,4 @@ OWN_KEYS, SHARED_KEYS = 20_000_000, 1_000_000
 RULES, CONDITION_LENGTH, LIST_ENTRIES = 1_000, 10_000, 10_000_000
 MEMBER_BYTES = 64 * 1024 * 1024
 MESSAGE_BYTES = 512 * 1024  # of what streamcs writes: half of Kafka's default limit
-LOG_BYTES = 64 * 1024  # of a message in the decision log, all of which a label has to fetch
+LOG_BYTES = 256 * 1024  # of a message in the decision log, all of which a label has to fetch

@@ -1,6 +1,7 @@
 # These take hours or days to fire, so they are evaluated less often.
 rule_files: [rules.yml]
 evaluation_interval: 15m
+group_eval_order: [streamcs-ledger, streamcs-alerts]
 
 tests:
   - interval: 5m

@@ -16,12 +16,17 @@ Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def compiled(function: Function) -> Function:
-    options = {"nogil": True, "error_model": "numpy"}
+def compiled(function: Function, **options: Any) -> Function:
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # no writable cache folder: compile at each start instead
         return cast(Function, numba.njit(**options)(function))
+
+
+def inner(function: Function) -> Function:
+    """For a step of a compiled loop that makes no array. It counts no references, and is inlined."""
+    return compiled(function, _nrt=False, forceinline=True)
 
 
 def _copy_read_only_cache() -> None:

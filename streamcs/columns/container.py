@@ -9,6 +9,7 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -42,18 +43,19 @@ class Format(Generic[Head]):
     head: type[Head]
 
     def pack(self, head: Head, arrays: Mapping[str, Any] | None = None) -> bytes:
-        entries, bodies = [], []
+        entries, bodies = [], list[Any]()
         for name, array in (arrays or {}).items():
             if isinstance(array, np.ndarray):
-                bodies.append(array.tobytes())
+                bodies.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
                 entries.append((name, array.dtype.str, list(array.shape)))
             else:
                 bodies.append(_arrow_bytes(array))
                 entries.append((name, _ARROW, [len(bodies[-1])]))
         raw_head = msgspec.Raw(msgspec.json.encode(head))
         header = msgspec.json.encode(_Envelope(self.name, self.version, raw_head, entries))
-        rest = b"".join([struct.pack("<I", len(header)), header, *bodies])
-        return MAGIC + struct.pack("<I", crc32c(rest)) + rest
+        rest = [struct.pack("<I", len(header)), header, *bodies]
+        checksum = reduce(lambda so_far, part: crc32c(part, so_far), rest, 0)
+        return b"".join([MAGIC, struct.pack("<I", checksum), *rest])
 
     def unpack(self, data: bytes | None) -> tuple[Head, dict[str, Any]]:
         if not data or len(data) < _PREFIX.size or not data.startswith(MAGIC):

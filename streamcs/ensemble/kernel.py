@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.compiled import Array, compiled, inner
 from streamcs.ensemble.member import LEAF
 
 MEMBER = np.dtype([("inputs", "<i4", 2), ("trees", "<i4", 2), ("bias", "<f8"), ("is_logistic", "<i8")])
@@ -64,7 +64,7 @@ def probabilities(forest: Forest, numbers: Array, categories: Array) -> Array:
     return total / len(members)
 
 
-@compiled
+@inner
 def _add_for_many(forest: Forest, trees: Array, block: Array, rows: int, leaves: Array, score: Array) -> None:
     nodes, splits, values = forest.nodes, forest.splits, forest.values
     for tree in trees:
@@ -111,7 +111,7 @@ def link(score: float, is_logistic: int) -> float:
     return 1 / (1 + math.exp(-score)) if is_logistic else min(1.0, max(0.0, score))
 
 
-@compiled
+@inner
 def child(nodes: Array, at: int, block: Array, row: int) -> int:
     node = nodes[at]
     value = block[np.uint32(node["input"]), np.uint32(row)]
@@ -119,7 +119,7 @@ def child(nodes: Array, at: int, block: Array, row: int) -> int:
     return int(node["right"] + goes_left * (np.int32(at) + 1 - node["right"]))
 
 
-@compiled
+@inner
 def gather(
     forest: Forest, inputs: Array, numbers: Array, categories: Array, start: int, rows: int, out: Array
 ) -> None:
@@ -141,7 +141,7 @@ def gather(
             out[at, row] = codes[low] if size and keys[low] == key else item["unseen"]
 
 
-@compiled
+@inner
 def _sweep(splits: Array, first: int, last: int, block: Array, rows: int, leaves: Array) -> None:
     """Every row starts at the leftmost leaf. In preorder, the rows at a split's leaf are at that split."""
     leaves[:] = splits[first]["leaf"]

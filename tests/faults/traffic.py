@@ -30,7 +30,7 @@ class Traffic(threading.Thread):
     Rules and lists change as it goes.
     """
 
-    def __init__(self, site, seed, rate=100):
+    def __init__(self, site, seed, rate=100, has_rules=True):
         super().__init__(daemon=True)
         self._site, self._random, self._rate = site, random.Random(seed), rate
         self._coming = (
@@ -40,7 +40,7 @@ class Traffic(threading.Thread):
         self._stopping, self._lock = threading.Event(), threading.Lock()
         site.callback(self._stopping.set)
         self.records, self.labels, self.poison = [], [], []
-        self.rules = RuleTraffic(site, seed)
+        self.rules = RuleTraffic(site, seed) if has_rules else None
 
     @property
     def frauds(self):
@@ -72,8 +72,9 @@ class Traffic(threading.Thread):
                 self._send_labels(self._due.pop(turn, []))
                 self._site.send(topics.incoming, some, key)
                 self.records += some
-                if not is_clean:
+                if self.rules and not is_clean:
                     self.rules.change(turn, some)
+                if not is_clean:
                     self.poison.append(next(self._poison))
                     self._site.send(topics.incoming, self.poison[-1:])
 

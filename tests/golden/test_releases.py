@@ -148,7 +148,8 @@ def test_rules_lists_and_sightings_open_whole(stored):
     rulebook = RuleFile("", published.text).rulebook(Vocabulary(schema, stored.settings), published.lists)
     assert_same(with_effects(rulebook.hits(ruled, None), ruled, stored.settings.cost), Hits.on(ruled))
     assert deciding_rules(ruled)[:2] == ["stolen"] * 2 and Hits.on(ruled).shadow.any()
-    assert (aside := SideLedger(json.loads(stored.read("side-ledger.json")))).rules["stolen"]["hits"] == 2
+    aside = SideLedger(json.loads(stored.read("side-ledger.json")))
+    assert aside.rules["stolen"]["hits"] == np.isin(ruled.entities[:, 0], ruled.entities[:2, 0]).sum()
     assert compared(aside.rivals["new against local"])["transactions"] == len(ruled) and ruled.marks.any()
     assert LINEUP.unpack(stored.read("lineup"))[0].contest == ruled.contest[0].as_py()
 

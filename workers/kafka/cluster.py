@@ -22,6 +22,15 @@ from workers.settings import WorkerSettings
 
 TIMEOUT_SECONDS = 30
 TIMEOUT_MS = TIMEOUT_SECONDS * 1000
+FETCHING = {
+    "enable_auto_commit": False,
+    "isolation_level": "read_committed",
+    "auto_offset_reset": "none",
+    "fetch_max_bytes": 16 << 20,
+    "fetch_max_wait_ms": 100,
+    "max_poll_records": 20_000,
+}
+LARGE_FETCH = {"max_partition_fetch_bytes": 4 << 20}  # so that wide records fill a poll too
 _SENDS_IN_FLIGHT = 500
 # The guarantees rest on these, so they cannot be passed through.
 _OURS = {"acks", "auto_offset_reset", "enable_auto_commit", "group_id", "group_instance_id"}
@@ -71,15 +80,8 @@ class Cluster(ExitStack):
         }
 
     def consumer(self, **options: Any) -> KafkaConsumer:
-        ours = {
-            "enable_auto_commit": False,
-            "isolation_level": "read_committed",
-            "auto_offset_reset": "none",
-            "fetch_max_bytes": 16 << 20,
-            "fetch_max_wait_ms": 100,
-            "max_poll_records": 20_000,
-        }
-        consumer = self._connect(Consumer, ours | options)
+        """Its polls give `Records`."""
+        consumer = self._connect(Consumer, FETCHING | options)
         self.callback(_quietly, lambda: consumer.close(autocommit=False, timeout_ms=2_000))
         return consumer
 
@@ -89,6 +91,7 @@ class Cluster(ExitStack):
             "enable_idempotence": self.settings.delivery == "exactly-once",
             "max_in_flight_requests_per_connection": 1,
             "batch_size": LOG_BYTES,  # a broker hands out whole batches
+            "max_request_size": 8 * LOG_BYTES,  # a request costs far more than its bytes
             "linger_ms": 100,  # every batch of work ends in a flush
             "max_block_ms": TIMEOUT_MS,
             "retry_backoff_ms": 20,

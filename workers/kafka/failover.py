@@ -9,6 +9,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaConnectionError, KafkaTimeoutError, RetriableError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.transport import KafkaTCPTransport
+from kafka.protocol.frame import KafkaBytes
 
 from workers.kafka.fetching import PartitionRecords
 
@@ -69,4 +70,10 @@ def _receive(transport: Any, otherwise: Any = KafkaTCPTransport._sock_recv) -> A
     return otherwise(transport)
 
 
-KafkaTCPTransport._sock_recv = _receive
+def _read(frame: Any, size: int | None = None) -> bytes:
+    """The client copies each part of a response twice."""
+    start, frame._idx = frame._idx, len(frame) if size is None else min(frame._idx + size, len(frame))
+    return bytes(memoryview(frame)[start : frame._idx])
+
+
+KafkaTCPTransport._sock_recv, KafkaBytes.read = _receive, _read

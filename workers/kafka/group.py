@@ -54,7 +54,9 @@ class _AllToOne(RangePartitionAssignor):  # type: ignore[misc]
 
 
 class Group(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, cluster: Cluster, name: str, topic: str, *, is_shared: bool = True) -> None:
+    def __init__(
+        self, cluster: Cluster, name: str, topic: str, *, is_shared: bool = True, **options: Any
+    ) -> None:
         """If the topic is not shared, one member reads it all, new partitions too. The others stand by."""
         whole = {"partition_assignment_strategy": [_AllToOne], "metadata_max_age_ms": 1000}
         self.topic, self._settings = topic, cluster.settings
@@ -65,7 +67,7 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 4),
             max_poll_interval_ms=max(session_ms, int(cluster.settings.stall_timeout.total_seconds() * 1000)),
-            **({} if is_shared else whole),
+            **options | ({} if is_shared else whole),
         )
         self.consumer.subscribe([topic], listener=self)
 

@@ -12,7 +12,7 @@ from kafka import codec
 from kafka.errors import CorruptRecordError
 from kafka.record import MemoryRecords
 
-from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.compiled import Array, compiled, inner
 from workers.kafka.records import Records
 
 _PREFIX, _HEADER = struct.Struct(">qiib"), struct.Struct(">qiibIhiqqq6xi")
@@ -120,7 +120,7 @@ def _open(batch: Batch) -> tuple[bytes | memoryview, tuple[int, ...]]:
     return body, (batch.rows, len(body), first, first_time if is_own_time else last_time, is_own_time)
 
 
-@compiled
+@inner
 def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     """A zigzag number, and the place after it. That is past `end` if there is no such number."""
     bits = np.uint64(0)
@@ -131,7 +131,7 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     return 0, end + 1
 
 
-@compiled
+@inner
 def _sized(data: Array, at: int, end: int) -> tuple[int, int]:
     """Some bytes' length, which is negative for a null, and the place after them."""
     size, at = _varint(data, at, end)

@@ -52,6 +52,7 @@ Owned = TypeVar("Owned", bound=Partition[Any])
 class Loop(ABC, Generic[Owned]):
     role: ClassVar[str]
     is_shared: ClassVar[bool] = True
+    fetching: ClassVar[dict[str, int]] = {}
     idle_poll: ClassVar[float] = 0.1  # seconds, after one with no work. A record ends it at once
 
     def __init__(
@@ -62,7 +63,7 @@ class Loop(ABC, Generic[Owned]):
         self.health, self._metrics = health, metrics
         self.owned: dict[int, Owned] = {}
         self.blobs = Blobs(cluster, self.topics.state, beat=health.beat)
-        self.group = Group(cluster, self.role, topic, is_shared=self.is_shared)
+        self.group = Group(cluster, self.role, topic, is_shared=self.is_shared, **self.fetching)
         self.outbox = Outbox(cluster, self.role, self.group)
         self.assignment: Assignment | None = None
         self._time_to_check, self._worked_at = Every(1), time.monotonic()

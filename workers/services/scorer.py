@@ -21,7 +21,7 @@ from streamcs.scoring.scorer import Scorer
 from workers.errors import Failure
 from workers.feature_sets import FeatureSets
 from workers.kafka.blobs import Blob
-from workers.kafka.cluster import Cluster
+from workers.kafka.cluster import LARGE_FETCH, Cluster
 from workers.kafka.group import Position
 from workers.kafka.reader import Polled, Reader, report_gap
 from workers.kafka.records import Records
@@ -75,7 +75,7 @@ class ScorerPartition(Partition[ScorerCheckpoint]):
 
 
 class ScorerLoop(Loop[ScorerPartition]):
-    role = "scorer"
+    role, fetching = "scorer", LARGE_FETCH
 
     def __init__(self, cluster: Cluster, health: Health, metrics: ScorerMetrics) -> None:
         features = FeatureSets(cluster)
@@ -206,7 +206,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         (ensemble, challenger, contest), shared, cost = judges, self._shared, self.settings.cost
         version = self._rules.published.version if self._rules else 0
         stamp = Stamp(self.fingerprint, ensemble.version, shared.evidence.offset, cost, rules=version)
-        now, batches = np.full(len(records), wall_time()), []
+        now, batches, messages = np.full(len(records), wall_time()), [], list[tuple[int, int, bytes]]()
         if shared.exchange:
             self._share(shared.exchange, transactions, records.partition, now)
         for number, some in _by_partition(records):
@@ -217,8 +217,9 @@ class ScorerLoop(Loop[ScorerPartition]):
             )
             batches.append(challenged(decided, challenger, contest, cost) if challenger else decided)
             partition.checkpoint.backlog += len(rows) + ROWS_PER_MESSAGE
-            for message in DECISIONS.pack(batches[-1], stamp):
-                self.outbox.send(self.topics.decisions, message, partition=number)
+            messages += ((turn, number, one) for turn, one in enumerate(DECISIONS.pack(batches[-1], stamp)))
+        for _, number, message in sorted(messages):  # in turns, since a request takes one of each partition
+            self.outbox.send(self.topics.decisions, message, partition=number)
         return Decisions.concat(batches)
 
     def _send(

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamcs import limits
-from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.compiled import Array, compiled, inner
 
 # What a value is. A column's kinds are the sum of these bits.
 NULL, WHOLE, FLOAT, TEXT, LONG_FLOAT = 1, 2, 4, 8, 16
@@ -50,13 +50,13 @@ class Names(NamedTuple):
         return cls(letters, steps, columns)
 
 
-@compiled
+@inner
 def _byte(data: Array, at: int, end: int) -> int:
     """Past the record's end it is zero, which JSON allows nowhere."""
     return int(data[U64(at)]) if at < end else 0
 
 
-@compiled
+@inner
 def _token(data: Array, at: int, end: int) -> tuple[int, int]:
     """The next byte that is not a space, and its place."""
     byte = _byte(data, at, end)
@@ -66,7 +66,7 @@ def _token(data: Array, at: int, end: int) -> tuple[int, int]:
     return byte, at
 
 
-@compiled
+@inner
 def _code_point(data: Array, at: int, end: int) -> int:
     """Of four hexadecimal digits. It is negative if they are not that, or are half of a pair."""
     point = 0
@@ -75,7 +75,7 @@ def _code_point(data: Array, at: int, end: int) -> int:
     return _BAD if 0xD800 <= point < 0xE000 else point
 
 
-@compiled
+@inner
 def _closing_quote(data: Array, at: int, end: int) -> int:
     while _byte(data, at, end) != _QUOTE:
         byte = _byte(data, at, end)
@@ -90,14 +90,14 @@ def _closing_quote(data: Array, at: int, end: int) -> int:
     return at
 
 
-@compiled
+@inner
 def _digits(data: Array, at: int, end: int, number: np.uint64) -> tuple[np.uint64, int]:
     while U64(_byte(data, at, end) - _ZERO) < U64(10):
         number, at = number * U64(10) + U64(data[U64(at)] - _ZERO), at + 1
     return number, at
 
 
-@compiled
+@inner
 def _number(data: Array, start: int, end: int) -> tuple[int, int, float, int]:
     """Its kind, its value as a whole number or as a float, and the place after it."""
     first = start + (_byte(data, start, end) == _MINUS)
@@ -120,7 +120,7 @@ def _number(data: Array, start: int, end: int) -> tuple[int, int, float, int]:
     return kind, sign * int(np.int64(digits)), sign * (np.int64(digits) / _TENS[U64(-power)]), at
 
 
-@compiled
+@inner
 def _word(data: Array, at: int, end: int, first: int) -> tuple[int, int]:
     """null, or true or false, which count as text."""
     word = 0 if first == _WORDS[0, 0] else 1 if first == _WORDS[1, 0] else 2

@@ -54,7 +54,7 @@ def test_the_incumbent_is_priced_as_we_are_and_is_no_feature(rows):
         }
     )
     assert (
-        f"<h1>Over 10 days, streamcs saves {abs(figures['difference']):,.0f} "
+        f"<h1>Over {rows.time.dt.date.nunique()} days, streamcs saves {abs(figures['difference']):,.0f} "
         in Path("report.html").read_text()
     )
 

@@ -208,7 +208,7 @@ def test_a_signature_counts_the_fields_that_differ():
     assert max(counts) == 3 and np.mean(counts) > 2.7
 
 
-def test_only_entities_that_contain_the_key_get_velocity_and_a_blank_part_is_no_entity():
+def test_every_entity_gets_velocity_and_a_blank_part_is_no_entity():
     settings = Settings(entity=("card", "card+city", "shop"))
     schema = Schema.of(settings)
     frame = pd.DataFrame(
@@ -228,7 +228,5 @@ def test_only_entities_that_contain_the_key_get_velocity_and_a_blank_part_is_no_
     second = dict(zip(layout_of(schema).numbers, decisions.numbers[1], strict=True))
     assert (second["card@count_1h"], second["@hour"], second["@weekday"]) == (1, 23, 7)
     assert (
-        np.isnan(second["card+city@count_1h"])
-        and "shop@count_1h" not in second
-        and "shop@fraud_run" in second
+        np.isnan(second["card+city@count_1h"]) and second["shop@count_1h"] == 1 and "shop@fraud_run" in second
     )

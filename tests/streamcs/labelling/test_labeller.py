@@ -256,7 +256,7 @@ def test_a_label_that_another_partition_claims_is_dropped_and_one_that_is_early_
 
 
 def test_a_payment_that_was_held_out_stands_for_the_blocked_ones():
-    schema, settings = Schema.of(Settings()), Settings(maturity="1d")
+    schema, settings = SCHEMA, Settings(maturity="1d")
     decisions = decided([1, 2, 3, 4], alert=[True, True, False, True], chance=[0.25, 0.25, 0.25, 0])
     labeller = Labeller(schema, settings, lambda _: [decisions])
     labeller.record(decisions, 90, 0), labeller.label(labels((1, FRAUD), (3, FRAUD)))

@@ -173,7 +173,16 @@ def test_the_format_from_before_transactions(codec):
 def test_every_codec_and_a_header_that_is_not_utf8_on_a_broker(deploy):
     site, codecs = deploy(), ["none", "gzip", "snappy", "lz4", "zstd"]
     for codec in codecs:
-        command = [program("kcat"), "-P", "-b", site.settings.brokers[0], "-t", site.topics.labels, "-z", codec]
+        command = [
+            program("kcat"),
+            "-P",
+            "-b",
+            site.settings.brokers[0],
+            "-t",
+            site.topics.labels,
+            "-z",
+            codec,
+        ]
         subprocess.run([*command, "-H", b"na\xffme=x"], input=codec.encode() * 200, check=True)
     records = [record for some in Reader(site.cluster, site.topics.labels).read_all() for record in some]
     assert [(one.value.decode(), one.headers) for one in records] == [

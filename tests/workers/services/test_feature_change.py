@@ -30,7 +30,7 @@ def test_the_workers_restart_one_at_a_time_and_scoring_never_stops(deploy):
         cases_in_memory=1000,
     )
     workers = [site.start(role) for role in ("scorer", "labeller", "trainer", "scorer")]
-    (traffic := Traffic(site, seed=2)).send(5000)
+    (traffic := Traffic(site, seed=2, has_rules=False)).send(5000)
     traffic.start()
     workers[2].until(
         lambda: any(one.chunks for one in site.manifests()) and "channel" in inputs_of(site), "a member"

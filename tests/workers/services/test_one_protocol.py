@@ -55,7 +55,9 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     workers[-1].stop()  # which saves its memory
 
     drivers, driver = [], run.Driver
-    monkeypatch.setattr(run, "Driver", lambda *given: drivers.append(driver(*given)) or drivers[0])
+    monkeypatch.setattr(
+        run, "Driver", lambda *given, **more: drivers.append(driver(*given, **more)) or drivers[0]
+    )
     run.run_backtest(arguments[0], replace(live.settings), Progress(), arguments[2])
     expected = drivers[0].trainer
     assert expected.memory.fraud.sum() > 100 and np.ptp(expected.memory.reported) > 0.9

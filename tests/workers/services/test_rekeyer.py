@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamcs.columns.units import NEVER
+from streamcs.features.activity import Activity
 from streamcs.simulator import COLUMNS
 from tests.faults import audit
 from tests.samples import records_of
@@ -58,6 +59,10 @@ def test_a_topic_keyed_by_id_gives_the_features_of_one_keyed_by_card(deploy, pay
         scorer.reaches(len(records), "transactions_total")
 
     ours, theirs = (one[np.argsort(one.id_hash)] for one in (site.decisions(), keyed.decisions()))
+    # A merchant's velocity depends on the order in which partitions are read, however they are keyed.
+    ours, theirs = (
+        one.having(numbers=one.numbers[:, : -Activity(site.schema).width]) for one in (ours, theirs)
+    )
     assert ours.id == theirs.id and audit.same_features(ours, theirs).all()
     assert {record.partition for record in site.read(source)} == set(range(7))
     copies = site.read(site.topics.transactions)
