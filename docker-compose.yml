@@ -4,6 +4,7 @@ name: streamcs
 
 x-streamcs: &streamcs
   build: {context: ., dockerfile: deploy/Dockerfile}
+  init: true
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -116,7 +117,8 @@ services:
     restart: unless-stopped
     ports: ["127.0.0.1:3000:3000"]
     volumes:
-      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
     environment:

@@ -7,7 +7,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY streamcs streamcs
 COPY workers workers
-RUN pip install --no-cache-dir -c constraints.txt ".[registry]"
+RUN pip install --no-cache-dir -c constraints.txt ".[registry,protobuf,msk]"
 
 # The loops are compiled now. A read-only container copies this cache to /tmp when it starts.
 ENV NUMBA_CACHE_DIR=/opt/compiled

@@ -7,7 +7,7 @@ from streamcs.errors import InputError
 
 if TYPE_CHECKING:
     from streamcs.backtesting.run import backtest
-    from streamcs.backtesting.tally import Summary
+    from streamcs.backtesting.summary import Summary
     from streamcs.detector import Detector
     from streamcs.simulator import simulate
     from streamcs.study.benefit import ClassBenefit, EstimatedAmount, KnownAmount, total_benefit_scorer
@@ -29,7 +29,7 @@ __all__ = [
 # Imported on first use, so that `streamcs --help` does not load the numerical stack.
 _MODULES = {
     "backtest": "backtesting.run",
-    "Summary": "backtesting.tally",
+    "Summary": "backtesting.summary",
     "Detector": "detector",
     "simulate": "simulator",
     "CostSensitiveEnsemble": "study.estimator",

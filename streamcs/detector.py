@@ -1,40 +1,47 @@
 """The three stages in one object, for a program that has its own loop."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from streamcs.backtesting.decision_file import DecisionTable
 from streamcs.backtesting.driver import Driver
-from streamcs.columns.batches import Decisions, Labels, Transactions, Verdict
-from streamcs.columns.units import NEVER
+from streamcs.backtesting.state import State
+from streamcs.columns.batches import Labels, Transactions, Verdict
 from streamcs.errors import InputError
-from streamcs.reading.files.sheet import Sheet
-from streamcs.reading.files.source import flat_fields, table_of
+from streamcs.labelling.cases import Stage
+from streamcs.progress import Progress
+from streamcs.reading.files.sheet import SKIPS, Reject, Sheet
+from streamcs.reading.files.source import FRAME, flat_fields, respelled, table_of
+from streamcs.reading.inference.column_roles import check_columns
 from streamcs.reading.inference.complete_settings import complete_settings
-from streamcs.reading.inference.sample import take_sample
+from streamcs.reading.inference.sample import chosen, take_sample
 from streamcs.reading.parser import Parser
-from streamcs.reading.values.text import as_key, column_of
-from streamcs.rules.hits import deciding_rules
+from streamcs.reading.values.text import as_key, as_text, column_of
 from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
-from streamcs.rules.rulebook import Rulebook
-from streamcs.schema import Schema
+from streamcs.schema import Schema, plain
 from streamcs.settings import Settings
 
-_COLUMNS = ("id", "probability", "amount", "risk", "alert")
+_COLUMNS = ("id", "probability", "amount", "risk", "alert", "ensemble", "outcome", "reasons")
+_ONLY_IN_FILES = ["time", "threshold", "rules_hit"]
+_progress = Progress()
 
 
 class Detector:
     """Scores DataFrames of transactions as they come, and learns from labels as they fall due.
 
     `rules` and `lists` are as in `backtest`, and other keywords are settings. Columns that they leave
-    open are detected from the first DataFrame.
+    open are detected from the first DataFrame. Warnings go to the `streamcs` logger.
     """
+
+    _state: State | None = None
+    _rules: str | PathLike[str] | None = None
+    _lists: Mapping[str, ListData] | None = None
 
     def __init__(
         self,
@@ -44,70 +51,127 @@ class Detector:
         **settings: Any,
     ) -> None:
         self._settings, self._rules, self._lists = Settings.of(settings), rules, lists
-        self._rows, self._latest = 0, -NEVER
 
     @property
     def members(self) -> tuple[str, ...]:
         """The names of the members that are being averaged, oldest first."""
-        return tuple(self._driver.ensemble.members) if self._rows else ()
+        return tuple(self._state.driver.ensemble.members) if self._state else ()
 
     def score(self, transactions: pd.DataFrame) -> pd.DataFrame:
-        """A decision for each row, under the same index: id, probability, amount, risk, alert and ensemble.
+        """A decision for each row, under the same index.
 
-        With rules, `rule` names the one that decided. If there is a label column, each label is learned
-        `label_delay` after its transaction. A row with no label counts as legitimate once it is mature.
+        The columns are id, probability, amount, risk, alert, ensemble, outcome, reasons, the pass-through
+        fields and, with rules, rule. A row that cannot be read has the outcome "rejected", and no alert.
+
+        If there is a label column, each label is learned `label_delay` after its transaction. A row with no
+        label counts as legitimate once it is mature.
         """
         if transactions.empty:
-            return pd.DataFrame(columns=[*_COLUMNS, "ensemble", *["rule"] * bool(self._rules)])
-        rows = self._parse(transactions)
-        order = np.argsort(rows.time, kind="stable")
-        if rows.time[order[0]] < self._latest:
-            raise InputError(
-                "These transactions begin before the end of the last ones. Pass them in time order."
-            )
-        self._rows, self._latest = self._rows + len(rows), int(rows.time[order[-1]])
-        frames = [self._frame(decisions) for _, decisions in self._driver.run(rows[order])]
-        return pd.concat(frames).iloc[np.argsort(order)].set_axis(transactions.index)
+            return pd.DataFrame(columns=[*_COLUMNS, *["rule"] * bool(self._rules)])
+        fields = flat_fields(table_of(transactions).combine_chunks().to_batches()[0])
+        state = self._state = self._state or self._first_state(
+            Sheet(FRAME, fields, np.arange(len(transactions)))
+        )
+        table, first = (
+            DecisionTable(state.schema, state.settings, bool(state.driver.rulebook)),
+            state.rows + 1,
+        )
+        rows, rejects = _parse(fields, state, table.shown, len(transactions))
+        rows, frames = rows[np.argsort(rows.time, kind="stable")], []
+        if doubt := state.clock.doubt(rows.time):
+            _progress.warn(doubt)
+        for scored, decisions in state.run(rows) if len(rows) else ():
+            some = table.of(scored, decisions, state.driver.ensemble).to_pandas()
+            frames.append(some.drop(columns=_ONLY_IN_FILES, errors="ignore").set_axis(scored.origin - first))
+        if rejects:
+            frames.append(_unscored(rejects, fields.get(state.schema.id), transactions.index))
+        frame: pd.DataFrame = (
+            pd.concat(frames).sort_index().astype({"alert": bool}).set_axis(transactions.index)
+        )
+        if "rule" in frame:
+            frame["rule"] = frame["rule"].astype(object).where(frame["rule"].notna(), None)
+        return frame.reindex(columns=[*dict.fromkeys([*_COLUMNS, *frame])])
 
-    def label(self, ids: Iterable[object], *, fraud: bool = True) -> None:
-        """Report the verdict on transactions that have been scored."""
-        if not self._rows:
-            raise InputError("Nothing has been scored yet, so there is nothing to label.")
-        hashes = self._schema.hasher(as_key(column_of(list(ids))))
+    def label(self, ids: Iterable[object] | str | int, *, fraud: bool = True) -> int:
+        """Report the verdict on one id, or on several. Returns how many of them it has no decision for."""
+        state = self._started("label")
+        given = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
+        hashes = state.schema.hasher(as_key(column_of(given)))
+        if unknown := int((state.driver.labeller.cases.get(hashes)["stage"] == Stage.WAITING).sum()):
+            _progress.warn(f"{unknown:,} of the {len(given):,} ids were not scored, or too long ago.")
         if len(hashes := hashes[hashes != 0]):
             verdict = np.full(len(hashes), Verdict.FRAUD if fraud else Verdict.LEGITIMATE, np.int8)
-            at = np.full(len(hashes), self._latest)
-            self._driver.receive(Labels(hashes, verdict, at, at))
+            at = np.full(len(hashes), state.clock.now)
+            state.driver.receive(Labels(hashes, verdict, at, at))
+        return unknown
 
-    @cached_property
-    def _schema(self) -> Schema:
-        return Schema.of(self._settings)
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the whole state, all at once or not at all. It holds no `hash_key`."""
+        self._started("save").save(path)
 
-    @cached_property
-    def _rulebook(self) -> Rulebook | None:
-        return rulebook_of(self._rules, self._lists, self._schema, self._settings)
+    @classmethod
+    def load(
+        cls,
+        path: str | PathLike[str],
+        *,
+        rules: str | PathLike[str] | None = None,
+        lists: Mapping[str, ListData] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Carry on from `save`, or from a backtest's `state`. What is given replaces what was stored."""
+        detector = cls()
+        detector._state = State.load(path, settings, rules=rules, lists=lists)
+        return detector
 
-    @cached_property
-    def _driver(self) -> Driver:
-        return Driver(self._schema, self._settings, is_open_ended=True, rulebook=self._rulebook)
+    def __getstate__(self) -> dict[str, Any]:
+        return (
+            {"packed": self._state.packed(), "hash_key": self._state.settings.hash_key}
+            if self._state
+            else vars(self)
+        )
 
-    def _frame(self, decisions: Decisions) -> pd.DataFrame:
-        frame = pd.DataFrame({name: np.asarray(getattr(decisions, name)) for name in _COLUMNS})
-        frame["ensemble"] = self._driver.ensemble.version
-        return frame.assign(rule=pd.Series(deciding_rules(decisions), dtype=object)) if self._rules else frame
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        if "packed" in stored:
+            self._state = State.unpack(stored["packed"], {"hash_key": stored["hash_key"]})
+        else:
+            vars(self).update(stored)
 
-    def _parse(self, frame: pd.DataFrame) -> Transactions:
-        fields = flat_fields(table_of(frame).combine_chunks().to_batches()[0])
-        numbers = np.arange(len(frame)) + self._rows + 1
-        if "_schema" not in vars(self):
-            sample = take_sample([Sheet("the DataFrame", fields, numbers)])
-            self._settings = complete_settings(sample, self._settings, needs_label=False).settings
-        labelled = self._settings.label is not None
-        if not self._settings.id:
-            fields[self._schema.id] = pa.array(numbers)
-        parser = Parser(self._schema, self._settings, shown=self._rulebook.fields if self._rulebook else ())
-        rows, faults = parser.transactions(fields, numbers, labelled=labelled)
-        if faults:
-            row, _, detail = min(faults)
-            raise InputError(f"Row {frame.index[row]}: {detail}. None of these transactions was scored.")
-        return rows
+    def _started(self, verb: str) -> State:
+        if not self._state:
+            raise InputError(f"Nothing has been scored yet, so there is nothing to {verb}.")
+        return self._state
+
+    def _first_state(self, sheet: Sheet) -> State:
+        found = complete_settings(
+            take_sample(chosen([sheet], self._settings)), self._settings, needs_label=False
+        )
+        found.tell(_progress)
+        schema = Schema.of(settings := found.settings)
+        rulebook = rulebook_of(self._rules, self._lists, schema, settings)
+        return State(settings, Driver(schema, settings, is_open_ended=True, rulebook=rulebook))
+
+
+def _parse(
+    fields: dict[str, pa.Array], state: State, shown: tuple[str, ...], rows: int
+) -> tuple[Transactions, list[Reject]]:
+    schema, rulebook, numbers = state.schema, state.driver.rulebook, np.arange(rows) + state.rows + 1
+    parser = Parser(
+        schema, state.settings, shown=tuple(dict.fromkeys([*shown, *(rulebook.fields if rulebook else ())]))
+    )
+    fields = respelled(fields, {plain(name): name for name in (*parser.fields, schema.label)})
+    check_columns(parser.required, sum(schema.entities, ()), {FRAME: (set(fields), False)})
+    state.rows += rows
+    if not state.settings.id:
+        fields[schema.id] = pa.array(numbers)
+    return parser.transactions(fields, numbers, labelled=state.settings.label is not None)
+
+
+def _unscored(rejects: list[Reject], ids: pa.Array | None, index: pd.Index) -> pd.DataFrame:
+    if faults := sorted(reject for reject in rejects if reject.reason not in SKIPS):
+        _progress.warn(
+            f"{len(faults):,} rows were not scored. In row {index[faults[0].row]}, {faults[0].detail}."
+        )
+    rows, reasons, details = map(list, zip(*rejects, strict=True))
+    outcomes = ["skipped" if reason in SKIPS else "rejected" for reason in reasons]
+    id = None if ids is None else as_text(ids.take(rows)).to_pylist()
+    return pd.DataFrame({"id": id, "alert": 0, "outcome": outcomes, "reasons": details}, rows)

@@ -1,5 +1,6 @@
 """Small inputs that several tests share."""
 
+import base64
 import json
 
 import jsonschema
@@ -77,3 +78,9 @@ def mutated(data, draw, pieces):
         at = draw.randrange(len(data) + 1)
         data = data[:at] + draw.choice([b"", *pieces]) + data[at + draw.choice([0, 1, 1, 2, 9]) :]
     return data
+
+
+def as_base64(amount, scale):
+    """A decimal as Kafka Connect writes it."""
+    units = round(amount * 10**scale)
+    return base64.b64encode(units.to_bytes(units.bit_length() // 8 + 1, signed=True)).decode()

@@ -1,64 +1,71 @@
-"""The CSV file with a row for every decision."""
+"""Decisions as a table for people: a row for each, with its reasons and the pass-through fields."""
 
-from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamcs.columns.batches import Decisions, Outcome, Transactions
+from streamcs.columns.batches import Decisions, Outcome, Transactions, Verdict
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.output import FORMULA, create, inert
-from streamcs.reading.values.text import MASK
+from streamcs.output import FORMULA, inert
+from streamcs.reading.values.text import MASK, as_text
 from streamcs.rules.hits import deciding_rules
-from streamcs.schema import is_masked
+from streamcs.schema import Schema, is_masked
+from streamcs.scoring.narration import Narrator
 from streamcs.settings import Settings
 
 _OUTCOMES = pa.array([outcome.name.lower() for outcome in Outcome])
-_OWN = ("id", "time", "amount", "probability", "risk", "threshold", "alert", "outcome", "ensemble")
+
+
+class DecisionTable:
+    """There are reasons for all that was worth an alert, and for every known fraud."""
+
+    def __init__(self, schema: Schema, settings: Settings, has_rules: bool) -> None:
+        self._settings, self._has_rules, self._narrator = settings, has_rules, Narrator(schema)
+        self.shown = tuple(dict.fromkeys([*settings.pass_through, *self._narrator.shown]))
+
+    def of(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> pa.Table:
+        rows, settings = len(decisions), self._settings
+        columns = {
+            "id": decisions.id,
+            "time": pa.array(decisions.time, pa.timestamp("us")),
+            **{name: getattr(decisions, name) for name in ("amount", "probability", "risk", "threshold")},
+            "alert": decisions.alert.astype("i1"),
+            "outcome": _OUTCOMES.take(decisions.outcome),
+            "ensemble": pa.repeat(ensemble.version, rows),
+        }
+        if self._has_rules:
+            hit = pa.ListArray.from_arrays(decisions.hits.offsets, decisions.hits.values.field("rule"))
+            columns |= {
+                "rule": pa.array(deciding_rules(decisions), pa.string()),
+                "rules_hit": pc.binary_join(hit, "; "),
+            }
+        if settings.hold_out:
+            columns["chance"] = decisions.chance
+        for name in settings.pass_through:
+            field = (
+                pa.repeat(MASK, rows)
+                if is_masked(name, settings)
+                else as_text(transactions.source.field(name))
+            )
+            columns[f"fields.{name}" if name in (*columns, "reasons") else name] = field
+        is_notable = (decisions.outcome != Outcome.PASSED) | (transactions.verdict == Verdict.FRAUD)
+        return pa.table(
+            columns | {"reasons": self._narrator.of_rows(transactions, decisions, ensemble, is_notable)}
+        )
 
 
 class DecisionFile:
-    def __init__(self, path: Path, settings: Settings, has_rules: bool) -> None:
-        create(path).close()
-        self._file, self._settings = path.open("wb"), settings
-        self._has_rules = has_rules
-        own = [*_OWN, *["rule", "rules_hit"] * has_rules, *["chance"] * bool(settings.hold_out)]
-        passed = (f"fields.{name}" if name in own else inert(name) for name in settings.pass_through)
-        self._names = [*own, *passed]
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._has_header = file, False
 
-    def write(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> None:
-        rows = len(decisions)
-        passed = [
-            pa.repeat(MASK, rows)
-            if is_masked(name, self._settings)
-            else _inert(transactions.source.field(name))
-            for name in self._settings.pass_through
-        ]
+    def write(self, table: pa.Table) -> None:
         columns = [
-            _inert(decisions.id),
-            pa.array(decisions.time, pa.timestamp("us")),
-            decisions.amount,
-            decisions.probability,
-            decisions.risk,
-            decisions.threshold,
-            decisions.alert.astype("i1"),
-            _OUTCOMES.take(decisions.outcome),
-            pa.repeat(ensemble.version, rows),
+            pc.replace_substring_regex(column, f"(?s){FORMULA}", r"'\0")
+            if column.type == pa.string()
+            else column
+            for column in table.columns
         ]
-        if self._has_rules:
-            hit = pa.ListArray.from_arrays(decisions.hits.offsets, decisions.hits.values.field("rule"))
-            columns += [
-                _inert(pa.array(deciding_rules(decisions), pa.string())),
-                _inert(pc.binary_join(hit, "; ")),
-            ]
-        columns += [decisions.chance] * bool(self._settings.hold_out)
-        options = pyarrow.csv.WriteOptions(include_header=not self._file.tell())
-        pyarrow.csv.write_csv(pa.table([*columns, *passed], self._names), self._file, options)
-
-    def close(self) -> None:
-        self._file.close()
-
-
-def _inert(texts: pa.StringArray) -> pa.StringArray:
-    return pc.replace_substring_regex(texts, f"(?s){FORMULA}", r"'\0")
+        options, self._has_header = pyarrow.csv.WriteOptions(include_header=not self._has_header), True
+        pyarrow.csv.write_csv(pa.table(columns, [*map(inert, table.column_names)]), self._file, options)

@@ -1,4 +1,4 @@
-"""A driver's stand-in for the decision log. A decision's place in it is its time."""
+"""A driver's stand-in for the decision log. A decision's place in it is the time at which it was made."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -17,12 +17,15 @@ class Past:
 
     def keep(self, decisions: Decisions) -> None:
         if len(decisions):
-            del self.batches[: bisect_left(self.batches, decisions.time[0] - self._retention, key=_last)]
+            del self.batches[: bisect_left(self.batches, decisions.scored_at[0] - self._retention, key=_last)]
             self.batches.append(decisions)
+
+    def column(self, name: str, dtype: type) -> Array:
+        return np.concatenate([np.empty(0, dtype), *(getattr(batch, name) for batch in self.batches)])
 
     @staticmethod
     def places(decisions: Decisions) -> Array:
-        return np.asarray(decisions.time + NEVER)  # a place is never negative
+        return np.asarray(decisions.scored_at + NEVER)  # a place is never negative
 
     def recall(self, places: Array) -> Iterator[Decisions]:
         times = places - NEVER
@@ -33,8 +36,8 @@ class Past:
 
 
 def _first(decisions: Decisions) -> int:
-    return int(decisions.time[0])
+    return int(decisions.scored_at[0])
 
 
 def _last(decisions: Decisions) -> int:
-    return int(decisions.time[-1])
+    return int(decisions.scored_at[-1])

@@ -7,25 +7,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcs.backtesting.tally import Tally, share
+from streamcs.backtesting.tally import share
+from streamcs.backtesting.variants import Variants
 from streamcs.columns.batches import Decisions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
 from streamcs.rules.rulebook import Rulebook
-from streamcs.scoring.triage import Triage
 from streamcs.settings import Settings
 
 
 class RulePrices:
-    """Each variant has its own triage, since a rule also changes what is a repeat and what a budget buys."""
-
     def __init__(
         self, rulebook: Rulebook, settings: Settings, measure_from: int = -NEVER, partitions: int = 1
     ) -> None:
         self._rulebook, self._measure_from = rulebook, measure_from
-        variants = range(2 + len(rulebook.rules))  # no rules, the rules as they are, and each one switched
-        self._triages = [[Triage(settings, at, partitions) for _ in variants] for at in range(partitions)]
-        self._tallies = [[Tally(settings, measure_from) for _ in variants] for _ in range(partitions)]
+        policies = [settings] * (
+            2 + len(rulebook.rules)
+        )  # no rules, the rules as they are, and each one switched
+        self._variants = [
+            Variants(policies, settings, measure_from, at, partitions) for at in range(partitions)
+        ]
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(
@@ -35,15 +36,7 @@ class RulePrices:
         is_own = (pc.equal(hits.rule, rule.name).to_numpy(False) for rule in self._rulebook.rules)
         rulings = [np.zeros(rows, np.int8), hits.ruling(rows)]
         rulings += (hits.having(shadow=hits.shadow ^ own).ruling(rows) for own in is_own)
-        outcomes = [
-            triage.applied_to(decisions, ruling).outcome
-            for triage, ruling in zip(self._triages[partition], rulings, strict=True)
-        ]
-        # What no variant would alert on earns nothing in any.
-        chosen = np.flatnonzero(np.any(outcomes, axis=0))
-        candidates = decisions[chosen]
-        for tally, outcome in zip(self._tallies[partition], outcomes, strict=True):
-            tally.add(candidates.having(outcome=outcome[chosen]), verdict[chosen], is_cold=False)
+        self._variants[partition].add(decisions, verdict, rulings)
         hits = hits[decisions.time[hits.row] >= self._measure_from]
         is_known = verdict[hits.row] != Verdict.UNKNOWN
         is_right = is_known & ((verdict[hits.row] == Verdict.FRAUD) == (hits.action > 0))
@@ -53,10 +46,7 @@ class RulePrices:
     @property
     def benefits(self) -> list[float]:
         """Of each variant."""
-        return [
-            round(sum(one.ledger.benefit for one in variant), 2)
-            for variant in zip(*self._tallies, strict=True)
-        ]
+        return [round(sum(each), 2) for each in zip(*(one.benefits for one in self._variants), strict=True)]
 
     def summary(self) -> dict[str, dict[str, Any]]:
         _, ours, *switched = self.benefits

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import closing
-from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,20 +10,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcs.backtesting.decision_file import DecisionFile
+from streamcs.backtesting.accounts import Accounts
+from streamcs.backtesting.decision_file import DecisionFile, DecisionTable
 from streamcs.backtesting.driver import Driver, with_maturity
 from streamcs.backtesting.rivals import Rivals
-from streamcs.backtesting.rule_prices import RulePrices
-from streamcs.backtesting.tally import Summary, Tally
+from streamcs.backtesting.state import State
+from streamcs.backtesting.summary import Summary
+from streamcs.backtesting.variants import Variants, thresholds
 from streamcs.backtesting.warnings import warnings_about
 from streamcs.columns.batches import Decisions, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.errors import InputError
-from streamcs.labelling.comparison import INCUMBENT
 from streamcs.learning.trainer import Trained
-from streamcs.output import create
+from streamcs.output import create, refuse_to_overwrite
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.reading.history import History
@@ -32,10 +32,11 @@ from streamcs.reading.label_file import LabelFile
 from streamcs.reading.values import times
 from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
+from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.settings.readers import spelled
 
-Watcher = Callable[[Transactions, Decisions, Ensemble], None]
+Watcher = Callable[[Transactions, Decisions, Ensemble, Schema], None]
 OutputPath = str | PathLike[str] | None
 
 
@@ -51,12 +52,13 @@ def backtest(
     lists: Mapping[str, ListData] | None = None,
     challenger: Mapping[str, Any] | None = None,
     alerts_block: bool = False,
+    state: OutputPath = None,
     **settings: Any,
 ) -> Summary:
     """Replay labelled transactions in time order, and price the alerts that they would have raised.
 
-    `data` and `labels` are a DataFrame, a file, a folder or a list of files. `decisions`, `report`
-    and `rejects` are files to write. `rules` is a TOML file, and `lists` maps each list that it names
+    `data` and `labels` are a DataFrame, a file, a folder or a list of files. `decisions`, `report`,
+    `rejects` and `state` are files to write. `rules` is a TOML file, and `lists` maps each list that it names
     to a file or to the values. `challenger` has the settings in which a second run differs, to be
     compared with this one. With `alerts_block`, an alerted payment gets no label. Other keywords are
     settings, such as `cost` or `entity`.
@@ -72,6 +74,7 @@ def backtest(
         rules=rules,
         lists=lists,
         challenger=challenger,
+        state=Path(state) if state else None,
         alerts_block=alerts_block,
     )
 
@@ -90,12 +93,13 @@ def run_backtest(
     lists: Mapping[str, ListData] | None = None,
     challenger: Mapping[str, Any] | None = None,
     alerts_block: bool = False,
+    state: Path | None = None,
     watcher: Watcher | None = None,
     caveats: tuple[str, ...] = (),
 ) -> Summary:
-    _refuse_to_overwrite(
+    refuse_to_overwrite(
         [data, labels, rules, *(one for one in (lists or {}).values() if isinstance(one, str | PathLike))],
-        [decisions, report, rejects],
+        [decisions, report, rejects, state],
     )
     alerts_block, challenged = alerts_block or given.hold_out > 0, None
     if challenger is not None:
@@ -110,83 +114,92 @@ def run_backtest(
             alerts_block=alerts_block,
         )
     with History(data, given, progress, labelled=labels is None) as history:
-        settings, schema = history.settings, history.schema
-        label_file = None if labels is None else LabelFile.beside(history, labels, given, progress)
-        start = _start(measure_from, settings)
-        tally = Tally(settings, start)
-        books = Tally(settings, start, is_blind=True) if alerts_block else None
-        rivals = Rivals(settings, history.sample, start, challenged)
-        rulebook = rulebook_of(rules, lists, schema, settings)
-        prices = RulePrices(rulebook, settings, start) if rulebook else None
-        watchers = [watcher] if watcher else []
-        shown = settings.pass_through
-        if report:
-            from streamcs.report.figures import Figures
-
-            page = history.enter_context(create(report))
-            figures = Figures(schema, settings)
-            shown = figures.shown
-        if decisions:
-            watchers.append(
-                history.enter_context(closing(DecisionFile(decisions, settings, bool(rulebook)))).write
-            )
-        history.load(
-            tuple(dict.fromkeys([*shown, *rivals.fields, *(rulebook.fields if rulebook else ())])), rejects
-        )
-
-        members = Counter[str]()
+        settings, schema, members = history.settings, history.schema, Counter[str]()
 
         def on_trained(trained: Trained) -> None:
             members["held" if trained.hold else "trained"] += 1
             if trained.hold:
                 progress.warn(f"The member due at {iso(trained.at)} was held back: {trained.hold.detail}.")
 
-        driver, done = Driver(schema, settings, on_trained, rulebook=rulebook, alerts_block=alerts_block), 0
+        rulebook, start = rulebook_of(rules, lists, schema, settings), _start(measure_from, settings)
+        driver = Driver(
+            schema,
+            settings,
+            on_trained,
+            is_open_ended=bool(state),
+            rulebook=rulebook,
+            alerts_block=alerts_block,
+        )
+        rivals, table = (
+            Rivals(settings, history.sample, start, challenged),
+            DecisionTable(schema, settings, bool(rulebook)),
+        )
+        accounts, kept = Accounts(settings, driver, start, rivals, alerts_block), State(settings, driver)
+        shown = [*settings.pass_through, *rivals.fields, *(rulebook.fields if rulebook else ())]
+        shown += table.shown if decisions or watcher else ()
+        file = DecisionFile(history.enter_context(create(decisions, "wb"))) if decisions else None
+        saved = history.enter_context(create(state, "wb")) if state else None
+        if report:
+            from streamcs.report.figures import Figures
+            from streamcs.report.page import render
+
+            page, figures = history.enter_context(create(report)), Figures(schema, settings)
+            curve = Variants(thresholds(settings), settings, start)
+            shown += figures.shown
+        history.load(tuple(dict.fromkeys(shown)), rejects)
+        label_file = None if labels is None else LabelFile.beside(history, labels, given, progress)
         if (maturity := with_maturity(settings).maturity) != settings.time_to_mature:
             progress.note(
                 f"Here a transaction is mature after {spelled(maturity)}, and in the workers after "
                 f"{spelled(settings.time_to_mature)}. With --maturity {spelled(maturity)} they agree."
             )
+        run = partial(kept.run, limit=kept.clock.limit(history.times())) if state else driver.run
+        done = 0
         for batch in history:
-            for transactions, decided in driver.run(label_file.applied_to(batch) if label_file else batch):
-                is_first = tally.add(decided, transactions.verdict, is_cold=not driver.ensemble.members)
-                if report and (measured := decided.time >= start).any():
+            for transactions, decided in run(label_file.applied_to(batch) if label_file else batch):
+                is_first = accounts.add(transactions, decided)
+                if report:
                     figures.add(
-                        transactions[measured], decided[measured], driver.ensemble, is_first[measured]
+                        transactions,
+                        decided,
+                        driver.ensemble,
+                        is_first | (decided.alert & (decided.time >= start)),
                     )
-                rivals.add(transactions, decided, is_first)
-                if books:
-                    books.add(decided, driver.labels_given(transactions, decided), is_cold=False)
-                if prices:
-                    prices.add(decided, transactions.source, transactions.verdict)
-                for watch in watchers:
-                    watch(transactions, decided, driver.ensemble)
+                    curve.add(decided, transactions.verdict)
+                if file:
+                    file.write(table.of(transactions, decided, driver.ensemble))
+                if watcher:
+                    watcher(transactions, decided, driver.ensemble, schema)
                 progress.advance("Scoring", done := done + len(decided), len(history))
 
-        summary = tally.summary(history.bad_rows.count, members["trained"], members["held"])
-        delays = driver.trainer.delays_so_far
-        summary = replace(
-            summary, reported_by_day=delays.by_day, unreported_fraud_amount=round(delays.unreported, 2)
+        summary = Summary(
+            **accounts.summary(),
+            rejected=history.bad_rows.count,
+            left_out=dict(+history.left_out) or None,
+            members_trained=members["trained"],
+            members_held_back=members["held"],
+            settings=given.written() | ({} if measure_from is None else {"measure_from": iso(start)}),
         )
-        if prices:
-            summary = replace(summary, rules=prices.summary(), benefit_without_rules=prices.benefits[0])
-        if figures_of := rivals.summary():
-            incumbent = figures_of.get(INCUMBENT, {}).get("rival_benefit")
-            summary = replace(summary, comparisons=figures_of, incumbent_benefit=incumbent)
-        if books:
-            booked, margin = books.ledger.benefit, books.ledger.margin
-            interval = [round(booked - margin, 2), round(booked + margin, 2)] if settings.hold_out else None
-            summary = replace(summary, ledger_benefit=round(booked, 2), ledger_interval=interval)
-        for warning in warnings_about(summary, driver, settings, label_file):
+        for warning in warnings_about(summary, driver, settings):
             progress.warn(warning)
         if report:
-            from streamcs.report.page import render
-
+            about = {"sources": history.source.names, "currency": history.findings.currency}
+            warnings, delays = [*caveats, *history.findings.warnings], driver.trainer.delays_so_far
             page.write(
                 render(
-                    summary, figures, delays, with_maturity(settings), [*caveats, *history.findings.warnings]
+                    summary,
+                    figures,
+                    accounts.statement.by_day,
+                    curve.points,
+                    delays,
+                    kept.settings,
+                    warnings=warnings,
+                    **about,
                 )
             )
+        if saved:
+            kept.rows = history.rows_read
+            saved.write(kept.packed())
         return summary
 
 
@@ -199,20 +212,13 @@ def _challengers_alerts(
     progress.note("First, the challenger.")
     origins, settings = [np.empty(0, np.int64)], type(given).of(vars(given) | dict(changes))
     run_backtest(
-        data, settings, progress, watcher=lambda _, some, __: origins.append(some.origin[some.alert]), **alike
+        data,
+        settings,
+        progress,
+        watcher=lambda _, some, *__: origins.append(some.origin[some.alert]),
+        **alike,
     )
     return np.concatenate(origins)
-
-
-def _refuse_to_overwrite(inputs: list[Any], outputs: list[Path | None]) -> None:
-    named = [path for item in inputs for path in (item if isinstance(item, list | tuple) else [item])]
-    taken = {Path(path).resolve() for path in named if isinstance(path, str | PathLike)}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise InputError(
-                f"{path} is named twice, and would be overwritten. Choose another name for the output."
-            )
-        taken.add(path.resolve())
 
 
 def _start(measure_from: object, settings: Settings) -> int:

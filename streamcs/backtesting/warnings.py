@@ -1,16 +1,13 @@
 """What a reader of a backtest's figures should know."""
 
 from streamcs.backtesting.driver import Driver
-from streamcs.backtesting.tally import Summary
-from streamcs.reading.label_file import LabelFile
+from streamcs.backtesting.summary import Summary
 from streamcs.settings import Settings
 
 _FEW_CHUNKS = 6
 
 
-def warnings_about(
-    summary: Summary, driver: Driver, settings: Settings, label_file: LabelFile | None
-) -> list[str]:
+def warnings_about(summary: Summary, driver: Driver, settings: Settings) -> list[str]:
     counts, fill = driver.labeller.counts, driver.trainer.fill
     warnings = []
     if not driver.trainer.chunks:
@@ -45,8 +42,6 @@ def warnings_about(
         )
     if too_late := driver.labeller.waiting + counts["unclaimed"]:
         warnings.append(f"{too_late:,} labels came too late to be learned from. See --label-window.")
-    if label_file and label_file.unmatched:
-        warnings.append(f"{label_file.unmatched:,} labels name an id that no transaction has.")
     for rival, figures in (summary.comparisons or {}).items():
         if unknown := figures["unknown_rival_alerts"]:
             warnings.append(

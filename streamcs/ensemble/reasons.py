@@ -41,16 +41,20 @@ class Explainer:
         decisions: Decisions,
         sources: Sequence[Mapping[str, Any]],
         most: int = STRONGEST,
+        way: int = 1,
     ) -> list[Explanation]:
-        """`sources` holds each record's fields as they came, since a decision has only categories' hashes."""
+        """`sources` holds each record's fields as they came, since a decision has only categories' hashes.
+
+        The reasons are what raised P or, if `way` is -1, what held it down.
+        """
         baseline, shares = ensemble.contributions(decisions)
-        strongest = np.argsort(-shares, axis=1, kind="stable")[:, :most].tolist()
+        strongest = np.argsort(-way * shares, axis=1, kind="stable")[:, :most].tolist()
         explanations = []
         for row, probability in enumerate(decisions.probability.tolist()):
             reasons = [
                 self._reason(feature, share, decisions, row, sources[row])
                 for feature in strongest[row]
-                if (share := shares.item(row, feature)) > 0
+                if (share := shares.item(row, feature)) * way > 0
             ]
             explained = baseline + sum(reason.contribution for reason in reasons)
             explanations.append(Explanation(baseline, reasons, probability - explained))

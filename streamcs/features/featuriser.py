@@ -51,12 +51,12 @@ class Featuriser:
         self,
         rows: Transactions,
         time: Array,
+        velocity: list[Array],
         risk: entity_risk.EntityRisk,
         arriving: Evidence | None = None,
         activity: Array | None = None,
     ) -> Features:
         own = Features(Fields.of(rows), rows.categories)
-        velocity = self.velocity.observe(rows.entities, time, rows.amount)
         learned = risk.look_up(rows.entities, signatures(own, self._schema), time, rows.amount, arriving)
         if activity is None:
             activity = self.activity.observe(rows.entities, time, rows.amount)

@@ -51,9 +51,7 @@ class Contest(Columns):
     @classmethod
     def over(cls, decisions: Decisions, ours: Array, theirs: Array, *facts: Array) -> Self:
         """The facts are the last four columns."""
-        card = decisions.entities[:, 0] if decisions.entities.size else decisions.id_hash
-        group = (np.where(card, card, decisions.id_hash) >> np.uint64(20)) % np.uint64(GROUPS)
-        return cls(ours, theirs, decisions.risk, group.astype(np.uint8), *facts)
+        return cls(ours, theirs, decisions.risk, group_of(decisions), *facts)
 
     def totals(self) -> Counter[str]:
         ours, theirs, weight = self.ours, self.theirs, self.weight
@@ -77,6 +75,13 @@ class Contest(Columns):
         ):
             totals.update({f"{kind} {key}": total for key, total in micro_sums(money, keys).items()})
         return totals
+
+
+def group_of(decisions: Decisions) -> Array:
+    card = decisions.entities[:, 0] if decisions.entities.size else decisions.id_hash
+    return np.asarray(
+        (np.where(card, card, decisions.id_hash) >> np.uint64(20)) % np.uint64(GROUPS), np.uint8
+    )
 
 
 def variance(totals: Mapping[str, int]) -> float:

@@ -10,9 +10,12 @@ from streamcs.columns.batches import Labels, Mark, Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers, combine
 from streamcs.columns.units import DAY, NEVER
-from streamcs.reading.files.sheet import Reject
+from streamcs.errors import InputError
+from streamcs.reading.conditions.where import Where
+from streamcs.reading.files.sheet import SKIPS, Reject
 from streamcs.reading.values import labels, times
-from streamcs.reading.values.derived import derived
+from streamcs.reading.values.currencies import DECIMALS
+from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.flags import is_verdict, read_flags
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, as_text, map_distinct
@@ -24,9 +27,11 @@ REASONS = {
     "missing_field": "is missing or blank",
     "bad_id": f"is longer than {limits.ID_BYTES} bytes",
     "bad_time": "is not a time (see the time_format setting)",
-    "bad_amount": "is not an amount (see the decimal setting)",
+    "bad_amount": (
+        "is not an amount (see the decimal setting or, for base64, Debezium's decimal.handling.mode)"
+    ),
     "bad_label": "is not a label (see the fraud_value setting)",
-    "unknown_currency": "is a currency that has no rate (see the rates setting)",
+    "unknown_currency": "is a currency that has no rate or minor unit (see the rates setting)",
 }
 
 
@@ -39,7 +44,7 @@ class Faults:
 
     def check(self, is_bad: Array, reason: str, field: str) -> None:
         if is_bad.any():
-            detail = f"{field} {REASONS[reason]}"
+            detail = f"{field} {REASONS.get(reason) or SKIPS[reason]}"
             rows = np.flatnonzero(is_bad & self.good).tolist()
             self.rejects += [Reject(row, reason, detail) for row in rows]
             self.good &= ~is_bad
@@ -49,6 +54,11 @@ class Parser:
     def __init__(self, schema: Schema, settings: Settings, *, shown: tuple[str, ...] = ()) -> None:
         """`shown` names the fields to keep as they came."""
         self._schema, self._settings, self._shown = schema, settings, shown
+        self._where = Where(settings.where, settings.decimal) if settings.where else None
+        if settings.minor_units == "currency" and not settings.currency:
+            raise InputError(
+                "minor_units is 'currency', but there is no such column. Name it with --currency."
+            )
         self._keyed = tuple(dict.fromkeys([*schema.categories, *sum(schema.entities, ())]))
 
     @property
@@ -57,16 +67,24 @@ class Parser:
         schema, settings = self._schema, self._settings
         optional = filter(None, (settings.currency, settings.incumbent, settings.blocked))
         names = [schema.id, *schema.time, schema.amount, *optional, *schema.numbers]
+        chosen_by = self._where.fields if self._where else ()
         sources = (source_of(name)[0] for name in (*sum(schema.entities, ()), *self._shown))
-        return tuple(dict.fromkeys([*names, *schema.categories, *sources]))
+        return tuple(dict.fromkeys([*names, *schema.categories, *sources, *chosen_by]))
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        """Those that a file must have. Without an id column, a row's number is its id."""
+        return tuple(name for name in self.fields if self._settings.id or name != self._schema.id)
 
     def transactions(
         self, fields: Fields, origin: Array, *, labelled: bool
     ) -> tuple[Transactions, list[Reject]]:
         """A feature that cannot be read is missing: the transaction still deserves a decision."""
         schema, rows = self._schema, len(origin)
-        faults, fields = Faults(rows), _WithBlanks(fields, rows)
-        id, id_hash = self._ids(fields, faults)
+        faults, fields = Faults(rows), WithBlanks(fields, rows)
+        if self._where:
+            faults.check(~self._where.holds(fields, rows), "where", "the record")
+        id, id_hash = self._ids(schema.id, fields, faults)
         time = times.read_times([fields[name] for name in schema.time], self._settings.time_format)
         faults.check(time == times.UNREADABLE, "bad_time", "+".join(schema.time))
         faults.check(time == times.BLANK, "missing_field", "+".join(schema.time))
@@ -104,21 +122,21 @@ class Parser:
 
     def labels(self, fields: Fields, at: Array | None, rows: int) -> tuple[Labels, list[Reject]]:
         """Without `at`, each label arrives at its label time. With it, that time need not be readable."""
-        faults, fields = Faults(rows), _WithBlanks(fields, rows)
-        id_hash, verdict = self._ids(fields, faults)[1], self._verdicts(fields, faults)
+        faults, fields = Faults(rows), WithBlanks(fields, rows)
+        id_hash = self._ids(self._settings.label_id or self._schema.id, fields, faults)[1]
+        verdict = self._verdicts(fields, faults)
         time = self._label_times(fields, faults if at is None else Faults(rows))
         return Labels(id_hash, verdict, time if at is None else at, time)[faults.good], faults.rejects
 
     def keys_and_times(self, fields: Fields, rows: int) -> tuple[Array, Array]:
         """The hash of the first entity, or of the id where that is blank. A time that is not one is NEVER."""
-        schema, fields = self._schema, _WithBlanks(fields, rows)
+        schema, fields = self._schema, WithBlanks(fields, rows)
         key = combine([schema.hasher(as_key(fields[name])) for name in schema.entities[0]])
         time = times.read_times([fields[name] for name in schema.time], self._settings.time_format)
         id_hash = schema.hasher(as_key(fields[schema.id]))
         return np.where(key, key, id_hash), np.where(time <= times.UNREADABLE, NEVER, time)
 
-    def _ids(self, fields: Fields, faults: Faults) -> tuple[pa.StringArray, Array]:
-        name = self._schema.id
+    def _ids(self, name: str, fields: Fields, faults: Faults) -> tuple[pa.StringArray, Array]:
         id, id_hash = as_text(fields[name]), self._schema.hasher(as_key(fields[name]))
         faults.check(id_hash == 0, "missing_field", name)
         faults.check(np.diff(buffers(id)[0]) > limits.ID_BYTES, "bad_id", name)
@@ -151,18 +169,26 @@ class Parser:
 
     def _amounts(self, fields: Fields, faults: Faults) -> Array:
         name, settings = self._schema.amount, self._settings
-        amount: Array = read_numbers(fields[name], settings.decimal, is_money=True) / 10**settings.minor_units
+        amount = read_numbers(fields[name], settings.decimal, is_money=True)
+        if isinstance(settings.minor_units, int):
+            amount = amount / 10**settings.minor_units
+        else:
+            amount = amount / 10 ** self._by_currency(DECIMALS, fields, faults)
         if settings.payment_sign == "negative":
             amount = 0.0 - amount  # which keeps a zero positive
         faults.check(np.isnan(amount), "missing_field", name)
         faults.check(np.abs(amount) >= limits.AMOUNT, "bad_amount", name)
-        if settings.currency and (rates := settings.rates):
-            codes = as_key(fields[settings.currency])
-            rate = map_distinct(codes, lambda code: rates.get(code.upper(), np.nan), np.float64)
-            faults.check(np.isnan(rate), "unknown_currency", settings.currency)
+        if settings.currency and settings.rates:
+            rate = self._by_currency(settings.rates, fields, faults)
             amount = np.where(faults.good, amount, 0) * rate
             faults.check(np.abs(amount) >= limits.AMOUNT, "bad_amount", name)
         return amount
+
+    def _by_currency(self, table: Mapping[str, float], fields: Fields, faults: Faults) -> Array:
+        name = self._settings.currency or ""
+        values = map_distinct(as_key(fields[name]), lambda code: table.get(code.upper(), np.nan), np.float64)
+        faults.check(np.isnan(values), "unknown_currency", name)
+        return values
 
     def _verdicts(self, fields: Fields, faults: Faults) -> Array:
         name = self._schema.label
@@ -171,16 +197,6 @@ class Parser:
         verdict = labels.read_verdicts(fields[name], self._settings)
         faults.check(verdict == labels.UNREADABLE, "bad_label", name)
         return verdict
-
-
-class _WithBlanks(dict[str, pa.Array]):
-    def __init__(self, fields: Fields, rows: int) -> None:
-        super().__init__(fields)
-        self._rows = rows
-
-    def __missing__(self, name: str) -> pa.Array:
-        source, how = source_of(name)
-        return derived(self[source], how) if how else pa.nulls(self._rows, pa.string())
 
 
 def _side_by_side(hashes: list[Array], rows: int) -> Array:

@@ -1,35 +1,42 @@
 """The backtest's report."""
 
-from dataclasses import fields
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY
 from streamcs.labelling.comparison import in_a_sentence
 from streamcs.labelling.delay import Delays
 from streamcs.report.drawing import BLUE, GREEN, GREY, ORANGE, Chart, chart, plain_ticks, render_page
 from streamcs.report.figures import Figures
 from streamcs.settings import Settings
-from streamcs.settings.readers import spelled
+from streamcs.settings.readers import Budget, spelled
 
 _MOST_DAYS_DRAWN = 400
 
 
-def render(summary: object, figures: Figures, delays: Delays, settings: Settings, warnings: list[str]) -> str:
-    days = sorted(figures.daily_benefit)
-    span = days[-1] - days[0] + 1 if days else 0
-    charts = []
-    if days:
-        charts += [_cumulative(figures), _by_cost(figures, settings.cost)]
-        charts += [_by_alerts(figures, settings.cost, span), _calibration(figures)]
-        charts += [_decisions(figures, settings.cost)]
+def render(
+    summary: Any,
+    figures: Figures,
+    by_day: dict[int, dict[str, Any]],
+    curve: Array,
+    delays: Delays,
+    settings: Settings,
+    **about: Any,
+) -> str:
+    """`curve` has thresholds, and the alerts and the benefit at each."""
+    span, charts = max(by_day) - min(by_day) + 1 if by_day else 0, []
+    if by_day:
+        charts += [_cumulative(by_day), _by_threshold(curve, settings)]
+        charts += [_by_slots(summary, settings.budget) if settings.budget else _by_alerts(curve, span)]
+        charts += [_calibration(figures), _decisions(figures, settings.cost)]
     if len(delays.reports):
         charts.append(_delays(delays))
     strongest = [at for at in np.argsort(-figures.influence)[:10] if figures.influence[at] > 0]
-    used = {
-        item.name: getattr(settings, item.name) for item in fields(Settings) if not item.metadata["secret"]
-    }
+    used = {name: getattr(settings, name) for name in settings.written()}
     used |= {"chunk_size": settings.rows_per_chunk, "ensemble_size": settings.members_kept}
     return render_page(
         "backtest.html",
@@ -37,7 +44,7 @@ def render(summary: object, figures: Figures, delays: Delays, settings: Settings
         in_a_sentence=in_a_sentence,
         cost=settings.cost,
         days=span,
-        warnings=warnings,
+        **about,
         charts=charts,
         influence=[
             (figures.features[at], figures.influence[at] / figures.influence.sum()) for at in strongest
@@ -48,9 +55,9 @@ def render(summary: object, figures: Figures, delays: Delays, settings: Settings
     )
 
 
-def _cumulative(figures: Figures) -> Chart:
-    days = np.array(sorted(figures.daily_benefit))
-    totals = np.cumsum([np.zeros(3), *(figures.daily_benefit[day] for day in days)], axis=0)
+def _cumulative(by_day: dict[int, dict[str, Any]]) -> Chart:
+    days, benefits = np.array([*by_day]), itemgetter("benefit", "alert_all_benefit", "perfect_benefit")
+    totals = np.cumsum([(0, 0, 0), *map(benefits, by_day.values())], axis=0)
     drawn_days = np.unique(np.linspace(0, len(days), _MOST_DAYS_DRAWN).astype(int))
     dates = np.append(days[0], days + 1).astype("datetime64[D]")[drawn_days]
     ours, everything, perfect = totals[drawn_days].T
@@ -69,28 +76,47 @@ def _cumulative(figures: Figures) -> Chart:
     return drawn
 
 
-def _by_cost(figures: Figures, cost: float) -> Chart:
-    alerts, recovered = figures.above_thresholds
-    caption = f"The same probabilities, were an alert cheaper or dearer than {cost:g}. No budget applies."
-    with chart("Benefit against the cost of an alert", caption, "Cost of an alert", "Benefit") as drawn:
-        drawn.axes.semilogx(
-            figures.thresholds, recovered - alerts * figures.thresholds, color=BLUE, linewidth=2.2
-        )
-        drawn.axes.axvline(max(cost, 1), color=GREY, linestyle=":")
+def _by_threshold(curve: Array, settings: Settings) -> Chart:
+    limits = " The budget applies." if settings.budget else ""
+    caption = f"Each alert still costs {settings.cost:g}.{limits} The dot is this run."
+    with chart(
+        "Benefit against the threshold", caption, "P × amount above which to alert", "Benefit"
+    ) as drawn:
+        _line_with_dot(drawn.axes, curve[0], curve[2], len(curve[0]) // 2)
+        drawn.axes.set(xscale="log", xticks=curve[0, ::2])
         plain_ticks(drawn.axes.xaxis, drawn.axes.yaxis)
     return drawn
 
 
-def _by_alerts(figures: Figures, cost: float, days: int) -> Chart:
-    alerts, recovered = figures.above_thresholds
-    benefit, now = recovered - alerts * cost, len(alerts) // 2
-    near = alerts <= max(4 * alerts[now], 10)
-    caption = "What a team earns by taking more or fewer of the riskiest. The dot is P × amount > cost."
+def _by_alerts(curve: Array, days: int) -> Chart:
+    caption = "What a team earns by taking more or fewer of the riskiest. The dot is this run."
     with chart("Benefit against alerts a day", caption, "Alerts a day", "Benefit") as drawn:
-        drawn.axes.plot([*alerts[near] / days, 0], [*benefit[near], 0], color=BLUE, linewidth=2.2)
-        drawn.axes.plot(alerts[now] / days, benefit[now], "o", color=ORANGE)
-        plain_ticks(drawn.axes.xaxis, drawn.axes.yaxis)
+        _line_with_dot(drawn.axes, curve[1] / days, curve[2], len(curve[0]) // 2)
     return drawn
+
+
+def _by_slots(summary: Any, budget: Budget) -> Chart:
+    points = [
+        (budget.alerts, summary.benefit),
+        *((one["alerts"], one["benefit"]) for one in summary.further_slots),
+    ]
+    caption = "What a larger team would earn, with the same P. The dot is this run."
+    with chart(
+        "Benefit against the budget",
+        caption,
+        f"Alerts a{' day' if budget.period.days else 'n hour'}",
+        "Benefit",
+    ) as drawn:
+        sizes, benefits = np.transpose(points)
+        _line_with_dot(drawn.axes, sizes, benefits, 0)
+        drawn.axes.set(xticks=sizes)
+    return drawn
+
+
+def _line_with_dot(axes: Any, x: Array, y: Array, dot: int) -> None:
+    axes.plot(x, y, color=BLUE, linewidth=2.2)
+    axes.plot(x[dot], y[dot], "o", color=ORANGE)
+    plain_ticks(axes.xaxis, axes.yaxis)
 
 
 def _calibration(figures: Figures) -> Chart:

@@ -1,7 +1,5 @@
 """The names that a condition may use, and the columns that they stand for in a batch."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,20 +7,12 @@ from streamcs.columns.batches import Decisions
 from streamcs.columns.compiled import Array
 from streamcs.errors import suggestion
 from streamcs.features.featuriser import layout_of
-from streamcs.reading.values.numbers import read_numbers
-from streamcs.reading.values.text import as_key
-from streamcs.rules.grammar import Mistake, Node
+from streamcs.reading.conditions.grammar import Mistake, Node
+from streamcs.reading.conditions.names import Column
 from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 
 _OWN = ("amount", "probability", "risk")
-
-
-class Column(NamedTuple):
-    """An attribute of the decisions, or else a field as it came, to be read as a "number" or a "key"."""
-
-    source: str
-    at: int | str | None = None
 
 
 class Vocabulary:
@@ -30,6 +20,7 @@ class Vocabulary:
 
     def __init__(self, schema: Schema, settings: Settings) -> None:
         self.schema, self.decimal, layout = schema, settings.decimal, layout_of(schema)
+        self.hasher, self.is_typed = schema.hasher, True
         self._numbers = {name: Column("numbers", at) for at, name in enumerate(layout.numbers)}
         self._numbers[schema.amount] = Column("amount")
         self._keys = {
@@ -99,7 +90,7 @@ class Vocabulary:
 
 
 class Facts(dict[Column, Array]):
-    """One batch's columns, each worked out when it is first asked for. NaN and the key 0 are missing."""
+    """One batch's columns, each worked out when it is first asked for."""
 
     def __init__(self, vocabulary: Vocabulary, decisions: Decisions, source: pa.StructArray | None) -> None:
         self._vocabulary, self.decisions, self._source = vocabulary, decisions, source
@@ -110,12 +101,8 @@ class Facts(dict[Column, Array]):
             values = whole if column.at is None else np.ascontiguousarray(whole[:, column.at])
         elif self._source is None:
             raise LookupError(column.at)
-        elif column.source == "key":
-            values = self._vocabulary.schema.hasher(as_key(self._source.field(column.at)))
         else:
-            values = finite(read_numbers(self._source.field(column.at), self._vocabulary.decimal))
+            values = column.read(
+                self._source.field(column.at), self._vocabulary.hasher, self._vocabulary.decimal
+            )
         return self.setdefault(column, values)
-
-
-def finite(values: Array) -> Array:
-    return np.where(np.isinf(values), np.nan, values)

@@ -45,7 +45,9 @@ def read_list(data: ListData, settings: Settings, until: int = NEVER) -> Entries
         path = unpack(Path(data), str(data), Path(scratch), settings.encoding)
         is_table = (head := head_of(path)).startswith(PARQUET) or _TABLE.match(head)
         for sheet in (
-            Source(data, Path(scratch), settings.encoding).sheets() if is_table else _lines(path, str(data))
+            Source(data, Path(scratch), settings, are_labels=True).sheets()
+            if is_table
+            else _lines(path, str(data))
         ):
             for bad in sheet.bad_rows:
                 raise InputError(f"{bad.file}, line {bad.line}: {bad.reason}.")

@@ -13,8 +13,8 @@ from streamcs.columns.hashing import Hasher
 from streamcs.columns.table import Table
 from streamcs.columns.units import NEVER
 from streamcs.errors import InputError
+from streamcs.reading.conditions.grammar import LIST_NAME
 from streamcs.reading.values.text import as_key
-from streamcs.rules.grammar import LIST_NAME
 
 _ROW = np.dtype([("since", "<i8"), ("until", "<i8")])
 

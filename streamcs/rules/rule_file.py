@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from streamcs import limits
 from streamcs.errors import InputError, suggestion
-from streamcs.rules.conditions import Condition
+from streamcs.reading.conditions.condition import Condition
+from streamcs.reading.conditions.grammar import Mistake
 from streamcs.rules.facts import Vocabulary
-from streamcs.rules.grammar import Mistake
 from streamcs.rules.hits import ACTIONS
 from streamcs.rules.list_file import ListData, read_list
 from streamcs.rules.lists import Lists, list_name
@@ -50,7 +50,7 @@ class RuleFile(NamedTuple):
                 if mistakes is None:
                     raise InputError(self._pointed_out(table, mistake)) from None
                 mistakes.append(f"rule {table['name']!r}: {mistake.why}")
-        return Rulebook(rules, vocabulary)
+        return Rulebook(rules, vocabulary, self.text, lists)
 
     def _tables(self) -> list[dict[str, Any]]:
         try:
@@ -100,17 +100,21 @@ def _fault_in(table: dict[str, Any]) -> str | None:
 
 
 def rulebook_of(
-    rules: str | PathLike[str] | None,
+    rules: str | PathLike[str] | RuleFile | None,
     lists: Mapping[str, ListData] | None,
     schema: Schema,
     settings: Settings,
+    kept: Lists | None = None,
 ) -> Rulebook | None:
-    """From files, for the drivers that have no broker."""
+    """From files, for the drivers that have no broker. A list that is given replaces one that was `kept`."""
     if rules is None:
         if lists:
             raise InputError("A list does nothing until a rule names it. Give the rules too.")
         return None
-    read = Lists()
+    read = Lists(kept or {})
     for name, data in (lists or {}).items():
+        read.pop(list_name(name), None)
         read.change(list_name(name), read_list(data, settings))
-    return RuleFile.read(rules).rulebook(Vocabulary(schema, settings), read)
+    return (rules if isinstance(rules, RuleFile) else RuleFile.read(rules)).rulebook(
+        Vocabulary(schema, settings), read
+    )

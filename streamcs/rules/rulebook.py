@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from streamcs.columns.batches import Decisions, Outcome
 from streamcs.columns.compiled import Array
-from streamcs.rules.conditions import Condition
+from streamcs.reading.conditions.condition import Condition
 from streamcs.rules.facts import Facts, Vocabulary
 from streamcs.rules.hits import ACTIONS, Hits
+from streamcs.rules.lists import Lists
 
 
 class Rule(NamedTuple):
@@ -21,8 +22,8 @@ class Rule(NamedTuple):
 
 
 class Rulebook:
-    def __init__(self, rules: Sequence[Rule], vocabulary: Vocabulary) -> None:
-        self.rules, self._vocabulary = rules, vocabulary
+    def __init__(self, rules: Sequence[Rule], vocabulary: Vocabulary, text: str, lists: Lists) -> None:
+        self.rules, self._vocabulary, self.text, self.lists = rules, vocabulary, text, lists
         self.fields = tuple(dict.fromkeys(name for rule in rules for name in rule.condition.fields))
         self._names = pa.array([rule.name for rule in rules], pa.string())
         self._actions = np.array([ACTIONS[rule.action] for rule in rules], np.int8)

@@ -1,5 +1,7 @@
 """The second half of scoring: from features to a decision, by the rules or by P(fraud) × amount > cost."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
@@ -29,28 +31,30 @@ def challenged(decisions: Decisions, challenger: Ensemble, contest: str, cost: f
     return decisions.having(marks=marks, contest=pa.repeat(contest, len(decisions)))
 
 
-class Decider:
-    """It keeps no features' state, so that several can judge the same features."""
-
-    def __init__(self, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
-        self._settings, self.triage = settings, Triage(settings, partition, partitions)
-
-    def decide(
-        self,
-        rows: Transactions,
-        features: Features,
-        ensemble: Ensemble,
-        scored_at: Array,
-        rulebook: Rulebook | None = None,
-    ) -> Decisions:
-        probability, stake = ensemble.probability(features), stake_of(rows.amount, self._settings.fraud_fee)
-        facts = {name: getattr(rows, name) for name in _FACTS} | features.arrays()
-        scores = {"scored_at": scored_at, "probability": probability, "stake": stake}
-        decisions = Decisions.of(
-            facts | scores | dict.fromkeys(("threshold", "outcome"), np.zeros(len(rows), np.uint8))
-        )
-        hits = rulebook.hits(decisions, rows.source) if rulebook else None
-        decisions = self.triage.applied_to(decisions, hits.ruling(len(rows)) if hits else None)
-        if not hits:
-            return decisions
-        return decisions.having(hits=with_effects(hits, decisions, self._settings.cost).column(len(rows)))
+def decide(
+    rows: Transactions,
+    features: Features,
+    ensemble: Ensemble,
+    scored_at: Array,
+    rulebook: Rulebook | None,
+    triages: Sequence[tuple[Triage, slice]],
+    settings: Settings,
+) -> Decisions:
+    """Each triage is that of the partition that its rows are in."""
+    probability, stake = ensemble.probability(features), stake_of(rows.amount, settings.fraud_fee)
+    facts = {name: getattr(rows, name) for name in _FACTS} | features.arrays()
+    scores = {"scored_at": scored_at, "probability": probability, "stake": stake}
+    decisions = Decisions.of(
+        facts | scores | {"threshold": np.zeros(len(rows)), "outcome": np.zeros(len(rows), np.uint8)}
+    )
+    hits = rulebook.hits(decisions, rows.source) if rulebook else None
+    ruling = hits.ruling(len(rows)) if hits else np.zeros(len(rows), np.int8)
+    for triage, some in triages:
+        triaged = triage.applied_to(decisions[some], ruling[some])
+        for name in ("outcome", "threshold", "chance"):
+            getattr(decisions, name)[some] = getattr(triaged, name)
+    return (
+        decisions.having(hits=with_effects(hits, decisions, settings.cost).column(len(rows)))
+        if hits
+        else decisions
+    )

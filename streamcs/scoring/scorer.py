@@ -1,6 +1,8 @@
 """The scorer stage: transactions in, decisions out. It featurises, and then decides."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from streamcs.columns.batches import Decisions, Evidence, Transactions
 from streamcs.columns.compiled import Array
@@ -12,7 +14,8 @@ from streamcs.features.stream_time import plausible
 from streamcs.rules.hits import Hits
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
-from streamcs.scoring.decider import Decider
+from streamcs.scoring.decider import decide
+from streamcs.scoring.triage import Triage
 from streamcs.settings import Settings
 
 
@@ -31,7 +34,8 @@ class Scorer:
     """
 
     def __init__(self, schema: Schema, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
-        self.featuriser, self.decider = Featuriser(schema), Decider(settings, partition, partitions)
+        self.featuriser, self.triage = Featuriser(schema), Triage(settings, partition, partitions)
+        self._settings = settings
 
     def score(
         self,
@@ -42,18 +46,27 @@ class Scorer:
         news: Evidence | None = None,
         rulebook: Rulebook | None = None,
         activity: Array | None = None,
+        owners: Sequence[tuple["Scorer", slice]] = (),
     ) -> Decisions:
-        features = self.featuriser.featurise(rows, plausible(rows.time, at), risk, news, activity)
-        return self.decider.decide(rows, features, ensemble, at, rulebook)
+        """Several partitions' rows cost less together. Then `owners` says whose each stretch is."""
+        owners, time = owners or [(self, slice(None))], plausible(rows.time, at)
+        seen = (
+            owner.featuriser.velocity.observe(rows.entities[some], time[some], rows.amount[some])
+            for owner, some in owners
+        )
+        velocity = [np.concatenate(columns) for columns in zip(*seen, strict=True)]
+        features = self.featuriser.featurise(rows, time, velocity, risk, news, activity)
+        triages = [(owner.triage, some) for owner, some in owners]
+        return decide(rows, features, ensemble, at, rulebook, triages, self._settings)
 
     def recall(self, logged: Decisions) -> None:
         """Reach the state that these decisions led to, whatever today's settings would make of them."""
         time = plausible(logged.time, logged.scored_at)
         self.featuriser.velocity.observe(logged.entities, time, logged.amount)
-        self.decider.triage.applied_to(logged, Hits.on(logged).ruling(len(logged)), logged.outcome)
+        self.triage.applied_to(logged, Hits.on(logged).ruling(len(logged)), logged.outcome)
 
     def arrays(self) -> dict[str, Array]:
-        velocity, triage = self.featuriser.velocity, self.decider.triage
+        velocity, triage = self.featuriser.velocity, self.triage
         return (
             nest("velocity", velocity.arrays())
             | nest("triage", triage.arrays())
@@ -62,5 +75,5 @@ class Scorer:
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self.featuriser.velocity.load(part("velocity", arrays))
-        self.decider.triage.load(part("triage", arrays))
+        self.triage.load(part("triage", arrays))
         self.featuriser.activity.load(arrays)

@@ -36,19 +36,25 @@ class Settings:
     blocked: str | None = setting(
         None, text, "Column that says a payment was declined, so no chargeback can come."
     )
+    where: str | None = setting(None, text, "Condition that chooses the payments among other events.")
     hash_key: str = setting("", text, "Secret that keys the hashes of ids and categories.", secret=True)
 
     currency: str | None = setting(None, text, "Column of the currency.")
     rates: Mapping[str, float] | None = setting(
         None, readers.rate_table, "CODE=RATE: what one unit is worth in the currency of the cost."
     )
-    minor_units: int = setting(0, whole(0, 8), "Decimal places that amounts leave out: 2 for cents.")
+    minor_units: int | str = setting(
+        0,
+        readers.minor_units,
+        "Decimal places that amounts leave out: 2 for cents, or 'currency' for each one's own.",
+    )
     payment_sign: str = setting(
         "positive", choice("positive", "negative"), "Payments are positive or negative. The rest are refunds."
     )
     encoding: str | None = setting(
         None, readers.encoding, "Of text files that are not UTF-8, UTF-16 or Windows-1252."
     )
+    sheet: str | None = setting(None, text, "The sheet of a workbook that has the transactions.")
     decimal: str | None = setting(None, choice(".", ","), "The decimal mark, which settles 1,234 and 1.234.")
     time_format: str | None = setting(
         None, readers.time_format, f"{', '.join(readers.TIME_FORMATS)} or a strptime pattern."
@@ -68,6 +74,9 @@ class Settings:
     suppress_repeats: timedelta | None = setting(
         None, duration, "After an alert, how long its first entity raises no other."
     )
+    stops_card: timedelta | None = setting(
+        None, duration, "How long a confirmed alert stops its first entity. A backtest prices that apart."
+    )
     hold_out: float = setting(0.0, number(0, 0.25), "Where alerts block: the share of them to let through.")
     hold_out_cap: float | None = setting(None, number(0.01), "The largest amount that is let through.")
 
@@ -83,6 +92,7 @@ class Settings:
     site: str = setting("local", readers.name, "Name under which members are published.")
 
     label_delay: timedelta = setting(timedelta(days=7), duration, "How late a file's labels arrive.")
+    label_id: str | None = setting(None, text, "Column of the transaction's id in labels, if not as in id.")
     label_time: str | None = setting(None, text, "Column of the time at which each label arrived.")
     feedback_delay: timedelta | None = setting(None, duration, "How soon an alert gets its label.")
     maturity: timedelta | None = setting(
@@ -110,8 +120,9 @@ class Settings:
             object.__setattr__(self, item.name, read)
         if self.leaf_estimate != "curtailed" and not self.is_paper:
             raise InputError("leaf_estimate applies to single trees. Set preset to 'paper' as well.")
-        if self.suppress_repeats and (self.is_paper or not self.entity):
-            raise InputError("suppress_repeats needs an entity, and the default preset.")
+        for name in ("suppress_repeats", "stops_card"):
+            if getattr(self, name) and (self.is_paper or not self.entity):
+                raise InputError(f"{name} needs an entity, and the default preset.")
         if self.hold_out and (self.is_paper or self.hold_out < 0.001):
             raise InputError("hold_out needs the default preset, and a share of at least 0.001.")
         for one, other in combinations(("numbers", "categories", "ages"), 2):
@@ -125,6 +136,13 @@ class Settings:
             if key not in known:
                 raise InputError(f"Unknown setting {key!r}.{suggestion(key, known)}")
         return cls(**values)
+
+    def written(self) -> dict[str, Any]:
+        """The library's settings that have a value and are no secret, as JSON or TOML would hold them."""
+        values = {
+            item.name: getattr(self, item.name) for item in fields(Settings) if not item.metadata["secret"]
+        }
+        return {name: readers.written(value) for name, value in values.items() if value not in (None, ())}
 
     @property
     def is_paper(self) -> bool:

@@ -98,6 +98,13 @@ def table(value: Any) -> dict[str, Any]:
     return {key.strip(): item.strip() for key, _, item in pairs}
 
 
+def minor_units(value: object) -> int | str:
+    try:
+        return "currency" if value == "currency" else int(whole(0, 8)(value))
+    except ValueError:
+        raise ValueError("expected a whole number from 0 to 8, or 'currency'") from None
+
+
 def rate_table(value: object) -> dict[str, float]:
     return {code.strip().upper(): number(1e-12)(rate) for code, rate in table(value).items()}
 
@@ -123,6 +130,12 @@ def time_format(value: object) -> str:
     if "%" not in text(value) and value not in TIME_FORMATS:
         raise ValueError(f"expected {', '.join(TIME_FORMATS)} or a strptime pattern such as %Y%m%d")
     return text(value)
+
+
+def written(value: object) -> object:
+    if isinstance(value, Budget | timedelta):
+        return spelled(value)
+    return list(value) if isinstance(value, tuple) else value
 
 
 def spelled(value: object) -> str:

@@ -104,7 +104,7 @@ def _adult_file(folder: Path, name: str) -> pd.DataFrame:
 
 def _read_table(data: Data, settings: Settings, gift: str | None, progress: Progress) -> tuple[Rows, Layout]:
     with tempfile.TemporaryDirectory() as scratch:
-        sheets = list(Source(data, Path(scratch), settings.encoding).sheets())
+        sheets = list(Source(data, Path(scratch), settings).sheets())
     sample = take_sample(sheets)
     label = find_column(settings.label or "label", sample.fields, "--label")
     gift = gift and find_column(gift, sample.fields, "--gift")

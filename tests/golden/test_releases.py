@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import streamcs
 from streamcs.columns.batches import Examples, Labels, Verdict
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
@@ -163,6 +164,17 @@ def test_rules_lists_and_sightings_open_whole(stored):
     origins = np.append(sightings.origin[::2], later.origin[::2])
     np.testing.assert_allclose(restored.answers(0, origins), fresh.answers(0, origins), rtol=1e-6)
     assert (fresh.answers(0, origins)[5:, 0] > 0).all()
+
+
+def test_a_saved_state_opens_whole():
+    folder = Path(__file__).parent / "0.2"
+    detector = streamcs.Detector.load(
+        folder / "state", hash_key=load_settings({}, folder / "streamcs.toml").hash_key
+    )
+    expected = pd.read_csv(folder / "state-next.csv")
+    decided = detector.score(pd.read_csv(folder / "next.csv"))
+    assert decided.ensemble.tolist() == expected.ensemble.tolist() and detector.members
+    np.testing.assert_allclose(decided.probability, expected.probability)
 
 
 def test_the_first_releases_members_fit_todays_features():

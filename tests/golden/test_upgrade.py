@@ -1,5 +1,6 @@
 """A release's own code runs first, and today's takes over what it left."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -16,6 +17,13 @@ from tests.harness.release import RELEASES, installed
 from tests.samples import records_of
 
 ROLES = ("scorer", "labeller", "trainer")
+PROGRAM = """
+import pandas, streamcs, workers.cli
+detector = streamcs.Detector(entity=["card"], label_delay="99d", base_rate=0.4)
+decided = detector.score(pandas.read_csv("payments.csv"))
+print(decided[["amount", "risk", "alert"]].astype(float).sum().to_json())
+workers.cli.main()
+"""
 PICKLES = """
 import pickle, numpy, streamcs
 X = numpy.random.default_rng(0).lognormal(4, 1, (2000, 3))
@@ -36,6 +44,39 @@ def test_an_estimator_that_the_release_pickled_loads_and_learns_on(release):
     assert source.startswith(release) and np.ptp(expected[:, 1]) > 0.5
     np.testing.assert_array_equal(model.predict_proba(X), expected)
     assert (model.partial_fit(X, X[:, 0] > 100).predict_proba(X) != expected).any()
+
+
+def test_a_program_and_settings_written_for_the_release_give_the_same_totals(release, payments):
+    """No member is trained, since today's learn better."""
+    payments[:3000].to_csv("payments.csv", index=False)
+    subprocess.run(
+        [sys.executable, "-c", PROGRAM, "init", "payments.csv"],
+        env=environment(PYTHONPATH=release),
+        check=True,
+    )
+    command = [
+        sys.executable,
+        "-c",
+        PROGRAM,
+        "backtest",
+        "payments.csv",
+        "--json",
+        "--label-delay",
+        "99d",
+        "--base-rate",
+        "0.4",
+        "--budget",
+        "9/day",
+    ]
+    then, now = (
+        [*map(json.loads, subprocess.check_output(command, env=environment(**more)).splitlines())]
+        for more in ({"PYTHONPATH": release}, {})
+    )
+    assert then[0] == now[0] and then[0]["alert"] > 0 and then[1]["benefit"] != 0
+    for name, figure in then[1].items():
+        assert (
+            figure.items() <= now[1][name].items() if isinstance(figure, dict) else figure == now[1][name]
+        ), name
 
 
 @pytest.mark.kafka

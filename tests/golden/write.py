@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import pandas as pd
 import typer
 
 import streamcs
@@ -207,6 +208,19 @@ def write(folder):
     }
     for name, content in files.items():
         (folder / name).write_bytes(content)
+    write_state(folder)
+
+
+def write_state(folder):
+    """With what it makes of next.csv."""
+    settings = load_settings({}, folder / "streamcs.toml")
+    payments = streamcs.simulate(days=9, per_day=30, seed=2)[:-10]
+    payments.loc[payments.amount > 150, "is_fraud"] = 1
+    streamcs.backtest(payments, state=folder / "state", hash_key=settings.hash_key, **settings.written())
+    detector = streamcs.Detector.load(folder / "state", hash_key=settings.hash_key)
+    detector.score(pd.read_csv(folder / "next.csv"))[["id", "probability", "ensemble"]].to_csv(
+        folder / "state-next.csv", index=False
+    )
 
 
 if __name__ == "__main__":

@@ -6,10 +6,12 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.error
 import urllib.request
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 from tests.harness import few_trees
@@ -105,3 +107,13 @@ def memory_megabytes(pid, kind="VmRSS"):
     """Zero once the process has ended."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return sum(int(line.split()[1]) / 1024 for line in lines if line.startswith(kind))
+
+
+@contextmanager
+def serving(handler, **attributes):
+    """A local HTTP server, on which its handler finds these attributes."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        vars(server).update(attributes, url=f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

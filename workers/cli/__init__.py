@@ -6,7 +6,7 @@ import sys
 import typer
 
 from streamcs.errors import FormatError, InputError
-from workers.cli import contests, lists, models, offline, operations, rules, services
+from workers.cli import contests, daily, lists, models, offline, operations, rules, services
 from workers.cli.terminal import complain
 from workers.errors import Failure
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # its tracebacks can show local variables, and so secrets and payloads
 )
-for commands in (offline.app, services.app, operations.app):
+for commands in (offline.app, daily.app, services.app, operations.app):
     app.add_typer(commands)
 models.app.add_typer(contests.app)
 app.add_typer(models.app, name="models", rich_help_panel=operations.PANEL)

@@ -45,7 +45,7 @@ class _Commentary:
         self._frozen: Ensemble | None = None
         self._version, self._next_sample = "", START + 20 * DAY
 
-    def watch(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> None:
+    def watch(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, _: Schema) -> None:
         if ensemble.version != self._version:
             self._version = ensemble.version
             self.metrics.set_ensemble(ensemble, time.time())
@@ -59,7 +59,7 @@ class _Commentary:
             probability = self._frozen.probability(decisions)
             outcome = np.where(probability * decisions.stake > self._cost, Outcome.ALERT, Outcome.PASSED)
             unmoved = decisions.having(probability=probability, outcome=outcome)
-            self.frozen_tally.add(unmoved, transactions.verdict, is_cold=False)
+            self.frozen_tally.add(unmoved, transactions.verdict)
         for row, rule in enumerate(deciding_rules(decisions)):
             if rule and rule not in self._rules_seen:
                 self._rules_seen.add(rule)

@@ -12,9 +12,10 @@ import typer
 
 from streamcs.errors import InputError
 from streamcs.settings import readers
+from workers.cli.terminal import complain
 from workers.errors import Failure
 from workers.settings import WorkerSettings
-from workers.settings.loading import load_settings
+from workers.settings.loading import given_settings
 
 if TYPE_CHECKING:
     from workers.kafka.cluster import Cluster
@@ -41,6 +42,8 @@ ListFiles = Annotated[
     list[str] | None,
     typer.Option("--list", metavar="NAME=FILE", help="A list that the rules name. Repeatable."),
 ]
+Rules = Annotated[Path | None, typer.Option(help="Apply the rules in this TOML file.")]
+Decisions = Annotated[Path | None, typer.Option(help="Write every decision to this CSV file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -56,8 +59,11 @@ def settings_by_panel() -> Iterator[tuple[str, Field[Any]]]:
         yield (panel := PANELS.get(item.name, panel)), item
 
 
-def with_settings(*panels: str) -> Callable[[Command], Command]:
-    """The command's first parameter receives the settings. Its help shows these panels; all flags work."""
+def with_settings(*panels: str, as_given: bool = False) -> Callable[[Command], Command]:
+    """The command's first parameter receives the settings. Its help shows these panels; all flags work.
+
+    If `as_given`, it receives only those that were given, unread.
+    """
 
     def decorate(command: Command) -> Command:
         # A secret has no flag, because other users can see a process's arguments.
@@ -70,9 +76,12 @@ def with_settings(*panels: str) -> Callable[[Command], Command]:
 
         @wraps(command)
         def run(config: Path | None, **arguments: Any) -> None:
-            command(
-                load_settings({flag.name: arguments.pop(flag.name) for flag in flags}, config), **arguments
-            )
+            given = given_settings({flag.name: arguments.pop(flag.name) for flag in flags}, config)
+            try:
+                command(given if as_given else WorkerSettings.of(given), **arguments)
+            except KeyboardInterrupt:
+                complain("Interrupted. No unfinished file was written, so any earlier one is as it was.")
+                raise
 
         own = list(inspect.signature(command).parameters.values())[1:]
         parameters = [*own, _parameter("config", Annotated[Path | None, config]), *flags]

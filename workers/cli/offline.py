@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 from streamcs.errors import InputError
-from workers.cli.flags import AsJson, Files, LabelFiles, ListFiles, connected, named_files, with_settings
+from workers.cli.flags import (
+    AsJson,
+    Decisions,
+    Files,
+    LabelFiles,
+    ListFiles,
+    Rules,
+    connected,
+    named_files,
+    with_settings,
+)
 from workers.cli.terminal import say, terminal_progress
 from workers.settings import WorkerSettings
 from workers.settings.loading import DEFAULT_FILE, read_file
@@ -32,7 +42,7 @@ def backtest(
     settings: WorkerSettings,
     files: Files,
     labels: LabelFiles = None,
-    rules: Annotated[Path | None, typer.Option(help="Apply and price the rules in this TOML file.")] = None,
+    rules: Rules = None,
     lists: ListFiles = None,
     challenger: Annotated[
         Path | None, typer.Option(help="Compare with a run under the settings in this file, over these.")
@@ -43,7 +53,10 @@ def backtest(
     measure_from: Annotated[
         str | None, typer.Option(help="Count only transactions from this time on.")
     ] = None,
-    decisions: Annotated[Path | None, typer.Option(help="Write every decision to this CSV file.")] = None,
+    decisions: Decisions = None,
+    state: Annotated[
+        Path | None, typer.Option(help="Save what was learned here, for `streamcs score`.")
+    ] = None,
     report: Report = None,
     rejects: Annotated[
         Path | None, typer.Option(help="Write the rows that cannot be read to this CSV file.")
@@ -68,6 +81,7 @@ def backtest(
             lists=named_files(lists),
             challenger=read_file(challenger) if challenger else None,
             alerts_block=alerts_block,
+            state=state,
         )
     print(json.dumps(summary.as_json())) if as_json else show_summary(summary, settings.cost)
 
@@ -80,22 +94,30 @@ def init(
         list[Path] | None, typer.Argument(metavar="FILE", help="An export to learn from.")
     ] = None,
     topic: Annotated[str | None, typer.Option(help="Learn from this topic's latest records instead.")] = None,
+    state: Annotated[Path | None, typer.Option(help="Or take the settings of this saved state.")] = None,
     output: Annotated[Path, typer.Option(help="The file to write.")] = DEFAULT_FILE,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a commented streamcs.toml that fits your data."""
     from dataclasses import replace
 
+    from streamcs.backtesting.state import State
     from streamcs.output import create
     from streamcs.reading.history import History
     from streamcs.reading.inference.complete_settings import complete_settings
     from workers.operations.latest_records import sample_topic
-    from workers.settings.starter_toml import first_settings
+    from workers.settings.starter_toml import as_toml, first_settings
 
-    if bool(files) == bool(topic):
-        raise InputError("Name either a file or --topic.")
+    if sum(map(bool, (files, topic, state))) != 1:
+        raise InputError("Name either a file or --topic or --state.")
     if output.exists() and not force:
         raise InputError(f"{output} exists. Add --force to replace it.")
+    if state:
+        stored = State.load(state, {"hash_key": settings.hash_key}).settings
+        with create(output) as file:
+            file.write(as_toml(replace(settings, **vars(stored))))
+        say(f"Wrote {output}.")
+        return
     with terminal_progress() as progress:
         if files:
             with History(files, settings, progress, labelled=False) as history:

@@ -5,17 +5,11 @@ from typing import Annotated
 
 import typer
 
-from streamcs.errors import listed
-from workers.cli.flags import AsJson, connected, with_settings
+from workers.cli.flags import connected, with_settings
 from workers.cli.terminal import complain, say, show_table, warn
-from workers.errors import Failure
 from workers.settings import WorkerSettings
 
 PANEL = "Look after it"
-_DECISION = (
-    "{id} at {time}: {outcome}. P {probability:.4f} × {amount:,.2f} gives a risk of {risk:,.2f}.\n"
-    "Scored at {scored_at} by {ensemble}, against a threshold of {threshold:,.2f}."
-)
 app = typer.Typer()
 topics = typer.Typer(help="Create and check the topics.", no_args_is_help=True)
 dead_letters = typer.Typer(
@@ -31,11 +25,24 @@ def create(
     replicas: Annotated[
         int | None, typer.Option(min=1, help="Default: 3, or every broker if there are fewer.")
     ] = None,
+    only_print: Annotated[
+        bool, typer.Option("--print", help="Only print Kafka's own commands for them. Needs no broker.")
+    ] = False,
 ) -> None:
     """Create the missing topics, and report existing ones whose settings are wrong."""
-    from workers.kafka.provisioning import create_topics, durability_problems, topic_problems
+    from workers.kafka.provisioning import (
+        as_command,
+        create_topics,
+        definitions,
+        durability_problems,
+        topic_problems,
+    )
     from workers.operations.doctor import keying_advice
 
+    if only_print:
+        for topic in definitions(settings, partitions, replicas).items():
+            print(as_command(*topic))
+        return
     with connected(settings) as cluster:
         created = create_topics(cluster, partitions, replicas)
         say(f"Created {', '.join(created)}." if created else "Every topic exists.")
@@ -62,38 +69,6 @@ def doctor(settings: WorkerSettings) -> None:
             say(f"{level.upper():<5}{text}")
             levels.add(level)
     raise typer.Exit("fix" in levels)
-
-
-@app.command(rich_help_panel=PANEL)
-@with_settings("Kafka")
-def explain(
-    settings: WorkerSettings,
-    transaction: Annotated[str, typer.Argument(metavar="ID", help="The transaction's id.")],
-    as_json: AsJson = False,
-) -> None:
-    """Show a past decision, its reasons and the members that made it."""
-    from workers.messages.alerts import encode
-    from workers.operations.explain import decisions_of
-
-    with connected(settings) as cluster:
-        decisions = list(decisions_of(cluster, transaction))
-    if not decisions:
-        raise Failure(f"{cluster.topics.decisions} holds no decision with that id.")
-    for decision in decisions:
-        if as_json:
-            print(encode(decision).decode())
-            continue
-        say(_DECISION.format_map(decision))
-        if decision["rules_hit"]:
-            version, hit = decision["rules_version"], listed(decision["rules_hit"])
-            by = f"the rule {decision['rule']!r}" if "rule" in decision else "the model"
-            say(f"Decided by {by}. Of version {version}, it hit {hit}.")
-        if decision["members"]:
-            show_table(("Member", "P"), ((name, f"{p:.4f}") for name, p in decision["members"].items()))
-            shares = [("baseline", decision["baseline"])]
-            shares += [(reason["text"], reason["contribution"]) for reason in decision["reasons"]]
-            shares += [("everything else", decision["remainder"])]
-            show_table(("Reason", "Share of P"), ((text, f"{share:+.4f}") for text, share in shares))
 
 
 @dead_letters.command("list")

@@ -2,10 +2,13 @@
 
 import gc
 from enum import StrEnum
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from streamcs.errors import InputError
 from workers.cli.flags import PANELS, Files, LabelFiles, connected, with_settings
 from workers.cli.terminal import say, terminal_progress
 from workers.settings import WorkerSettings
@@ -80,17 +83,25 @@ def gateway(settings: WorkerSettings) -> None:
 @with_settings("Kafka", "Labels")
 def seed(
     settings: WorkerSettings,
-    files: Files,
+    files: Annotated[list[Path] | None, typer.Argument(metavar="FILE", help="Past transactions.")] = None,
     labels: LabelFiles = None,
+    state: Annotated[Path | None, typer.Option(help="Start from this saved state instead.")] = None,
     after_group: Annotated[
         str | None, typer.Option(help="Score from where this consumer group stopped.")
     ] = None,
 ) -> None:
     """Start a new deployment from past transactions: trained members, warm entities, and no alerts."""
-    from workers.operations.seed import seed
+    from workers.operations.seed import learned_from_files, learned_in_state, seed
 
+    if bool(files) == bool(state):
+        raise InputError("Name either a file or --state.")
     with connected(settings) as cluster, terminal_progress() as progress:
-        seeded = seed(cluster, files, labels, after_group, progress)
+        learn = (
+            partial(learned_in_state, settings, state)
+            if state
+            else partial(learned_from_files, settings, files or [], labels, progress)
+        )
+        seeded = seed(cluster, learn, after_group, progress)
     say(
         f"Learned from {seeded.transactions:,} transactions and published {seeded.members} member(s). "
         f"The labeller will mature the last {seeded.pending:,}. Now start the workers."

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamcs.backtesting.tally import Summary
+from streamcs.backtesting.summary import Summary
 from streamcs.labelling.comparison import in_a_sentence
 from streamcs.output import money, percent
 from workers.cli.terminal import say, show_table
@@ -17,20 +17,36 @@ def show_summary(summary: Summary, cost: float, others: dict[str, float] | None 
         f"Alert on everything above {cost:g}": summary.alert_all_benefit,
         "Perfect: only the frauds above the cost": summary.perfect_benefit,
     }
-    perfect = summary.perfect_benefit
+    if summary.perfect_benefit_within_budget is not None:
+        policies["Perfect within the budget"] = summary.perfect_benefit_within_budget
+    perfect, best = summary.perfect_benefit, summary.perfect_benefit_within_budget
     rows = ((name, money(it), percent(it / perfect if perfect else None)) for name, it in policies.items())
     show_table(("Policy", "Benefit", "Of perfect"), rows)
+    show_table(
+        ("", ""),
+        (
+            line
+            for lines in summary.money_lines().values()
+            for line in [*((name, money(it)) for name, it in lines), ("", "")]
+        ),
+    )
     facts = {
+        "Dates": " to ".join(date[:10] for date in summary.dates),
         "Transactions": f"{summary.transactions:,}",
         "Rows rejected": summary.rejected and f"{summary.rejected:,}",
+        **{f"Rows left out: {reason}": f"{count:,}" for reason, count in (summary.left_out or {}).items()},
         "With no label, so not priced": summary.unlabelled and f"{summary.unlabelled:,}",
         "Scored by the base rate": summary.cold_start_transactions and f"{summary.cold_start_transactions:,}",
         "Frauds": f"{summary.frauds:,}",
-        "Fraud money": money(summary.fraud_amount),
-        "Out of reach: frauds below the cost": money(summary.out_of_reach),
         "Alerts": f"{summary.alerts:,}",
         "Precision": percent(summary.precision),
         "Fraud money caught": percent(summary.share_of_fraud_money_caught),
+        "Benefit, 95% sure": " to ".join(map(money, summary.benefit_interval)),
+        "Of the most that the budget could earn": best and percent(summary.benefit / best),
+        **{
+            f"Each further slot, up to {slot['alerts']:,}, adds": money(slot["added_per_slot"])
+            for slot in summary.further_slots or ()
+        },
     }
     if summary.unreported_fraud_amount:
         shares = (percent(summary.reported_by_day[day]) for day in ("7", "30", "60"))
@@ -43,9 +59,6 @@ def show_summary(summary: Summary, cost: float, others: dict[str, float] | None 
             else ""
         )
         facts["Benefit as the ledger would book it"] = money(summary.ledger_benefit) + between
-    for reason, count in summary.suppressed.items():
-        worth = money(summary.suppressed_benefit[reason])
-        facts[f"Suppressed: {reason.replace('_', ' ')}"] = count and f"{count:,}, worth {worth}"
     show_table(("", ""), ((name, value) for name, value in facts.items() if value))
     show_rules(summary.rules or {})
     for rival, figures in (summary.comparisons or {}).items():

@@ -17,6 +17,7 @@ from streamcs.errors import InputError, suggestion
 from streamcs.limits import LOG_BYTES
 from workers.errors import Failure, Unreachable
 from workers.kafka.failover import Consumer, Producer
+from workers.kafka.oauth import Tokens
 from workers.kafka.topic_names import Topics
 from workers.settings import WorkerSettings
 
@@ -168,12 +169,17 @@ def _quietly(close: Callable[[], None]) -> None:
 def _security(settings: WorkerSettings) -> dict[str, Any]:
     options: dict[str, Any] = {"security_protocol": settings.security_protocol}
     if settings.security_protocol.startswith("SASL"):
-        if settings.sasl_mechanism.startswith(("PLAIN", "SCRAM")) and not (
+        if settings.sasl_mechanism.startswith(("PLAIN", "SCRAM", "OAUTHBEARER")) and not (
             settings.sasl_username and settings.sasl_password
         ):
             raise InputError(
                 "SASL needs sasl_username, and STREAMCS_SASL_PASSWORD or STREAMCS_SASL_PASSWORD_FILE."
             )
+        if settings.sasl_mechanism == "OAUTHBEARER":
+            options["sasl_oauth_token_provider"] = tokens = Tokens(settings)
+            tokens.token()  # here a refusal can be explained, which on the client's thread it cannot
+        if settings.sasl_mechanism == "AWS_MSK_IAM":
+            _check_aws(settings)
         options["sasl_mechanism"] = settings.sasl_mechanism
         options["sasl_plain_username"] = settings.sasl_username
         options["sasl_plain_password"] = settings.sasl_password
@@ -188,6 +194,19 @@ def _security(settings: WorkerSettings) -> dict[str, Any]:
             raise InputError(f"Cannot load ssl_cafile, ssl_certfile or ssl_keyfile: {error}.") from None
         context.check_hostname = _passed_through(settings).get("ssl_check_hostname", True)
     return options
+
+
+def _check_aws(settings: WorkerSettings) -> None:
+    try:
+        from botocore.session import Session
+    except ImportError:
+        raise InputError("AWS_MSK_IAM needs the msk extra: pip install '.[msk]'") from None
+    if settings.security_protocol != "SASL_SSL":
+        raise InputError("AWS_MSK_IAM needs security_protocol SASL_SSL.")
+    if not (session := Session()).get_config_variable("region") or not session.get_credentials():
+        raise InputError(
+            "AWS_MSK_IAM needs AWS_DEFAULT_REGION, and credentials where the AWS CLI looks for them."
+        )
 
 
 def _passed_through(settings: WorkerSettings) -> dict[str, Any]:

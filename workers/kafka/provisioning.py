@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kafka.admin import ConfigResource
+from kafka.errors import PolicyViolationError, for_code
 
+from workers.errors import Failure
 from workers.kafka.cluster import Cluster
 from workers.kafka.topic_names import Topics
 from workers.settings import WorkerSettings
@@ -61,25 +63,50 @@ def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:
     }
 
 
-def create_topics(cluster: Cluster, partitions: int, replicas: int | None) -> list[str]:
-    """Create those that are missing. An existing transactions topic decides the number of partitions."""
-    existing = set(cluster.admin.list_topics())
-    if cluster.topics.transactions in existing:
-        partitions = cluster.partitions(cluster.topics.transactions)
-    replicas = replicas or min(_REPLICAS, _brokers(cluster))
+def definitions(settings: WorkerSettings, partitions: int, replicas: int | None) -> dict[str, dict[str, Any]]:
+    replicas = replicas or _REPLICAS
     in_sync = {"min.insync.replicas": str(_IN_SYNC)} if replicas > _IN_SYNC else {}
-    missing = {
+    return {
         name: {
             "num_partitions": need.partitions,
             "replication_factor": replicas,
             "configs": need.configs | in_sync,
         }
-        for name, need in needs(cluster.settings, partitions).items()
-        if name not in existing
+        for name, need in needs(settings, partitions).items()
     }
-    if missing:
+
+
+def as_command(name: str, definition: Mapping[str, Any]) -> str:
+    configs = "".join(f" --config {key}={value}" for key, value in definition["configs"].items())
+    return (
+        f'kafka-topics.sh --bootstrap-server "$BROKERS" --create --if-not-exists --topic {name} '
+        f"--partitions {definition['num_partitions']} --replication-factor "
+        f"{definition['replication_factor']}{configs}"
+    )
+
+
+def create_topics(cluster: Cluster, partitions: int, replicas: int | None) -> list[str]:
+    """Create those that are missing. An existing transactions topic decides the number of partitions."""
+    existing = set(cluster.admin.list_topics())
+    if cluster.topics.transactions in existing:
+        partitions = cluster.partitions(cluster.topics.transactions)
+    wanted = definitions(cluster.settings, partitions, replicas or min(_REPLICAS, _brokers(cluster)))
+    if missing := {name: one for name, one in wanted.items() if name not in existing}:
+        answers = cluster.admin.create_topics(missing, validate_only=True, raise_errors=False)["topics"]
+        if refused := [one for one in answers if one["error_code"]]:
+            raise Failure(_refusal(refused))
         cluster.admin.create_topics(missing, wait_for_metadata=True)
     return list(missing)
+
+
+def _refusal(answers: list[dict[str, Any]]) -> str:
+    errors = {one["name"]: (for_code(one["error_code"]), one["error_message"]) for one in answers}
+    by = "The cluster's policy" if PolicyViolationError in dict(errors.values()) else "The cluster"
+    lines = "".join(f"\n  {name}: {error.__name__}: {why}" for name, (error, why) in errors.items())
+    return (
+        f"{by} refuses these topics, so none was created:{lines}\n"
+        "See --replicas and --partitions. With --print, you get definitions to adapt or to hand on."
+    )
 
 
 def _brokers(cluster: Cluster) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from kafka.record.util import decode_varint
+from kafka.record.util import decode_varint as decode_varint
 
 from streamcs.columns.batches import Columns
 from streamcs.columns.compiled import Array

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from streamcs.reading.files.sheet import Reject
+from streamcs.reading.files.sheet import SKIPS, Reject
 from workers.kafka.records import Headers, Records
 from workers.messages.alerts import VERSION, encode
 from workers.monitoring.metrics import Metrics
@@ -36,7 +36,11 @@ class DeadLetter(msgspec.Struct):
 
 class DeadLetters(NamedTuple):
     records: Records
-    rejects: list[Reject]
+    rejects: list[Reject]  # with those that are only skipped
+
+    @property
+    def faults(self) -> list[Reject]:
+        return [reject for reject in self.rejects if reject.reason not in SKIPS]
 
     @property
     def others(self) -> Records:
@@ -44,7 +48,7 @@ class DeadLetters(NamedTuple):
         return self.records[np.delete(np.arange(len(self.records)), rejected)] if rejected else self.records
 
     def messages(self) -> Iterator[bytes]:
-        for row, reason, detail in sorted(self.rejects):
+        for row, reason, detail in sorted(self.faults):
             ((topic, partition, offset, _, key, value, headers),) = self.records[row : row + 1]
             is_short = sum(len(name) + len(text or b"") + 8 for name, text in headers) <= _MOST_OTHER_BYTES
             kept = key and key[:_MOST_OTHER_BYTES], value and value[:_MOST_VALUE_BYTES], headers * is_short
@@ -53,8 +57,8 @@ class DeadLetters(NamedTuple):
 
     def report(self, metrics: Metrics) -> None:
         for reason, count in Counter(reject.reason for reject in self.rejects).items():
-            metrics.dead_letters.labels(reason).inc(count)
-        if self.rejects and _time_to_log():
-            row, _, detail = self.rejects[0]
+            (metrics.skipped if reason in SKIPS else metrics.dead_letters).labels(reason).inc(count)
+        if self.faults and _time_to_log():
+            row, _, detail = self.faults[0]
             (record,) = self.records[row : row + 1]
             _log.warning("Dead letter from %s: %s.", record.place, detail)

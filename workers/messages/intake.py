@@ -1,5 +1,6 @@
 """From Kafka records to batches. What cannot be read becomes a dead letter."""
 
+import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamcs.errors import InputError
 from streamcs.reading.files.json_records import Decoded, RecordDecoder, Refusal
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.parser import Parser
+from streamcs.reading.values.currencies import misfits
 from streamcs.reading.values.text import as_text
 from streamcs.schema import Schema, source_of
 from workers.kafka.records import Records
@@ -20,6 +22,8 @@ from workers.messages.dead_letters import DeadLetters
 from workers.messages.schema_registry import Registry
 from workers.settings import WorkerSettings
 from workers.timing import wall_time
+
+_log = logging.getLogger(__name__)
 
 
 class Intake:
@@ -34,6 +38,8 @@ class Intake:
             raise InputError(
                 f"With a currency column, {settings.currency!r}, set rates: one for each currency."
             )
+        for warning in misfits(settings.rates or (), settings.minor_units):
+            _log.warning("%s", warning)
         keyed = {source_of(name)[0] for entity in schema.entities for name in entity}
         if (exposed := keyed & set(settings.sensitive)) and not settings.hash_key:
             raise InputError(
@@ -46,7 +52,9 @@ class Intake:
         self._registry = Registry(settings, pause) if settings.registry_url else None
         self._keys = RecordDecoder([*dict.fromkeys([schema.id, *schema.time, *sum(schema.entities[:1], ())])])
         self._labels = RecordDecoder(
-            (schema.id, schema.label, *filter(None, [settings.label_time])), required=schema.label
+            (settings.label_id or schema.id, schema.label, *filter(None, [settings.label_time])),
+            required=schema.label,
+            takes_updates=True,
         )
 
     def show(self, fields: tuple[str, ...]) -> None:

@@ -20,6 +20,7 @@ from streamcs.labelling.ledger import COUNTS, MICRO, MONEY
 from streamcs.labelling.side_ledger import RULE_COUNTS, Totals
 from streamcs.learning.gate import HOLD_REASONS
 from streamcs.reading.files.json_records import RECORD_REASONS
+from streamcs.reading.files.sheet import SKIPS
 from streamcs.reading.parser import REASONS
 from streamcs.rules.hits import Hits
 from streamcs.schema import Layout
@@ -43,6 +44,7 @@ class Metrics:
             "bad_list_change",
         )
         self.dead_letters = self.counter("dead_letters", "Records that could not be used.", reason=reasons)
+        self.skipped = self.counter("skipped_records", "Events that are no payments.", reason=[*SKIPS])
         self.recoveries = self.counter("recoveries", "Times that the worker went back to its last commit.")
         self._lag = self.gauge("consumer_lag_records", "Offsets not yet read.", "topic", "partition")
         self._lagging: dict[str, set[int]] = {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamcs.columns.batches import Mark, Transactions
 from streamcs.errors import FormatError, InputError
+from streamcs.reading.values.currencies import misfits
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
 from workers.errors import Failure
@@ -35,6 +36,7 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
         yield "ok", "The topics exist, with the right settings."
     if not schema.numbers and not schema.categories:
         yield "note", "No numbers or categories are set, so other fields are not used. Run: streamcs init"
+    yield from (("note", warning) for warning in misfits(settings.rates or (), settings.minor_units))
     if cluster.topics.models in existing:
         try:
             yield from _members(cluster, FeatureSets(cluster))
@@ -85,9 +87,12 @@ def _records(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
         yield "note", f"{topic} is empty, so no record was checked."
         return
     transactions, dead_letters = intake.transactions(records)
-    for detail, count in Counter(reject.detail for reject in dead_letters.rejects).most_common(5):
+    for detail, count in Counter(reject.detail for reject in dead_letters.faults).most_common(5):
         text = f"In {count:,} of the last {len(records):,} records of {topic}, {detail}."
         yield "fix" if count > 0.01 * len(records) else "note", text
+    if skipped := len(dead_letters.rejects) - len(dead_letters.faults):
+        text = f"{skipped:,} of the last {len(records):,} records are changes, or do not meet where."
+        yield "note" if len(transactions) else "fix", text
     if not len(transactions):
         return
     yield "ok", f"{len(transactions):,} of the last {len(records):,} records of {topic} can be scored."

@@ -1,74 +1,126 @@
-"""Finds a past decision in the log, and works its reasons out again from the members that made it."""
+"""Finds a past decision, and works its reasons out again from the members that made it."""
 
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
-from streamcs.columns.batches import Decisions
+from streamcs.backtesting.run import run_backtest
+from streamcs.backtesting.state import State
+from streamcs.columns.batches import Decisions, Transactions
+from streamcs.columns.hashing import Hasher
 from streamcs.columns.units import iso
 from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.reasons import Explainer
 from streamcs.errors import FormatError
 from streamcs.features.featuriser import layout_of
-from streamcs.reading.values.text import as_key
+from streamcs.progress import Progress
+from streamcs.reading.values.text import as_key, rows_as_text
 from streamcs.rules.hits import Hits
 from streamcs.schema import Schema
+from streamcs.scoring.narration import Narrator
+from streamcs.settings import Settings
 from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.reader import Reader
 from workers.messages.alerts import scores
-from workers.messages.stored_batches import DECISIONS, Stamp
+from workers.messages.stored_batches import DECISIONS
 from workers.models.store import Store
 
 _REASONS = 10
 
 
-def decisions_of(cluster: Cluster, id: str) -> Iterator[dict[str, Any]]:
+def in_log(cluster: Cluster, id: str) -> Iterator[dict[str, Any]]:
     """Each logged decision with this id. The whole log is scanned."""
-    features, store = FeatureSets(cluster), Store(cluster)
+    features, store, wanted = FeatureSets(cluster), Store(cluster), _hash(id, cluster.settings)
     store.refresh()
-    (wanted,) = features.schema.hasher(as_key(pa.array([id])))
     for records in Reader(cluster, cluster.topics.decisions).read_all():
         for record in records:
-            if record.value and wanted.tobytes() in record.value:  # far cheaper than unpacking
+            if record.value and wanted.to_bytes(8, "little") in record.value:  # far cheaper than unpacking
                 schema = (
                     features.find(DECISIONS.format.unpack(record.value)[0].fingerprint) or features.schema
                 )
                 stamp, decisions = DECISIONS.unpack(record.value, schema)
+                place = {"partition": record.partition, "rules_version": stamp.rules}
                 for decision in decisions[decisions.id_hash == wanted].pieces(1):
-                    yield _describe(decision, stamp, record.partition, schema, features, store)
+                    ensemble = _stored_ensemble(stamp.ensemble, schema, features, store)
+                    yield (
+                        _describe(decision, schema, stamp.ensemble, ensemble)
+                        | place
+                        | {"offset": decision.origin.item()}
+                    )
+
+
+def in_state(path: Path, changes: Mapping[str, Any], id: str) -> Iterator[dict[str, Any]]:
+    state = State.load(path, changes)
+    for decision, ensemble in state.decisions_of(_hash(id, state.settings)):
+        yield _describe(decision, state.schema, ensemble.version, ensemble)
+
+
+def in_files(
+    files: list[Path], settings: Settings, id: str, progress: Progress, **inputs: Any
+) -> list[dict[str, Any]]:
+    found, wanted = [], _hash(id, settings)
+
+    def watch(transactions: Transactions, decisions: Decisions, ensemble: Ensemble, schema: Schema) -> None:
+        for row in (decisions.id_hash == wanted).nonzero()[0]:
+            source = rows_as_text(transactions.source[row : row + 1])[0] if schema.categories else {}
+            found.append(_describe(decisions[row : row + 1], schema, ensemble.version, ensemble, source))
+
+    run_backtest(files, settings, progress, watcher=watch, **inputs)
+    return found
+
+
+def _hash(id: str, settings: Settings) -> int:
+    return int(Hasher(settings.hash_key)(as_key(pa.array([id])))[0])
+
+
+def _stored_ensemble(version: str, schema: Schema, features: FeatureSets, store: Store) -> Ensemble | None:
+    """`schema` has the features that the decision was made with."""
+    manifests = [store.catalog.find(one) for one in version.split("+")]
+    with suppress(FormatError):
+        if version != COLD_START and None not in manifests:
+            members = ChainMap(*map(store.members, filter(None, manifests[::-1])))
+            return Ensemble(
+                {name: features.fitted(one, schema) for name, one in members.items()},
+                layout_of(schema),
+                version,
+            )
+    return None
 
 
 def _describe(
-    decision: Decisions, stamp: Stamp, partition: int, schema: Schema, features: FeatureSets, store: Store
+    decision: Decisions,
+    schema: Schema,
+    version: str,
+    ensemble: Ensemble | None,
+    source: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
-    """`schema` has the features that the decision was made with."""
-    described = msgspec.to_builtins(next(scores(decision, stamp.ensemble))) | {
-        "partition": partition,
-        "offset": decision.origin.item(),
+    described = msgspec.to_builtins(next(scores(decision, version))) | {
         "scored_at": iso(decision.scored_at.item()),
+        "fee": round(decision.stake.item() - max(0, decision.amount.item()), 6),
         "features": dict(zip(layout_of(schema).numbers, decision.numbers[0].tolist(), strict=True)),
         "chance": decision.chance.item(),
-        "rules_version": stamp.rules,
         "rules_hit": Hits.on(decision).rule.to_pylist(),
+        "why": Narrator(schema).sentences(decision, ensemble, [source])[0]
+        if ensemble
+        else "No member of that time is kept.",
         "members": {},
         "reasons": [],
     }
-    manifests = [store.catalog.find(version) for version in stamp.ensemble.split("+")]
-    if stamp.ensemble == COLD_START or None in manifests:
-        return dict(described)
-    try:
-        members = dict(ChainMap(*map(store.members, filter(None, manifests[::-1]))))
-        members = {name: features.fitted(member, schema) for name, member in members.items()}
-    except FormatError:
+    if not ensemble or not ensemble.members:
         return dict(described)
     described["members"] = {
-        name: Ensemble({name: member}, layout_of(schema), name).probability(decision).item()
-        for name, member in members.items()
+        name: Ensemble({name: member}, ensemble.layout, name).probability(decision).item()
+        for name, member in ensemble.members.items()
     }
-    ensemble = Ensemble(members, layout_of(schema), stamp.ensemble)
-    (why,) = Explainer(schema).explain(ensemble, decision, [{}], _REASONS)
-    return dict(described | msgspec.to_builtins(why))
+    (raised,), (lowered,) = (
+        Explainer(schema).explain(ensemble, decision, [source], _REASONS, way) for way in (1, -1)
+    )
+    return dict(
+        described | msgspec.to_builtins(raised) | {"held_down_by": msgspec.to_builtins(lowered.reasons[:3])}
+    )

@@ -5,7 +5,7 @@ import time
 from streamcs.errors import InputError
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.reading.files.sheet import Sheet
-from streamcs.reading.inference.sample import Sample, take_sample
+from streamcs.reading.inference.sample import Sample, chosen, take_sample
 from workers.errors import Failure
 from workers.kafka.cluster import Cluster
 from workers.kafka.reader import Reader
@@ -34,8 +34,10 @@ def give_up(seconds: float) -> None:
 def sample_topic(cluster: Cluster) -> Sample:
     topic, settings = cluster.topics.incoming, cluster.settings
     registry = Registry(settings, give_up) if settings.registry_url else None
-    fields, rows, rejects = decode_records(latest_records(cluster), RecordDecoder(), registry)
+    fields, rows, rejects = decode_records(
+        latest_records(cluster), RecordDecoder(named=settings.id), registry
+    )
     if not len(rows):
-        cause = f": {rejects[0].detail}. For Avro, set registry_url" if rejects else ""
+        cause = f": {rejects[0].detail}. For Avro or Protobuf, set registry_url" if rejects else ""
         raise InputError(f"{topic} has no record that can be read{cause}.")
-    return take_sample([Sheet(topic, fields, rows)])
+    return take_sample(chosen([Sheet(topic, fields, rows)], settings))

@@ -68,7 +68,9 @@ class Feeder:
             record = {name: value for name, value in named if value not in ("", None) and value == value}
             yield self._topics.transactions, encode(record), key
             if self._mode != "none" and verdict and (self._mode != "frauds" or verdict == Verdict.FRAUD):
-                label = record.copy() if self._mode == "labelled" else {schema.id: id}
+                label = (
+                    record.copy() if self._mode == "labelled" else {self._settings.label_id or schema.id: id}
+                )
                 label[schema.label] = label_value(verdict, self._settings)
                 if self._settings.label_time:
                     label[self._settings.label_time] = iso(at)
@@ -90,14 +92,15 @@ def replay(
     with History(
         data, cluster.settings, progress, labelled=send_labels != "none" and labels is None
     ) as history:
-        label_file = None if labels is None else LabelFile.beside(history, labels, cluster.settings, progress)
         feeder = Feeder(cluster, history.settings, rate, send_labels)
         hindsight = (history.settings.label, history.settings.label_time)
         shown, schema = tuple(name for name in history.sample.fields if name not in hindsight), history.schema
         # Numbers go as JSON numbers, unless their spelling matters, as it does in a key.
         keys = (source_of(name)[0] for entity in schema.entities for name in entity)
         numeric = tuple({schema.amount, *schema.numbers}.difference(schema.ages, keys))
-        for batch in history.load(shown, numeric=numeric):
+        history.load(shown, numeric=numeric)
+        label_file = None if labels is None else LabelFile.beside(history, labels, cluster.settings, progress)
+        for batch in history:
             for piece in batch.pieces(max(1, int(rate)) if rate else len(batch)):
                 feeder.send(label_file.applied_to(piece) if label_file else piece)
                 progress.advance("Sending", feeder.transactions, len(history))

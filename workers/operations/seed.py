@@ -1,13 +1,17 @@
 """Starts a deployment from a file of past transactions: members, warm entities, and no alert for the past."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from streamcs.backtesting.driver import Driver
-from streamcs.columns.batches import Decisions
+from streamcs.backtesting.state import State
+from streamcs.columns.batches import HITS, Decisions
 from streamcs.errors import InputError
 from streamcs.features.featuriser import layout_of
 from streamcs.progress import Progress
@@ -16,6 +20,7 @@ from streamcs.reading.history import History
 from streamcs.reading.label_file import LabelFile
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
+from streamcs.settings import Settings
 from workers.errors import Failure
 from workers.feature_sets import FeatureSets
 from workers.kafka.blobs import Blobs
@@ -42,9 +47,12 @@ class Seeded(NamedTuple):
 
 
 def seed(
-    cluster: Cluster, data: Data, labels: "Data | None", after_group: str | None, progress: Progress
+    cluster: Cluster,
+    learn: Callable[[Schema], tuple[Driver, int]],
+    after_group: str | None,
+    progress: Progress,
 ) -> Seeded:
-    """The backtest runs, and each worker takes over its stage as that left it."""
+    """Each worker takes over its stage, as a backtest or a saved state left it."""
     settings, topics, store = cluster.settings, cluster.topics, Store(cluster)
     log = Reader(cluster, topics.decisions)
     store.refresh()
@@ -54,7 +62,8 @@ def seed(
         )
     starts, state = _starts(cluster, after_group), Blobs(cluster, topics.state)
     fingerprint = (features := FeatureSets(cluster)).fingerprint
-    driver, transactions = _learn(cluster, features.schema, data, labels, progress)
+    driver, transactions = learn(features.schema)
+    _finish(driver, settings, progress)
     features.register()
     if topics.source:
         _commit(cluster, "rekeyer", topics.source, [*map(Position, starts)])
@@ -97,46 +106,63 @@ def _commit(cluster: Cluster, role: str, topic: str, positions: list[Position]) 
     cluster.send(LastingPositions(cluster, role, topic).messages(dict(enumerate(positions))))
 
 
-def _learn(
-    cluster: Cluster, schema: Schema, data: Data, labels: "Data | None", progress: Progress
+def learned_from_files(
+    settings: Settings, data: Data, labels: "Data | None", progress: Progress, schema: Schema
 ) -> tuple[Driver, int]:
-    settings = cluster.settings
     with History(data, settings, progress, labelled=labels is None) as history:
         if layout_of(history.schema).first_release != layout_of(schema).first_release:
             raise InputError(
                 "The file's features are not those in the settings. Write them with `streamcs init`."
             )
+        history.load()
         label_file = None if labels is None else LabelFile.beside(history, labels, settings, progress)
         live = replace(history.settings, maturity=settings.time_to_mature, hold_out=0)
         driver, done = Driver(schema, live, is_open_ended=True), 0
-        for batch in history.load():
+        for batch in history:
             for rows, _ in driver.run(label_file.applied_to(batch) if label_file else batch):
                 progress.advance("Learning", done := done + len(rows), len(history))
+    return driver, done
+
+
+def learned_in_state(settings: Settings, path: Path, schema: Schema) -> tuple[Driver, int]:
+    state = State.load(path, {"hash_key": settings.hash_key})
+    if layout_of(state.schema) != layout_of(schema) or state.settings.maturity != settings.time_to_mature:
+        raise InputError(
+            "The state's features or maturity are not those in the settings. Write them with `streamcs "
+            "init --state`."
+        )
+    return state.driver, state.rows
+
+
+def _finish(driver: Driver, settings: Settings, progress: Progress) -> None:
     if not driver.trainer.members:
         raise InputError(
             "Too few of the file's labels had arrived by its last transaction to train a member."
         )
     driver.finish()
     if not settings.label_time:
-        driver.trainer.delays = driver.trainer.delays.started_again(int(batch.time[-1]) + 1)
+        driver.trainer.delays = driver.trainer.delays.started_again(int(driver.pending[-1].scored_at[-1]) + 1)
         progress.note(
             "With no label_time, the file's labels count as final, and the delay curve starts afresh."
         )
-    return driver, done
 
 
 def _write_log(cluster: Cluster, driver: Driver, fingerprint: str) -> int:
     """Log the decisions that a label can still reach. Returns the offset of the first that is not mature."""
     stamp, now, pieces = Stamp(fingerprint, "history", is_history=True), wall_time(), list[Decisions]()
     for rows in driver.pending if cluster.settings.is_paper else driver.past.batches:
-        rows = rows.having(outcome=np.zeros_like(rows.outcome), scored_at=np.minimum(rows.scored_at, now))
+        rows = rows.having(
+            outcome=np.zeros_like(rows.outcome),
+            hits=pa.nulls(len(rows), HITS),
+            scored_at=np.minimum(rows.scored_at, now),
+        )
         pieces += (piece for some in rows.pieces(_ROWS_PER_MESSAGE) for piece in DECISIONS.pieces(some))
     messages = (message for piece in pieces for message in DECISIONS.pack(piece, stamp))
     offsets = cluster.send((cluster.topics.decisions, message, None, None, 0) for message in messages)
-    placed = list(zip(pieces, offsets, strict=True))
     ids = np.concatenate([piece.id_hash for piece in pieces])
     driver.labeller.cases.relocate(ids, np.repeat(offsets, list(map(len, pieces))))
-    return next(offset for piece, offset in placed if piece.time[-1] >= driver.pending[0].time[0])
+    matured = sum(map(len, pieces)) - sum(map(len, driver.pending))
+    return offsets[np.searchsorted(np.cumsum([*map(len, pieces)]), matured, "right")]
 
 
 def _starts(cluster: Cluster, after_group: str | None) -> list[int]:

@@ -24,15 +24,15 @@ def simulate_to_file(path: Path, days: int, per_day: int, seed: int, card_testin
     if path.suffix not in (".csv", ".jsonl", ".parquet"):
         raise InputError(f"{path} must end in .csv, .jsonl or .parquet.")
     rows, parquet = 0, None
-    with create(path) as file:
+    with create(path, "wb") as file:
         for day in _days(days, per_day, seed, card_testing):
             if path.suffix == ".csv":
                 day.to_csv(file, header=not rows, index=False, lineterminator="\n")
             elif path.suffix == ".jsonl":
-                day.to_json(file, orient="records", lines=True, date_format="iso")
+                file.write(day.to_json(orient="records", lines=True, date_format="iso").encode())
             else:
                 table = pa.Table.from_pandas(day, preserve_index=False)
-                parquet = parquet or pyarrow.parquet.ParquetWriter(path, table.schema)
+                parquet = parquet or pyarrow.parquet.ParquetWriter(file, table.schema)
                 parquet.write_table(table)
             rows += len(day)
         if parquet:

@@ -41,7 +41,7 @@ def try_on_log(
     if labels:
         with tempfile.TemporaryDirectory(prefix="streamcs-") as scratch:
             known, since = (
-                LabelFile(read_labels(labels, features.schema, settings, Path(scratch), progress)),
+                LabelFile(read_labels(labels, features.schema, settings, Path(scratch), progress)[0]),
                 -NEVER,
             )
     else:

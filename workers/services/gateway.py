@@ -39,7 +39,7 @@ class GatewayLoop:
         settings = replace(cluster.settings, id=schema.id, registry_url=None)
         self._intake = Intake(schema, settings, health.pause, sum(schema.entities[:1], ()))
         self._ids, self._partitions = (
-            RecordDecoder([schema.id]),
+            RecordDecoder([settings.label_id or schema.id], takes_updates=True),
             cluster.partitions(self._topics.transactions),
         )
         self._producer = cluster.new_producer(linger_ms=0, max_block_ms=2_000)
@@ -112,7 +112,7 @@ class GatewayLoop:
         _, dead_letters = self._intake.labels(records)
         if not (tickets := _readable(tickets, dead_letters)):
             return
-        ids = as_text(self._ids.decode(dead_letters.others.value).fields[self._schema.id]).to_pylist()
+        ids = as_text(*self._ids.decode(dead_letters.others.value).fields.values()).to_pylist()
         for ticket, id in zip(tickets, ids, strict=True):
             sent = self._producer.send(self._topics.labels, ticket.body, id.encode())
             sent.add_callback(lambda _, ticket=ticket: ticket.close(202, b"{}"))

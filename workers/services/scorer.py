@@ -206,21 +206,27 @@ class ScorerLoop(Loop[ScorerPartition]):
         (ensemble, challenger, contest), shared, cost = judges, self._shared, self.settings.cost
         version = self._rules.published.version if self._rules else 0
         stamp = Stamp(self.fingerprint, ensemble.version, shared.evidence.offset, cost, rules=version)
-        now, batches, messages = np.full(len(records), wall_time()), [], list[tuple[int, int, bytes]]()
-        if shared.exchange:
-            self._share(shared.exchange, transactions, records.partition, now)
-        for number, some in _by_partition(records):
-            partition, rows = self.owned[number], transactions[some]
-            activity = shared.exchange.activity.answers(number, rows.origin) if shared.exchange else None
-            decided = partition.scorer.score(
-                rows, ensemble, shared.evidence.risk, now[some], None, rulebook, activity
+        now, stretches, activity = np.full(len(records), wall_time()), [*_by_partition(records)], None
+        if exchange := shared.exchange:
+            self._share(exchange, transactions, records.partition, now)
+            answers = [
+                exchange.activity.answers(number, transactions.origin[some]) for number, some in stretches
+            ]
+            activity = np.concatenate(answers)
+        owners = [(self.owned[number].scorer, some) for number, some in stretches]
+        decisions = owners[0][0].score(
+            transactions, ensemble, shared.evidence.risk, now, None, rulebook, activity, owners
+        )
+        decisions = challenged(decisions, challenger, contest, cost) if challenger else decisions
+        messages = list[tuple[int, int, bytes]]()
+        for number, some in stretches:
+            self.owned[number].checkpoint.backlog += some.stop - some.start + ROWS_PER_MESSAGE
+            messages += (
+                (turn, number, one) for turn, one in enumerate(DECISIONS.pack(decisions[some], stamp))
             )
-            batches.append(challenged(decided, challenger, contest, cost) if challenger else decided)
-            partition.checkpoint.backlog += len(rows) + ROWS_PER_MESSAGE
-            messages += ((turn, number, one) for turn, one in enumerate(DECISIONS.pack(batches[-1], stamp)))
         for _, number, message in sorted(messages):  # in turns, since a request takes one of each partition
             self.outbox.send(self.topics.decisions, message, partition=number)
-        return Decisions.concat(batches)
+        return decisions
 
     def _send(
         self, transactions: Transactions, decisions: Decisions, records: Records, ensemble: Ensemble

@@ -29,9 +29,16 @@ class WorkerSettings(Settings):
     )
 
     security_protocol: str = setting("PLAINTEXT", choice(*_PROTOCOLS), f"One of {', '.join(_PROTOCOLS)}.")
-    sasl_mechanism: str = setting("PLAIN", text, "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.")
-    sasl_username: str | None = setting(None, text, "SASL user.")
-    sasl_password: str | None = setting(None, text, "SASL password.", secret=True)
+    sasl_mechanism: str = setting(
+        "PLAIN", text, "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM."
+    )
+    sasl_username: str | None = setting(None, text, "SASL user, or OAuth client id.")
+    sasl_password: str | None = setting(None, text, "SASL password, or OAuth client secret.", secret=True)
+    oauth_url: str | None = setting(None, text, "The token endpoint, for OAUTHBEARER.")
+    oauth_scope: str | None = setting(None, text, "The scope to ask it for.")
+    oauth_extensions: Mapping[str, Any] | None = setting(
+        None, table, "KEY=VALUE, sent with the token, such as logicalCluster."
+    )
     ssl_cafile: str | None = setting(None, text, "PEM file of the authorities to trust.")
     ssl_certfile: str | None = setting(None, text, "PEM certificate for mutual TLS.")
     ssl_keyfile: str | None = setting(None, text, "PEM key for mutual TLS.")
@@ -40,7 +47,12 @@ class WorkerSettings(Settings):
         None, table, "Other kafka-python settings, as KEY=VALUE.", secret=True
     )
     registry_url: str | None = setting(None, text, "Schema Registry, for records in its wire format.")
-    registry_auth: str | None = setting(None, text, "USER:PASSWORD, or a bearer token.", secret=True)
+    registry_auth: str | None = setting(
+        None, text, "USER:PASSWORD, a bearer token, or 'oauth' for those of oauth_url.", secret=True
+    )
+    registry_headers: Mapping[str, Any] | None = setting(
+        None, table, "KEY=VALUE, sent to the registry, such as target-sr-cluster."
+    )
 
     delivery: str = setting(
         "exactly-once", choice("exactly-once", "at-least-once"), "exactly-once, or at-least-once."

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from streamcs.errors import InputError, suggestion
+from streamcs.settings import Settings
 from workers.settings import WorkerSettings
 
 DEFAULT_FILE = Path("streamcs.toml")
@@ -19,8 +20,18 @@ _SECRET_FILES = {f"{_PREFIX}{name.upper()}_FILE": name for name in _SECRETS}
 
 
 def load_settings(flags: Mapping[str, Any], config: Path | None) -> WorkerSettings:
+    return WorkerSettings.of(given_settings(flags, config))
+
+
+def given_settings(flags: Mapping[str, Any], config: Path | None) -> dict[str, Any]:
     given = {key: value for key, value in flags.items() if value not in (None, [])}
-    return WorkerSettings.of(_from_file(config) | _from_variables() | given)
+    return _from_file(config) | _from_variables() | given
+
+
+def of_the_library(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the workers' own, which a saved state does not hold."""
+    workers_own = {item.name for item in fields(WorkerSettings)} - {item.name for item in fields(Settings)}
+    return {name: value for name, value in given.items() if name not in workers_own}
 
 
 def _from_file(config: Path | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The commented streamcs.toml that `streamcs init` writes."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 
 import tomlkit
@@ -9,7 +9,7 @@ import tomlkit
 from streamcs.reading.inference.complete_settings import Findings
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.inference.suggestions import fitting_chunk_size, likely_entities, likely_sensitive
-from streamcs.settings import DEFAULT_MATURITY
+from streamcs.settings import DEFAULT_MATURITY, Settings
 from streamcs.settings.readers import spelled
 from workers.settings.loading import FORMAT_VERSION
 
@@ -45,11 +45,17 @@ def first_settings(sample: Sample, found: Findings, *, is_whole: bool) -> str:
         or tuple(name for entity in entities for name in entity.split("+")),
         chunk_size=settings.chunk_size or (fitting_chunk_size(sample.rows, settings) if is_whole else None),
     )
+    return as_toml(
+        settings, found.warnings, sample.distinct(settings.currency)[:1] if settings.currency else ()
+    )
+
+
+def as_toml(settings: Settings, warnings: Iterable[str] = (), currencies: Iterable[str] = ()) -> str:
     paragraphs = [
         _comment("Settings for streamcs. A flag or a STREAMCS_* variable overrides each.")
         + f"version = {FORMAT_VERSION}\n"
     ]
-    paragraphs += [_comment(f"WARNING: {warning}") for warning in found.warnings]
+    paragraphs += [_comment(f"WARNING: {warning}") for warning in warnings]
     for item in fields(settings):
         value, help = getattr(settings, item.name), _COMMENTS.get(item.name, item.metadata["help"])
         if not item.metadata["secret"] and (item.name in _WORTH_A_LOOK or value != item.default):
@@ -59,9 +65,7 @@ def first_settings(sample: Sample, found: Findings, *, is_whole: bool) -> str:
         elif item.name == "label":
             paragraphs.append(_comment('There was no label column. A label record is {ID: ..., "label": 1}.'))
         elif item.name == "rates" and settings.currency:
-            paragraphs.append(
-                f"{_comment(help)}rates = {_toml(dict.fromkeys(sample.distinct(settings.currency)[:1], 1))}\n"
-            )
+            paragraphs.append(f"{_comment(help)}rates = {_toml(dict.fromkeys(currencies, 1))}\n")
     return "\n".join(paragraphs)
 
 

@@ -58,7 +58,11 @@ def read_delimited(path: Path, name: str) -> Iterator[Sheet]:
                 filled = _filled(batch.columns)
                 if not filled.all():
                     batch, lines = batch.filter(filled), lines[filled]
-                fields = {title: column for title, column in zip(dialect.names, batch, strict=True) if title}
+                fields = {
+                    title: _unguarded(column)
+                    for title, column in zip(dialect.names, batch, strict=True)
+                    if title
+                }
                 yield Sheet(name, fields, lines, bad_rows)
         except pa.ArrowInvalid:
             raise InputError(
@@ -108,6 +112,13 @@ class _Numbering:
                 bad_rows.append(BadRow(self._name, self.line + 1, reason, text))
             self._row, self.line = self._row + 1, self.line + 1
         return bad_rows
+
+
+def _unguarded(column: pa.Array) -> pa.Array:
+    """Exports write ="123" or '123 to keep a spreadsheet from rounding an id."""
+    if pc.starts_with(column, '="').true_count or pc.starts_with(column, "'").true_count:
+        return pc.replace_substring_regex(column, r"""^(?:="([^"]*)"|'(\d+))$""", r"\1\2")
+    return column
 
 
 def _filled(columns: list[pa.Array]) -> Array:

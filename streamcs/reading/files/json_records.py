@@ -11,9 +11,9 @@ import pyarrow as pa
 from streamcs import limits
 from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.hashing import buffers
-from streamcs.reading.files import json_scan
+from streamcs.reading.files import envelopes, json_scan
 from streamcs.reading.files.json_scan import FLOAT, LONG_FLOAT, NULL, TEXT, WHOLE
-from streamcs.reading.files.sheet import Reject
+from streamcs.reading.files.sheet import SKIPS, Reject
 from streamcs.reading.values.text import column_of, spell
 
 _FINE, _SUSPECT, _EMPTY, _TOO_LARGE, _TOO_DEEP, _TOO_WIDE = range(6)
@@ -39,16 +39,32 @@ class Refusal(Exception):
 
 
 class RecordDecoder:
-    def __init__(self, names: Sequence[str] | None = None, required: str | None = None) -> None:
-        """Reads the named fields, or all of them. A record must have the `required` one, if only as null."""
+    def __init__(
+        self,
+        names: Sequence[str] | None = None,
+        required: str | None = None,
+        *,
+        named: str | None = None,
+        takes_updates: bool = False,
+    ) -> None:
+        """Reads the named fields, or all of them. A record must have the `required` one, if only as null.
+
+        Fields go by their names in the row, unless one is `named` by its path through an envelope.
+        """
         self._names, self._required = [*dict.fromkeys(names)] if names else None, required
-        self._automaton = json_scan.Names.of(self._names or ())
+        self._scanned = [*dict.fromkeys([*(names or ()), *envelopes.SIGNS])]
+        self._automaton = json_scan.Names.of(self._scanned)
+        self._keeps_paths = any(name.startswith(envelopes.PATHS) for name in (*(names or ()), named or ""))
+        self._skips = {"delete", "tombstone"} | (set() if takes_updates else {"update"})
+        self._has_changes = False
 
     def decode(self, values: pa.BinaryArray) -> Decoded:
         if not self._names:
             return self.carefully(values)
-        offsets, data = buffers(values)
-        is_taken, kinds, found = json_scan.scan(offsets, data, self._automaton, len(self._names))
+        (offsets, data), width = buffers(values), len(self._names)
+        is_taken, kinds, found = json_scan.scan(offsets, data, self._automaton, len(self._scanned))
+        is_taken &= ~kinds[[*map(self._scanned.index, envelopes.SIGNS)]].any(axis=0)
+        kinds, found = kinds[:width], found[:width]
         if self._required:
             is_taken &= kinds[self._names.index(self._required)] != 0
         if not _is_utf8(values):
@@ -80,6 +96,8 @@ class RecordDecoder:
         return Decoded(fields, np.array(rows, np.int64), rejects)
 
     def _one(self, record: bytes, shape: int) -> dict[str, Any]:
+        if self._has_changes and record.lower() in (b"", b"null"):
+            raise Refusal("tombstone", f"the record {SKIPS['tombstone']}")
         if shape in _REFUSALS:
             raise Refusal(*_REFUSALS[shape])
         if shape == _SUSPECT:
@@ -87,7 +105,13 @@ class RecordDecoder:
                 record = record.decode("utf-8-sig").encode()
             except UnicodeDecodeError:
                 raise Refusal("bad_encoding", "the record is not UTF-8") from None
-        flat = dict(_flattened(_object(record), ""))
+        row, change = envelopes.opened(whole := _object(record), reads_times=not self._keeps_paths)
+        self._has_changes |= change is not None
+        if change in self._skips:
+            raise Refusal(change, f"the record {SKIPS[change]}")
+        # What the row lacks may be in the envelope, as ts_ms is.
+        flat = _flattened(whole) if self._keeps_paths or (self._names and row is not whole) else {}
+        flat |= _flattened(row) if isinstance(row, dict) and not self._keeps_paths else {}
         if self._required and self._required not in flat:
             raise Refusal("missing_field", f"{self._required} is missing")
         return flat
@@ -155,12 +179,14 @@ def _object(record: bytes) -> dict[str, Any]:
     return value
 
 
-def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
+            flat |= _flattened(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, spell(value) if isinstance(value, list | bool) else value
+            flat[prefix + name] = spell(value) if isinstance(value, list | bool) else value
+    return flat
 
 
 @compiled

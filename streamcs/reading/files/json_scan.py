@@ -153,7 +153,7 @@ def scan(offsets: Array, data: Array, names: Names, width: int) -> tuple[Array, 
         while is_sound:
             column, has_more = columns[U64(state)], byte | 0x20 == _OBJECT
             if has_more:
-                if depth == limits.NESTING or (byte == _ARRAY and column != _UNWANTED):
+                if depth == limits.NESTING or column != _UNWANTED:
                     break
                 path = int(steps[state, letters[_DOT]]) if depth else _ROOT
                 inside[depth], depth, closing = _IN_ARRAY if byte == _ARRAY else path, depth + 1, byte + 2

@@ -1,66 +1,83 @@
 """Files, folders, standard input or a DataFrame, read as one run of sheets, as often as needed."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from streamcs.errors import InputError
 from streamcs.reading.files.delimited import read_delimited
+from streamcs.reading.files.json_files import json_records
 from streamcs.reading.files.json_records import RecordDecoder
-from streamcs.reading.files.sheet import ROWS, BadRow, Sheet
+from streamcs.reading.files.sheet import ROWS, SKIPS, BadRow, Sheet
 from streamcs.reading.files.unpacking import PARQUET, copy_of, head_of, unpack
 from streamcs.reading.values.text import column_of
 from streamcs.schema import plain
+from streamcs.settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Data: TypeAlias = "str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataFrame"
+FRAME = "the DataFrame"
 _SUFFIXES = {"csv", "tsv", "txt", "json", "jsonl", "ndjson", "parquet", "xlsx"}
 _SUFFIXES |= {"gz", "bz2", "xz", "zst", "zip"}
 
 
 class Source:
-    def __init__(self, data: Data, scratch: Path, encoding: str | None = None) -> None:
+    def __init__(self, data: Data, scratch: Path, settings: Settings, *, are_labels: bool = False) -> None:
         self._table: pa.Table | None = None
         self._files: list[tuple[str, Path]] = []
+        self._settings, self._are_labels = settings, are_labels
         if isinstance(data, str | PathLike | Sequence):
             named = [data] if isinstance(data, str | PathLike) else data
             found = [file for path in named for file in _files(Path(path), scratch)]
-            self._files = [(name, unpack(path, name, scratch, encoding)) for name, path in found]
+            sheet = None if are_labels else settings.sheet or ""
+            self._files = [
+                (name, unpack(path, name, scratch, settings.encoding, sheet)) for name, path in found
+            ]
         else:
             self._table = table_of(data)
+        self.names = [name for name, _ in self._files] or [FRAME]
 
-    def sheets(self) -> Iterator[Sheet]:
+    def sheets(self, known: Iterable[str] = ()) -> Iterator[Sheet]:
         """A column goes by its first spelling, if later files write its name another way."""
-        spellings: dict[str, str] = {}
+        spellings = {plain(name): name for name in known}
         for sheet in self._sheets():
-            fields = {}
-            for name, column in sheet.fields.items():
-                first = spellings.setdefault(plain(name), name)
-                fields[name if first in sheet.fields else first] = column
-            sheet.fields = fields
+            sheet.fields = respelled(sheet.fields, spellings)
             yield sheet
 
     def _sheets(self) -> Iterator[Sheet]:
         if self._table is not None:
-            yield from _numbered("the DataFrame", self._table.to_batches(ROWS))
+            yield from _numbered(FRAME, self._table.to_batches(ROWS))
         for name, path in self._files:
             head = head_of(path)
             if head.startswith(PARQUET):
                 yield from _read_parquet(path, name)
             elif head.lstrip().startswith(b"{") or head.lstrip(b"[ \t\r\n").startswith(b"{"):
-                yield from _read_json(path, name)
+                named = self._settings.label_id if self._are_labels else None
+                yield from _read_json(
+                    path,
+                    name,
+                    RecordDecoder(
+                        named=named or self._settings.id or self._settings.amount,
+                        takes_updates=self._are_labels,
+                    ),
+                )
             else:
                 yield from read_delimited(path, name)
+
+
+def respelled(fields: dict[str, pa.Array], spellings: dict[str, str]) -> dict[str, pa.Array]:
+    firsts = {name: spellings.setdefault(plain(name), name) for name in fields}
+    return {name if first in fields else first: fields[name] for name, first in firsts.items()}
 
 
 def table_of(frame: "pd.DataFrame") -> pa.Table:
@@ -122,22 +139,15 @@ def _read_parquet(path: Path, name: str) -> Iterator[Sheet]:
         raise InputError(f"{name} is a damaged Parquet file.") from None
 
 
-def _read_json(path: Path, name: str) -> Iterator[Sheet]:
-    decoder, records = RecordDecoder(), _json_records(path, name)
+def _read_json(path: Path, name: str, decoder: RecordDecoder) -> Iterator[Sheet]:
+    records = json_records(path, name)
     while some := list(islice(records, ROWS // 4)):
         lines = np.array([line for line, _ in some])
         fields, rows, rejects = decoder.decode(pa.array([record for _, record in some], pa.binary()))
-        bad_rows = [BadRow(name, some[row][0], detail, some[row][1].decode()) for row, _, detail in rejects]
-        yield Sheet(name, fields, lines[rows], bad_rows)
-
-
-def _json_records(path: Path, name: str) -> Iterator[tuple[int, bytes]]:
-    if head_of(path).lstrip().startswith(b"["):
-        try:
-            items = msgspec.json.decode(path.read_bytes(), type=list[msgspec.Raw])
-        except (msgspec.MsgspecError, RecursionError):
-            raise InputError(f"{name} is not a valid JSON array.") from None
-        yield from enumerate(map(bytes, items), 1)
-        return
-    with path.open(encoding="utf-8") as file:
-        yield from ((line, text.strip().encode()) for line, text in enumerate(file, 1) if text.strip())
+        bad_rows = [
+            BadRow(name, some[row][0], detail, some[row][1].decode())
+            for row, reason, detail in rejects
+            if reason not in SKIPS
+        ]
+        skipped = Counter(reason for _, reason, _ in rejects if reason in SKIPS)
+        yield Sheet(name, fields, lines[rows], bad_rows, skipped, is_sparse=True)

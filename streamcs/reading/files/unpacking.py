@@ -12,7 +12,7 @@ from typing import IO, cast
 
 from xopen import xopen
 
-from streamcs.errors import InputError
+from streamcs.errors import InputError, listed
 
 PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
 # A byte that is not UTF-8 is read as Windows-1252, so that it changes one character and no other.
@@ -21,8 +21,8 @@ codecs.register_error(
 )
 
 
-def unpack(path: Path, name: str, scratch: Path, encoding: str | None) -> Path:
-    """A Parquet file or UTF-8 text with the same rows."""
+def unpack(path: Path, name: str, scratch: Path, encoding: str | None, sheet: str | None = None) -> Path:
+    """A Parquet file or UTF-8 text with the same rows. `sheet` is blank if one could have been named."""
     try:
         if head_of(path).startswith(PARQUET):
             return path
@@ -31,7 +31,7 @@ def unpack(path: Path, name: str, scratch: Path, encoding: str | None) -> Path:
             head = (source := io.BufferedReader(raw)).peek(4)[:4]  # type: ignore[type-var]
             if head in (PARQUET, _ZIP):
                 copy = copy_of(source, scratch)
-                return copy if head == PARQUET else _from_archive(copy, name, scratch, encoding)
+                return copy if head == PARQUET else _from_archive(copy, name, scratch, encoding, sheet)
             if head == b"\xd0\xcf\x11\xe0":
                 raise InputError(f"{name} is an old or protected Excel file. Save it as xlsx or CSV.")
             codec = encoding or json.detect_encoding(head)
@@ -64,20 +64,20 @@ def _new_text(scratch: Path) -> IO[str]:
     return tempfile.NamedTemporaryFile("w", dir=scratch, delete=False, encoding="utf-8", newline="")
 
 
-def _from_archive(path: Path, name: str, scratch: Path, encoding: str | None) -> Path:
+def _from_archive(path: Path, name: str, scratch: Path, encoding: str | None, sheet: str | None) -> Path:
     with zipfile.ZipFile(path) as archive:
         inside = [
             entry for entry in archive.namelist() if not entry.endswith("/") and "__MACOSX" not in entry
         ]
         if "xl/workbook.xml" in inside:
-            return _from_workbook(path, name, scratch)
+            return _from_workbook(path, name, scratch, sheet)
         if len(inside) != 1:
             raise InputError(f"{name} is an archive of {len(inside)} files. Unpack it and name the folder.")
         with archive.open(inside[0]) as source:
-            return unpack(copy_of(source, scratch), name, scratch, encoding)
+            return unpack(copy_of(source, scratch), name, scratch, encoding, sheet)
 
 
-def _from_workbook(path: Path, name: str, scratch: Path) -> Path:
+def _from_workbook(path: Path, name: str, scratch: Path, title: str | None) -> Path:
     import openpyxl
 
     with path.open("rb") as file, _new_text(scratch) as copy:
@@ -88,10 +88,14 @@ def _from_workbook(path: Path, name: str, scratch: Path) -> Path:
             for sheet in book.worksheets
             if any(len(row) - row.count(None) > 2 for row in sheet.iter_rows(max_row=50, values_only=True))
         ] or book.worksheets[:1]
+        if title and not (
+            tables := [one for one in book.worksheets if one.title.casefold() == title.casefold()]
+        ):
+            raise InputError(f"{name} has no sheet {title!r}. Its sheets are {listed(book.sheetnames)}.")
         if len(tables) > 1:
-            titles = ", ".join(repr(sheet.title) for sheet in tables)
+            advice = "Save the one that you want as a file" if title is None else "Choose with --sheet"
             raise InputError(
-                f"{name} has several sheets of data: {titles}. Save each that you want as a file."
+                f"{name} has several sheets of data: {listed([one.title for one in tables])}. {advice}."
             )
         width, writer = tables[0].max_column or 0, csv.writer(copy)
         for row in tables[0].iter_rows(values_only=True):

@@ -1,7 +1,7 @@
 """Finds the columns that settings name, and those for the roles that they leave open."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -75,8 +75,9 @@ def resolve_roles(sample: Sample, settings: Settings, *, needs_label: bool) -> t
             named[role] = name
             detected.append(role)
         elif role in ("time", "amount") or (role == "label" and needs_label):
+            lack = "holds times" if role == "time" else f"looks like the {role}"
             raise InputError(
-                f"No column looks like the {role}, and every transaction needs one. Name it with --{role}. "
+                f"No column {lack}, and every transaction needs one. Name it with --{role}. "
                 f"The columns are {listed(columns)}."
             )
     return replace(settings, **named), detected
@@ -86,7 +87,8 @@ def _detect(role: str, columns: list[str], sample: Sample) -> str | None:
     if role == "time" and (spread := _spread_time(columns, sample)):
         return spread
     fits: dict[str, Callable[[str], bool]] = {
-        "id": lambda name: len(sample.distinct(name)) > 0.9 * len(sample.fields[name]),
+        "id": lambda name: len(sample.distinct(name)) > 0.9 * sample.events,
+        "time": lambda name: _holds_times(sample.distinct(name)[:50]),
         "amount": lambda name: any(map(str.isdigit, "".join(sample.distinct(name)[:20]))),
         "label": lambda name: (
             (labels.read_verdicts(sample.fields[name], Settings()) >= 0).mean() > 0.9
@@ -102,6 +104,36 @@ def _detect(role: str, columns: list[str], sample: Sample) -> str | None:
         if found:
             raise InputError(f"The {role} could be {listed(found, 'or')}. Choose with --{role}.")
     return None
+
+
+def _holds_times(values: list[str]) -> bool:
+    """In some format, which a setting may have to name."""
+    return (
+        sum(bool(re.search(r"^[-+]?[\d.,eE+]+$|\d+\D+\d+\D+\d|\d{4}", value)) for value in values)
+        > len(values) / 2
+    )
+
+
+def id_like(columns: Collection[str]) -> list[str]:
+    return [name for pattern in _NAMES["id"] for name in columns if re.fullmatch(pattern, plain(name))]
+
+
+def check_columns(
+    needed: Collection[str], entities: Collection[str], sheets: Mapping[str, tuple[set[str], bool]]
+) -> None:
+    """`sheets` has each file's columns, and whether it is sparse, so that a feature may just be blank."""
+    keyed = [source_of(name)[0] for name in entities]
+    for name in (*keyed, *needed):
+        for file, (columns, is_sparse) in sheets.items():
+            if name not in columns:
+                own = (
+                    columns - set.intersection(*(other for other, _ in sheets.values()))
+                    if len(sheets) > 1
+                    else columns.difference(needed)
+                )
+                hint = suggestion(name, own, 0.8 if is_sparse else 0.5)
+                if name in keyed or hint or not is_sparse:
+                    raise InputError(f"There is no column {name!r} in {file}.{hint}")
 
 
 def _spread_time(columns: list[str], sample: Sample) -> str | None:

@@ -19,7 +19,8 @@ class Findings:
     settings: Settings
     notes: list[str]
     warnings: list[str]
-    leaks: tuple[str, ...]
+    leaks: tuple[str, ...] = ()
+    currency: str | None = None
 
     def tell(self, progress: Progress) -> None:
         for note in self.notes:
@@ -31,6 +32,7 @@ class Findings:
 def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = True) -> Findings:
     settings, detected = resolve_roles(sample, given, needs_label=needs_label)
     amount, time = settings.amount or "", settings.time or ""
+    value_formats.check_amounts(sample, amount)
     time_texts = times.joined([sample.fields[name] for name in time.split("+")])
     settings = replace(
         settings,
@@ -48,7 +50,7 @@ def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = Tr
     notes = [f"Using {', '.join(f'{key} = {getattr(settings, key)}' for key in chosen)}."] if chosen else []
     if not settings.id:
         notes.append("There is no id column, so a transaction's id is its row number.")
-    if currency and currency not in ("$", "USD"):
+    if currency and not settings.rates and currency not in ("$", "USD"):
         notes.append(f"The amounts are in {currency}, so the cost of {settings.cost:g} is too.")
     if value_formats.is_open_score(sample, settings):
         notes.append(
@@ -61,7 +63,7 @@ def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = Tr
         "leave it out with --ignore."
         for name, grounds in leaks.items()
     ]
-    return Findings(settings, notes, warnings + misreadings(sample, settings), tuple(leaks))
+    return Findings(settings, notes, warnings + misreadings(sample, settings), tuple(leaks), currency)
 
 
 def _with_features(sample: Sample, settings: Settings) -> Settings:

@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-from sklearn.metrics import precision_recall_curve
 
 from streamcs.columns.batches import Verdict
 from streamcs.columns.compiled import Array
@@ -54,5 +53,7 @@ def _rate_in_other_half(groups: Array, fraud: Array) -> Array:
 
 
 def _best_f1(score: Array, fraud: Array) -> float:
+    from sklearn.metrics import precision_recall_curve  # which takes a second
+
     precision, recall, _ = precision_recall_curve(fraud, score)
     return float((2 * precision * recall / (precision + recall + 1e-12)).max())

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from streamcs.columns.batches import Verdict
+from streamcs.reading.inference.column_roles import id_like
 from streamcs.reading.inference.sample import Sample
+from streamcs.reading.values.currencies import misfits
 from streamcs.reading.values.labels import read_verdicts
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.settings import Settings
@@ -15,12 +17,12 @@ from streamcs.settings import Settings
 _MANGLED = r"^-?\d[.,]\d+E\+(1[1-9]|[2-9]\d)$"
 _NAMED_MINOR = re.compile(r"(?<![a-z])(cents?|minor|pence|paise)|Cents")
 _PRICED_IN_CENTS = {"USD", "EUR", "GBP", "CAD", "AUD", "CHF"}
-_FEWEST = 100
+_FEWEST, _KINDS_OF_EVENT = 100, 12
 _MOST_STEPS = 10_000  # a year of hours
 
 
 def misreadings(sample: Sample, settings: Settings) -> list[str]:
-    checks = (_mangled_ids, _amounts, _time_unit, _blank_labels)
+    checks = (_mangled_ids, _several_events, _amounts, _time_unit, _blank_labels)
     return [warning for check in checks for warning in check(sample, settings)]
 
 
@@ -33,6 +35,22 @@ def _mangled_ids(sample: Sample, _: Settings) -> Iterator[str]:
             )
 
 
+def _several_events(sample: Sample, settings: Settings) -> Iterator[str]:
+    for id in [settings.id] if settings.id else id_like(sample.fields)[:1]:
+        if len(sample.distinct(id)) < 0.9 * sample.events:
+            for name in (name for name in sample.fields if 1 < len(sample.distinct(name)) <= _KINDS_OF_EVENT):
+                if (
+                    len(pc.binary_join_element_wise(sample.fields[id], sample.fields[name], "\0").unique())
+                    > 0.95 * sample.events
+                ):
+                    yield (
+                        f"{id!r} repeats, with a row for each {name!r}, and every row is scored as a "
+                        "payment. "
+                        "Choose the payments with --where."
+                    )
+                    return
+
+
 def _amounts(sample: Sample, settings: Settings) -> Iterator[str]:
     name = settings.amount or ""
     decimal = "." if name in sample.typed else settings.decimal
@@ -42,6 +60,7 @@ def _amounts(sample: Sample, settings: Settings) -> Iterator[str]:
     lacks_cents = len(amounts) >= _FEWEST and codes & _PRICED_IN_CENTS and not (amounts % 1).any()
     if not settings.minor_units and (lacks_cents or _NAMED_MINOR.search(name)):
         yield f"{name!r} may be in minor units. If it is, set minor_units (--minor-units 2)."
+    yield from misfits(codes, settings.minor_units)
     other = "negative" if settings.payment_sign == "positive" else "positive"
     if np.count_nonzero(amounts < 0 if other == "negative" else amounts > 0) > len(amounts) / 2:
         yield (

@@ -71,12 +71,26 @@ def find_time_format(texts: pa.Array, name: str) -> str | None:
     return None
 
 
+def check_amounts(sample: Sample, name: str) -> None:
+    values = sample.distinct(name)[:200]
+    is_coded = [bool(re.fullmatch(r"([\w+/]{4})*[\w+/]{2}[\w+/=][\w+/=]", text)) for text in values]
+    if (
+        all(is_coded)
+        and np.isinf([numbers.read_number(text, ".") for text in values]).sum() > len(values) / 2
+    ):
+        raise InputError(
+            f"{name!r} is in base64, as Kafka Connect writes a decimal, and its scale is only in the schema. "
+            "Set decimal.handling.mode to string in the connector, or schemas.enable to true in its "
+            "converter."
+        )
+
+
 def check_currencies(sample: Sample, settings: Settings) -> str | None:
-    """Refuses amounts that cannot be compared. Returns the one currency, if they are left in it."""
+    """Refuses amounts that cannot be compared. Returns the currency of the cost, if that is known."""
     if settings.rates and not settings.currency:
         raise InputError("There are rates but no currency column. Name it with --currency.")
     if settings.rates:
-        return None
+        return next((code for code, rate in settings.rates.items() if rate == 1), None)
     column = settings.currency or settings.amount or ""
     if settings.currency:
         found = {code.upper() for code in as_key(sample.fields[column]).unique().to_pylist() if code}

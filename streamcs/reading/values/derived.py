@@ -1,9 +1,24 @@
 """Fields that are a part of another, such as `card:first6`, `card:last4` and `email:domain`."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs.reading.values.text import as_key
+from streamcs.schema import source_of
+
+
+class WithBlanks(dict[str, pa.Array]):
+    """Some fields. Any other is derived from them, or is blank."""
+
+    def __init__(self, fields: Mapping[str, pa.Array], rows: int) -> None:
+        super().__init__(fields)
+        self._rows = rows
+
+    def __missing__(self, name: str) -> pa.Array:
+        source, how = source_of(name)
+        return derived(self[source], how) if how else pa.nulls(self._rows, pa.string())
 
 
 def derived(column: pa.Array, how: str) -> pa.StringArray:

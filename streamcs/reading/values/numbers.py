@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
+from streamcs.reading.values.currencies import DECIMALS
 from streamcs.reading.values.text import as_text, map_distinct
 
 UNREADABLE = inf
@@ -21,6 +22,7 @@ _DECORATED = re.compile(
 )
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'’\s])(?:\d{2,3}\1)*\d{3})")
+_BASE64 = re.compile(r"[A-Z]{3}\d|\d[A-Z]{3}")  # three bytes can look like a currency and a digit
 _LONGEST = 64
 
 
@@ -45,6 +47,8 @@ def read_number(text: str, decimal: str | None, is_money: bool = False) -> float
         return UNREADABLE if is_money and word == word else word
     match = _match(text)
     if not match or bool(match["close"]) != (bool(match["open"]) or match["inner"] == "("):
+        return UNREADABLE
+    if _BASE64.fullmatch(text) and (match["before"] or match["after"]) not in DECIMALS:
         return UNREADABLE
     digits = match["digits"]
     mark = decimal_mark(digits)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +31,8 @@ _UNITS = {
 _SPREADSHEET_EPOCH = -25_569 * DAY
 _DATE = re.compile(r"(\d{1,4})[-/. ]+(\d{1,2})[-/. ]+(\d{1,4})\.?(?:[T ,]+(.+))?")
 _MONTH_NAME = re.compile(r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)
+_NAMED_ZONE = re.compile(r"(.+?) ?(?:\[([\w/+:-]+)\]| ([A-Za-z]+/[\w/+-]+))")
+_DOTTED_CLOCK = re.compile(r"(?<=\d\d)[- ](\d\d?)\.(\d\d)\.(\d\d)(?:[.,](\d+))?(?![\d.])")
 _ZONE_HOURS = {"UTC": 0, "GMT": 0, "Z": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
 
 
@@ -104,11 +108,19 @@ def _read_time(text: str, time_format: str | None) -> int:
         else:
             moment = _read_date(" ".join(text[:100].split()), time_format)
         return micros((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH)
-    except (ValueError, OverflowError, ArithmeticError):
+    except (ValueError, KeyError, ArithmeticError):
         return UNREADABLE
 
 
 def _read_date(text: str, order: str | None) -> datetime:
+    if named := _NAMED_ZONE.fullmatch(text):  # as Java and Oracle end a time
+        moment = _read_date(named[1], order)
+        return (
+            moment
+            if moment.tzinfo
+            else moment.replace(tzinfo=ZoneInfo(_zones()[(named[2] or named[3]).lower()]))
+        )
+    text = _DOTTED_CLOCK.sub(lambda clock: f" {clock[1]}:{clock[2]}:{clock[3]}.{(clock[4] or '0')[:6]}", text)
     if match := _DATE.fullmatch(text):
         first, second, third, clock = match.groups()
         if len(first) > 2:
@@ -134,11 +146,16 @@ def _read_date(text: str, order: str | None) -> datetime:
     return one
 
 
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
+
+
 def _clock_of_columns(match: re.Match[str]) -> str:
     return ":".join(part.zfill(2) for part in match.groups("0"))
 
 
-def _zone(name: str | None, offset: int | None) -> int:
+def _zone(name: str | None, offset: int | None) -> int | None:
     if offset is None and name and name not in _ZONE_HOURS:
         raise ValueError("an unknown time zone")
-    return offset if offset is not None else _ZONE_HOURS.get(name or "", 0) * 3600
+    return offset if offset is not None else _ZONE_HOURS[name] * 3600 if name else None

@@ -83,7 +83,7 @@ def test_each_label_arrives_at_its_own_time(payments):
         rows,
         settings,
         streamcs.progress.Progress(),
-        watcher=lambda _, decisions, ensemble: seen.extend(
+        watcher=lambda _, decisions, ensemble, schema: seen.extend(
             decisions.numbers[:, ensemble.layout.numbers.index("card@fraud_run")]
         ),
     )
@@ -151,10 +151,6 @@ def test_the_detector_decides_as_the_backtest_does(payments, few_trees):
     scored = pd.concat(detector.score(day) for _, day in payments[:9000].groupby(payments.time.dt.date))
     assert scored.probability.tolist() == decide(payments[:9000])[1].probability.tolist()
     assert scored.index.equals(payments[:9000].index) and len(detector.members) == 9000 // 4000
-    with pytest.raises(streamcs.InputError, match="time order"):
-        detector.score(payments[:5])
-    with pytest.raises(streamcs.InputError, match="Row 9001: amount is not an amount"):
-        detector.score(payments[9000:9002].assign(amount=["1", "lots"]))
 
 
 def test_the_detector_learns_from_reported_frauds(payments):

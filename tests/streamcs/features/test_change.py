@@ -39,8 +39,8 @@ def test_what_both_sets_of_features_have_is_the_same_after_the_change(payments):
     risk.load(carried_over(driver.risk.arrays(), former, schema))
 
     old, new = (parse(payments[8000:9000], settings) for settings in (BEFORE, AFTER))
-    was = driver.scorer.featuriser.featurise(old, old.time, driver.risk)
-    now = scorer.featuriser.featurise(new, new.time, risk)
+    was = driver.scorer.score(old, Ensemble({}, layout_of(former), ""), driver.risk, old.time)
+    now = scorer.score(new, Ensemble({}, layout_of(schema), ""), risk, new.time)
     np.testing.assert_array_equal(carried_over(now.arrays(), schema, former)["numbers"], was.numbers)
     lacking = absent.is_absent(carried_over(was.arrays(), former, schema)["numbers"])
     is_new = [name == "age" or name.startswith("card+channel") for name in layout_of(schema).numbers]

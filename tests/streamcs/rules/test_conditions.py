@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
-from streamcs.rules.conditions import Condition
+from streamcs.reading.conditions.condition import Condition
+from streamcs.reading.conditions.grammar import Mistake
 from streamcs.rules.facts import Facts, Vocabulary
-from streamcs.rules.grammar import Mistake
 from streamcs.rules.list_file import read_list
 from streamcs.rules.lists import Lists
 from streamcs.schema import Schema

@@ -1,20 +1,16 @@
 """Records come from confluent-kafka's own serializers. The registry is a small local stand-in."""
 
-import base64
 import json
-import threading
-import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_id_serializer
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-AUTH = "reader:registry-secret"
+from tests.harness.registry import AUTH
+
 FIELDS = [
     {"name": "id", "type": "string"},
     {"name": "time", "type": {"type": "long", "logicalType": "timestamp-millis"}},
@@ -22,48 +18,6 @@ FIELDS = [
 ]
 SHOP = {"type": "record", "name": "Shop", "fields": [{"name": "city", "type": "string"}]}
 PAYMENT = {"time": datetime(2024, 5, 1, tzinfo=UTC), "amount": Decimal("1234.56")}
-
-
-class Registry(BaseHTTPRequestHandler):
-    def do_POST(self):
-        schemas = self.server.schemas
-        schemas.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        self.answer(
-            200, {"id": len(schemas), "guid": str(uuid.UUID(int=len(schemas))), "version": 1} | schemas[-1]
-        )
-
-    def do_GET(self):
-        kind, _, name = self.path.removeprefix("/schemas/").partition("/")
-        if self.headers["Authorization"] != f"Basic {base64.b64encode(AUTH.encode()).decode()}":
-            return self.answer(401, {"error_code": 401})
-        if self.server.is_down:
-            return self.answer(503, {"error_code": 503})
-        number = {"ids": int, "guids": lambda text: uuid.UUID(text).int}.get(kind, lambda _: 0)(name)
-        self.server.asked.append(number)
-        found = self.server.schemas[number - 1 : number] if number else []
-        return (
-            self.answer(200, found[0])
-            if found
-            else self.answer(404, {"error_code": 40403, "message": "none"})
-        )
-
-    def answer(self, status, body):
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def registry():
-    with HTTPServer(("127.0.0.1", 0), Registry) as server:
-        server.schemas, server.asked, server.is_down = [], [], False
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_avro_and_json_are_scored_across_a_schema_change_and_an_outage(deploy, registry):

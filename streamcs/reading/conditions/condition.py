@@ -5,7 +5,7 @@ comparison, and none of them holds, either way round, where a value is missing.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from streamcs.columns.compiled import Array
 from streamcs.errors import suggestion
+from streamcs.reading.conditions.grammar import COMPARISONS, LITERALS, Mistake, Node, parse
+from streamcs.reading.conditions.names import Column, NamedLists, Names, finite
 from streamcs.reading.values.text import as_key
-from streamcs.rules.facts import Column, Facts, Vocabulary, finite
-from streamcs.rules.grammar import COMPARISONS, LITERALS, Mistake, Node, parse
-from streamcs.rules.lists import Lists
 
+Facts = Mapping[Column, Array]
 Test = Callable[[Facts], Array]
 Value = Callable[[Facts], Any]
 _ARITHMETIC: dict[str, np.ufunc] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
@@ -37,7 +37,7 @@ _EXACT_IN_A_FEATURE = 2**24
 
 
 class Condition:
-    def __init__(self, text: str, vocabulary: Vocabulary, lists: Lists) -> None:
+    def __init__(self, text: str, vocabulary: Names, lists: NamedLists | None) -> None:
         self._vocabulary, self._lists = vocabulary, lists
         self.fields: list[str] = []  # those that it needs as they came, since the decisions lack them
         self._names = 0
@@ -86,7 +86,9 @@ class Condition:
             one.kind == "number" and one.text.isdigit() and float(one.text) >= _EXACT_IN_A_FEATURE
             for one in literals
         )
-        if is_code or self._is_text(value) or any(one.kind == "text" for one in literals):
+        kinds = {one.kind for one in literals}
+        is_text = self._is_text(value) and (self._vocabulary.is_typed or kinds != {"number"})
+        if is_code or is_text or "text" in kinds:
             key, keys = self._key(value), np.concatenate([*map(self._hashes, literals)])
             return lambda facts: (_is_in(key(facts), keys) != is_negated) & (key(facts) != 0)
         number, numbers = self._number(value), np.array([*map(_constant, literals)])
@@ -101,11 +103,13 @@ class Condition:
 
     def _listed(self, node: Node, is_negated: bool) -> Test:
         key, lists, name = self._key(node.operands[0]), self._lists, node.text
+        if lists is None:
+            raise Mistake(node.at, "Only a rule can use a list.")
         if name not in lists:
             hint = suggestion(name, lists) or " Make it with `streamcs lists add`, or give it with --list."
             raise Mistake(node.at, f"There is no list {name!r}.{hint}")
         return lambda facts: (
-            (lists.holds(name, key(facts), facts.decisions.scored_at) != is_negated) & (key(facts) != 0)
+            (lists.holds(name, key(facts), facts[Column("scored_at")]) != is_negated) & (key(facts) != 0)
         )
 
     def _missing(self, node: Node, is_negated: bool) -> Test:
@@ -140,7 +144,7 @@ class Condition:
     def _hashes(self, literal: Node) -> Array:
         words = _SPELLINGS.get(literal.kind, ())
         texts = [cased for word in words for cased in (word, word.title(), word.upper())] or [literal.text]
-        hashes = self._vocabulary.schema.hasher(as_key(pa.array(texts)))
+        hashes = self._vocabulary.hasher(as_key(pa.array(texts)))
         if not hashes.all():
             raise Mistake(literal.at, "This text counts as a blank. Write: is missing")
         return hashes

@@ -1,0 +1,1 @@
+"""The conditions that rules and the `where` setting are written in."""

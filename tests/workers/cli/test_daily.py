@@ -1,0 +1,149 @@
+"""A day at a time, from the command line, with a new process each day."""
+
+import json
+import signal
+from itertools import pairwise
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import streamcs
+from streamcs.simulator import chargebacks
+from tests.harness.forked import launch
+from tests.harness.processes import wait_for
+
+FLAGS = [
+    "--entity",
+    "card",
+    "--entity",
+    "merchant",
+    "--chunk-size",
+    700,
+    "--label-time",
+    "reported_at",
+    "--maturity",
+    "9d",
+    "--cost",
+    15,
+    "--fraud-fee",
+    10,
+    "--budget",
+    "3/day",
+]
+PAYMENTS = streamcs.simulate(days=45, per_day=150, seed=3)
+PAYMENTS["is_fraud"] |= PAYMENTS.amount > 300
+REPORTS, PAYMENTS = chargebacks(PAYMENTS), PAYMENTS.drop(columns="is_fraud")
+CUTS = [*PAYMENTS.time.dt.floor("D").unique()[-6::2], pd.Timestamp.max]
+pytestmark = pytest.mark.usefixtures("few_trees")
+
+
+def start(*arguments, patch=""):
+    logs = [Path("out"), Path("errors")]
+    for log in logs:
+        log.unlink(missing_ok=True)
+    return launch(arguments, Path.cwd(), {}, logs, patch)
+
+
+def run(*arguments, status=0, patch=""):
+    assert start(*arguments, patch=patch).wait(200) == status, Path("errors").read_text()
+    return Path("out").read_text(), Path("errors").read_text()
+
+
+def files(name, since, until):
+    PAYMENTS[PAYMENTS.time.between(since, until, "left")].to_csv(f"{name}.csv", index=False)
+    REPORTS[REPORTS.reported_at.between(since, until, "left")].to_csv(f"{name}-labels.csv", index=False)
+    return f"{name}.csv", "--labels", f"{name}-labels.csv"
+
+
+@pytest.fixture
+def state():
+    run("backtest", *files("past", pd.Timestamp.min, CUTS[0]), *FLAGS, "--state", "state")
+    return Path("state")
+
+
+def test_day_by_day_it_decides_as_the_backtest_does_and_explains_alike(state):
+    whole = (*files("all", pd.Timestamp.min, CUTS[-1]), *FLAGS)
+    run("backtest", *whole, "--decisions", "expected.csv")
+    days, alerts = [], []
+    for since, until in pairwise(CUTS):
+        printed, _ = run(
+            "score", *files("day", since, until), "--state", state, "--decisions", "day.out", "--json"
+        )
+        days.append(pd.read_csv("day.out")), alerts.extend(map(json.loads, printed.splitlines()))
+    decided, expected = pd.concat(days, ignore_index=True), pd.read_csv("expected.csv")
+    expected = expected[-len(decided) :].reset_index(drop=True)
+    pd.testing.assert_frame_equal(
+        decided.drop(columns="reasons"), expected.drop(columns="reasons"), check_exact=True
+    )
+    assert decided.ensemble.nunique() > 1 and len(alerts) > 5
+    assert {(one["id"], one["reasons"]) for one in alerts} == {
+        *expected[expected.alert == 1][["id", "reasons"]].itertuples(False)
+    }
+
+    missed = expected[(expected.outcome == "passed") & (expected.amount > 50)].iloc[0]
+    kept, again = (
+        json.loads(run("explain", missed.id, *source, "--json")[0]) for source in (("--state", state), whole)
+    )
+    assert kept["members"] == again["members"] and kept["probability"] == pytest.approx(missed.probability)
+    assert "Held down by" in run("explain", missed.id, "--state", state)[0]
+
+
+def test_a_file_given_twice_is_noticed_and_an_overlap_is_scored_once(state):
+    assert "Raised by" in run("score", *files("day", *CUTS[:2]), "--state", state)[0]
+    saved = state.read_bytes()
+    assert (
+        "scored already" in run("score", "day.csv", "--state", state, status=2)[1]
+        and state.read_bytes() == saved
+    )
+    Path("none.csv").write_text("id,reported_at\n")
+    printed, warned = run("score", files("both", *CUTS[:3:2])[0], "--labels", "none.csv", "--state", state)
+    assert (
+        f" on {PAYMENTS.time.between(*CUTS[1:3]).sum()} transactions" in printed and "are left out" in warned
+    )
+
+
+def test_a_kill_during_the_save_leaves_the_old_state_and_the_day_can_be_run_again(state):
+    saved, day = state.read_bytes(), ("score", *files("day", *CUTS[:2]), "--state", state)
+    half_way = "import os; os.fsync = lambda file: (os.ftruncate(file, 999), os.kill(os.getpid(), 9))\n"
+    printed, _ = run(*day, patch=half_way, status=-signal.SIGKILL)
+    assert state.read_bytes() == saved and Path(".state.partial").stat().st_size == 999
+    assert run(*day)[0] == printed and state.read_bytes() != saved and not Path(".state.partial").exists()
+
+
+def test_ctrl_c_leaves_the_earlier_output_and_says_so():
+    Path("decisions.csv").write_text("earlier")
+    stall = (
+        "import time, pathlib; from workers.cli.terminal import TerminalProgress\n"
+        "TerminalProgress.advance = lambda _, task, done, total: task == 'Scoring' and done > 2000 and "
+        "(pathlib.Path('stalled').touch(), time.sleep(99))\n"
+    )
+    process = start(
+        "backtest",
+        *files("all", pd.Timestamp.min, CUTS[-1]),
+        *FLAGS,
+        "--decisions",
+        "decisions.csv",
+        patch=stall,
+    )
+    wait_for(Path("stalled").exists, "the middle of the run")
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 130 and "Interrupted" in Path("errors").read_text()
+    assert Path("decisions.csv").read_text() == "earlier" and not list(Path().glob("*.partial"))
+
+
+def test_a_state_seeds_the_workers(state, deploy):
+    run("score", *files("day", *CUTS[:2]), "--state", state)
+    site = deploy()
+    assert "init --state" in site.run("seed", "--state", state.resolve(), status=2).stderr
+    site.run("init", "--state", state.resolve(), "--force"), site.run("seed", "--state", state.resolve())
+    scorer, later = site.start("scorer").ready(), PAYMENTS[PAYMENTS.time >= CUTS[1]][:1]
+    site.send(
+        site.topics.transactions,
+        json.loads(later.to_json(orient="records", date_format="iso", date_unit="us")),
+        "card",
+    )
+    scorer.reaches(1, "transactions_total")
+    live = json.loads(site.run("explain", later.id.item(), "--json").stdout)
+    detector = streamcs.Detector.load(state)
+    assert tuple(live["members"]) == detector.members and live["features"]["card@count_30d"] > 1

@@ -1,0 +1,132 @@
+"""What managed clusters ask for: OAuth with sessions that expire, and topics that fit a policy."""
+
+import json
+import shlex
+import time
+from base64 import b64decode, urlsafe_b64encode
+from itertools import pairwise
+
+import pytest
+
+from streamcs.errors import InputError
+from streamcs.simulator import COLUMNS
+from tests.faults import audit
+from tests.faults.traffic import Traffic
+from tests.harness.broker import IMPATIENT, Broker
+from tests.harness.deployment import Deployment
+from tests.harness.processes import free_port, serving
+from tests.harness.registry import JsonHandler
+from workers.kafka.cluster import Cluster
+from workers.settings import WorkerSettings
+
+pytestmark = pytest.mark.kafka
+MODULE = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
+SECRET, TOKEN_SECONDS = "client-secret", 6
+
+
+class TokenEndpoint(JsonHandler):
+    """Its tokens are unsigned, which Kafka's own validator for tests accepts. It does check their expiry."""
+
+    def do_POST(self):
+        form = self.rfile.read(int(self.headers["Content-Length"]))
+        if b64decode(self.headers["Authorization"].split()[1]).decode() != f"fraud:{SECRET}":
+            return self.answer(401, {"error": "invalid_client"})
+        self.server.asked.append(form)
+        claims = {"sub": "fraud", "iat": time.time() - 1, "exp": time.time() + TOKEN_SECONDS}
+        parts = (
+            urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=")
+            for part in ({"alg": "none"}, claims)
+        )
+        return self.answer(200, {"access_token": ".".join([*parts, ""]), "expires_in": TOKEN_SECONDS})
+
+
+def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_path, few_trees):
+    address = f"127.0.0.1:{free_port()}"
+    properties = IMPATIENT | {
+        "listeners": [f"OAUTH://{address}"],
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,OAUTH:SASL_PLAINTEXT",
+        "sasl.enabled.mechanisms": "OAUTHBEARER",
+        "listener.name.oauth.oauthbearer.sasl.jaas.config": f"{MODULE} "
+        'required unsecuredLoginStringClaim_sub="broker";',
+        "connections.max.reauth.ms": 3000,
+    }
+    with (
+        Broker(tmp_path, properties).format() as broker,
+        serving(TokenEndpoint, asked=[]) as endpoint,
+        Deployment(
+            broker.address,
+            tmp_path,
+            **COLUMNS,
+            chunk_size=1000,
+            maturity="2s",
+            base_rate=0.2,
+            session_timeout="10s",
+        ) as site,
+    ):
+        login = [
+            "--brokers",
+            address,
+            "--security-protocol",
+            "SASL_PLAINTEXT",
+            "--sasl-mechanism",
+            "OAUTHBEARER",
+        ]
+        login += ["--oauth-url", endpoint.url, "--oauth-scope", "kafka", "--sasl-username", "fraud"]
+        assert (
+            "refused the client (401)"
+            in site.run("doctor", *login, status=1, STREAMCS_SASL_PASSWORD="wrong").stderr
+        )
+        # The scorer's transactions each outlast a session.
+        slow = (
+            "import time; from workers.kafka.failover import Producer as P; commit = P.commit_transaction\n"
+        )
+        slow += "P.commit_transaction = lambda self: (time.sleep(3.2), commit(self))\n"
+        workers = [
+            site.start(role, *login, patch=slow * (role == "scorer"), STREAMCS_SASL_PASSWORD=SECRET)
+            for role in ("scorer", "labeller", "trainer")
+        ]
+        (traffic := Traffic(site, seed=1, rate=200)).start()
+        workers[0].reaches(3000, "transactions_total"), traffic.stop()
+        workers[1].reaches(len(traffic.records), "ledger_transactions", kind="transactions").reaches(
+            len(traffic.labels), "labels"
+        )
+        workers[2].until(lambda: audit.chunk_faults(site) == (0, len(traffic.records)), "every chunk")
+        assert not any(audit.lost_and_doubled(site, [one["id"] for one in traffic.records]).values())
+        frauds = {one["id"]: one["amount"] for one in traffic.records if one["id"] in traffic.frauds}
+        assert audit.ledger_benefit(workers[1:2]) == pytest.approx(
+            audit.independent_benefit(site, frauds), abs=0.005
+        )
+    assert len(endpoint.asked) > 10 and set(endpoint.asked) == {b"grant_type=client_credentials&scope=kafka"}
+    assert not any(SECRET in worker.log for worker in workers)
+
+
+def test_msk_names_what_it_lacks(monkeypatch):
+    """No MSK cluster was ever tried."""
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true"), monkeypatch.setenv("AWS_CONFIG_FILE", "none")
+    monkeypatch.delenv("AWS_DEFAULT_REGION", raising=False)
+    for protocol, cause in (("SASL_PLAINTEXT", "SASL_SSL"), ("SASL_SSL", "AWS_DEFAULT_REGION")):
+        with pytest.raises(InputError, match=cause):
+            Cluster(WorkerSettings(security_protocol=protocol, sasl_mechanism="AWS_MSK_IAM"))
+
+
+def test_a_refusal_names_each_topic_and_the_printed_definitions_are_those_created(deploy):
+    site = deploy(partitions=0)
+    refused = site.run("topics", "create", "--replicas", 3, status=1).stderr
+    assert f"{site.topics.alerts}: InvalidReplicationFactor" in refused and not site.cluster.has(
+        site.topics.alerts
+    )
+    printed = site.run("topics", "create", "--print", "--replicas", 1, "--brokers", "none:1").stdout
+    for words in map(shlex.split, printed.splitlines()):
+        after = lambda flag, words=words: [it for before, it in pairwise(words) if before == flag]  # noqa: E731
+        definition = {
+            "num_partitions": int(*after("--partitions")),
+            "replication_factor": int(*after("--replication-factor")),
+        }
+        site.cluster.admin.create_topics(
+            {
+                after("--topic")[0]: definition
+                | {"configs": dict(one.split("=") for one in after("--config"))}
+            },
+            wait_for_metadata=True,
+        )
+    assert site.run("topics", "create").stdout == "Every topic exists.\n"

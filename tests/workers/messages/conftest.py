@@ -1,0 +1,10 @@
+import pytest
+
+from tests.harness.processes import serving
+from tests.harness.registry import Registry
+
+
+@pytest.fixture
+def registry():
+    with serving(Registry, schemas=[], asked=[], is_down=False) as server:
+        yield server

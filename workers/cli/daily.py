@@ -1,0 +1,154 @@
+"""An analyst's commands: score a day's file, and ask why."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from streamcs.errors import InputError, listed
+from streamcs.output import create, money, refuse_to_overwrite
+from workers.cli.flags import (
+    AsJson,
+    Decisions,
+    Files,
+    LabelFiles,
+    ListFiles,
+    Rules,
+    connected,
+    named_files,
+    with_settings,
+)
+from workers.cli.terminal import say, show_table, terminal_progress
+from workers.errors import Failure
+from workers.settings import WorkerSettings
+from workers.settings.loading import of_the_library
+
+app = typer.Typer()
+PANEL = "Use it on files"
+_ALERT = "\n{id} at {time:%Y-%m-%d %H:%M}: {amount:,.2f} at P {probability:.2f}"
+_DECISION = (
+    "{id} at {time}: {outcome}. P {probability:.4f} × {amount:,.2f}{fee} gives a risk of {risk:,.2f}.\n"
+    "{why}\nScored at {scored_at} by {ensemble}, against a threshold of {threshold:,.2f}."
+)
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Policy", "Labels", as_given=True)
+def score(
+    given: dict[str, Any],
+    files: Files,
+    state: Annotated[Path, typer.Option(help="What was learned so far, which this brings up to date.")],
+    labels: LabelFiles = None,
+    rules: Rules = None,
+    lists: ListFiles = None,
+    decisions: Decisions = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each alert as a line of JSON.")] = False,
+) -> None:
+    """Score a day's payments, learn from its chargebacks, print the alerts, and save the state."""
+    from streamcs.backtesting.decision_file import DecisionFile
+    from streamcs.backtesting.state import State
+    from streamcs.daily import score_files
+
+    refuse_to_overwrite([files, labels, rules], [state, decisions])
+    with _alone_with(state):
+        kept = State.load(state, of_the_library(given), rules=rules, lists=named_files(lists))
+        alerts, scored = [], 0
+        with terminal_progress() as progress, ExitStack() as outputs:
+            file = DecisionFile(outputs.enter_context(create(decisions, "wb"))) if decisions else None
+            for table in score_files(kept, files, labels, progress):
+                alerts += table.filter(table["alert"].cast("bool")).to_pylist()
+                scored += len(table)
+                if file:
+                    file.write(table)
+        alerts.sort(key=lambda alert: -alert["risk"])
+        if as_json:
+            sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(alerts))
+        else:
+            _show_alerts(alerts, scored, kept.settings.pass_through)
+        sys.stdout.flush()
+        kept.save(state)  # last, so that a run that dies can be repeated, and no alert is lost
+
+
+@contextmanager
+def _alone_with(state: Path) -> Iterator[None]:
+    """Of two runs at once, the one that saved first would be forgotten."""
+    import fcntl  # which only Unix has
+
+    with state.with_name(f".{state.name}.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Failure(f"Another run is using {state}. Wait for it to end.") from None
+        yield
+
+
+def _show_alerts(alerts: list[dict[str, Any]], scored: int, passed: tuple[str, ...]) -> None:
+    say(f"{len(alerts):,} alerts on {scored:,} transactions{', the riskiest first:' if alerts else '.'}")
+    for alert in alerts:
+        fields = "".join(f", {name} {alert.get(f'fields.{name}', alert.get(name))}" for name in passed)
+        say(_ALERT.format_map(alert) + fields)
+        say(f"  {alert['reasons']}")
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Kafka", as_given=True)
+def explain(
+    given: dict[str, Any],
+    transaction: Annotated[str, typer.Argument(metavar="ID", help="The transaction's id.")],
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE", help="Find it by a backtest of these files.")
+    ] = None,
+    labels: LabelFiles = None,
+    rules: Rules = None,
+    lists: ListFiles = None,
+    state: Annotated[Path | None, typer.Option(help="Find it in this saved state.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a past decision, its reasons and the members that made it: from a state, a file, or else Kafka."""
+    from workers.operations import explain
+
+    if state and files:
+        raise InputError("Name either a file or --state.")
+    if state:
+        found, place = [*explain.in_state(state, of_the_library(given), transaction)], str(state)
+    elif files:
+        with terminal_progress() as progress:
+            ruled = {"rules": rules, "lists": named_files(lists)}
+            found, place = (
+                explain.in_files(
+                    files, WorkerSettings.of(given), transaction, progress, labels=labels, **ruled
+                ),
+                "The file",
+            )
+    else:
+        with connected(WorkerSettings.of(given)) as cluster:
+            found, place = [*explain.in_log(cluster, transaction)], cluster.topics.decisions
+    if not found:
+        raise Failure(f"{place} holds no decision with that id.")
+    for decision in found:
+        print(msgspec.json.encode(decision).decode()) if as_json else _show_decision(decision)
+
+
+def _show_decision(decision: dict[str, Any]) -> None:
+    say(
+        _DECISION.format_map(
+            decision | {"fee": f", with a fee of {money(decision['fee'])}," if decision["fee"] else ""}
+        )
+    )
+    if decision["rules_hit"]:
+        version = f"Of version {decision['rules_version']}, it" if "rules_version" in decision else "It"
+        by = f"the rule {decision['rule']!r}" if "rule" in decision else "the model"
+        say(f"Decided by {by}. {version} hit {listed(decision['rules_hit'])}.")
+    if decision["members"]:
+        show_table(("Member", "P"), ((name, f"{p:.4f}") for name, p in decision["members"].items()))
+        shares = [
+            (reason["text"], reason["contribution"])
+            for reason in (*decision["reasons"], *decision["held_down_by"])
+        ]
+        rest = decision["probability"] - decision["baseline"] - sum(share for _, share in shares)
+        shares = [("baseline", decision["baseline"]), *shares, ("everything else", rest)]
+        show_table(("Reason", "Share of P"), ((text, f"{share:+.4f}") for text, share in shares))
