@@ -95,7 +95,7 @@ def open_cases(dataset):
             log.send(PER_ROUND), log.report(PER_ROUND)
             labeller = site.start("labeller", "--state-dir", state, "--maturity", f"{maturity}s")
             ours.append(_work_off(labeller, log.sent, round * PER_ROUND) / PER_ROUND * 1e6)
-            theirs.append(score_backlog(live, count, ())[0] / count * 1e6)
+            theirs.append(score_backlog(live, count, ())[0])
     cells = [(f"{cases:,}", f"{memory:.0f}", f"{disk:.1f}") for cases, (memory, disk) in rows.items()]
     show("One labeller", ("Open cases", "Peak MB, libraries included", "Bytes of disk a case"), cells)
     show("Its start", ("", "Seconds until ready"), [(name, f"{took:.1f}") for name, took in seconds.items()])

@@ -97,9 +97,10 @@ def kernel(dataset):
             predictors = [compiled_by_tl2cgen(one, matrix, next(paths), quantize) for one in boosters]
             methods[name] = _averaged(predictors, bias)
         ours = methods["streamcs"](sample, matrix)
-        difference = max(
-            np.abs(ours - methods[name](sample, matrix)).max() for name in ("LightGBM", *COMPILED)
-        )
+        differences = {
+            name: np.abs(ours - methods[name](sample, matrix)).max() for name in ("LightGBM", *COMPILED)
+        }
+        print("The largest difference in P:", differences)
         micros = {size: _rounds(methods, sample, matrix, size) for size in (1, 100, 5000)}
     rows = [(name, *(spread(micros[size][name]) for size in micros)) for name in methods]
     show(f"µs a row on {dataset.name}", ("Method", *(f"{size:,} at once" for size in micros)), rows)
@@ -110,7 +111,7 @@ def kernel(dataset):
         "kernel_vs_lightgbm_single": ratio(micros[1]["LightGBM"], micros[1]["streamcs"]),
         "kernel_vs_compiled": min(ratio(micros[5000][name], micros[5000]["streamcs"]) for name in COMPILED),
         "kernel_vs_compiled_single": min(ratio(micros[1][name], micros[1]["streamcs"]) for name in COMPILED),
-        "kernel_largest_difference": float(difference),
+        "kernel_largest_difference": float(max(differences.values())),
     }
 
 

@@ -4,6 +4,7 @@ Each returns P for every row, and the CPU seconds that training took.
 """
 
 import time
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -47,11 +48,19 @@ def averaged_over_sites(runs, decisions):
 
 
 def river_forest(run):
-    """River's adaptive random forest, with its defaults. The seconds include its scoring."""
+    """River's adaptive random forest, with its defaults. The seconds include its scoring.
+
+    It is not given a category of many values, such as the card, on which it is many times slower.
+    """
     from river import forest
 
     examples, times, names = run.examples, run.decisions.time, layout_of(run.schema)
-    model = forest.ARFClassifier(seed=0, nominal_attributes=list(names.categories))
+    few = [at for at, column in enumerate(examples.categories.T) if len(np.unique(column)) < 100]
+    examples, names = (
+        examples.having(categories=examples.categories[:, few]),
+        replace(names, categories=[names.categories[at] for at in few]),
+    )
+    model = forest.ARFClassifier(seed=0, nominal_attributes=names.categories)
     numbers, fraud = np.nan_to_num(examples.numbers, nan=-1), examples.fraud.tolist()
     columns, probability, learned, seconds = (*names.numbers, *names.categories), np.zeros(len(times)), 0, 0
 

@@ -22,8 +22,11 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from workers.kafka.cluster import FETCHING, LARGE_FETCH, Cluster
 from workers.kafka.group import Group
 from workers.kafka.outbox import Outbox
+from workers.memory import keep_freed_memory
 from workers.settings.loading import load_settings
 
+WARM_UP = 0.25  # the share of each round's records that no worker is timed on, while its heap grows
+_WINDOW_NAMES = [f"window_{at}" for at in range(100)]
 WINDOWS = (86_400, 7 * 86_400, 30 * 86_400)
 
 
@@ -39,40 +42,79 @@ def confluent(cluster, job):
     )
 
 
-class PlainFields:
-    """A record's own fields as a matrix, with a code for each category."""
+class Windows:
+    """Each entity's count, and the amount against its mean, over three windows."""
 
-    def __init__(self, settings):
-        names = [settings.amount, *settings.numbers, *settings.categories]
-        slots = {f"f{at}": name for at, name in enumerate(names)}
+    def __init__(self):
+        self._history = defaultdict(lambda: [[deque(), 0.0] for _ in WINDOWS])
+
+    def __call__(self, when, amount, keys):
+        now, row = datetime.fromisoformat(when).timestamp() if isinstance(when, str) else when, []
+        for key in enumerate(keys):
+            for length, window in zip(WINDOWS, self._history[key], strict=True):
+                seen = window[0]
+                while seen and seen[0][0] < now - length:
+                    window[1] -= seen.popleft()[1]
+                seen.append((now, amount))
+                window[1] += amount
+                row += len(seen), amount * len(seen) / (window[1] or 1)
+        return [now // 3600 % 24, now // 86_400 % 7, *row]
+
+
+class TypedFeatures:
+    """A column at a time: the fields, a code for each category, and perhaps the entities' windows."""
+
+    def __init__(self, settings, has_history):
+        self._settings, self._windows = settings, Windows() if has_history else None
+        self._entities = [name.split("+") for name in settings.entity]
+        self._names = [
+            *{
+                settings.time,
+                settings.amount,
+                *settings.numbers,
+                *settings.categories,
+                *chain(*self._entities),
+            }
+        ]
+        slots = {f"f{at}": name for at, name in enumerate(self._names)}
         record = msgspec.defstruct(
             "Record", [(slot, float | str | None, None) for slot in slots], rename=slots, gc=False
         )
-        self._decode, self._numbers = msgspec.json.Decoder(record).decode, 1 + len(settings.numbers)
-        self._codes = [defaultdict(count().__next__) for _ in settings.categories]
+        self._decode = msgspec.json.Decoder(record).decode
+        self._codes = {name: defaultdict(count().__next__) for name in settings.categories}
 
     def __call__(self, values):
-        columns = [*zip(*map(msgspec.structs.astuple, map(self._decode, values)), strict=True)]
-        coded = (
-            [*map(codes.__getitem__, column)]
-            for codes, column in zip(self._codes, columns[self._numbers :], strict=True)
-        )
-        return np.array([*columns[: self._numbers], *coded], float).T
+        settings, records = self._settings, map(msgspec.structs.astuple, map(self._decode, values))
+        fields = dict(zip(self._names, zip(*records, strict=True), strict=True))
+        columns = [fields[name] for name in (settings.amount, *settings.numbers)]
+        columns += ([*map(codes.__getitem__, fields[name])] for name, codes in self._codes.items())
+        if not self._windows:
+            return np.array(columns, float).T
+        keys = zip(*(zip(*map(fields.get, entity), strict=True) for entity in self._entities), strict=True)
+        history = [*map(self._windows, fields[settings.time], fields[settings.amount], keys)]
+        return np.hstack([np.array(columns, float).T, history])
 
 
-def confluent_worker(cluster, job):
-    """confluent-kafka, msgspec and LightGBM, in batches. It has no history, log, reasons or transactions."""
-    fields, boosters = PlainFields(cluster.settings), joblib.load("boosters.joblib")
+def confluent_worker(cluster, job, has_history=True):
+    """confluent-kafka, msgspec and LightGBM, in batches. It has no log, reasons or transactions."""
+    features, boosters = (
+        TypedFeatures(cluster.settings, has_history),
+        joblib.load("boosters.joblib")[has_history],
+    )
     producer = confluent_kafka.Producer({"bootstrap.servers": cluster.settings.brokers[0]})
 
     def handle(records):
-        matrix = fields(values := [record.value() for record in records])
+        matrix = features(values := [record.value() for record in records])
         probability = sum(booster.predict(matrix, num_threads=1) for booster in boosters) / len(boosters)
         for row in np.flatnonzero(probability * matrix[:, 0] > cluster.settings.cost):
             producer.produce(cluster.topics.alerts, values[row])
         producer.flush()
 
     return _consumes(cluster, job, handle)
+
+
+def stateless(cluster, job):
+    return confluent_worker(cluster, job, has_history=False)
 
 
 def _consumes(cluster, job, handle):
@@ -86,44 +128,30 @@ def _consumes(cluster, job, handle):
     )
     topic = cluster.topics.transactions
     consumer.assign([confluent_kafka.TopicPartition(topic, *start) for start in enumerate(job["starts"])])
-    started, left = time.process_time(), job["records"]
-    while left > 0:
-        if records := consumer.consume(FETCHING["max_poll_records"], 0.05):
-            handle(records)
-            left -= len(records)
-    return time.process_time() - started
+    return _timed(job, lambda: consumer.consume(FETCHING["max_poll_records"], 0.05), handle)
 
 
 class PlainFeatures:
-    """Each entity's count and amount against its mean over three windows, and a code for each category."""
+    """A DataFrame, from a dictionary for each record."""
 
     def __init__(self, settings):
         self._settings, self._entities = settings, [name.split("+") for name in settings.entity]
-        self._history = defaultdict(lambda: [[deque(), 0.0] for _ in WINDOWS])
-        self._codes = defaultdict(dict)
+        self._windows, self._codes = Windows(), defaultdict(dict)
 
     def __call__(self, records):
         return pd.DataFrame(map(self._row, records))
 
     def _row(self, record):
         settings = self._settings
-        when, amount = record[settings.time], record[settings.amount]
-        now = datetime.fromisoformat(when).timestamp() if isinstance(when, str) else when
-        row = {"amount": amount, "hour": now // 3600 % 24, "weekday": now // 86_400 % 7}
+        row = {"amount": record[settings.amount]}
         for name in settings.numbers:
             row[name] = record.get(name, float("nan"))
         for name in settings.categories:
             row[name] = self._codes[name].setdefault(record.get(name), len(self._codes[name]))
-        for at, entity in enumerate(self._entities):
-            for length, window in zip(WINDOWS, self._history[at, *map(record.get, entity)], strict=True):
-                seen = window[0]
-                while seen and seen[0][0] < now - length:
-                    window[1] -= seen.popleft()[1]
-                seen.append((now, amount))
-                window[1] += amount
-                row[f"count_{at}_{length}"] = len(seen)
-                row[f"ratio_{at}_{length}"] = amount * len(seen) / (window[1] or 1)
-        return row
+        keys = [tuple(map(record.get, entity)) for entity in self._entities]
+        return row | dict(
+            zip(_WINDOW_NAMES, self._windows(record[settings.time], row["amount"], keys), strict=False)
+        )
 
 
 def plain(cluster, job):
@@ -170,19 +198,26 @@ def _polls(cluster, job, handle):
     consumer.assign(places)
     for place, start in zip(places, job["starts"], strict=True):
         consumer.seek(place, start)
-    started, left = time.process_time(), job["records"]
-    while left > 0:
-        if records := [*chain.from_iterable(consumer.poll(50).values())]:
+    return _timed(job, lambda: [*chain.from_iterable(consumer.poll(50).values())], handle)
+
+
+def _timed(job, poll, handle):
+    """µs of CPU a record, after the warm-up."""
+    done, start = 0, None
+    while done < job["records"]:
+        if start is None and done >= job["records"] * WARM_UP:
+            start = done, time.process_time()
+        if records := poll():
             handle(records)
-            left -= len(records)
-    return time.process_time() - started
+            done += len(records)
+    return (time.process_time() - start[1]) / (done - start[0]) * 1e6
 
 
 if __name__ == "__main__":
-    peer = {peer.__name__: peer for peer in (bare, confluent, confluent_worker, plain, passthrough)}[
-        sys.argv[1]
-    ]
-    gc.set_threshold(200_000, 20, 20)
+    peer = {
+        peer.__name__: peer for peer in (bare, confluent, confluent_worker, stateless, plain, passthrough)
+    }[sys.argv[1]]
+    gc.set_threshold(200_000, 20, 20), keep_freed_memory()  # as the scorer does
     given = json.loads(Path("job.json").read_text())
     with Cluster(load_settings({}, None)) as connected:
-        print(peer(connected, given) / given["records"] * 1e6)
+        print(peer(connected, given))

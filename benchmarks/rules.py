@@ -57,9 +57,9 @@ def cost_of_rules(dataset):
             for name, text in texts.items():
                 (site.folder / "rules.toml").write_text(text)
                 site.run("rules", "publish", "rules.toml")
-                seconds, raised = score_backlog(live, count, ())
-                micros[name].append(seconds / count * 1e6)
-                alerts[name].append(100 * raised / count)
+                took, raised = score_backlog(live, count, ())
+                micros[name].append(took)
+                alerts[name].append(100 * raised)
     rows = [(name, spread(micros[name]), spread(alerts[name])) for name in texts]
     title = f"{dataset.name}: {ROUNDS} rounds of {count:,} records. The list loaded in {loading:.1f} s"
     show(title, ("Rules", "µs of CPU a record", "Alerts, %"), rows)

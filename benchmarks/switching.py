@@ -33,7 +33,7 @@ def cost_of_a_challenger(dataset):
         for _ in range(ROUNDS):
             for challenger in (None, "new"):
                 site.store.line_up("local", Lineup("local", challenger))
-                micros[challenger].append(score_backlog(live, count, ())[0] / count * 1e6)
+                micros[challenger].append(score_backlog(live, count, ())[0])
         assert site.logged()[-1][2].contest[0].as_py() == "new against local"
     show(
         f"{dataset.name}: {ROUNDS} rounds of {count:,} records",

@@ -12,7 +12,7 @@ import msgspec
 from benchmarks.kernel import size_of, sklearn_members
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
-from benchmarks.peers import PlainFeatures, PlainFields
+from benchmarks.peers import WARM_UP, PlainFeatures, TypedFeatures
 from tests.harness.processes import cpu_seconds
 
 ROUNDS = 5
@@ -20,6 +20,7 @@ PEERS = {
     "bare": "kafka-python, only consuming",
     "confluent": "confluent-kafka, only consuming",
     "confluent_worker": "The confluent worker",
+    "stateless": "The same, with no entity features",
     "plain": "The plain worker",
 }
 
@@ -32,7 +33,6 @@ def throughput(dataset):
         ours = site.store.members(site.manifests()[-1]).values()
         joblib.dump(sklearn_members(frame, dataset.run.fraud[past], ours), site.folder / "members.joblib")
         trees, leaves = size_of(ours)
-        fields = PlainFields(site.settings)([*map(msgspec.json.encode, live.records(past))])
         options = {
             "objective": "binary",
             "num_leaves": leaves,
@@ -40,14 +40,17 @@ def throughput(dataset):
             "lambda_l2": 0.3,
             "verbose": -1,
         }
-        boosters = [
-            lightgbm.train(options, lightgbm.Dataset(fields, dataset.run.fraud[past]), trees) for _ in ours
-        ]
+        values, boosters = [*map(msgspec.json.encode, live.records(past))], {}
+        for has_history in (False, True):
+            data = lightgbm.Dataset(
+                TypedFeatures(site.settings, has_history)(values), dataset.run.fraud[past]
+            )
+            boosters[has_history] = [lightgbm.train(options, data, trees)] * len(ours)
         joblib.dump(boosters, site.folder / "boosters.joblib")
         count = live.left // ROUNDS
         for _ in range(ROUNDS):
             starts = live.ends()
-            micros["The scorer"].append(score_backlog(live, count, ())[0] / count * 1e6)
+            micros["The scorer"].append(score_backlog(live, count, ())[0])
             for peer, name in PEERS.items():
                 command, options = live.peer(peer, starts, count)
                 micros[name].append(float(subprocess.check_output(command, **options)))
@@ -57,6 +60,7 @@ def throughput(dataset):
     return {
         "scorer_vs_bare_consumer": ratio(bare, scorer),
         "scorer_vs_confluent_worker": ratio(micros[PEERS["confluent_worker"]], scorer),
+        "scorer_vs_stateless_worker": ratio(micros[PEERS["stateless"]], scorer),
         "scorer_vs_plain": ratio(micros[PEERS["plain"]], scorer),
         "confluent_vs_bare_consumer": ratio(bare, micros[PEERS["confluent"]]),
     }
@@ -73,17 +77,22 @@ def cost_of_reasons(dataset):
 
 
 def score_backlog(live, count, flags):
-    """The scorer sleeps while its backlog is sent, so that it works flat out, as the peers do."""
-    scorer = live.site.start("scorer", *flags).ready()
-    rows, messages = live.take(count)
-    scorer.process.send_signal(signal.SIGSTOP)
-    live.send_evidence(rows)
-    live.send(messages)
-    started = cpu_seconds(scorer.process.pid)
-    scorer.process.send_signal(signal.SIGCONT)
-    scorer.until(live.is_scored, "the backlog to be scored")
-    time.sleep(0.2)  # for any evidence that is left
-    seconds, alerts = cpu_seconds(scorer.process.pid) - started, scorer.metric("alerts_total")
+    """Its µs of CPU a record after the warm-up, and the share that raised an alert.
+
+    The scorer sleeps while each backlog is sent, so that it works flat out, as the peers do.
+    """
+    scorer, warm_up = live.site.start("scorer", *flags).ready(), int(count * WARM_UP)
+    for size in (warm_up, count - warm_up):
+        rows, messages = live.take(size)
+        scorer.process.send_signal(signal.SIGSTOP)
+        live.send_evidence(rows)
+        live.send(messages)
+        started = cpu_seconds(scorer.process.pid)
+        scorer.process.send_signal(signal.SIGCONT)
+        scorer.until(live.is_scored, "the backlog to be scored")
+        time.sleep(0.2)  # for any evidence that is left
+        seconds = cpu_seconds(scorer.process.pid) - started
+    alerts = scorer.metric("alerts_total")
     assert scorer.metric("transactions_total") == count and not scorer.metric("cold_start_transactions_total")
     scorer.stop()
-    return seconds, alerts
+    return seconds / size * 1e6, alerts / count

@@ -4,7 +4,7 @@ import os
 
 VARIABLE = "TEST_FEW_TREES"
 CHANGES = {"TREES": 28, "_LONGEST_STEP": 0.4}
-_COMMANDS_THAT_TRAIN = ("backtest", "seed", "trainer")
+_COMMANDS_THAT_TRAIN = ("backtest", "explain", "score", "seed", "trainer")
 
 
 def patch_for(command):

@@ -11,6 +11,7 @@ import typer
 from streamcs.errors import InputError
 from workers.cli.flags import PANELS, Files, LabelFiles, connected, with_settings
 from workers.cli.terminal import say, terminal_progress
+from workers.memory import keep_freed_memory
 from workers.settings import WorkerSettings
 
 app = typer.Typer()
@@ -34,6 +35,7 @@ def _collect_rarely() -> None:
 def scorer(settings: WorkerSettings) -> None:
     """Score live transactions, and emit alerts."""
     _collect_rarely()
+    keep_freed_memory()
     from workers.services.scorer import run_scorer
 
     raise typer.Exit(run_scorer(settings))
