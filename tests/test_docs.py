@@ -44,6 +44,16 @@ def test_the_examples_that_need_no_broker_run(page, capsys, tmp_path, few_trees)
         assert capsys.readouterr().out
 
 
+def test_the_daily_work_runs(capsys, tmp_path, few_trees):
+    (files, detector), log = blocks("daily.md", "python"), tmp_path / "log"
+    exec(files, {})
+    for arguments in commands("daily.md"):
+        assert launch(arguments, tmp_path, {}, [log, log]).wait() == 0, log.read_text()
+    exec(detector, {})
+    assert capsys.readouterr().out.startswith("0 ids")
+    assert all(part in log.read_text() for part in ("Each further slot", "the riskiest first", "Share of P"))
+
+
 @pytest.mark.kafka
 def test_the_way_to_a_live_scorer_works(brokers, tmp_path, few_trees):
     payments = simulate(days=46, per_day=600)

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import streamcs
+from streamcs.schema import plain
 
 CLEAN = streamcs.simulate(days=28, per_day=12, seed=2).drop(columns=["card", "merchant"])
 CLEAN["amount"] = (CLEAN.amount * 9 * (1 - 2 * (CLEAN.index % 40 == 7))).round(2)
@@ -173,9 +174,10 @@ def run(content, **settings):
 
 
 def result_of(data, **settings):
-    return streamcs.backtest(data, decisions="decisions.csv", **SETTINGS | settings), Path(
-        "decisions.csv"
-    ).read_text()
+    """Reasons use the file's own names for its columns."""
+    summary = streamcs.backtest(data, decisions="decisions.csv", **SETTINGS | settings)
+    decisions = pd.read_csv("decisions.csv", dtype=str).fillna("")
+    return summary, decisions.assign(reasons=decisions.reasons.map(plain)).to_csv()
 
 
 @pytest.fixture
