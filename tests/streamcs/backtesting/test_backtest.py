@@ -37,6 +37,14 @@ def test_the_summary_is_what_its_alerts_earn(payments):
     assert summary.members_held_back == 0  # the simulator's shift is real, and is accepted
 
 
+def assert_same_decisions(part, whole, relabelled):
+    """A payment that passed gets a sentence only if it was a miss, so that alone follows its label."""
+    whole = whole[: len(part)].copy()
+    for decisions in (part, whole):
+        decisions.loc[relabelled.to_numpy() & (decisions.outcome == "passed"), "reasons"] = ""
+    pd.testing.assert_frame_equal(part, whole, check_exact=True)
+
+
 @pytest.mark.parametrize(
     "settings", [{}, {"preset": "paper"}, {"feedback_delay": "2h", "budget": "5/day"}], ids=str
 )
@@ -47,7 +55,7 @@ def test_no_score_depends_on_the_future_or_on_the_size_of_a_block(payments, sett
     past.loc[not_due, "is_fraud"] ^= 1
     monkeypatch.setattr(driver, "_LARGEST_BLOCK", 97)
     assert whole.probability.nunique() > 10
-    pd.testing.assert_frame_equal(decide(past, **settings)[1], whole[: len(past)], check_exact=True)
+    assert_same_decisions(decide(past, **settings)[1], whole, relabelled=not_due)
 
 
 def test_with_chargebacks_no_score_depends_on_the_future_or_on_the_size_of_a_block(
@@ -61,7 +69,7 @@ def test_with_chargebacks_no_score_depends_on_the_future_or_on_the_size_of_a_blo
     past.loc[past["at"] > past.time.max(), "is_fraud"] = 0
     monkeypatch.setattr(driver, "_LARGEST_BLOCK", 97)
     assert whole.probability.nunique() > 10
-    pd.testing.assert_frame_equal(decide(past, **settings)[1], whole[: len(past)], check_exact=True)
+    assert_same_decisions(decide(past, **settings)[1], whole, relabelled=past["at"] > past.time.max())
 
 
 def test_shuffled_labels_earn_nothing(payments):
@@ -105,7 +113,7 @@ def test_a_chargeback_file_gives_what_the_label_column_gives(payments, caplog, f
     )
     inline = decide(payments)
     assert joined[0] == inline[0] and joined[1].equals(inline[1])
-    assert "1 labels name an id that no transaction has" in caplog.text
+    assert f"1 of the {len(chargebacks)} labels name an id that no transaction has" in caplog.text
 
 
 def test_a_file_too_short_for_a_chunk_runs_and_says_what_to_set(payments, caplog):

@@ -177,7 +177,9 @@ def result_of(data, **settings):
     """Reasons use the file's own names for its columns."""
     summary = streamcs.backtest(data, decisions="decisions.csv", **SETTINGS | settings)
     decisions = pd.read_csv("decisions.csv", dtype=str).fillna("")
-    return summary, decisions.assign(reasons=decisions.reasons.map(plain)).to_csv()
+    return summary, decisions.assign(
+        reasons=decisions.reasons.str.replace("payment.", "").map(plain)
+    ).to_csv()
 
 
 @pytest.fixture
