@@ -17,7 +17,7 @@ from benchmarks.measuring import cpu_time, ratio, show, spread
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import LEAF
 from streamcs.features.featuriser import layout_of
-from streamcs.learning import boosting, encoding
+from streamcs.learning import boosting
 from streamcs.learning.flattening import flatten
 from streamcs.learning.likelihood import bias_of
 from streamcs.learning.memory import Memory
@@ -68,6 +68,15 @@ def sklearn_members(matrix, fraud, members):
     ]
 
 
+def _as_served(column, sample, layout):
+    """In training a category is coded from other periods. In scoring it has the member's one code."""
+    if not column.input.is_category:
+        return column.values
+    codes = dict(zip(column.keys.tolist(), column.codes, strict=True))
+    hashes = sample.categories[:, layout.categories.index(column.input.feature)]
+    return [codes.get(key, column.input.unseen_code) for key in hashes.tolist()]
+
+
 def kernel(dataset):
     run, random = dataset.run, np.random.default_rng(0)
     layout, count = layout_of(run.schema), run.settings.members_kept
@@ -75,7 +84,7 @@ def kernel(dataset):
     sample = Memory.of_chunk(examples, np.ones(len(examples)), random).sample(random)
     sample = sample[random.permutation(len(sample))]
     encoded = boosting.encode(sample, layout)
-    matrix = np.ascontiguousarray(encoding.matrix(encoded), np.float64)
+    matrix = np.column_stack([_as_served(column, sample, layout) for column in encoded]).astype(np.float64)
     bias = bias_of(sample)
     boosters = [boosting.fit(encoded, sample, seed) for seed in range(count)]
     members = {
@@ -97,10 +106,7 @@ def kernel(dataset):
             predictors = [compiled_by_tl2cgen(one, matrix, next(paths), quantize) for one in boosters]
             methods[name] = _averaged(predictors, bias)
         ours = methods["streamcs"](sample, matrix)
-        differences = {
-            name: np.abs(ours - methods[name](sample, matrix)).max() for name in ("LightGBM", *COMPILED)
-        }
-        print("The largest difference in P:", differences)
+        differences = [np.abs(ours - methods[name](sample, matrix)).max() for name in ("LightGBM", *COMPILED)]
         micros = {size: _rounds(methods, sample, matrix, size) for size in (1, 100, 5000)}
     rows = [(name, *(spread(micros[size][name]) for size in micros)) for name in methods]
     show(f"µs a row on {dataset.name}", ("Method", *(f"{size:,} at once" for size in micros)), rows)
@@ -111,7 +117,7 @@ def kernel(dataset):
         "kernel_vs_lightgbm_single": ratio(micros[1]["LightGBM"], micros[1]["streamcs"]),
         "kernel_vs_compiled": min(ratio(micros[5000][name], micros[5000]["streamcs"]) for name in COMPILED),
         "kernel_vs_compiled_single": min(ratio(micros[1][name], micros[1]["streamcs"]) for name in COMPILED),
-        "kernel_largest_difference": float(max(differences.values())),
+        "kernel_largest_difference": float(max(differences)),
     }
 
 
