@@ -128,7 +128,14 @@ def _consumes(cluster, job, handle):
     )
     topic = cluster.topics.transactions
     consumer.assign([confluent_kafka.TopicPartition(topic, *start) for start in enumerate(job["starts"])])
-    return _timed(job, lambda: consumer.consume(FETCHING["max_poll_records"], 0.05), handle)
+
+    def drop_prefetched():  # or up to 100,000 of the timed records are fetched in the warm-up
+        for place in consumer.position(consumer.assignment()):
+            if place.offset < 0:
+                place.offset = job["starts"][place.partition]
+            consumer.seek(place)
+
+    return _timed(job, lambda: consumer.consume(FETCHING["max_poll_records"], 0.05), handle, drop_prefetched)
 
 
 class PlainFeatures:
@@ -201,11 +208,12 @@ def _polls(cluster, job, handle):
     return _timed(job, lambda: [*chain.from_iterable(consumer.poll(50).values())], handle)
 
 
-def _timed(job, poll, handle):
+def _timed(job, poll, handle, when_warm=lambda: None):
     """µs of CPU a record, after the warm-up."""
     done, start = 0, None
     while done < job["records"]:
         if start is None and done >= job["records"] * WARM_UP:
+            when_warm()
             start = done, time.process_time()
         if records := poll():
             handle(records)

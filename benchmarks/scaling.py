@@ -99,7 +99,7 @@ def _backtest(path, settings):
         part
         for name, value in settings.items()
         for item in (value if isinstance(value, tuple) else (value,))
-        for part in (f"--{name.replace('_', '-')}", item)
+        for part in (f"--{name.replace('_', '-')}", str(item))
     ]
     started, peak = time.monotonic(), 0
     command = [*STREAMCS, "backtest", path, "--json", *flags]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.compiled import Array, compiled, inner
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, NEVER
 from streamcs.features.evidence import Asked, Told, most_keys, subjects
@@ -98,7 +98,7 @@ def _interleave(rows: Array, taught: Array, told: Told, slots: Array, asked: Ask
                 _describe(entity, asked.time[row], asked.amount[row], told.doubt, out[row])
 
 
-@compiled
+@inner
 def _revive(entity: Array, time: int, now: int) -> None:
     if not entity["used"] or entity["touched"] < now - IDLE_LIMIT:
         entity["fraud"][:] = entity["legitimate"][:] = 0
@@ -108,7 +108,7 @@ def _revive(entity: Array, time: int, now: int) -> None:
     entity["touched"] = max(now, time)
 
 
-@compiled
+@inner
 def _count(entity: Array, time: int, amount: float, legitimate: int, fraud: int) -> None:
     gap = time - int(entity["latest"])
     kept = weight = 1.0
@@ -124,7 +124,7 @@ def _count(entity: Array, time: int, amount: float, legitimate: int, fraud: int)
     entity["latest"] = max(time, int(entity["latest"]))
 
 
-@compiled
+@inner
 def _track_run(entity: Array, time: int, legitimate: int, fraud: int, doubt: int) -> None:
     """A run is the frauds since the latest transaction that counts as legitimate."""
     if fraud != 0 and time + doubt >= entity["last_legitimate"]:
@@ -142,7 +142,7 @@ def _track_run(entity: Array, time: int, legitimate: int, fraud: int, doubt: int
             entity["run"] = 0
 
 
-@compiled
+@inner
 def _may_go_on(entity: Array, doubt: int) -> bool:
     """A run keeps its start while the transactions that broke it could still be reported."""
     return bool(
@@ -150,7 +150,7 @@ def _may_go_on(entity: Array, doubt: int) -> bool:
     )
 
 
-@compiled
+@inner
 def _describe(entity: Array, time: int, amount: float, doubt: int, out: Array) -> None:
     fraud, legitimate = entity["fraud"], entity["legitimate"]
     out["fraud_rate_1d"] = fraud[_DAY] / (fraud[_DAY] + legitimate[_DAY] + PRIOR)

@@ -4,7 +4,7 @@ from itertools import chain
 
 import numpy as np
 
-from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.compiled import Array, compiled, inner
 from streamcs.columns.table import ABSENT, Table
 from streamcs.features.evidence import Asked, Told, most_keys, subjects
 from streamcs.features.group import Group, Wording, per_entity
@@ -70,7 +70,7 @@ def _compare(rows: Array, taught: Array, told: Told, change: Array, slots: Array
     return fewest
 
 
-@compiled
+@inner
 def _update(rows: Array, slot: int, signatures: Array, row: int, change: int, time: int, now: int) -> None:
     words = signatures.shape[1]
     if rows[slot, _TOUCHED] < now - IDLE_LIMIT:
@@ -90,7 +90,7 @@ def _update(rows: Array, slot: int, signatures: Array, row: int, change: int, ti
             rows[slot, _HELD] = held - 1
 
 
-@compiled
+@inner
 def _nearest(rows: Array, slot: int, signatures: Array, row: int) -> tuple[int, int]:
     """The distance to the nearest remembered signature, and where that one starts."""
     words, best = signatures.shape[1], (1 << 30, 0)
