@@ -2,9 +2,16 @@
 
 import os
 
+from streamcs.learning.boosting import FEW_FRAUDS, PARAMETERS
+
 VARIABLE = "TEST_FEW_TREES"
-CHANGES = {"TREES": 28, "_LONGEST_STEP": 0.4}
-_COMMANDS_THAT_TRAIN = ("backtest", "explain", "score", "seed", "trainer")
+CHANGES = {
+    "TREES": 28,
+    "_LONGEST_STEP": 0.4,
+    "_FEWEST_TO_CHECK": FEW_FRAUDS,  # so each is fitted once
+    "PARAMETERS": PARAMETERS | {"bin_construct_sample_cnt": 2000},
+}
+_COMMANDS_THAT_TRAIN = ("backtest", "demo", "explain", "rules", "score", "seed", "trainer")
 
 
 def patch_for(command):

@@ -161,7 +161,7 @@ def test_the_detector_decides_as_the_backtest_does(payments, few_trees):
     assert scored.index.equals(payments[:9000].index) and len(detector.members) == 9000 // 4000
 
 
-def test_the_detector_learns_from_reported_frauds(payments):
+def test_the_detector_learns_from_reported_frauds(payments, few_trees):
     detector, gain = streamcs.Detector(chunk_size=4000, maturity="1d"), 0
     for _, day in payments.groupby(payments.time.dt.date):
         alert = detector.score(day.drop(columns="is_fraud")).alert

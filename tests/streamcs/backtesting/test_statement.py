@@ -56,7 +56,8 @@ def figures_in(text):
 
 @SLOW
 @given(ROWS, POLICIES)
-def test_the_json_the_terminal_and_the_report_reconcile(capsys, rows, policy):
+def test_the_json_the_terminal_and_the_report_reconcile(capsys, monkeypatch, rows, policy):
+    monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda *_: None)  # slow, and it holds no sum
     summary, decided = run(frame := frame_of(rows), report="report.html", **policy)
     cent, cost, fee = {"abs": 1e-6}, policy["cost"], policy["fraud_fee"]
     # An id is its first alert, or else its first row, with the last label that it was given.

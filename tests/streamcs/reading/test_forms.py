@@ -7,6 +7,7 @@ import io
 import json
 import logging
 import lzma
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +23,7 @@ CLEAN["is_fraud"] = (
 ).astype(int)
 CLEAN["category"] = CLEAN.category.replace("restaurants", 'café, "bar"; grill')
 SETTINGS = {"label_delay": "1d", "chunk_size": 150}
+pytestmark = pytest.mark.usefixtures("few_trees")
 SECONDS = CLEAN.time.astype("int64") // 10**6
 
 
@@ -182,9 +184,14 @@ def result_of(data, **settings):
     ).to_csv()
 
 
+@cache
+def clean_result():
+    return run(text())
+
+
 @pytest.fixture
-def clean():
-    result = run(text())
+def clean(few_trees):
+    result = clean_result()
     assert result[0].members_trained > 1 and result[0].fraud_amount == round(CLEAN.amount @ CLEAN.is_fraud, 2)
     return result
 
@@ -203,7 +210,8 @@ def test_each_ambiguous_or_broken_form_is_refused_with_its_cause(content, messag
 
 @pytest.mark.parametrize(("advice", "content"), DOUBTFUL.items(), ids=DOUBTFUL)
 def test_each_doubtful_form_gets_a_warning_whose_advice_reads_it_right(advice, content, clean, caplog):
-    assert not caplog.get_records("setup")
+    run(text())
+    assert not caplog.text
     run(content)
     assert advice in caplog.text
     caplog.clear()
@@ -292,7 +300,7 @@ def test_leaks_and_mangled_ids_are_warned_of_and_honest_columns_are_not(caplog):
         ),
     ],
 )
-def test_files_as_they_were_found(public_data, name, settings, expected, few_trees):
+def test_files_as_they_were_found(public_data, name, settings, expected):
     assert expected.items() <= vars(streamcs.backtest(public_data / "as-found" / name, **settings)).items()
 
 

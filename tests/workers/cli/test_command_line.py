@@ -9,6 +9,7 @@ import pytest
 
 import streamcs
 from streamcs.simulator import COLUMNS
+from tests.harness import processes
 from tests.harness.processes import STREAMCS, environment, free_port
 from workers.cli import main
 from workers.kafka.cluster import Cluster
@@ -131,8 +132,8 @@ def test_a_study_of_each_benefit_model(run, payments):
     )  # the gift gives it away
 
 
-def test_the_demo_shows_the_ensemble_ahead_of_a_frozen_model():
-    command = [*STREAMCS, "demo", "--metrics-port", str(free_port())]
+def test_the_demo_shows_the_ensemble_ahead_of_a_frozen_model(few_trees):
+    command = processes.streamcs("demo", "--metrics-port", free_port())
     done = subprocess.run(command, capture_output=True, text=True, check=True, env=environment())
     rolling, frozen = (
         float(re.search(rf"{name}  +(-?[\d,.]+)", done.stdout)[1].replace(",", ""))
