@@ -89,6 +89,7 @@ def test_a_worker_is_not_ready_while_it_waits_for_its_group(deploy, role):
         worker.ready()
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_make_progress_fails_its_health_check_and_exits(tmp_path):
     with (
         Broker(tmp_path).format() as broker,

@@ -14,6 +14,7 @@ from workers.kafka.reader import Reader
 pytestmark = pytest.mark.kafka
 
 
+@pytest.mark.slow
 def test_clients_and_topics_with_a_broker_lost_and_back(tmp_path):
     properties = IMPATIENT | {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 1000}
     with (
