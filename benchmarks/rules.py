@@ -28,8 +28,8 @@ action = "alert"
 """
 
 
-def hundred_rules(dataset, schema):
-    """Each has three comparisons, and hits a few in 10,000. Every tenth looks in the list, and passes."""
+def hundred_rules(dataset, schema, share):
+    """Each has three comparisons, the first true of this share. Every tenth looks in the list, and passes."""
     draw, names, numbers = random.Random(0), layout_of(schema).numbers, dataset.run.decisions.numbers[::20]
     varied = [at for at in range(len(names)) if len(np.unique(numbers[:, at])) > 1000]
 
@@ -38,7 +38,7 @@ def hundred_rules(dataset, schema):
         return f"`{names[at]}` > {np.nanquantile(numbers[:, at], 1 - share):.6g}"
 
     for number in range(RULES):
-        first = above(0.02) if number % 10 else f"`{schema.entities[0][0]}` in @listed"
+        first = above(share) if number % 10 else f"`{schema.entities[0][0]}` in @listed"
         when, action = f"{first} and {above(0.05)} and not {above(0.7)}", "alert" if number % 10 else "pass"
         yield f'[[rule]]\nname = "rule-{number}"\nwhen = "{when}"\naction = "{action}"\n'
 
@@ -51,8 +51,11 @@ def cost_of_rules(dataset):
         (site.folder / "list.txt").write_text("\n".join(map(str, entries)))
         started = time.monotonic()
         site.run("lists", "load", "listed", "list.txt")
-        loading, count = time.monotonic() - started, live.left // (2 * ROUNDS)
-        texts = {"None": "", f"{RULES}, and the list": "".join(hundred_rules(dataset, site.schema))}
+        loading, count = time.monotonic() - started, live.left // (3 * ROUNDS)
+        texts = {"None": ""} | {
+            f"{RULES} that {how} hit, and the list": "".join(hundred_rules(dataset, site.schema, share))
+            for how, share in (("seldom", 0.001), ("often", 0.02))
+        }
         for _ in range(ROUNDS):
             for name, text in texts.items():
                 (site.folder / "rules.toml").write_text(text)
@@ -63,7 +66,8 @@ def cost_of_rules(dataset):
     rows = [(name, spread(micros[name]), spread(alerts[name])) for name in texts]
     title = f"{dataset.name}: {ROUNDS} rounds of {count:,} records. The list loaded in {loading:.1f} s"
     show(title, ("Rules", "µs of CPU a record", "Alerts, %"), rows)
-    return {"throughput_with_rules": ratio(*micros.values())}
+    none, seldom, often = micros.values()
+    return {"throughput_with_rules": ratio(none, seldom), "throughput_with_busy_rules": ratio(none, often)}
 
 
 def reaction(folder):

@@ -30,6 +30,8 @@ from workers.services.warm_up import warm_up
 from workers.settings import WorkerSettings
 from workers.timing import Every
 
+_SECONDS_BETWEEN_SENDS = 0.01  # parsing and sending several requests costs little more than one
+
 
 class GatewayLoop:
     def __init__(self, desk: Desk, cluster: Cluster, health: Health, metrics: GatewayMetrics) -> None:
@@ -88,6 +90,7 @@ class GatewayLoop:
                 for send, is_label in ((self._send_transactions, False), (self._send_labels, True)):
                     if some := [one for one in tickets if one.is_label == is_label and not one.reply.done()]:
                         send(some, Records.of_values([ticket.body for ticket in some]))
+                closed.wait(_SECONDS_BETWEEN_SENDS)
             except Empty:
                 continue
             except Exception as error:
