@@ -38,6 +38,7 @@ def score_files(state: State, data: Data, labels: "Data | None", progress: Progr
     elif doubt := state.clock.doubt(rows.time):
         progress.warn(doubt)
     if label_file:
+        progress.note(f"Read {len(label_file.labels):,} labels.")
         if rows is not None:  # with no time of its own, a label for one of these comes after them all
             rows = label_file.applied_to(rows)
             rows = rows.having(

@@ -71,7 +71,7 @@ def _sentence(decisions: Decisions, row: int, why: str, is_ruled: bool) -> str:
     probability = decisions.probability.item(row)
     if outcome == Outcome.OVER_BUDGET:
         cause = (
-            "it was spent"
+            "no slot was left"
             if np.isinf(bar)
             else f"its risk was {money(probability * stake)}, and the bar was {money(bar)}"
         )

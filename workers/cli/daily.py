@@ -1,5 +1,6 @@
 """An analyst's commands: score a day's file, and ask why."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,10 +30,10 @@ from workers.settings.loading import of_the_library
 
 app = typer.Typer()
 PANEL = "Use it on files"
-_ALERT = "\n{id} at {time:%Y-%m-%d %H:%M}: {amount:,.2f} at P {probability:.2f}"
+_ALERT = "\n{id} at {time:%Y-%m-%d %H:%M}: {amount:,.2f} at P {probability:.2f}, risk {risk:,.2f}"
 _DECISION = (
     "{id} at {time}: {outcome}. P {probability:.4f} × {amount:,.2f}{fee} gives a risk of {risk:,.2f}.\n"
-    "{why}\nScored at {scored_at} by {ensemble}, against a threshold of {threshold:,.2f}."
+    "{why}\nScored at {scored_at} by {ensemble}, {bar}."
 )
 
 
@@ -134,11 +135,9 @@ def explain(
 
 
 def _show_decision(decision: dict[str, Any]) -> None:
-    say(
-        _DECISION.format_map(
-            decision | {"fee": f", with a fee of {money(decision['fee'])}," if decision["fee"] else ""}
-        )
-    )
+    fee, bar = f", with a fee of {money(decision['fee'])}," if decision["fee"] else "", decision["threshold"]
+    bar = "with the budget spent" if bar == math.inf else f"against a threshold of {bar:,.2f}"
+    say(_DECISION.format_map(decision | {"fee": fee, "bar": bar}))
     if decision["rules_hit"]:
         version = f"Of version {decision['rules_version']}, it" if "rules_version" in decision else "It"
         by = f"the rule {decision['rule']!r}" if "rule" in decision else "the model"

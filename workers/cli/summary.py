@@ -51,7 +51,7 @@ def show_summary(summary: Summary, cost: float, others: dict[str, float] | None 
     if summary.unreported_fraud_amount:
         shares = (percent(summary.reported_by_day[day]) for day in ("7", "30", "60"))
         facts["Reported by day 7, 30 and 60, estimated"] = ", ".join(shares)
-        facts["Yet to be reported at the end, estimated"] = money(summary.unreported_fraud_amount)
+        facts["Fraud money yet to be reported, estimated"] = money(summary.unreported_fraud_amount)
     if summary.ledger_benefit is not None:
         between = (
             " (95% sure: {} to {})".format(*map(money, summary.ledger_interval))

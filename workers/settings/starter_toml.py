@@ -17,7 +17,7 @@ from workers.settings.loading import FORMAT_VERSION
 _WORTH_A_LOOK = {"entity", "ignore", "numbers", "categories", "sensitive", "pass_through"}
 _WORTH_A_LOOK |= {"cost", "label_delay", "brokers"}
 _COMMENTS = {
-    "entity": "A guess. Each gets a history. The first cannot change, and keys the scorers' topic.",
+    "entity": "Check these. Each gets a history. The first cannot change, and keys the scorers' topic.",
     "sensitive": "A guess. Masked in output, and no features. A sensitive entity needs STREAMCS_HASH_KEY.",
     "ignore": "Columns that are no features, such as those that may give the label away.",
     "numbers": "Features. To change them later, restart the workers one at a time.",
