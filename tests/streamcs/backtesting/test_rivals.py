@@ -10,7 +10,6 @@ import streamcs
 from streamcs.labelling.comparison import Contest, compared
 
 SETTINGS = {"entity": ["card"], "ignore": ["card", "merchant"], "chunk_size": 3000, "label_delay": "1d"}
-pytestmark = pytest.mark.usefixtures("few_trees")
 
 
 @pytest.fixture
@@ -33,10 +32,10 @@ def test_the_incumbent_is_priced_as_we_are_and_is_no_feature(rows):
     assert not decided.probability.equals(run(rows, incumbent="vendor", categories=["vendor"])[1].probability)
     figures = summary.comparisons["incumbent"]
     low, high = figures.pop("interval")
-    riskiest = gain[decided.risk.nlargest(theirs.sum()).index].sum()
-    assert figures.pop("benefit_at_rival_alerts") == pytest.approx(
-        riskiest, abs=600
-    )  # the last band is shared out
+    riskiest, at_theirs = decided.risk.nlargest(theirs.sum()).index, figures.pop("benefit_at_rival_alerts")
+    shared_out = gain.groupby(np.floor(24 * np.log10(decided.risk.clip(0.01)))).transform("mean")
+    assert at_theirs == pytest.approx(shared_out[riskiest].sum(), abs=0.01)
+    assert at_theirs == pytest.approx(gain[riskiest].sum(), abs=600)
     assert summary.incumbent_benefit == figures["rival_benefit"] and low < figures["difference"] < high
     assert figures == pytest.approx(
         {
@@ -59,7 +58,7 @@ def test_the_incumbent_is_priced_as_we_are_and_is_no_feature(rows):
     )
 
 
-def test_a_score_alerts_from_its_threshold_or_else_as_often_as_we_do(rows):
+def test_a_score_alerts_from_its_threshold_or_else_as_often_as_we_do(rows, few_trees):
     rows["vendor"], gain = rows.amount + rows.index / 1e7, rows.amount * rows.is_fraud - 90
     summary, _ = run(rows, incumbent="vendor")
     assert summary.incumbent_benefit == pytest.approx(gain[rows.vendor.nlargest(summary.alerts).index].sum())
@@ -70,7 +69,7 @@ def test_a_score_alerts_from_its_threshold_or_else_as_often_as_we_do(rows):
         run(rows[rows.channel == "chip"], incumbent="channel")
 
 
-def test_a_challenger_is_a_second_backtest_at_our_prices(rows):
+def test_a_challenger_is_a_second_backtest_at_our_prices(rows, few_trees):
     figures = run(rows, challenger={"chunk_size": 1000, "cost": 200})[0].comparisons["challenger"]
     alert = run(rows, chunk_size=1000, cost=200)[1].alert == 1
     assert (
@@ -93,7 +92,7 @@ def test_the_interval_covers_the_true_difference_though_frauds_come_in_bursts():
     assert 180 <= covered < 200
 
 
-def test_a_payment_that_was_blocked_is_neither_honest_nor_held_against_the_incumbent(rows):
+def test_a_payment_that_was_blocked_is_neither_honest_nor_held_against_the_incumbent(rows, few_trees):
     is_blocked = rows.amount > 600
     rows["vendor"], rows["is_fraud"] = (
         is_blocked.map({True: "declined", False: "approved"}),
