@@ -91,7 +91,8 @@ def _values(sheet: Sheet) -> pa.Array:
 def _times(sheet: Sheet, name: str, settings: Settings) -> Array:
     for column in (column for title, column in sheet.fields.items() if plain(title) == name):
         order = settings.time_format if "first" in (settings.time_format or "") else None
-        time = times.read_other_times(column, order or find_time_format(as_text(column), name))
+        time_format = order or find_time_format(as_text(column), name, if_in_doubt=settings.time_format)
+        time = times.read_other_times(column, time_format)
         for line in sheet.lines[time == times.UNREADABLE]:
             raise InputError(f"{sheet.file}, line {line}: {name} is not a time.")
         return np.where(time < times.UNREADABLE, _TIMES[name], time)

@@ -42,7 +42,7 @@ def find_decimal(sample: Sample, amount: str) -> str | None:
     return None
 
 
-def find_time_format(texts: pa.Array, name: str) -> str | None:
+def find_time_format(texts: pa.Array, name: str, if_in_doubt: str | None = None) -> str | None:
     values = [text for text in texts.unique().to_pylist() if text]
     dates = [(text, parts) for text in values if (parts := times.date_parts(text))]
     if len(dates) * 100 > len(values):
@@ -64,6 +64,8 @@ def find_time_format(texts: pa.Array, name: str) -> str | None:
             ):
                 return pattern
     if values and all(re.fullmatch(r"[34]\d{4}([.,]\d+)?", text) for text in values):
+        if if_in_doubt in ("spreadsheet", "seconds"):
+            return if_in_doubt
         raise InputError(
             f"In {name!r}, {values[0]} could be a spreadsheet's date or a number of seconds. "
             "Set time_format to spreadsheet or seconds (--time-format)."

@@ -73,6 +73,20 @@ def test_an_entry_holds_from_when_it_is_added_until_it_expires():
     ]
 
 
+@pytest.mark.parametrize(
+    ("added", "time_format", "seconds"),
+    [
+        ("43844", "spreadsheet", 1_578_960_000),
+        ("43844", "seconds", 43_844),
+        ("20200114", "seconds", 1_578_960_000),
+        ("1578960000", "spreadsheet", 1_578_960_000),
+    ],
+)
+def test_time_format_settles_only_what_a_list_leaves_in_doubt(added, time_format, seconds):
+    entries = read_list(saved(f"value,added\na,{added}\n"), Settings(time_format=time_format))
+    assert entries.since.tolist() == [seconds * 10**6]
+
+
 def test_replacing_a_list_takes_only_the_difference():
     (lists := Lists()).change("x", read_list(range(1000), SETTINGS))
     wanted = read_list(range(2, 1003), SETTINGS)
