@@ -151,7 +151,8 @@ class Decisions(Features):
     def of(cls, arrays: Mapping[str, Any]) -> Self:
         rows = len(arrays.get("outcome", ()))
         unused = pa.nulls(rows, HITS), np.zeros(rows, np.uint8), np.ones(rows), pa.nulls(rows, pa.string())
-        return cls(**dict(zip(_OPTIONAL, unused, strict=True)) | dict(arrays))
+        defaults: dict[str, Any] = dict(zip(_OPTIONAL, unused, strict=True))
+        return cls(**{**defaults, **arrays})
 
     def stored(self) -> dict[str, Any]:
         in_use = (
