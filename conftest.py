@@ -3,10 +3,11 @@
 import pandas as pd
 import pytest
 
-from streamcs.columns.batches import Examples, Labels, Verdict
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
+from streamcs.records.examples import Examples
+from streamcs.records.labels import Label, Labels
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
@@ -28,7 +29,7 @@ def decisions(**columns):
 
 
 def frauds(rows):
-    return Labels(rows.id_hash, rows.outcome * 0 + Verdict.FRAUD, rows.time, rows.time)
+    return Labels(rows.id_hash, rows.outcome * 0 + Label.FRAUD, rows.time, rows.time)
 
 
 def examples(count):

@@ -9,11 +9,14 @@ import pandas as pd
 from scipy.stats import lognorm
 
 from benchmarks.learners import river_forest
-from streamcs.backtesting.driver import Driver, with_maturity
-from streamcs.columns.batches import Decisions, Examples, Transactions, Verdict
 from streamcs.columns.units import DAY, SECOND, micros
+from streamcs.engine.engine import Engine, with_maturity
+from streamcs.intake.history import History
 from streamcs.progress import Progress
-from streamcs.reading.history import History
+from streamcs.records.decisions import Decisions
+from streamcs.records.examples import Examples
+from streamcs.records.labels import Label
+from streamcs.records.transactions import Transactions
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS, MEDIAN_REPORT, REPORT_SPREAD, START, report_delays, simulate
 
@@ -89,7 +92,7 @@ class Run:
 
     @property
     def fraud(self):
-        return self.transactions.verdict == Verdict.FRAUD
+        return self.transactions.label == Label.FRAUD
 
     @property
     def examples(self):
@@ -100,10 +103,10 @@ class Run:
 
 def drive(schema, settings, transactions):
     ensembles, told = [], []
-    driver = Driver(schema, settings, lambda trained: ensembles.append((trained.at, trained.ensemble)))
-    add = driver.trainer.add
-    driver.trainer.add = lambda examples: told.append(examples) or add(examples)
-    decisions = Decisions.concat([decided for _, decided in driver.run(transactions)])
+    engine = Engine(schema, settings, lambda trained: ensembles.append((trained.at, trained.ensemble)))
+    add = engine.trainer.add
+    engine.trainer.add = lambda examples: told.append(examples) or add(examples)
+    decisions = Decisions.concat([decided for _, decided in engine.run(transactions)])
     return Run(with_maturity(settings), schema, transactions, decisions, ensembles, Examples.concat(told))
 
 
@@ -142,7 +145,7 @@ class Dataset:
         if self.by_chargeback:
             settings = replace(settings, label_time="reported_at")
             rows = rows.having(
-                verdict=rows.verdict * (rows.verdict == Verdict.FRAUD),
+                label=rows.label * (rows.label == Label.FRAUD),
                 label_time=rows.time + report_delays(len(rows), MEDIAN_REPORT, np.random.default_rng(0)),
             )
         return drive(history.schema, settings, rows)

@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 from kafka import TopicPartition
 
-from streamcs.columns.batches import Evidence
 from streamcs.columns.units import micros
 from streamcs.features.featuriser import layout_of
 from streamcs.features.signature import signatures
+from streamcs.records.evidence import Evidence
 from tests.harness.broker import any_broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import ROOT, environment

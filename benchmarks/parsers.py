@@ -9,8 +9,8 @@ import pyarrow.json
 import simdjson
 
 from benchmarks.measuring import cpu_time, ratio, show, spread
+from streamcs.intake.parser import Parser
 from streamcs.reading.files.json_records import RecordDecoder
-from streamcs.reading.parser import Parser
 
 ROUNDS, ROWS = 7, 5_000
 

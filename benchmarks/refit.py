@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from streamcs.columns.batches import Kind
 from streamcs.columns.units import DAY
 from streamcs.learning.likelihood import bias_of, objective
+from streamcs.records.examples import Kind
 
 
 @dataclass(frozen=True)

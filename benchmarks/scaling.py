@@ -9,10 +9,10 @@ import confluent_kafka
 import numpy as np
 
 from benchmarks.measuring import show
-from streamcs.columns.batches import Evidence
 from streamcs.columns.units import DAY
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.velocity import Velocity
+from streamcs.records.evidence import Evidence
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS, simulate_days

@@ -12,8 +12,8 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.features.velocity import Velocity
+from streamcs.intake.parser import Parser
 from streamcs.reading.files.json_records import RecordDecoder
-from streamcs.reading.parser import Parser
 from workers.kafka.group import Group
 from workers.monitoring.health import Health
 from workers.monitoring.metrics import ScorerMetrics

@@ -6,29 +6,30 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from streamcs.backtesting.decision_file import DecisionTable
-from streamcs.backtesting.state import State
-from streamcs.columns.batches import Decisions, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso, micros
+from streamcs.engine.decision_table import DecisionTable
+from streamcs.engine.state import State
 from streamcs.errors import InputError
+from streamcs.intake.history import History
+from streamcs.intake.label_file import LabelFile
+from streamcs.intake.repeats import row_keys
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
-from streamcs.reading.history import History
 from streamcs.reading.inference.sample import NoRows
-from streamcs.reading.label_file import LabelFile
-from streamcs.reading.repeats import row_keys
+from streamcs.records.decisions import Decisions
+from streamcs.records.transactions import Transactions
 
 
 def score_files(state: State, data: Data, labels: "Data | None", progress: Progress) -> Iterator[pa.Table]:
     """The decisions. Rows that the state has decided before are left out. The caller saves it."""
-    settings, driver = state.settings, state.driver
-    table = DecisionTable(state.schema, settings, bool(driver.rulebook))
+    settings, engine = state.settings, state.engine
+    table = DecisionTable(state.schema, settings, bool(engine.rulebook))
     with History(
         data, settings, progress, labelled=bool(settings.label) and labels is None, rows_before=state.rows
     ) as history:
         history.load(
-            tuple(dict.fromkeys([*table.shown, *(driver.rulebook.fields if driver.rulebook else ())]))
+            tuple(dict.fromkeys([*table.raw_fields, *(engine.rulebook.fields if engine.rulebook else ())]))
         )
         rows = _new_rows(state, Transactions.concat([*history]), progress) if len(history) else None
         label_file = None if labels is None else _label_file(state, history, labels, progress)
@@ -45,9 +46,9 @@ def score_files(state: State, data: Data, labels: "Data | None", progress: Progr
                 label_time=np.where(rows.label_time == NEVER, state.clock.limit(rows.time), rows.label_time)
             )
         earlier = label_file.labels[~label_file.is_used]
-        driver.expect(earlier.having(at=np.where(earlier.at == NEVER, state.clock.now, earlier.at)))
+        engine.expect(earlier.having(at=np.where(earlier.at == NEVER, state.clock.now, earlier.at)))
     for scored, decisions in () if rows is None else state.run(rows):
-        yield table.of(scored, decisions, driver.ensemble)
+        yield table.of(scored, decisions, engine.ensemble)
 
 
 def _label_file(state: State, history: History, labels: Data, progress: Progress) -> LabelFile | None:
@@ -56,7 +57,7 @@ def _label_file(state: State, history: History, labels: Data, progress: Progress
         state.settings, time_format=None, label=state.settings.label if state.settings.fraud_value else None
     )
     try:
-        return LabelFile.beside(history, labels, given, progress, state.driver.past.batches)
+        return LabelFile.beside(history, labels, given, progress, state.engine.past.batches)
     except NoRows as error:
         if not error.is_empty:
             raise
@@ -68,7 +69,7 @@ def _new_rows(state: State, rows: Transactions, progress: Progress) -> Transacti
         numbers = some.numbers[:, first_field:][:, : len(state.schema.numbers)]
         return row_keys(some, None if state.settings.id else numbers)
 
-    known = np.concatenate([np.empty(0, np.uint64), *(keys(batch, 1) for batch in state.driver.past.batches)])
+    known = np.concatenate([np.empty(0, np.uint64), *(keys(batch, 1) for batch in state.engine.past.batches)])
     is_known = np.isin(keys(rows, 0), known)
     if is_known.all():
         raise InputError(

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from streamcs.backtesting.decision_file import DecisionTable
-from streamcs.backtesting.driver import Driver
-from streamcs.backtesting.state import State
-from streamcs.columns.batches import Labels, Transactions, Verdict
+from streamcs.engine.decision_table import DecisionTable
+from streamcs.engine.engine import Engine
+from streamcs.engine.state import State
 from streamcs.errors import InputError
+from streamcs.intake.parser import Parser
 from streamcs.labelling.cases import Stage
 from streamcs.progress import Progress
 from streamcs.reading.files.sheet import SKIPS, Reject, Sheet
@@ -20,8 +20,9 @@ from streamcs.reading.files.source import FRAME, flat_fields, respelled, table_o
 from streamcs.reading.inference.column_roles import check_columns
 from streamcs.reading.inference.complete_settings import complete_settings
 from streamcs.reading.inference.sample import chosen, take_sample
-from streamcs.reading.parser import Parser
 from streamcs.reading.values.text import as_key, as_text, column_of
+from streamcs.records.labels import Label, Labels
+from streamcs.records.transactions import Transactions
 from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema, plain
@@ -55,7 +56,7 @@ class Detector:
     @property
     def members(self) -> tuple[str, ...]:
         """The names of the members that are being averaged, oldest first."""
-        return tuple(self._state.driver.ensemble.members) if self._state else ()
+        return tuple(self._state.engine.ensemble.members) if self._state else ()
 
     def score(self, transactions: pd.DataFrame) -> pd.DataFrame:
         """A decision for each row, under the same index.
@@ -73,16 +74,16 @@ class Detector:
             Sheet(FRAME, fields, np.arange(len(transactions)))
         )
         table, first = (
-            DecisionTable(state.schema, state.settings, bool(state.driver.rulebook)),
+            DecisionTable(state.schema, state.settings, bool(state.engine.rulebook)),
             state.rows + 1,
         )
-        rows, rejects = _parse(fields, state, table.shown, len(transactions))
+        rows, rejects = _parse(fields, state, table.raw_fields, len(transactions))
         rows, frames = rows[np.argsort(rows.time, kind="stable")], []
         if doubt := state.clock.doubt(rows.time):
             _progress.warn(doubt)
         for scored, decisions in state.run(rows) if len(rows) else ():
-            some = table.of(scored, decisions, state.driver.ensemble).to_pandas()
-            frames.append(some.drop(columns=_ONLY_IN_FILES, errors="ignore").set_axis(scored.origin - first))
+            some = table.of(scored, decisions, state.engine.ensemble).to_pandas()
+            frames.append(some.drop(columns=_ONLY_IN_FILES, errors="ignore").set_axis(scored.offset - first))
         if rejects:
             frames.append(_unscored(rejects, fields.get(state.schema.id), transactions.index))
         frame: pd.DataFrame = (
@@ -97,12 +98,12 @@ class Detector:
         state = self._started("label")
         given = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
         hashes = state.schema.hasher(as_key(column_of(given)))
-        if unknown := int((state.driver.labeller.cases.get(hashes)["stage"] == Stage.WAITING).sum()):
+        if unknown := int((state.engine.labeller.cases.get(hashes)["stage"] == Stage.WAITING).sum()):
             _progress.warn(f"{unknown:,} of the {len(given):,} ids were not scored, or too long ago.")
         if len(hashes := hashes[hashes != 0]):
-            verdict = np.full(len(hashes), Verdict.FRAUD if fraud else Verdict.LEGITIMATE, np.int8)
+            verdict = np.full(len(hashes), Label.FRAUD if fraud else Label.LEGITIMATE, np.int8)
             at = np.full(len(hashes), state.clock.now)
-            state.driver.receive(Labels(hashes, verdict, at, at))
+            state.engine.receive(Labels(hashes, verdict, at, at))
         return unknown
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -148,15 +149,17 @@ class Detector:
         found.tell(_progress)
         schema = Schema.of(settings := found.settings)
         rulebook = rulebook_of(self._rules, self._lists, schema, settings)
-        return State(settings, Driver(schema, settings, is_open_ended=True, rulebook=rulebook))
+        return State(settings, Engine(schema, settings, is_open_ended=True, rulebook=rulebook))
 
 
 def _parse(
-    fields: dict[str, pa.Array], state: State, shown: tuple[str, ...], rows: int
+    fields: dict[str, pa.Array], state: State, raw_fields: tuple[str, ...], rows: int
 ) -> tuple[Transactions, list[Reject]]:
-    schema, rulebook, numbers = state.schema, state.driver.rulebook, np.arange(rows) + state.rows + 1
+    schema, rulebook, numbers = state.schema, state.engine.rulebook, np.arange(rows) + state.rows + 1
     parser = Parser(
-        schema, state.settings, shown=tuple(dict.fromkeys([*shown, *(rulebook.fields if rulebook else ())]))
+        schema,
+        state.settings,
+        raw_fields=tuple(dict.fromkeys([*raw_fields, *(rulebook.fields if rulebook else ())])),
     )
     fields = respelled(fields, {plain(name): name for name in (*parser.fields, schema.label)})
     check_columns(parser.required, sum(schema.entities, ()), {FRAME: (set(fields), False)})

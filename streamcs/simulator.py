@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streamcs.columns.batches import Columns
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, HOUR, MINUTE, SECOND
 

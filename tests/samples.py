@@ -6,10 +6,10 @@ import json
 import jsonschema
 import numpy as np
 
-from streamcs.columns.batches import Examples, Kind
 from streamcs.columns.units import DAY
+from streamcs.intake.parser import Parser
 from streamcs.reading.files.source import flat_fields, table_of
-from streamcs.reading.parser import Parser
+from streamcs.records.examples import Examples, Kind
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
 from tests.harness.processes import ROOT
@@ -19,9 +19,9 @@ NO_ENTITIES = COLUMNS | {"entity": ()}
 LAYOUT = Layout(("amount", "x", "y"), ("shop",), fields=3, fingerprint="test")
 
 
-def parse(frame, settings, shown=()):
+def parse(frame, settings, raw_fields=()):
     fields = flat_fields(table_of(frame).combine_chunks().to_batches()[0])
-    parser = Parser(Schema.of(settings), settings, shown=shown)
+    parser = Parser(Schema.of(settings), settings, raw_fields=raw_fields)
     transactions, rejects = parser.transactions(fields, np.arange(len(frame)), labelled=True)
     assert not rejects
     return transactions

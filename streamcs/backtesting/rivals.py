@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Mark, Transactions, Verdict
 from streamcs.columns.compiled import Array
-from streamcs.labelling.comparison import INCUMBENT, Contest, compared
+from streamcs.ledger.comparison import INCUMBENT, Contest, compared
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.inference.value_formats import is_open_score
 from streamcs.reading.values.flags import read_flags
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Label
+from streamcs.records.transactions import Mark, Transactions
 from streamcs.settings import Settings
 
 
@@ -28,13 +30,13 @@ class Rivals:
     def add(self, transactions: Transactions, decisions: Decisions, is_first: Array) -> None:
         """A repeated id counts again only as the first alert on it."""
         rivals = (
-            {} if self._challenged is None else {"challenger": np.isin(decisions.origin, self._challenged)}
+            {} if self._challenged is None else {"challenger": np.isin(decisions.offset, self._challenged)}
         )
         if self._settings.incumbent:
             rivals[INCUMBENT] = is_first & ((decisions.marks & Mark.INCUMBENT_ALERT) != 0)
         is_unknown, lost = (
-            transactions.verdict == Verdict.UNKNOWN,
-            decisions.stake * (transactions.verdict == Verdict.FRAUD),
+            transactions.label == Label.UNKNOWN,
+            decisions.exposure * (transactions.label == Label.FRAUD),
         )
         cost, is_measured = np.full(len(lost), self._settings.cost), decisions.time >= self._measure_from
         for rival, theirs in rivals.items():

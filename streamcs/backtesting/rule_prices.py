@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from streamcs.backtesting.tally import share
 from streamcs.backtesting.variants import Variants
-from streamcs.columns.batches import Decisions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Label
 from streamcs.rules.rulebook import Rulebook
 from streamcs.settings import Settings
 
@@ -38,8 +39,8 @@ class RulePrices:
         rulings += (hits.having(shadow=hits.shadow ^ own).ruling(rows) for own in is_own)
         self._variants[partition].add(decisions, verdict, rulings)
         hits = hits[decisions.time[hits.row] >= self._measure_from]
-        is_known = verdict[hits.row] != Verdict.UNKNOWN
-        is_right = is_known & ((verdict[hits.row] == Verdict.FRAUD) == (hits.action > 0))
+        is_known = verdict[hits.row] != Label.UNKNOWN
+        is_right = is_known & ((verdict[hits.row] == Label.FRAUD) == (hits.action > 0))
         for name, (count, known, right) in hits.by_rule(np.ones(len(hits), int), is_known, is_right).items():
             self._counts[name].update(hits=count, known=known, right=right)
 

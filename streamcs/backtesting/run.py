@@ -11,25 +11,26 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.backtesting.accounts import Accounts
-from streamcs.backtesting.decision_file import DecisionFile, DecisionTable
-from streamcs.backtesting.driver import Driver, with_maturity
 from streamcs.backtesting.rivals import Rivals
-from streamcs.backtesting.state import State
 from streamcs.backtesting.summary import Summary
 from streamcs.backtesting.variants import Variants, thresholds
 from streamcs.backtesting.warnings import warnings_about
-from streamcs.columns.batches import Decisions, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso
+from streamcs.engine.decision_table import DecisionFile, DecisionTable
+from streamcs.engine.engine import Engine, with_maturity
+from streamcs.engine.state import State
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.errors import InputError
+from streamcs.intake.history import History
+from streamcs.intake.label_file import LabelFile
 from streamcs.learning.trainer import Trained
 from streamcs.output import create, refuse_to_overwrite
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
-from streamcs.reading.history import History
-from streamcs.reading.label_file import LabelFile
 from streamcs.reading.values import times
+from streamcs.records.decisions import Decisions
+from streamcs.records.transactions import Transactions
 from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
@@ -122,7 +123,7 @@ def run_backtest(
                 progress.warn(f"The member due at {iso(trained.at)} was held back: {trained.hold.detail}.")
 
         rulebook, start = rulebook_of(rules, lists, schema, settings), _start(measure_from, settings)
-        driver = Driver(
+        engine = Engine(
             schema,
             settings,
             on_trained,
@@ -134,9 +135,9 @@ def run_backtest(
             Rivals(settings, history.sample, start, challenged),
             DecisionTable(schema, settings, bool(rulebook)),
         )
-        accounts, kept = Accounts(settings, driver, start, rivals, alerts_block), State(settings, driver)
-        shown = [*settings.pass_through, *rivals.fields, *(rulebook.fields if rulebook else ())]
-        shown += table.shown if decisions or watcher else ()
+        accounts, kept = Accounts(settings, engine, start, rivals, alerts_block), State(settings, engine)
+        raw_fields = [*settings.pass_through, *rivals.fields, *(rulebook.fields if rulebook else ())]
+        raw_fields += table.raw_fields if decisions or watcher else ()
         file = DecisionFile(history.enter_context(create(decisions, "wb"))) if decisions else None
         saved = history.enter_context(create(state, "wb")) if state else None
         if report:
@@ -145,15 +146,15 @@ def run_backtest(
 
             page, figures = history.enter_context(create(report)), Figures(schema, settings)
             curve = Variants(thresholds(settings), settings, start)
-            shown += figures.shown
-        history.load(tuple(dict.fromkeys(shown)), rejects)
+            raw_fields += figures.raw_fields
+        history.load(tuple(dict.fromkeys(raw_fields)), rejects)
         label_file = None if labels is None else LabelFile.beside(history, labels, given, progress)
         if (maturity := with_maturity(settings).maturity) != settings.time_to_mature:
             progress.note(
                 f"Here a transaction is mature after {spelled(maturity)}, and in the workers after "
                 f"{spelled(settings.time_to_mature)}. With --maturity {spelled(maturity)} they agree."
             )
-        run = partial(kept.run, limit=kept.clock.limit(history.times())) if state else driver.run
+        run = partial(kept.run, limit=kept.clock.limit(history.times())) if state else engine.run
         done = 0
         for batch in history:
             for transactions, decided in run(label_file.applied_to(batch) if label_file else batch):
@@ -162,14 +163,14 @@ def run_backtest(
                     figures.add(
                         transactions,
                         decided,
-                        driver.ensemble,
+                        engine.ensemble,
                         is_first | (decided.alert & (decided.time >= start)),
                     )
-                    curve.add(decided, transactions.verdict)
+                    curve.add(decided, transactions.label)
                 if file:
-                    file.write(table.of(transactions, decided, driver.ensemble))
+                    file.write(table.of(transactions, decided, engine.ensemble))
                 if watcher:
-                    watcher(transactions, decided, driver.ensemble, schema)
+                    watcher(transactions, decided, engine.ensemble, schema)
                 progress.advance("Scoring", done := done + len(decided), len(history))
 
         summary = Summary(
@@ -180,11 +181,11 @@ def run_backtest(
             members_held_back=members["held"],
             settings=given.written() | ({} if measure_from is None else {"measure_from": iso(start)}),
         )
-        for warning in warnings_about(summary, driver, settings):
+        for warning in warnings_about(summary, engine, settings):
             progress.warn(warning)
         if report:
             about = {"sources": history.source.names, "currency": history.findings.currency}
-            warnings, delays = [*caveats, *history.findings.warnings], driver.trainer.delays_so_far
+            warnings, delays = [*caveats, *history.findings.warnings], engine.trainer.delays_so_far
             page.write(
                 render(
                     summary,
@@ -210,15 +211,15 @@ def _challengers_alerts(
     if isinstance(data, list) and Path("-") in data:
         raise InputError("A challenger reads the transactions again, so they must be in a file.")
     progress.note("First, the challenger.")
-    origins, settings = [np.empty(0, np.int64)], type(given).of(vars(given) | dict(changes))
+    offsets, settings = [np.empty(0, np.int64)], type(given).of(vars(given) | dict(changes))
     run_backtest(
         data,
         settings,
         progress,
-        watcher=lambda _, some, *__: origins.append(some.origin[some.alert]),
+        watcher=lambda _, some, *__: offsets.append(some.offset[some.alert]),
         **alike,
     )
-    return np.concatenate(origins)
+    return np.concatenate(offsets)
 
 
 def _start(measure_from: object, settings: Settings) -> int:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Outcome, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, NEVER, iso, micros
-from streamcs.labelling.comparison import GROUPS, T_95
+from streamcs.ledger.comparison import GROUPS, T_95
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.labels import Label
 from streamcs.settings import Settings
 
 _COUNTS = ("frauds", "frauds_caught", "priced_alerts", "frauds_stopped")
@@ -40,7 +41,7 @@ class Statement:
         settings, is_stopped = self._settings, np.zeros(len(decisions), bool)
         if settings.stops_card:
             delay, length = micros(settings.feedback_delay or timedelta(0)), micros(settings.stops_card)
-            for row in np.flatnonzero((verdict == Verdict.FRAUD) & (decisions.entities[:, 0] != 0)).tolist():
+            for row in np.flatnonzero((verdict == Label.FRAUD) & (decisions.entities[:, 0] != 0)).tolist():
                 card, time = decisions.entities.item(row, 0), decisions.time.item(row)
                 start, end = self._stopped.get(card, (0, -NEVER))
                 is_stopped[row] = start <= time < end
@@ -53,16 +54,18 @@ class Statement:
         if not len(cases):
             return
         self._span = min(self._span[0], cases["time"].min()), max(self._span[1], cases["time"].max())
-        cases, cost = cases[cases["verdict"] != Verdict.UNKNOWN], self._settings.cost
-        fraud, alert, stake = cases["verdict"] == Verdict.FRAUD, cases["alert"], cases["stake"]
-        amount, lost = cases["amount"].clip(0), stake * fraud
+        cases, cost = cases[cases["verdict"] != Label.UNKNOWN], self._settings.cost
+        fraud, alert, exposure = cases["verdict"] == Label.FRAUD, cases["alert"], cases["exposure"]
+        amount, lost = cases["amount"].clip(0), exposure * fraud
         caught, missed, benefit = fraud & alert, fraud & ~alert, (lost - cost) * alert
-        predicted = np.divide(cases["risk"] * amount, stake, out=np.zeros(len(stake)), where=stake > 0)
+        predicted = np.divide(
+            cases["risk"] * amount, exposure, out=np.zeros(len(exposure)), where=exposure > 0
+        )
         lines = (
             *(fraud, caught, alert, missed & cases["stopped"]),
             *(amount * caught, amount * missed, (cases["amount"] - amount) * fraud),
-            *((stake - amount) * caught, (stake - amount) * missed, cost * alert),
-            *((lost - cost).clip(0), (lost - cost) * (stake > cost), stake * missed * cases["stopped"]),
+            *((exposure - amount) * caught, (exposure - amount) * missed, cost * alert),
+            *((lost - cost).clip(0), (lost - cost) * (exposure > cost), exposure * missed * cases["stopped"]),
             *(predicted, cases["risk"] - predicted),
         )
         days, day = np.unique(cases["time"] // DAY, return_inverse=True)
@@ -72,7 +75,7 @@ class Statement:
             self._by_day[at] += sign * sums
         self._by_group += sign * np.bincount(cases["group"], benefit, GROUPS)
         if budget := self._settings.budget:
-            for time, worth in cases[["time", "stake"]][lost > cost].tolist():
+            for time, worth in cases[["time", "exposure"]][lost > cost].tolist():
                 self._stakes[time // micros(budget.period)][worth] += sign
 
     @property
@@ -90,7 +93,9 @@ class Statement:
             del totals["frauds_stopped"], totals["stopped_estimate"]
         if budget := self._settings.budget:
             best = [
-                stake for some in self._stakes.values() for stake in nlargest(budget.alerts, some.elements())
+                exposure
+                for some in self._stakes.values()
+                for exposure in nlargest(budget.alerts, some.elements())
             ]
             totals["perfect_benefit_within_budget"] = round(sum(best) - len(best) * self._settings.cost, 2)
         return totals | {

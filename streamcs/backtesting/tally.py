@@ -4,18 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from streamcs.backtesting.driver import with_maturity
 from streamcs.backtesting.statement import Statement
-from streamcs.columns.batches import Decisions, Outcome, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.table import Table
 from streamcs.columns.units import NEVER, micros
-from streamcs.labelling.comparison import group_of
-from streamcs.labelling.ledger import Entries, Ledger
+from streamcs.engine.engine import with_maturity
 from streamcs.labelling.standing import standing
+from streamcs.ledger.comparison import group_of
+from streamcs.ledger.ledger import Entries, Ledger
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.labels import Label
 from streamcs.settings import Settings
 
-_MONEY = ("amount", "stake", "risk", "chance")
+_MONEY = ("amount", "exposure", "risk", "chance")
 _CASE = np.dtype(
     [
         *((name, "<f8") for name in _MONEY),
@@ -52,7 +53,7 @@ class Tally:
         if not (rows := int(measured.sum())):
             return is_first
         decisions, verdict = decisions[-rows:], verdict[-rows:]
-        slots = self._cases.claim(decisions.id_hash, lambda cases: cases["closes"] >= decisions.time[0])
+        slots = self._cases.find_or_add(decisions.id_hash, lambda cases: cases["closes"] >= decisions.time[0])
         cases, touched = self._cases.rows, np.unique(slots)
         cases[slots[cases["closes"][slots] < decisions.time]] = 0
         before = cases.take(touched)
@@ -62,16 +63,16 @@ class Tally:
             for some in (opens, retries):
                 cases[name][slots[some]] = column[some]
         cases["open"][slots], cases["closes"][slots[opens]] = True, decisions.time[opens] + self._remembered
-        cases["verdict"][slots[verdict != Verdict.SILENT]] = verdict[verdict != Verdict.SILENT]
+        cases["verdict"][slots[verdict != Label.NONE]] = verdict[verdict != Label.NONE]
         self._post(cases.take(touched), 1)
         if before["open"].any():
             self._post(before[before["open"]], -1)
         yes, cost = np.ones(rows, bool), np.full(rows, self._cost)
         for outcome, ledger in self._suppressed.items() if self._statement else ():
             if (suppressed := decisions.outcome == outcome).any():
-                stake = decisions.stake * (outcome != Outcome.DUPLICATE)
+                exposure = decisions.exposure * (outcome != Outcome.DUPLICATE)
                 ledger.post(
-                    Entries(yes, yes, verdict, suppressed, stake, decisions.risk, cost, np.ones(rows))
+                    Entries(yes, yes, verdict, suppressed, exposure, decisions.risk, cost, np.ones(rows))
                 )
         self.transactions += rows
         self.alerts += int(decisions.alert.sum())
@@ -82,7 +83,7 @@ class Tally:
     def _post(self, cases: Array, sign: int) -> None:
         yes, cost = cases["open"], np.full(len(cases), self._cost)
         chance = cases["chance"] if self._is_blind else np.ones(len(cases))
-        facts = (cases[name] for name in ("verdict", "alert", "stake", "risk"))
+        facts = (cases[name] for name in ("verdict", "alert", "exposure", "risk"))
         self.ledger.post(Entries._make([yes, yes, *facts, cost, chance]), sign=sign)
         if self._statement:
             self._statement.post(cases, sign)

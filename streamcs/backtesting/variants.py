@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from streamcs.backtesting.tally import Tally
-from streamcs.columns.batches import Decisions
 from streamcs.columns.compiled import Array
-from streamcs.rules.hits import Hits
-from streamcs.scoring.triage import Triage
+from streamcs.policy.policy import Policy
+from streamcs.records.decisions import Decisions
+from streamcs.records.rule_hits import Hits
 from streamcs.settings import Settings
 
 _FURTHER_STEPS = 5
@@ -28,7 +28,7 @@ class Variants:
         partitions: int = 1,
     ) -> None:
         self.policies, self.tallies = policies, [Tally(settings, measure_from) for _ in policies]
-        self._triages = [Triage(policy, partition, partitions) for policy in policies]
+        self._triages = [Policy(policy, partition, partitions) for policy in policies]
 
     @property
     def benefits(self) -> list[float]:

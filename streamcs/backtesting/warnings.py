@@ -1,16 +1,16 @@
 """What a reader of a backtest's figures should know."""
 
-from streamcs.backtesting.driver import Driver
 from streamcs.backtesting.summary import Summary
+from streamcs.engine.engine import Engine
 from streamcs.settings import Settings
 
 _FEW_CHUNKS = 6
 
 
-def warnings_about(summary: Summary, driver: Driver, settings: Settings) -> list[str]:
-    counts, fill = driver.labeller.counts, driver.trainer.fill
+def warnings_about(summary: Summary, engine: Engine, settings: Settings) -> list[str]:
+    counts, fill = engine.labeller.counts, engine.trainer.fill
     warnings = []
-    if not driver.trainer.chunks:
+    if not engine.trainer.chunks:
         instead = (
             "a provisional member" if summary.members_trained else f"the base rate of {settings.base_rate:g}"
         )
@@ -23,7 +23,7 @@ def warnings_about(summary: Summary, driver: Driver, settings: Settings) -> list
             f"No chunk filled: {fill:,} transactions reached the trainer, and a chunk is "
             f"{settings.rows_per_chunk:,}. Decisions came from {instead}. Set {advice}."
         )
-    elif driver.trainer.chunks < _FEW_CHUNKS and not (settings.chunk_size or settings.is_paper):
+    elif engine.trainer.chunks < _FEW_CHUNKS and not (settings.chunk_size or settings.is_paper):
         warnings.append(
             "So few chunks filled that members grew stale. On a stream this slow, "
             f"set a smaller --chunk-size, such as {settings.rows_per_chunk // 4}."
@@ -40,7 +40,7 @@ def warnings_about(summary: Summary, driver: Driver, settings: Settings) -> list
         warnings.append(
             f"{counts['late']:,} labels came after maturity, too late for training. See --maturity."
         )
-    if too_late := driver.labeller.waiting + counts["unclaimed"]:
+    if too_late := engine.labeller.waiting + counts["unclaimed"]:
         warnings.append(f"{too_late:,} labels came too late to be learned from. See --label-window.")
     for rival, figures in (summary.comparisons or {}).items():
         if unknown := figures["unknown_rival_alerts"]:

@@ -14,7 +14,7 @@ ABSENT = -1
 
 
 class Table:
-    """New rows are zeroed. Slots hold until the next `claim`.
+    """New rows are zeroed. Slots hold until the next `find_or_add`.
 
     With more than `most` live rows, it forgets the quarter whose `worth` is least.
     """
@@ -30,7 +30,7 @@ class Table:
     def find(self, keys: Array) -> Array:
         return _probe(self.keys, np.ascontiguousarray(keys), False)[0]
 
-    def claim(self, keys: Array, is_live: Callable[[Array], Array]) -> Array:
+    def find_or_add(self, keys: Array, is_live: Callable[[Array], Array]) -> Array:
         """The slot of each key, made if need be. Rows that are not live give way before the table grows."""
         if self.size + len(keys) > len(self.keys) * _FULLEST or self.size > self._most:
             kept = np.flatnonzero((self.keys != 0) & is_live(self.rows))

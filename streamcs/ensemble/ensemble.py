@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamcs.columns.batches import Features
 from streamcs.columns.compiled import Array
 from streamcs.ensemble import kernel
 from streamcs.ensemble.member import LEAF, Member
 from streamcs.errors import FormatError, listed
+from streamcs.records.transactions import Features
 from streamcs.schema import Layout
 
 COLD_START = "base-rate"

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamcs.columns.batches import Decisions
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of, wordings
+from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 
 STRONGEST = 3

@@ -47,8 +47,8 @@ class Distinct:
 
     def observe(self, keys: Array, cards: Array, time: Array, clock: Array) -> Array:
         horizon = clock[:1] - _FORGOTTEN
-        visits = self._visits.claim(combine([keys, cards]), lambda rows: rows["last"] >= horizon)
-        slots = self._counts.claim(
+        visits = self._visits.find_or_add(combine([keys, cards]), lambda rows: rows["last"] >= horizon)
+        slots = self._counts.find_or_add(
             keys, lambda rows: np.maximum(rows["last"], rows["newest_time"]) >= horizon
         )
         return _observe(

@@ -5,7 +5,6 @@ from datetime import timedelta
 
 import numpy as np
 
-from streamcs.columns.batches import Evidence
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import micros
@@ -14,6 +13,7 @@ from streamcs.features.fraud_rates import Risk
 from streamcs.features.likeness import Likeness
 from streamcs.features.signature import signature_words
 from streamcs.features.stream_time import Clock
+from streamcs.records.evidence import Evidence
 from streamcs.schema import Schema
 
 GROUPS: tuple[type[Risk | Likeness], ...] = (Risk, Likeness)

@@ -7,7 +7,6 @@ from hashlib import sha256
 import msgspec
 import numpy as np
 
-from streamcs.columns.batches import Evidence, Features, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.features import entity_risk
 from streamcs.features.activity import Activity
@@ -15,6 +14,8 @@ from streamcs.features.fields import Fields
 from streamcs.features.group import Group, Wording
 from streamcs.features.signature import signatures
 from streamcs.features.velocity import Velocity
+from streamcs.records.evidence import Evidence
+from streamcs.records.transactions import Features, Transactions
 from streamcs.schema import Layout, Schema
 
 GROUPS: tuple[type[Group], ...] = (Fields, Velocity, *entity_risk.GROUPS, Activity)

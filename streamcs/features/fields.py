@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from streamcs.columns.batches import Transactions
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, HOUR
 from streamcs.features.group import Group, Wording
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
 _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday

@@ -70,7 +70,9 @@ class Risk(Group):
     def look_up(self, their_keys: list[Array], told: Told, keys: list[Array], asked: Asked) -> list[Array]:
         features = []
         for at, table in enumerate(self.tables.values()):
-            taught = table.claim(their_keys[at], lambda rows: rows["touched"] >= told.clock[0] - IDLE_LIMIT)
+            taught = table.find_or_add(
+                their_keys[at], lambda rows: rows["touched"] >= told.clock[0] - IDLE_LIMIT
+            )
             out = blank(len(asked.time), KINDS)
             _interleave(table.rows, taught, told, table.find(keys[at]), asked, out)
             features.append(as_columns(out).take([[*KINDS].index(name) for name in self._kept[at]], axis=1))

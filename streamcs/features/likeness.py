@@ -48,7 +48,7 @@ class Likeness(Group):
             verdict, at = name.split(".")
             change = told.fraud if verdict == "frauds" else told.legitimate
             changed = their_keys[int(at)] * (change != 0)
-            taught = table.claim(changed, lambda rows: rows["words"][:, _TOUCHED] >= horizon)
+            taught = table.find_or_add(changed, lambda rows: rows["words"][:, _TOUCHED] >= horizon)
             features.append(
                 _compare(table.rows["words"], taught, told, change, table.find(keys[int(at)]), asked)
             )

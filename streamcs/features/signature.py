@@ -6,8 +6,8 @@ Each field's value is hashed to four bits. Beyond 64 fields, several share their
 import numpy as np
 
 from streamcs.columns.absent import rearranged
-from streamcs.columns.batches import Features
 from streamcs.columns.compiled import Array, compiled
+from streamcs.records.transactions import Features
 from streamcs.schema import Schema
 
 U64 = np.uint64

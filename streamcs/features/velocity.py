@@ -56,7 +56,7 @@ class Velocity(Group):
         horizon, features = self._clock.now - IDLE_LIMIT, []
         time, clock = self._clock.advance(time)
         for column, table in self._tables.items():
-            slots = table.claim(
+            slots = table.find_or_add(
                 entities[:, column], lambda rows: np.maximum(rows["last"], rows["newest_time"]) >= horizon
             )
             _observe(table.rows, slots, time, clock, np.maximum(amount, 0), out := blank(len(time), KINDS))

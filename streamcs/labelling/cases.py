@@ -29,7 +29,7 @@ _BYTES = np.dtype((np.void, CASE.itemsize))  # NumPy moves these several times f
 class Stage(IntEnum):
     WAITING = 0  # it has no decision
     PENDING = 1
-    VOUCHED = 2
+    PRESUMED_LEGITIMATE = 2
     MATURED = 3
 
 
@@ -53,7 +53,10 @@ class Cases:
 
     def __init__(self) -> None:
         self.filed: Callable[[Array], Array] | None = None
-        self.reached = {Stage.VOUCHED: 0, Stage.MATURED: 0}  # the place before which all have that stage
+        self.reached = {
+            Stage.PRESUMED_LEGITIMATE: 0,
+            Stage.MATURED: 0,
+        }  # the place before which all have that stage
         self.closed_before = -(2**31)  # a minute
         self.recent = Table(CASE)
 
@@ -69,7 +72,7 @@ class Cases:
 
     def put(self, ids: Array, cases: Array) -> None:
         """`closes` must never move back, or an earlier copy of a case would outlive this one."""
-        slots = self.recent.claim(ids, lambda rows: ~self.is_closed(rows, self.closed_before))
+        slots = self.recent.find_or_add(ids, lambda rows: ~self.is_closed(rows, self.closed_before))
         assign(self.recent.rows, slots, cases)
 
     def age(self, ids: Array, cases: Array) -> None:

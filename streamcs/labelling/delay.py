@@ -11,10 +11,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamcs.columns.batches import Columns, Examples
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import DAY, HOUR, NEVER
+from streamcs.records.examples import Examples
 
 MOST_REPORTS = 20_000
 _RIPE = 0.8

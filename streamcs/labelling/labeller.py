@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Evidence, Examples, Kind, Labels, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import NEVER, micros
@@ -22,10 +21,14 @@ from streamcs.features.evidence import QUIET_WEEK
 from streamcs.features.stream_time import corroborated, plausible
 from streamcs.labelling.cases import CASE, Cases, Stage, is_blank, minute_of
 from streamcs.labelling.first_release import migrated
-from streamcs.labelling.ledger import Entries, Ledger
 from streamcs.labelling.recall import Parties, Recall, looked_up, matched
-from streamcs.labelling.side_ledger import SideLedger
 from streamcs.labelling.standing import first_of_each, standing
+from streamcs.ledger.ledger import Entries, Ledger
+from streamcs.ledger.side_ledger import SideLedger
+from streamcs.records.decisions import Decisions
+from streamcs.records.evidence import Evidence
+from streamcs.records.examples import Examples, Kind
+from streamcs.records.labels import Label, Labels
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -72,7 +75,11 @@ class Labeller:
     @property
     def waits(self) -> list[Wait]:
         """Shortest first. With a short maturity there is no need to vouch."""
-        early = [Wait(QUIET_WEEK, self.vouch, Stage.VOUCHED)] if self.maturity > QUIET_WEEK else []
+        early = (
+            [Wait(QUIET_WEEK, self.presume_legitimate, Stage.PRESUMED_LEGITIMATE)]
+            if self.maturity > QUIET_WEEK
+            else []
+        )
         return [*early, Wait(self.maturity, self.mature, Stage.MATURED)]
 
     @property
@@ -100,7 +107,7 @@ class Labeller:
             before = cases.take(rows) if rows is opens else self.cases.get(some.id_hash)
             after = before.copy()
             after["cost"], after["counted"] = self._numbered(cost, some.chance), not is_history
-            after["stake"], after["risk"], after["alert"] = some.stake, some.risk, some.alert
+            after["stake"], after["risk"], after["alert"] = some.exposure, some.risk, some.alert
             if rows is opens:
                 after["stage"], after["waiting"], after["time"] = Stage.PENDING, 0, time[rows]
                 after["place"], after["taught"] = np.broadcast_to(place, len(ids))[rows], is_taught
@@ -122,9 +129,9 @@ class Labeller:
         ids, first, which = np.unique(labels.id_hash, return_index=True, return_inverse=True)
         cases, order = before.take(first), np.argsort(which, kind="stable")
         follows = np.flatnonzero(which[order][1:] == which[order][:-1])
-        before["verdict"][order[follows + 1]] = labels.verdict[order[follows]]
+        before["verdict"][order[follows + 1]] = labels.label[order[follows]]
         after = before.copy()
-        after["verdict"], cases["verdict"] = labels.verdict, labels.verdict[np.delete(order, follows)]
+        after["verdict"], cases["verdict"] = labels.label, labels.label[np.delete(order, follows)]
 
         waits, is_news = before["stage"] == Stage.WAITING, self._lesson(before) != self._lesson(after)
         self._count_waiting(cases, -1)
@@ -135,7 +142,7 @@ class Labeller:
         self.cases.put(ids, cases)
         self._claim(labels.id_hash[~waits])
 
-        is_first, same = before["verdict"] == Verdict.SILENT, before["verdict"] == labels.verdict
+        is_first, same = before["verdict"] == Label.NONE, before["verdict"] == labels.label
         self.counts.update(
             read=len(labels),
             on_time=int((is_first & ~waits & (before["stage"] != Stage.MATURED)).sum()),
@@ -154,9 +161,9 @@ class Labeller:
         )
         return self._correct(labels[matters], before[matters], after[matters])
 
-    def vouch(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
+    def presume_legitimate(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
         """A week without a report already speaks for a transaction's entities. A report takes that back."""
-        due, before, after = self._advance(decisions, end, Stage.VOUCHED)
+        due, before, after = self._advance(decisions, end, Stage.PRESUMED_LEGITIMATE)
         return self._evidence(before, after, Parties.to(due, self._schema), due.scored_at + QUIET_WEEK)
 
     def mature(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
@@ -164,8 +171,8 @@ class Labeller:
         due, before, after = self._advance(decisions, end, Stage.MATURED)
         self._post_aside(due, before, after)
         at = due.scored_at + self.maturity
-        untold = ~after["taught"] & (self._lesson(after) != Verdict.UNKNOWN)
-        told, fraud = due[untold], after["verdict"][untold] == Verdict.FRAUD
+        untold = ~after["taught"] & (self._lesson(after) != Label.UNKNOWN)
+        told, fraud = due[untold], after["verdict"][untold] == Label.FRAUD
         self._examples.append(Examples.settled(told.numbers, told.categories, told.amount, fraud, at[untold]))
         return self._post(before, after, due, at)
 
@@ -239,7 +246,7 @@ class Labeller:
     def _lesson(self, cases: Array) -> Array:
         """What the trainer is told: fraud, unknown or nothing. The delay curve says what nothing is worth."""
         return np.where(
-            self._is_unknown(cases), Verdict.UNKNOWN, Verdict.FRAUD * (cases["verdict"] == Verdict.FRAUD)
+            self._is_unknown(cases), Label.UNKNOWN, Label.FRAUD * (cases["verdict"] == Label.FRAUD)
         )
 
     def _teach(self, decisions: Decisions, cases: Array, labelled_at: Array) -> None:
@@ -256,8 +263,8 @@ class Labeller:
         """A label with no time of its own came at the time that the transactions have reached."""
         reached, lesson, time = self._latest["time"].min(), self._lesson(cases), cases["time"].copy()
         at = np.maximum(time, np.where(at == NEVER, reached if reached < NEVER else time, at))
-        kind = np.where(lesson == Verdict.UNKNOWN, Kind.WITHDRAWAL, Kind.CORRECTION).astype(np.int8)
-        facts = about.amount, lesson == Verdict.FRAUD, at, kind, about.id_hash, time, cases["alert"].copy()
+        kind = np.where(lesson == Label.UNKNOWN, Kind.WITHDRAWAL, Kind.CORRECTION).astype(np.int8)
+        facts = about.amount, lesson == Label.FRAUD, at, kind, about.id_hash, time, cases["alert"].copy()
         weight = self._entries(cases).weight
         return Examples(about.numbers, about.categories, *facts, (weight > 0) / np.maximum(weight, 1))
 
@@ -336,6 +343,6 @@ class Labeller:
 
     def _testimony(self, cases: Array) -> tuple[Array, Array]:
         """A fraud counts against its entities at once. Anything else counts for them only after a wait."""
-        fraud = (cases["verdict"] == Verdict.FRAUD) & (cases["stage"] != Stage.WAITING)
-        known = (cases["stage"] >= Stage.VOUCHED) & ~self._is_unknown(cases)
+        fraud = (cases["verdict"] == Label.FRAUD) & (cases["stage"] != Stage.WAITING)
+        known = (cases["stage"] >= Stage.PRESUMED_LEGITIMATE) & ~self._is_unknown(cases)
         return (known & ~fraud).astype(np.int8), fraud.astype(np.int8)

@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from streamcs.columns.batches import Columns, Decisions
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.features.signature import signature_words, signatures
+from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 
 # Given places in the decision log, it yields the batches that are still there, in order.

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcs import limits
-from streamcs.columns.batches import Features
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.member import Input
 from streamcs.learning.memory import Memory
+from streamcs.records.transactions import Features
 from streamcs.schema import Layout
 
 _NO_KEYS, _NO_CODES = np.empty(0, np.uint64), np.empty(0, np.float32)

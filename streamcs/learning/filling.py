@@ -5,8 +5,8 @@ from typing import TypeVar
 import numpy as np
 
 from streamcs.columns.absent import is_absent
-from streamcs.columns.batches import Features
 from streamcs.columns.compiled import Array
+from streamcs.records.transactions import Features
 
 Rows = TypeVar("Rows", bound=Features)
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcs.columns.absent import is_absent
-from streamcs.columns.batches import Examples, Features
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
+from streamcs.records.examples import Examples
+from streamcs.records.transactions import Features
 from streamcs.schema import Layout
 
 HOLD_REASONS = ("labels", "amounts", "column", "member")

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamcs.columns.batches import Examples, Features
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
 from streamcs.labelling.delay import Delays
+from streamcs.records.examples import Examples
+from streamcs.records.transactions import Features
 
 MOST_FRAUDS = 10_000
 MOST_LEGITIMATE = 60_000

@@ -3,11 +3,11 @@
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from streamcs.columns.batches import Features
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.member import LEAF, Member
 from streamcs.learning import encoding
 from streamcs.learning.flattening import Tree, flatten
+from streamcs.records.transactions import Features
 from streamcs.schema import Layout
 
 CURTAIL_BELOW = 100  # the papers' v

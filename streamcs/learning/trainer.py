@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.columns.batches import Examples, Kind
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import micros
@@ -15,6 +14,7 @@ from streamcs.labelling.delay import Delays
 from streamcs.learning.filling import filled
 from streamcs.learning.gate import Gate, Hold
 from streamcs.learning.memory import Memory
+from streamcs.records.examples import Examples, Kind
 from streamcs.schema import Layout
 from streamcs.settings import Settings
 

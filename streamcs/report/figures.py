@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
 from streamcs.reading.values.text import MASK, rows_as_text
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Label
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, is_masked
 from streamcs.scoring.narration import Narrator
 from streamcs.settings import Settings
@@ -31,7 +33,7 @@ class Figures:
         self._settings, self._narrator, layout = settings, Narrator(schema), layout_of(schema)
         self._described = tuple(dict.fromkeys([*settings.pass_through, *sum(schema.entities, ())]))
         self._described = self._described or schema.categories[:3]
-        self.shown = tuple(dict.fromkeys([*self._described, *schema.categories]))
+        self.raw_fields = tuple(dict.fromkeys([*self._described, *schema.categories]))
         self._random = np.random.default_rng(0)
         self.calibration = np.zeros((3, len(_PROBABILITY_EDGES) + 1))  # money: all, predicted, observed
         self.points = {is_fraud: np.empty((0, 3)) for is_fraud in (False, True)}  # draw, stake, P
@@ -43,16 +45,16 @@ class Figures:
     def add(
         self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, counts: Array
     ) -> None:
-        if not (priced := (transactions.verdict != Verdict.UNKNOWN) & counts).any():
+        if not (priced := (transactions.label != Label.UNKNOWN) & counts).any():
             return
         transactions, decisions = transactions[priced], decisions[priced]
-        fraud, stake, alert = transactions.verdict == Verdict.FRAUD, decisions.stake, decisions.alert
-        lost = stake * fraud
+        fraud, exposure, alert = transactions.label == Label.FRAUD, decisions.exposure, decisions.alert
+        lost = exposure * fraud
         band = np.searchsorted(_PROBABILITY_EDGES, decisions.probability)
-        self.calibration += _sums(band, self.calibration, stake, decisions.risk, lost)
-        drawn = np.column_stack([self._random.random(len(stake)), stake, decisions.probability])
+        self.calibration += _sums(band, self.calibration, exposure, decisions.risk, lost)
+        drawn = np.column_stack([self._random.random(len(exposure)), exposure, decisions.probability])
         for is_fraud, kept in self.points.items():
-            pool = np.vstack([kept, drawn[(fraud == is_fraud) & (stake > 0)]])
+            pool = np.vstack([kept, drawn[(fraud == is_fraud) & (exposure > 0)]])
             self.points[is_fraud] = pool[np.argsort(pool[:, 0])[:_POINTS]]
         if len(alerts := decisions[alert][:_EXPLAINED]):
             self.influence += ensemble.contributions(alerts)[1].clip(0).mean(axis=0) * alert.sum()
@@ -66,7 +68,7 @@ class Figures:
     def _cases(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> list[Case]:
         if not len(decisions):
             return []
-        sources = rows_as_text(transactions.source) if self.shown else [{}] * len(decisions)
+        sources = rows_as_text(transactions.source) if self.raw_fields else [{}] * len(decisions)
         masks = {name: MASK for name in self._described if is_masked(name, self._settings)}
         fields = [{name: source[name] for name in self._described} | masks for source in sources]
         whys = self._narrator.sentences(decisions, ensemble, sources)

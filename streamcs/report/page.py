@@ -8,8 +8,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY
-from streamcs.labelling.comparison import in_a_sentence
 from streamcs.labelling.delay import Delays
+from streamcs.ledger.comparison import in_a_sentence
 from streamcs.report.drawing import BLUE, GREEN, GREY, ORANGE, Chart, chart, plain_ticks, render_page
 from streamcs.report.figures import Figures
 from streamcs.settings import Settings
@@ -149,9 +149,9 @@ def _decisions(figures: Figures, cost: float) -> Chart:
     caption = "A sample of each kind, so frauds look far commoner than they are. Above the line is an alert."
     with chart("Decisions", caption, "Amount", "P(fraud)") as drawn:
         for is_fraud, colour, label in ((False, GREY, "legitimate"), (True, ORANGE, "fraud")):
-            _, stake, probability = figures.points[is_fraud].T
+            _, exposure, probability = figures.points[is_fraud].T
             drawn.axes.plot(
-                stake.clip(0.5), probability, ".", color=colour, alpha=0.55, markersize=5, label=label
+                exposure.clip(0.5), probability, ".", color=colour, alpha=0.55, markersize=5, label=label
             )
         largest = max(points[:, 1].max(initial=10 * max(cost, 1)) for points in figures.points.values())
         amounts = np.geomspace(max(cost, 0.5), largest)

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.batches import Decisions
 from streamcs.columns.compiled import Array
 from streamcs.errors import suggestion
 from streamcs.features.featuriser import layout_of
 from streamcs.reading.conditions.grammar import Mistake, Node
 from streamcs.reading.conditions.names import Column
+from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 

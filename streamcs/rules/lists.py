@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.batches import Columns
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import Hasher
 from streamcs.columns.table import Table
@@ -44,7 +44,7 @@ class Lists(dict[str, Table]):
     def change(self, name: str, entries: Entries, now: int = -NEVER) -> None:
         """Entries that had expired by `now` may be forgotten."""
         table = self.setdefault(name, Table(_ROW))
-        slots = table.claim(entries.key, lambda rows: rows["until"] > np.maximum(rows["since"], now))
+        slots = table.find_or_add(entries.key, lambda rows: rows["until"] > np.maximum(rows["since"], now))
         table.rows["since"][slots], table.rows["until"][slots] = entries.since, entries.until
 
     def holds(self, name: str, keys: Array, at: Array) -> Array:

@@ -11,8 +11,8 @@ from streamcs import limits
 from streamcs.errors import InputError, suggestion
 from streamcs.reading.conditions.condition import Condition
 from streamcs.reading.conditions.grammar import Mistake
+from streamcs.records.rule_hits import ACTIONS
 from streamcs.rules.facts import Vocabulary
-from streamcs.rules.hits import ACTIONS
 from streamcs.rules.list_file import ListData, read_list
 from streamcs.rules.lists import Lists, list_name
 from streamcs.rules.rulebook import Rule, Rulebook

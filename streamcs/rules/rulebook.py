@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.batches import Decisions, Outcome
 from streamcs.columns.compiled import Array
 from streamcs.reading.conditions.condition import Condition
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.rule_hits import ACTIONS, Hits
 from streamcs.rules.facts import Facts, Vocabulary
-from streamcs.rules.hits import ACTIONS, Hits
 from streamcs.rules.lists import Lists
 
 

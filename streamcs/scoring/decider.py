@@ -5,25 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.batches import Decisions, Features, Mark, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.rules.hits import Hits
+from streamcs.policy.policy import Policy
+from streamcs.records.decisions import Decisions
+from streamcs.records.rule_hits import Hits
+from streamcs.records.transactions import Features, Mark, Transactions
 from streamcs.rules.rulebook import Rulebook, with_effects
-from streamcs.scoring.triage import Triage
 from streamcs.settings import Settings
 
-_FACTS = ("id", "id_hash", "origin", "time", "amount", "entities", "marks")
+_FACTS = ("id", "id_hash", "offset", "time", "amount", "entities", "marks")
 
 
-def stake_of(amount: Array, fraud_fee: float) -> Array:
+def exposure_of(amount: Array, fraud_fee: float) -> Array:
     """What stopping a fraud would save. A refund or a zero amount puts nothing at stake."""
     return np.where(amount > 0, amount + fraud_fee, 0.0)
 
 
 def challenged(decisions: Decisions, challenger: Ensemble, contest: str, cost: float) -> Decisions:
     """With a note of what another ensemble would have done, on the same features and under the same rules."""
-    alert = challenger.probability(decisions) * decisions.stake > cost
+    alert = challenger.probability(decisions) * decisions.exposure > cost
     if decisions.has_hits:
         ruling = Hits.on(decisions).ruling(len(decisions))
         alert = np.where(ruling, ruling > 0, alert)
@@ -37,13 +38,13 @@ def decide(
     ensemble: Ensemble,
     scored_at: Array,
     rulebook: Rulebook | None,
-    triages: Sequence[tuple[Triage, slice]],
+    triages: Sequence[tuple[Policy, slice]],
     settings: Settings,
 ) -> Decisions:
     """Each triage is that of the partition that its rows are in."""
-    probability, stake = ensemble.probability(features), stake_of(rows.amount, settings.fraud_fee)
+    probability, exposure = ensemble.probability(features), exposure_of(rows.amount, settings.fraud_fee)
     facts = {name: getattr(rows, name) for name in _FACTS} | features.arrays()
-    scores = {"scored_at": scored_at, "probability": probability, "stake": stake}
+    scores = {"scored_at": scored_at, "probability": probability, "exposure": exposure}
     decisions = Decisions.of(
         facts | scores | {"threshold": np.zeros(len(rows)), "outcome": np.zeros(len(rows), np.uint8)}
     )

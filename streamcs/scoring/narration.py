@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Outcome, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.reasons import Explainer
 from streamcs.output import money
 from streamcs.reading.values.text import rows_as_text
-from streamcs.rules.hits import deciding_rules
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.rule_hits import deciding_rules
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
 _WITHHELD = {
@@ -23,7 +24,7 @@ _WITHHELD = {
 
 class Narrator:
     def __init__(self, schema: Schema) -> None:
-        self._explainer, self.shown = Explainer(schema), schema.categories
+        self._explainer, self.raw_fields = Explainer(schema), schema.categories
 
     def of_rows(
         self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, chosen: Array
@@ -31,7 +32,7 @@ class Narrator:
         """Blank but for those chosen, since a sentence costs far more than a decision."""
         sentences = np.full(len(decisions), "", object)
         if len(rows := np.flatnonzero(chosen)):
-            sources = rows_as_text(transactions.source.take(rows)) if self.shown else [{}] * len(rows)
+            sources = rows_as_text(transactions.source.take(rows)) if self.raw_fields else [{}] * len(rows)
             sentences[rows] = self.sentences(decisions[rows], ensemble, sources)
         return list(sentences)
 
@@ -63,9 +64,9 @@ class Narrator:
 
 
 def _sentence(decisions: Decisions, row: int, why: str, is_ruled: bool) -> str:
-    outcome, stake, bar = (
+    outcome, exposure, bar = (
         Outcome(decisions.outcome.item(row)),
-        decisions.stake.item(row),
+        decisions.exposure.item(row),
         decisions.threshold.item(row),
     )
     probability = decisions.probability.item(row)
@@ -73,11 +74,11 @@ def _sentence(decisions: Decisions, row: int, why: str, is_ruled: bool) -> str:
         cause = (
             "no slot was left"
             if np.isinf(bar)
-            else f"its risk was {money(probability * stake)}, and the bar was {money(bar)}"
+            else f"its risk was {money(probability * exposure)}, and the bar was {money(bar)}"
         )
         return f"The budget dropped it: {cause}. {why}"
     if outcome != Outcome.PASSED or is_ruled:
         return f"{_WITHHELD.get(outcome, '')} {why}".strip()
-    if stake <= bar:
+    if exposure <= bar:
         return "It was too small to pay for an alert."
-    return f"P was {probability:.2g}, and an alert needed {bar / stake:.2g}. {why}"
+    return f"P was {probability:.2g}, and an alert needed {bar / exposure:.2g}. {why}"

@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Evidence, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import Featuriser
 from streamcs.features.stream_time import plausible
-from streamcs.rules.hits import Hits
+from streamcs.policy.policy import Policy
+from streamcs.records.decisions import Decisions
+from streamcs.records.evidence import Evidence
+from streamcs.records.rule_hits import Hits
+from streamcs.records.transactions import Transactions
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.scoring.decider import decide
-from streamcs.scoring.triage import Triage
 from streamcs.settings import Settings
 
 
@@ -34,7 +36,7 @@ class Scorer:
     """
 
     def __init__(self, schema: Schema, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
-        self.featuriser, self.triage = Featuriser(schema), Triage(settings, partition, partitions)
+        self.featuriser, self.triage = Featuriser(schema), Policy(settings, partition, partitions)
         self._settings = settings
 
     def score(
@@ -59,7 +61,7 @@ class Scorer:
         triages = [(owner.triage, some) for owner, some in owners]
         return decide(rows, features, ensemble, at, rulebook, triages, self._settings)
 
-    def recall(self, logged: Decisions) -> None:
+    def replay(self, logged: Decisions) -> None:
         """Reach the state that these decisions led to, whatever today's settings would make of them."""
         time = plausible(logged.time, logged.scored_at)
         self.featuriser.velocity.observe(logged.entities, time, logged.amount)

@@ -8,11 +8,11 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import clone
 
-from streamcs.columns.batches import Features
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.learning.single_tree import train_tree
+from streamcs.records.transactions import Features
 from streamcs.schema import Layout
 from streamcs.study.combiners import Linear, MetaData
 

@@ -9,23 +9,24 @@ import pandas as pd
 import pyarrow as pa
 from xopen import xopen
 
-from streamcs.columns.batches import Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import Hasher
 from streamcs.errors import InputError
 from streamcs.features.featuriser import layout_of
 from streamcs.features.fields import Fields
+from streamcs.intake.history import History
 from streamcs.progress import Progress
 from streamcs.reading.files.bad_rows import BadRows
 from streamcs.reading.files.sheet import BadRow
 from streamcs.reading.files.source import Data, Source
-from streamcs.reading.history import History
 from streamcs.reading.inference import value_formats
 from streamcs.reading.inference.column_roles import find_column
 from streamcs.reading.inference.sample import take_sample
 from streamcs.reading.values.labels import UNREADABLE, read_verdicts
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key
+from streamcs.records.labels import Label
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Layout
 from streamcs.settings import Settings
 from streamcs.study.benefit import Benefit, ClassBenefit, EstimatedAmount, KnownAmount
@@ -49,8 +50,8 @@ def transactions_problem(data: Data, settings: Settings, progress: Progress) -> 
     """Transactions with known amounts, on their raw fields."""
     with History(data, replace(settings, preset="paper"), progress) as history:
         read = Transactions.concat(list(history.load()))
-    read = read[read.verdict != Verdict.UNKNOWN]
-    no_regressors, fraud = np.empty((len(read), 0)), read.verdict == Verdict.FRAUD
+    read = read[read.label != Label.UNKNOWN]
+    no_regressors, fraud = np.empty((len(read), 0)), read.label == Label.FRAUD
     rows = Rows(Fields.of(read), read.categories, no_regressors, fraud, read.amount)
     cut, benefit = int(len(rows) * _TRAIN_SHARE), KnownAmount(settings.cost)
     return Problem(rows[:cut], rows[cut:], layout_of(history.schema), benefit, "split by time")
@@ -119,7 +120,7 @@ def _read_table(data: Data, settings: Settings, gift: str | None, progress: Prog
     for sheet in sheets:
         fields = dict.fromkeys(sample.fields, pa.nulls(len(sheet), pa.string())) | sheet.fields
         verdict = read_verdicts(fields[label], settings)
-        positive = verdict == Verdict.FRAUD
+        positive = verdict == Label.FRAUD
         amount = read_numbers(fields[gift], decimal, is_money=True) if gift else np.ones(len(sheet))
         faults = {
             f"{label} is not a label": verdict == UNREADABLE,
@@ -132,7 +133,7 @@ def _read_table(data: Data, settings: Settings, gift: str | None, progress: Prog
         hashes = _columns([hasher(as_key(fields[name])) for name in layout.categories], len(sheet), np.uint64)
         values[np.isinf(values)] = np.nan
         rows = Rows(values, hashes, np.empty((len(sheet), 0)), positive, amount)
-        parts.append(rows[(verdict == Verdict.LEGITIMATE) | (positive & np.isfinite(amount))])
+        parts.append(rows[(verdict == Label.LEGITIMATE) | (positive & np.isfinite(amount))])
     rows = Rows.concat(parts)
     bad_rows.check(len(rows), settings.max_bad_share, progress)
     return rows, layout

@@ -7,16 +7,17 @@ from functools import cache
 
 import numpy as np
 
-from streamcs.columns.batches import Evidence, Transactions
 from streamcs.features.activity import Activity
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.stream_time import plausible
+from streamcs.records.evidence import Evidence
+from streamcs.records.transactions import Transactions
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.rule_file import RuleFile
 from streamcs.scoring.scorer import Scorer
 from workers.kafka.records import Records
 from workers.messages.intake import Intake
-from workers.messages.stored_batches import EVIDENCE, EXAMPLES, SIGHTINGS
+from workers.messages.stored_batches import ENTITY_EVENTS, EVIDENCE, EXAMPLES
 from workers.rules.editor import Editor
 from workers.timing import wall_time
 
@@ -69,7 +70,7 @@ def rerun(site, inputs, logged, evidence, ensembles):
         published = editor.as_of(version)
         return RuleFile("", published.text).rulebook(Vocabulary(schema, settings), published.lists, [])
 
-    shown = tuple(name for _, stamp, _ in logged for name in rulebook(stamp.rules).fields)
+    raw_fields = tuple(name for _, stamp, _ in logged for name in rulebook(stamp.rules).fields)
     for partition in {record.partition for record in inputs}:
         records = Records.of(
             [
@@ -78,7 +79,7 @@ def rerun(site, inputs, logged, evidence, ensembles):
                 if one.partition == partition
             ]
         )
-        parsed[partition], _ = Intake(schema, settings, None, shown).transactions(records)
+        parsed[partition], _ = Intake(schema, settings, None, raw_fields).transactions(records)
     activity = expected_activity(site, parsed)
     for partition, rows in parsed.items():
         scorer, learned = Scorer(schema, settings, partition, partitions), None
@@ -96,15 +97,15 @@ def rerun(site, inputs, logged, evidence, ensembles):
 
 def expected_activity(site, parsed):
     """The input's rows, each counted once. The topic gives only the order of their first sightings."""
-    activity, sighted = Activity(site.schema), site.batches(site.topics.activity, SIGHTINGS)
-    places = [(partition, origin) for partition, rows in parsed.items() for origin in rows.origin.tolist()]
+    activity, sighted = Activity(site.schema), site.batches(site.topics.activity, ENTITY_EVENTS)
+    places = [(partition, offset) for partition, rows in parsed.items() for offset in rows.offset.tolist()]
     numbers = {place: number for number, place in enumerate(places)}
     order = [
         numbers[place]
         for place in dict.fromkeys(
             place
             for _, some in sighted
-            for place in zip(some.partition.tolist(), some.origin.tolist(), strict=True)
+            for place in zip(some.partition.tolist(), some.offset.tolist(), strict=True)
         )
     ]
     rows = Transactions.concat(list(parsed.values()))[np.array(order, int)]

@@ -14,7 +14,8 @@ from functools import cache
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Examples
+from streamcs.records.decisions import Decisions
+from streamcs.records.examples import Examples
 from tests.faults import audit, rules
 from tests.harness.processes import wait_for
 from workers.messages.stored_batches import EVIDENCE, EXAMPLES

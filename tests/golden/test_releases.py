@@ -11,19 +11,20 @@ import pandas as pd
 import pytest
 
 import streamcs
-from streamcs.columns.batches import Examples, Labels, Verdict
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
-from streamcs.features.sightings import SharedActivity
+from streamcs.features.shared_activity import SharedActivity
 from streamcs.labelling.cases import CASE
-from streamcs.labelling.comparison import compared
 from streamcs.labelling.labeller import Labeller
-from streamcs.labelling.side_ledger import SideLedger
 from streamcs.learning.trainer import Trainer
+from streamcs.ledger.comparison import compared
+from streamcs.ledger.side_ledger import SideLedger
+from streamcs.records.examples import Examples
+from streamcs.records.labels import Label, Labels
+from streamcs.records.rule_hits import Hits, deciding_rules
 from streamcs.rules.facts import Vocabulary
-from streamcs.rules.hits import Hits, deciding_rules
 from streamcs.rules.rule_file import RuleFile
 from streamcs.rules.rulebook import with_effects
 from streamcs.schema import Schema
@@ -34,7 +35,7 @@ from workers.cases.archive import SEGMENT, Segment
 from workers.feature_sets import FEATURE_SET
 from workers.kafka.blobs import Blob
 from workers.kafka.group import Position
-from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, SIGHTINGS
+from workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES
 from workers.models.bundle import read_bundle
 from workers.models.catalog import LINEUP, MANIFEST
 from workers.rules.changes import Assembler, Published
@@ -69,7 +70,7 @@ def assert_same(batch, other):
             assert [hits or [] for hits in column.to_pylist()] == [
                 hits or [] for hits in other.hits.to_pylist()
             ]
-        elif name != "origin":
+        elif name != "offset":
             np.testing.assert_array_equal(column, getattr(other, name))
 
 
@@ -108,9 +109,9 @@ def test_a_label_for_a_case_of_the_first_release_reaches_its_entities_without_th
     )
     labeller, again = (Labeller(Schema.of(settings), settings) for _ in range(2))
     labeller.load(stored), labeller.close(0), again.load(labeller.arrays())
-    rows = np.flatnonzero((stored["stage"] > 0) & (stored["verdict"] != Verdict.FRAUD))
+    rows = np.flatnonzero((stored["stage"] > 0) & (stored["verdict"] != Label.FRAUD))
     at = stored["time"][rows]
-    evidence = again.label(Labels(stored["key"][rows], np.full(len(rows), Verdict.FRAUD, np.int8), at, at))
+    evidence = again.label(Labels(stored["key"][rows], np.full(len(rows), Label.FRAUD, np.int8), at, at))
     assert len(evidence) == len(rows) > 200 and evidence.fraud.all()
     for name in ("entities", "signature", "amount", "time"):
         np.testing.assert_array_equal(getattr(evidence, name), stored[name][rows])
@@ -154,16 +155,16 @@ def test_rules_lists_and_sightings_open_whole(stored):
     assert compared(aside.rivals["new against local"])["transactions"] == len(ruled) and ruled.marks.any()
     assert LINEUP.unpack(stored.read("lineup"))[0].contest == ruled.contest[0].as_py()
 
-    sightings, fresh = SIGHTINGS.unpack(stored.read("sightings.batch"), schema)[1], SharedActivity(schema)
+    events, fresh = ENTITY_EVENTS.unpack(stored.read("sightings.batch"), schema)[1], SharedActivity(schema)
     restored, later = (
         stored.restored(SharedActivity(schema), "activity"),
-        sightings.having(origin=sightings.origin + 10),
+        events.having(offset=events.offset + 10),
     )
     for shared in (fresh, restored):
-        shared.learn(sightings), shared.learn(later)
-    origins = np.append(sightings.origin[::2], later.origin[::2])
-    np.testing.assert_allclose(restored.answers(0, origins), fresh.answers(0, origins), rtol=1e-6)
-    assert (fresh.answers(0, origins)[5:, 0] > 0).all()
+        shared.learn(events), shared.learn(later)
+    offsets = np.append(events.offset[::2], later.offset[::2])
+    np.testing.assert_allclose(restored.answers(0, offsets), fresh.answers(0, offsets), rtol=1e-6)
+    assert (fresh.answers(0, offsets)[5:, 0] > 0).all()
 
 
 def test_a_saved_state_opens_whole():

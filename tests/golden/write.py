@@ -10,12 +10,13 @@ import pandas as pd
 import typer
 
 import streamcs
-from streamcs.backtesting.driver import Driver
-from streamcs.columns.batches import Decisions, Labels, Verdict
 from streamcs.columns.units import NEVER
+from streamcs.engine.engine import Engine
 from streamcs.features.featuriser import layout_of
-from streamcs.features.sightings import SharedActivity, Sightings
+from streamcs.features.shared_activity import EntityEvents, SharedActivity
 from streamcs.labelling.labeller import Labeller
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Label, Labels
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile
@@ -32,7 +33,7 @@ from workers.messages.alerts import Alert, Score
 from workers.messages.answers import Answer, Fallback
 from workers.messages.dead_letters import DeadLetter
 from workers.messages.list_changes import ListChange
-from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, SIGHTINGS, Stamp
+from workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES, Stamp
 from workers.models.bundle import pack_bundle
 from workers.models.catalog import LINEUP, MANIFEST, Lineup, Manifest
 from workers.rules.changes import Change, Head
@@ -102,17 +103,17 @@ def corrections(labeller, decisions):
     """Every other decision turns out to be a fraud."""
     some = decisions[::2]
     labeller.recall = lambda _: [decisions]
-    labeller.label(Labels(some.id_hash, np.full(len(some), Verdict.FRAUD, np.int8), some.time, some.time + 1))
+    labeller.label(Labels(some.id_hash, np.full(len(some), Label.FRAUD, np.int8), some.time, some.time + 1))
     return labeller.take_examples()
 
 
-def ruled_and_listed(schema, settings, rows, driver):
+def ruled_and_listed(schema, settings, rows, engine):
     (lists := Lists()).change(
         "stolen", entries := Entries(rows.entities[:2, 0], *np.array([[0, 0], [NEVER] * 2]))
     )
     rulebook = RuleFile("", RULES).rulebook(Vocabulary(schema, settings), lists)
     return Scorer(schema, settings).score(
-        rows, driver.ensemble, driver.risk, rows.time, None, rulebook
+        rows, engine.ensemble, engine.risk, rows.time, None, rulebook
     ), entries
 
 
@@ -123,26 +124,26 @@ def write(folder):
     schema, payments = Schema.of(settings), streamcs.simulate(days=9, per_day=30, seed=2)
     payments.loc[payments.amount > 150, "is_fraud"] = 1
     payments[-10:].to_csv(folder / "next.csv", index=False)
-    rows, driver, fingerprint = (
+    rows, engine, fingerprint = (
         parse(payments, settings),
-        Driver(schema, settings),
+        Engine(schema, settings),
         layout_of(schema).fingerprint,
     )
-    for _ in driver.run(rows[:-10]):
+    for _ in engine.run(rows[:-10]):
         pass
     stages = {
-        "scorer": driver.scorer,
-        "risk": driver.risk,
-        "labeller": driver.labeller,
-        "trainer": driver.trainer,
+        "scorer": engine.scorer,
+        "risk": engine.risk,
+        "labeller": engine.labeller,
+        "trainer": engine.trainer,
     }
     files = {f"{name}.snapshot": SNAPSHOT.pack(fingerprint, stage.arrays()) for name, stage in stages.items()}
 
-    pending = Decisions.concat(driver.pending)
-    decided = driver.scorer.score(rows[-10:], driver.ensemble, driver.risk, rows.time[-10:])
-    evidence = driver.labeller.mature(pending)
-    (examples,) = corrections(driver.labeller, pending)
-    stamp = Stamp(fingerprint, driver.ensemble.version, 7, settings.cost)
+    pending = Decisions.concat(engine.pending)
+    decided = engine.scorer.score(rows[-10:], engine.ensemble, engine.risk, rows.time[-10:])
+    evidence = engine.labeller.mature(pending)
+    (examples,) = corrections(engine.labeller, pending)
+    stamp = Stamp(fingerprint, engine.ensemble.version, 7, settings.cost)
     for name, log, batch in (
         ("pending", DECISIONS, pending),
         ("next", DECISIONS, decided),
@@ -151,7 +152,7 @@ def write(folder):
     ):
         (files[f"{name}.batch"],) = log.pack(batch, stamp)
 
-    ((member_name, member),), blob = driver.trainer.members.items(), Blob("key", 1, 2, 3)
+    ((member_name, member),), blob = engine.trainer.members.items(), Blob("key", 1, 2, 3)
     manifest = Manifest(
         site="local", version=member_name, fingerprint=fingerprint, members={member_name: blob},
         trained_at=1.5, epoch=4, chunks=1, rows=200, offsets=[(5, 6)], state=blob,
@@ -169,16 +170,16 @@ def write(folder):
     )
     labeller = LabellerCheckpoint(
         **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6], 5), taught_from=1,
-        ledger={"recovered": 9}, counts=dict(driver.labeller.counts),
+        ledger={"recovered": 9}, counts=dict(engine.labeller.counts),
     )  # fmt: skip
-    ruled, entries = ruled_and_listed(schema, settings, rows[-10:], driver)
-    ruled = challenged(ruled, driver.ensemble, "new against local", settings.cost)
-    sightings = Sightings(
-        ruled.origin % 2, ruled.origin, ruled.origin * 0 + 3, ruled.entities, ruled.time, ruled.amount
+    ruled, entries = ruled_and_listed(schema, settings, rows[-10:], engine)
+    ruled = challenged(ruled, engine.ensemble, "new against local", settings.cost)
+    events = EntityEvents(
+        ruled.offset % 2, ruled.offset, ruled.offset * 0 + 3, ruled.entities, ruled.time, ruled.amount
     )
-    (shared := SharedActivity(schema)).learn(sightings)
+    (shared := SharedActivity(schema)).learn(events)
     (files["ruled.batch"],) = DECISIONS.pack(ruled, msgspec.structs.replace(stamp, rules=2))
-    (files["sightings.batch"],) = SIGHTINGS.pack(sightings, stamp)
+    (files["sightings.batch"],) = ENTITY_EVENTS.pack(events, stamp)
     files["activity.snapshot"], files["rules.toml"] = (
         SNAPSHOT.pack(fingerprint, shared.arrays()),
         RULES.encode(),
@@ -192,7 +193,7 @@ def write(folder):
     (labeller_too := Labeller(schema, settings)).record(ruled, settings.cost, 0), labeller_too.mature(ruled)
     files["side-ledger.json"] = msgspec.json.encode(labeller_too.side_ledger.totals)
     files["lineup"] = LINEUP.pack(Lineup("local", "new"))
-    ids, cases = driver.labeller.cases.take_recent()
+    ids, cases = engine.labeller.cases.take_recent()
     files |= {
         "cases.segment": SEGMENT.pack("name", {"ids": ids, "cases": cases.view(np.uint8)}),
         "segments.json": msgspec.json.encode([Segment(1, "name", blob, 2, 3)]),

@@ -17,8 +17,8 @@ from kafka.admin import OffsetSpec
 from kafka.errors import RetriableError
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamcs.columns.batches import Decisions
 from streamcs.ensemble.ensemble import Ensemble
+from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 from tests.harness.broker import EXISTING
 from tests.harness.forked import launch

@@ -55,7 +55,7 @@ def compare(settings: WorkerSettings, as_json: AsJson = False) -> None:
 @with_settings("Kafka")
 def promote(settings: WorkerSettings) -> None:
     """Alert from the challenger, and put the other in shadow. Promoting again goes back."""
-    from streamcs.labelling.comparison import in_a_sentence
+    from streamcs.ledger.comparison import in_a_sentence
     from workers.models.catalog import Lineup
     from workers.models.store import Store
     from workers.operations.contests import comparisons, line_up

@@ -50,9 +50,9 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print each alert as a line of JSON.")] = False,
 ) -> None:
     """Score a day's payments, learn from its chargebacks, print the alerts, and save the state."""
-    from streamcs.backtesting.decision_file import DecisionFile
-    from streamcs.backtesting.state import State
     from streamcs.daily import score_files
+    from streamcs.engine.decision_table import DecisionFile
+    from streamcs.engine.state import State
 
     refuse_to_overwrite([files, labels, rules], [state, decisions])
     with _alone_with(state):

@@ -9,13 +9,14 @@ import numpy as np
 
 from streamcs.backtesting.run import run_backtest
 from streamcs.backtesting.tally import Tally
-from streamcs.columns.batches import Decisions, Outcome, Transactions
 from streamcs.columns.units import DAY
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
 from streamcs.output import money
 from streamcs.progress import Progress
-from streamcs.rules.hits import deciding_rules
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.rule_hits import deciding_rules
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 from streamcs.simulator import COLUMNS, START, chargebacks, simulate
 from workers.cli.summary import show_summary
@@ -57,9 +58,9 @@ class _Commentary:
             )
         if self._frozen:
             probability = self._frozen.probability(decisions)
-            outcome = np.where(probability * decisions.stake > self._cost, Outcome.ALERT, Outcome.PASSED)
+            outcome = np.where(probability * decisions.exposure > self._cost, Outcome.ALERT, Outcome.PASSED)
             unmoved = decisions.having(probability=probability, outcome=outcome)
-            self.frozen_tally.add(unmoved, transactions.verdict)
+            self.frozen_tally.add(unmoved, transactions.label)
         for row, rule in enumerate(deciding_rules(decisions)):
             if rule and rule not in self._rules_seen:
                 self._rules_seen.add(rule)
@@ -80,8 +81,8 @@ class _Commentary:
 
 def run_demo(given: WorkerSettings, report: Path | None) -> None:
     settings = WorkerSettings(**COLUMNS, cost=given.cost, seed=given.seed, chunk_size=10_000)
-    shown = (*settings.pass_through, *settings.categories)
-    settings = replace(settings, label=None, label_time="reported_at", pass_through=shown)
+    raw_fields = (*settings.pass_through, *settings.categories)
+    settings = replace(settings, label=None, label_time="reported_at", pass_through=raw_fields)
     settings = replace(settings, entity=(*settings.entity, "ip"), ignore=(*settings.ignore, "ip"))
     say(
         f"streamcs demo: {DAYS} days of SIMULATED card payments. "

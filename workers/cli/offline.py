@@ -101,9 +101,9 @@ def init(
     """Write a commented streamcs.toml that fits your data."""
     from dataclasses import replace
 
-    from streamcs.backtesting.state import State
+    from streamcs.engine.state import State
+    from streamcs.intake.history import History
     from streamcs.output import create
-    from streamcs.reading.history import History
     from streamcs.reading.inference.complete_settings import complete_settings
     from workers.operations.latest_records import sample_topic
     from workers.settings.starter_toml import as_toml, first_settings

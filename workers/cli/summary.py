@@ -3,7 +3,7 @@
 from typing import Any
 
 from streamcs.backtesting.summary import Summary
-from streamcs.labelling.comparison import in_a_sentence
+from streamcs.ledger.comparison import in_a_sentence
 from streamcs.output import money, percent
 from workers.cli.terminal import say, show_table
 

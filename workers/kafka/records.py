@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from kafka.record.util import decode_varint as decode_varint
 
-from streamcs.columns.batches import Columns
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 
 Header = tuple[str, bytes | None]

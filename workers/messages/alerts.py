@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Outcome, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.reasons import Explainer, Explanation, Reason
 from streamcs.reading.values.text import MASK, rows_as_text
-from streamcs.rules.hits import deciding_rules
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.rule_hits import deciding_rules
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, is_masked
 from workers.settings import WorkerSettings
 
@@ -59,7 +60,7 @@ def scores(decisions: Decisions, version: str) -> Iterator[Score]:
 class AlertWriter:
     def __init__(self, schema: Schema, settings: WorkerSettings) -> None:
         self._explainer, self._settings = Explainer(schema), settings
-        self.shown = tuple(
+        self.raw_fields = tuple(
             dict.fromkeys([*settings.pass_through, *(schema.categories if settings.reasons else ())])
         )
 
@@ -72,7 +73,7 @@ class AlertWriter:
         if not len(rows):
             return
         settings, decisions = self._settings, decisions[rows]
-        sources = rows_as_text(transactions.source.take(rows)) if self.shown else [{}] * len(rows)
+        sources = rows_as_text(transactions.source.take(rows)) if self.raw_fields else [{}] * len(rows)
         explanations: Sequence[Explanation | None] = [None] * len(rows)
         if settings.reasons:
             explanations = self._explainer.explain(ensemble, decisions, sources, settings.reasons)

@@ -7,15 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcs.columns.batches import Labels, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
+from streamcs.intake.parser import Parser
 from streamcs.reading.files.json_records import Decoded, RecordDecoder, Refusal
 from streamcs.reading.files.sheet import Reject
-from streamcs.reading.parser import Parser
 from streamcs.reading.values.currencies import misfits
 from streamcs.reading.values.text import as_text
+from streamcs.records.labels import Labels
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, source_of
 from workers.kafka.records import Records
 from workers.messages.dead_letters import DeadLetters
@@ -32,7 +33,7 @@ class Intake:
         schema: Schema,
         settings: WorkerSettings,
         pause: Callable[[float], None],
-        shown: tuple[str, ...] = (),
+        raw_fields: tuple[str, ...] = (),
     ) -> None:
         if settings.currency and not settings.rates:
             raise InputError(
@@ -47,8 +48,8 @@ class Intake:
             )
         self._schema, self._has_id = schema, settings.id is not None
         self._settings = settings
-        self._shown: tuple[str, ...] | None = None
-        self.show(shown)
+        self._raw_fields: tuple[str, ...] | None = None
+        self.show(raw_fields)
         self._registry = Registry(settings, pause) if settings.registry_url else None
         self._keys = RecordDecoder([*dict.fromkeys([schema.id, *schema.time, *sum(schema.entities[:1], ())])])
         self._labels = RecordDecoder(
@@ -59,9 +60,9 @@ class Intake:
 
     def show(self, fields: tuple[str, ...]) -> None:
         """From now on, keep these fields as they came."""
-        if fields != self._shown:
-            self._shown, label = fields, self._schema.label
-            self._parser = Parser(self._schema, self._settings, shown=tuple(dict.fromkeys(fields)))
+        if fields != self._raw_fields:
+            self._raw_fields, label = fields, self._schema.label
+            self._parser = Parser(self._schema, self._settings, raw_fields=tuple(dict.fromkeys(fields)))
             self._unlabelled = RecordDecoder(self._parser.fields)
             self._labelled = RecordDecoder((*self._parser.fields, label), required=label)
 

@@ -1,7 +1,7 @@
 """The keys that keep a card's transactions in one partition."""
 
-from streamcs.columns.batches import Transactions
 from streamcs.reading.values.text import as_key
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
 

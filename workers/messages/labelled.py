@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from streamcs.columns.batches import Examples, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import MAGIC
 from streamcs.errors import FormatError
 from streamcs.features.fields import Fields
 from streamcs.reading.files.sheet import Reject
+from streamcs.records.examples import Examples
+from streamcs.records.labels import Label
 from workers.feature_sets import FeatureSets
 from workers.kafka.records import Records
 from workers.messages.dead_letters import DeadLetters
@@ -69,9 +70,9 @@ class LabelledReader:
             yield from (Reject(row, "no_features", _NO_FEATURES) for row in range(len(records)))
             return
         rows, dead_letters = self._intake.transactions(records, labelled=True)
-        rows = rows[rows.verdict != Verdict.UNKNOWN]
+        rows = rows[rows.label != Label.UNKNOWN]
         examples = Examples.settled(
-            Fields.of(rows), rows.categories, rows.amount, rows.verdict == Verdict.FRAUD, rows.time
+            Fields.of(rows), rows.categories, rows.amount, rows.label == Label.FRAUD, rows.time
         )
-        yield Placed(examples, np.column_stack([rows.origin + 1, 0 * rows.origin]))
+        yield Placed(examples, np.column_stack([rows.offset + 1, 0 * rows.offset]))
         yield from dead_letters.rejects

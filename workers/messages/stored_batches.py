@@ -7,14 +7,17 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from streamcs.columns.batches import Columns, Decisions, Evidence, Examples
+from streamcs.columns.batch import Columns
 from streamcs.columns.container import Format
 from streamcs.errors import FormatError
 from streamcs.features.change import carried_over
 from streamcs.features.featuriser import layout_of
-from streamcs.features.sightings import Sightings
+from streamcs.features.shared_activity import EntityEvents
 from streamcs.features.signature import signature_words
 from streamcs.limits import LOG_BYTES, MESSAGE_BYTES
+from streamcs.records.decisions import Decisions
+from streamcs.records.evidence import Evidence
+from streamcs.records.examples import Examples
 from streamcs.schema import Schema
 
 Batch = TypeVar("Batch", bound=Columns)
@@ -83,5 +86,5 @@ class Log(Generic[Batch]):
 
 DECISIONS = Log(Format("decision batch", 2, Stamp), Decisions, LOG_BYTES)
 EXAMPLES = Log(Format("example batch", 2, Stamp), Examples)
-SIGHTINGS = Log(Format("sighting batch", 1, Stamp), Sightings)
+ENTITY_EVENTS = Log(Format("sighting batch", 1, Stamp), EntityEvents)
 EVIDENCE = Log(Format("evidence batch", 1, Stamp), Evidence)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamcs.columns.batches import Transactions
+from streamcs.records.transactions import Transactions
 from workers.kafka.records import Records
 
 _WATCHED = 4_096

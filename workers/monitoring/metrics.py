@@ -10,19 +10,19 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from streamcs.columns.batches import Decisions, Outcome
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.labelling.comparison import COMPARED_COUNTS, COMPARED_MONEY, compared, variance
+from streamcs.intake.parser import REASONS
 from streamcs.labelling.delay import Delays
 from streamcs.labelling.labeller import LABEL_OUTCOMES
-from streamcs.labelling.ledger import COUNTS, MICRO, MONEY
-from streamcs.labelling.side_ledger import RULE_COUNTS, Totals
 from streamcs.learning.gate import HOLD_REASONS
+from streamcs.ledger.comparison import COMPARED_COUNTS, COMPARED_MONEY, compared, variance
+from streamcs.ledger.ledger import COUNTS, MICRO, MONEY
+from streamcs.ledger.side_ledger import RULE_COUNTS, Totals
 from streamcs.reading.files.json_records import RECORD_REASONS
 from streamcs.reading.files.sheet import SKIPS
-from streamcs.reading.parser import REASONS
-from streamcs.rules.hits import Hits
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.rule_hits import Hits
 from streamcs.schema import Layout
 
 _log = logging.getLogger(__name__)

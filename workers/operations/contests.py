@@ -5,8 +5,8 @@ from collections import Counter
 from typing import Any
 
 from streamcs.errors import InputError, suggestion
-from streamcs.labelling.comparison import compared
-from streamcs.labelling.side_ledger import SideLedger
+from streamcs.ledger.comparison import compared
+from streamcs.ledger.side_ledger import SideLedger
 from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.lasting import LastingPositions

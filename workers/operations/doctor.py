@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from streamcs.columns.batches import Mark, Transactions
 from streamcs.errors import FormatError, InputError
 from streamcs.reading.values.currencies import misfits
+from streamcs.records.transactions import Mark, Transactions
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
 from workers.errors import Failure

@@ -10,17 +10,18 @@ import msgspec
 import pyarrow as pa
 
 from streamcs.backtesting.run import run_backtest
-from streamcs.backtesting.state import State
-from streamcs.columns.batches import Decisions, Transactions
 from streamcs.columns.hashing import Hasher
 from streamcs.columns.units import iso
+from streamcs.engine.state import State
 from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.reasons import Explainer
 from streamcs.errors import FormatError
 from streamcs.features.featuriser import layout_of
 from streamcs.progress import Progress
 from streamcs.reading.values.text import as_key, rows_as_text
-from streamcs.rules.hits import Hits
+from streamcs.records.decisions import Decisions
+from streamcs.records.rule_hits import Hits
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 from streamcs.scoring.narration import Narrator
 from streamcs.settings import Settings
@@ -51,7 +52,7 @@ def in_log(cluster: Cluster, id: str) -> Iterator[dict[str, Any]]:
                     yield (
                         _describe(decision, schema, stamp.ensemble, ensemble)
                         | place
-                        | {"offset": decision.origin.item()}
+                        | {"offset": decision.offset.item()}
                     )
 
 
@@ -102,7 +103,7 @@ def _describe(
 ) -> dict[str, Any]:
     described = msgspec.to_builtins(next(scores(decision, version))) | {
         "scored_at": iso(decision.scored_at.item()),
-        "fee": round(decision.stake.item() - max(0, decision.amount.item()), 6),
+        "fee": round(decision.exposure.item() - max(0, decision.amount.item()), 6),
         "features": dict(zip(layout_of(schema).numbers, decision.numbers[0].tolist(), strict=True)),
         "chance": decision.chance.item(),
         "rules_hit": Hits.on(decision).rule.to_pylist(),

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from itertools import count
 
-from streamcs.columns.batches import Transactions, Verdict
 from streamcs.columns.units import NEVER, iso, micros
 from streamcs.errors import InputError
+from streamcs.intake.history import History
+from streamcs.intake.label_file import LabelFile
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
-from streamcs.reading.history import History
-from streamcs.reading.label_file import LabelFile
+from streamcs.records.labels import Label
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 from workers.kafka.cluster import Cluster
@@ -62,12 +63,12 @@ class Feeder:
         values = {name: column.to_pylist() for name, column in columns.items()} | {schema.id: ids}
         due = rows.label_due(micros(self._settings.label_delay)).tolist()
         for id, key, at, verdict, *row in zip(
-            ids, keys, due, rows.verdict.tolist(), *values.values(), strict=True
+            ids, keys, due, rows.label.tolist(), *values.values(), strict=True
         ):
             named = zip(values, row, strict=True)
             record = {name: value for name, value in named if value not in ("", None) and value == value}
             yield self._topics.transactions, encode(record), key
-            if self._mode != "none" and verdict and (self._mode != "frauds" or verdict == Verdict.FRAUD):
+            if self._mode != "none" and verdict and (self._mode != "frauds" or verdict == Label.FRAUD):
                 label = (
                     record.copy() if self._mode == "labelled" else {self._settings.label_id or schema.id: id}
                 )
@@ -79,9 +80,9 @@ class Feeder:
 
 def label_value(verdict: int, settings: Settings) -> str:
     """A label that the workers read back as this verdict."""
-    if verdict == Verdict.FRAUD:
+    if verdict == Label.FRAUD:
         return settings.fraud_value[0] if settings.fraud_value else "fraud"
-    return "legitimate" if verdict == Verdict.LEGITIMATE else "unknown"
+    return "legitimate" if verdict == Label.LEGITIMATE else "unknown"
 
 
 def replay(
@@ -94,11 +95,14 @@ def replay(
     ) as history:
         feeder = Feeder(cluster, history.settings, rate, send_labels)
         hindsight = (history.settings.label, history.settings.label_time)
-        shown, schema = tuple(name for name in history.sample.fields if name not in hindsight), history.schema
+        raw_fields, schema = (
+            tuple(name for name in history.sample.fields if name not in hindsight),
+            history.schema,
+        )
         # Numbers go as JSON numbers, unless their spelling matters, as it does in a key.
         keys = (source_of(name)[0] for entity in schema.entities for name in entity)
         numeric = tuple({schema.amount, *schema.numbers}.difference(schema.ages, keys))
-        history.load(shown, numeric=numeric)
+        history.load(raw_fields, numeric=numeric)
         label_file = None if labels is None else LabelFile.beside(history, labels, cluster.settings, progress)
         for batch in history:
             for piece in batch.pieces(max(1, int(rate)) if rate else len(batch)):

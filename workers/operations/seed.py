@@ -9,15 +9,15 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamcs.backtesting.driver import Driver
-from streamcs.backtesting.state import State
-from streamcs.columns.batches import HITS, Decisions
+from streamcs.engine.engine import Engine
+from streamcs.engine.state import State
 from streamcs.errors import InputError
 from streamcs.features.featuriser import layout_of
+from streamcs.intake.history import History
+from streamcs.intake.label_file import LabelFile
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
-from streamcs.reading.history import History
-from streamcs.reading.label_file import LabelFile
+from streamcs.records.decisions import HITS, Decisions
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
@@ -48,7 +48,7 @@ class Seeded(NamedTuple):
 
 def seed(
     cluster: Cluster,
-    learn: Callable[[Schema], tuple[Driver, int]],
+    learn: Callable[[Schema], tuple[Engine, int]],
     after_group: str | None,
     progress: Progress,
 ) -> Seeded:
@@ -62,16 +62,16 @@ def seed(
         )
     starts, state = _starts(cluster, after_group), Blobs(cluster, topics.state)
     fingerprint = (features := FeatureSets(cluster)).fingerprint
-    driver, transactions = learn(features.schema)
-    _finish(driver, settings, progress)
+    engine, transactions = learn(features.schema)
+    _finish(engine, settings, progress)
     features.register()
     if topics.source:
         _commit(cluster, "rekeyer", topics.source, [*map(Position, starts)])
         starts = Reader(cluster, topics.transactions).ends()
 
-    tail = _write_log(cluster, driver, fingerprint)
+    tail = _write_log(cluster, engine, fingerprint)
     ends, label_starts = log.ends(), Reader(cluster, topics.labels).starts()
-    cases = state.put("labeller/0", SNAPSHOT.pack(fingerprint, driver.labeller.arrays()))
+    cases = state.put("labeller/0", SNAPSHOT.pack(fingerprint, engine.labeller.arrays()))
     positions = []
     for partition, end in enumerate(ends):
         cursors, snapshot = Cursors(end, 0 if partition else tail, label_starts), None if partition else cases
@@ -83,11 +83,11 @@ def seed(
 
     # Every partition starts with all the entities, and forgets those that it never sees.
     scorer = Scorer(features.schema, settings)  # the past's alerts spend no budget
-    scorer.featuriser.velocity = driver.scorer.featuriser.velocity
+    scorer.featuriser.velocity = engine.scorer.featuriser.velocity
     velocity = state.put("seed/scorer", SNAPSHOT.pack(fingerprint, scorer.arrays()))
     risk = state.put(
         "seed/risk",
-        SNAPSHOT.pack(fingerprint, driver.risk.arrays() | driver.scorer.featuriser.activity.arrays()),
+        SNAPSHOT.pack(fingerprint, engine.risk.arrays() | engine.scorer.featuriser.activity.arrays()),
     )
     positions, shared = [], ScorerCheckpoint(fingerprint=fingerprint, snapshot=velocity, risk=risk)
     for offset, end in zip(starts, ends, strict=True):
@@ -97,8 +97,8 @@ def seed(
 
     first = Manifest(site=settings.site, fingerprint=fingerprint, epoch=store.claim(settings.site))
     read = [(end, 0) for end in Reader(cluster, topics.labelled).ends()]
-    publish_trainer(driver.trainer, first, store, state, read, 0)
-    return Seeded(transactions, len(driver.trainer.members), sum(map(len, driver.pending)))
+    publish_trainer(engine.trainer, first, store, state, read, 0)
+    return Seeded(transactions, len(engine.trainer.members), sum(map(len, engine.pending)))
 
 
 def _commit(cluster: Cluster, role: str, topic: str, positions: list[Position]) -> None:
@@ -108,7 +108,7 @@ def _commit(cluster: Cluster, role: str, topic: str, positions: list[Position]) 
 
 def learned_from_files(
     settings: Settings, data: Data, labels: "Data | None", progress: Progress, schema: Schema
-) -> tuple[Driver, int]:
+) -> tuple[Engine, int]:
     with History(data, settings, progress, labelled=labels is None) as history:
         if layout_of(history.schema).first_release != layout_of(schema).first_release:
             raise InputError(
@@ -117,40 +117,40 @@ def learned_from_files(
         history.load()
         label_file = None if labels is None else LabelFile.beside(history, labels, settings, progress)
         live = replace(history.settings, maturity=settings.time_to_mature, hold_out=0)
-        driver, done = Driver(schema, live, is_open_ended=True), 0
+        engine, done = Engine(schema, live, is_open_ended=True), 0
         for batch in history:
-            for rows, _ in driver.run(label_file.applied_to(batch) if label_file else batch):
+            for rows, _ in engine.run(label_file.applied_to(batch) if label_file else batch):
                 progress.advance("Learning", done := done + len(rows), len(history))
-    return driver, done
+    return engine, done
 
 
-def learned_in_state(settings: Settings, path: Path, schema: Schema) -> tuple[Driver, int]:
+def learned_in_state(settings: Settings, path: Path, schema: Schema) -> tuple[Engine, int]:
     state = State.load(path, {"hash_key": settings.hash_key})
     if layout_of(state.schema) != layout_of(schema) or state.settings.maturity != settings.time_to_mature:
         raise InputError(
             "The state's features or maturity are not those in the settings. Write them with `streamcs "
             "init --state`."
         )
-    return state.driver, state.rows
+    return state.engine, state.rows
 
 
-def _finish(driver: Driver, settings: Settings, progress: Progress) -> None:
-    if not driver.trainer.members:
+def _finish(engine: Engine, settings: Settings, progress: Progress) -> None:
+    if not engine.trainer.members:
         raise InputError(
             "Too few of the file's labels had arrived by its last transaction to train a member."
         )
-    driver.finish()
+    engine.finish()
     if not settings.label_time:
-        driver.trainer.delays = driver.trainer.delays.started_again(int(driver.pending[-1].scored_at[-1]) + 1)
+        engine.trainer.delays = engine.trainer.delays.started_again(int(engine.pending[-1].scored_at[-1]) + 1)
         progress.note(
             "With no label_time, the file's labels count as final, and the delay curve starts afresh."
         )
 
 
-def _write_log(cluster: Cluster, driver: Driver, fingerprint: str) -> int:
+def _write_log(cluster: Cluster, engine: Engine, fingerprint: str) -> int:
     """Log the decisions that a label can still reach. Returns the offset of the first that is not mature."""
     stamp, now, pieces = Stamp(fingerprint, "history", is_history=True), wall_time(), list[Decisions]()
-    for rows in driver.pending if cluster.settings.is_paper else driver.past.batches:
+    for rows in engine.pending if cluster.settings.is_paper else engine.past.batches:
         rows = rows.having(
             outcome=np.zeros_like(rows.outcome),
             hits=pa.nulls(len(rows), HITS),
@@ -160,8 +160,8 @@ def _write_log(cluster: Cluster, driver: Driver, fingerprint: str) -> int:
     messages = (message for piece in pieces for message in DECISIONS.pack(piece, stamp))
     offsets = cluster.send((cluster.topics.decisions, message, None, None, 0) for message in messages)
     ids = np.concatenate([piece.id_hash for piece in pieces])
-    driver.labeller.cases.relocate(ids, np.repeat(offsets, list(map(len, pieces))))
-    matured = sum(map(len, pieces)) - sum(map(len, driver.pending))
+    engine.labeller.cases.relocate(ids, np.repeat(offsets, list(map(len, pieces))))
+    matured = sum(map(len, pieces)) - sum(map(len, engine.pending))
     return offsets[np.searchsorted(np.cumsum([*map(len, pieces)]), matured, "right")]
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from streamcs.backtesting.rule_prices import RulePrices
-from streamcs.columns.batches import Decisions, Labels
 from streamcs.columns.units import NEVER, iso, micros
 from streamcs.errors import InputError, listed
+from streamcs.intake.label_file import LabelFile, read_labels
 from streamcs.progress import Progress
-from streamcs.reading.label_file import LabelFile, read_labels
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Labels
 from streamcs.rules.lists import Entries
 from streamcs.rules.rule_file import RuleFile
 from workers.errors import Failure

@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable
 
 from streamcs.errors import FormatError
-from streamcs.features.sightings import SharedActivity, Sightings
+from streamcs.features.shared_activity import EntityEvents, SharedActivity
 from workers.feature_sets import FeatureSets
 from workers.kafka.cluster import Cluster
 from workers.kafka.reader import QUIET, Reader
 from workers.kafka.records import Records
-from workers.messages.stored_batches import SIGHTINGS, Stamp
+from workers.messages.stored_batches import ENTITY_EVENTS, Stamp
 from workers.services.loop import ROWS_PER_MESSAGE
 
 _log = logging.getLogger(__name__)
@@ -36,10 +36,10 @@ class ActivityExchange:
             self._learn(fetch.records[fetch.records.offset.searchsorted(self.offset) :])
             self.offset = max(self.offset, fetch.end)
 
-    def share(self, sightings: Sightings) -> None:
+    def share(self, events: EntityEvents) -> None:
         """On return, `activity` has their answers."""
-        pieces, stamp = list(SIGHTINGS.pieces(sightings.in_time_order())), Stamp(self._features.fingerprint)
-        messages = (message for piece in pieces for message in SIGHTINGS.pack(piece, stamp))
+        pieces, stamp = list(ENTITY_EVENTS.pieces(events.in_time_order())), Stamp(self._features.fingerprint)
+        messages = (message for piece in pieces for message in ENTITY_EVENTS.pack(piece, stamp))
         offsets = self._cluster.send((self._reader.topic, message, None, None, 0) for message in messages)
         for piece, offset in zip(pieces, offsets, strict=True):
             if offset == self.offset:  # no one wrote in between, so there is nothing to wait for
@@ -56,10 +56,10 @@ class ActivityExchange:
     def _learn(self, records: Records) -> None:
         for record in records:
             try:
-                self._count(SIGHTINGS.unpack(record.value, self._features.schema, self._features.find)[1])
+                self._count(ENTITY_EVENTS.unpack(record.value, self._features.schema, self._features.find)[1])
             except FormatError as error:
                 _log.error("Skipped %s: %s.", record.place, error)
 
-    def _count(self, sightings: Sightings) -> None:
-        self.activity.learn(sightings)
-        self.backlog += len(sightings) + 5 * ROWS_PER_MESSAGE
+    def _count(self, events: EntityEvents) -> None:
+        self.activity.learn(events)
+        self.backlog += len(events) + 5 * ROWS_PER_MESSAGE

@@ -3,9 +3,9 @@
 import logging
 from datetime import timedelta
 
-from streamcs.columns.batches import Evidence
 from streamcs.errors import FormatError
 from streamcs.features.entity_risk import EntityRisk
+from streamcs.records.evidence import Evidence
 from workers.feature_sets import FeatureSets
 from workers.kafka.reader import Reader
 from workers.kafka.records import Records

@@ -15,12 +15,15 @@ from itertools import groupby
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Evidence, Examples, Labels
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import SECOND
 from streamcs.errors import FormatError
 from streamcs.labelling.labeller import Labeller
-from streamcs.labelling.side_ledger import SideLedger
+from streamcs.ledger.side_ledger import SideLedger
+from streamcs.records.decisions import Decisions
+from streamcs.records.evidence import Evidence
+from streamcs.records.examples import Examples
+from streamcs.records.labels import Labels
 from workers.cases.archive import Archive
 from workers.errors import Failure
 from workers.feature_sets import FeatureSets

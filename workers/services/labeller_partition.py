@@ -21,7 +21,7 @@ class Cursors(msgspec.Struct, array_like=True):
     head: int
     tail: int
     labels: list[int]
-    vouched: int = 0
+    presumed: int = 0
 
     def copy(self) -> "Cursors":
         return msgspec.structs.replace(self, labels=list(self.labels))
@@ -29,10 +29,10 @@ class Cursors(msgspec.Struct, array_like=True):
     @property
     def reached(self) -> dict[Stage, int]:
         """Where the log has been read to for each stage."""
-        return {Stage.VOUCHED: max(self.vouched, self.tail), Stage.MATURED: self.tail}
+        return {Stage.PRESUMED_LEGITIMATE: max(self.presumed, self.tail), Stage.MATURED: self.tail}
 
     def reach(self, stage: Stage, offset: int) -> None:
-        setattr(self, "tail" if stage == Stage.MATURED else "vouched", offset)
+        setattr(self, "tail" if stage == Stage.MATURED else "presumed", offset)
 
 
 class LabellerCheckpoint(Checkpoint, kw_only=True):

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamcs.columns.batches import Mark, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import Table
 from streamcs.columns.units import HOUR
 from streamcs.labelling.standing import first_of_each
+from streamcs.records.transactions import Mark, Transactions
 from workers.kafka.records import Records
 from workers.messages.answers import HEADER
 
@@ -31,7 +31,7 @@ class Requests:
         """Which rows ask again. The others that ask are remembered."""
         if not (is_retry := (marks & Mark.ASKED) != 0).any():
             return np.asarray(is_retry)
-        slots = self._answered.claim(id_hash * is_retry, lambda rows: rows["until"] > now[0])
+        slots = self._answered.find_or_add(id_hash * is_retry, lambda rows: rows["until"] > now[0])
         until = self._answered.rows["until"]
         first = first_of_each(id_hash, is_retry & (until[slots] <= now))
         until[slots[first]], is_retry[first] = now[first] + WINDOW, False

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Mark, Transactions
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
-from streamcs.features.sightings import Sightings
+from streamcs.features.shared_activity import EntityEvents
 from streamcs.features.stream_time import plausible
+from streamcs.records.decisions import Decisions
+from streamcs.records.transactions import Mark, Transactions
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.scoring.decider import challenged
@@ -81,7 +82,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         features = FeatureSets(cluster)
         schema, settings, topics = features.schema, cluster.settings, cluster.topics
         self._alerts = AlertWriter(schema, settings)
-        self._intake = Intake(schema, settings, health.pause, self._alerts.shown)
+        self._intake = Intake(schema, settings, health.pause, self._alerts.raw_fields)
         self._rules = RuleFollower(cluster, features, metrics, health.beat) if features.is_kept else None
         self._inbox = Inbox(cluster, features, metrics, health.beat) if features.is_kept else None
         self._partitions = cluster.partitions(topics.transactions)
@@ -125,9 +126,9 @@ class ScorerLoop(Loop[ScorerPartition]):
                 [DECISIONS.unpack(record.value, self.schema, self.features.find)[1] for record in records]
             )
             # At least once, a record can be in the log twice.
-            highest = np.maximum.accumulate(np.append(seen, logged.origin))
-            scorer.recall(
-                logged := logged[(logged.origin > highest[:-1]) & (logged.origin < committed.offset)]
+            highest = np.maximum.accumulate(np.append(seen, logged.offset))
+            scorer.replay(
+                logged := logged[(logged.offset > highest[:-1]) & (logged.offset < committed.offset)]
             )
             requests.retries(logged.id_hash, logged.marks, logged.scored_at)
             seen = highest[-1]
@@ -148,7 +149,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         if not polled:
             return changed
         rulebook = self._rules.rulebook if self._rules else None
-        self._intake.show((*self._alerts.shown, *(rulebook.fields if rulebook else ())))
+        self._intake.show((*self._alerts.raw_fields, *(rulebook.fields if rulebook else ())))
         records = Records.concat([fetch.records for fetch in polled.values()])
         transactions, dead_letters = self._intake.transactions(records)
         for message in dead_letters.messages():
@@ -189,7 +190,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         turns[[*self.owned]] = [partition.checkpoint.log_end for partition in self.owned.values()]
         time = plausible(rows.time, now)
         exchange.share(
-            Sightings(partitions, rows.origin, turns[partitions], rows.entities, time, rows.amount)
+            EntityEvents(partitions, rows.offset, turns[partitions], rows.entities, time, rows.amount)
         )
 
     def _retries(self, rows: Transactions, records: Records) -> Array:
@@ -210,7 +211,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         if exchange := shared.exchange:
             self._share(exchange, transactions, records.partition, now)
             answers = [
-                exchange.activity.answers(number, transactions.origin[some]) for number, some in stretches
+                exchange.activity.answers(number, transactions.offset[some]) for number, some in stretches
             ]
             activity = np.concatenate(answers)
         owners = [(self.owned[number].scorer, some) for number, some in stretches]

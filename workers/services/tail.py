@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from streamcs.columns.batches import Decisions
+from streamcs.records.decisions import Decisions
 from workers.kafka.reader import Reader
 from workers.kafka.records import Record
 

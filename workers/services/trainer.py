@@ -17,10 +17,10 @@ from itertools import pairwise
 
 import msgspec
 
-from streamcs.columns.batches import Examples
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError
 from streamcs.learning.trainer import Trained, Trainer
+from streamcs.records.examples import Examples
 from workers.feature_sets import FeatureSets
 from workers.kafka.blobs import Blobs
 from workers.kafka.cluster import Cluster

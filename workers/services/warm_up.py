@@ -9,9 +9,9 @@ import pyarrow as pa
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
+from streamcs.intake.parser import Parser
 from streamcs.labelling.labeller import Labeller
 from streamcs.reading.files.json_records import RecordDecoder
-from streamcs.reading.parser import Parser
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
@@ -28,13 +28,13 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
     for rows in (1, 3):
         record = {"time": 1, "amount": 1e9, "card": "c", "shop": "s"}
         values = pa.array([json.dumps(record | {"id": f"{rows}{row}"}).encode() for row in range(rows)])
-        fields, origin, _ = RecordDecoder(parser.fields).decode(values)
-        transactions, _ = parser.transactions(fields, origin, labelled=False)
+        fields, offset, _ = RecordDecoder(parser.fields).decode(values)
+        transactions, _ = parser.transactions(fields, offset, labelled=False)
         beat()
         decisions = scorer.score(transactions, ensemble, risk, np.ones(rows, np.int64))
         beat()
         ensemble.contributions(decisions)
-        scorer.recall(decisions)
+        scorer.replay(decisions)
         labeller.record(decisions, settings.cost, 0)
         risk.learn(labeller.mature(decisions))
         beat()

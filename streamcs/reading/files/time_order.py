@@ -5,8 +5,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from streamcs.columns.batches import Transactions
 from streamcs.columns.container import Format
+from streamcs.records.transactions import Transactions
 
 _FORMAT = Format("spool", 1, type(None))
 _RUN_BYTES = 32 << 20
@@ -15,7 +15,7 @@ _PIECES_PER_RUN = 64
 
 class _Piece(NamedTuple):
     time: int
-    origin: int
+    offset: int
     position: int
     size: int
 
@@ -51,7 +51,7 @@ class TimeOrder:
             rows = _sorted(held)
             ready = len(rows)
             if following:
-                ties = (rows.time == following.time) & (rows.origin < following.origin)
+                ties = (rows.time == following.time) & (rows.offset < following.offset)
                 ready = int(np.count_nonzero((rows.time < following.time) | ties))
             held = [rows[ready:]]
             if ready:
@@ -65,10 +65,10 @@ class TimeOrder:
         self._spool.seek(self._written)
         for piece in run.pieces(max(len(run) // _PIECES_PER_RUN, min(len(run) // 2, 2048), 1)):
             size = self._spool.write(_FORMAT.pack(None, piece.arrays()))
-            self._pieces.append(_Piece(int(piece.time[0]), int(piece.origin[0]), self._written, size))
+            self._pieces.append(_Piece(int(piece.time[0]), int(piece.offset[0]), self._written, size))
             self._written += size
 
 
 def _sorted(batches: list[Transactions]) -> Transactions:
     rows = Transactions.concat(batches)
-    return rows[np.lexsort((rows.origin, rows.time))]
+    return rows[np.lexsort((rows.offset, rows.time))]

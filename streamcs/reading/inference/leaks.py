@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from streamcs.columns.batches import Verdict
 from streamcs.columns.compiled import Array
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values.labels import read_verdicts
 from streamcs.reading.values.numbers import read_numbers
+from streamcs.records.labels import Label
 from streamcs.schema import Schema, plain
 from streamcs.settings import Settings
 
@@ -22,8 +22,8 @@ def find_leaks(sample: Sample, settings: Settings, schema: Schema) -> dict[str, 
     if schema.label not in sample.fields:
         return {}
     verdict = read_verdicts(sample.fields[schema.label], settings)
-    known = np.isin(verdict, (Verdict.FRAUD, Verdict.LEGITIMATE))
-    fraud = verdict[known] == Verdict.FRAUD
+    known = np.isin(verdict, (Label.FRAUD, Label.LEGITIMATE))
+    fraud = verdict[known] == Label.FRAUD
     leaks = {}
     for name in (*schema.numbers, *schema.categories):
         texts, scores = sample.fields[name].filter(known), []

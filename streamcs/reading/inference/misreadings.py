@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from streamcs.columns.batches import Verdict
 from streamcs.reading.inference.column_roles import id_like
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values.currencies import misfits
 from streamcs.reading.values.labels import read_verdicts
 from streamcs.reading.values.numbers import read_numbers
+from streamcs.records.labels import Label
 from streamcs.settings import Settings
 
 _MANGLED = r"^-?\d[.,]\d+E\+(1[1-9]|[2-9]\d)$"
@@ -84,7 +84,7 @@ def _time_unit(sample: Sample, settings: Settings) -> Iterator[str]:
 def _blank_labels(sample: Sample, settings: Settings) -> Iterator[str]:
     if (name := settings.label or "") in sample.fields:
         verdicts = read_verdicts(sample.fields[name], settings)
-        if Verdict.UNKNOWN in verdicts and Verdict.FRAUD in verdicts and Verdict.LEGITIMATE not in verdicts:
+        if Label.UNKNOWN in verdicts and Label.FRAUD in verdicts and Label.LEGITIMATE not in verdicts:
             yield (
                 f"{name!r} marks only frauds. Blanks are unknown, so they are neither learned from nor "
                 "priced. If they are legitimate, set blank_labels (--blank-labels legitimate)."

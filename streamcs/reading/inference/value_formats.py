@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcs.columns.batches import Verdict
 from streamcs.errors import InputError, listed
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values import numbers, times
 from streamcs.reading.values.flags import is_verdict, read_flags
 from streamcs.reading.values.labels import UNREADABLE, read_verdicts
 from streamcs.reading.values.text import as_key
+from streamcs.records.labels import Label
 from streamcs.settings import Settings
 
 _JUDGED = 5_000
@@ -118,7 +118,7 @@ def check_labels(sample: Sample, settings: Settings) -> None:
     name = settings.label or ""
     verdicts = read_verdicts(sample.fields[name], settings)
     unreadable = np.count_nonzero(verdicts == UNREADABLE)
-    are_words = unreadable > len(verdicts) / 2 or (unreadable > 2 and Verdict.FRAUD not in verdicts)
+    are_words = unreadable > len(verdicts) / 2 or (unreadable > 2 and Label.FRAUD not in verdicts)
     if are_words and name not in settings.sensitive:
         raise InputError(
             f"{name!r} holds {listed(sample.distinct(name))}. "

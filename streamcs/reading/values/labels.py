@@ -3,26 +3,26 @@
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.batches import Verdict
 from streamcs.columns.compiled import Array
 from streamcs.reading.values.text import as_key, map_distinct
+from streamcs.records.labels import Label
 from streamcs.settings import Settings
 
 UNREADABLE = -1
 _FRAUD = ("1", "yes", "y", "true", "t", "fraud", "fraudulent", "chargeback")
 _LEGITIMATE = ("0", "no", "n", "false", "f", "legit", "legitimate", "genuine", "not fraud", "non fraud")
 _UNKNOWN = ("unknown", "blocked", "declined")
-_WORDS = dict.fromkeys(_FRAUD, Verdict.FRAUD) | dict.fromkeys(_LEGITIMATE, Verdict.LEGITIMATE)
+_WORDS = dict.fromkeys(_FRAUD, Label.FRAUD) | dict.fromkeys(_LEGITIMATE, Label.LEGITIMATE)
 
 
 def read_verdicts(column: pa.Array, settings: Settings) -> Array:
-    frauds = dict.fromkeys(map(_plain, settings.fraud_value), Verdict.FRAUD)
+    frauds = dict.fromkeys(map(_plain, settings.fraud_value), Label.FRAUD)
     words = (
-        {"": Verdict[settings.blank_labels.upper()]}
-        | dict.fromkeys(_UNKNOWN, Verdict.UNKNOWN)
+        {"": Label[settings.blank_labels.upper()]}
+        | dict.fromkeys(_UNKNOWN, Label.UNKNOWN)
         | (frauds or _WORDS)
     )
-    other = Verdict.LEGITIMATE if frauds else UNREADABLE
+    other = Label.LEGITIMATE if frauds else UNREADABLE
     return map_distinct(as_key(column), lambda text: words.get(_plain(text), other), np.int8)
 
 

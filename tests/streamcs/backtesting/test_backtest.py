@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import streamcs
-from streamcs.backtesting import driver
+from streamcs.backtesting import engine
 from streamcs.simulator import COLUMNS
 
 SETTINGS = COLUMNS | {"chunk_size": 4000, "label_delay": "1d"}
@@ -53,7 +53,7 @@ def test_no_score_depends_on_the_future_or_on_the_size_of_a_block(payments, sett
     past = payments[:13_137].copy()
     not_due = past.time > past.time.max() - pd.Timedelta(settings.get("feedback_delay", "1D"))
     past.loc[not_due, "is_fraud"] ^= 1
-    monkeypatch.setattr(driver, "_LARGEST_BLOCK", 97)
+    monkeypatch.setattr(engine, "_LARGEST_BLOCK", 97)
     assert whole.probability.nunique() > 10
     assert_same_decisions(decide(past, **settings)[1], whole, relabelled=not_due)
 
@@ -67,7 +67,7 @@ def test_with_chargebacks_no_score_depends_on_the_future_or_on_the_size_of_a_blo
     settings = {"label_time": "at", "maturity": "10d"}
     whole, past = decide(rows, **settings)[1], rows[:10_137].copy()
     past.loc[past["at"] > past.time.max(), "is_fraud"] = 0
-    monkeypatch.setattr(driver, "_LARGEST_BLOCK", 97)
+    monkeypatch.setattr(engine, "_LARGEST_BLOCK", 97)
     assert whole.probability.nunique() > 10
     assert_same_decisions(decide(past, **settings)[1], whole, relabelled=past["at"] > past.time.max())
 

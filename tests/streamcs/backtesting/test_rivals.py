@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import streamcs
-from streamcs.labelling.comparison import Contest, compared
+from streamcs.ledger.comparison import Contest, compared
 
 SETTINGS = {"entity": ["card"], "ignore": ["card", "merchant"], "chunk_size": 3000, "label_delay": "1d"}
 

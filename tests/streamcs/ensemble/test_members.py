@@ -9,9 +9,8 @@ from scipy.special import expit
 from sklearn.tree import DecisionTreeClassifier
 
 from streamcs import limits
-from streamcs.backtesting.driver import Driver
-from streamcs.columns.batches import Decisions, Features
 from streamcs.columns.container import Format
+from streamcs.engine.engine import Engine
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import _ARRAYS, _FORMAT, Member
 from streamcs.errors import FormatError
@@ -21,6 +20,8 @@ from streamcs.learning import boosting, encoding
 from streamcs.learning.flattening import flatten
 from streamcs.learning.memory import Memory
 from streamcs.learning.single_tree import train_tree
+from streamcs.records.decisions import Decisions
+from streamcs.records.transactions import Features
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS
@@ -186,10 +187,10 @@ def test_a_tampered_header_raises_nothing_but_a_format_error(tree, data):
 def test_members_with_different_inputs_are_bound_by_name_and_averaged(payments, monkeypatch):
     def learned(**changes):
         settings = Settings(**COLUMNS | changes, label_delay="1d")
-        driver = Driver(Schema.of(settings), settings)
-        decided = Decisions.concat([some for _, some in driver.run(parse(payments[:5000], settings))])
-        (member,) = driver.ensemble.members.values()
-        return member, driver.ensemble.layout, decided
+        engine = Engine(Schema.of(settings), settings)
+        decided = Decisions.concat([some for _, some in engine.run(parse(payments[:5000], settings))])
+        (member,) = engine.ensemble.members.values()
+        return member, engine.ensemble.layout, decided
 
     (few, narrow, few_rows), (many, wide, rows) = learned(entity=(), categories=("channel",)), learned()
     expected = (alone(few, narrow).probability(few_rows) + alone(many, wide).probability(rows)) / 2

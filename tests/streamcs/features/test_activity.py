@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from streamcs import limits
 from streamcs.columns.units import DAY, HOUR, MINUTE, SECOND
 from streamcs.features.activity import Activity
-from streamcs.features.sightings import SharedActivity, Sightings
+from streamcs.features.shared_activity import EntityEvents, SharedActivity
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -76,7 +76,7 @@ def test_a_second_try_a_zombie_and_a_snapshot_change_no_answer(rows, steps):
             shared.learn(sent[size % len(sent)])
         elif len(some := np.arange(partition, len(rows), 2)[done[partition] :][:size]):
             sent.append(
-                Sightings(
+                EntityEvents(
                     some % 2, some, some * 0 + turns[partition], entities[some], time[some], amount[some]
                 )
             )

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streamcs.backtesting.driver import Driver
 from streamcs.columns import absent
-from streamcs.columns.batches import Features
+from streamcs.engine.engine import Engine
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import LEAF
 from streamcs.ensemble.pruning import pruned
@@ -16,6 +15,7 @@ from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.learning.filling import filled
 from streamcs.learning.trainer import Trainer
+from streamcs.records.transactions import Features
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
@@ -32,14 +32,14 @@ AFTER = replace(
 def test_what_both_sets_of_features_have_is_the_same_after_the_change(payments):
     payments = payments.assign(total=payments.amount, age=1)
     former = Schema.of(BEFORE)
-    schema, driver = replace(Schema.of(AFTER), signed=former.signed), Driver(former, BEFORE)
-    list(driver.run(parse(payments[:8000], BEFORE)))
+    schema, engine = replace(Schema.of(AFTER), signed=former.signed), Engine(former, BEFORE)
+    list(engine.run(parse(payments[:8000], BEFORE)))
     scorer, risk = Scorer(schema, AFTER), EntityRisk(schema)
-    scorer.load(carried_over(driver.scorer.arrays(), former, schema))
-    risk.load(carried_over(driver.risk.arrays(), former, schema))
+    scorer.load(carried_over(engine.scorer.arrays(), former, schema))
+    risk.load(carried_over(engine.risk.arrays(), former, schema))
 
     old, new = (parse(payments[8000:9000], settings) for settings in (BEFORE, AFTER))
-    was = driver.scorer.score(old, Ensemble({}, layout_of(former), ""), driver.risk, old.time)
+    was = engine.scorer.score(old, Ensemble({}, layout_of(former), ""), engine.risk, old.time)
     now = scorer.score(new, Ensemble({}, layout_of(schema), ""), risk, new.time)
     np.testing.assert_array_equal(carried_over(now.arrays(), schema, former)["numbers"], was.numbers)
     lacking = absent.is_absent(carried_over(was.arrays(), former, schema)["numbers"])
@@ -48,10 +48,10 @@ def test_what_both_sets_of_features_have_is_the_same_after_the_change(payments):
 
     members = {
         name: pruned(one, layout_of(former), layout_of(schema))
-        for name, one in driver.ensemble.members.items()
+        for name, one in engine.ensemble.members.items()
     }
     assert (
-        Ensemble(members, layout_of(schema), "").probability(now) == driver.ensemble.probability(was)
+        Ensemble(members, layout_of(schema), "").probability(now) == engine.ensemble.probability(was)
     ).all()
 
 

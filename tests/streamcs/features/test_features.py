@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamcs.columns import table
-from streamcs.columns.batches import Evidence, Features
 from streamcs.columns.container import Format
 from streamcs.columns.units import DAY, HOUR, MINUTE
 from streamcs.ensemble.ensemble import Ensemble
@@ -21,6 +20,8 @@ from streamcs.features.signature import differing, signatures
 from streamcs.features.stream_time import IDLE_LIMIT
 from streamcs.features.velocity import KINDS as VELOCITY
 from streamcs.features.velocity import Velocity
+from streamcs.records.evidence import Evidence
+from streamcs.records.transactions import Features
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings

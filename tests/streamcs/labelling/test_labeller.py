@@ -6,16 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamcs.columns.batches import HITS, Decisions, Examples, Kind, Labels, Verdict
 from streamcs.columns.units import DAY, NEVER
 from streamcs.labelling.labeller import Labeller
-from streamcs.labelling.ledger import Entries, Ledger
+from streamcs.ledger.ledger import Entries, Ledger
+from streamcs.records.decisions import HITS, Decisions
+from streamcs.records.examples import Examples, Kind
+from streamcs.records.labels import Label, Labels
 from streamcs.schema import Schema
-from streamcs.scoring.decider import stake_of
+from streamcs.scoring.decider import exposure_of
 from streamcs.settings import Settings
 
 SCHEMA = Schema.of(Settings(entity=("card",)))
-FRAUD, LEGITIMATE, UNKNOWN = Verdict.FRAUD, Verdict.LEGITIMATE, Verdict.UNKNOWN
+FRAUD, LEGITIMATE, UNKNOWN = Label.FRAUD, Label.LEGITIMATE, Label.UNKNOWN
 
 
 def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0, chance=1.0):
@@ -26,13 +28,13 @@ def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0, chance=1.0):
         categories=np.empty((rows, 0), np.uint64),
         id=pa.array(map(str, ids), pa.string()),
         id_hash=ids,
-        origin=np.arange(rows),
+        offset=np.arange(rows),
         time=np.full(rows, time),
         amount=amount,
         entities=np.full((rows, 1), 7, np.uint64),
         scored_at=np.full(rows, at),
         probability=np.full(rows, 0.5),
-        stake=stake_of(amount, fee),
+        exposure=exposure_of(amount, fee),
         threshold=np.full(rows, 90.0),
         outcome=np.broadcast_to(alert, rows).astype(np.uint8),
         hits=pa.nulls(rows, HITS),
@@ -171,7 +173,7 @@ def test_in_any_interleaving_the_last_word_stands_and_money_counts_once(rows, wo
     cuts = [0, *sorted(random.randint(0, len(words)) for _ in range(3)), len(words)]
     steps = (
         lambda: labeller.record(batch, 90),
-        *random.sample([lambda: labeller.vouch(batch), lambda: labeller.mature(batch)], 2),
+        *random.sample([lambda: labeller.presume_legitimate(batch), lambda: labeller.mature(batch)], 2),
         lambda: labeller.label(labels((99, FRAUD))),
     )
     evidence = []
@@ -236,11 +238,11 @@ def test_a_quiet_week_speaks_for_an_entity_until_a_report_takes_it_back():
     labeller = Logging(SCHEMA, Settings())
     labeller.record(batch := decided([1, 2, 3]), 90)
     labeller.label(labels((1, FRAUD)))
-    vouched = labeller.vouch(batch)
-    assert (vouched.legitimate.tolist(), set(vouched.at), labeller.ledger.benefit) == ([1, 1], {7 * DAY}, 0)
+    presumed = labeller.presume_legitimate(batch)
+    assert (presumed.legitimate.tolist(), set(presumed.at), labeller.ledger.benefit) == ([1, 1], {7 * DAY}, 0)
     reported = labeller.label(labels((2, FRAUD), at=9 * DAY))
     assert (reported.legitimate.tolist(), reported.fraud.tolist()) == ([-1], [1])
-    assert len(labeller.vouch(batch)) == len(labeller.mature(batch)) == 0
+    assert len(labeller.presume_legitimate(batch)) == len(labeller.mature(batch)) == 0
 
 
 def test_a_label_that_another_partition_claims_is_dropped_and_one_that_is_early_waits(labeller):

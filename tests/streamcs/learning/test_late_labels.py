@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from numpy.random import default_rng
 
-from streamcs.columns.batches import Examples, Kind
 from streamcs.columns.container import Format
 from streamcs.columns.units import DAY, HOUR
 from streamcs.learning import memory as memories
 from streamcs.learning.trainer import Trainer
+from streamcs.records.examples import Examples, Kind
 from streamcs.settings import Settings
 from streamcs.simulator import report_delays
 from tests.samples import LAYOUT, examples, told_in_time

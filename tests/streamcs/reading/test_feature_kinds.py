@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcs.columns.batches import Transactions
 from streamcs.features.featuriser import layout_of
+from streamcs.intake.history import History
 from streamcs.progress import Progress
-from streamcs.reading.history import History
+from streamcs.records.transactions import Transactions
 from streamcs.settings import Settings
 
 TIMES = pd.Series(pd.date_range("2024-03-13", periods=40, freq="7h"))

@@ -11,14 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamcs import limits
-from streamcs.columns.batches import Transactions
 from streamcs.columns.hashing import Hasher
 from streamcs.columns.units import iso
+from streamcs.intake.parser import Parser
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.reading.files.time_order import TimeOrder
-from streamcs.reading.parser import Parser
 from streamcs.reading.values.numbers import read_number
 from streamcs.reading.values.times import UNREADABLE, read_times
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 from tests.samples import parse
@@ -64,7 +64,7 @@ def as_lists(transactions):
 def test_every_record_ends_somewhere_whatever_its_neighbours(records, decimal):
     settings = replace(SETTINGS, decimal=decimal)
     transactions, rejected = read(records, settings)
-    assert sorted([*transactions.origin.tolist(), *rejected]) == list(range(len(records)))
+    assert sorted([*transactions.offset.tolist(), *rejected]) == list(range(len(records)))
     assert np.isfinite(transactions.amount).all() and not np.isinf(transactions.numbers).any()
     assert as_lists(transactions) == as_lists(
         Transactions.concat([read([record], settings)[0] for record in records])
@@ -160,4 +160,4 @@ def test_the_spooled_sort_is_stable(times, batch, run_bytes):
         pd.DataFrame({"id": range(len(times)), "time": times, "amount": 1}), Settings()
     ).pieces(batch):
         order.add(piece)
-    assert Transactions.concat(list(order)).origin.tolist() == np.argsort(times, kind="stable").tolist()
+    assert Transactions.concat(list(order)).offset.tolist() == np.argsort(times, kind="stable").tolist()

@@ -46,8 +46,8 @@ SIGNS |= {"+": "add", "-": "sub", "*": "mul", "/": "truediv"}
 
 def scored(rows):
     frame = pd.DataFrame(rows, dtype=object).assign(id=range(len(rows)), time=0)
-    shown = (*DRAWN, "account", "mcc", "email:domain", "card:first6", "card:last4")
-    parsed = parse(frame if "amount" in frame else frame.assign(amount=1), SETTINGS, shown)
+    raw_fields = (*DRAWN, "account", "mcc", "email:domain", "card:first6", "card:last4")
+    parsed = parse(frame if "amount" in frame else frame.assign(amount=1), SETTINGS, raw_fields)
     ensemble = Ensemble({}, layout_of(SCHEMA), "", 0.25)
     return Scorer(SCHEMA, SETTINGS).score(parsed, ensemble, EntityRisk(SCHEMA), parsed.time), parsed.source
 

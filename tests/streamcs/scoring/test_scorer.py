@@ -63,7 +63,7 @@ def test_a_postdated_transaction_gives_no_postdated_evidence(batch):
 def test_recovery_replays_what_was_decided_whatever_the_cost_is_now(before, after, alerts):
     logged, schema = decide(range(5), budget="3/day", cost=before)
     scorer = Scorer(schema, Settings(entity=("card",), budget="3/day", cost=after))
-    scorer.recall(logged)
+    scorer.replay(logged)
     assert [logged.alert.sum(), decide(range(5, 10), scorer, amount=4000)[0].alert.sum()] == alerts
 
 

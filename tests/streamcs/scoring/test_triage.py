@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamcs.columns.batches import Outcome
 from streamcs.columns.units import DAY, HOUR
-from streamcs.scoring.decider import stake_of
-from streamcs.scoring.triage import Triage
+from streamcs.policy.policy import Policy
+from streamcs.records.decisions import Outcome
+from streamcs.scoring.decider import exposure_of
 from streamcs.settings import Settings
 
 
@@ -18,13 +18,13 @@ def decide(triage, risk, time, ids=None, cards=None):
 
 
 def test_the_rule_is_strict_and_refunds_never_alert():
-    stake = stake_of(np.array([-500.0, 0.0, 1.0]), fraud_fee=200)
-    assert stake.tolist() == [0, 0, 201]
-    assert decide(Triage(Settings()), [90, 90.01, 0], [0, 0, 0]).tolist() == [0, 1, 0]
+    exposure = exposure_of(np.array([-500.0, 0.0, 1.0]), fraud_fee=200)
+    assert exposure.tolist() == [0, 0, 201]
+    assert decide(Policy(Settings()), [90, 90.01, 0], [0, 0, 0]).tolist() == [0, 1, 0]
 
 
 def test_repeats_for_a_card_are_suppressed_for_a_while_and_a_blank_card_is_no_card():
-    triage = Triage(Settings(entity=("card",), suppress_repeats="1d"))
+    triage = Policy(Settings(entity=("card",), suppress_repeats="1d"))
     outcomes = decide(
         triage, [100] * 6, [0, HOUR, HOUR, HOUR, HOUR, 2 * DAY], [1, 2, 1, 3, 4, 5], [7, 7, 7, 0, 0, 7]
     )
@@ -41,7 +41,7 @@ def test_repeats_for_a_card_are_suppressed_for_a_while_and_a_blank_card_is_no_ca
 def test_a_budget_goes_to_the_best_rather_than_the_first():
     random = np.random.default_rng(0)
     time, risk = np.sort(random.integers(0, 30 * DAY, 3000)), 90 + random.lognormal(4, 1.2, 3000)
-    granted = decide(Triage(Settings(budget="30/day")), risk, time) == Outcome.ALERT
+    granted = decide(Policy(Settings(budget="30/day")), risk, time) == Outcome.ALERT
     days = [risk[time // DAY == day] - 90 for day in range(30)]
     first, best = sum(day[:30].sum() for day in days), sum(np.sort(day)[-30:].sum() for day in days)
     assert 2 * first < 0.9 * best < (risk[granted] - 90).sum()
@@ -49,7 +49,7 @@ def test_a_budget_goes_to_the_best_rather_than_the_first():
 
 def test_the_partitions_shares_add_up_to_the_budget():
     shares = [
-        decide(Triage(Settings(budget="10/hour"), at, 4), [100] * 20, [0] * 20) == Outcome.ALERT
+        decide(Policy(Settings(budget="10/hour"), at, 4), [100] * 20, [0] * 20) == Outcome.ALERT
         for at in range(4)
     ]
     assert [share.sum() for share in shares] == [3, 3, 2, 2]
@@ -65,7 +65,7 @@ def test_the_limit_is_never_passed_and_a_restart_changes_nothing(rows, data):
     risk, time, ids = map(np.array, zip(*rows, strict=True))
     time, cut = np.sort(time), data.draw(st.integers(1, len(rows) - 1))
     whole, before, after = (
-        Triage(Settings(budget="3/hour", entity=("card",), suppress_repeats="10m")) for _ in range(3)
+        Policy(Settings(budget="3/hour", entity=("card",), suppress_repeats="10m")) for _ in range(3)
     )
     outcomes = decide(whole, risk, time, ids, ids % 5)
     assert max(Counter(time[outcomes == Outcome.ALERT] // HOUR).values(), default=0) <= 3

@@ -3,10 +3,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from streamcs.columns.batches import Evidence, Examples, Verdict
 from streamcs.columns.units import DAY
 from streamcs.labelling.cases import CASE
 from streamcs.labelling.labeller import Labeller
+from streamcs.records.evidence import Evidence
+from streamcs.records.examples import Examples
+from streamcs.records.labels import Label
 from tests.streamcs.labelling.test_labeller import SCHEMA, decided, labels
 from workers.cases import sorted_file
 from workers.cases.archive import Archive
@@ -97,7 +99,7 @@ def test_filing_restarts_and_lost_files_change_nothing_and_the_disk_stays_bounde
         rows = np.append(np.arange(30) + 30 * day, random.integers(30 * day + 30, size=2))  # two repeats
         log.append(decided(ids[rows], random.random(32) * 900, random.random(32) < 0.3, day * DAY, day * DAY))
         about = ids[random.integers(max(0, 30 * day - 600), 30 * day + 200, 12)]  # late ones and early ones
-        words = labels(*zip(about, random.choice(list(Verdict)[1:], 12), strict=True), at=day * DAY)
+        words = labels(*zip(about, random.choice(list(Label)[1:], 12), strict=True), at=day * DAY)
         said = []
         for labeller in (plain, partition.labeller):
             evidence = [labeller.label(words), labeller.record(log[day], 90 + day // 50, day)]

@@ -105,7 +105,7 @@ def test_corrupt_foreign_and_newer_members_are_refused_and_the_last_good_ensembl
 
 def test_a_replaced_trainers_manifest_is_refused(deploy):
     site = deploy()
-    old, new = site.store.claim("local"), Store(site.cluster).claim("local")
+    old, new = site.store.claim("local"), Store(site.cluster).find_or_add("local")
     publish(site, 1, 0.1, epoch=new)
     with pytest.raises(Replaced):
         publish(site, 2, 0.9, epoch=old)

@@ -6,7 +6,7 @@ import time
 import pandas as pd
 
 import streamcs
-from streamcs.rules.hits import Hits
+from streamcs.records.rule_hits import Hits
 from tests.faults import audit
 from tests.samples import assert_fits_schema, records_of
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from streamcs.backtesting import run
-from streamcs.columns.batches import Kind
 from streamcs.columns.units import DAY
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.learning.trainer import Trainer
 from streamcs.progress import Progress
+from streamcs.records.examples import Kind
 from streamcs.scoring.scorer import Scorer
 from streamcs.simulator import COLUMNS, chargebacks, simulate
 from tests.harness.processes import wait_for
@@ -55,9 +55,9 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     workers[-1].reaches(0.1, "fraud_reported_ratio", days="14").reaches(1, "unreported_fraud_money")
     workers[-1].stop()  # which saves its memory
 
-    drivers, driver = [], run.Driver
+    drivers, engine = [], run.Engine
     monkeypatch.setattr(
-        run, "Driver", lambda *given, **more: drivers.append(driver(*given, **more)) or drivers[0]
+        run, "Driver", lambda *given, **more: drivers.append(engine(*given, **more)) or drivers[0]
     )
     run.run_backtest(arguments[0], replace(live.settings), Progress(), arguments[2])
     expected = drivers[0].trainer

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcs.columns.batches import Verdict
 from streamcs.columns.compiled import Array
+from streamcs.records.labels import Label
 
 MICRO = 1_000_000
 
@@ -18,9 +18,9 @@ class Entries(NamedTuple):
 
     counted: Array
     matured: Array
-    verdict: Array
+    label: Array
     alert: Array
-    stake: Array
+    exposure: Array
     risk: Array
     cost: Array
     chance: Array  # that the payment had of going through
@@ -51,16 +51,16 @@ class Ledger:
     def is_unknown(self, verdict: Array, alert: Array, chance: Array) -> Array:
         """A blocked fraud never becomes a chargeback, so silence after an alert may prove nothing."""
         is_blocked = (chance == 0) | (alert & ((chance < 1) | (not self._trusts_silence)))
-        return np.asarray((verdict == Verdict.UNKNOWN) | (is_blocked & (verdict == Verdict.SILENT)))
+        return np.asarray((verdict == Label.UNKNOWN) | (is_blocked & (verdict == Label.NONE)))
 
     def post(self, after: Entries, before: Entries | None = None, sign: int = 1) -> None:
         self.totals.update({name: sign * total for name, total in self._sums(after).items()})
         if before is not None:
             self.totals.subtract(self._sums(before))
             # Recovered money stays on the books, and its reversal is a line of its own.
-            taken_back = (before.verdict == Verdict.FRAUD) & (after.verdict != Verdict.FRAUD)
+            taken_back = (before.label == Label.FRAUD) & (after.label != Label.FRAUD)
             if (taken_back := taken_back & before.counted & before.matured).any():
-                money = _micro_sum((before.stake * before.caught)[taken_back])
+                money = _micro_sum((before.exposure * before.caught)[taken_back])
                 self.totals.update(recovered=money, reversed=money)
 
     @property
@@ -88,38 +88,38 @@ class Ledger:
             for name, rows in counts.items()
         }
         # Horvitz and Thompson's, in whole units of money squared.
-        some = counts["held_out"] & (entries.verdict == Verdict.FRAUD)
-        doubts = (1 - entries.chance[some]) * (entries.stake[some] / entries.chance[some]) ** 2
+        some = counts["held_out"] & (entries.label == Label.FRAUD)
+        doubts = (1 - entries.chance[some]) * (entries.exposure[some] / entries.chance[some]) ** 2
         return sums | {"variance": sum(map(round, doubts.tolist()))}
 
     def accounts(self, entries: Entries) -> tuple[dict[str, Array], dict[str, Array]]:
         """What goes in each account and each count. A fraud that was held out counts for many."""
-        counted, matured, verdict, alert, stake, risk, cost, chance = entries
-        is_stood_for, reported = entries.is_stood_for, verdict == Verdict.FRAUD
+        counted, matured, verdict, alert, exposure, risk, cost, chance = entries
+        is_stood_for, reported = entries.is_stood_for, verdict == Label.FRAUD
         unknown = counted & matured & ~is_stood_for & self.is_unknown(verdict, alert, chance)
         pending, settled = counted & ~matured, counted & matured & ~unknown
         fraud, held = np.flatnonzero(settled & reported), settled & ~alert & (chance > 0) & (chance < 1)
         frauds = Entries(*(column[fraud] for column in entries))
-        weight, caught, gain = frauds.weight, frauds.caught, frauds.stake - frauds.cost
+        weight, caught, gain = frauds.weight, frauds.caught, frauds.exposure - frauds.cost
         money = {
-            "recovered": frauds.stake * caught,
-            "reversed": stake[:0],  # `post` fills it
+            "recovered": frauds.exposure * caught,
+            "reversed": exposure[:0],  # `post` fills it
             "cost": cost[settled & alert],
-            "missed": frauds.stake[~frauds.alert],
+            "missed": frauds.exposure[~frauds.alert],
             "perfect": (weight * gain)[gain > 0],
-            "out_of_reach": (weight * frauds.stake)[gain <= 0],
+            "out_of_reach": (weight * frauds.exposure)[gain <= 0],
             "predicted": risk[settled],
             "expected": (risk - cost)[settled & alert],
             "pending_expected": (risk - cost)[pending & alert],
-            "pending_recovered": stake[pending & alert & reported],
-            "hold_out_cost": stake[held] * reported[held] - cost[held],
+            "pending_recovered": exposure[pending & alert & reported],
+            "hold_out_cost": exposure[held] * reported[held] - cost[held],
         }
         counts = {
             "transactions": settled,
             "frauds": weight,
             "alerts": settled & alert,
             "caught": caught,
-            "unverified_alerts": counted & matured & alert & (verdict == Verdict.SILENT),
+            "unverified_alerts": counted & matured & alert & (verdict == Label.NONE),
             "unknown": unknown,
             "pending_transactions": pending,
             "pending_alerts": pending & alert,

@@ -9,15 +9,16 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from streamcs.backtesting.clock import EventClock
-from streamcs.backtesting.driver import Driver, with_maturity
-from streamcs.columns.batches import Decisions, Transactions
 from streamcs.columns.container import Format, nest, part
+from streamcs.engine.clock import EventClock
+from streamcs.engine.engine import Engine, with_maturity
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
 from streamcs.features.featuriser import layout_of
 from streamcs.output import create
+from streamcs.records.decisions import Decisions
+from streamcs.records.transactions import Transactions
 from streamcs.rules.list_file import ListData
 from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile, rulebook_of
@@ -67,16 +68,16 @@ _FORMAT = Format("state", 1, _Head)
 class State:
     """It keeps each ensemble for as long as the decisions that it made, to explain them."""
 
-    def __init__(self, settings: Settings, driver: Driver) -> None:
+    def __init__(self, settings: Settings, engine: Engine) -> None:
         """The settings are complete, and the driver is open-ended."""
-        self.settings, self.schema, self.driver = with_maturity(settings), Schema.of(settings), driver
+        self.settings, self.schema, self.engine = with_maturity(settings), Schema.of(settings), engine
         self.clock, self.rows, self._decided = EventClock(), 0, 0  # the rows include those that were rejected
         self._terms, self._members = list[_Term](), dict[str, bytes]()
 
     def run(self, rows: Transactions, limit: int | None = None) -> Iterator[tuple[Transactions, Decisions]]:
         """They are in time order among themselves. `limit` is the clock's, if these are only a part."""
-        for scored, decisions in self.driver.run(rows, self.clock.advance(rows.time, limit)):
-            ensemble = self.driver.ensemble
+        for scored, decisions in self.engine.run(rows, self.clock.advance(rows.time, limit)):
+            ensemble = self.engine.ensemble
             if not self._terms or self._terms[-1].version != ensemble.version:
                 self._forget_old_terms(len(decisions))
                 self._terms.append(_Term(self._decided, ensemble.version, [*ensemble.members]))
@@ -85,7 +86,7 @@ class State:
             yield scored, decisions
 
     def decisions_of(self, id_hash: int) -> Iterator[tuple[Decisions, Ensemble]]:
-        batches = self.driver.past.batches
+        batches = self.engine.past.batches
         first = self._decided - sum(map(len, batches))
         for batch in batches:
             for row in np.flatnonzero(batch.id_hash == id_hash).tolist():
@@ -103,9 +104,9 @@ class State:
 
     def packed(self) -> bytes:
         """It holds no hash_key."""
-        layout, rulebook, members = layout_of(self.schema), self.driver.rulebook, self.driver.trainer.members
+        layout, rulebook, members = layout_of(self.schema), self.engine.rulebook, self.engine.trainer.members
         packed = self._members | {name: member.packed for name, member in members.items()}
-        arrays = self.driver.arrays() | nest(
+        arrays = self.engine.arrays() | nest(
             "member", {name: np.frombuffer(it, np.uint8) for name, it in packed.items()}
         )
         text, lists = (rulebook.text, rulebook.lists) if rulebook else (None, Lists())
@@ -160,7 +161,7 @@ class State:
         )
         state = cls(
             settings,
-            Driver(
+            Engine(
                 schema,
                 settings,
                 is_open_ended=True,
@@ -168,7 +169,7 @@ class State:
             ),
         )
         state._members = {name: it.tobytes() for name, it in part("member", arrays).items()}
-        state.driver.load(arrays, {name: Member.unpack(state._members[name]) for name in head.members})
+        state.engine.load(arrays, {name: Member.unpack(state._members[name]) for name in head.members})
         state.clock, state.rows, state._decided, state._terms = (
             EventClock(*head.clock),
             head.rows,
@@ -178,7 +179,7 @@ class State:
         return state
 
     def _forget_old_terms(self, newest: int) -> None:
-        first = self._decided + newest - sum(map(len, self.driver.past.batches))
+        first = self._decided + newest - sum(map(len, self.engine.past.batches))
         while self._terms[1:] and self._terms[1].after <= first:
             del self._terms[0]
         self._members = {name: self._members[name] for term in self._terms for name in term.members}

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs import limits
-from streamcs.columns.batches import Labels, Mark, Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers, combine
 from streamcs.columns.units import DAY, NEVER
@@ -19,6 +18,8 @@ from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.flags import is_verdict, read_flags
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, as_text, map_distinct
+from streamcs.records.labels import Label, Labels
+from streamcs.records.transactions import Mark, Transactions
 from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 
@@ -51,9 +52,9 @@ class Faults:
 
 
 class Parser:
-    def __init__(self, schema: Schema, settings: Settings, *, shown: tuple[str, ...] = ()) -> None:
+    def __init__(self, schema: Schema, settings: Settings, *, raw_fields: tuple[str, ...] = ()) -> None:
         """`shown` names the fields to keep as they came."""
-        self._schema, self._settings, self._shown = schema, settings, shown
+        self._schema, self._settings, self._raw_fields = schema, settings, raw_fields
         self._where = Where(settings.where, settings.decimal) if settings.where else None
         if settings.minor_units == "currency" and not settings.currency:
             raise InputError(
@@ -68,7 +69,7 @@ class Parser:
         optional = filter(None, (settings.currency, settings.incumbent, settings.blocked))
         names = [schema.id, *schema.time, schema.amount, *optional, *schema.numbers]
         chosen_by = self._where.fields if self._where else ()
-        sources = (source_of(name)[0] for name in (*sum(schema.entities, ()), *self._shown))
+        sources = (source_of(name)[0] for name in (*sum(schema.entities, ()), *self._raw_fields))
         return tuple(dict.fromkeys([*names, *schema.categories, *sources, *chosen_by]))
 
     @property
@@ -77,10 +78,10 @@ class Parser:
         return tuple(name for name in self.fields if self._settings.id or name != self._schema.id)
 
     def transactions(
-        self, fields: Fields, origin: Array, *, labelled: bool
+        self, fields: Fields, offset: Array, *, labelled: bool
     ) -> tuple[Transactions, list[Reject]]:
         """A feature that cannot be read is missing: the transaction still deserves a decision."""
-        schema, rows = self._schema, len(origin)
+        schema, rows = self._schema, len(offset)
         faults, fields = Faults(rows), WithBlanks(fields, rows)
         if self._where:
             faults.check(~self._where.holds(fields, rows), "where", "the record")
@@ -99,24 +100,24 @@ class Parser:
         numbers[np.isinf(numbers)] = np.nan
         hashes = {name: schema.hasher(as_key(fields[name])) for name in self._keyed}
         entities = [combine([hashes[name] for name in entity]) for entity in schema.entities]
-        shown = [fields[name] for name in self._shown]
+        raw_fields = [fields[name] for name in self._raw_fields]
         marks = self._marks(fields, rows)
         verdict = self._verdicts(fields, faults) if labelled else np.zeros(rows, np.int8)
         # An export says "not fraud" of a payment that never had the chance.
-        verdict[((marks & Mark.BLOCKED) != 0) & (verdict != Verdict.FRAUD)] = Verdict.UNKNOWN
+        verdict[((marks & Mark.BLOCKED) != 0) & (verdict != Label.FRAUD)] = Label.UNKNOWN
         transactions = Transactions(
             numbers=np.ascontiguousarray(numbers.T),
             categories=_side_by_side([hashes[name] for name in schema.categories], rows),
             id=id,
             id_hash=id_hash,
-            origin=origin,
+            offset=offset,
             time=time,
             amount=amount,
             entities=_side_by_side(entities, rows),
-            verdict=verdict,
+            label=verdict,
             marks=marks,
             label_time=self._label_times(fields, faults) if labelled else np.full(rows, NEVER),
-            source=pa.StructArray.from_arrays(shown, self._shown) if shown else pa.nulls(rows),
+            source=pa.StructArray.from_arrays(raw_fields, self._raw_fields) if raw_fields else pa.nulls(rows),
         )
         return transactions[faults.good] if faults.rejects else transactions, faults.rejects
 
@@ -193,7 +194,7 @@ class Parser:
     def _verdicts(self, fields: Fields, faults: Faults) -> Array:
         name = self._schema.label
         if name not in fields:
-            return np.full(len(faults.good), Verdict.SILENT, np.int8)
+            return np.full(len(faults.good), Label.NONE, np.int8)
         verdict = labels.read_verdicts(fields[name], self._settings)
         faults.check(verdict == labels.UNREADABLE, "bad_label", name)
         return verdict

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Mark, Outcome
 from streamcs.columns.compiled import Array
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.transactions import Mark
 from streamcs.settings import Settings
 
 U64 = np.uint64

@@ -4,21 +4,21 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Outcome
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import Table
 from streamcs.columns.units import DAY, micros
 from streamcs.features.stream_time import Clock, plausible
-from streamcs.scoring.budget import Allowance
-from streamcs.scoring.hold_out import HoldOut
+from streamcs.policy.budget import Allowance
+from streamcs.policy.hold_out import HoldOut
+from streamcs.records.decisions import Decisions, Outcome
 from streamcs.settings import Settings
 
 DUPLICATE_WINDOW = 7 * DAY
 _ROW = np.dtype([("until", "<i8"), ("lead", "<i8")])  # the lead is how far the alert was ahead of the clock
 
 
-class Triage:
+class Policy:
     """One partition's memory of its alerts. It runs on the transactions' own times."""
 
     def __init__(self, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
@@ -67,8 +67,8 @@ class Triage:
         if not len(rows := np.flatnonzero(is_candidate if logged is None else logged)):
             return outcome, threshold
         cards = entities[rows, 0] if self._repeat_window else np.zeros(len(rows), np.uint64)
-        id_slots = self._alerted.claim(id_hash[rows], lambda entries: entries["until"] > start)
-        card_slots = self._investigated.claim(cards, lambda entries: entries["until"] > start)
+        id_slots = self._alerted.find_or_add(id_hash[rows], lambda entries: entries["until"] > start)
+        card_slots = self._investigated.find_or_add(cards, lambda entries: entries["until"] > start)
         alerted, investigated = self._alerted.rows["until"], self._investigated.rows
         columns = rows, np.maximum(time, clock)[rows].clip(0), clock[rows].clip(0), id_slots, card_slots
         for row, at, now, id_slot, card in zip(*(column.tolist() for column in columns), strict=True):

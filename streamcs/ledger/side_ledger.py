@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow.compute as pc
 
-from streamcs.columns.batches import Decisions, Mark, Outcome, Verdict
 from streamcs.columns.compiled import Array
-from streamcs.labelling.comparison import INCUMBENT, Contest
-from streamcs.labelling.ledger import Entries, micro_sums
-from streamcs.rules.hits import Hits
+from streamcs.ledger.comparison import INCUMBENT, Contest
+from streamcs.ledger.ledger import Entries, micro_sums
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.labels import Label
+from streamcs.records.rule_hits import Hits
+from streamcs.records.transactions import Mark
 
 RULE_COUNTS = ("hits", "right")  # an alert rule is right about a fraud, and a pass rule about any other
 Totals = Mapping[str, Mapping[str, Mapping[str, int]]]
@@ -39,8 +41,8 @@ class SideLedger:
     def post(self, decisions: Decisions, entries: Entries, is_unknown: Array, sign: int) -> None:
         if not (is_booked := entries.counted & entries.matured).any():
             return
-        fraud, weight = entries.verdict == Verdict.FRAUD, entries.weight * (is_booked & ~is_unknown)
-        lost = entries.stake * fraud
+        fraud, weight = entries.label == Label.FRAUD, entries.weight * (is_booked & ~is_unknown)
+        lost = entries.exposure * fraud
         for rival, rows, ours, theirs in _contests(decisions, entries):
             contest = Contest.over(decisions, ours, theirs, lost, entries.cost, weight, is_unknown)
             self.rivals[rival].update(

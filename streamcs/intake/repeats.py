@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions, Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import combine
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Label
+from streamcs.records.transactions import Transactions
 
 
 def row_keys(rows: Transactions | Decisions, numbers: Array | None) -> Array:
@@ -43,11 +45,11 @@ class Once:
         """Each gets the last label that any copy has, since a later export knows more."""
         keys = row_keys(rows, None if self._has_id else rows.numbers)
         _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-        source = np.arange(len(rows)) if self._has_id else np.searchsorted(self._file_ends, rows.origin)
+        source = np.arange(len(rows)) if self._has_id else np.searchsorted(self._file_ends, rows.offset)
         if not (is_repeat := source != source[first[which]]).any():
             return rows
-        told = np.flatnonzero(is_repeat & np.isin(rows.verdict, (Verdict.FRAUD, Verdict.LEGITIMATE)))
-        verdict, label_time = rows.verdict.copy(), rows.label_time.copy()
+        told = np.flatnonzero(is_repeat & np.isin(rows.label, (Label.FRAUD, Label.LEGITIMATE)))
+        verdict, label_time = rows.label.copy(), rows.label_time.copy()
         verdict[first[which[told]]], label_time[first[which[told]]] = verdict[told], label_time[told]
         self.repeats += int(is_repeat.sum())
-        return rows.having(verdict=verdict, label_time=label_time)[~is_repeat]
+        return rows.having(label=verdict, label_time=label_time)[~is_repeat]

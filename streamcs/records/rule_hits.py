@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.batches import HITS, Columns, Decisions
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
+from streamcs.records.decisions import HITS, Decisions
 
 ACTIONS = {"alert": 1, "pass": -1}
 

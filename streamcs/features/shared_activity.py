@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from streamcs.columns.batches import Columns
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.features.activity import Activity
@@ -17,11 +17,13 @@ from streamcs.schema import Schema
 
 
 @dataclass(frozen=True)
-class Sightings(Columns):
+class EntityEvents(Columns):
     """Transactions that are about to be scored. If that is never committed, they are sighted again."""
 
+    STORED_NAMES = {"offset": "origin"}
+
     partition: Array
-    origin: Array
+    offset: Array
     turn: Array  # it grows with each commit of the partition
     entities: Array
     time: Array
@@ -38,7 +40,9 @@ class Sightings(Columns):
 
 @dataclass(frozen=True)
 class _Answers(Columns):
-    origin: Array
+    STORED_NAMES = {"offset": "origin"}
+
+    offset: Array
     answers: Array
 
 
@@ -53,33 +57,33 @@ class SharedActivity:
     def __len__(self) -> int:
         return len(self._activity)
 
-    def learn(self, sightings: Sightings) -> None:
-        is_new, partitions = np.zeros(len(sightings), bool), np.unique(sightings.partition).tolist()
+    def learn(self, events: EntityEvents) -> None:
+        is_new, partitions = np.zeros(len(events), bool), np.unique(events.partition).tolist()
         for partition in partitions:
-            rows = np.flatnonzero(sightings.partition == partition)
-            origin, turn = sightings.origin[rows], sightings.turn.item(rows[0])
+            rows = np.flatnonzero(events.partition == partition)
+            offset, turn = events.offset[rows], events.turn.item(rows[0])
             latest, kept = self._turns.get(partition, (turn, self._none))
             if turn < latest:  # from a scorer that has been replaced
                 continue
             if turn > latest:  # what came before is committed, unless the offsets were set back
-                kept = kept[kept.origin >= origin[0]] if (kept.origin <= origin[0]).any() else self._none
+                kept = kept[kept.offset >= offset[0]] if (kept.offset <= offset[0]).any() else self._none
             self._turns[partition], is_new[rows] = (
                 (turn, kept),
-                ~np.isin(origin, kept.origin) if len(kept) else True,
+                ~np.isin(offset, kept.offset) if len(kept) else True,
             )
-        new = sightings if is_new.all() else sightings[is_new]
-        answers = _Answers(new.origin, self._activity.observe(new.entities, new.time, new.amount))
+        new = events if is_new.all() else events[is_new]
+        answers = _Answers(new.offset, self._activity.observe(new.entities, new.time, new.amount))
         for partition in partitions:
             turn, kept = self._turns[partition]
             self._turns[partition] = turn, _Answers.concat([kept, answers[new.partition == partition]])
 
-    def answers(self, partition: int, origin: Array) -> Array:
+    def answers(self, partition: int, offset: Array) -> Array:
         """Missing for a scorer that has been replaced, whose commit will fail."""
         kept = self._turns.get(partition, (0, self._none))[1]
-        if np.array_equal(origin, kept.origin):
+        if np.array_equal(offset, kept.offset):
             return kept.answers
-        _, rows, at = np.intersect1d(origin, kept.origin, assume_unique=True, return_indices=True)
-        answers = np.full((len(origin), self._activity.width), np.nan, np.float32)
+        _, rows, at = np.intersect1d(offset, kept.offset, assume_unique=True, return_indices=True)
+        answers = np.full((len(offset), self._activity.width), np.nan, np.float32)
         answers[rows] = kept.answers[at]
         return answers
 
@@ -87,7 +91,7 @@ class SharedActivity:
         turns = [(partition, turn) for partition, (turn, _) in self._turns.items()]
         arrays = self._activity.arrays() | {"turns": np.array(turns, np.int64).reshape(-1, 2)}
         for partition, (_, kept) in self._turns.items():
-            arrays |= nest(f"turn.{partition}", kept.arrays())
+            arrays |= nest(f"turn.{partition}", kept.stored())
         return arrays
 
     def load(self, arrays: Mapping[str, Array]) -> None:

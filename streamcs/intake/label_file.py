@@ -11,20 +11,22 @@ from typing import Self
 import numpy as np
 import pyarrow.compute as pc
 
-from streamcs.columns.batches import Decisions, Labels, Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, micros
 from streamcs.errors import InputError, listed
+from streamcs.intake.history import History
+from streamcs.intake.parser import Parser
 from streamcs.progress import Progress
 from streamcs.reading.files.bad_rows import BadRows
 from streamcs.reading.files.sheet import BadRow
 from streamcs.reading.files.source import Data, Source
-from streamcs.reading.history import History
 from streamcs.reading.inference.column_roles import find_column
 from streamcs.reading.inference.sample import Sample, take_sample
 from streamcs.reading.inference.value_formats import check_labels, find_time_format
-from streamcs.reading.parser import Parser
 from streamcs.reading.values.text import as_key
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Label, Labels
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, plain
 from streamcs.settings import Settings
 
@@ -62,12 +64,12 @@ class LabelFile:
 
     def verdicts(self, ids: Array) -> Array:
         labels, found = self._find(ids)
-        return np.where(found, labels.verdict, np.int8(Verdict.SILENT))
+        return np.where(found, labels.label, np.int8(Label.NONE))
 
     def applied_to(self, transactions: Transactions) -> Transactions:
         labels, found = self._find(transactions.id_hash)
         return transactions.having(
-            verdict=np.where(found, labels.verdict, transactions.verdict),
+            label=np.where(found, labels.label, transactions.label),
             label_time=np.where(found, labels.at, transactions.label_time),
         )
 
@@ -164,5 +166,5 @@ def read_labels(
         batches.append(labels)
     labels = Labels.concat(batches)
     bad_rows.check(len(labels), given.max_bad_share, progress)
-    verdict = np.where(labels.verdict == Verdict.SILENT, np.int8(Verdict.FRAUD), labels.verdict)
-    return labels.having(verdict=verdict), sample, id
+    verdict = np.where(labels.label == Label.NONE, np.int8(Label.FRAUD), labels.label)
+    return labels.having(label=verdict), sample, id

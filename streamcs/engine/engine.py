@@ -12,20 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from streamcs.backtesting.past import Past
-from streamcs.columns.batches import Decisions, Evidence, Labels, Transactions, Verdict
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import NEVER, micros
+from streamcs.engine.decision_log import DecisionLog
 from streamcs.ensemble.member import Member
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trained, Trainer
+from streamcs.policy.policy import Policy
+from streamcs.records.decisions import Decisions
+from streamcs.records.evidence import Evidence
+from streamcs.records.labels import Label, Labels
+from streamcs.records.transactions import Transactions
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
-from streamcs.scoring.triage import Triage
 from streamcs.settings import Settings
 
 _LARGEST_BLOCK, _STORED_BLOCK = 16_384, 2_048
@@ -55,7 +58,7 @@ def with_maturity(settings: Settings) -> Settings:
     return replace(settings, maturity=settings.label_delay if is_open else settings.time_to_mature)
 
 
-class Driver:
+class Engine:
     def __init__(
         self,
         schema: Schema,
@@ -69,7 +72,7 @@ class Driver:
         """If it is open-ended, labels may come from elsewhere, so every decision is kept for them."""
         settings = with_maturity(settings)
         self.scorer, self.risk = Scorer(schema, settings), EntityRisk(schema, settings.time_to_mature)
-        self.past = Past(micros(settings.label_horizon))
+        self.past = DecisionLog(micros(settings.label_horizon))
         self.labeller = Labeller(schema, settings, self.past.recall)
         self.trainer = Trainer(layout_of(schema), settings)
         self.ensemble = self.trainer.ensemble
@@ -85,7 +88,7 @@ class Driver:
             and settings.unverified_alerts == "legitimate"
             and not alerts_block
         )
-        self.rulebook, self._unruled = rulebook, Triage(settings) if rulebook and is_aloof else None
+        self.rulebook, self._unruled = rulebook, Policy(settings) if rulebook and is_aloof else None
         self._posts = [_Post() for _ in range(len(self._waits) + 1)]  # by the waits that a label outlasts
 
     def receive(self, labels: Labels) -> None:
@@ -131,7 +134,7 @@ class Driver:
     def arrays(self) -> dict[str, Any]:
         """All the state of an open-ended one, but for its members."""
         parts = {name: stage.arrays() for name, stage in self._stages.items()}
-        parts |= {f"post.{at}": post.labels.arrays() for at, post in enumerate(self._posts)}
+        parts |= {f"post.{at}": post.labels.stored() for at, post in enumerate(self._posts)}
         parts["past"] = Decisions.concat(self.past.batches).stored() if self.past.batches else {}
         arrays = {name: array for prefix, some in parts.items() for name, array in nest(prefix, some).items()}
         return arrays | {"waiting": np.array([sum(map(len, queue)) for queue in self._queues])}
@@ -151,7 +154,7 @@ class Driver:
                 queue += past[len(past) - rows :].pieces(_STORED_BLOCK)
 
     @property
-    def _stages(self) -> dict[str, Scorer | EntityRisk | Labeller | Trainer | Triage]:
+    def _stages(self) -> dict[str, Scorer | EntityRisk | Labeller | Trainer | Policy]:
         unruled = {"unruled": self._unruled} if self._unruled else {}
         return {
             "scorer": self.scorer,
@@ -163,10 +166,10 @@ class Driver:
 
     def labels_given(self, transactions: Transactions, decisions: Decisions) -> Array:
         """The verdicts that would come, after these decisions."""
-        verdict = transactions.verdict
+        verdict = transactions.label
         if self._settings.feedback_delay is not None:  # the analyst clears an alert that has no chargeback
-            return np.where(decisions.alert & (verdict == Verdict.SILENT), Verdict.LEGITIMATE, verdict)
-        return np.where(decisions.alert, Verdict.SILENT, verdict) if self._alerts_block else verdict
+            return np.where(decisions.alert & (verdict == Label.NONE), Label.LEGITIMATE, verdict)
+        return np.where(decisions.alert, Label.NONE, verdict) if self._alerts_block else verdict
 
     def _run_block(self, block: Transactions, at: Array) -> Iterator[tuple[Transactions, Decisions]]:
         evidence, trainings = self._learn_before(int(at[-1]))
@@ -192,7 +195,11 @@ class Driver:
         return [new for told in self.labeller.take_examples() for new in self.trainer.add(told)]
 
     def _record(self, transactions: Transactions, decisions: Decisions) -> None:
-        cost, places, is_taught = self._settings.cost, Past.places(decisions), not self._settings.is_paper
+        cost, places, is_taught = (
+            self._settings.cost,
+            DecisionLog.places(decisions),
+            not self._settings.is_paper,
+        )
         taught = self._unruled.applied_to(decisions) if self._unruled else decisions
         # A tally keeps the books here, so to the labeller all is history.
         if len(early := self.labeller.record(taught, cost, places, is_taught=is_taught, is_history=True)):
@@ -200,23 +207,21 @@ class Driver:
         for queue in self._queues:
             queue.append(decisions)
         at, verdict = self._label_times(transactions, taught.alert), self.labels_given(transactions, taught)
-        may_change = np.isin(verdict, (Verdict.FRAUD, Verdict.UNKNOWN)) | taught.alert
+        may_change = np.isin(verdict, (Label.FRAUD, Label.UNKNOWN)) | taught.alert
         self.past.keep(decisions if self._is_open_ended else decisions[may_change])
         self._post(Labels(decisions.id_hash, verdict.astype(np.int8), at, at), decisions.scored_at)
 
     def _post(self, labels: Labels, decided_at: Array) -> None:
         outlasted = np.searchsorted([wait.span for wait in self._waits], labels.at - decided_at)
         for waits, post in enumerate(self._posts):
-            post.send(labels[(labels.verdict != Verdict.SILENT) & (outlasted == waits)])
+            post.send(labels[(labels.label != Label.NONE) & (outlasted == waits)])
 
     def _label_times(self, transactions: Transactions, alert: Array | np.bool_) -> Array:
         time, at = transactions.time, transactions.label_due(micros(self._settings.label_delay))
         if self._settings.feedback_delay is not None:
             at = np.where(alert, np.minimum(at, time + micros(self._settings.feedback_delay)), at)
         # That a label is unknown must be on record before its row counts as legitimate.
-        return np.where(
-            transactions.verdict == Verdict.UNKNOWN, np.minimum(at, time + self._waits[0].span), at
-        )
+        return np.where(transactions.label == Label.UNKNOWN, np.minimum(at, time + self._waits[0].span), at)
 
     def _learn_before(self, time: int) -> tuple[Evidence, list[Trained]]:
         evidence = [self.risk.no_evidence]
@@ -228,7 +233,9 @@ class Driver:
                 due = int(np.searchsorted(decisions.scored_at, time - wait.span))
                 if due < len(decisions):
                     queue.appendleft(decisions[due:])
-                evidence.append(wait.step(decisions[:due], int(Past.places(decisions[due - 1 : due])[0]) + 1))
+                evidence.append(
+                    wait.step(decisions[:due], int(DecisionLog.places(decisions[due - 1 : due])[0]) + 1)
+                )
         self.labeller.close(time)
         merged = Evidence.concat(evidence)
         return merged[np.argsort(merged.at, kind="stable")], self._teach()

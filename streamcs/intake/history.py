@@ -11,8 +11,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.batches import Transactions
 from streamcs.columns.compiled import Array
+from streamcs.intake.parser import Parser
+from streamcs.intake.repeats import Once
 from streamcs.output import create
 from streamcs.progress import Progress
 from streamcs.reading.files.bad_rows import BadRows
@@ -23,10 +24,9 @@ from streamcs.reading.inference.column_roles import check_columns
 from streamcs.reading.inference.complete_settings import Findings, complete_settings
 from streamcs.reading.inference.sample import chosen, take_sample
 from streamcs.reading.inference.value_formats import mixed_currencies
-from streamcs.reading.parser import Parser
-from streamcs.reading.repeats import Once
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import MASK, as_key, as_text
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -63,10 +63,13 @@ class History(ExitStack):
         found.tell(progress)
 
     def load(
-        self, shown: tuple[str, ...] = (), rejects: Path | None = None, numeric: tuple[str, ...] = ()
+        self, raw_fields: tuple[str, ...] = (), rejects: Path | None = None, numeric: tuple[str, ...] = ()
     ) -> Self:
         """Parse every row. The `shown` columns are also kept: as text, or as numbers if `numeric`."""
-        parser, columns = Parser(self.schema, self.settings, shown=shown), dict[str, tuple[set[str], bool]]()
+        parser, columns = (
+            Parser(self.schema, self.settings, raw_fields=raw_fields),
+            dict[str, tuple[set[str], bool]](),
+        )
         with create(rejects) if rejects else nullcontext() as file:
             self.bad_rows, currencies = BadRows(file), set[str]()
             for sheet in self.source.sheets([*parser.fields, self.schema.label]):
@@ -74,12 +77,12 @@ class History(ExitStack):
                     columns.setdefault(sheet.file, (set(), sheet.is_sparse))[0].update(sheet.fields)
                 transactions = self._parse(sheet, parser)
                 self._check_currency(sheet, currencies)
-                if shown:
+                if raw_fields:
                     texts = [
                         read_numbers(column, self.settings.decimal) if name in numeric else as_text(column)
-                        for name, column in zip(shown, transactions.source.flatten(), strict=True)
+                        for name, column in zip(raw_fields, transactions.source.flatten(), strict=True)
                     ]
-                    transactions = transactions.having(source=pa.StructArray.from_arrays(texts, shown))
+                    transactions = transactions.having(source=pa.StructArray.from_arrays(texts, raw_fields))
                 self._order.add(transactions)
                 self._progress.advance("Reading", len(self), self._expected)
         check_columns(parser.required, sum(self.schema.entities, ()), columns)

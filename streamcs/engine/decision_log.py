@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamcs.columns.batches import Decisions
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
+from streamcs.records.decisions import Decisions
 
 
-class Past:
+class DecisionLog:
     def __init__(self, retention: int) -> None:
         self.batches: list[Decisions] = []
         self._retention = retention

@@ -6,11 +6,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamcs.columns.batches import Decisions, Outcome, Transactions, Verdict
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.output import FORMULA, inert
 from streamcs.reading.values.text import MASK, as_text
-from streamcs.rules.hits import deciding_rules
+from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.labels import Label
+from streamcs.records.rule_hits import deciding_rules
+from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, is_masked
 from streamcs.scoring.narration import Narrator
 from streamcs.settings import Settings
@@ -23,7 +25,7 @@ class DecisionTable:
 
     def __init__(self, schema: Schema, settings: Settings, has_rules: bool) -> None:
         self._settings, self._has_rules, self._narrator = settings, has_rules, Narrator(schema)
-        self.shown = tuple(dict.fromkeys([*settings.pass_through, *self._narrator.shown]))
+        self.raw_fields = tuple(dict.fromkeys([*settings.pass_through, *self._narrator.raw_fields]))
 
     def of(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> pa.Table:
         rows, settings = len(decisions), self._settings
@@ -50,7 +52,7 @@ class DecisionTable:
                 else as_text(transactions.source.field(name))
             )
             columns[f"fields.{name}" if name in (*columns, "reasons") else name] = field
-        is_notable = (decisions.outcome != Outcome.PASSED) | (transactions.verdict == Verdict.FRAUD)
+        is_notable = (decisions.outcome != Outcome.PASSED) | (transactions.label == Label.FRAUD)
         return pa.table(
             columns | {"reasons": self._narrator.of_rows(transactions, decisions, ensemble, is_notable)}
         )

@@ -11,9 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamcs.columns.batches import Columns, Decisions
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
-from streamcs.labelling.ledger import MICRO, micro_sums
+from streamcs.ledger.ledger import MICRO, micro_sums
+from streamcs.records.decisions import Decisions
 
 INCUMBENT = "incumbent"
 GROUPS, T_95 = 32, 2.04

@@ -1,0 +1,71 @@
+"""A batch: a frozen dataclass whose fields are arrays, each with one entry for every row."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamcs.columns.compiled import Array
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The base of every batch. It can be sliced, filtered and joined as an array can."""
+
+    # The fields whose name in a stored format is not their name here.
+    STORED_NAMES: ClassVar[Mapping[str, str]] = {}
+
+    def arrays(self) -> dict[str, Any]:
+        """Each field's array, by the field's name."""
+        return vars(self)
+
+    def stored(self) -> dict[str, Any]:
+        """The arrays to store, under their stored names. `of` makes the batch from them again."""
+        return {self.STORED_NAMES.get(name, name): array for name, array in self.arrays().items()}
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Any]) -> Self:
+        """The batch that these arrays were stored from."""
+        field_names = {stored: name for name, stored in cls.STORED_NAMES.items()}
+        return cls(**{field_names.get(name, name): array for name, array in arrays.items()})
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays().values())))
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        """The rows that a slice, a mask or an array of row numbers chooses."""
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        return type(self)(*(_take(column, rows) for column in self.arrays().values()))
+
+    @classmethod
+    def concat(cls, batches: Sequence[Self]) -> Self:
+        """One batch with the rows of all these, in order."""
+        if len(batches) == 1:
+            return batches[0]
+        columns = zip(*(batch.arrays().values() for batch in batches), strict=True)
+        return cls(*(_join(pieces) for pieces in columns))
+
+    def having(self, **columns: Any) -> Self:
+        """A copy in which these columns are replaced."""
+        return replace(self, **columns)
+
+    def pieces(self, rows: int) -> Iterator[Self]:
+        """The batch in order, cut into batches of at most this many rows."""
+        return (self[start : start + rows] for start in range(0, len(self), rows))
+
+
+def _take(column: Any, rows: slice | Array) -> Any:
+    if isinstance(rows, slice):
+        return column[rows]
+    if isinstance(column, np.ndarray):
+        return column.take(rows, axis=0)
+    return column.take(rows)
+
+
+def _join(pieces: Sequence[Any]) -> Any:
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    return pa.concat_arrays(pieces)

@@ -1,0 +1,1 @@
+"""The batches that pass between the stages: transactions, decisions, labels, examples and evidence."""

@@ -1,0 +1,49 @@
+"""Transactions as the intake gives them to the scorer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamcs.columns.batch import Columns
+from streamcs.columns.compiled import Array
+from streamcs.columns.units import NEVER
+
+
+class Mark:
+    """The bits of a transaction's `marks`, which say what other systems did with it."""
+
+    BLOCKED = 1  # another system declined it
+    INCUMBENT = 2  # the incumbent judged it
+    INCUMBENT_ALERT = 4
+    CHALLENGER_ALERT = 8
+    ASKED = 16  # it came through the gateway, where a caller waits for the answer
+
+
+@dataclass(frozen=True)
+class Features(Columns):
+    """What a member sees of each transaction. The schema's layout names the columns."""
+
+    numbers: Array  # float32, where NaN is missing
+    categories: Array  # uint64 hashes, where zero is missing
+
+
+@dataclass(frozen=True)
+class Transactions(Features):
+    """Checked records that are ready to be scored. So far their only features are the user's own fields."""
+
+    id: pa.StringArray
+    id_hash: Array
+    offset: Array  # its offset in its partition, or its row number in a file
+    time: Array
+    amount: Array
+    entities: Array  # uint64 hashes, a column for each entity, where zero is no entity
+    label: Array  # the label that a file of past transactions gives it
+    label_time: Array  # when that label arrived, or NEVER if the file does not say
+    marks: Array
+    source: pa.StructArray  # some raw fields, as they came, for rules and for people to read
+
+    def label_due(self, usual_delay: int) -> Array:
+        """When each label arrives: at its own time if it has one, and otherwise after the usual delay."""
+        own_time = np.maximum(self.label_time, self.time)
+        return np.where(own_time == NEVER, self.time + usual_delay, own_time)
