@@ -13,9 +13,9 @@ from benchmarks.throughput import score_backlog
 from streamcs.columns.units import DAY
 from streamcs.features.featuriser import layout_of
 from streamcs.limits import LOG_BYTES
+from streamcs_workers.messages.stored_batches import DECISIONS, Stamp
+from streamcs_workers.timing import wall_time
 from tests.harness.processes import cpu_seconds, memory_megabytes
-from workers.messages.stored_batches import DECISIONS, Stamp
-from workers.timing import wall_time
 
 CASES, ROUNDS, PER_ROUND, AT_ONCE = 20_000_000, 3, 500_000, 250_000
 OLDEST, NEWEST = 29 * DAY, 8 * DAY  # so that all are vouched for, and none is mature

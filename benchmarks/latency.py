@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.live import PARTITIONS, Live, deployed
 from benchmarks.measuring import ratio, show, spread
+from streamcs_workers.kafka.reader import Reader
 from tests.harness.processes import spawn, wait_for
-from workers.kafka.reader import Reader
 
 RATE, SECONDS, WARM_UP_SECONDS, ROUNDS = 2_000, 15, 3, 3
 ALERT_RATE = 0.1  # high, so that the tail has samples

@@ -15,11 +15,11 @@ from streamcs.columns.units import micros
 from streamcs.features.featuriser import layout_of
 from streamcs.features.signature import signatures
 from streamcs.records.evidence import Evidence
+from streamcs_workers.kafka.reader import Reader
+from streamcs_workers.messages.stored_batches import EVIDENCE, Stamp
 from tests.harness.broker import any_broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import ROOT, environment
-from workers.kafka.reader import Reader
-from workers.messages.stored_batches import EVIDENCE, Stamp
 
 PARTITIONS = 6
 SEEDED = 0.3  # of the rows

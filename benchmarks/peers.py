@@ -19,11 +19,11 @@ import numpy as np
 import pandas as pd
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from workers.kafka.cluster import FETCHING, LARGE_FETCH, Cluster
-from workers.kafka.group import Group
-from workers.kafka.outbox import Outbox
-from workers.memory import keep_freed_memory
-from workers.settings.loading import load_settings
+from streamcs_workers.kafka.cluster import FETCHING, LARGE_FETCH, Cluster
+from streamcs_workers.kafka.group import Group
+from streamcs_workers.kafka.outbox import Outbox
+from streamcs_workers.memory import keep_freed_memory
+from streamcs_workers.settings.loading import load_settings
 
 WARM_UP = 0.25  # the share of each round's records that no worker is timed on, while its heap grows
 _WINDOW_NAMES = [f"window_{at}" for at in range(100)]

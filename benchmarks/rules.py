@@ -10,9 +10,9 @@ from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
 from benchmarks.throughput import ROUNDS, score_backlog
 from streamcs.features.featuriser import layout_of
+from streamcs_workers.kafka.reader import Reader
 from tests.harness.broker import any_broker
 from tests.harness.deployment import Deployment
-from workers.kafka.reader import Reader
 
 RULES, ENTRIES = 100, 1_000_000
 ATTACK = """

@@ -14,11 +14,11 @@ from streamcs.features.featuriser import layout_of
 from streamcs.features.velocity import Velocity
 from streamcs.intake.parser import Parser
 from streamcs.reading.files.json_records import RecordDecoder
-from workers.kafka.group import Group
-from workers.monitoring.health import Health
-from workers.monitoring.metrics import ScorerMetrics
-from workers.services.activity import ActivityExchange
-from workers.services.scorer import ScorerLoop
+from streamcs_workers.kafka.group import Group
+from streamcs_workers.monitoring.health import Health
+from streamcs_workers.monitoring.metrics import ScorerMetrics
+from streamcs_workers.services.activity import ActivityExchange
+from streamcs_workers.services.scorer import ScorerLoop
 
 # A stage's time leaves out that of the stages inside it.
 STAGES = {

@@ -15,10 +15,10 @@ import streamcs
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
 from benchmarks.throughput import ROUNDS, score_backlog
+from streamcs_workers.kafka.reader import Reader
+from streamcs_workers.messages.answers import HEADER
+from streamcs_workers.models.catalog import Lineup
 from tests.harness.deployment import TOKEN
-from workers.kafka.reader import Reader
-from workers.messages.answers import HEADER
-from workers.models.catalog import Lineup
 
 RATE, SECONDS, WARM_UP_SECONDS, GATEWAY_ROUNDS = 200, 20, 2, 3
 

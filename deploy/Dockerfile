@@ -12,7 +12,7 @@ RUN pip install --no-cache-dir -c constraints.txt ".[registry,protobuf,msk]"
 # The loops are compiled now. A read-only container copies this cache to /tmp when it starts.
 ENV NUMBA_CACHE_DIR=/opt/compiled
 WORKDIR /
-RUN python -c "from workers.services.warm_up import warm_up; warm_up()" && chmod -R a+rX /opt/compiled
+RUN python -c "from streamcs_workers.services.warm_up import warm_up; warm_up()" && chmod -R a+rX /opt/compiled
 
 # A new volume takes its owner from this folder.
 RUN install -d -o 10001 -g 10001 /var/lib/streamcs

@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from streamcs.settings.readers import spelled
-from workers.cli.flags import settings_by_panel
-from workers.messages.alerts import Alert, Score
-from workers.messages.dead_letters import DeadLetter
-from workers.messages.list_changes import ListChange
+from streamcs_workers.cli.flags import settings_by_panel
+from streamcs_workers.messages.alerts import Alert, Score
+from streamcs_workers.messages.dead_letters import DeadLetter
+from streamcs_workers.messages.list_changes import ListChange
 
 DOCS = Path(__file__).parent
 MARK = "<!-- The tables below are written by docs/generate.py. -->\n"

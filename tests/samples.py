@@ -12,8 +12,8 @@ from streamcs.reading.files.source import flat_fields, table_of
 from streamcs.records.examples import Examples, Kind
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
+from streamcs_workers.monitoring.metrics import GatewayMetrics, LabellerMetrics, ScorerMetrics, TrainerMetrics
 from tests.harness.processes import ROOT
-from workers.monitoring.metrics import GatewayMetrics, LabellerMetrics, ScorerMetrics, TrainerMetrics
 
 NO_ENTITIES = COLUMNS | {"entity": ()}
 LAYOUT = Layout(("amount", "x", "y"), ("shop",), fields=3, fingerprint="test")

@@ -11,14 +11,14 @@ import msgspec
 import pytest
 
 from streamcs.simulator import simulate
+from streamcs_workers.messages.alerts import Alert
+from streamcs_workers.messages.list_changes import ListChange
+from streamcs_workers.monitoring.server import PORTS
+from streamcs_workers.settings import WorkerSettings
 from tests.harness.deployment import TOKEN, Deployment
 from tests.harness.forked import launch
 from tests.harness.processes import ROOT, environment
 from tests.samples import metric_names
-from workers.messages.alerts import Alert
-from workers.messages.list_changes import ListChange
-from workers.monitoring.server import PORTS
-from workers.settings import WorkerSettings
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 

@@ -16,10 +16,11 @@ from streamcs.errors import FormatError
 from streamcs.features.change import carried_over
 from streamcs.features.featuriser import layout_of
 from streamcs.schema import Entity, Schema
-from workers.errors import Failure
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import Reader
-from workers.kafka.topic_names import FEATURES
+
+from .errors import Failure
+from .kafka.cluster import Cluster
+from .kafka.reader import Reader
+from .kafka.topic_names import FEATURES
 
 _log = logging.getLogger(__name__)
 

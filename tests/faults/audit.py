@@ -15,11 +15,11 @@ from streamcs.records.transactions import Transactions
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.rule_file import RuleFile
 from streamcs.scoring.scorer import Scorer
-from workers.kafka.records import Records
-from workers.messages.intake import Intake
-from workers.messages.stored_batches import ENTITY_EVENTS, EVIDENCE, EXAMPLES
-from workers.rules.editor import Editor
-from workers.timing import wall_time
+from streamcs_workers.kafka.records import Records
+from streamcs_workers.messages.intake import Intake
+from streamcs_workers.messages.stored_batches import ENTITY_EVENTS, EVIDENCE, EXAMPLES
+from streamcs_workers.rules.editor import Editor
+from streamcs_workers.timing import wall_time
 
 
 def lost_and_doubled(deployment, ids):

@@ -16,10 +16,10 @@ import numpy as np
 
 from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples
+from streamcs_workers.messages.stored_batches import EVIDENCE, EXAMPLES
+from streamcs_workers.rules.editor import Editor
 from tests.faults import audit, rules
 from tests.harness.processes import wait_for
-from workers.messages.stored_batches import EVIDENCE, EXAMPLES
-from workers.rules.editor import Editor
 
 LAST = 200  # transactions that are sent when all else is done, and so must see all that was learned
 STALE_SECONDS = 90

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cache
 
 from streamcs.features.featuriser import layout_of
-from workers.rules.changes import Change, Head
+from streamcs_workers.rules.changes import Change, Head
 
 BUSY = "merchant@distinct_card_1d"
 # Each condition, and what it means for a record and the lists that hold it.

@@ -11,7 +11,7 @@ from tests.harness.deployment import Deployment
 
 BROKEN = {
     "scorer": """
-from workers.models.follower import Follower
+from streamcs_workers.models.follower import Follower
 Follower._usable = lambda self, site: None
 """,
     "labeller": """

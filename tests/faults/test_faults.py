@@ -4,22 +4,22 @@ import signal
 
 import pytest
 
+from streamcs_workers.kafka.cluster import abandon
 from tests.faults import audit, scenario
 from tests.harness.broker import Broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import wait_for
-from workers.kafka.cluster import abandon
 
 RECORDS = [{"id": str(n), "time": n, "amount": 500} for n in range(50)]
 # Each runs the real command, with one step of the commit broken.
 DIES_BEFORE_COMMITTING = """
 import os
-from workers.kafka.outbox import Outbox
+from streamcs_workers.kafka.outbox import Outbox
 settle = Outbox.settle
 Outbox.settle = lambda self, *topic: os._exit(9) if self._sent and settle(self, *topic) else {}
 """
 DROPS_ALERTS = """
-from workers.kafka.outbox import Outbox
+from streamcs_workers.kafka.outbox import Outbox
 send = Outbox.send
 Outbox.send = lambda self, topic, *rest, **more: "alerts" in topic or send(self, topic, *rest, **more)
 """
@@ -54,7 +54,7 @@ def test_the_audit_reports_alerts_that_a_broken_commit_lost(deploy):
 def test_a_zombie_frozen_inside_its_transaction_is_fenced(deploy):
     freezes = """
 import os, signal
-from workers.kafka.failover import Producer
+from streamcs_workers.kafka.failover import Producer
 send = Producer.send_offsets_to_transaction
 def frozen_once(self, offsets, generation):
     if any(offset.offset == 50 for offset in offsets.values()):

@@ -29,21 +29,21 @@ from streamcs.rules.rule_file import RuleFile
 from streamcs.rules.rulebook import with_effects
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
+from streamcs_workers.cases.archive import SEGMENT, Segment
+from streamcs_workers.feature_sets import FEATURE_SET
+from streamcs_workers.kafka.blobs import Blob
+from streamcs_workers.kafka.group import Position
+from streamcs_workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES
+from streamcs_workers.models.bundle import read_bundle
+from streamcs_workers.models.catalog import LINEUP, MANIFEST
+from streamcs_workers.rules.changes import Assembler, Published
+from streamcs_workers.services.checkpoints import SNAPSHOT
+from streamcs_workers.services.claims import CLAIM
+from streamcs_workers.services.labeller_partition import LabellerCheckpoint
+from streamcs_workers.services.scorer import ScorerCheckpoint
+from streamcs_workers.settings.loading import load_settings
 from tests.golden.write import corrections, public_names
 from tests.samples import parse
-from workers.cases.archive import SEGMENT, Segment
-from workers.feature_sets import FEATURE_SET
-from workers.kafka.blobs import Blob
-from workers.kafka.group import Position
-from workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES
-from workers.models.bundle import read_bundle
-from workers.models.catalog import LINEUP, MANIFEST
-from workers.rules.changes import Assembler, Published
-from workers.services.checkpoints import SNAPSHOT
-from workers.services.claims import CLAIM
-from workers.services.labeller_partition import LabellerCheckpoint
-from workers.services.scorer import ScorerCheckpoint
-from workers.settings.loading import load_settings
 
 
 @pytest.fixture(params=["0.1", "0.2"])

@@ -18,11 +18,11 @@ from tests.samples import records_of
 
 ROLES = ("scorer", "labeller", "trainer")
 PROGRAM = """
-import pandas, streamcs, workers.cli
+import importlib.metadata, pandas, streamcs
 detector = streamcs.Detector(entity=["card"], label_delay="99d", base_rate=0.4)
 decided = detector.score(pandas.read_csv("payments.csv"))
 print(decided[["amount", "risk", "alert"]].astype(float).sum().to_json())
-workers.cli.main()
+importlib.metadata.distribution("streamcs").entry_points["streamcs"].load()()
 """
 PICKLES = """
 import pickle, numpy, streamcs

@@ -23,26 +23,26 @@ from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
 from streamcs.scoring.decider import challenged
 from streamcs.scoring.scorer import Scorer
+from streamcs_workers.cases.archive import SEGMENT, Segment
+from streamcs_workers.cli import app
+from streamcs_workers.feature_sets import FEATURE_SET, FeatureSet
+from streamcs_workers.kafka.blobs import Blob
+from streamcs_workers.kafka.group import Position
+from streamcs_workers.messages.alerts import Alert, Score
+from streamcs_workers.messages.answers import Answer, Fallback
+from streamcs_workers.messages.dead_letters import DeadLetter
+from streamcs_workers.messages.list_changes import ListChange
+from streamcs_workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES, Stamp
+from streamcs_workers.models.bundle import pack_bundle
+from streamcs_workers.models.catalog import LINEUP, MANIFEST, Lineup, Manifest
+from streamcs_workers.rules.changes import Change, Head
+from streamcs_workers.services.checkpoints import SNAPSHOT
+from streamcs_workers.services.claims import CLAIM
+from streamcs_workers.services.labeller_partition import Cursors, LabellerCheckpoint
+from streamcs_workers.services.scorer import ScorerCheckpoint
+from streamcs_workers.settings import WorkerSettings
+from streamcs_workers.settings.loading import load_settings
 from tests.samples import metric_names, parse
-from workers.cases.archive import SEGMENT, Segment
-from workers.cli import app
-from workers.feature_sets import FEATURE_SET, FeatureSet
-from workers.kafka.blobs import Blob
-from workers.kafka.group import Position
-from workers.messages.alerts import Alert, Score
-from workers.messages.answers import Answer, Fallback
-from workers.messages.dead_letters import DeadLetter
-from workers.messages.list_changes import ListChange
-from workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES, Stamp
-from workers.models.bundle import pack_bundle
-from workers.models.catalog import LINEUP, MANIFEST, Lineup, Manifest
-from workers.rules.changes import Change, Head
-from workers.services.checkpoints import SNAPSHOT
-from workers.services.claims import CLAIM
-from workers.services.labeller_partition import Cursors, LabellerCheckpoint
-from workers.services.scorer import ScorerCheckpoint
-from workers.settings import WorkerSettings
-from workers.settings.loading import load_settings
 
 SETTINGS = """\
 version = 1

@@ -20,15 +20,15 @@ from prometheus_client.parser import text_string_to_metric_families
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
+from streamcs_workers.feature_sets import FeatureSets
+from streamcs_workers.kafka.cluster import Cluster
+from streamcs_workers.kafka.provisioning import create_topics
+from streamcs_workers.messages.stored_batches import DECISIONS
+from streamcs_workers.models.store import Store
+from streamcs_workers.settings import WorkerSettings
 from tests.harness.broker import EXISTING
 from tests.harness.forked import launch
 from tests.harness.processes import free_port, get, wait_for
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.provisioning import create_topics
-from workers.messages.stored_batches import DECISIONS
-from workers.models.store import Store
-from workers.settings import WorkerSettings
 
 TOKEN = "a token"
 

@@ -18,7 +18,7 @@ from tests.harness import few_trees
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamcs"
-STREAMCS = [sys.executable, "-m", "workers.cli"]
+STREAMCS = [sys.executable, "-m", "streamcs_workers.cli"]
 _HOW_TO_GET = {
     "java": "Java 17 or later (apt-get install default-jre-headless)",
     "mvn": "Maven (apt-get install maven)",
@@ -66,7 +66,7 @@ def spawn(command, log, errors=None, **options):
 
 def code_for(command, patch=""):
     """`patch` runs first, to break something."""
-    return f"{few_trees.patch_for(command)}{patch}\nimport workers.cli\nworkers.cli.main()"
+    return f"{few_trees.patch_for(command)}{patch}\nimport streamcs_workers.cli\nstreamcs_workers.cli.main()"
 
 
 def streamcs(command, *arguments, patch=""):

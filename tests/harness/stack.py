@@ -9,10 +9,10 @@ from pathlib import Path
 
 import yaml
 
+from streamcs_workers.monitoring.server import PORTS as EVERY_PORT
 from tests.harness.broker import Broker
 from tests.harness.processes import ROOT, Missing, environment, free_port, get, spawn, streamcs, wait_for
 from tests.harness.prometheus import Prometheus
-from workers.monitoring.server import PORTS as EVERY_PORT
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 PORTS = {role: port for role, port in EVERY_PORT.items() if role in SERVICES}

@@ -19,10 +19,11 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import Format
 from streamcs.labelling.cases import CASE, Cases, Stage
-from workers.cases.sorted_file import SortedFile, merged, write
-from workers.errors import Damaged, Failure
-from workers.kafka.blobs import Blob, Blobs
-from workers.settings import WorkerSettings
+
+from ..errors import Damaged, Failure
+from ..kafka.blobs import Blob, Blobs
+from ..settings import WorkerSettings
+from .sorted_file import SortedFile, merged, write
 
 SEGMENT = Format("case segment", 1, str)  # the head is its name
 _LARGEST_SEGMENT = 250_000

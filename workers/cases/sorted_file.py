@@ -18,7 +18,8 @@ from numba import types
 
 from streamcs.columns.compiled import Array, compiled
 from streamcs.labelling.cases import CASE
-from workers.errors import Damaged
+
+from ..errors import Damaged
 
 VERSION = 1
 _ROWS = 16

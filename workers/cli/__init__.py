@@ -6,9 +6,10 @@ import sys
 import typer
 
 from streamcs.errors import FormatError, InputError
-from workers.cli import contests, daily, lists, models, offline, operations, rules, services
-from workers.cli.terminal import complain
-from workers.errors import Failure
+
+from ..errors import Failure
+from . import contests, daily, lists, models, offline, operations, rules, services
+from .terminal import complain
 
 app = typer.Typer(
     name="streamcs",

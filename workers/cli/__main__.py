@@ -1,3 +1,3 @@
-from workers.cli import main
+from . import main
 
 main()

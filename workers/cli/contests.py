@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from workers.cli.flags import AsJson, connected, with_settings
-from workers.cli.terminal import say, warn
-from workers.errors import Failure
-from workers.settings import WorkerSettings
+from ..errors import Failure
+from ..settings import WorkerSettings
+from .flags import AsJson, connected, with_settings
+from .terminal import say, warn
 
 app = typer.Typer()
 
@@ -22,9 +22,9 @@ def challenge(
     ] = None,
 ) -> None:
     """Have scorers judge every transaction with a second ensemble too. It raises no alert."""
-    from workers.models.catalog import Lineup
-    from workers.models.store import Store
-    from workers.operations.contests import line_up
+    from ..models.catalog import Lineup
+    from ..models.store import Store
+    from ..operations.contests import line_up
 
     with connected(settings) as cluster:
         (store := Store(cluster)).refresh()
@@ -36,8 +36,8 @@ def challenge(
 @with_settings("Kafka")
 def compare(settings: WorkerSettings, as_json: AsJson = False) -> None:
     """Show the ledger's figures beside the incumbent's and each challenger's."""
-    from workers.cli.summary import show_comparison
-    from workers.operations.contests import comparisons
+    from ..operations.contests import comparisons
+    from .summary import show_comparison
 
     with connected(settings) as cluster:
         found = comparisons(cluster)
@@ -56,9 +56,10 @@ def compare(settings: WorkerSettings, as_json: AsJson = False) -> None:
 def promote(settings: WorkerSettings) -> None:
     """Alert from the challenger, and put the other in shadow. Promoting again goes back."""
     from streamcs.ledger.comparison import in_a_sentence
-    from workers.models.catalog import Lineup
-    from workers.models.store import Store
-    from workers.operations.contests import comparisons, line_up
+
+    from ..models.catalog import Lineup
+    from ..models.store import Store
+    from ..operations.contests import comparisons, line_up
 
     with connected(settings) as cluster:
         (store := Store(cluster)).refresh()

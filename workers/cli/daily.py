@@ -12,7 +12,11 @@ import typer
 
 from streamcs.errors import InputError, listed
 from streamcs.output import create, money, refuse_to_overwrite
-from workers.cli.flags import (
+
+from ..errors import Failure
+from ..settings import WorkerSettings
+from ..settings.loading import of_the_library
+from .flags import (
     AsJson,
     Decisions,
     Files,
@@ -23,10 +27,7 @@ from workers.cli.flags import (
     named_files,
     with_settings,
 )
-from workers.cli.terminal import say, show_table, terminal_progress
-from workers.errors import Failure
-from workers.settings import WorkerSettings
-from workers.settings.loading import of_the_library
+from .terminal import say, show_table, terminal_progress
 
 app = typer.Typer()
 PANEL = "Use it on files"
@@ -110,7 +111,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show a past decision, its reasons and the members that made it: from a state, a file, or else Kafka."""
-    from workers.operations import explain
+    from ..operations import explain
 
     if state and files:
         raise InputError("Name either a file or --state.")

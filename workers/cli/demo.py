@@ -19,14 +19,15 @@ from streamcs.records.rule_hits import deciding_rules
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 from streamcs.simulator import COLUMNS, START, chargebacks, simulate
-from workers.cli.summary import show_summary
-from workers.cli.terminal import say, terminal_progress
-from workers.errors import Failure
-from workers.messages.alerts import AlertWriter
-from workers.monitoring.health import Health
-from workers.monitoring.metrics import ScorerMetrics
-from workers.monitoring.server import PORTS, serve
-from workers.settings import WorkerSettings
+
+from ..errors import Failure
+from ..messages.alerts import AlertWriter
+from ..monitoring.health import Health
+from ..monitoring.metrics import ScorerMetrics
+from ..monitoring.server import PORTS, serve
+from ..settings import WorkerSettings
+from .summary import show_summary
+from .terminal import say, terminal_progress
 
 DAYS, PER_DAY = 120, 2_500
 RULES = Path(__file__).with_name("demo-rules.toml")

@@ -12,13 +12,14 @@ import typer
 
 from streamcs.errors import InputError
 from streamcs.settings import readers
-from workers.cli.terminal import complain
-from workers.errors import Failure
-from workers.settings import WorkerSettings
-from workers.settings.loading import given_settings
+
+from ..errors import Failure
+from ..settings import WorkerSettings
+from ..settings.loading import given_settings
+from .terminal import complain
 
 if TYPE_CHECKING:
-    from workers.kafka.cluster import Cluster
+    from ..kafka.cluster import Cluster
 
 # Each panel of the help begins at the setting named here.
 PANELS = {
@@ -113,8 +114,8 @@ def _parameter(name: str, annotation: Any) -> inspect.Parameter:
 @contextmanager
 def connected(settings: WorkerSettings) -> Iterator["Cluster"]:
     """A cluster whose errors end the command with one line."""
-    from workers.kafka.cluster import Cluster
-    from workers.kafka.errors import KafkaError
+    from ..kafka.cluster import Cluster
+    from ..kafka.errors import KafkaError
 
     try:
         with Cluster(settings) as cluster:

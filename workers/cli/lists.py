@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamcs.errors import InputError
-from workers.cli.flags import with_settings
-from workers.cli.rules import Version, editing
-from workers.cli.terminal import say, show_table
-from workers.settings import WorkerSettings
-from workers.timing import wall_time
+
+from ..settings import WorkerSettings
+from ..timing import wall_time
+from .flags import with_settings
+from .rules import Version, editing
+from .terminal import say, show_table
 
 if TYPE_CHECKING:
     from streamcs.rules.lists import Entries
@@ -105,7 +106,8 @@ def _read(
 ) -> tuple[str, "Entries"]:
     from streamcs.rules.list_file import read_list
     from streamcs.rules.lists import Entries, list_name
-    from workers.messages.list_changes import expiry
+
+    from ..messages.list_changes import expiry
 
     if (until := expiry(expires, now := wall_time())) <= now:
         raise InputError(f"--expires {expires} is not in the future.")

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streamcs.errors import InputError
-from workers.cli.flags import AsJson, connected, with_settings
-from workers.cli.terminal import say, show_table
-from workers.errors import Failure
-from workers.settings import WorkerSettings
+
+from ..errors import Failure
+from ..settings import WorkerSettings
+from .flags import AsJson, connected, with_settings
+from .terminal import say, show_table
 
 if TYPE_CHECKING:
-    from workers.models.catalog import Manifest
-    from workers.models.store import Store
+    from ..models.catalog import Manifest
+    from ..models.store import Store
 
 app = typer.Typer(help="See, pin, roll back, challenge and share ensembles.", no_args_is_help=True)
 Version = Annotated[str | None, typer.Argument(help="As `models list` shows it. Default: the one in use.")]
@@ -105,7 +106,7 @@ def resume(settings: WorkerSettings) -> None:
 @with_settings("Kafka")
 def export(settings: WorkerSettings, file: Path, version: Version = None) -> None:
     """Write an ensemble to a file, for another site."""
-    from workers.models.bundle import pack_bundle
+    from ..models.bundle import pack_bundle
 
     with _store(settings) as store:
         manifest = _find(store, settings, version)
@@ -121,7 +122,8 @@ def import_(
     """Publish another site's exported ensemble here."""
     from streamcs.features.featuriser import layout_of
     from streamcs.schema import Schema
-    from workers.models.bundle import import_bundle
+
+    from ..models.bundle import import_bundle
 
     with _store(settings) as store:
         manifest = import_bundle(store, file.read_bytes(), layout_of(Schema.of(settings)), settings.site)
@@ -130,7 +132,7 @@ def import_(
 
 @contextmanager
 def _store(settings: WorkerSettings) -> Iterator["Store"]:
-    from workers.models.store import Store
+    from ..models.store import Store
 
     with connected(settings) as cluster:
         store = Store(cluster)

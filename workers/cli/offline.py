@@ -7,7 +7,10 @@ from typing import Annotated
 import typer
 
 from streamcs.errors import InputError
-from workers.cli.flags import (
+
+from ..settings import WorkerSettings
+from ..settings.loading import DEFAULT_FILE, read_file
+from .flags import (
     AsJson,
     Decisions,
     Files,
@@ -18,9 +21,7 @@ from workers.cli.flags import (
     named_files,
     with_settings,
 )
-from workers.cli.terminal import say, terminal_progress
-from workers.settings import WorkerSettings
-from workers.settings.loading import DEFAULT_FILE, read_file
+from .terminal import say, terminal_progress
 
 app = typer.Typer()
 PANEL = "Try it"
@@ -31,7 +32,7 @@ Report = Annotated[Path | None, typer.Option(help="Write a self-contained HTML p
 @with_settings("Monitoring")
 def demo(settings: WorkerSettings, report: Report = Path("streamcs-demo.html")) -> None:
     """Watch the ensemble follow a shift in simulated fraud. Needs no broker and no download."""
-    from workers.cli.demo import run_demo
+    from .demo import run_demo
 
     run_demo(settings, report)
 
@@ -65,7 +66,8 @@ def backtest(
 ) -> None:
     """Replay labelled transactions in time order, and price the alerts that they would have raised."""
     from streamcs.backtesting.run import run_backtest
-    from workers.cli.summary import show_summary
+
+    from .summary import show_summary
 
     with terminal_progress() as progress:
         summary = run_backtest(
@@ -105,8 +107,9 @@ def init(
     from streamcs.intake.history import History
     from streamcs.output import create
     from streamcs.reading.inference.complete_settings import complete_settings
-    from workers.operations.latest_records import sample_topic
-    from workers.settings.starter_toml import as_toml, first_settings
+
+    from ..operations.latest_records import sample_topic
+    from ..settings.starter_toml import as_toml, first_settings
 
     if sum(map(bool, (files, topic, state))) != 1:
         raise InputError("Name either a file or --topic or --state.")
@@ -153,7 +156,7 @@ def simulate(
     ] = False,
 ) -> None:
     """Make simulated card payments, with a shift in tactics after 30 days or half-way."""
-    from workers.operations.simulate import simulate_to_file, simulate_to_kafka
+    from ..operations.simulate import simulate_to_file, simulate_to_kafka
 
     if output:
         rows = simulate_to_file(output, days, per_day, settings.seed, card_testing)
@@ -182,6 +185,6 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """Run the papers' experiments: one model against k partitions, for each estimator and combiner."""
-    from workers.cli.study import run_study
+    from .study import run_study
 
     run_study(settings, data, gift, class_benefits, true_rate, partitions, report, as_json)

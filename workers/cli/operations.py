@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from workers.cli.flags import connected, with_settings
-from workers.cli.terminal import complain, say, show_table, warn
-from workers.settings import WorkerSettings
+from ..settings import WorkerSettings
+from .flags import connected, with_settings
+from .terminal import complain, say, show_table, warn
 
 PANEL = "Look after it"
 app = typer.Typer()
@@ -30,14 +30,14 @@ def create(
     ] = False,
 ) -> None:
     """Create the missing topics, and report existing ones whose settings are wrong."""
-    from workers.kafka.provisioning import (
+    from ..kafka.provisioning import (
         as_command,
         create_topics,
         definitions,
         durability_problems,
         topic_problems,
     )
-    from workers.operations.doctor import keying_advice
+    from ..operations.doctor import keying_advice
 
     if only_print:
         for topic in definitions(settings, partitions, replicas).items():
@@ -61,7 +61,7 @@ def create(
 @with_settings("Kafka", "Security")
 def doctor(settings: WorkerSettings) -> None:
     """Check the broker, the topics, the settings and some live records, and say what to fix."""
-    from workers.operations.doctor import examine
+    from ..operations.doctor import examine
 
     levels = set()
     with connected(settings) as cluster:
@@ -79,7 +79,7 @@ def list_dead_letters(
     as_json: Annotated[bool, typer.Option("--json", help="Print each dead letter, bytes included.")] = False,
 ) -> None:
     """Count the dead letters by reason, or list those of one reason."""
-    from workers.operations.dead_letters import read_dead_letters
+    from ..operations.dead_letters import read_dead_letters
 
     counts = Counter[tuple[str, str]]()
     with connected(settings) as cluster:
@@ -102,7 +102,7 @@ def resend(
     settings: WorkerSettings, reason: Annotated[str, typer.Option(help="Which ones to send.")]
 ) -> None:
     """After a fix, send dead letters back to their topic. Each is sent once."""
-    from workers.operations.dead_letters import resend
+    from ..operations.dead_letters import resend
 
     with connected(settings) as cluster:
         sent, skipped = resend(cluster, reason)

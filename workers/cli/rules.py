@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workers.cli.flags import AsJson, LabelFiles, ListFiles, connected, named_files, with_settings
-from workers.cli.terminal import say, show_table, terminal_progress
-from workers.settings import WorkerSettings
+from ..settings import WorkerSettings
+from .flags import AsJson, LabelFiles, ListFiles, connected, named_files, with_settings
+from .terminal import say, show_table, terminal_progress
 
 if TYPE_CHECKING:
-    from workers.rules.editor import Editor
+    from ..rules.editor import Editor
 
 app = typer.Typer(help="Price, publish and roll back rules.", no_args_is_help=True)
 Draft = Annotated[Path, typer.Argument(metavar="RULES", help="A TOML file of rules.")]
@@ -38,8 +38,9 @@ def try_(
     from streamcs.rules.list_file import read_list
     from streamcs.rules.lists import list_name
     from streamcs.rules.rule_file import RuleFile
-    from workers.cli.summary import show_rules
-    from workers.operations.try_rules import try_on_log
+
+    from ..operations.try_rules import try_on_log
+    from .summary import show_rules
 
     priced: dict[str, Any]
     with terminal_progress() as progress:
@@ -116,7 +117,7 @@ def rollback(settings: WorkerSettings, version: Version = None) -> None:
 
 @contextmanager
 def editing(settings: WorkerSettings) -> Iterator["Editor"]:
-    from workers.rules.editor import Editor
+    from ..rules.editor import Editor
 
     with connected(settings) as cluster:
         yield Editor(cluster)

@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from streamcs.errors import InputError
-from workers.cli.flags import PANELS, Files, LabelFiles, connected, with_settings
-from workers.cli.terminal import say, terminal_progress
-from workers.memory import keep_freed_memory
-from workers.settings import WorkerSettings
+
+from ..memory import keep_freed_memory
+from ..settings import WorkerSettings
+from .flags import PANELS, Files, LabelFiles, connected, with_settings
+from .terminal import say, terminal_progress
 
 app = typer.Typer()
 PANEL = "Run it"
@@ -36,7 +37,7 @@ def scorer(settings: WorkerSettings) -> None:
     """Score live transactions, and emit alerts."""
     _collect_rarely()
     keep_freed_memory()
-    from workers.services.scorer import run_scorer
+    from ..services.scorer import run_scorer
 
     raise typer.Exit(run_scorer(settings))
 
@@ -46,7 +47,7 @@ def scorer(settings: WorkerSettings) -> None:
 def labeller(settings: WorkerSettings) -> None:
     """Join labels to decisions, keep the ledger, and feed the trainer."""
     _collect_rarely()
-    from workers.services.labeller import run_labeller
+    from ..services.labeller import run_labeller
 
     raise typer.Exit(run_labeller(settings))
 
@@ -56,7 +57,7 @@ def labeller(settings: WorkerSettings) -> None:
 def trainer(settings: WorkerSettings) -> None:
     """Train a member on each full chunk, and publish the ensemble."""
     _collect_rarely()
-    from workers.services.trainer import run_trainer
+    from ..services.trainer import run_trainer
 
     raise typer.Exit(run_trainer(settings))
 
@@ -66,7 +67,7 @@ def trainer(settings: WorkerSettings) -> None:
 def rekeyer(settings: WorkerSettings) -> None:
     """Copy source_topic, which may have any key, to the scorers' topic, keyed by the first entity."""
     _collect_rarely()
-    from workers.services.rekeyer import run_rekeyer
+    from ..services.rekeyer import run_rekeyer
 
     raise typer.Exit(run_rekeyer(settings))
 
@@ -76,7 +77,7 @@ def rekeyer(settings: WorkerSettings) -> None:
 def gateway(settings: WorkerSettings) -> None:
     """Answer over HTTP at checkout, with the scorers' decision. It takes labels too."""
     _collect_rarely()
-    from workers.services.gateway import run_gateway
+    from ..services.gateway import run_gateway
 
     raise typer.Exit(run_gateway(settings))
 
@@ -93,7 +94,7 @@ def seed(
     ] = None,
 ) -> None:
     """Start a new deployment from past transactions: trained members, warm entities, and no alerts."""
-    from workers.operations.seed import learned_from_files, learned_in_state, seed
+    from ..operations.seed import learned_from_files, learned_in_state, seed
 
     if bool(files) == bool(state):
         raise InputError("Name either a file or --state.")
@@ -125,7 +126,7 @@ def replay(
     ] = SendLabels.ALL,
 ) -> None:
     """Feed a file to the topics in time order. Each label follows at its label_time, or after label_delay."""
-    from workers.operations.replay import replay
+    from ..operations.replay import replay
 
     with connected(settings) as cluster, terminal_progress() as progress:
         feeder = replay(cluster, files, labels, rate, send_labels.value, progress)

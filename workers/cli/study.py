@@ -11,7 +11,8 @@ from streamcs.settings import Settings
 from streamcs.study import presentation, problems
 from streamcs.study.benefit import ClassBenefit, EstimatedAmount
 from streamcs.study.experiments import run_experiments
-from workers.cli.terminal import say, show_table, terminal_progress
+
+from .terminal import say, show_table, terminal_progress
 
 
 def run_study(

@@ -5,7 +5,8 @@ from typing import Any
 from streamcs.backtesting.summary import Summary
 from streamcs.ledger.comparison import in_a_sentence
 from streamcs.output import money, percent
-from workers.cli.terminal import say, show_table
+
+from .terminal import say, show_table
 
 
 def show_summary(summary: Summary, cost: float, others: dict[str, float] | None = None) -> None:

@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from streamcs.progress import Progress
-from workers.monitoring.log_lines import printable
+
+from ..monitoring.log_lines import printable
 
 # Users' text is never read as markup.
 _PLAIN = {"markup": False, "highlight": False, "emoji": False}

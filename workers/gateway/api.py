@@ -16,12 +16,13 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from streamcs import limits
 from streamcs.schema import Schema
-from workers.errors import Failure
-from workers.gateway.desk import Desk, Ticket
-from workers.messages.alerts import VERSION, encode
-from workers.messages.answers import Answer, Fallback
-from workers.monitoring.metrics import GatewayMetrics
-from workers.settings import WorkerSettings
+
+from ..errors import Failure
+from ..messages.alerts import VERSION, encode
+from ..messages.answers import Answer, Fallback
+from ..monitoring.metrics import GatewayMetrics
+from ..settings import WorkerSettings
+from .desk import Desk, Ticket
 
 MOST_AT_ONCE = 1_000
 _SECONDS_FOR_A_LABEL = 5.0

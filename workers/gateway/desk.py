@@ -7,7 +7,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from queue import SimpleQueue
 
-from workers.messages.answers import DECIDED_BEFORE
+from ..messages.answers import DECIDED_BEFORE
 
 REMEMBERED = 100_000  # answers
 

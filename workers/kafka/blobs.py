@@ -8,8 +8,9 @@ import msgspec
 
 from streamcs.errors import FormatError
 from streamcs.limits import MESSAGE_BYTES
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import Reader
+
+from .cluster import Cluster
+from .reader import Reader
 
 _PARTS_IN_FLIGHT = 16
 

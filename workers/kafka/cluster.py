@@ -15,11 +15,12 @@ from kafka.errors import KafkaError
 
 from streamcs.errors import InputError, suggestion
 from streamcs.limits import LOG_BYTES
-from workers.errors import Failure, Unreachable
-from workers.kafka.failover import Consumer, Producer
-from workers.kafka.oauth import Tokens
-from workers.kafka.topic_names import Topics
-from workers.settings import WorkerSettings
+
+from ..errors import Failure, Unreachable
+from ..settings import WorkerSettings
+from .failover import Consumer, Producer
+from .oauth import Tokens
+from .topic_names import Topics
 
 TIMEOUT_SECONDS = 30
 TIMEOUT_MS = TIMEOUT_SECONDS * 1000

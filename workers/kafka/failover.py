@@ -11,7 +11,7 @@ from kafka.net.compat import KafkaNetClient
 from kafka.net.transport import KafkaTCPTransport
 from kafka.protocol.frame import KafkaBytes
 
-from workers.kafka.fetching import PartitionRecords
+from .fetching import PartitionRecords
 
 _PAUSE_SECONDS = 0.1
 

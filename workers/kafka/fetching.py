@@ -8,8 +8,8 @@ from kafka import TopicPartition
 from kafka.consumer.fetcher import IsolationLevel
 from kafka.errors import CorruptRecordError
 
-from workers.kafka.record_batches import Batch, decode, split
-from workers.kafka.records import Records
+from .record_batches import Batch, decode, split
+from .records import Records
 
 
 class _Taken:

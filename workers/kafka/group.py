@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
-from workers.kafka.cluster import TIMEOUT_MS, Cluster
-from workers.kafka.reader import Polled, lags, poll
+from .cluster import TIMEOUT_MS, Cluster
+from .reader import Polled, lags, poll
 
 _SECONDS_TO_JOIN = 0.25
 

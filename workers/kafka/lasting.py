@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
-from workers.kafka.cluster import Cluster
-from workers.kafka.group import Position
-from workers.kafka.reader import Reader
-from workers.kafka.topic_names import POSITIONS
+from .cluster import Cluster
+from .group import Position
+from .reader import Reader
+from .topic_names import POSITIONS
 
 
 class LastingPositions:

@@ -9,9 +9,9 @@ from kafka import TopicPartition
 from kafka.errors import KafkaTimeoutError, OffsetOutOfRangeError, RetriableError, for_code
 from kafka.protocol.consumer import FetchRequest
 
-from workers.kafka.cluster import TIMEOUT_SECONDS, Cluster
-from workers.kafka.record_batches import decode, split
-from workers.kafka.records import Record
+from .cluster import TIMEOUT_SECONDS, Cluster
+from .record_batches import decode, split
+from .records import Record
 
 _AT_ONCE, _PAUSE_SECONDS = 32, 0.1
 _Partition = FetchRequest.FetchTopic.FetchPartition

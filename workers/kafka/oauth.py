@@ -13,8 +13,9 @@ from urllib.parse import quote_plus, urlencode, urlsplit
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from streamcs.errors import InputError
-from workers.errors import Failure, Unreachable
-from workers.settings import WorkerSettings
+
+from ..errors import Failure, Unreachable
+from ..settings import WorkerSettings
 
 _SECONDS_TO_ANSWER, _USUAL_LIFE = 5, 300
 

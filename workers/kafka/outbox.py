@@ -7,10 +7,10 @@ from typing import Any
 from kafka import KafkaProducer, OffsetAndMetadata
 from kafka.errors import CommitFailedError
 
-from workers.kafka.cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster, abandon
-from workers.kafka.group import Assignment, Group, Position
-from workers.kafka.lasting import LastingPositions
-from workers.kafka.records import Headers
+from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster, abandon
+from .group import Assignment, Group, Position
+from .lasting import LastingPositions
+from .records import Headers
 
 # One per process. The group's generation is what fences a zombie.
 _INSTANCE = uuid.uuid4().hex[:12]

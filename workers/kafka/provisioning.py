@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from kafka.admin import ConfigResource
 from kafka.errors import PolicyViolationError, for_code
 
-from workers.errors import Failure
-from workers.kafka.cluster import Cluster
-from workers.kafka.topic_names import Topics
-from workers.settings import WorkerSettings
+from ..errors import Failure
+from ..settings import WorkerSettings
+from .cluster import Cluster
+from .topic_names import Topics
 
 _SPARE, _FOREVER = timedelta(days=7), timedelta.max
 _LARGEST_MESSAGE = 1_000_000

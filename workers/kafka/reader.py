@@ -8,10 +8,10 @@ from typing import Any
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaTimeoutError, OffsetOutOfRangeError
 
-from workers.errors import Gap
-from workers.kafka.cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster
-from workers.kafka.records import NO_RECORDS, Fetch, Records
-from workers.settings import WorkerSettings
+from ..errors import Gap
+from ..settings import WorkerSettings
+from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster
+from .records import NO_RECORDS, Fetch, Records
 
 _log = logging.getLogger(__name__)
 Polled = dict[int, Fetch]

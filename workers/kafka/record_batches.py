@@ -13,7 +13,8 @@ from kafka.errors import CorruptRecordError
 from kafka.record import MemoryRecords
 
 from streamcs.columns.compiled import Array, compiled, inner
-from workers.kafka.records import Records
+
+from .records import Records
 
 _PREFIX, _HEADER = struct.Struct(">qiib"), struct.Struct(">qiibIhiqqq6xi")
 _LENGTH_ENDS, _CHECKSUM_ENDS = 12, 21

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from streamcs.errors import InputError
-from workers.settings import WorkerSettings
+
+from ..settings import WorkerSettings
 
 MANIFESTS, MEMBERS = 0, 1  # the partitions of the models topic
 FEATURES, POSITIONS, CLAIMS = 0, 1, 2  # and of the checkpoints topic

@@ -14,7 +14,8 @@ from streamcs.records.decisions import Decisions, Outcome
 from streamcs.records.rule_hits import deciding_rules
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, is_masked
-from workers.settings import WorkerSettings
+
+from ..settings import WorkerSettings
 
 VERSION = 1
 _OUTCOMES = [outcome.name.lower() for outcome in Outcome]

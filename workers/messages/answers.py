@@ -6,7 +6,8 @@ import msgspec
 
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.reasons import Reason
-from workers.messages.alerts import Alert, Score
+
+from .alerts import Alert, Score
 
 HEADER = ("streamcs-answer", b"1")  # on a transaction that wants one
 DECIDED_BEFORE = b""  # the answer to a retry

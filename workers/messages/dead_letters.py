@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 
 from streamcs.reading.files.sheet import SKIPS, Reject
-from workers.kafka.records import Headers, Records
-from workers.messages.alerts import VERSION, encode
-from workers.monitoring.metrics import Metrics
-from workers.timing import Every
+
+from ..kafka.records import Headers, Records
+from ..monitoring.metrics import Metrics
+from ..timing import Every
+from .alerts import VERSION, encode
 
 _log, _time_to_log = logging.getLogger(__name__), Every(10)
 # With base64 on top, a dead letter still fits in a message of the default size.

@@ -18,11 +18,12 @@ from streamcs.reading.values.text import as_text
 from streamcs.records.labels import Labels
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, source_of
-from workers.kafka.records import Records
-from workers.messages.dead_letters import DeadLetters
-from workers.messages.schema_registry import Registry
-from workers.settings import WorkerSettings
-from workers.timing import wall_time
+
+from ..kafka.records import Records
+from ..settings import WorkerSettings
+from ..timing import wall_time
+from .dead_letters import DeadLetters
+from .schema_registry import Registry
 
 _log = logging.getLogger(__name__)
 

@@ -14,11 +14,12 @@ from streamcs.features.fields import Fields
 from streamcs.reading.files.sheet import Reject
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Label
-from workers.feature_sets import FeatureSets
-from workers.kafka.records import Records
-from workers.messages.dead_letters import DeadLetters
-from workers.messages.intake import Intake
-from workers.messages.stored_batches import EXAMPLES
+
+from ..feature_sets import FeatureSets
+from ..kafka.records import Records
+from .dead_letters import DeadLetters
+from .intake import Intake
+from .stored_batches import EXAMPLES
 
 _NO_FEATURES = "with entities, a labelled transaction lacks its features: make this topic the labels_topic"
 Cursor = tuple[int, int]  # an offset, and how many of that message's rows are used

@@ -15,8 +15,9 @@ from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values import times
 from streamcs.rules.lists import Entries, list_name
 from streamcs.settings.readers import duration
-from workers.kafka.records import Record, Records
-from workers.messages.dead_letters import DeadLetters
+
+from ..kafka.records import Record, Records
+from .dead_letters import DeadLetters
 
 Values = Annotated[str | int | list[str | int], msgspec.Meta(description="One value, or several.")]
 

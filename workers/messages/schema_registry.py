@@ -17,12 +17,13 @@ from urllib.parse import quote, urlsplit
 from streamcs import limits
 from streamcs.errors import InputError
 from streamcs.reading.files.json_records import Refusal
-from workers.errors import Failure, Stopped, Unreachable
-from workers.kafka.oauth import Tokens, web_context
-from workers.kafka.records import Record
-from workers.kafka.topic_names import Topics
-from workers.messages.wire_formats import Reader, avro_reader, protobuf_reader
-from workers.settings import WorkerSettings
+
+from ..errors import Failure, Stopped, Unreachable
+from ..kafka.oauth import Tokens, web_context
+from ..kafka.records import Record
+from ..kafka.topic_names import Topics
+from ..settings import WorkerSettings
+from .wire_formats import Reader, avro_reader, protobuf_reader
 
 _log = logging.getLogger(__name__)
 _SECONDS_REFUSED = 60  # a schema may be registered after its first record

@@ -12,7 +12,8 @@ from msgspec.json import Encoder
 
 from streamcs import limits
 from streamcs.reading.files.envelopes import typed
-from workers.kafka.records import decode_varint
+
+from ..kafka.records import decode_varint
 
 Reader = Callable[[bytes], bytes]
 _encode = Encoder(decimal_format="number").encode

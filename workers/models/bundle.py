@@ -10,8 +10,9 @@ from streamcs.ensemble.ensemble import check_fits
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
 from streamcs.schema import Layout
-from workers.models.catalog import Manifest
-from workers.models.store import Store
+
+from .catalog import Manifest
+from .store import Store
 
 
 class _Head(msgspec.Struct):

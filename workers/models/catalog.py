@@ -6,8 +6,9 @@ import msgspec
 
 from streamcs.columns.container import Format
 from streamcs.errors import FormatError
-from workers.kafka.blobs import Blob
-from workers.kafka.records import Record
+
+from ..kafka.blobs import Blob
+from ..kafka.records import Record
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError
-from workers.feature_sets import FeatureSets
-from workers.kafka.blobs import Blob
-from workers.kafka.cluster import Cluster
-from workers.kafka.errors import KafkaError
-from workers.models.catalog import Manifest
-from workers.models.store import Store
-from workers.monitoring.metrics import ScorerMetrics
+
+from ..feature_sets import FeatureSets
+from ..kafka.blobs import Blob
+from ..kafka.cluster import Cluster
+from ..kafka.errors import KafkaError
+from ..monitoring.metrics import ScorerMetrics
+from .catalog import Manifest
+from .store import Store
 
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 0.25

@@ -11,12 +11,13 @@ import msgspec
 from streamcs import limits
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError
-from workers.errors import Failure
-from workers.kafka.blobs import Blob, Blobs
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import Reader
-from workers.kafka.topic_names import MANIFESTS, MEMBERS
-from workers.models.catalog import LINEUP, MANIFEST, Catalog, Lineup, Manifest
+
+from ..errors import Failure
+from ..kafka.blobs import Blob, Blobs
+from ..kafka.cluster import Cluster
+from ..kafka.reader import Reader
+from ..kafka.topic_names import MANIFESTS, MEMBERS
+from .catalog import LINEUP, MANIFEST, Catalog, Lineup, Manifest
 
 _VERSIONS_ALWAYS_KEPT = 10
 

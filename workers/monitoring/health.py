@@ -8,7 +8,7 @@ import time
 
 from prometheus_client import CollectorRegistry, Gauge
 
-from workers.errors import Stopped
+from ..errors import Stopped
 
 _log = logging.getLogger(__name__)
 _GRACE_SECONDS = 20

@@ -3,7 +3,8 @@
 import numpy as np
 
 from streamcs.records.transactions import Transactions
-from workers.kafka.records import Records
+
+from ..kafka.records import Records
 
 _WATCHED = 4_096
 _PER_BATCH = 64

@@ -9,8 +9,8 @@ from wsgiref.simple_server import WSGIRequestHandler, make_server
 from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
-from workers.errors import Failure
-from workers.monitoring.health import Health
+from ..errors import Failure
+from .health import Health
 
 PORTS = {"scorer": 9108, "labeller": 9109, "trainer": 9110, "rekeyer": 9111, "gateway": 9112}
 

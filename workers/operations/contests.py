@@ -7,12 +7,13 @@ from typing import Any
 from streamcs.errors import InputError, suggestion
 from streamcs.ledger.comparison import compared
 from streamcs.ledger.side_ledger import SideLedger
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.lasting import LastingPositions
-from workers.models.catalog import Lineup
-from workers.models.store import Store
-from workers.services.labeller_partition import SIDE_LEDGER
+
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.lasting import LastingPositions
+from ..models.catalog import Lineup
+from ..models.store import Store
+from ..services.labeller_partition import SIDE_LEDGER
 
 
 def line_up(cluster: Cluster, store: Store, lineup: Lineup) -> None:

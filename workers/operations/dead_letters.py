@@ -5,12 +5,12 @@ from itertools import islice
 
 import msgspec
 
-from workers.errors import Failure
-from workers.kafka.cluster import Cluster
-from workers.kafka.group import Bookmarks, Position
-from workers.kafka.reader import Reader
-from workers.kafka.records import Record
-from workers.messages.dead_letters import DeadLetter
+from ..errors import Failure
+from ..kafka.cluster import Cluster
+from ..kafka.group import Bookmarks, Position
+from ..kafka.reader import Reader
+from ..kafka.records import Record
+from ..messages.dead_letters import DeadLetter
 
 
 def read_dead_letters(cluster: Cluster, reason: str | None) -> Iterator[tuple[Record, DeadLetter]]:

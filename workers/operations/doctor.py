@@ -12,16 +12,17 @@ from streamcs.reading.values.currencies import misfits
 from streamcs.records.transactions import Mark, Transactions
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
-from workers.errors import Failure
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.provisioning import durability_problems, topic_problems
-from workers.kafka.records import Records
-from workers.messages.intake import Intake
-from workers.models.store import Store
-from workers.monitoring.key_watch import KeyWatch
-from workers.operations.latest_records import give_up, latest_records
-from workers.rules.editor import Editor
+
+from ..errors import Failure
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.provisioning import durability_problems, topic_problems
+from ..kafka.records import Records
+from ..messages.intake import Intake
+from ..models.store import Store
+from ..monitoring.key_watch import KeyWatch
+from ..rules.editor import Editor
+from .latest_records import give_up, latest_records
 
 Finding = tuple[Literal["ok", "note", "fix"], str]
 

@@ -25,12 +25,13 @@ from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 from streamcs.scoring.narration import Narrator
 from streamcs.settings import Settings
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import Reader
-from workers.messages.alerts import scores
-from workers.messages.stored_batches import DECISIONS
-from workers.models.store import Store
+
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.reader import Reader
+from ..messages.alerts import scores
+from ..messages.stored_batches import DECISIONS
+from ..models.store import Store
 
 _REASONS = 10
 

@@ -6,12 +6,13 @@ from streamcs.errors import InputError
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.reading.files.sheet import Sheet
 from streamcs.reading.inference.sample import Sample, chosen, take_sample
-from workers.errors import Failure
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import Reader
-from workers.kafka.records import NO_RECORDS, Records
-from workers.messages.intake import decode_records
-from workers.messages.schema_registry import Registry
+
+from ..errors import Failure
+from ..kafka.cluster import Cluster
+from ..kafka.reader import Reader
+from ..kafka.records import NO_RECORDS, Records
+from ..messages.intake import decode_records
+from ..messages.schema_registry import Registry
 
 _RECORDS = 5_000
 

@@ -15,9 +15,10 @@ from streamcs.records.labels import Label
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
-from workers.kafka.cluster import Cluster
-from workers.messages.alerts import encode
-from workers.messages.keys import plain_keys
+
+from ..kafka.cluster import Cluster
+from ..messages.alerts import encode
+from ..messages.keys import plain_keys
 
 _SENDS_A_SECOND = 20
 

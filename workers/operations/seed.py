@@ -21,21 +21,22 @@ from streamcs.records.decisions import HITS, Decisions
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
-from workers.errors import Failure
-from workers.feature_sets import FeatureSets
-from workers.kafka.blobs import Blobs
-from workers.kafka.cluster import Cluster
-from workers.kafka.group import Bookmarks, Position
-from workers.kafka.lasting import LastingPositions
-from workers.kafka.reader import Reader
-from workers.messages.stored_batches import DECISIONS, Stamp
-from workers.models.catalog import Manifest
-from workers.models.store import Store
-from workers.services.checkpoints import SNAPSHOT
-from workers.services.labeller_partition import Cursors, LabellerCheckpoint
-from workers.services.scorer import ScorerCheckpoint
-from workers.services.trainer import publish_trainer
-from workers.timing import wall_time
+
+from ..errors import Failure
+from ..feature_sets import FeatureSets
+from ..kafka.blobs import Blobs
+from ..kafka.cluster import Cluster
+from ..kafka.group import Bookmarks, Position
+from ..kafka.lasting import LastingPositions
+from ..kafka.reader import Reader
+from ..messages.stored_batches import DECISIONS, Stamp
+from ..models.catalog import Manifest
+from ..models.store import Store
+from ..services.checkpoints import SNAPSHOT
+from ..services.labeller_partition import Cursors, LabellerCheckpoint
+from ..services.scorer import ScorerCheckpoint
+from ..services.trainer import publish_trainer
+from ..timing import wall_time
 
 _ROWS_PER_MESSAGE = 500  # a message matures with its last row, so it should not span long
 

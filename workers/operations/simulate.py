@@ -16,8 +16,9 @@ from streamcs.output import create
 from streamcs.reading.files.source import flat_fields, table_of
 from streamcs.schema import Schema
 from streamcs.simulator import COLUMNS, report_delays, simulate_days
-from workers.kafka.cluster import Cluster
-from workers.operations.replay import Feeder
+
+from ..kafka.cluster import Cluster
+from .replay import Feeder
 
 
 def simulate_to_file(path: Path, days: int, per_day: int, seed: int, card_testing: bool = False) -> int:

@@ -15,14 +15,15 @@ from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Labels
 from streamcs.rules.lists import Entries
 from streamcs.rules.rule_file import RuleFile
-from workers.errors import Failure
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import Reader
-from workers.messages.intake import Intake
-from workers.messages.stored_batches import DECISIONS
-from workers.operations.latest_records import give_up
-from workers.rules.editor import Editor
-from workers.timing import wall_time
+
+from ..errors import Failure
+from ..kafka.cluster import Cluster
+from ..kafka.reader import Reader
+from ..messages.intake import Intake
+from ..messages.stored_batches import DECISIONS
+from ..rules.editor import Editor
+from ..timing import wall_time
+from .latest_records import give_up
 
 
 def try_on_log(

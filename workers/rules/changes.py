@@ -12,7 +12,8 @@ from streamcs.columns.units import NEVER
 from streamcs.errors import FormatError
 from streamcs.limits import MESSAGE_BYTES
 from streamcs.rules.lists import Entries, Lists
-from workers.kafka.records import Records
+
+from ..kafka.records import Records
 
 
 class Head(msgspec.Struct, kw_only=True):

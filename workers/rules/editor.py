@@ -5,12 +5,13 @@ from streamcs.rules.facts import Vocabulary
 from streamcs.rules.lists import Entries
 from streamcs.rules.rule_file import RuleFile
 from streamcs.rules.rulebook import Rulebook
-from workers.errors import Failure
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import Reader
-from workers.rules.changes import Assembler, Change, Head, Published
-from workers.timing import wall_time
+
+from ..errors import Failure
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.reader import Reader
+from ..timing import wall_time
+from .changes import Assembler, Change, Head, Published
 
 
 class Editor:

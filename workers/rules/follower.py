@@ -7,13 +7,14 @@ from streamcs.errors import FormatError, InputError
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.rule_file import RuleFile
 from streamcs.rules.rulebook import Rulebook
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import QUIET, Reader
-from workers.kafka.records import Records
-from workers.monitoring.metrics import ScorerMetrics
-from workers.rules.changes import Assembler, Published
-from workers.timing import wall_time
+
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.reader import QUIET, Reader
+from ..kafka.records import Records
+from ..monitoring.metrics import ScorerMetrics
+from ..timing import wall_time
+from .changes import Assembler, Published
 
 _log = logging.getLogger(__name__)
 

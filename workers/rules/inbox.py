@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.outbox import Outbox
-from workers.kafka.reader import QUIET, Reader
-from workers.messages.list_changes import read_changes
-from workers.monitoring.metrics import Metrics
-from workers.rules.changes import Change, Head
-from workers.timing import wall_time
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.outbox import Outbox
+from ..kafka.reader import QUIET, Reader
+from ..messages.list_changes import read_changes
+from ..monitoring.metrics import Metrics
+from ..timing import wall_time
+from .changes import Change, Head
 
 
 class Inbox:

@@ -9,12 +9,13 @@ from collections.abc import Callable
 
 from streamcs.errors import FormatError
 from streamcs.features.shared_activity import EntityEvents, SharedActivity
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import QUIET, Reader
-from workers.kafka.records import Records
-from workers.messages.stored_batches import ENTITY_EVENTS, Stamp
-from workers.services.loop import ROWS_PER_MESSAGE
+
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.reader import QUIET, Reader
+from ..kafka.records import Records
+from ..messages.stored_batches import ENTITY_EVENTS, Stamp
+from .loop import ROWS_PER_MESSAGE
 
 _log = logging.getLogger(__name__)
 

@@ -6,12 +6,13 @@ from typing import TypeVar
 import msgspec
 
 from streamcs.columns.container import Format
-from workers.errors import Failure
-from workers.feature_sets import FeatureSets
-from workers.kafka.blobs import Blob
-from workers.kafka.group import Position
-from workers.kafka.reader import report_gap
-from workers.settings import WorkerSettings
+
+from ..errors import Failure
+from ..feature_sets import FeatureSets
+from ..kafka.blobs import Blob
+from ..kafka.group import Position
+from ..kafka.reader import report_gap
+from ..settings import WorkerSettings
 
 CHECKPOINT_VERSION = 1
 SNAPSHOT = Format("snapshot", 2, str)  # the head is the features' fingerprint

@@ -8,10 +8,11 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import Format
 from streamcs.limits import MESSAGE_BYTES
-from workers.kafka.cluster import Cluster
-from workers.kafka.outbox import Outbox
-from workers.kafka.reader import QUIET, Reader
-from workers.kafka.topic_names import CLAIMS
+
+from ..kafka.cluster import Cluster
+from ..kafka.outbox import Outbox
+from ..kafka.reader import QUIET, Reader
+from ..kafka.topic_names import CLAIMS
 
 CLAIM = Format("claim", 1, int)  # the head is the partition that claims
 

@@ -6,11 +6,12 @@ from datetime import timedelta
 from streamcs.errors import FormatError
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.records.evidence import Evidence
-from workers.feature_sets import FeatureSets
-from workers.kafka.reader import Reader
-from workers.kafka.records import Records
-from workers.messages.stored_batches import EVIDENCE
-from workers.services.loop import ROWS_PER_MESSAGE
+
+from ..feature_sets import FeatureSets
+from ..kafka.reader import Reader
+from ..kafka.records import Records
+from ..messages.stored_batches import EVIDENCE
+from .loop import ROWS_PER_MESSAGE
 
 _log = logging.getLogger(__name__)
 

@@ -13,22 +13,23 @@ from queue import Empty
 from streamcs.errors import InputError
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.reading.values.text import as_text
-from workers.feature_sets import FeatureSets
-from workers.gateway import api
-from workers.gateway.desk import REMEMBERED, Desk, Ticket
-from workers.kafka.cluster import Cluster, abandon
-from workers.kafka.reader import Reader
-from workers.kafka.records import Records
-from workers.messages.answers import HEADER, keys_of
-from workers.messages.dead_letters import DeadLetters
-from workers.messages.intake import Intake
-from workers.messages.keys import hashed_key, plain_keys
-from workers.monitoring.health import Health
-from workers.monitoring.metrics import GatewayMetrics
-from workers.services.supervision import supervise
-from workers.services.warm_up import warm_up
-from workers.settings import WorkerSettings
-from workers.timing import Every
+
+from ..feature_sets import FeatureSets
+from ..gateway import api
+from ..gateway.desk import REMEMBERED, Desk, Ticket
+from ..kafka.cluster import Cluster, abandon
+from ..kafka.reader import Reader
+from ..kafka.records import Records
+from ..messages.answers import HEADER, keys_of
+from ..messages.dead_letters import DeadLetters
+from ..messages.intake import Intake
+from ..messages.keys import hashed_key, plain_keys
+from ..monitoring.health import Health
+from ..monitoring.metrics import GatewayMetrics
+from ..settings import WorkerSettings
+from ..timing import Every
+from .supervision import supervise
+from .warm_up import warm_up
 
 _SECONDS_BETWEEN_SENDS = 0.01  # parsing and sending several requests costs little more than one
 

@@ -24,29 +24,30 @@ from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Labels
-from workers.cases.archive import Archive
-from workers.errors import Failure
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.group import Position
-from workers.kafka.lasting import LastingPositions
-from workers.kafka.lookup import Lookup
-from workers.kafka.reader import Polled, Reader, report_gap
-from workers.kafka.records import Fetch, Record, Records
-from workers.messages.dead_letters import DeadLetters
-from workers.messages.intake import Intake
-from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
-from workers.monitoring.health import Health
-from workers.monitoring.metrics import LabellerMetrics
-from workers.services.checkpoints import read_checkpoint
-from workers.services.claims import Claims
-from workers.services.labeller_partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition
-from workers.services.loop import ROWS_PER_MESSAGE, Loop
-from workers.services.supervision import supervise
-from workers.services.tail import Tail
-from workers.services.warm_up import warm_up
-from workers.settings import WorkerSettings
-from workers.timing import Every, wall_time
+
+from ..cases.archive import Archive
+from ..errors import Failure
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.group import Position
+from ..kafka.lasting import LastingPositions
+from ..kafka.lookup import Lookup
+from ..kafka.reader import Polled, Reader, report_gap
+from ..kafka.records import Fetch, Record, Records
+from ..messages.dead_letters import DeadLetters
+from ..messages.intake import Intake
+from ..messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
+from ..monitoring.health import Health
+from ..monitoring.metrics import LabellerMetrics
+from ..settings import WorkerSettings
+from ..timing import Every, wall_time
+from .checkpoints import read_checkpoint
+from .claims import Claims
+from .labeller_partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition
+from .loop import ROWS_PER_MESSAGE, Loop
+from .supervision import supervise
+from .tail import Tail
+from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
 _SECONDS_FOR_LABELS = 2

@@ -8,11 +8,12 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.labelling.cases import Stage
 from streamcs.labelling.labeller import Labeller
-from workers.cases.archive import Archive
-from workers.kafka.blobs import Blob
-from workers.kafka.group import Position
-from workers.services.checkpoints import Checkpoint
-from workers.services.loop import Partition
+
+from ..cases.archive import Archive
+from ..kafka.blobs import Blob
+from ..kafka.group import Position
+from .checkpoints import Checkpoint
+from .loop import Partition
 
 SIDE_LEDGER = "side-ledger"  # its keys in the checkpoints topic start so
 

@@ -8,18 +8,19 @@ from functools import cache
 from typing import Any, ClassVar, Generic, TypeVar
 
 from streamcs.errors import FormatError
-from workers.errors import Damaged
-from workers.feature_sets import FeatureSets
-from workers.kafka.blobs import Blob, Blobs
-from workers.kafka.cluster import Cluster
-from workers.kafka.errors import KafkaError, is_fatal
-from workers.kafka.group import Assignment, Group, Position
-from workers.kafka.outbox import Outbox
-from workers.kafka.reader import Polled, report_gap
-from workers.monitoring.health import Health
-from workers.monitoring.metrics import Metrics
-from workers.services.checkpoints import SNAPSHOT, Saved
-from workers.timing import Every
+
+from ..errors import Damaged
+from ..feature_sets import FeatureSets
+from ..kafka.blobs import Blob, Blobs
+from ..kafka.cluster import Cluster
+from ..kafka.errors import KafkaError, is_fatal
+from ..kafka.group import Assignment, Group, Position
+from ..kafka.outbox import Outbox
+from ..kafka.reader import Polled, report_gap
+from ..monitoring.health import Health
+from ..monitoring.metrics import Metrics
+from ..timing import Every
+from .checkpoints import SNAPSHOT, Saved
 
 _log = logging.getLogger(__name__)
 # Replaying one message costs about as much as this many rows.

@@ -12,22 +12,23 @@ import pyarrow.compute as pc
 from streamcs import limits
 from streamcs.errors import InputError
 from streamcs.reading.files.sheet import Reject
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.group import Position
-from workers.kafka.reader import Polled
-from workers.kafka.records import NO_RECORDS, Headers, Records
-from workers.messages.dead_letters import DeadLetters
-from workers.messages.intake import Intake
-from workers.messages.keys import hashed_key
-from workers.monitoring.health import Health
-from workers.monitoring.metrics import Metrics
-from workers.services.checkpoints import Checkpoint
-from workers.services.loop import Loop, Partition
-from workers.services.supervision import supervise
-from workers.services.time_merge import TimeMerge
-from workers.settings import WorkerSettings
-from workers.timing import Every
+
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.group import Position
+from ..kafka.reader import Polled
+from ..kafka.records import NO_RECORDS, Headers, Records
+from ..messages.dead_letters import DeadLetters
+from ..messages.intake import Intake
+from ..messages.keys import hashed_key
+from ..monitoring.health import Health
+from ..monitoring.metrics import Metrics
+from ..settings import WorkerSettings
+from ..timing import Every
+from .checkpoints import Checkpoint
+from .loop import Loop, Partition
+from .supervision import supervise
+from .time_merge import TimeMerge
 
 _MOST_WAITING, _MOST_BYTES_WAITING = 5_000, 4 << 20  # in a partition
 

@@ -10,8 +10,9 @@ from streamcs.columns.table import Table
 from streamcs.columns.units import HOUR
 from streamcs.labelling.standing import first_of_each
 from streamcs.records.transactions import Mark, Transactions
-from workers.kafka.records import Records
-from workers.messages.answers import HEADER
+
+from ..kafka.records import Records
+from ..messages.answers import HEADER
 
 WINDOW = HOUR
 

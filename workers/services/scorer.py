@@ -19,32 +19,33 @@ from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.scoring.decider import challenged
 from streamcs.scoring.scorer import Scorer
-from workers.errors import Failure
-from workers.feature_sets import FeatureSets
-from workers.kafka.blobs import Blob
-from workers.kafka.cluster import LARGE_FETCH, Cluster
-from workers.kafka.group import Position
-from workers.kafka.reader import Polled, Reader, report_gap
-from workers.kafka.records import Records
-from workers.messages.alerts import AlertWriter, encode, scores
-from workers.messages.answers import DECIDED_BEFORE, answer, keys_of
-from workers.messages.intake import Intake
-from workers.messages.stored_batches import DECISIONS, Stamp
-from workers.models.follower import Follower, Judges
-from workers.monitoring.health import Health
-from workers.monitoring.key_watch import KeyWatch
-from workers.monitoring.metrics import ScorerMetrics
-from workers.rules.follower import RuleFollower
-from workers.rules.inbox import Inbox
-from workers.services.activity import ActivityExchange
-from workers.services.checkpoints import Checkpoint, read_checkpoint
-from workers.services.loop import ROWS_PER_MESSAGE, Loop, Partition
-from workers.services.requests import Requests, marked
-from workers.services.shared_history import SharedHistory
-from workers.services.supervision import supervise
-from workers.services.warm_up import warm_up
-from workers.settings import WorkerSettings
-from workers.timing import Every, wall_time
+
+from ..errors import Failure
+from ..feature_sets import FeatureSets
+from ..kafka.blobs import Blob
+from ..kafka.cluster import LARGE_FETCH, Cluster
+from ..kafka.group import Position
+from ..kafka.reader import Polled, Reader, report_gap
+from ..kafka.records import Records
+from ..messages.alerts import AlertWriter, encode, scores
+from ..messages.answers import DECIDED_BEFORE, answer, keys_of
+from ..messages.intake import Intake
+from ..messages.stored_batches import DECISIONS, Stamp
+from ..models.follower import Follower, Judges
+from ..monitoring.health import Health
+from ..monitoring.key_watch import KeyWatch
+from ..monitoring.metrics import ScorerMetrics
+from ..rules.follower import RuleFollower
+from ..rules.inbox import Inbox
+from ..settings import WorkerSettings
+from ..timing import Every, wall_time
+from .activity import ActivityExchange
+from .checkpoints import Checkpoint, read_checkpoint
+from .loop import ROWS_PER_MESSAGE, Loop, Partition
+from .requests import Requests, marked
+from .shared_history import SharedHistory
+from .supervision import supervise
+from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from workers.feature_sets import FeatureSets
-from workers.kafka.cluster import Cluster
-from workers.kafka.reader import QUIET, Reader
-from workers.services.activity import ActivityExchange
-from workers.services.evidence import EvidenceFollower
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
+from ..kafka.reader import QUIET, Reader
+from .activity import ActivityExchange
+from .evidence import EvidenceFollower
 
 
 class SharedHistory:

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from streamcs.errors import FormatError, InputError
-from workers.errors import Failure, Stopped, Unreachable
-from workers.kafka.cluster import Cluster
-from workers.kafka.errors import KafkaError, is_fatal
-from workers.monitoring.health import Health
-from workers.monitoring.log_lines import start_logging
-from workers.monitoring.metrics import Metrics
-from workers.monitoring.server import PORTS, serve
-from workers.settings import WorkerSettings
-from workers.timing import Every
+
+from ..errors import Failure, Stopped, Unreachable
+from ..kafka.cluster import Cluster
+from ..kafka.errors import KafkaError, is_fatal
+from ..monitoring.health import Health
+from ..monitoring.log_lines import start_logging
+from ..monitoring.metrics import Metrics
+from ..monitoring.server import PORTS, serve
+from ..settings import WorkerSettings
+from ..timing import Every
 
 _log = logging.getLogger(__name__)
 

@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Callable, Mapping
 
 from streamcs.records.decisions import Decisions
-from workers.kafka.reader import Reader
-from workers.kafka.records import Record
+
+from ..kafka.reader import Reader
+from ..kafka.records import Record
 
 
 class Tail:

@@ -21,25 +21,26 @@ from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError
 from streamcs.learning.trainer import Trained, Trainer
 from streamcs.records.examples import Examples
-from workers.feature_sets import FeatureSets
-from workers.kafka.blobs import Blobs
-from workers.kafka.cluster import Cluster
-from workers.kafka.group import Group
-from workers.kafka.provisioning import log_retention
-from workers.kafka.reader import Reader, report_gap
-from workers.kafka.records import Records
-from workers.kafka.topic_names import MANIFESTS
-from workers.messages.intake import Intake
-from workers.messages.labelled import LabelledReader, Placed
-from workers.models.catalog import Manifest
-from workers.models.store import Replaced, Store
-from workers.monitoring.health import Health
-from workers.monitoring.metrics import TrainerMetrics
-from workers.services.checkpoints import SNAPSHOT
-from workers.services.supervision import supervise
-from workers.services.warm_up import warm_up
-from workers.settings import WorkerSettings
-from workers.timing import Every
+
+from ..feature_sets import FeatureSets
+from ..kafka.blobs import Blobs
+from ..kafka.cluster import Cluster
+from ..kafka.group import Group
+from ..kafka.provisioning import log_retention
+from ..kafka.reader import Reader, report_gap
+from ..kafka.records import Records
+from ..kafka.topic_names import MANIFESTS
+from ..messages.intake import Intake
+from ..messages.labelled import LabelledReader, Placed
+from ..models.catalog import Manifest
+from ..models.store import Replaced, Store
+from ..monitoring.health import Health
+from ..monitoring.metrics import TrainerMetrics
+from ..settings import WorkerSettings
+from ..timing import Every
+from .checkpoints import SNAPSHOT
+from .supervision import supervise
+from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
 _CHUNKS_PER_SNAPSHOT = 16

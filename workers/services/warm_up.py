@@ -15,8 +15,9 @@ from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
-from workers.cases.sorted_file import compile_loops
-from workers.kafka import record_batches
+
+from ..cases.sorted_file import compile_loops
+from ..kafka import record_batches
 
 
 def warm_up(beat: Callable[[], None] = lambda: None) -> None:

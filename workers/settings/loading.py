@@ -9,7 +9,8 @@ from typing import Any
 
 from streamcs.errors import InputError, suggestion
 from streamcs.settings import Settings
-from workers.settings import WorkerSettings
+
+from . import WorkerSettings
 
 DEFAULT_FILE = Path("streamcs.toml")
 FORMAT_VERSION = 1

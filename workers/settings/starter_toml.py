@@ -11,7 +11,8 @@ from streamcs.reading.inference.sample import Sample
 from streamcs.reading.inference.suggestions import fitting_chunk_size, likely_entities, likely_sensitive
 from streamcs.settings import DEFAULT_MATURITY, Settings
 from streamcs.settings.readers import spelled
-from workers.settings.loading import FORMAT_VERSION
+
+from .loading import FORMAT_VERSION
 
 # Written even when they have their default value.
 _WORTH_A_LOOK = {"entity", "ignore", "numbers", "categories", "sensitive", "pass_through"}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import streamcs
-from streamcs.backtesting import engine
+from streamcs.engine import engine
 from streamcs.simulator import COLUMNS
 
 SETTINGS = COLUMNS | {"chunk_size": 4000, "label_delay": "1d"}

@@ -11,7 +11,7 @@ from pytest import approx
 
 import streamcs
 from streamcs.output import money
-from workers.cli.summary import show_summary
+from streamcs_workers.cli.summary import show_summary
 
 ROWS = st.lists(
     st.tuples(

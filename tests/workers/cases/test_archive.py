@@ -9,14 +9,14 @@ from streamcs.labelling.labeller import Labeller
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Label
+from streamcs_workers.cases import sorted_file
+from streamcs_workers.cases.archive import Archive
+from streamcs_workers.cases.sorted_file import SortedFile, merged, write
+from streamcs_workers.errors import Damaged, Failure
+from streamcs_workers.kafka.blobs import Blob
+from streamcs_workers.services.labeller_partition import Cursors, LabellerCheckpoint, LabellerPartition
+from streamcs_workers.settings import WorkerSettings
 from tests.streamcs.labelling.test_labeller import SCHEMA, decided, labels
-from workers.cases import sorted_file
-from workers.cases.archive import Archive
-from workers.cases.sorted_file import SortedFile, merged, write
-from workers.errors import Damaged, Failure
-from workers.kafka.blobs import Blob
-from workers.services.labeller_partition import Cursors, LabellerCheckpoint, LabellerPartition
-from workers.settings import WorkerSettings
 
 
 def filed(path, ids, time=0):

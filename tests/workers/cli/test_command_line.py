@@ -9,12 +9,12 @@ import pytest
 
 import streamcs
 from streamcs.simulator import COLUMNS
+from streamcs_workers.cli import main
+from streamcs_workers.kafka.cluster import Cluster
+from streamcs_workers.monitoring.log_lines import printable
+from streamcs_workers.settings.loading import load_settings
 from tests.harness import processes
 from tests.harness.processes import STREAMCS, environment, free_port
-from workers.cli import main
-from workers.kafka.cluster import Cluster
-from workers.monitoring.log_lines import printable
-from workers.settings.loading import load_settings
 
 
 @pytest.fixture

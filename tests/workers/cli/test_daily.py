@@ -114,7 +114,7 @@ def test_a_kill_during_the_save_leaves_the_old_state_and_the_day_can_be_run_agai
 def test_ctrl_c_leaves_the_earlier_output_and_says_so():
     Path("decisions.csv").write_text("earlier")
     stall = (
-        "import time, pathlib, signal; from workers.cli.terminal import TerminalProgress\n"
+        "import time, pathlib, signal; from streamcs_workers.cli.terminal import TerminalProgress\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job inherits it ignored
         "TerminalProgress.advance = lambda _, task, done, total: task == 'Scoring' and done > 2000 and "
         "(pathlib.Path('stalled').touch(), time.sleep(99))\n"

@@ -2,14 +2,14 @@
 
 import pytest
 
+from streamcs_workers.kafka.group import Group
+from streamcs_workers.kafka.lookup import Lookup
+from streamcs_workers.kafka.outbox import Outbox
+from streamcs_workers.kafka.provisioning import durability_problems
+from streamcs_workers.kafka.reader import Reader
 from tests.harness.broker import IMPATIENT, ThreeBrokers
 from tests.harness.deployment import Deployment
 from tests.harness.processes import wait_for
-from workers.kafka.group import Group
-from workers.kafka.lookup import Lookup
-from workers.kafka.outbox import Outbox
-from workers.kafka.provisioning import durability_problems
-from workers.kafka.reader import Reader
 
 pytestmark = pytest.mark.kafka
 

@@ -17,11 +17,11 @@ from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
+from streamcs_workers.kafka.fetching import PartitionRecords
+from streamcs_workers.kafka.reader import Reader
+from streamcs_workers.kafka.records import Record
 from tests.harness.processes import program
 from tests.samples import mutated
-from workers.kafka.fetching import PartitionRecords
-from workers.kafka.reader import Reader
-from workers.kafka.records import Record
 
 PLACE = TopicPartition("topic", 3)
 APPEND_TIME, CONTROL = 0x08, 0x20

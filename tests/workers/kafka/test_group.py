@@ -1,7 +1,7 @@
 import time
 
+from streamcs_workers.kafka.group import Group
 from tests.harness.processes import wait_for
-from workers.kafka.group import Group
 
 
 def test_a_join_that_ends_between_two_polls_is_not_forgotten(deploy):

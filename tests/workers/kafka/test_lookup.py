@@ -4,7 +4,7 @@ import tracemalloc
 
 from kafka import TopicPartition
 
-from workers.kafka.lookup import Lookup
+from streamcs_workers.kafka.lookup import Lookup
 
 
 def test_records_are_found_by_offset_unless_retention_has_deleted_them(deploy):

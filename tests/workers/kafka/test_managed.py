@@ -10,14 +10,14 @@ import pytest
 
 from streamcs.errors import InputError
 from streamcs.simulator import COLUMNS
+from streamcs_workers.kafka.cluster import Cluster
+from streamcs_workers.settings import WorkerSettings
 from tests.faults import audit
 from tests.faults.traffic import Traffic
 from tests.harness.broker import IMPATIENT, Broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import free_port, serving
 from tests.harness.registry import JsonHandler
-from workers.kafka.cluster import Cluster
-from workers.settings import WorkerSettings
 
 pytestmark = pytest.mark.kafka
 MODULE = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
@@ -78,9 +78,8 @@ def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_pat
             in site.run("doctor", *login, status=1, STREAMCS_SASL_PASSWORD="wrong").stderr
         )
         # The scorer's transactions each outlast a session.
-        slow = (
-            "import time; from workers.kafka.failover import Producer as P; commit = P.commit_transaction\n"
-        )
+        slow = "import time; from streamcs_workers.kafka.failover import Producer as P\n"
+        slow += "commit = P.commit_transaction\n"
         slow += "P.commit_transaction = lambda self: (time.sleep(3.2), commit(self))\n"
         workers = [
             site.start(role, *login, patch=slow * (role == "scorer"), STREAMCS_SASL_PASSWORD=SECRET)

@@ -15,12 +15,12 @@ from kafka.admin import (
     ResourceType,
 )
 
+from streamcs_workers.errors import Unreachable
+from streamcs_workers.kafka.cluster import Cluster
+from streamcs_workers.settings import WorkerSettings
 from tests.harness.broker import IMPATIENT, Broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import ROOT, free_port, program
-from workers.errors import Unreachable
-from workers.kafka.cluster import Cluster
-from workers.settings import WorkerSettings
 
 pytestmark = pytest.mark.kafka
 

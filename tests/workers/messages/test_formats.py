@@ -14,12 +14,12 @@ from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, timestamp_pb2
 
+from streamcs_workers.kafka.records import Records
+from streamcs_workers.messages.schema_registry import Registry
+from streamcs_workers.settings import WorkerSettings
 from tests.faults import audit
 from tests.harness.registry import AUTH
 from tests.samples import as_base64, records_of
-from workers.kafka.records import Records
-from workers.messages.schema_registry import Registry
-from workers.settings import WorkerSettings
 
 CONF = {"subject.name.strategy.type": "TOPIC"}
 MONEY = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}

@@ -10,12 +10,12 @@ from streamcs.columns.container import Format
 from streamcs.ensemble.member import Member
 from streamcs.features.featuriser import layout_of
 from streamcs.schema import Layout
+from streamcs_workers.kafka.blobs import Blobs
+from streamcs_workers.kafka.topic_names import MANIFESTS, MEMBERS
+from streamcs_workers.models.catalog import Manifest
+from streamcs_workers.models.store import Replaced, Store
 from tests.harness.processes import wait_for
 from tests.samples import NO_ENTITIES, records_of
-from workers.kafka.blobs import Blobs
-from workers.kafka.topic_names import MANIFESTS, MEMBERS
-from workers.models.catalog import Manifest
-from workers.models.store import Replaced, Store
 
 
 def constant(probability, layout):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from streamcs.simulator import COLUMNS
+from streamcs_workers.messages.stored_batches import DECISIONS
 from tests.faults import audit
 from tests.faults.traffic import Traffic
-from workers.messages.stored_batches import DECISIONS
 
 BEFORE = COLUMNS | {"numbers": (), "entity": ("card",), "ignore": ("card", "merchant")}
 CHANGE = ("--numbers", "distance_km", "--entity", "card", "--entity", "merchant", "--ignore", "channel")

@@ -39,7 +39,7 @@ def test_every_accepted_request_ends_in_one_decision_whatever_is_killed(deploy):
     scorer.reaches(2, "transactions_total").kill()
 
     # A gateway that remembers no answer sends the retry on, and a scorer that has just recovered knows it.
-    forgetful = "from workers.gateway import desk; desk.REMEMBERED = 0\n"
+    forgetful = "from streamcs_workers.gateway import desk; desk.REMEMBERED = 0\n"
     gateways = [site.start("gateway", "--deadline", "60s", patch=patch) for patch in ("", forgetful)]
     scorer = site.start("scorer")
     assert gateways[0].ready().post(PATH, payment("a")) == (status, answer) and answer["outcome"] == "alert"
@@ -58,7 +58,10 @@ def test_what_is_refused_reaches_no_topic(deploy):
     site = deploy(entity=["card"], label="is_fraud")
     assert "STREAMCS_GATEWAY_TOKEN" in site.run("gateway", status=2).stderr
     gateway = site.start(
-        "gateway", "--deadline", "3s", patch="from workers.gateway import api; api.MOST_AT_ONCE = 2\n"
+        "gateway",
+        "--deadline",
+        "3s",
+        patch="from streamcs_workers.gateway import api; api.MOST_AT_ONCE = 2\n",
     ).ready()
     for path, body, token, status, detail in [
         (PATH, payment("a"), "another", 401, "token"),

@@ -9,13 +9,13 @@ from kafka.admin import OffsetSpec
 from streamcs.features.featuriser import layout_of
 from streamcs.learning.trainer import Trainer
 from streamcs.simulator import COLUMNS
+from streamcs_workers.kafka.cluster import abandon
+from streamcs_workers.kafka.reader import Reader
+from streamcs_workers.messages.stored_batches import EXAMPLES
+from streamcs_workers.services.checkpoints import SNAPSHOT
 from tests.faults import audit
 from tests.faults.traffic import Traffic
 from tests.harness.processes import wait_for
-from workers.kafka.cluster import abandon
-from workers.kafka.reader import Reader
-from workers.messages.stored_batches import EXAMPLES
-from workers.services.checkpoints import SNAPSHOT
 
 
 def test_deleted_offsets_expired_labels_and_lost_files_lose_nothing(deploy):

@@ -15,12 +15,12 @@ from streamcs.progress import Progress
 from streamcs.records.examples import Kind
 from streamcs.scoring.scorer import Scorer
 from streamcs.simulator import COLUMNS, chargebacks, simulate
+from streamcs_workers.kafka.blobs import Blobs
+from streamcs_workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
+from streamcs_workers.services.checkpoints import SNAPSHOT
+from streamcs_workers.timing import wall_time
 from tests.harness.processes import wait_for
 from tests.samples import NO_ENTITIES, parse, records_of
-from workers.kafka.blobs import Blobs
-from workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
-from workers.services.checkpoints import SNAPSHOT
-from workers.timing import wall_time
 
 CHUNK, CHUNKS = 2000, 4
 SETTINGS = {"label": None, "label_time": "reported_at", "chunk_size": CHUNK, "maturity": "30d"}

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from streamcs.columns.units import NEVER
 from streamcs.features.activity import Activity
 from streamcs.simulator import COLUMNS
+from streamcs_workers.services.time_merge import TimeMerge
 from tests.faults import audit
 from tests.samples import records_of
-from workers.services.time_merge import TimeMerge
 
 
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=60), st.randoms(use_true_random=False))
