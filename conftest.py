@@ -1,5 +1,6 @@
 """What the source's doctests may use without defining it: one card's payments, all in the same second."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -29,7 +30,7 @@ def decisions(**columns):
 
 
 def frauds(rows):
-    return Labels(rows.id_hash, rows.outcome * 0 + Label.FRAUD, rows.time, rows.time)
+    return Labels(rows.id_hash, np.full(len(rows), Label.FRAUD, np.int8), rows.time, rows.time)
 
 
 def examples(count):

@@ -103,10 +103,14 @@ class Run:
 
 def drive(schema, settings, transactions):
     ensembles, told = [], []
-    engine = Engine(schema, settings, lambda trained: ensembles.append((trained.at, trained.ensemble)))
+    engine = Engine(
+        settings,
+        keeps_every_decision=False,
+        on_trained=lambda trained: ensembles.append((trained.at, trained.ensemble)),
+    )
     add = engine.trainer.add
     engine.trainer.add = lambda examples: told.append(examples) or add(examples)
-    decisions = Decisions.concat([decided for _, decided in engine.run(transactions)])
+    decisions = Decisions.concat([scored.decisions for scored in engine.run(transactions)])
     return Run(with_maturity(settings), schema, transactions, decisions, ensembles, Examples.concat(told))
 
 

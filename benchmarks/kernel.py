@@ -19,6 +19,7 @@ from streamcs.ensemble.member import LEAF
 from streamcs.features.featuriser import layout_of
 from streamcs.learning import boosting
 from streamcs.learning.flattening import flatten
+from streamcs.learning.lightgbm_trees import trees_of
 from streamcs.learning.likelihood import bias_of
 from streamcs.learning.memory import Memory
 
@@ -88,7 +89,7 @@ def kernel(dataset):
     bias = bias_of(sample)
     boosters = [boosting.fit(encoded, sample, seed) for seed in range(count)]
     members = {
-        str(at): flatten(boosting.trees_of(booster), encoded, layout, sample.fraud, "logistic", bias)
+        str(at): flatten(trees_of(booster), encoded, layout, sample.fraud, "logistic", bias)
         for at, booster in enumerate(boosters)
     }
     ensemble = Ensemble(members, layout, "")

@@ -34,7 +34,7 @@ def cost_of_a_challenger(dataset):
             for challenger in (None, "new"):
                 site.store.line_up("local", Lineup("local", challenger))
                 micros[challenger].append(score_backlog(live, count, ())[0])
-        assert site.logged()[-1][2].contest[0].as_py() == "new against local"
+        assert site.logged()[-1][2].comparison[0].as_py() == "new against local"
     show(
         f"{dataset.name}: {ROUNDS} rounds of {count:,} records",
         ("Challenger", "µs of CPU a record"),

@@ -24,7 +24,7 @@ from streamcs.records.transactions import Transactions
 def score_files(state: State, data: Data, labels: "Data | None", progress: Progress) -> Iterator[pa.Table]:
     """The decisions. Rows that the state has decided before are left out. The caller saves it."""
     settings, engine = state.settings, state.engine
-    table = DecisionTable(state.schema, settings, bool(engine.rulebook))
+    table = DecisionTable(engine)
     with History(
         data, settings, progress, labelled=bool(settings.label) and labels is None, rows_before=state.rows
     ) as history:
@@ -36,19 +36,21 @@ def score_files(state: State, data: Data, labels: "Data | None", progress: Progr
         state.rows = history.rows_read
     if rows is None:
         progress.warn("There are no transactions to score.")
-    elif doubt := state.clock.doubt(rows.time):
+    elif doubt := engine.clock.warning_about(rows.time):
         progress.warn(doubt)
     if label_file:
         progress.note(f"Read {len(label_file.labels):,} labels.")
         if rows is not None:  # with no time of its own, a label for one of these comes after them all
             rows = label_file.applied_to(rows)
             rows = rows.having(
-                label_time=np.where(rows.label_time == NEVER, state.clock.limit(rows.time), rows.label_time)
+                label_time=np.where(
+                    rows.label_time == NEVER, state.engine.clock.limit(rows.time), rows.label_time
+                )
             )
         earlier = label_file.labels[~label_file.is_used]
-        engine.expect(earlier.having(at=np.where(earlier.at == NEVER, state.clock.now, earlier.at)))
-    for scored, decisions in () if rows is None else state.run(rows):
-        yield table.of(scored, decisions, engine.ensemble)
+        engine.expect(earlier.having(at=np.where(earlier.at == NEVER, state.engine.clock.now, earlier.at)))
+    for scored in () if rows is None else state.run(rows):
+        yield table.of(scored)
 
 
 def _label_file(state: State, history: History, labels: Data, progress: Progress) -> LabelFile | None:
@@ -57,7 +59,7 @@ def _label_file(state: State, history: History, labels: Data, progress: Progress
         state.settings, time_format=None, label=state.settings.label if state.settings.fraud_value else None
     )
     try:
-        return LabelFile.beside(history, labels, given, progress, state.engine.past.batches)
+        return LabelFile.beside(history, labels, given, progress, state.engine.log.batches)
     except NoRows as error:
         if not error.is_empty:
             raise
@@ -69,16 +71,16 @@ def _new_rows(state: State, rows: Transactions, progress: Progress) -> Transacti
         numbers = some.numbers[:, first_field:][:, : len(state.schema.numbers)]
         return row_keys(some, None if state.settings.id else numbers)
 
-    known = np.concatenate([np.empty(0, np.uint64), *(keys(batch, 1) for batch in state.engine.past.batches)])
+    known = np.concatenate([np.empty(0, np.uint64), *(keys(batch, 1) for batch in state.engine.log.batches)])
     is_known = np.isin(keys(rows, 0), known)
     if is_known.all():
         raise InputError(
             f"All {len(rows):,} of these transactions have been scored already. Nothing was changed."
         )
-    if rows.time[-1] < state.clock.now - micros(state.settings.label_horizon):
+    if rows.time[-1] < state.engine.clock.now - micros(state.settings.label_horizon):
         raise InputError(
             f"These transactions end at {iso(rows.time[-1])}, too long before the state's latest, at "
-            f"{iso(state.clock.now)}, to tell whether they have been scored. Nothing was changed."
+            f"{iso(state.engine.clock.now)}, to tell whether they have been scored. Nothing was changed."
         )
     if is_known.any():
         progress.warn(f"{is_known.sum():,} transactions have been scored already, and are left out.")

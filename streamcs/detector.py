@@ -74,16 +74,18 @@ class Detector:
             Sheet(FRAME, fields, np.arange(len(transactions)))
         )
         table, first = (
-            DecisionTable(state.schema, state.settings, bool(state.engine.rulebook)),
+            DecisionTable(state.engine),
             state.rows + 1,
         )
         rows, rejects = _parse(fields, state, table.raw_fields, len(transactions))
         rows, frames = rows[np.argsort(rows.time, kind="stable")], []
-        if doubt := state.clock.doubt(rows.time):
+        if doubt := state.engine.clock.warning_about(rows.time):
             _progress.warn(doubt)
-        for scored, decisions in state.run(rows) if len(rows) else ():
-            some = table.of(scored, decisions, state.engine.ensemble).to_pandas()
-            frames.append(some.drop(columns=_ONLY_IN_FILES, errors="ignore").set_axis(scored.offset - first))
+        for scored in state.run(rows):
+            some = table.of(scored).to_pandas()
+            frames.append(
+                some.drop(columns=_ONLY_IN_FILES, errors="ignore").set_axis(scored.decisions.offset - first)
+            )
         if rejects:
             frames.append(_unscored(rejects, fields.get(state.schema.id), transactions.index))
         frame: pd.DataFrame = (
@@ -102,7 +104,7 @@ class Detector:
             _progress.warn(f"{unknown:,} of the {len(given):,} ids were not scored, or too long ago.")
         if len(hashes := hashes[hashes != 0]):
             verdict = np.full(len(hashes), Label.FRAUD if fraud else Label.LEGITIMATE, np.int8)
-            at = np.full(len(hashes), state.clock.now)
+            at = np.full(len(hashes), state.engine.clock.now)
             state.engine.receive(Labels(hashes, verdict, at, at))
         return unknown
 
@@ -149,7 +151,7 @@ class Detector:
         found.tell(_progress)
         schema = Schema.of(settings := found.settings)
         rulebook = rulebook_of(self._rules, self._lists, schema, settings)
-        return State(settings, Engine(schema, settings, is_open_ended=True, rulebook=rulebook))
+        return State(Engine(settings, rulebook=rulebook))
 
 
 def _parse(

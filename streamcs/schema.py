@@ -48,7 +48,9 @@ class Schema:
         """A role that has no column is looked for under the role's own name."""
         id, amount, label = settings.id or "id", settings.amount or "amount", settings.label or "label"
         time = tuple((settings.time or "time").split("+"))
-        entities = () if settings.is_paper else tuple(tuple(name.split("+")) for name in settings.entity)
+        entities = tuple(
+            tuple(name.split("+")) for name in settings.entity if settings.recipe.has_history_features
+        )
         if exposed := {id, amount, *time} & set(settings.sensitive):
             raise InputError(
                 f"{min(exposed)!r} cannot be sensitive: every alert has the id, time and amount."

@@ -5,11 +5,15 @@ import json
 
 import jsonschema
 import numpy as np
+import pyarrow as pa
 
 from streamcs.columns.units import DAY
 from streamcs.intake.parser import Parser
+from streamcs.policy.prices import Prices
 from streamcs.reading.files.source import flat_fields, table_of
+from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples, Kind
+from streamcs.records.rule_hits import HITS
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
 from streamcs_workers.monitoring.metrics import GatewayMetrics, LabellerMetrics, ScorerMetrics, TrainerMetrics
@@ -25,6 +29,32 @@ def parse(frame, settings, raw_fields=()):
     transactions, rejects = parser.transactions(fields, np.arange(len(frame)), labelled=True)
     assert not rejects
     return transactions
+
+
+def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0, chance=1.0):
+    """Decisions on one card, each with a P of a half."""
+    ids, rows = np.array(ids, np.uint64), len(ids)
+    amount = np.broadcast_to(amount, rows).astype(float)
+    return Decisions(
+        numbers=ids[:, None].astype(np.float32),
+        categories=np.empty((rows, 0), np.uint64),
+        id=pa.array(map(str, ids), pa.string()),
+        id_hash=ids,
+        offset=np.arange(rows),
+        time=np.full(rows, time),
+        amount=amount,
+        entities=np.full((rows, 1), 7, np.uint64),
+        scored_at=np.full(rows, at),
+        probability=np.full(rows, 0.5),
+        exposure=Prices(90, fee).exposure(amount),
+        threshold=np.full(rows, 90.0),
+        action=np.broadcast_to(alert, rows).astype(np.uint8),
+        reason=np.zeros(rows, np.uint8),
+        hits=pa.nulls(rows, HITS),
+        marks=np.zeros(rows, np.uint8),
+        chance=np.full(rows, chance),
+        comparison=pa.nulls(rows, pa.string()),
+    )
 
 
 def records_of(frame):
@@ -48,15 +78,15 @@ def examples(rows, seed=0, fraud_rate=0.05):
     )
 
 
-def told_in_time(rows, delay, days=100):
-    """Settled examples, as a labeller would tell them: each row at once, and each fraud `delay` later."""
+def in_time(rows, delay, days=100):
+    """Settled examples, as a labeller would send them: each row at once, and each fraud `delay` later."""
     time = np.arange(len(rows)) * (days * DAY // len(rows))
     ids = np.random.default_rng(1).integers(1, 2**64, len(rows), np.uint64)
     rows = rows.having(id_hash=ids, time=time)
     opened = rows.having(kind=rows.kind + Kind.OPEN, fraud=rows.fraud & False, at=time)
     reports = rows.having(kind=rows.kind + Kind.CORRECTION, at=time + delay)[rows.fraud]
-    told = Examples.concat([opened, reports[reports.at <= time[-1]]])
-    return told[np.argsort(told.at, kind="stable")]
+    arriving = Examples.concat([opened, reports[reports.at <= time[-1]]])
+    return arriving[np.argsort(arriving.at, kind="stable")]
 
 
 def metric_names():

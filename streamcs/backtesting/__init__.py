@@ -1,1 +1,1 @@
-"""Runs the three stages on past transactions, in event time, in one process."""
+"""Runs the engine on past transactions, and measures what its decisions would have earned."""

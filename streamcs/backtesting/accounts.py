@@ -1,59 +1,121 @@
-"""All that a backtest prices, gathered as it runs."""
+"""All that a backtest prices, gathered as it runs. The sums themselves are the ledger's."""
 
 from typing import Any
 
+import numpy as np
+
+from streamcs.backtesting.bookkeeper import Bookkeeper
+from streamcs.backtesting.budget_figures import BudgetFigures
 from streamcs.backtesting.rivals import Rivals
 from streamcs.backtesting.rule_prices import RulePrices
-from streamcs.backtesting.statement import Statement
-from streamcs.backtesting.tally import Tally
-from streamcs.backtesting.variants import Variants, further_slots, larger_budgets
+from streamcs.backtesting.stopped_cards import StoppedCards
+from streamcs.backtesting.summary import share
 from streamcs.columns.compiled import Array
-from streamcs.engine.engine import Engine
+from streamcs.engine.engine import Engine, Scored
 from streamcs.ledger.comparison import INCUMBENT
+from streamcs.ledger.entries import Entries
+from streamcs.ledger.ledger import Ledger
+from streamcs.ledger.statement import Details, Statement
+from streamcs.records.actions import SUPPRESSING_REASONS, Action, Reason
 from streamcs.records.decisions import Decisions
-from streamcs.records.transactions import Transactions
-from streamcs.settings import Settings
 
 
 class Accounts:
-    def __init__(
-        self, settings: Settings, engine: Engine, start: int, rivals: Rivals, alerts_block: bool
-    ) -> None:
-        self._settings, self._engine, self._rivals = settings, engine, rivals
-        self.statement = Statement(settings)
-        self._tally = Tally(settings, start, statement=self.statement)
-        self._blind = Tally(settings, start, is_blind=True) if alerts_block else None
-        self._rules = RulePrices(engine.rulebook, settings, start) if engine.rulebook else None
-        self._budgets = Variants(larger_budgets(settings), settings, start) if settings.budget else None
+    def __init__(self, engine: Engine, measure_from: int, rivals: Rivals) -> None:
+        settings = engine.settings
+        self.statement = Statement()
+        self._engine = engine
+        self._measure_from = measure_from
+        self._rivals = rivals
+        self._books = Bookkeeper(settings, measure_from, listener=self._post_details)
+        self._forgone = {reason: Ledger() for reason in SUPPRESSING_REASONS}
+        self._transactions = 0
+        self._cold_start_transactions = 0
 
-    def add(self, transactions: Transactions, decisions: Decisions) -> Array:
+        # Each of these is kept only where a setting calls for it.
+        self._rules = RulePrices(engine.rulebook, settings, measure_from) if engine.rulebook else None
+        self._budget = BudgetFigures(settings, settings.budget, measure_from) if settings.budget else None
+        self._stopped_cards = None
+        if settings.stops_card:
+            self._stopped_cards = StoppedCards(settings.stops_card, settings.feedback_delay)
+        self._workers_books = None
+        if engine.prices.alerts_block:
+            self._workers_books = Bookkeeper(settings, measure_from, has_hindsight=False)
+
+    def add(self, scored: Scored) -> Array:
         """Returns which rows are measured, and the first of their id."""
-        is_first = self._tally.add(decisions, transactions.label, is_cold=not self._engine.ensemble.members)
-        self._rivals.add(transactions, decisions, is_first)
-        if self._blind:
-            self._blind.add(decisions, self._engine.labels_given(transactions, decisions))
+        transactions, decisions, ensemble = scored
+        label = transactions.label
+        is_measured = decisions.time >= self._measure_from
+        self._transactions += int(is_measured.sum())
+        if not ensemble.members:
+            self._cold_start_transactions += int(is_measured.sum())
+
+        is_stopped = self._stopped_cards.frauds_on_them(decisions, label) if self._stopped_cards else None
+        is_first = self._books.add(decisions, label, is_stopped)
+        cost = self._engine.settings.cost
+        entries = Entries.with_hindsight(label, decisions.action, decisions.exposure, decisions.risk, cost)
+        self._rivals.add(transactions, decisions, entries, is_first)
+        self._add_forgone(decisions, entries, is_measured)
+        if self._workers_books:
+            self._workers_books.add(decisions, self._engine.file_labels.labels(transactions, decisions))
         if self._rules:
-            self._rules.add(decisions, transactions.source, transactions.label)
-        if self._budgets:
-            self._budgets.add(decisions, transactions.label)
+            self._rules.add(decisions, transactions.source, label)
+        if self._budget:
+            self._budget.add(decisions, label)
         return is_first
 
     def summary(self) -> dict[str, Any]:
-        delays, figures = self._engine.trainer.delays_so_far, self._tally.summary() | self.statement.summary()
-        figures |= {"reported_by_day": delays.by_day, "unreported_fraud_amount": round(delays.unreported, 2)}
+        """The fields of a `Summary` that are about decisions and money."""
+        ledger = self._books.ledger
+        delays = self._engine.trainer.delays_so_far
+        forgone = {reason.name.lower(): books for reason, books in self._forgone.items()}
+        figures = self.statement.summary() | {
+            "transactions": self._transactions,
+            "cold_start_transactions": self._cold_start_transactions,
+            "unlabelled": ledger.totals["unknown"],
+            "alerts": self._books.alerts,
+            "out_of_reach": round(ledger.money("out_of_reach"), 2),
+            "precision": share(ledger.totals["caught"], ledger.totals["alerts"]),
+            "share_of_fraud_money_caught": share(ledger.money("recovered"), ledger.observed),
+            "share_of_perfect": share(ledger.benefit, ledger.money("perfect")),
+            "suppressed": {reason: books.totals["alerts"] for reason, books in forgone.items()},
+            "suppressed_benefit": {reason: round(books.benefit, 2) for reason, books in forgone.items()},
+            "reported_by_day": delays.by_day,
+            "unreported_fraud_amount": round(delays.unreported, 2),
+        }
         if self._rules:
-            figures |= {"rules": self._rules.summary(), "benefit_without_rules": self._rules.benefits[0]}
-        if self._budgets:
-            figures["further_slots"] = further_slots(self._budgets)
-        if compared := self._rivals.summary():
-            figures |= {
-                "comparisons": compared,
-                "incumbent_benefit": compared.get(INCUMBENT, {}).get("rival_benefit"),
-            }
-        if self._blind:
-            booked, margin = self._blind.ledger.benefit, self._blind.ledger.margin
-            interval = (
-                [round(booked - margin, 2), round(booked + margin, 2)] if self._settings.hold_out else None
-            )
-            figures |= {"ledger_benefit": round(booked, 2), "ledger_interval": interval}
+            figures["rules"] = self._rules.summary()
+            figures["benefit_without_rules"] = self._rules.benefits[0]
+        if self._budget:
+            figures |= self._budget.summary()
+        if self._stopped_cards:
+            figures |= self._stopped_cards.summary()
+        if comparisons := self._rivals.summary():
+            figures["comparisons"] = comparisons
+            figures["incumbent_benefit"] = comparisons.get(INCUMBENT, {}).get("rival_benefit")
+        if self._workers_books:
+            figures |= self._as_workers_would_book_it(self._workers_books.ledger)
         return figures
+
+    def _as_workers_would_book_it(self, ledger: Ledger) -> dict[str, Any]:
+        figures: dict[str, Any] = {"ledger_benefit": round(ledger.benefit, 2)}
+        if self._engine.settings.hold_out:
+            figures["ledger_interval"] = [round(ledger.benefit + sign * ledger.margin, 2) for sign in (-1, 1)]
+        return figures
+
+    def _post_details(self, cases: Array, entries: Entries, sign: int) -> None:
+        self.statement.post(entries, Details(cases["time"], cases["amount"], cases["group"]), sign)
+        if self._budget:
+            self._budget.post(entries, cases["time"], sign)
+        if self._stopped_cards:
+            self._stopped_cards.post(entries, cases["is_on_stopped_card"], sign)
+
+    def _add_forgone(self, decisions: Decisions, entries: Entries, is_measured: Array) -> None:
+        """Book each suppressed alert as if it had been raised."""
+        for reason, ledger in self._forgone.items():
+            suppressed = entries[is_measured & (decisions.reason == reason)]
+            raised = suppressed.having(action=np.full(len(suppressed), Action.REVIEW))
+            if reason == Reason.DUPLICATE:  # its money went to the first alert on the id
+                raised = raised.having(exposure=np.zeros(len(raised)))
+            ledger.post(raised)

@@ -6,64 +6,67 @@ from typing import Any
 import numpy as np
 
 from streamcs.columns.compiled import Array
-from streamcs.ledger.comparison import INCUMBENT, Contest, compared
+from streamcs.ledger.comparison import INCUMBENT, Comparison, compared
+from streamcs.ledger.entries import Entries
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.inference.value_formats import is_open_score
 from streamcs.reading.values.flags import read_flags
 from streamcs.records.decisions import Decisions
-from streamcs.records.labels import Label
 from streamcs.records.transactions import Mark, Transactions
 from streamcs.settings import Settings
 
 
 class Rivals:
-    """A score with no threshold gets as many alerts as we raised, so its rows are kept until the end."""
+    """An incumbent's score with no threshold gets as many alerts as we raised, which only the end tells."""
 
     def __init__(
-        self, settings: Settings, sample: Sample, measure_from: int, challenged: Array | None
+        self, settings: Settings, sample: Sample, measure_from: int, challenger_alerts: Array | None
     ) -> None:
-        """`challenged` has the origins of the challenger's alerts."""
-        self._settings, self._measure_from, self._challenged = settings, measure_from, challenged
-        self.fields = (settings.incumbent,) if settings.incumbent and is_open_score(sample, settings) else ()
-        self._totals, self._scored = defaultdict[str, Counter[str]](Counter), list[Contest]()
+        """`challenger_alerts` holds the numbers of the rows that the challenger alerted on."""
+        self._settings = settings
+        self._measure_from = measure_from
+        self._challenger_alerts = challenger_alerts
+        self._totals = defaultdict[str, Counter[str]](Counter)
+        self._score_column = settings.incumbent if is_open_score(sample, settings) else None
+        self._scored_rows: list[Comparison] = []  # in which `theirs` is still the incumbent's score
+        self.raw_fields = (self._score_column,) if self._score_column else ()
 
-    def add(self, transactions: Transactions, decisions: Decisions, is_first: Array) -> None:
-        """A repeated id counts again only as the first alert on it."""
-        rivals = (
-            {} if self._challenged is None else {"challenger": np.isin(decisions.offset, self._challenged)}
-        )
-        if self._settings.incumbent:
-            rivals[INCUMBENT] = is_first & ((decisions.marks & Mark.INCUMBENT_ALERT) != 0)
-        is_unknown, lost = (
-            transactions.label == Label.UNKNOWN,
-            decisions.exposure * (transactions.label == Label.FRAUD),
-        )
-        cost, is_measured = np.full(len(lost), self._settings.cost), decisions.time >= self._measure_from
-        for rival, theirs in rivals.items():
-            contest = Contest.over(
-                decisions, decisions.alert, theirs, lost, cost, ~is_unknown * 1.0, is_unknown
-            )
-            rows = is_measured & (is_first | decisions.alert | theirs)
-            if rival == INCUMBENT and self.fields:
-                scores = read_flags(transactions.source.field(*self.fields), self._settings.decimal)
-                self._scored.append(
-                    contest.having(theirs=np.where(np.isfinite(scores) & is_first, scores, -np.inf))[rows]
-                )
-            else:
-                self._totals[rival].update(contest[rows].totals())
+    def add(
+        self, transactions: Transactions, decisions: Decisions, entries: Entries, is_first: Array
+    ) -> None:
+        """`is_first` marks the first row of each id. A later one counts again only as an alert."""
+        is_measured = decisions.time >= self._measure_from
+
+        def comparison_with(their_alerts: Array, theirs: Array) -> Comparison:
+            counts = is_measured & (is_first | decisions.alert | their_alerts)
+            return Comparison.between(decisions.alert, theirs, decisions, entries)[counts]
+
+        if self._challenger_alerts is not None:
+            alerts = np.isin(decisions.offset, self._challenger_alerts)
+            self._totals["challenger"].update(comparison_with(alerts, alerts).totals())
+        if not self._settings.incumbent:
+            return
+        alerts = is_first & ((decisions.marks & Mark.INCUMBENT_ALERT) != 0)
+        if self._score_column:
+            scores = read_flags(transactions.source.field(self._score_column), self._settings.decimal)
+            scores = np.where(np.isfinite(scores) & is_first, scores, -np.inf)
+            self._scored_rows.append(comparison_with(alerts, scores))
+        else:
+            self._totals[INCUMBENT].update(comparison_with(alerts, alerts).totals())
 
     def summary(self) -> dict[str, dict[str, Any]]:
         figures = {rival: compared(totals) for rival, totals in self._totals.items()}
-        if self._scored:
-            contest = Contest.concat(self._scored)
-            ranked = np.argsort(-contest.theirs, kind="stable")
-            ranked = ranked[~contest.is_unknown[ranked] & np.isfinite(contest.theirs[ranked])]
-            theirs, top = (
-                np.zeros(len(contest), bool),
-                ranked[: np.count_nonzero(contest.ours & ~contest.is_unknown)],
-            )
-            theirs[top], threshold = True, contest.theirs[top[-1:]].tolist() or [None]
-            figures[INCUMBENT] = compared(contest.having(theirs=theirs).totals()) | {
-                "threshold": threshold[0]
-            }
+        if self._scored_rows:
+            figures[INCUMBENT] = _at_our_number_of_alerts(Comparison.concat(self._scored_rows))
         return figures
+
+
+def _at_our_number_of_alerts(rows: Comparison) -> dict[str, Any]:
+    scores = rows.theirs
+    highest_first = np.argsort(-scores, kind="stable")
+    can_alert = ~rows.is_unpriced & np.isfinite(scores)
+    chosen = highest_first[can_alert[highest_first]][: np.count_nonzero(rows.ours & ~rows.is_unpriced)]
+    alerts = np.zeros(len(rows), bool)
+    alerts[chosen] = True
+    threshold = scores.item(chosen[-1]) if len(chosen) else None
+    return compared(rows.having(theirs=alerts).totals()) | {"threshold": threshold}

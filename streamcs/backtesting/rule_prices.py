@@ -1,16 +1,17 @@
 """Prices each rule by deciding every transaction again with that rule switched off, or out of shadow."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcs.backtesting.tally import share
+from streamcs.backtesting.summary import share
 from streamcs.backtesting.variants import Variants
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
+from streamcs.records.actions import NO_RULE
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label
 from streamcs.rules.rulebook import Rulebook
@@ -18,46 +19,56 @@ from streamcs.settings import Settings
 
 
 class RulePrices:
+    """The variants are: no rules, the rules as they are, and then the rules with each one switched."""
+
     def __init__(
         self, rulebook: Rulebook, settings: Settings, measure_from: int = -NEVER, partitions: int = 1
     ) -> None:
-        self._rulebook, self._measure_from = rulebook, measure_from
-        policies = [settings] * (
-            2 + len(rulebook.rules)
-        )  # no rules, the rules as they are, and each one switched
+        self._rulebook = rulebook
+        self._measure_from = measure_from
+        policies = [settings] * (2 + len(rulebook.rules))
         self._variants = [
-            Variants(policies, settings, measure_from, at, partitions) for at in range(partitions)
+            Variants(policies, settings, measure_from, partition, partitions)
+            for partition in range(partitions)
         ]
-        self._counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self._hits = Counter[str]()
+        self._labelled_hits = Counter[str]()
+        self._right_hits = Counter[str]()
 
     def add(
-        self, decisions: Decisions, source: pa.StructArray | None, verdict: Array, partition: int = 0
+        self, decisions: Decisions, source: pa.StructArray | None, label: Array, partition: int = 0
     ) -> None:
-        hits, rows = self._rulebook.hits(decisions, source), len(decisions)
-        is_own = (pc.equal(hits.rule, rule.name).to_numpy(False) for rule in self._rulebook.rules)
-        rulings = [np.zeros(rows, np.int8), hits.ruling(rows)]
-        rulings += (hits.having(shadow=hits.shadow ^ own).ruling(rows) for own in is_own)
-        self._variants[partition].add(decisions, verdict, rulings)
+        """`source` holds the raw fields that the rules read."""
+        rows = len(decisions)
+        hits = self._rulebook.hits(decisions, source)
+        rule_actions = [np.full(rows, NO_RULE, np.int8), hits.rule_actions(rows)]
+        for rule in self._rulebook.rules:
+            is_its_hit = pc.equal(hits.rule, rule.name).to_numpy(zero_copy_only=False)
+            rule_actions.append(hits.having(shadow=hits.shadow ^ is_its_hit).rule_actions(rows))
+        self._variants[partition].add(decisions, label, rule_actions)
+
         hits = hits[decisions.time[hits.row] >= self._measure_from]
-        is_known = verdict[hits.row] != Label.UNKNOWN
-        is_right = is_known & ((verdict[hits.row] == Label.FRAUD) == (hits.action > 0))
-        for name, (count, known, right) in hits.by_rule(np.ones(len(hits), int), is_known, is_right).items():
-            self._counts[name].update(hits=count, known=known, right=right)
+        is_labelled = label[hits.row] != Label.UNKNOWN
+        self._hits.update(hits.count_by_rule(np.ones(len(hits), int)))
+        self._labelled_hits.update(hits.count_by_rule(is_labelled))
+        self._right_hits.update(hits.count_by_rule(is_labelled & hits.is_right(label == Label.FRAUD)))
 
     @property
     def benefits(self) -> list[float]:
-        """Of each variant."""
-        return [round(sum(each), 2) for each in zip(*(one.benefits for one in self._variants), strict=True)]
+        """The benefit of each variant, over all partitions."""
+        by_partition = [variants.benefits for variants in self._variants]
+        return [round(sum(of_one_variant), 2) for of_one_variant in zip(*by_partition, strict=True)]
 
     def summary(self) -> dict[str, dict[str, Any]]:
-        _, ours, *switched = self.benefits
-        return {
-            rule.name: {
+        _, as_they_are, *switched = self.benefits
+        figures = {}
+        for rule, if_switched in zip(self._rulebook.rules, switched, strict=True):
+            added = if_switched - as_they_are if rule.is_shadow else as_they_are - if_switched
+            figures[rule.name] = {
                 "action": rule.action,
                 "shadow": rule.is_shadow,
-                "hits": (counts := self._counts[rule.name])["hits"],
-                "precision": share(counts["right"], counts["known"]),
-                "added_benefit": round(other - ours if rule.is_shadow else ours - other, 2),
+                "hits": self._hits[rule.name],
+                "precision": share(self._right_hits[rule.name], self._labelled_hits[rule.name]),
+                "added_benefit": round(added, 2),
             }
-            for rule, other in zip(self._rulebook.rules, switched, strict=True)
-        }
+        return figures

@@ -1,11 +1,11 @@
-"""A backtest from start to end."""
+"""A backtest from start to end: read the files, run the engine, price its decisions and write the outputs."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +13,12 @@ import pyarrow as pa
 from streamcs.backtesting.accounts import Accounts
 from streamcs.backtesting.rivals import Rivals
 from streamcs.backtesting.summary import Summary
-from streamcs.backtesting.variants import Variants, thresholds
-from streamcs.backtesting.warnings import warnings_about
+from streamcs.backtesting.warnings import note_about_maturity, warnings_about
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso
 from streamcs.engine.decision_table import DecisionFile, DecisionTable
-from streamcs.engine.engine import Engine, with_maturity
-from streamcs.engine.state import State
-from streamcs.ensemble.ensemble import Ensemble
+from streamcs.engine.engine import Engine, Scored
+from streamcs.engine.state import FilePath, State
 from streamcs.errors import InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
@@ -29,16 +27,40 @@ from streamcs.output import create, refuse_to_overwrite
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.reading.values import times
-from streamcs.records.decisions import Decisions
-from streamcs.records.transactions import Transactions
 from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings
-from streamcs.settings.readers import spelled
 
-Watcher = Callable[[Transactions, Decisions, Ensemble, Schema], None]
-OutputPath = str | PathLike[str] | None
+if TYPE_CHECKING:
+    from streamcs.backtesting.report_writer import ReportWriter
+
+Watcher = Callable[[Scored, Schema], None]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a backtest runs on. `backtest` says what each is."""
+
+    data: Data
+    labels: "Data | None" = None
+    rules: FilePath | None = None
+    lists: Mapping[str, ListData] | None = None
+    alerts_block: bool = False
+    measure_from: object = None
+    challenger: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The files to write, and a function that is shown each batch as it is scored."""
+
+    decisions: Path | None = None
+    report: Path | None = None
+    rejects: Path | None = None
+    state: Path | None = None
+    watcher: Watcher | None = None
+    caveats: tuple[str, ...] = ()  # for the top of the report
 
 
 def backtest(
@@ -46,14 +68,14 @@ def backtest(
     *,
     labels: "Data | None" = None,
     measure_from: object = None,
-    decisions: OutputPath = None,
-    report: OutputPath = None,
-    rejects: OutputPath = None,
-    rules: OutputPath = None,
+    decisions: FilePath | None = None,
+    report: FilePath | None = None,
+    rejects: FilePath | None = None,
+    rules: FilePath | None = None,
     lists: Mapping[str, ListData] | None = None,
     challenger: Mapping[str, Any] | None = None,
     alerts_block: bool = False,
-    state: OutputPath = None,
+    state: FilePath | None = None,
     **settings: Any,
 ) -> Summary:
     """Replay labelled transactions in time order, and price the alerts that they would have raised.
@@ -64,165 +86,163 @@ def backtest(
     compared with this one. With `alerts_block`, an alerted payment gets no label. Other keywords are
     settings, such as `cost` or `entity`.
     """
-    outputs = [Path(path) if path else None for path in (decisions, report, rejects)]
-    return run_backtest(
-        data,
-        Settings.of(settings),
-        Progress(),
-        labels,
-        measure_from,
-        *outputs,
-        rules=rules,
-        lists=lists,
-        challenger=challenger,
+    inputs = Inputs(data, labels, rules, lists, alerts_block, measure_from, challenger)
+    outputs = Outputs(
+        decisions=Path(decisions) if decisions else None,
+        report=Path(report) if report else None,
+        rejects=Path(rejects) if rejects else None,
         state=Path(state) if state else None,
-        alerts_block=alerts_block,
     )
+    return run_backtest(inputs, Settings.of(settings), Progress(), outputs)
 
 
-def run_backtest(
-    data: Data,
-    given: Settings,
-    progress: Progress,
-    labels: "Data | None" = None,
-    measure_from: object = None,
-    decisions: Path | None = None,
-    report: Path | None = None,
-    rejects: Path | None = None,
-    *,
-    rules: OutputPath = None,
-    lists: Mapping[str, ListData] | None = None,
-    challenger: Mapping[str, Any] | None = None,
-    alerts_block: bool = False,
-    state: Path | None = None,
-    watcher: Watcher | None = None,
-    caveats: tuple[str, ...] = (),
-) -> Summary:
+def run_backtest(inputs: Inputs, given: Settings, progress: Progress, outputs: Outputs) -> Summary:
+    """`given` is the settings as the user gave them. What they leave open is detected from the data."""
+    list_files = [data for data in (inputs.lists or {}).values() if isinstance(data, str | PathLike)]
     refuse_to_overwrite(
-        [data, labels, rules, *(one for one in (lists or {}).values() if isinstance(one, str | PathLike))],
-        [decisions, report, rejects, state],
+        [inputs.data, inputs.labels, inputs.rules, *list_files],
+        [outputs.decisions, outputs.report, outputs.rejects, outputs.state],
     )
-    alerts_block, challenged = alerts_block or given.hold_out > 0, None
-    if challenger is not None:
-        challenged = _challengers_alerts(
-            data,
-            given,
-            challenger,
-            progress,
-            labels=labels,
-            rules=rules,
-            lists=lists,
-            alerts_block=alerts_block,
-        )
-    with History(data, given, progress, labelled=labels is None) as history:
-        settings, schema, members = history.settings, history.schema, Counter[str]()
+    challenger_alerts = _challenger_alerts(inputs, given, progress)
+    with History(inputs.data, given, progress, labelled=inputs.labels is None) as history:
+        return _Backtest(history, inputs, outputs, given, progress, challenger_alerts).run()
 
-        def on_trained(trained: Trained) -> None:
-            members["held" if trained.hold else "trained"] += 1
-            if trained.hold:
-                progress.warn(f"The member due at {iso(trained.at)} was held back: {trained.hold.detail}.")
 
-        rulebook, start = rulebook_of(rules, lists, schema, settings), _start(measure_from, settings)
-        engine = Engine(
-            schema,
+class _Backtest:
+    """One run. Its files are opened first, so that a bad path fails early, and close with the history."""
+
+    def __init__(
+        self,
+        history: History,
+        inputs: Inputs,
+        outputs: Outputs,
+        given: Settings,
+        progress: Progress,
+        challenger_alerts: Array | None,
+    ) -> None:
+        settings = history.settings
+        self._history = history
+        self._inputs = inputs
+        self._outputs = outputs
+        self._given = given
+        self._progress = progress
+        self._members = Counter[str]()
+        self._measure_from = _start_of_measuring(inputs.measure_from, settings)
+
+        self._engine = Engine(
             settings,
-            on_trained,
-            is_open_ended=bool(state),
-            rulebook=rulebook,
-            alerts_block=alerts_block,
+            rulebook=rulebook_of(inputs.rules, inputs.lists, history.schema, settings),
+            alerts_block=inputs.alerts_block,
+            keeps_every_decision=outputs.state is not None,
+            on_trained=self._count_member,
         )
-        rivals, table = (
-            Rivals(settings, history.sample, start, challenged),
-            DecisionTable(schema, settings, bool(rulebook)),
-        )
-        accounts, kept = Accounts(settings, engine, start, rivals, alerts_block), State(settings, engine)
-        raw_fields = [*settings.pass_through, *rivals.fields, *(rulebook.fields if rulebook else ())]
-        raw_fields += table.raw_fields if decisions or watcher else ()
-        file = DecisionFile(history.enter_context(create(decisions, "wb"))) if decisions else None
-        saved = history.enter_context(create(state, "wb")) if state else None
-        if report:
-            from streamcs.report.figures import Figures
-            from streamcs.report.page import render
+        self._rivals = Rivals(settings, history.sample, self._measure_from, challenger_alerts)
+        self._accounts = Accounts(self._engine, self._measure_from, self._rivals)
+        self._table = DecisionTable(self._engine)
 
-            page, figures = history.enter_context(create(report)), Figures(schema, settings)
-            curve = Variants(thresholds(settings), settings, start)
-            raw_fields += figures.raw_fields
-        history.load(tuple(dict.fromkeys(raw_fields)), rejects)
-        label_file = None if labels is None else LabelFile.beside(history, labels, given, progress)
-        if (maturity := with_maturity(settings).maturity) != settings.time_to_mature:
-            progress.note(
-                f"Here a transaction is mature after {spelled(maturity)}, and in the workers after "
-                f"{spelled(settings.time_to_mature)}. With --maturity {spelled(maturity)} they agree."
-            )
-        run = partial(kept.run, limit=kept.clock.limit(history.times())) if state else engine.run
+        self._decision_file = None
+        if outputs.decisions:
+            self._decision_file = DecisionFile(history.enter_context(create(outputs.decisions, "wb")))
+        self._state_file = history.enter_context(create(outputs.state, "wb")) if outputs.state else None
+        self._report: ReportWriter | None = None
+        if outputs.report:
+            from streamcs.backtesting import report_writer  # its libraries take a second to import
+
+            page = history.enter_context(create(outputs.report))
+            self._report = report_writer.ReportWriter(page, self._engine, self._measure_from)
+
+    def run(self) -> Summary:
+        history = self._history
+        history.load(self._raw_fields(), self._outputs.rejects)
+        label_file = None
+        if self._inputs.labels is not None:
+            label_file = LabelFile.beside(history, self._inputs.labels, self._given, self._progress)
+        if note := note_about_maturity(history.settings, self._engine):
+            self._progress.note(note)
+
+        state = State(self._engine)
+        runner = state if self._state_file else self._engine
+        limit = self._engine.clock.limit(history.times())
         done = 0
         for batch in history:
-            for transactions, decided in run(label_file.applied_to(batch) if label_file else batch):
-                is_first = accounts.add(transactions, decided)
-                if report:
-                    figures.add(
-                        transactions,
-                        decided,
-                        engine.ensemble,
-                        is_first | (decided.alert & (decided.time >= start)),
-                    )
-                    curve.add(decided, transactions.label)
-                if file:
-                    file.write(table.of(transactions, decided, engine.ensemble))
-                if watcher:
-                    watcher(transactions, decided, engine.ensemble, schema)
-                progress.advance("Scoring", done := done + len(decided), len(history))
+            for scored in runner.run(label_file.applied_to(batch) if label_file else batch, limit):
+                self._add(scored)
+                done += len(scored.decisions)
+                self._progress.advance("Scoring", done, len(history))
 
-        summary = Summary(
-            **accounts.summary(),
-            rejected=history.bad_rows.count,
-            left_out=dict(+history.left_out) or None,
-            members_trained=members["trained"],
-            members_held_back=members["held"],
-            settings=given.written() | ({} if measure_from is None else {"measure_from": iso(start)}),
-        )
-        for warning in warnings_about(summary, engine, settings):
-            progress.warn(warning)
-        if report:
-            about = {"sources": history.source.names, "currency": history.findings.currency}
-            warnings, delays = [*caveats, *history.findings.warnings], engine.trainer.delays_so_far
-            page.write(
-                render(
-                    summary,
-                    figures,
-                    accounts.statement.by_day,
-                    curve.points,
-                    delays,
-                    kept.settings,
-                    warnings=warnings,
-                    **about,
-                )
-            )
-        if saved:
-            kept.rows = history.rows_read
-            saved.write(kept.packed())
+        summary = self._summary()
+        for warning in warnings_about(summary, self._engine):
+            self._progress.warn(warning)
+        if self._report:
+            self._report.write(summary, self._accounts.statement, history, self._outputs.caveats)
+        if self._state_file:
+            state.rows = history.rows_read
+            self._state_file.write(state.packed())
         return summary
 
+    def _raw_fields(self) -> tuple[str, ...]:
+        """The fields that must be kept as they came, for rules and for people."""
+        names = [*self._engine.settings.pass_through, *self._rivals.raw_fields]
+        if self._engine.rulebook:
+            names += self._engine.rulebook.fields
+        if self._decision_file or self._outputs.watcher:
+            names += self._table.raw_fields
+        if self._report:
+            names += self._report.raw_fields
+        return tuple(dict.fromkeys(names))
 
-def _challengers_alerts(
-    data: Data, given: Settings, changes: Mapping[str, Any], progress: Progress, **alike: Any
-) -> Array:
-    """Their origins."""
-    if isinstance(data, list) and Path("-") in data:
+    def _add(self, scored: Scored) -> None:
+        is_first = self._accounts.add(scored)
+        if self._report:
+            self._report.add(scored, is_first)
+        if self._decision_file:
+            self._decision_file.write(self._table.of(scored))
+        if self._outputs.watcher:
+            self._outputs.watcher(scored, self._engine.schema)
+
+    def _count_member(self, trained: Trained) -> None:
+        self._members["held back" if trained.held_back else "trained"] += 1
+        if trained.held_back:
+            self._progress.warn(
+                f"The member due at {iso(trained.at)} was held back: {trained.held_back.detail}."
+            )
+
+    def _summary(self) -> Summary:
+        settings = self._given.written()
+        if self._inputs.measure_from is not None:
+            settings["measure_from"] = iso(self._measure_from)
+        return Summary(
+            **self._accounts.summary(),
+            rejected=self._history.bad_rows.count,
+            left_out=dict(+self._history.left_out) or None,
+            members_trained=self._members["trained"],
+            members_held_back=self._members["held back"],
+            settings=settings,
+        )
+
+
+def _challenger_alerts(inputs: Inputs, given: Settings, progress: Progress) -> Array | None:
+    """If there is a challenger, backtest it, and return the numbers of the rows that it alerts on."""
+    if inputs.challenger is None:
+        return None
+    if isinstance(inputs.data, list) and Path("-") in inputs.data:
         raise InputError("A challenger reads the transactions again, so they must be in a file.")
     progress.note("First, the challenger.")
-    offsets, settings = [np.empty(0, np.int64)], type(given).of(vars(given) | dict(changes))
-    run_backtest(
-        data,
-        settings,
-        progress,
-        watcher=lambda _, some, *__: offsets.append(some.offset[some.alert]),
-        **alike,
-    )
-    return np.concatenate(offsets)
+    alerts = [np.empty(0, np.int64)]
+
+    def note_alerts(scored: Scored, _: Schema) -> None:
+        alerts.append(scored.decisions.offset[scored.decisions.alert])
+
+    alerts_block = (
+        inputs.alerts_block or given.hold_out > 0
+    )  # it lives in the same world, whatever its settings
+    its_inputs = Inputs(inputs.data, inputs.labels, inputs.rules, inputs.lists, alerts_block)
+    its_settings = type(given).of(vars(given) | dict(inputs.challenger))
+    run_backtest(its_inputs, its_settings, progress, Outputs(watcher=note_alerts))
+    return np.concatenate(alerts)
 
 
-def _start(measure_from: object, settings: Settings) -> int:
+def _start_of_measuring(measure_from: object, settings: Settings) -> int:
     if measure_from is None:
         return -NEVER
     for time_format in (settings.time_format, None):

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+MoneyLine = tuple[str, float]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
@@ -67,40 +69,51 @@ class Summary:
         optional = {item.name for item in fields(self) if item.default is None}
         return {key: value for key, value in asdict(self).items() if value is not None or key not in optional}
 
-    def money_lines(self) -> dict[str, list[tuple[str, float]]]:
-        """For the terminal and the report. The first two each end with their sum."""
-        has_fees = bool(self.fees_saved or self.fees_lost)
+    def money_lines(self) -> dict[str, list[MoneyLine]]:
+        """Three tables for the terminal and the report, by title. The first two end with their sums."""
         return {
-            "Benefit": [
-                (f"Fraud caught, in {self.frauds_caught:,} payments", self.caught_amount),
-                *[("Fees saved", self.fees_saved)] * has_fees,
-                (f"Cost of {self.priced_alerts:,} alerts", 0 - self.investigation_cost),
-                ("Benefit", self.benefit),
-            ],
-            "Fraud money": [
-                ("Caught", self.caught_amount),
-                (f"Missed, in {self.frauds - self.frauds_caught:,} payments", self.missed_amount),
-                *[("Refunds labelled as fraud", self.refund_amount)] * bool(self.refund_amount),
-                ("Fraud money", self.fraud_amount),
-            ],
-            "Apart from these": [
-                *[("Fees on the missed frauds", self.fees_lost)] * has_fees,
-                ("Out of reach: frauds below the cost" + ", with fees" * has_fees, self.out_of_reach),
-                ("Predicted fraud money: the sum of P × amount", self.predicted_fraud_amount),
-                *[
-                    (
-                        f"Estimate: {self.frauds_stopped} missed frauds on cards that an alert had stopped",
-                        self.stopped_estimate or 0,
-                    )
-                ]
-                * (self.stopped_estimate is not None),
-                *(
-                    (
-                        f"Forgone by {count:,} suppressed alerts: {reason.replace('_', ' ')}",
-                        self.suppressed_benefit[reason],
-                    )
-                    for reason, count in self.suppressed.items()
-                    if count
-                ),
-            ],
+            "Benefit": self._benefit_lines(),
+            "Fraud money": self._fraud_lines(),
+            "Apart from these": self._other_lines(),
         }
+
+    @property
+    def _has_fees(self) -> bool:
+        return bool(self.fees_saved or self.fees_lost)
+
+    def _benefit_lines(self) -> list[MoneyLine]:
+        lines = [(f"Fraud caught, in {self.frauds_caught:,} payments", self.caught_amount)]
+        if self._has_fees:
+            lines.append(("Fees saved", self.fees_saved))
+        lines.append((f"Cost of {self.priced_alerts:,} alerts", 0 - self.investigation_cost))
+        lines.append(("Benefit", self.benefit))
+        return lines
+
+    def _fraud_lines(self) -> list[MoneyLine]:
+        lines = [("Caught", self.caught_amount)]
+        lines.append((f"Missed, in {self.frauds - self.frauds_caught:,} payments", self.missed_amount))
+        if self.refund_amount:
+            lines.append(("Refunds labelled as fraud", self.refund_amount))
+        lines.append(("Fraud money", self.fraud_amount))
+        return lines
+
+    def _other_lines(self) -> list[MoneyLine]:
+        lines = []
+        if self._has_fees:
+            lines.append(("Fees on the missed frauds", self.fees_lost))
+            lines.append(("Out of reach: frauds below the cost, with fees", self.out_of_reach))
+        else:
+            lines.append(("Out of reach: frauds below the cost", self.out_of_reach))
+        lines.append(("Predicted fraud money: the sum of P × amount", self.predicted_fraud_amount))
+        if self.stopped_estimate is not None:
+            title = f"Estimate: {self.frauds_stopped} missed frauds on cards that an alert had stopped"
+            lines.append((title, self.stopped_estimate))
+        for reason, count in self.suppressed.items():
+            if count:
+                title = f"Forgone by {count:,} suppressed alerts: {reason.replace('_', ' ')}"
+                lines.append((title, self.suppressed_benefit[reason]))
+        return lines
+
+
+def share(part: float, whole: float) -> float | None:
+    return round(part / whole, 4) if whole else None

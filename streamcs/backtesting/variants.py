@@ -2,73 +2,55 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
-from streamcs.backtesting.tally import Tally
+from streamcs.backtesting.bookkeeper import Bookkeeper
 from streamcs.columns.compiled import Array
 from streamcs.policy.policy import Policy
+from streamcs.records.actions import Action, Reason
 from streamcs.records.decisions import Decisions
-from streamcs.records.rule_hits import Hits
 from streamcs.settings import Settings
-
-_FURTHER_STEPS = 5
 
 
 class Variants:
-    """Each has its own triage, since a policy also changes what is a repeat and what a budget buys."""
+    """Each has its own policy, since other alerts mean other repeats and another use of the budget."""
 
     def __init__(
         self,
-        policies: Sequence[Settings],
+        variants: Sequence[Settings],
         settings: Settings,
         measure_from: int,
         partition: int = 0,
         partitions: int = 1,
     ) -> None:
-        self.policies, self.tallies = policies, [Tally(settings, measure_from) for _ in policies]
-        self._triages = [Policy(policy, partition, partitions) for policy in policies]
+        self._policies = [Policy(variant, partition, partitions) for variant in variants]
+        self._books = [Bookkeeper(settings, measure_from) for _ in variants]
 
     @property
     def benefits(self) -> list[float]:
-        return [round(tally.ledger.benefit, 2) for tally in self.tallies]
+        return [round(books.ledger.benefit, 2) for books in self._books]
 
     @property
-    def points(self) -> Array:
-        """Their thresholds, their numbers of alerts, and their benefits."""
-        return np.array(
-            [[one.cost for one in self.policies], [one.alerts for one in self.tallies], self.benefits]
-        )
+    def alerts(self) -> list[int]:
+        return [books.alerts for books in self._books]
 
-    def add(self, decisions: Decisions, verdict: Array, rulings: Sequence[Array] | None = None) -> None:
-        rulings = rulings or [Hits.on(decisions).ruling(len(decisions))] * len(self._triages)
-        outcomes = [
-            triage.applied_to(decisions, ruling).outcome
-            for triage, ruling in zip(self._triages, rulings, strict=True)
+    def add(self, decisions: Decisions, label: Array, rule_actions: Sequence[Array] | None = None) -> None:
+        """`rule_actions` has each variant's own, if their rules differ."""
+        rule_actions = rule_actions or [decisions.rule_actions()] * len(self._policies)
+        choices = [
+            policy.choose(decisions, its_rule_actions)
+            for policy, its_rule_actions in zip(self._policies, rule_actions, strict=True)
         ]
-        # What no variant would alert on earns nothing in any.
-        candidates = decisions[chosen := np.flatnonzero(np.any(outcomes, axis=0))]
-        for tally, outcome in zip(self.tallies, outcomes, strict=True):
-            tally.add(candidates.having(outcome=outcome[chosen]), verdict[chosen])
+        # What no variant finds worth an alert earns nothing in any, so it need not be booked.
+        is_wanted = [(one.action != Action.APPROVE) | (one.reason >= Reason.DUPLICATE) for one in choices]
+        rows = np.flatnonzero(np.any(is_wanted, axis=0))
+        candidates = decisions[rows]
+        for books, its_choices in zip(self._books, choices, strict=True):
+            books.add(its_choices[rows].applied_to(candidates), label[rows])
 
 
-def thresholds(settings: Settings) -> list[Settings]:
-    """From an eighth of the cost to eight times it. The middle one is the cost."""
-    return [replace(settings, cost=min((settings.cost or 1) * 2 ** (half / 2), 1e9)) for half in range(-6, 7)]
-
-
-def larger_budgets(settings: Settings) -> list[Settings]:
-    """The first is the budget as it is. A large one grows by a tenth at a time."""
-    if not (budget := settings.budget):
-        return []
-    sizes = (budget.alerts + step * max(1, budget.alerts // 10) for step in range(1 + _FURTHER_STEPS))
-    return [replace(settings, budget=budget._replace(alerts=size)) for size in sizes]
-
-
-def further_slots(budgets: Variants) -> list[dict[str, float]]:
-    sizes = [policy.budget.alerts for policy in budgets.policies if policy.budget]
-    return [
-        {"alerts": size, "benefit": benefit, "added_per_slot": round((benefit - less) / (size - smaller), 2)}
-        for (smaller, less), (size, benefit) in pairwise(zip(sizes, budgets.benefits, strict=True))
-    ]
+def other_thresholds(settings: Settings) -> list[Settings]:
+    """Policies that alert above an eighth of the cost, and so on up to eight times it. The middle is ours."""
+    factors = [2 ** (halves / 2) for halves in range(-6, 7)]
+    return [replace(settings, cost=min((settings.cost or 1) * factor, 1e9)) for factor in factors]

@@ -1,50 +1,65 @@
 """What a reader of a backtest's figures should know."""
 
+from collections.abc import Iterator
+
 from streamcs.backtesting.summary import Summary
 from streamcs.engine.engine import Engine
 from streamcs.settings import Settings
+from streamcs.settings.readers import spelled
 
 _FEW_CHUNKS = 6
 
 
-def warnings_about(summary: Summary, engine: Engine, settings: Settings) -> list[str]:
-    counts, fill = engine.labeller.counts, engine.trainer.fill
-    warnings = []
-    if not engine.trainer.chunks:
-        instead = (
-            "a provisional member" if summary.members_trained else f"the base rate of {settings.base_rate:g}"
+def note_about_maturity(settings: Settings, engine: Engine) -> str | None:
+    """A note for when workers with these settings would wait longer for labels than the engine does."""
+    here = spelled(engine.settings.time_to_mature)
+    in_workers = spelled(settings.time_to_mature)
+    if here == in_workers:
+        return None
+    return (
+        f"Here a transaction is mature after {here}, and in the workers after {in_workers}. "
+        f"With --maturity {here} they agree."
+    )
+
+
+def warnings_about(summary: Summary, engine: Engine) -> Iterator[str]:
+    yield from _about_members(summary, engine)
+    if not summary.transactions:
+        yield "No transaction is at or after --measure-from."
+    elif not summary.frauds:
+        yield "No measured transaction is labelled as fraud."
+    yield from _about_labels(engine)
+    for rival, figures in (summary.comparisons or {}).items():
+        if unknown := figures["unknown_rival_alerts"]:
+            yield f"{unknown:,} of the {rival}'s alerts were blocked or have no label, and earn it nothing."
+
+
+def _about_members(summary: Summary, engine: Engine) -> Iterator[str]:
+    settings = engine.settings
+    trainer = engine.trainer
+    if not trainer.chunks:
+        source = f"the base rate of {settings.base_rate:g}"
+        advice = "a shorter --label-delay"
+        if summary.members_trained:
+            source = "a provisional member"
+            if trainer.fill >= 40:
+                advice = f"a smaller --chunk-size, such as {trainer.fill // 4}"
+        yield (
+            f"No chunk filled: {trainer.fill:,} transactions reached the trainer, and a chunk is "
+            f"{settings.rows_per_chunk:,}. Decisions came from {source}. Set {advice}."
         )
-        advice = (
-            f"a smaller --chunk-size, such as {max(10, fill // 4)}"
-            if fill >= 40 and summary.members_trained
-            else "a shorter --label-delay"
-        )
-        warnings.append(
-            f"No chunk filled: {fill:,} transactions reached the trainer, and a chunk is "
-            f"{settings.rows_per_chunk:,}. Decisions came from {instead}. Set {advice}."
-        )
-    elif engine.trainer.chunks < _FEW_CHUNKS and not (settings.chunk_size or settings.is_paper):
-        warnings.append(
+    elif trainer.chunks < _FEW_CHUNKS and not settings.chunk_size and settings.recipe.is_boosted:
+        yield (
             "So few chunks filled that members grew stale. On a stream this slow, "
             f"set a smaller --chunk-size, such as {settings.rows_per_chunk // 4}."
         )
-    if not summary.transactions:
-        warnings.append("No transaction is at or after --measure-from.")
-    elif not summary.frauds:
-        warnings.append("No measured transaction is labelled as fraud.")
+
+
+def _about_labels(engine: Engine) -> Iterator[str]:
+    counts = engine.labeller.counts
     if counts["duplicate_transaction"]:
-        warnings.append(
-            f"{counts['duplicate_transaction']:,} transactions repeat an id, and were not trained on."
-        )
-    if counts["late"] and settings.is_paper:
-        warnings.append(
-            f"{counts['late']:,} labels came after maturity, too late for training. See --maturity."
-        )
+        yield f"{counts['duplicate_transaction']:,} transactions repeat an id, and were not trained on."
+    if counts["late"] and not engine.settings.recipe.learns_before_maturity:
+        yield f"{counts['late']:,} labels came after maturity, too late for training. See --maturity."
     if too_late := engine.labeller.waiting + counts["unclaimed"]:
-        warnings.append(f"{too_late:,} labels came too late to be learned from. See --label-window.")
-    for rival, figures in (summary.comparisons or {}).items():
-        if unknown := figures["unknown_rival_alerts"]:
-            warnings.append(
-                f"{unknown:,} of the {rival}'s alerts were blocked or have no label, and earn it nothing."
-            )
-    return warnings
+        yield f"{too_late:,} labels came too late to be learned from. See --label-window."

@@ -40,6 +40,10 @@ class Columns:
             rows = np.flatnonzero(rows)
         return type(self)(*(_take(column, rows) for column in self.arrays().values()))
 
+    def subset(self, rows: Array) -> Self:
+        """The rows with these numbers, which are sorted and distinct. If that is all, nothing is copied."""
+        return self if len(rows) == len(self) else self[rows]
+
     @classmethod
     def concat(cls, batches: Sequence[Self]) -> Self:
         """One batch with the rows of all these, in order."""

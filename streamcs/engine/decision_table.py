@@ -6,68 +6,73 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamcs.ensemble.ensemble import Ensemble
+from streamcs.engine.engine import Engine, Scored
 from streamcs.output import FORMULA, inert
 from streamcs.reading.values.text import MASK, as_text
-from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.actions import OUTCOMES
 from streamcs.records.labels import Label
-from streamcs.records.rule_hits import deciding_rules
-from streamcs.records.transactions import Transactions
-from streamcs.schema import Schema, is_masked
+from streamcs.schema import is_masked
 from streamcs.scoring.narration import Narrator
-from streamcs.settings import Settings
 
-_OUTCOMES = pa.array([outcome.name.lower() for outcome in Outcome])
+_OUTCOMES = pa.array(OUTCOMES)
 
 
 class DecisionTable:
-    """There are reasons for all that was worth an alert, and for every known fraud."""
+    """It gives reasons for all that was worth an alert, and for every known fraud."""
 
-    def __init__(self, schema: Schema, settings: Settings, has_rules: bool) -> None:
-        self._settings, self._has_rules, self._narrator = settings, has_rules, Narrator(schema)
-        self.raw_fields = tuple(dict.fromkeys([*settings.pass_through, *self._narrator.raw_fields]))
+    def __init__(self, engine: Engine) -> None:
+        self._settings = engine.settings
+        self._has_rules = engine.rulebook is not None
+        self._narrator = Narrator(engine.schema)
+        self.raw_fields = tuple(dict.fromkeys([*self._settings.pass_through, *self._narrator.raw_fields]))
 
-    def of(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> pa.Table:
-        rows, settings = len(decisions), self._settings
+    def of(self, scored: Scored) -> pa.Table:
+        transactions, decisions, ensemble = scored
+        rows = len(decisions)
         columns = {
             "id": decisions.id,
             "time": pa.array(decisions.time, pa.timestamp("us")),
-            **{name: getattr(decisions, name) for name in ("amount", "probability", "risk", "threshold")},
+            "amount": decisions.amount,
+            "probability": decisions.probability,
+            "risk": decisions.risk,
+            "threshold": decisions.threshold,
             "alert": decisions.alert.astype("i1"),
             "outcome": _OUTCOMES.take(decisions.outcome),
             "ensemble": pa.repeat(ensemble.version, rows),
         }
         if self._has_rules:
-            hit = pa.ListArray.from_arrays(decisions.hits.offsets, decisions.hits.values.field("rule"))
-            columns |= {
-                "rule": pa.array(deciding_rules(decisions), pa.string()),
-                "rules_hit": pc.binary_join(hit, "; "),
-            }
-        if settings.hold_out:
+            rules_hit = pa.ListArray.from_arrays(decisions.hits.offsets, decisions.hits.values.field("rule"))
+            columns["rule"] = pa.array(decisions.deciding_rules(), pa.string())
+            columns["rules_hit"] = pc.binary_join(rules_hit, "; ")
+        if self._settings.hold_out:
             columns["chance"] = decisions.chance
-        for name in settings.pass_through:
-            field = (
-                pa.repeat(MASK, rows)
-                if is_masked(name, settings)
-                else as_text(transactions.source.field(name))
-            )
-            columns[f"fields.{name}" if name in (*columns, "reasons") else name] = field
-        is_notable = (decisions.outcome != Outcome.PASSED) | (transactions.label == Label.FRAUD)
-        return pa.table(
-            columns | {"reasons": self._narrator.of_rows(transactions, decisions, ensemble, is_notable)}
-        )
+        for name in self._settings.pass_through:
+            title = f"fields.{name}" if name in (*columns, "reasons") else name
+            if is_masked(name, self._settings):
+                columns[title] = pa.repeat(MASK, rows)
+            else:
+                columns[title] = as_text(transactions.source.field(name))
+        is_notable = decisions.was_worth_an_alert | (transactions.label == Label.FRAUD)
+        columns["reasons"] = self._narrator.of_rows(transactions, decisions, ensemble, is_notable)
+        return pa.table(columns)
 
 
 class DecisionFile:
+    """Writes such tables to one CSV file, in which no text can run as a spreadsheet's formula."""
+
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._has_header = file, False
+        self._file = file
+        self._has_header = False
 
     def write(self, table: pa.Table) -> None:
-        columns = [
-            pc.replace_substring_regex(column, f"(?s){FORMULA}", r"'\0")
-            if column.type == pa.string()
-            else column
-            for column in table.columns
-        ]
-        options, self._has_header = pyarrow.csv.WriteOptions(include_header=not self._has_header), True
-        pyarrow.csv.write_csv(pa.table(columns, [*map(inert, table.column_names)]), self._file, options)
+        columns = [_without_formulas(column) for column in table.columns]
+        titles = [inert(title) for title in table.column_names]
+        options = pyarrow.csv.WriteOptions(include_header=not self._has_header)
+        pyarrow.csv.write_csv(pa.table(columns, titles), self._file, options)
+        self._has_header = True
+
+
+def _without_formulas(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if column.type != pa.string():
+        return column
+    return pc.replace_substring_regex(column, f"(?s){FORMULA}", r"'\0")

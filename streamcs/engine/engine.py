@@ -1,27 +1,32 @@
-"""Drives scorer, labeller and trainer as if each transaction were scored at its own time.
+"""Runs the scorer, the labeller and the trainer in one process, as if each transaction came at its own time.
 
-A transaction sees exactly what became known before its time. Rows are taken a block at a time, and
-a block ends with a chunk, or before any of its own labels can arrive, so its size changes nothing.
+A backtest, a `Detector`, a day's files and `seed` all run this. A transaction sees exactly what became known
+before its time. Rows are taken a block at a time, and a block ends with a chunk, or before any of its own
+labels can arrive, so its size changes nothing.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import NEVER, micros
-from streamcs.engine.decision_log import DecisionLog
+from streamcs.engine.decision_log import DecisionLog, log_offsets
+from streamcs.engine.file_labels import FileLabels
+from streamcs.engine.queues import DecisionQueue, LabelQueue
+from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
-from streamcs.features.entity_risk import EntityRisk
+from streamcs.features.entity_risk import EntityRisk, no_evidence
 from streamcs.features.featuriser import layout_of
+from streamcs.intake.stream_time import EventClock
 from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trained, Trainer
 from streamcs.policy.policy import Policy
+from streamcs.policy.prices import Prices
+from streamcs.records.actions import NO_RULE
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.labels import Label, Labels
@@ -31,211 +36,231 @@ from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 
-_LARGEST_BLOCK, _STORED_BLOCK = 16_384, 2_048
+_LARGEST_BLOCK = 16_384
+_LOADED_BLOCK = 2_048  # a stored log is cut up, so that a look-up reads little and old decisions can leave
 
 
-class _Post:
-    """Labels on their way, in order of arrival."""
+class Scored(NamedTuple):
+    """Some transactions, the decisions on them, and the ensemble that gave their P."""
 
-    def __init__(self) -> None:
-        self.labels = Labels(np.empty(0, np.uint64), np.empty(0, np.int8), *np.empty((2, 0), np.int64))
-
-    def send(self, labels: Labels) -> None:
-        if len(labels):
-            merged = Labels.concat([self.labels, labels])
-            in_order = (np.diff(merged.at[-len(labels) - 1 :]) >= 0).all()
-            self.labels = merged if in_order else merged[np.argsort(merged.at, kind="stable")]
-
-    def before(self, time: int) -> Labels:
-        due = int(np.searchsorted(self.labels.at, time))
-        labels, self.labels = self.labels[:due], self.labels[due:]
-        return labels
+    transactions: Transactions
+    decisions: Decisions
+    ensemble: Ensemble
 
 
 def with_maturity(settings: Settings) -> Settings:
-    """Without label times every label takes `label_delay`, so waiting longer would show nothing."""
-    is_open = settings.maturity is None and not settings.label_time
-    return replace(settings, maturity=settings.label_delay if is_open else settings.time_to_mature)
+    """Settle `maturity`. Without label times every label takes `label_delay`, so waiting longer is no use."""
+    if settings.maturity is None and not settings.label_time:
+        return replace(settings, maturity=settings.label_delay)
+    return replace(settings, maturity=settings.time_to_mature)
 
 
 class Engine:
+    """Everything about it follows from the settings, which must be complete.
+
+    A backtest can add that `alerts_block`. If no labels will come but the transactions' own, it can also
+    save memory by not keeping every decision. A deployment gives its `schema`, which may be older.
+    """
+
     def __init__(
         self,
-        schema: Schema,
         settings: Settings,
-        on_trained: Callable[[Trained], None] = lambda trained: None,
         *,
-        is_open_ended: bool = False,
         rulebook: Rulebook | None = None,
+        schema: Schema | None = None,
         alerts_block: bool = False,
+        keeps_every_decision: bool = True,
+        on_trained: Callable[[Trained], None] = lambda trained: None,
     ) -> None:
-        """If it is open-ended, labels may come from elsewhere, so every decision is kept for them."""
         settings = with_maturity(settings)
-        self.scorer, self.risk = Scorer(schema, settings), EntityRisk(schema, settings.time_to_mature)
-        self.past = DecisionLog(micros(settings.label_horizon))
-        self.labeller = Labeller(schema, settings, self.past.recall)
+        schema = schema or Schema.of(settings)
+        prices = Prices.of(settings)
+        self.settings = settings
+        self.schema = schema
+        self.rulebook = rulebook
+        self.prices = replace(prices, alerts_block=alerts_block or prices.alerts_block)
+        self.clock = EventClock()
+        self.log = DecisionLog(retention=micros(settings.label_horizon))
+
+        self.scorer = Scorer(schema, settings)
+        self.entity_risk = EntityRisk(schema, settings.time_to_mature)
+        self.labeller = Labeller(schema, settings, self.log.read)
         self.trainer = Trainer(layout_of(schema), settings)
         self.ensemble = self.trainer.ensemble
+
+        self._keeps_every_decision = keeps_every_decision
+        self._on_trained = on_trained
         self._waits = self.labeller.waits
-        self._queues = [deque[Decisions]() for _ in self._waits]
-        self.pending = self._queues[-1]  # the decisions that are not mature
-        self._settings, self._on_trained, self._is_open_ended = settings, on_trained, is_open_ended
-        self._alerts_block = alerts_block
+        self.file_labels = FileLabels(settings, self.prices, presumed_after=self._waits[0].span)
+        self._ageing = [DecisionQueue() for _ in self._waits]
+        # A label is queued by how many of the waits it outlasts, so that it is applied between the right two.
+        self._arriving = [LabelQueue() for _ in range(len(self._waits) + 1)]
         # Where no label depends on an alert, members learn as they would with no rules, so that two
         # backtests differ by their rules alone.
-        is_aloof = (
-            settings.feedback_delay is None
-            and settings.unverified_alerts == "legitimate"
-            and not alerts_block
-        )
-        self.rulebook, self._unruled = rulebook, Policy(settings) if rulebook and is_aloof else None
-        self._posts = [_Post() for _ in range(len(self._waits) + 1)]  # by the waits that a label outlasts
+        learns_without_rules = rulebook and not self.file_labels.depend_on_alerts
+        self._policy_without_rules = Policy(settings) if learns_without_rules else None
+
+    @property
+    def pending(self) -> DecisionQueue:
+        """The decisions that are not yet mature."""
+        return self._ageing[-1]
+
+    def run(self, transactions: Transactions, limit: int | None = None) -> Iterator[Scored]:
+        """Score transactions that are in time order, and learn from labels as they fall due.
+
+        If these are only a part of a file, `limit` is what the clock's `limit` gives for the whole.
+        """
+        if not len(transactions):
+            return
+        scored_at = self.clock.advance(transactions.time, limit)
+        while len(transactions):
+            size = self._block_size(transactions, scored_at)
+            yield from self._run_block(transactions[:size], scored_at[:size])
+            transactions = transactions[size:]
+            scored_at = scored_at[size:]
 
     def receive(self, labels: Labels) -> None:
         """Apply labels that have just arrived from elsewhere."""
-        self.risk.learn(self.labeller.label(labels))
-        self._teach()
-
-    def finish(self) -> None:
-        """Apply the labels that are still on their way."""
-        labels = Labels.concat([post.before(NEVER) for post in self._posts])
-        if len(labels):
-            times = labels.time if self._settings.label_time else np.full(len(labels), NEVER)
-            self.receive(labels.having(time=times)[np.argsort(labels.at, kind="stable")])
+        self.entity_risk.learn(self.labeller.label(labels))
+        self._train()
 
     def expect(self, labels: Labels) -> None:
-        """Labels for earlier transactions, each to be applied at its own time, or now if that has passed."""
-        ids, scored_at = self.past.column("id_hash", np.uint64), self.past.column("scored_at", np.int64)
-        decided, row = np.full(len(labels), NEVER), np.zeros(len(labels), int)
-        _, rows, found = np.intersect1d(labels.id_hash, ids, return_indices=True)
-        decided[rows], row[rows] = scored_at[found], found
-        at = np.maximum(labels.at, np.where(decided == NEVER, -NEVER, decided))
-        order = np.lexsort((row, at))
-        self._post(labels.having(at=at, time=at)[order], decided[order])
+        """Queue labels for earlier transactions. Each is applied at its own time, or next if that is past."""
+        scored_at, row_numbers = self.log.find(labels.id_hash)
+        at = np.where(scored_at == NEVER, labels.at, np.maximum(labels.at, scored_at))
+        order = np.lexsort((row_numbers, at))
+        self._queue(labels.having(at=at, time=at)[order], scored_at[order])
 
-    def run(
-        self, transactions: Transactions, at: Array | None = None
-    ) -> Iterator[tuple[Transactions, Decisions]]:
-        """Each yield is scored by `ensemble` as it then stands. `at` is when, if not at their own times."""
-        is_paper, wait = self._settings.is_paper, self._waits[0].span
-        at = transactions.time if at is None else at
-        while len(transactions):
-            reach = min(
-                int(np.searchsorted(at, at[0] + wait, "right")),
-                _LARGEST_BLOCK,
-                NEVER if is_paper else self.trainer.room,
-            )
-            ahead = transactions[:reach].having(time=at[:reach])
-            soonest = np.minimum(self._label_times(ahead, np.True_), ahead.time + wait)
-            size = np.count_nonzero(ahead.time[1:] <= np.minimum.accumulate(soonest)[:-1]) + 1
-            yield from self._run_block(transactions[:size], at[:size])
-            transactions, at = transactions[size:], at[size:]
+    def finish(self) -> None:
+        """Apply all the labels that are still on their way."""
+        labels = Labels.concat([queue.take_before(NEVER) for queue in self._arriving])
+        if not self.settings.label_time:  # their times were made up from label_delay
+            labels = labels.having(time=np.full(len(labels), NEVER))
+        if len(labels):
+            self.receive(labels[np.argsort(labels.at, kind="stable")])
 
     def arrays(self) -> dict[str, Any]:
-        """All the state of an open-ended one, but for its members."""
-        parts = {name: stage.arrays() for name, stage in self._stages.items()}
-        parts |= {f"post.{at}": post.labels.stored() for at, post in enumerate(self._posts)}
-        parts["past"] = Decisions.concat(self.past.batches).stored() if self.past.batches else {}
-        arrays = {name: array for prefix, some in parts.items() for name, array in nest(prefix, some).items()}
-        return arrays | {"waiting": np.array([sum(map(len, queue)) for queue in self._queues])}
+        """All its state but the members and the clock. It must keep every decision."""
+        arrays = {
+            **nest("scorer", self.scorer.arrays()),
+            **nest("risk", self.entity_risk.arrays()),
+            **nest("labeller", self.labeller.arrays()),
+            **nest("trainer", self.trainer.arrays()),
+            "waiting": np.array([len(queue) for queue in self._ageing]),
+        }
+        if self._policy_without_rules:
+            arrays |= nest("unruled", self._policy_without_rules.arrays())
+        for number, queue in enumerate(self._arriving):
+            arrays |= nest(f"post.{number}", queue.labels.stored())
+        if self.log.batches:
+            arrays |= nest("past", Decisions.concat(self.log.batches).stored())
+        return arrays
 
     def load(self, arrays: Mapping[str, Any], members: Mapping[str, Member]) -> None:
-        for name, stage in self._stages.items():
-            if isinstance(stage, Trainer):
-                stage.load(part(name, arrays), members)
-            else:  # rules may have come since, and with them the second triage
-                stage.load(part(name, arrays) or part("scorer.triage", arrays))
-        for at, post in enumerate(self._posts):
-            post.labels = Labels.of(part(f"post.{at}", arrays))
+        self.scorer.load(part("scorer", arrays))
+        self.entity_risk.load(part("risk", arrays))
+        self.labeller.load(part("labeller", arrays))
+        self.trainer.load(part("trainer", arrays), members)
         self.ensemble = self.trainer.ensemble
+        if self._policy_without_rules:  # if the rules are new, the scorer's policy has had none so far
+            self._policy_without_rules.load(part("unruled", arrays) or part("scorer.triage", arrays))
+        for number, queue in enumerate(self._arriving):
+            queue.labels = Labels.of(part(f"post.{number}", arrays))
         if stored := part("past", arrays):
-            self.past.batches = [*(past := Decisions.of(stored)).pieces(_STORED_BLOCK)]
-            for queue, rows in zip(self._queues, arrays["waiting"].tolist(), strict=True):
-                queue += past[len(past) - rows :].pieces(_STORED_BLOCK)
+            logged = Decisions.of(stored)
+            self.log.batches = list(logged.pieces(_LOADED_BLOCK))
+            for ageing, rows in zip(self._ageing, arrays["waiting"].tolist(), strict=True):
+                ageing.batches.extend(logged[len(logged) - rows :].pieces(_LOADED_BLOCK))
 
-    @property
-    def _stages(self) -> dict[str, Scorer | EntityRisk | Labeller | Trainer | Policy]:
-        unruled = {"unruled": self._unruled} if self._unruled else {}
-        return {
-            "scorer": self.scorer,
-            "risk": self.risk,
-            "labeller": self.labeller,
-            "trainer": self.trainer,
-            **unruled,
-        }
+    def _block_size(self, transactions: Transactions, scored_at: Array) -> int:
+        """How many rows can be scored before anything could be learned from one of them."""
+        first_wait = self._waits[0].span
+        size = min(_LARGEST_BLOCK, int(np.searchsorted(scored_at, scored_at[0] + first_wait, "right")))
+        if self.settings.recipe.learns_before_maturity:
+            size = min(size, self.trainer.room)
+        rows = transactions[:size].having(time=scored_at[:size])
+        earliest_label = self.file_labels.arrival_times(rows, alert=np.ones(size, bool))
+        first_news = np.minimum.accumulate(np.minimum(earliest_label, rows.time + first_wait))
+        return 1 + int(np.count_nonzero(rows.time[1:] <= first_news[:-1]))
 
-    def labels_given(self, transactions: Transactions, decisions: Decisions) -> Array:
-        """The verdicts that would come, after these decisions."""
-        verdict = transactions.label
-        if self._settings.feedback_delay is not None:  # the analyst clears an alert that has no chargeback
-            return np.where(decisions.alert & (verdict == Label.NONE), Label.LEGITIMATE, verdict)
-        return np.where(decisions.alert, Label.NONE, verdict) if self._alerts_block else verdict
-
-    def _run_block(self, block: Transactions, at: Array) -> Iterator[tuple[Transactions, Decisions]]:
-        evidence, trainings = self._learn_before(int(at[-1]))
-        for trained in [*trainings, None]:
-            rows = int(np.searchsorted(at, trained.at, "right")) if trained else len(block)
-            if rows:
-                (scored, block), (now, at) = (block[:rows], block[rows:]), np.split(at, [rows])
-                known = int(np.searchsorted(evidence.at, now[-1]))
-                arriving, evidence = evidence[:known], evidence[known:]
-                decisions = self.scorer.score(scored, self.ensemble, self.risk, now, arriving, self.rulebook)
-                self._record(scored.having(time=now), decisions)
-                yield scored, decisions
+    def _run_block(self, block: Transactions, scored_at: Array) -> Iterator[Scored]:
+        """Learn all that falls due during the block, and score each row with the part that came before it."""
+        evidence = self._catch_up(until=int(scored_at[-1]))
+        start = 0
+        for trained in [*self._train(), None]:
+            end = int(np.searchsorted(scored_at, trained.at, "right")) if trained else len(block)
+            if end > start:
+                known = int(np.searchsorted(evidence.at, scored_at[end - 1]))
+                yield self._score(block[start:end], scored_at[start:end], evidence[:known])
+                evidence = evidence[known:]
+                start = end
             if trained:
                 self._adopt(trained)
-        for trained in self._teach():
+        for trained in self._train():  # the block's own rows may have filled a chunk
             self._adopt(trained)
+
+    def _catch_up(self, until: int) -> Evidence:
+        """Give the labeller the labels and ageing decisions that are due. Returns evidence in time order."""
+        evidence = [no_evidence(self.schema)]
+        for number, queue in enumerate(self._arriving):
+            labels = queue.take_before(until)
+            if len(labels):
+                evidence.append(self.labeller.label(labels))
+            if number < len(self._waits):
+                wait = self._waits[number]
+                for due in self._ageing[number].take_before(until - wait.span):
+                    evidence.append(wait.step(due, int(log_offsets(due)[-1]) + 1))
+        self.labeller.close(until)
+        merged = Evidence.concat(evidence)
+        return merged[np.argsort(merged.at, kind="stable")]
+
+    def _score(self, transactions: Transactions, scored_at: Array, evidence: Evidence) -> Scored:
+        decisions = self.scorer.score(
+            transactions,
+            self.ensemble,
+            self.entity_risk,
+            scored_at,
+            rulebook=self.rulebook,
+            evidence=evidence,
+        )
+        self._record(transactions.having(time=scored_at), decisions)
+        return Scored(transactions, decisions, self.ensemble)
+
+    def _record(self, transactions: Transactions, decisions: Decisions) -> None:
+        """Give new decisions to the labeller, log them, and queue their labels."""
+        learned_from = decisions
+        if self._policy_without_rules:
+            no_rules = np.full(len(decisions), NO_RULE, np.int8)
+            learned_from = self._policy_without_rules.choose(decisions, no_rules).applied_to(decisions)
+        evidence = self.labeller.record(
+            learned_from,
+            self.settings.cost,
+            log_offsets(decisions),
+            is_example=self.settings.recipe.learns_before_maturity,
+            is_history=True,  # a backtest keeps the books itself, by the file's labels
+        )
+        if len(evidence):
+            self.entity_risk.learn(evidence)
+        for queue in self._ageing:
+            queue.batches.append(decisions)
+
+        label = self.file_labels.labels(transactions, learned_from)
+        may_be_looked_up = np.isin(label, (Label.FRAUD, Label.UNKNOWN)) | learned_from.alert
+        self.log.append(decisions if self._keeps_every_decision else decisions[may_be_looked_up])
+        at = self.file_labels.arrival_times(transactions, learned_from.alert)
+        self._queue(Labels(decisions.id_hash, label, at=at, time=at), decisions.scored_at)
+
+    def _queue(self, labels: Labels, scored_at: Array) -> None:
+        waits_outlasted = np.searchsorted([wait.span for wait in self._waits], labels.at - scored_at)
+        for number, queue in enumerate(self._arriving):
+            queue.add(labels[(labels.label != Label.NONE) & (waits_outlasted == number)])
+
+    def _train(self) -> list[Trained]:
+        trainings = []
+        for examples in self.labeller.take_examples():
+            trainings += self.trainer.add(examples)
+        return trainings
 
     def _adopt(self, trained: Trained) -> None:
         self.ensemble = trained.ensemble
         self._on_trained(trained)
-
-    def _teach(self) -> list[Trained]:
-        return [new for told in self.labeller.take_examples() for new in self.trainer.add(told)]
-
-    def _record(self, transactions: Transactions, decisions: Decisions) -> None:
-        cost, places, is_taught = (
-            self._settings.cost,
-            DecisionLog.places(decisions),
-            not self._settings.is_paper,
-        )
-        taught = self._unruled.applied_to(decisions) if self._unruled else decisions
-        # A tally keeps the books here, so to the labeller all is history.
-        if len(early := self.labeller.record(taught, cost, places, is_taught=is_taught, is_history=True)):
-            self.risk.learn(early)
-        for queue in self._queues:
-            queue.append(decisions)
-        at, verdict = self._label_times(transactions, taught.alert), self.labels_given(transactions, taught)
-        may_change = np.isin(verdict, (Label.FRAUD, Label.UNKNOWN)) | taught.alert
-        self.past.keep(decisions if self._is_open_ended else decisions[may_change])
-        self._post(Labels(decisions.id_hash, verdict.astype(np.int8), at, at), decisions.scored_at)
-
-    def _post(self, labels: Labels, decided_at: Array) -> None:
-        outlasted = np.searchsorted([wait.span for wait in self._waits], labels.at - decided_at)
-        for waits, post in enumerate(self._posts):
-            post.send(labels[(labels.label != Label.NONE) & (outlasted == waits)])
-
-    def _label_times(self, transactions: Transactions, alert: Array | np.bool_) -> Array:
-        time, at = transactions.time, transactions.label_due(micros(self._settings.label_delay))
-        if self._settings.feedback_delay is not None:
-            at = np.where(alert, np.minimum(at, time + micros(self._settings.feedback_delay)), at)
-        # That a label is unknown must be on record before its row counts as legitimate.
-        return np.where(transactions.label == Label.UNKNOWN, np.minimum(at, time + self._waits[0].span), at)
-
-    def _learn_before(self, time: int) -> tuple[Evidence, list[Trained]]:
-        evidence = [self.risk.no_evidence]
-        for post, wait, queue in zip_longest(self._posts, self._waits, self._queues):
-            if len(labels := post.before(time)):
-                evidence.append(self.labeller.label(labels))
-            while queue and queue[0].scored_at[0] < time - wait.span:
-                decisions = queue.popleft()
-                due = int(np.searchsorted(decisions.scored_at, time - wait.span))
-                if due < len(decisions):
-                    queue.appendleft(decisions[due:])
-                evidence.append(
-                    wait.step(decisions[:due], int(DecisionLog.places(decisions[due - 1 : due])[0]) + 1)
-                )
-        self.labeller.close(time)
-        merged = Evidence.concat(evidence)
-        return merged[np.argsort(merged.at, kind="stable")], self._teach()

@@ -1,7 +1,6 @@
-"""A driver that outlives its process: all that it has learned and remembers, in one file."""
+"""An engine that outlives its process: all that it has learned and remembers, in one file."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -10,54 +9,35 @@ import msgspec
 import numpy as np
 
 from streamcs.columns.container import Format, nest, part
-from streamcs.engine.clock import EventClock
-from streamcs.engine.engine import Engine, with_maturity
+from streamcs.engine.changed_settings import changed_settings
+from streamcs.engine.engine import Engine, Scored
+from streamcs.engine.past_ensembles import PastEnsembles, Period
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
 from streamcs.features.featuriser import layout_of
+from streamcs.intake.stream_time import EventClock
 from streamcs.output import create
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 from streamcs.rules.list_file import ListData
 from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile, rulebook_of
-from streamcs.schema import Schema, plain
+from streamcs.schema import Schema
 from streamcs.settings import Settings
-from streamcs.settings.readers import spelled
 
-# What has been learned rests on these.
-_FIXED = (
-    "id",
-    "time",
-    "amount",
-    "entity",
-    "numbers",
-    "categories",
-    "ages",
-    "preset",
-    "maturity",
-    "label_window",
-)
-
-
-class _Term(msgspec.Struct, array_like=True):
-    """An ensemble, and how many decisions were made before its first."""
-
-    after: int
-    version: str
-    members: list[str]
+FilePath = str | PathLike[str]
 
 
 class _Head(msgspec.Struct):
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # without the hash_key
     fingerprint: str
     hash_check: str
     rows: int
     decided: int
     clock: tuple[int, int]
-    terms: list[_Term]
-    members: list[str]
+    periods: list[Period] = msgspec.field(name="terms")
+    members: list[str]  # of the present ensemble
     rules: str | None
     lists: list[str]
 
@@ -66,69 +46,71 @@ _FORMAT = Format("state", 1, _Head)
 
 
 class State:
-    """It keeps each ensemble for as long as the decisions that it made, to explain them."""
+    """An engine that keeps every decision, with what is needed to explain them and to number further rows."""
 
-    def __init__(self, settings: Settings, engine: Engine) -> None:
-        """The settings are complete, and the driver is open-ended."""
-        self.settings, self.schema, self.engine = with_maturity(settings), Schema.of(settings), engine
-        self.clock, self.rows, self._decided = EventClock(), 0, 0  # the rows include those that were rejected
-        self._terms, self._members = list[_Term](), dict[str, bytes]()
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.settings = engine.settings
+        self.schema = engine.schema
+        self.rows = 0  # how many have been read, with those that were rejected
+        self._past_ensembles = PastEnsembles([], {}, decided=0)
 
-    def run(self, rows: Transactions, limit: int | None = None) -> Iterator[tuple[Transactions, Decisions]]:
-        """They are in time order among themselves. `limit` is the clock's, if these are only a part."""
-        for scored, decisions in self.engine.run(rows, self.clock.advance(rows.time, limit)):
-            ensemble = self.engine.ensemble
-            if not self._terms or self._terms[-1].version != ensemble.version:
-                self._forget_old_terms(len(decisions))
-                self._terms.append(_Term(self._decided, ensemble.version, [*ensemble.members]))
-                self._members |= {name: member.packed for name, member in ensemble.members.items()}
-            self._decided += len(decisions)
-            yield scored, decisions
+    def run(self, transactions: Transactions, limit: int | None = None) -> Iterator[Scored]:
+        """As `Engine.run`."""
+        for scored in self.engine.run(transactions, limit):
+            self._past_ensembles.add(scored.ensemble, len(scored.decisions), logged=len(self.engine.log))
+            yield scored
 
     def decisions_of(self, id_hash: int) -> Iterator[tuple[Decisions, Ensemble]]:
-        batches = self.engine.past.batches
-        first = self._decided - sum(map(len, batches))
-        for batch in batches:
+        """Each decision on this id, with the ensemble that made it."""
+        first_of_batch = self._past_ensembles.decided - len(self.engine.log)
+        for batch in self.engine.log.batches:
             for row in np.flatnonzero(batch.id_hash == id_hash).tolist():
-                term = next(term for term in reversed(self._terms) if term.after <= first + row)
-                members = {name: Member.unpack(self._members[name]) for name in term.members}
-                yield (
-                    batch[row : row + 1],
-                    Ensemble(members, layout_of(self.schema), term.version, self.settings.base_rate),
-                )
-            first += len(batch)
+                version, members = self._past_ensembles.that_made(first_of_batch + row)
+                ensemble = Ensemble(members, layout_of(self.schema), version, self.settings.base_rate)
+                yield batch[row : row + 1], ensemble
+            first_of_batch += len(batch)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         with create(Path(path), "wb") as file:
             file.write(self.packed())
 
     def packed(self) -> bytes:
-        """It holds no hash_key."""
-        layout, rulebook, members = layout_of(self.schema), self.engine.rulebook, self.engine.trainer.members
-        packed = self._members | {name: member.packed for name, member in members.items()}
-        arrays = self.engine.arrays() | nest(
-            "member", {name: np.frombuffer(it, np.uint8) for name, it in packed.items()}
-        )
-        text, lists = (rulebook.text, rulebook.lists) if rulebook else (None, Lists())
+        engine = self.engine
+        layout = layout_of(self.schema)
+        lists = engine.rulebook.lists if engine.rulebook else Lists()
+        members = self._past_ensembles.packed_members.copy()
+        members |= {name: member.packed for name, member in engine.trainer.members.items()}
+
+        arrays = engine.arrays()
+        arrays |= nest("member", {name: np.frombuffer(packed, np.uint8) for name, packed in members.items()})
         for name in lists:
-            arrays |= nest(f"list.{name}", lists.entries(name).arrays())
-        counts = self.rows, self._decided, (self.clock.now, self.clock.ahead)
+            arrays |= nest(f"list.{name}", lists.entries(name).stored())
         head = _Head(
-            self.settings.written(),
-            layout.fingerprint,
-            layout.hash_check,
-            *counts,
-            self._terms,
-            [*members],
-            text,
-            [*lists],
+            settings=self.settings.written(),
+            fingerprint=layout.fingerprint,
+            hash_check=layout.hash_check,
+            rows=self.rows,
+            decided=self._past_ensembles.decided,
+            clock=(engine.clock.now, engine.clock.rows_ahead),
+            periods=self._past_ensembles.periods,
+            members=list(engine.trainer.members),
+            rules=engine.rulebook.text if engine.rulebook else None,
+            lists=list(lists),
         )
         return _FORMAT.pack(head, arrays)
 
     @classmethod
-    def load(cls, path: str | PathLike[str], changes: Mapping[str, Any], **ruled: Any) -> Self:
+    def load(
+        cls,
+        path: FilePath,
+        changes: Mapping[str, Any],
+        rules: FilePath | None = None,
+        lists: Mapping[str, ListData] | None = None,
+    ) -> Self:
+        """As `unpack`, from a file."""
         try:
-            return cls.unpack(Path(path).read_bytes(), changes, **ruled)
+            return cls.unpack(Path(path).read_bytes(), changes, rules, lists)
         except OSError as error:
             raise InputError(
                 f"Cannot read {path}: {error.strerror}. `streamcs backtest --state` makes the first state."
@@ -141,64 +123,36 @@ class State:
         cls,
         data: bytes,
         changes: Mapping[str, Any],
-        rules: str | PathLike[str] | None = None,
+        rules: FilePath | None = None,
         lists: Mapping[str, ListData] | None = None,
     ) -> Self:
         """`changes` are to the settings. Rules and lists that are given replace the stored ones."""
         head, arrays = _FORMAT.unpack(data)
-        schema = Schema.of(settings := _changed(Settings.of(head.settings), changes))
-        if layout_of(schema).hash_check != head.hash_check:
-            raise InputError("The state was made with another hash_key. Set STREAMCS_HASH_KEY to that one.")
-        if layout_of(schema).fingerprint != head.fingerprint:
-            raise InputError(
-                "These settings would change the state's features. Make a new one with a backtest."
-            )
-        kept = Lists()
+        settings = changed_settings(Settings.of(head.settings), changes)
+        schema = Schema.of(settings)
+        _check_features(schema, head)
+
+        stored_lists = Lists()
         for name in head.lists:
-            kept.change(name, Entries.of(part(f"list.{name}", arrays)))
-        text = (
-            RuleFile("the state's rules", head.rules) if rules is None and head.rules is not None else rules
+            stored_lists.change(name, Entries.of(part(f"list.{name}", arrays)))
+        stored_rules = None if head.rules is None else RuleFile("the state's rules", head.rules)
+        rulebook = rulebook_of(
+            stored_rules if rules is None else rules, lists, schema, settings, stored_lists
         )
-        state = cls(
-            settings,
-            Engine(
-                schema,
-                settings,
-                is_open_ended=True,
-                rulebook=rulebook_of(text, lists, schema, settings, kept),
-            ),
-        )
-        state._members = {name: it.tobytes() for name, it in part("member", arrays).items()}
-        state.engine.load(arrays, {name: Member.unpack(state._members[name]) for name in head.members})
-        state.clock, state.rows, state._decided, state._terms = (
-            EventClock(*head.clock),
-            head.rows,
-            head.decided,
-            head.terms,
-        )
+
+        packed_members = {name: array.tobytes() for name, array in part("member", arrays).items()}
+        engine = Engine(settings, rulebook=rulebook)
+        engine.load(arrays, {name: Member.unpack(packed_members[name]) for name in head.members})
+        engine.clock = EventClock(*head.clock)
+        state = cls(engine)
+        state.rows = head.rows
+        state._past_ensembles = PastEnsembles(head.periods, packed_members, head.decided)
         return state
 
-    def _forget_old_terms(self, newest: int) -> None:
-        first = self._decided + newest - sum(map(len, self.engine.past.batches))
-        while self._terms[1:] and self._terms[1].after <= first:
-            del self._terms[0]
-        self._members = {name: self._members[name] for term in self._terms for name in term.members}
 
-
-def _changed(stored: Settings, changes: Mapping[str, Any]) -> Settings:
-    """The settings that made the state may be given again, though they name fewer columns than it found."""
-    given = Settings.of(
-        {"hash_key": ""} | stored.written() | {name: it for name, it in changes.items() if name not in _FIXED}
-    )
-    for name in changes.keys() & _FIXED:
-        ours, theirs = getattr(stored, name), getattr(Settings.of({name: changes[name]}), name)
-        is_features = name in ("numbers", "categories", "ages")
-        known = {*map(plain, (*ours, *stored.ignore, *stored.sensitive))} if is_features else set()
-        if not (
-            {*map(plain, theirs)} <= known if is_features else plain(spelled(theirs)) == plain(spelled(ours))
-        ):
-            raise InputError(
-                f"The state was made with {name} = {spelled(ours) or 'none'}, which cannot change. Make a "
-                "new one with a backtest."
-            )
-    return replace(given, ignore=tuple(dict.fromkeys(stored.ignore + given.ignore)))
+def _check_features(schema: Schema, head: _Head) -> None:
+    layout = layout_of(schema)
+    if layout.hash_check != head.hash_check:
+        raise InputError("The state was made with another hash_key. Set STREAMCS_HASH_KEY to that one.")
+    if layout.fingerprint != head.fingerprint:
+        raise InputError("These settings would change the state's features. Make a new one with a backtest.")

@@ -41,11 +41,15 @@ class Forest(NamedTuple):
 
 @compiled
 def probabilities(forest: Forest, numbers: Array, categories: Array) -> Array:
-    members, inputs, trees = forest.members, forest.inputs, forest.trees
+    """The members' average P for each row."""
+    members = forest.members
+    inputs = forest.inputs
+    trees = forest.trees
     total = np.zeros(len(numbers))
     width = min(BLOCK, len(numbers))
     block = np.empty((widest(members), width), np.float32)
-    score, leaves = np.empty(width), np.empty(width, np.float32)
+    score = np.empty(width)
+    leaves = np.empty(width, np.float32)
     for start in range(0, len(numbers), BLOCK):
         rows = min(BLOCK, len(numbers) - start)
         for member in members:
@@ -66,9 +70,13 @@ def probabilities(forest: Forest, numbers: Array, categories: Array) -> Array:
 
 @inner
 def _add_for_many(forest: Forest, trees: Array, block: Array, rows: int, leaves: Array, score: Array) -> None:
-    nodes, splits, values = forest.nodes, forest.splits, forest.values
+    """Add each tree's value to the scores of a block's rows. `leaves` is room to work in."""
+    nodes = forest.nodes
+    splits = forest.splits
+    values = forest.values
     for tree in trees:
-        first, last = tree["splits"][0], tree["splits"][1]
+        first = tree["splits"][0]
+        last = tree["splits"][1]
         if 0 < last - first <= MOST_SPLITS_TO_SWEEP:
             _sweep(splits, first, last, block, rows, leaves)
             for row in range(rows):
@@ -84,22 +92,27 @@ def _add_for_many(forest: Forest, trees: Array, block: Array, rows: int, leaves:
 @compiled
 def _descend_together(trees: Array, nodes: Array, block: Array, row: int) -> Array:
     """Each tree's leaf for one row. The trees take a step in turn, so that no step waits for the last."""
-    places, going = np.empty(len(trees), np.uint32), np.empty(len(trees), np.uint32)
-    left = 0
+    reached = np.empty(len(trees), np.uint32)
+    walking = np.empty(len(trees), np.uint32)
+    walkers_left = 0
     for tree in range(len(trees)):
-        places[tree], going[left] = trees[tree]["root"], tree
-        left += nodes[places[tree]]["input"] != LEAF
-    while left:
-        walkers, left = left, 0
+        reached[tree] = trees[tree]["root"]
+        walking[walkers_left] = tree
+        walkers_left += nodes[reached[tree]]["input"] != LEAF
+    while walkers_left:
+        walkers = walkers_left
+        walkers_left = 0
         for turn in range(walkers):
-            tree = going[turn]
-            places[tree], going[left] = child(nodes, places[tree], block, row), tree
-            left += nodes[places[tree]]["input"] != LEAF
-    return places
+            tree = walking[turn]
+            reached[tree] = child(nodes, reached[tree], block, row)
+            walking[walkers_left] = tree
+            walkers_left += nodes[reached[tree]]["input"] != LEAF
+    return reached
 
 
 @compiled
 def widest(members: Array) -> int:
+    """The most inputs that any member has."""
     most = 0
     for member in members:
         most = max(most, member["inputs"][1] - member["inputs"][0])
@@ -113,6 +126,7 @@ def link(score: float, is_logistic: int) -> float:
 
 @inner
 def child(nodes: Array, at: int, block: Array, row: int) -> int:
+    """The node that a row goes to from this split. It has no branch for the processor to mispredict."""
     node = nodes[at]
     value = block[np.uint32(node["input"]), np.uint32(row)]
     goes_left = (value <= node["threshold"]) | ((value != value) & (node["missing_left"] != 0))
@@ -123,18 +137,23 @@ def child(nodes: Array, at: int, block: Array, row: int) -> int:
 def gather(
     forest: Forest, inputs: Array, numbers: Array, categories: Array, start: int, rows: int, out: Array
 ) -> None:
-    """One member's inputs for some rows, an input to a line."""
-    keys, codes = forest.keys, forest.codes
+    """Copy one member's inputs for some rows to `out`, a line for each input. A category becomes its code."""
+    keys = forest.keys
+    codes = forest.codes
     for at in range(len(inputs)):
         item = inputs[at]
-        column, first, last = item["column"], item["table"][0], item["table"][1]
+        column = item["column"]
+        first = item["table"][0]
+        last = item["table"][1]
         if not item["is_category"]:
             for row in range(rows):
                 out[at, row] = numbers[start + row, column]
             continue
         for row in range(rows):
-            key, low, size = categories[start + row, column], np.int64(first), np.int64(last - first)
-            while size > 1:
+            key = categories[start + row, column]
+            low = np.int64(first)
+            size = np.int64(last - first)
+            while size > 1:  # a binary search
                 half = size // 2
                 low += half * (keys[low + half] <= key)
                 size -= half
@@ -147,8 +166,11 @@ def _sweep(splits: Array, first: int, last: int, block: Array, rows: int, leaves
     leaves[:] = splits[first]["leaf"]
     for at in range(first, last):
         split = splits[at]
-        line, threshold, leaf = np.uint32(split["input"]), split["threshold"], split["leaf"]
-        step, stay = split["right_leaf"] - leaf, np.float32(0)
+        line = np.uint32(split["input"])
+        threshold = split["threshold"]
+        leaf = split["leaf"]
+        step = split["right_leaf"] - leaf
+        stay = np.float32(0)
         if split["missing_left"]:
             for row in range(np.uint32(rows)):
                 leaves[row] += step if (leaves[row] == leaf) & (block[line, row] > threshold) else stay
@@ -164,10 +186,14 @@ def contributions(forest: Forest, numbers: Array, categories: Array) -> tuple[fl
     Each step down a tree credits its change in value to the feature tested. A logistic member's
     credits are then scaled, so that they add up to its change in probability.
     """
-    members, inputs, trees = forest.members, forest.inputs, forest.trees
-    nodes, values = forest.nodes, forest.values
+    members = forest.members
+    inputs = forest.inputs
+    trees = forest.trees
+    nodes = forest.nodes
+    values = forest.values
     shares = np.zeros((len(numbers), numbers.shape[1] + categories.shape[1]))
-    block, credit = np.empty((widest(members), 1), np.float32), np.empty(widest(members))
+    block = np.empty((widest(members), 1), np.float32)
+    credit = np.empty(widest(members))
     baseline = 0.0
     for member in members:
         own_inputs = inputs[member["inputs"][0] : member["inputs"][1]]

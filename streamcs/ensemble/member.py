@@ -23,7 +23,10 @@ class Input(msgspec.Struct, frozen=True, array_like=True):
     feature: str
     is_category: bool = False
     table_size: int = 0
-    unseen_code: float | None = None  # None is missing
+    unseen_code: float | None = None  # for a value that is not in the table. None makes it missing
+
+    def is_in(self, layout: Layout) -> bool:
+        return self.feature in (layout.categories if self.is_category else layout.numbers)
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -39,8 +42,17 @@ class Header(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, layout: Layout, link: Link, bias: float, inputs: list[Input], fraud: Array) -> Self:
-        counts = len(fraud), int(fraud.sum())
-        return cls(layout.fingerprint, link, bias, inputs, *counts, layout.hash_check, layout.versions)
+        """`fraud` is the labels that the member learned from."""
+        return cls(
+            fingerprint=layout.fingerprint,
+            link=link,
+            bias=bias,
+            inputs=inputs,
+            rows=len(fraud),
+            frauds=int(fraud.sum()),
+            hash_check=layout.hash_check,
+            versions=layout.versions,
+        )
 
 
 _FORMAT = Format("member", 1, Header)
@@ -89,7 +101,9 @@ class Member:
         """One leaf. `fraud` is the labels that it was learned from."""
         header = Header.of(layout, "identity", 0.0, [], np.empty(0) if fraud is None else fraud)
         arrays = {name: np.zeros(0 if "table" in name else 1, dtype) for name, dtype in _ARRAYS.items()}
-        arrays["input"][0], arrays["value"][0], arrays["count"][0] = LEAF, probability, header.rows
+        arrays["input"][0] = LEAF
+        arrays["value"][0] = probability
+        arrays["count"][0] = header.rows
         return cls(header, **arrays)
 
     @cached_property
@@ -106,8 +120,9 @@ class Member:
         return cls(header, **arrays)
 
     def _fault(self) -> str | None:
-        """Compiled code checks no bounds, so every index is checked here."""
-        inputs, nodes = self.header.inputs, len(self.input)
+        """What is wrong with it, if anything. Compiled code checks no bounds, so this checks every index."""
+        inputs = self.header.inputs
+        nodes = len(self.input)
         per_node = (self.threshold, self.missing_left, self.right, self.value, self.count)
         sizes = [item.table_size for item in inputs]
         if any(len(array) != nodes for array in per_node):
@@ -133,15 +148,18 @@ class Member:
 @compiled
 def _are_trees(roots: Array, input: Array, right: Array) -> bool:
     """Whether one preorder walk visits every node once, in the order stored."""
-    waiting, node = np.empty(len(input) + 1, np.int64), 0
+    to_visit = np.empty(len(input) + 1, np.int64)
+    node = 0
     for root in roots:
-        waiting[0], depth = root, 1
+        to_visit[0] = root
+        depth = 1
         while depth:
             depth -= 1
-            if node >= len(input) or waiting[depth] != node:
+            if node >= len(input) or to_visit[depth] != node:
                 return False
             if input[node] != LEAF:
-                waiting[depth], waiting[depth + 1] = right[node], node + 1
+                to_visit[depth] = right[node]
+                to_visit[depth + 1] = node + 1
                 depth += 2
             node += 1
     return node == len(input) and len(roots) > 0

@@ -1,5 +1,6 @@
 """Why a transaction got its probability, in the user's column names and in plain words."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,9 +32,12 @@ class Explanation(msgspec.Struct):
 
 
 class Explainer:
+    """Splits a decision's P among its features, and words the strongest of them."""
+
     def __init__(self, schema: Schema) -> None:
-        self._layout, self._wordings, self._amount = layout_of(schema), wordings(schema), schema.amount
-        self._fields = (*self._layout.numbers, *self._layout.categories)
+        self._layout = layout_of(schema)
+        self._wordings = wordings(schema)
+        self._amount = schema.amount
 
     def explain(
         self,
@@ -41,41 +45,52 @@ class Explainer:
         decisions: Decisions,
         sources: Sequence[Mapping[str, Any]],
         most: int = STRONGEST,
-        way: int = 1,
+        *,
+        raising: bool = True,
     ) -> list[Explanation]:
-        """`sources` holds each record's fields as they came, since a decision has only categories' hashes.
+        """The reasons are what raised P or, if not `raising`, what held it down.
 
-        The reasons are what raised P or, if `way` is -1, what held it down.
+        `sources` holds each record's raw fields, since a decision has only the hashes of categories.
         """
         baseline, shares = ensemble.contributions(decisions)
-        strongest = np.argsort(-way * shares, axis=1, kind="stable")[:, :most].tolist()
+        strengths = shares if raising else -shares
+        strongest = np.argsort(-strengths, axis=1, kind="stable")[:, :most].tolist()
         explanations = []
         for row, probability in enumerate(decisions.probability.tolist()):
             reasons = [
-                self._reason(feature, share, decisions, row, sources[row])
+                self._reason(feature, shares.item(row, feature), decisions, row, sources[row])
                 for feature in strongest[row]
-                if (share := shares.item(row, feature)) * way > 0
+                if strengths.item(row, feature) > 0
             ]
             explained = baseline + sum(reason.contribution for reason in reasons)
-            explanations.append(Explanation(baseline, reasons, probability - explained))
+            explanations.append(Explanation(baseline, reasons, remainder=probability - explained))
         return explanations
 
     def _reason(
         self, feature: int, share: float, decisions: Decisions, row: int, source: Mapping[str, Any]
     ) -> Reason:
-        field, category = self._fields[feature], feature - len(self._layout.numbers)
+        """Features are numbered as in `contributions`: the numbers first, and then the categories."""
+        category = feature - len(self._layout.numbers)
         if category >= 0:
-            if not decisions.categories[row, category]:
-                return Reason(field, None, share, f"{field} is missing")
-            value = source.get(field)
-            return Reason(
-                field, value, share, f"the value of {field}" if value is None else f"{field} is {value}"
-            )
-        present, missing, entity = self._wordings[field]
-        number = decisions.numbers.item(row, feature) if feature else decisions.amount.item(row)
-        if number != number:
-            return Reason(field, None, share, missing.format(entity=entity))
-        number = float(f"{number:.7g}") if feature else number
+            is_missing = not decisions.categories[row, category]
+            return _category_reason(self._layout.categories[category], share, is_missing, source)
+        if feature == 0:  # the amount, which the features hold with less precision
+            number = decisions.amount.item(row)
+        else:
+            number = float(f"{decisions.numbers.item(row, feature):.7g}")
+        return self._number_reason(self._layout.numbers[feature], share, number)
+
+    def _number_reason(self, field: str, share: float, number: float) -> Reason:
+        wording = self._wordings[field]
+        if math.isnan(number):
+            return Reason(field, None, share, wording.missing.format(entity=wording.entity))
         day = _WEEKDAYS[int(number) - 1] if field == "@weekday" else ""
-        text = present.format(value=number, day=day, entity=entity, amount=self._amount)
+        text = wording.present.format(value=number, day=day, entity=wording.entity, amount=self._amount)
         return Reason(field, number, share, text)
+
+
+def _category_reason(field: str, share: float, is_missing: bool, source: Mapping[str, Any]) -> Reason:
+    if is_missing:
+        return Reason(field, None, share, f"{field} is missing")
+    value = source.get(field)
+    return Reason(field, value, share, f"the value of {field}" if value is None else f"{field} is {value}")

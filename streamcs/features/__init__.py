@@ -1,1 +1,1 @@
-"""What members see of a transaction. Each group of features has a module; `featuriser` lists them."""
+"""What members see of a transaction. A new kind of feature is a new module, listed in `featuriser.py`."""

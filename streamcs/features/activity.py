@@ -9,12 +9,12 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.features import distinct, velocity
 from streamcs.features.group import Group, Wording, per_entity
-from streamcs.features.stream_time import Clock
+from streamcs.intake.stream_time import StreamClock
 from streamcs.schema import Schema
 
 
 class Activity(Group):
-    """It has to be shown every transaction, whichever partition that is in.
+    """It must observe every transaction, whichever partition that is in.
 
     >>> from streamcs.settings import Settings
     >>> schema = Schema.of(Settings(entity=("card", "ip")))
@@ -27,12 +27,14 @@ class Activity(Group):
 
     def __init__(self, schema: Schema) -> None:
         self._velocity = velocity.Velocity(schema, schema.shared_entities, limits.SHARED_KEYS)
-        self._distinct, self._clock = {at: distinct.Distinct() for at in schema.shared_entities}, Clock()
+        self._distinct = {entity: distinct.Distinct() for entity in schema.shared_entities}
+        self._clock = StreamClock()
         self.width = len(self.features(schema))
 
     @classmethod
     def features(cls, schema: Schema) -> dict[str, Wording]:
-        if not (titles := [schema.titles[at] for at in schema.shared_entities]):
+        titles = [schema.titles[entity] for entity in schema.shared_entities]
+        if not titles:
             return {}
         return per_entity(titles, velocity.KINDS) | per_entity(titles, distinct.kinds(schema.titles[0]))
 
@@ -40,23 +42,24 @@ class Activity(Group):
         return len(self._velocity) + sum(map(len, self._distinct.values()))
 
     def observe(self, entities: Array, time: Array, amount: Array) -> Array:
+        """Each transaction's features. It then joins the history of those after it."""
         if not self.width or not len(time):
             return np.empty((len(time), self.width), np.float32)
-        columns, times = self._velocity.observe(entities, time, amount), self._clock.advance(time)
-        columns += (
-            one.observe(entities[:, at], entities[:, 0], *times) for at, one in self._distinct.items()
-        )
+        columns = self._velocity.observe(entities, time, amount)
+        time, clock = self._clock.advance(time)
+        for entity, counter in self._distinct.items():
+            columns.append(counter.observe(entities[:, entity], entities[:, 0], time, clock))
         return np.hstack(columns)
 
     def arrays(self) -> dict[str, Array]:
         arrays = nest("activity", self._velocity.arrays())
-        for at, one in self._distinct.items():
-            arrays |= nest(f"distinct.{at}", one.arrays())
+        for entity, counter in self._distinct.items():
+            arrays |= nest(f"distinct.{entity}", counter.arrays())
         return arrays
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         if stored := part("activity", arrays):  # the first release had none
             self._velocity.load(stored)
             self._clock.state = stored["clock"].copy()
-        for at, one in self._distinct.items():
-            one.load(part(f"distinct.{at}", arrays))
+        for entity, counter in self._distinct.items():
+            counter.load(part(f"distinct.{entity}", arrays))

@@ -1,8 +1,9 @@
 """Carries what was stored under other features over to today's, column by column and entity by entity."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from streamcs.columns import absent
 from streamcs.columns.absent import rearranged
@@ -13,34 +14,53 @@ from streamcs.features.featuriser import layout_of
 from streamcs.schema import Schema
 
 
+class _Columns(NamedTuple):
+    """How the columns of a stored matrix have changed."""
+
+    former: Sequence[str]
+    present: Sequence[str]
+    fill: np.generic  # for those that are new
+
+
 def carried_over(arrays: Mapping[str, Any], former: Schema, schema: Schema) -> dict[str, Any]:
-    """The arrays of a batch or a snapshot. The amount stays the first number, under whatever name."""
-    was, now = layout_of(former), layout_of(schema)
-    if was.fingerprint == now.fingerprint:
+    """The arrays of a batch or a snapshot, rearranged for `schema`, less the tables of dropped entities."""
+    if layout_of(former).fingerprint == layout_of(schema).fingerprint:
         return dict(arrays)
-    columns: dict[str, tuple[Sequence[str], Sequence[str], Any]] = {
-        "numbers": ((now.numbers[0], *was.numbers[1:]), now.numbers, absent.NUMBER),
-        "categories": (was.categories, now.categories, absent.CATEGORY),
-        "entities": (former.titles, schema.titles, BLANK),
-        "answers": ([*Activity.features(former)], [*Activity.features(schema)], absent.NUMBER),
-    }
-    about, tables = _tables(former), {subject: table for table, subject in _tables(schema).items()}
+    matrices = _matrices(former, schema)
+    former_subjects = _table_subjects(former)
+    present_tables = {subject: table for table, subject in _table_subjects(schema).items()}
     carried: dict[str, Any] = {}
     for name, array in arrays.items():
-        owner, last = ".".join(name.split(".")[:2]), name.rpartition(".")[2]
-        if owner in about:
-            if table := tables.get(about[owner]):
-                carried[table + name.removeprefix(owner)] = array
-        elif last not in columns:
+        path = name.split(".")
+        table = ".".join(path[:2])
+        if table in former_subjects:
+            if new_table := present_tables.get(former_subjects[table]):
+                carried[new_table + name.removeprefix(table)] = array
+        elif path[-1] not in matrices:
             carried[name] = array
-        elif not name.startswith("gate."):  # which starts its comparisons afresh
-            carried[name] = rearranged(array, *columns[last])
+        elif path[0] != "gate":  # the gate starts its comparisons afresh
+            carried[name] = rearranged(array, *matrices[path[-1]])
     return carried
 
 
-def _tables(schema: Schema) -> dict[str, tuple[str, str]]:
-    """A table is stored under its number. This gives what each is about."""
-    learned = list(enumerate(chain(*subjects(schema))))
-    numbered = {kind: list(enumerate(schema.titles)) for kind in ("velocity", "activity", "distinct")}
-    numbered |= dict.fromkeys(("rates", "frauds", "legitimate"), learned)
-    return {f"{kind}.{at}": (kind, title) for kind, titles in numbered.items() for at, title in titles}
+def _matrices(former: Schema, schema: Schema) -> dict[str, _Columns]:
+    """By the last part of their stored names. The amount stays the first number, under whatever name."""
+    was = layout_of(former)
+    now = layout_of(schema)
+    return {
+        "numbers": _Columns((now.numbers[0], *was.numbers[1:]), now.numbers, absent.NUMBER),
+        "categories": _Columns(was.categories, now.categories, absent.CATEGORY),
+        "entities": _Columns(former.titles, schema.titles, BLANK),
+        "answers": _Columns([*Activity.features(former)], [*Activity.features(schema)], absent.NUMBER),
+    }
+
+
+def _table_subjects(schema: Schema) -> dict[str, tuple[str, str]]:
+    """A table is stored under its kind and number. This gives its kind and what it is about."""
+    titles_by_kind = dict.fromkeys(("velocity", "activity", "distinct"), schema.titles)
+    titles_by_kind |= dict.fromkeys(("rates", "frauds", "legitimate"), subjects(schema).titles)
+    return {
+        f"{kind}.{number}": (kind, title)
+        for kind, titles in titles_by_kind.items()
+        for number, title in enumerate(titles)
+    }

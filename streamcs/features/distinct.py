@@ -15,6 +15,7 @@ from streamcs.columns.hashing import combine
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, HOUR
 from streamcs.features.group import Wording
+from streamcs.features.velocity import busyness, last_seen
 
 WINDOWS = (HOUR, DAY)
 _FORGOTTEN = 7 * DAY
@@ -24,9 +25,9 @@ _ROW = np.dtype([("last", "<i8"), ("count", "<f4", 2), ("newest_time", "<i8"), (
 
 
 def kinds(card: str) -> dict[str, Wording]:
-    counted = "this {entity} saw about {value:.0f} different values of " + card.replace("{", "{{").replace(
-        "}", "}}"
-    )
+    """The features, for a first entity with this title."""
+    escaped = card.replace("{", "{{").replace("}", "}}")
+    counted = "this {entity} saw about {value:.0f} different values of " + escaped
     return {
         f"distinct_{card}_1h": Wording(f"{counted} in the last hour"),
         f"distinct_{card}_1d": Wording(f"{counted} in the last day"),
@@ -34,13 +35,11 @@ def kinds(card: str) -> dict[str, Wording]:
 
 
 class Distinct:
-    """Of one entity."""
+    """The distinct counts of one shared entity."""
 
     def __init__(self) -> None:
         self._visits = Table(_VISIT, limits.SHARED_KEYS, lambda rows: rows["last"])
-        self._counts = Table(
-            _ROW, limits.SHARED_KEYS, lambda rows: rows["newest_time"] / DAY + np.log1p(rows["count"][:, 1])
-        )
+        self._counts = Table(_ROW, limits.SHARED_KEYS, busyness)
 
     def __len__(self) -> int:
         return self._visits.size + self._counts.size
@@ -48,12 +47,9 @@ class Distinct:
     def observe(self, keys: Array, cards: Array, time: Array, clock: Array) -> Array:
         horizon = clock[:1] - _FORGOTTEN
         visits = self._visits.find_or_add(combine([keys, cards]), lambda rows: rows["last"] >= horizon)
-        slots = self._counts.find_or_add(
-            keys, lambda rows: np.maximum(rows["last"], rows["newest_time"]) >= horizon
-        )
-        return _observe(
-            self._counts.rows, slots, _novelty(self._visits.rows, visits, time, clock), time, clock
-        )
+        novelty = _novelty(self._visits.rows, visits, time, clock)
+        slots = self._counts.find_or_add(keys, lambda rows: last_seen(rows) >= horizon)
+        return _observe(self._counts.rows, slots, novelty, time, clock)
 
     def arrays(self) -> dict[str, Array]:
         return nest("visits", self._visits.arrays()) | nest("counts", self._counts.arrays())
@@ -65,14 +61,16 @@ class Distinct:
 
 @compiled
 def _novelty(visits: Array, slots: Array, times: Array, clock: Array) -> Array:
-    """What each visit adds: all of one for a new card, and else what its last visit has lost."""
+    """What each visit adds to each window: 1 for a new card, and otherwise what its last visit has lost."""
     added = np.zeros((len(slots), 2), np.float32)
     for row, slot in enumerate(slots):
         if slot == ABSENT:
             continue
         visit = visits[slot]
         if not visit["used"] or visit["last"] < clock[row] - _FORGOTTEN:
-            added[row], visit["last"], visit["used"] = 1, times[row], True
+            added[row] = 1
+            visit["last"] = times[row]
+            visit["used"] = True
         elif times[row] > visit["last"]:
             for window in range(2):
                 added[row, window] = -math.expm1((visit["last"] - times[row]) / WINDOWS[window])
@@ -82,6 +80,7 @@ def _novelty(visits: Array, slots: Array, times: Array, clock: Array) -> Array:
 
 @compiled
 def _observe(rows: Array, slots: Array, added: Array, times: Array, clock: Array) -> Array:
+    """Each row's counts, from the visits before it. Its own visit is then held as the newest."""
     out = np.full((len(slots), 2), np.nan, np.float32)
     for row, slot in enumerate(slots):
         if slot == ABSENT:
@@ -97,5 +96,6 @@ def _observe(rows: Array, slots: Array, added: Array, times: Array, clock: Array
             entity["count"][window] = count + entity["newest"][window] * math.exp((newest - last) / span)
             out[row, window] = entity["count"][window] * math.exp(min(last - times[row], 0) / span)
             entity["newest"][window] = added[row, window]
-        entity["last"], entity["newest_time"] = last, times[row]
+        entity["last"] = last
+        entity["newest_time"] = times[row]
     return out

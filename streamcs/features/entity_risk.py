@@ -1,4 +1,4 @@
-"""Runs the groups that learn from labels. Every scorer holds the same one, built from the same evidence."""
+"""Runs the groups that learn from labels. Every scorer builds the same tables from the same evidence."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -8,49 +8,70 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import micros
-from streamcs.features.evidence import QUIET_WEEK, Asked, Told, keys_of
+from streamcs.features.evidence import QUIET_WEEK, Queries, Updates, keys_of
 from streamcs.features.fraud_rates import Risk
 from streamcs.features.likeness import Likeness
 from streamcs.features.signature import signature_words
-from streamcs.features.stream_time import Clock
+from streamcs.intake.stream_time import StreamClock
 from streamcs.records.evidence import Evidence
 from streamcs.schema import Schema
 
 GROUPS: tuple[type[Risk | Likeness], ...] = (Risk, Likeness)
 
 
+def no_evidence(schema: Schema) -> Evidence:
+    return Evidence(
+        entities=np.empty((0, len(schema.entities)), np.uint64),
+        signature=np.empty((0, signature_words(schema)), np.uint64),
+        time=np.empty(0, np.int64),
+        amount=np.empty(0),
+        legitimate=np.empty(0, np.int8),
+        fraud=np.empty(0, np.int8),
+        at=np.empty(0, np.int64),
+    )
+
+
 class EntityRisk:
+    """What the labels so far say of every entity."""
+
     def __init__(self, schema: Schema, maturity: timedelta = timedelta(0)) -> None:
-        self._schema, self._clock, self._doubt = schema, Clock(), max(0, micros(maturity) - QUIET_WEEK)
+        self._schema = schema
+        self._clock = StreamClock()
+        self._presumed_for = max(0, micros(maturity) - QUIET_WEEK)
         self._groups = [group(schema) for group in GROUPS]
         self._tables = {name: table for group in self._groups for name, table in group.tables.items()}
-        hashes = [
-            np.empty((0, width), np.uint64) for width in (len(schema.entities), signature_words(schema))
-        ]
-        times, signs = np.empty(0, np.int64), np.empty(0, np.int8)
-        self.no_evidence = Evidence(hashes[0], hashes[1], times, np.empty(0), signs, signs, times)
+        self._no_evidence = no_evidence(schema)
 
     def __len__(self) -> int:
         return sum(table.size for table in self._tables.values())
 
     def learn(self, evidence: Evidence) -> None:
-        nothing = self.no_evidence
-        self.look_up(nothing.entities, nothing.signature, nothing.time, nothing.amount, evidence)
+        no_rows = self._no_evidence
+        self.look_up(no_rows.entities, no_rows.signature, no_rows.time, no_rows.amount, evidence)
 
     def look_up(
-        self, entities: Array, signature: Array, time: Array, amount: Array, arriving: Evidence | None = None
+        self, entities: Array, signature: Array, time: Array, amount: Array, evidence: Evidence | None = None
     ) -> list[Array]:
-        """Each group's columns. Of `arriving`, a row sees what was known before its time."""
-        news, start = arriving or self.no_evidence, self._clock.now
-        when, clock = self._clock.advance(news.time)
-        clock = np.append(start, clock)
-        told = Told(
-            when, np.maximum(news.amount, 0), news.signature, news.legitimate, news.fraud, clock, self._doubt
+        """The groups' columns for some transactions. Each sees the `evidence` that came before its time."""
+        evidence = evidence or self._no_evidence
+        clock_before = self._clock.now
+        evidence_time, clock = self._clock.advance(evidence.time)
+        updates = Updates(
+            time=evidence_time,
+            amount=np.maximum(evidence.amount, 0),
+            signature=evidence.signature,
+            legitimate=evidence.legitimate,
+            fraud=evidence.fraud,
+            clock=np.append(clock_before, clock),
+            presumed_for=self._presumed_for,
         )
-        asked = Asked(time, np.maximum(amount, 0), signature, np.searchsorted(news.at, time))
-        their_keys = keys_of(self._schema, news.entities, news.amount, news.fraud != 0)
-        keys = keys_of(self._schema, entities, amount, np.True_)
-        return [some for group in self._groups for some in group.look_up(their_keys, told, keys, asked)]
+        queries = Queries(time, np.maximum(amount, 0), signature, np.searchsorted(evidence.at, time))
+        update_keys = keys_of(self._schema, evidence.entities, evidence.amount, has_pair=evidence.fraud != 0)
+        query_keys = keys_of(self._schema, entities, amount, has_pair=np.True_)
+        columns = []
+        for group in self._groups:
+            columns += group.look_up(update_keys, updates, query_keys, queries)
+        return columns
 
     def arrays(self) -> dict[str, Array]:
         arrays = {"clock": self._clock.state}

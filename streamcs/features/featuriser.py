@@ -1,4 +1,8 @@
-"""Lists the groups, and lays their columns side by side."""
+"""Lists the groups of features, and lays their columns side by side.
+
+To add a kind of feature, write a `Group` in a module of its own, put it at the end of GROUPS, and add its
+columns in `Featuriser.featurise`. One that learns from labels goes in `entity_risk.GROUPS` instead.
+"""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -22,31 +26,41 @@ GROUPS: tuple[type[Group], ...] = (Fields, Velocity, *entity_risk.GROUPS, Activi
 
 
 def wordings(schema: Schema) -> dict[str, Wording]:
+    """How to put each numeric feature into words, by its name."""
     return {name: wording for group in GROUPS for name, wording in group.features(schema).items()}
 
 
 @lru_cache(16)
 def layout_of(schema: Schema) -> Layout:
+    """The names of the feature columns, and the fingerprint by which stored things refer to them."""
     numbers = tuple(name for group in GROUPS for name in group.features(schema))
     hash_check = schema.hasher.one("streamcs")
     versions = tuple((group.__name__, group.version) for group in GROUPS)
-    described = [numbers, schema.categories, hash_check, *(pair for pair in versions if pair[1] > 1)]
-    fingerprint = sha256(msgspec.json.encode(described)).hexdigest()[:16]
-    fields, identities = 1 + len(schema.numbers), frozenset().union(*schema.entities)
-    first = layout_of(replace(schema, has_activity=False)).fingerprint if schema.has_activity else fingerprint
+    raised_versions = [(name, version) for name, version in versions if version > 1]
+    description = msgspec.json.encode([numbers, schema.categories, hash_check, *raised_versions])
+    fingerprint = sha256(description).hexdigest()[:16]
+    first_release = fingerprint
+    if schema.has_activity:
+        first_release = layout_of(replace(schema, has_activity=False)).fingerprint
     return Layout(
-        numbers, schema.categories, fields, fingerprint, f"{hash_check:x}"[:8], versions, identities, first
+        numbers=numbers,
+        categories=schema.categories,
+        fields=1 + len(schema.numbers),
+        fingerprint=fingerprint,
+        hash_check=f"{hash_check:x}"[:8],
+        versions=versions,
+        identities=frozenset().union(*schema.entities),
+        first_release=first_release,
     )
 
 
 class Featuriser:
-    """Holds one partition's velocity. Entity risk is shared, so it is passed in.
-
-    So are the columns of `activity`, unless this partition is the only one.
-    """
+    """Holds one partition's histories. Entity risk is shared by all partitions, so it is passed in."""
 
     def __init__(self, schema: Schema) -> None:
-        self._schema, self.velocity, self.activity = schema, Velocity(schema), Activity(schema)
+        self._schema = schema
+        self.velocity = Velocity(schema)
+        self.activity = Activity(schema)
 
     def featurise(
         self,
@@ -54,11 +68,15 @@ class Featuriser:
         time: Array,
         velocity: list[Array],
         risk: entity_risk.EntityRisk,
-        arriving: Evidence | None = None,
+        evidence: Evidence | None = None,
         activity: Array | None = None,
     ) -> Features:
+        """All the features of these transactions, in the order of GROUPS.
+
+        `velocity` is given, since a batch can span partitions. So is `activity`, unless this one is alone.
+        """
         own = Features(Fields.of(rows), rows.categories)
-        learned = risk.look_up(rows.entities, signatures(own, self._schema), time, rows.amount, arriving)
+        from_labels = risk.look_up(rows.entities, signatures(own, self._schema), time, rows.amount, evidence)
         if activity is None:
             activity = self.activity.observe(rows.entities, time, rows.amount)
-        return own.having(numbers=np.hstack([own.numbers, *velocity, *learned, activity]))
+        return own.having(numbers=np.hstack([own.numbers, *velocity, *from_labels, activity]))

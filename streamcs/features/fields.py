@@ -9,6 +9,7 @@ from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
 _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday
+_MISSING = "{entity} is missing"
 _CALENDAR = {"@hour": Wording("the hour is {value:.0f} UTC"), "@weekday": Wording("it is {day}")}
 
 
@@ -17,14 +18,16 @@ class Fields(Group):
     def features(cls, schema: Schema) -> dict[str, Wording]:
         own = {}
         for name in (schema.amount, *schema.numbers):
-            suffix, text = (
-                ("@age", "{value:,.1f} days before") if name in schema.ages else ("", "{value:,.10g}")
-            )
-            own[name + suffix] = Wording("{entity} is " + text, "{entity} is missing", name)
+            if name in schema.ages:
+                own[f"{name}@age"] = Wording("{entity} is {value:,.1f} days before", _MISSING, name)
+            else:
+                own[name] = Wording("{entity} is {value:,.10g}", _MISSING, name)
         return own | _CALENDAR
 
     @staticmethod
     def of(rows: Transactions) -> Array:
-        hour, weekday = rows.time // HOUR % 24, (rows.time // DAY + _EPOCH_WEEKDAY) % 7 + 1
+        """The group's columns for these transactions."""
+        hour = rows.time // HOUR % 24
+        weekday = (rows.time // DAY + _EPOCH_WEEKDAY) % 7 + 1  # Monday is 1
         columns = [rows.amount[:, None], rows.numbers, hour[:, None], weekday[:, None]]
         return np.hstack(columns, dtype=np.float32)

@@ -7,9 +7,9 @@ import numpy as np
 from streamcs.columns.compiled import Array, compiled, inner
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, NEVER
-from streamcs.features.evidence import Asked, Told, most_keys, subjects
+from streamcs.features.evidence import Queries, Updates, most_keys, subjects
 from streamcs.features.group import Group, Wording, as_columns, blank, per_entity
-from streamcs.features.stream_time import IDLE_LIMIT
+from streamcs.intake.stream_time import IDLE_LIMIT
 from streamcs.schema import Schema
 
 _NO_LABEL = "this {entity} has no recent labelled history"
@@ -31,9 +31,9 @@ KINDS = {
     "fraud_run": Wording("this {entity}'s last {value:.0f} labels were fraud", _NO_LABEL),
     "fraud_run_days": Wording("this {entity}'s run of frauds began {value:.1f} days ago", _NO_RUN),
 }
-# For entities, for prices, and for an entity at a price, of which only the frauds are kept.
-_OF_PRICES = ["fraud_rate_30d", "legitimate_30d", "frauds_30d", "days_since_fraud"]
-KEPT = ([*KINDS], _OF_PRICES, ["days_since_fraud"])
+_OF_AMOUNTS = ["fraud_rate_30d", "legitimate_30d", "frauds_30d", "days_since_fraud"]
+_OF_ENTITIES_AT_AMOUNTS = ["days_since_fraud"]  # only the frauds of such a pair are kept
+
 WINDOWS = (DAY, 7 * DAY, 30 * DAY)
 _DAY, _WEEK, _MONTH = range(3)
 # Imaginary legitimate transactions in each rate, so that one label is not certainty.
@@ -42,9 +42,13 @@ _ROW = np.dtype(
     [
         ("touched", "<i8"),  # the clock at the last evidence
         ("latest", "<i8"),  # the time to which the sums are decayed
-        *((name, "<i8") for name in ("last_fraud", "last_legitimate", "run_start")),
-        *((name, "<f4", 3) for name in ("fraud", "legitimate")),
-        *((name, "<f4") for name in ("fraud_spent", "legitimate_spent")),
+        ("last_fraud", "<i8"),
+        ("last_legitimate", "<i8"),
+        ("run_start", "<i8"),
+        ("fraud", "<f4", 3),  # a decayed count for each window
+        ("legitimate", "<f4", 3),
+        ("fraud_spent", "<f4"),  # over the longest window
+        ("legitimate_spent", "<f4"),
         ("frauds", "<i4"),
         ("run", "<i2"),
         ("used", "<i2"),
@@ -54,59 +58,87 @@ _LONGEST_RUN = 30_000
 
 
 class Risk(Group):
+    """Keeps a table of decayed counts of labels for each subject."""
+
     def __init__(self, schema: Schema) -> None:
-        self._kept = [names for titles, names in zip(subjects(schema), KEPT, strict=True) for _ in titles]
+        self._columns = [[[*KINDS].index(kind) for kind in kinds] for _, kinds in _kinds_by_subject(schema)]
         self.tables = {
-            f"rates.{at}": Table(_ROW, most_keys(schema, at), _worth) for at in range(len(self._kept))
+            f"rates.{subject}": Table(_ROW, most_keys(schema, subject), _worth)
+            for subject in range(len(self._columns))
         }
 
     @classmethod
     def features(cls, schema: Schema) -> dict[str, Wording]:
         features: dict[str, Wording] = {}
-        for titles, names in zip(subjects(schema), KEPT, strict=True):
-            features |= per_entity(titles, {name: KINDS[name] for name in names})
+        for title, kinds in _kinds_by_subject(schema):
+            features |= per_entity([title], {kind: KINDS[kind] for kind in kinds})
         return features
 
-    def look_up(self, their_keys: list[Array], told: Told, keys: list[Array], asked: Asked) -> list[Array]:
+    def look_up(
+        self, update_keys: list[Array], updates: Updates, query_keys: list[Array], queries: Queries
+    ) -> list[Array]:
+        """Apply the updates, and return each subject's features for the queries."""
+        horizon = updates.clock[0] - IDLE_LIMIT
         features = []
-        for at, table in enumerate(self.tables.values()):
-            taught = table.find_or_add(
-                their_keys[at], lambda rows: rows["touched"] >= told.clock[0] - IDLE_LIMIT
-            )
-            out = blank(len(asked.time), KINDS)
-            _interleave(table.rows, taught, told, table.find(keys[at]), asked, out)
-            features.append(as_columns(out).take([[*KINDS].index(name) for name in self._kept[at]], axis=1))
+        for subject, table in enumerate(self.tables.values()):
+            update_slots = table.find_or_add(update_keys[subject], lambda rows: rows["touched"] >= horizon)
+            query_slots = table.find(query_keys[subject])
+            out = blank(len(queries.time), KINDS)
+            _interleave(table.rows, update_slots, updates, query_slots, queries, out)
+            features.append(as_columns(out).take(self._columns[subject], axis=1))
         return features
+
+
+def _kinds_by_subject(schema: Schema) -> list[tuple[str, list[str]]]:
+    entities, amounts, pairs = subjects(schema)
+    return [
+        *((title, [*KINDS]) for title in entities),
+        *((title, _OF_AMOUNTS) for title in amounts),
+        *((title, _OF_ENTITIES_AT_AMOUNTS) for title in pairs),
+    ]
 
 
 def _worth(rows: Array) -> Array:
+    """When a table is full, it forgets the keys that have been idle longest, and those with a fraud last."""
     return np.asarray(rows["touched"] + IDLE_LIMIT * (rows["frauds"] > 0))
 
 
 @compiled
-def _interleave(rows: Array, taught: Array, told: Told, slots: Array, asked: Asked, out: Array) -> None:
-    done = 0
-    for row in range(len(slots) + 1):
-        while done < (asked.known[row] if row < len(slots) else len(taught)):
-            if taught[done] != ABSENT:
-                entity, at = rows[taught[done]], told.time[done]
-                _revive(entity, at, told.clock[done + 1])
-                _count(entity, at, told.amount[done], told.legitimate[done], told.fraud[done])
-                _track_run(entity, at, told.legitimate[done], told.fraud[done], told.doubt)
-            done += 1
-        if row < len(slots) and slots[row] != ABSENT:
-            entity = rows[slots[row]]
-            if entity["used"] and entity["touched"] >= told.clock[done] - IDLE_LIMIT:
-                _describe(entity, asked.time[row], asked.amount[row], told.doubt, out[row])
+def _interleave(
+    rows: Array, update_slots: Array, updates: Updates, query_slots: Array, queries: Queries, out: Array
+) -> None:
+    """Answer each query after the updates that it may see, and apply the remaining updates at the end."""
+    applied = 0
+    for query in range(len(query_slots) + 1):
+        is_query = query < len(query_slots)
+        updates_due = queries.updates_seen[query] if is_query else len(update_slots)
+        while applied < updates_due:
+            if update_slots[applied] != ABSENT:
+                entity = rows[update_slots[applied]]
+                time = updates.time[applied]
+                legitimate = updates.legitimate[applied]
+                fraud = updates.fraud[applied]
+                _touch(entity, time, updates.clock[applied + 1])
+                _count(entity, time, updates.amount[applied], legitimate, fraud)
+                _track_run(entity, time, legitimate, fraud, updates.presumed_for)
+            applied += 1
+        if is_query and query_slots[query] != ABSENT:
+            entity = rows[query_slots[query]]
+            if entity["used"] and entity["touched"] >= updates.clock[applied] - IDLE_LIMIT:
+                _describe(
+                    entity, queries.time[query], queries.amount[query], updates.presumed_for, out[query]
+                )
 
 
 @inner
-def _revive(entity: Array, time: int, now: int) -> None:
+def _touch(entity: Array, time: int, now: int) -> None:
+    """Mark an entity as in use. One that is new, or has long been idle, starts afresh."""
     if not entity["used"] or entity["touched"] < now - IDLE_LIMIT:
         entity["fraud"][:] = entity["legitimate"][:] = 0
         entity["fraud_spent"] = entity["legitimate_spent"] = entity["frauds"] = entity["run"] = 0
         entity["last_fraud"] = entity["last_legitimate"] = -NEVER
-        entity["latest"], entity["used"] = time, 1
+        entity["latest"] = time
+        entity["used"] = 1
     entity["touched"] = max(now, time)
 
 
@@ -116,21 +148,25 @@ def _count(entity: Array, time: int, amount: float, legitimate: int, fraud: int)
     kept = weight = 1.0
     for window in range(3):
         decay = math.exp(-abs(gap) / WINDOWS[window])
-        kept, weight = (1.0, decay) if gap < 0 else (decay, 1.0)
+        # A late label fades by its lateness. Otherwise the history fades by the gap.
+        kept = 1.0 if gap < 0 else decay
+        weight = decay if gap < 0 else 1.0
         entity["fraud"][window] = max(0.0, entity["fraud"][window] * kept + weight * fraud)
         entity["legitimate"][window] = max(0.0, entity["legitimate"][window] * kept + weight * legitimate)
-    entity["fraud_spent"] = max(0.0, float(entity["fraud_spent"]) * kept + weight * fraud * amount)
-    entity["legitimate_spent"] = max(
-        0.0, float(entity["legitimate_spent"]) * kept + weight * legitimate * amount
-    )
+    fraud_spent = float(entity["fraud_spent"]) * kept + weight * fraud * amount
+    legitimate_spent = float(entity["legitimate_spent"]) * kept + weight * legitimate * amount
+    entity["fraud_spent"] = max(0.0, fraud_spent)
+    entity["legitimate_spent"] = max(0.0, legitimate_spent)
     entity["latest"] = max(time, int(entity["latest"]))
 
 
 @inner
-def _track_run(entity: Array, time: int, legitimate: int, fraud: int, doubt: int) -> None:
+def _track_run(entity: Array, time: int, legitimate: int, fraud: int, presumed_for: int) -> None:
     """A run is the frauds since the latest transaction that counts as legitimate."""
-    if fraud != 0 and time + doubt >= entity["last_legitimate"]:
-        entity["run_start"] = min(time, int(entity["run_start"])) if _may_go_on(entity, doubt) else time
+    if fraud != 0 and time + presumed_for >= entity["last_legitimate"]:
+        entity["run_start"] = (
+            min(time, int(entity["run_start"])) if _may_go_on(entity, presumed_for) else time
+        )
     entity["frauds"] = max(0, int(entity["frauds"]) + fraud)
     if fraud > 0:
         entity["last_fraud"] = max(time, int(entity["last_fraud"]))
@@ -145,20 +181,21 @@ def _track_run(entity: Array, time: int, legitimate: int, fraud: int, doubt: int
 
 
 @inner
-def _may_go_on(entity: Array, doubt: int) -> bool:
+def _may_go_on(entity: Array, presumed_for: int) -> bool:
     """A run keeps its start while the transactions that broke it could still be reported."""
-    return bool(
-        entity["run"] or entity["last_fraud"] < entity["last_legitimate"] <= entity["last_fraud"] + doubt
-    )
+    last_fraud = entity["last_fraud"]
+    return bool(entity["run"] or last_fraud < entity["last_legitimate"] <= last_fraud + presumed_for)
 
 
 @inner
-def _describe(entity: Array, time: int, amount: float, doubt: int, out: Array) -> None:
-    fraud, legitimate = entity["fraud"], entity["legitimate"]
+def _describe(entity: Array, time: int, amount: float, presumed_for: int, out: Array) -> None:
+    fraud = entity["fraud"]
+    legitimate = entity["legitimate"]
     out["fraud_rate_1d"] = fraud[_DAY] / (fraud[_DAY] + legitimate[_DAY] + PRIOR)
     out["fraud_rate_7d"] = fraud[_WEEK] / (fraud[_WEEK] + legitimate[_WEEK] + PRIOR)
     out["fraud_rate_30d"] = fraud[_MONTH] / (fraud[_MONTH] + legitimate[_MONTH] + PRIOR)
-    out["legitimate_30d"], out["frauds_30d"] = legitimate[_MONTH], fraud[_MONTH]
+    out["legitimate_30d"] = legitimate[_MONTH]
+    out["frauds_30d"] = fraud[_MONTH]
     if entity["frauds"]:
         out["days_since_fraud"] = (time - entity["last_fraud"]) / DAY
     if legitimate[_MONTH] > 1e-3:
@@ -166,5 +203,5 @@ def _describe(entity: Array, time: int, amount: float, doubt: int, out: Array) -
     if fraud[_MONTH] > 1e-3:
         out["amount_vs_fraud"] = amount / max(entity["fraud_spent"] / fraud[_MONTH], 0.01)
     out["fraud_run"] = entity["run"]
-    if _may_go_on(entity, doubt):
+    if _may_go_on(entity, presumed_for):
         out["fraud_run_days"] = (time - entity["run_start"]) / DAY

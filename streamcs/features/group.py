@@ -11,7 +11,7 @@ from streamcs.schema import Schema
 
 
 class Wording(NamedTuple):
-    """For an analyst. `{value}` is the feature's value, and `{amount}` the name of the amount's column."""
+    """How to tell an analyst of a feature. `{value}` is its value, and `{amount}` the amount's column."""
 
     present: str
     missing: str = "this {entity} has no recent history"
@@ -19,16 +19,19 @@ class Wording(NamedTuple):
 
 
 class Group(ABC):
+    """Features that are worked out together. Members record the class's name, so it must not change."""
+
     # Raise it when a feature keeps its name but changes its meaning, so that older members are refused.
     version: ClassVar[int] = 1
 
     @classmethod
     @abstractmethod
     def features(cls, schema: Schema) -> dict[str, Wording]:
-        """In the order of the group's columns."""
+        """Each feature's name and wording, in the order of the group's columns."""
 
 
 def per_entity(titles: Iterable[str], kinds: Mapping[str, Wording]) -> dict[str, Wording]:
+    """Each kind of feature for each entity, named as in `card@count_1h`."""
     return {f"{title}@{name}": kinds[name]._replace(entity=title) for title in titles for name in kinds}
 
 
@@ -38,4 +41,5 @@ def blank(rows: int, kinds: Mapping[str, Wording]) -> Array:
 
 
 def as_columns(named: Array) -> Array:
+    """The rows from `blank`, as a plain matrix."""
     return named.view(np.float32).reshape(len(named), named.itemsize // 4)

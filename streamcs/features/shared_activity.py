@@ -1,11 +1,11 @@
-"""Activity across partitions. Scorers put their transactions in one order, and each counts them all.
+"""Activity across partitions. Scorers put their transactions in one order, and each scorer counts them all.
 
-So a transaction's features depend only on the sightings before its own, whichever scorer works them out.
+So a transaction's features depend only on the events before its own, whichever scorer works them out.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,83 +18,96 @@ from streamcs.schema import Schema
 
 @dataclass(frozen=True)
 class EntityEvents(Columns):
-    """Transactions that are about to be scored. If that is never committed, they are sighted again."""
+    """Transactions that are about to be scored. If that is never committed, they are sent again."""
 
     STORED_NAMES = {"offset": "origin"}
 
     partition: Array
     offset: Array
-    turn: Array  # it grows with each commit of the partition
+    turn: Array  # a number that grows with each commit of the partition
     entities: Array
     time: Array
     amount: Array
 
     def in_time_order(self) -> Self:
-        """As far as each partition's own order allows."""
-        earliest = self.time.copy()
+        """Sorted by time, as far as each partition's own order allows."""
+        earliest = self.time.copy()  # of each row and those that follow it in its partition
         for partition in np.unique(self.partition):
-            rows = np.flatnonzero(self.partition == partition)[::-1]
-            earliest[rows] = np.minimum.accumulate(self.time[rows])
+            last_first = np.flatnonzero(self.partition == partition)[::-1]
+            earliest[last_first] = np.minimum.accumulate(self.time[last_first])
         return self[np.argsort(earliest, kind="stable")]
 
 
 @dataclass(frozen=True)
-class _Answers(Columns):
-    STORED_NAMES = {"offset": "origin"}
+class _Counted(Columns):
+    """Events that have been counted, with the features that each got."""
+
+    STORED_NAMES = {"offset": "origin", "features": "answers"}
 
     offset: Array
-    answers: Array
+    features: Array
+
+
+class _Turn(NamedTuple):
+    number: int
+    counted: _Counted
 
 
 class SharedActivity:
-    """It keeps the answers of each partition's latest turn, so that a second try gets the same ones."""
+    """It keeps the features of each partition's latest turn, so that a second try gets the same ones."""
 
     def __init__(self, schema: Schema) -> None:
         self._activity = Activity(schema)
-        self._none = _Answers(np.empty(0, np.int64), np.empty((0, self._activity.width), np.float32))
-        self._turns: dict[int, tuple[int, _Answers]] = {}
+        self._nothing = _Counted(np.empty(0, np.int64), np.empty((0, self._activity.width), np.float32))
+        self._turns: dict[int, _Turn] = {}
 
     def __len__(self) -> int:
         return len(self._activity)
 
     def learn(self, events: EntityEvents) -> None:
-        is_new, partitions = np.zeros(len(events), bool), np.unique(events.partition).tolist()
+        """Count those of these events that have not been counted before."""
+        partitions = np.unique(events.partition).tolist()
+        is_new = np.zeros(len(events), bool)
         for partition in partitions:
             rows = np.flatnonzero(events.partition == partition)
-            offset, turn = events.offset[rows], events.turn.item(rows[0])
-            latest, kept = self._turns.get(partition, (turn, self._none))
-            if turn < latest:  # from a scorer that has been replaced
-                continue
-            if turn > latest:  # what came before is committed, unless the offsets were set back
-                kept = kept[kept.offset >= offset[0]] if (kept.offset <= offset[0]).any() else self._none
-            self._turns[partition], is_new[rows] = (
-                (turn, kept),
-                ~np.isin(offset, kept.offset) if len(kept) else True,
-            )
-        new = events if is_new.all() else events[is_new]
-        answers = _Answers(new.offset, self._activity.observe(new.entities, new.time, new.amount))
+            is_new[rows] = self._begin_turn(partition, events.turn.item(rows[0]), events.offset[rows])
+        new = events.subset(np.flatnonzero(is_new))
+        counted = _Counted(new.offset, self._activity.observe(new.entities, new.time, new.amount))
         for partition in partitions:
-            turn, kept = self._turns[partition]
-            self._turns[partition] = turn, _Answers.concat([kept, answers[new.partition == partition]])
+            turn = self._turns[partition]
+            so_far = _Counted.concat([turn.counted, counted[new.partition == partition]])
+            self._turns[partition] = turn._replace(counted=so_far)
 
-    def answers(self, partition: int, offset: Array) -> Array:
-        """Missing for a scorer that has been replaced, whose commit will fail."""
-        kept = self._turns.get(partition, (0, self._none))[1]
-        if np.array_equal(offset, kept.offset):
-            return kept.answers
-        _, rows, at = np.intersect1d(offset, kept.offset, assume_unique=True, return_indices=True)
-        answers = np.full((len(offset), self._activity.width), np.nan, np.float32)
-        answers[rows] = kept.answers[at]
-        return answers
+    def answers(self, partition: int, offsets: Array) -> Array:
+        """The features of these events. They are missing for a replaced scorer, whose commit will fail."""
+        counted = self._turns[partition].counted if partition in self._turns else self._nothing
+        if np.array_equal(offsets, counted.offset):
+            return counted.features
+        _, rows, found = np.intersect1d(offsets, counted.offset, assume_unique=True, return_indices=True)
+        features = np.full((len(offsets), self._activity.width), np.nan, np.float32)
+        features[rows] = counted.features[found]
+        return features
 
     def arrays(self) -> dict[str, Array]:
-        turns = [(partition, turn) for partition, (turn, _) in self._turns.items()]
-        arrays = self._activity.arrays() | {"turns": np.array(turns, np.int64).reshape(-1, 2)}
-        for partition, (_, kept) in self._turns.items():
-            arrays |= nest(f"turn.{partition}", kept.stored())
+        numbers = [(partition, turn.number) for partition, turn in self._turns.items()]
+        arrays = self._activity.arrays() | {"turns": np.array(numbers, np.int64).reshape(-1, 2)}
+        for partition, turn in self._turns.items():
+            arrays |= nest(f"turn.{partition}", turn.counted.stored())
         return arrays
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self._activity.load(arrays)
-        for partition, turn in arrays["turns"].tolist() if "turns" in arrays else ():
-            self._turns[partition] = turn, _Answers.of(part(f"turn.{partition}", arrays))
+        if "turns" in arrays:  # a seeded deployment has none yet
+            for partition, number in arrays["turns"].tolist():
+                self._turns[partition] = _Turn(number, _Counted.of(part(f"turn.{partition}", arrays)))
+
+    def _begin_turn(self, partition: int, number: int, offsets: Array) -> Array | bool:
+        """Forget what the partition has committed. Returns which of these offsets are yet to be counted."""
+        latest, counted = self._turns.get(partition, _Turn(number, self._nothing))
+        if number < latest:  # from a scorer that has been replaced
+            return False
+        if number > latest:
+            was_set_back = not (counted.offset <= offsets[0]).any()
+            counted = self._nothing if was_set_back else counted[counted.offset >= offsets[0]]
+        self._turns[partition] = _Turn(number, counted)
+        return ~np.isin(offsets, counted.offset) if len(counted) else True

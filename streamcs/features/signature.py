@@ -3,6 +3,8 @@
 Each field's value is hashed to four bits. Beyond 64 fields, several share their bits.
 """
 
+import math
+
 import numpy as np
 
 from streamcs.columns.absent import rearranged
@@ -11,24 +13,32 @@ from streamcs.records.transactions import Features
 from streamcs.schema import Schema
 
 U64 = np.uint64
-_MOST_WORDS, _FIELDS_PER_WORD = 4, 16
+_MOST_WORDS = 4
+_FIELDS_PER_WORD = 16
 
 
 def signature_words(schema: Schema) -> int:
-    return min(_MOST_WORDS, -(-(1 + sum(map(len, schema.signed))) // _FIELDS_PER_WORD))
+    """How many 64-bit words a signature takes."""
+    numbers, categories = schema.signed
+    fields = 1 + len(numbers) + len(categories)  # with the amount
+    return min(_MOST_WORDS, math.ceil(fields / _FIELDS_PER_WORD))
 
 
 def signatures(features: Features, schema: Schema) -> Array:
-    numbers, categories, signed = features.numbers, features.categories, schema.signed
-    if signed != (schema.numbers, schema.categories):
-        numbers = rearranged(numbers, ("", *schema.numbers), ("", *signed[0]), np.float32("nan"))
-        categories = rearranged(categories, schema.categories, signed[1], U64(0))
-    return _sign(numbers, 1 + len(signed[0]), categories, signature_words(schema))
+    """A deployment signs the fields that it began with, so that old signatures compare with new ones."""
+    signed_numbers, signed_categories = schema.signed
+    numbers = features.numbers
+    categories = features.categories
+    if schema.signed != (schema.numbers, schema.categories):
+        numbers = rearranged(numbers, ("", *schema.numbers), ("", *signed_numbers), np.float32("nan"))
+        categories = rearranged(categories, schema.categories, signed_categories, U64(0))
+    return _sign(numbers, 1 + len(signed_numbers), categories, signature_words(schema))
 
 
 @compiled
 def _sign(numbers: Array, fields: int, categories: Array, words: int) -> Array:
-    signed, bits = np.zeros((len(numbers), words), np.uint64), numbers.view(np.uint32)
+    signed = np.zeros((len(numbers), words), np.uint64)
+    bits = numbers.view(np.uint32)
     for row in range(len(numbers)):
         slot = 0
         for field in range(fields + categories.shape[1]):

@@ -14,7 +14,7 @@ from streamcs.columns.container import nest, part
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, HOUR
 from streamcs.features.group import Group, Wording, as_columns, blank, per_entity
-from streamcs.features.stream_time import IDLE_LIMIT, Clock
+from streamcs.intake.stream_time import IDLE_LIMIT, StreamClock
 from streamcs.schema import Schema
 
 KINDS = {
@@ -30,19 +30,28 @@ KINDS = {
 }
 WINDOWS = (HOUR, DAY, 7 * DAY, 30 * DAY)
 _HOUR, _DAY, _WEEK, _MONTH = range(4)
-_SUMS = [("last", "<i8"), ("count", "<f4", 4), ("spent", "<f4", 4), ("squares", "<f8")]
-# The newest transaction joins the sums only with the next one, which shows whether its time was true.
-_ROW = np.dtype([*_SUMS, ("newest_time", "<i8"), ("newest_amount", "<f8"), ("has_newest", "?")])
+_ROW = np.dtype(
+    [
+        ("last", "<i8"),  # the time to which the sums are decayed
+        ("count", "<f4", 4),
+        ("spent", "<f4", 4),
+        ("squares", "<f8"),  # of the amounts, over the longest window
+        # The newest transaction joins the sums only with the next one, which shows whether its time was true.
+        ("newest_time", "<i8"),
+        ("newest_amount", "<f8"),
+        ("has_newest", "?"),
+    ]
+)
 
 
 class Velocity(Group):
     def __init__(
         self, schema: Schema, entities: Sequence[int] | None = None, most: int = limits.OWN_KEYS
     ) -> None:
-        """Of the local entities, unless others are given."""
+        """It follows the local entities, unless others are given. A table holds at `most` so many keys."""
         entities = schema.local_entities if entities is None else entities
-        self._tables = {column: Table(_ROW, most, _busyness) for column in entities}
-        self._clock = Clock()
+        self._tables = {column: Table(_ROW, most, busyness) for column in entities}
+        self._clock = StreamClock()
 
     @classmethod
     def features(cls, schema: Schema) -> dict[str, Wording]:
@@ -53,13 +62,13 @@ class Velocity(Group):
 
     def observe(self, entities: Array, time: Array, amount: Array) -> list[Array]:
         """Each entity's features. A transaction then joins the history of those after it."""
-        horizon, features = self._clock.now - IDLE_LIMIT, []
+        horizon = self._clock.now - IDLE_LIMIT
         time, clock = self._clock.advance(time)
+        features = []
         for column, table in self._tables.items():
-            slots = table.find_or_add(
-                entities[:, column], lambda rows: np.maximum(rows["last"], rows["newest_time"]) >= horizon
-            )
-            _observe(table.rows, slots, time, clock, np.maximum(amount, 0), out := blank(len(time), KINDS))
+            slots = table.find_or_add(entities[:, column], lambda rows: last_seen(rows) >= horizon)
+            out = blank(len(time), KINDS)
+            _observe(table.rows, slots, time, clock, np.maximum(amount, 0), out)
             features.append(as_columns(out))
         return features
 
@@ -75,7 +84,11 @@ class Velocity(Group):
             table.load(part(str(column), arrays))
 
 
-def _busyness(rows: Array) -> Array:
+def last_seen(rows: Array) -> Array:
+    return np.asarray(np.maximum(rows["last"], rows["newest_time"]))
+
+
+def busyness(rows: Array) -> Array:
     """It ranks entities as their day's counts would, if all were decayed to one moment."""
     return np.asarray(rows["newest_time"] / DAY + np.log1p(rows["count"][:, _DAY]))
 
@@ -85,14 +98,17 @@ def _observe(rows: Array, slots: Array, times: Array, clock: Array, amounts: Arr
     for row, slot in enumerate(slots):
         if slot == ABSENT:
             continue
-        entity, now = rows[slot], max(times[row], clock[row])
+        entity = rows[slot]
+        now = max(times[row], clock[row])
         if entity["has_newest"]:
             _absorb(entity, min(entity["newest_time"], now), entity["newest_amount"])
         # Expiry is decided here, so it makes no difference when the table really evicts.
         if clock[row] - entity["last"] > IDLE_LIMIT:
             entity["count"][_MONTH] = 0
         _describe(entity, times[row], amounts[row], out[row])
-        entity["newest_time"], entity["newest_amount"], entity["has_newest"] = times[row], amounts[row], True
+        entity["newest_time"] = times[row]
+        entity["newest_amount"] = amounts[row]
+        entity["has_newest"] = True
 
 
 @compiled
@@ -102,12 +118,18 @@ def _is_new(entity: Array, time: int) -> bool:
 
 @compiled
 def _absorb(entity: Array, time: int, amount: float) -> None:
-    is_new, gap = _is_new(entity, time), time - int(entity["last"])
+    """Add a transaction to the entity's sums."""
+    is_new = _is_new(entity, time)
+    gap = time - int(entity["last"])
     kept = weight = 1.0
     for window in range(4):
         decay = math.exp(-abs(gap) / WINDOWS[window])
-        # A late transaction fades by its lateness; otherwise the history fades by the gap.
-        kept, weight = (0.0, 1.0) if is_new else (1.0, decay) if gap < 0 else (decay, 1.0)
+        if is_new:
+            kept = 0.0
+        elif gap < 0:  # a late transaction fades by its lateness
+            weight = decay
+        else:  # the history fades by the gap
+            kept = decay
         entity["count"][window] = entity["count"][window] * kept + weight
         entity["spent"][window] = entity["spent"][window] * kept + weight * amount
     entity["squares"] = entity["squares"] * kept + weight * amount**2
@@ -119,7 +141,9 @@ def _describe(entity: Array, time: int, amount: float, out: Array) -> None:
     if _is_new(entity, time):
         out["count_1h"] = out["count_1d"] = out["count_7d"] = out["count_30d"] = out["spent_1d"] = 0
         return
-    count, spent, gap = entity["count"], entity["spent"], max(time - int(entity["last"]), 0)
+    count = entity["count"]
+    spent = entity["spent"]
+    gap = max(time - int(entity["last"]), 0)
     out["count_1h"] = count[_HOUR] * math.exp(-gap / WINDOWS[_HOUR])
     out["count_1d"] = count[_DAY] * math.exp(-gap / WINDOWS[_DAY])
     out["count_7d"] = count[_WEEK] * math.exp(-gap / WINDOWS[_WEEK])
@@ -127,5 +151,7 @@ def _describe(entity: Array, time: int, amount: float, out: Array) -> None:
     out["spent_1d"] = spent[_DAY] * math.exp(-gap / WINDOWS[_DAY])
     mean = max(spent[_MONTH] / count[_MONTH], 0.01)
     spread = math.sqrt(max(entity["squares"] / count[_MONTH] - mean**2, 0))
-    out["amount_vs_mean"], out["amount_deviations"] = amount / mean, (amount - mean) / (spread + mean / 20)
-    out["week_vs_mean"], out["hours_since_last"] = spent[_WEEK] / count[_WEEK] / mean, gap / HOUR
+    out["amount_vs_mean"] = amount / mean
+    out["amount_deviations"] = (amount - mean) / (spread + mean / 20)
+    out["week_vs_mean"] = spent[_WEEK] / count[_WEEK] / mean
+    out["hours_since_last"] = gap / HOUR

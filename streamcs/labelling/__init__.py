@@ -1,1 +1,1 @@
-"""Joins labels to decisions, and accounts for the money."""
+"""The labeller stage, which joins labels to decisions and makes examples, evidence and ledger entries."""

@@ -1,4 +1,4 @@
-"""What the labeller keeps of each id: 45 bytes, whatever the features. The decision log has the rest."""
+"""A case is the 45 bytes that the labeller keeps of one id. The decision log has the rest."""
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
@@ -9,27 +9,39 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.table import Table
 from streamcs.columns.units import MINUTE
 
-NOWHERE = -1
+NOT_IN_LOG = -1
 CASE = np.dtype(
     [
-        ("time", "<i8"),
-        ("place", "<i8"),  # of its decision, in the log
-        ("stake", "<f8"),
+        ("time", "<i8"),  # of the transaction. Until that comes, of its label
+        ("log_offset", "<i8"),  # where the decision log has its decision
+        ("exposure", "<f8"),
         ("risk", "<f8"),
         ("closes", "<i4"),  # the last minute in which a label counts
-        ("cost", "<u2"),  # an index into the pairs of a cost and a chance that there have been
-        ("waiting", "<u2"),  # labels that came before the decision
-        *((name, "i1") for name in ("stage", "verdict")),
-        *((name, "?") for name in ("alert", "counted", "taught")),
+        ("terms", "<u2"),  # an index into the labeller's `Terms`
+        ("waiting", "<u2"),  # how many labels came before the decision
+        ("stage", "i1"),
+        ("label", "i1"),
+        ("action", "u1"),
+        ("is_booked", "?"),  # false for seeded history, which earns nothing
+        ("is_example", "?"),  # the trainer got it when it was decided, and so needs each change to its label
     ]
 )
+STORED_NAMES = {
+    "log_offset": "place",
+    "exposure": "stake",
+    "terms": "cost",
+    "label": "verdict",
+    "action": "alert",
+    "is_booked": "counted",
+    "is_example": "taught",
+}
 _BYTES = np.dtype((np.void, CASE.itemsize))  # NumPy moves these several times faster than fields
 
 
 class Stage(IntEnum):
-    WAITING = 0  # it has no decision
+    WAITING = 0  # it has no decision, though it may have a label
     PENDING = 1
-    PRESUMED_LEGITIMATE = 2
+    PRESUMED_LEGITIMATE = 2  # a week has passed, so without a report it counts in its entities' favour
     MATURED = 3
 
 
@@ -38,77 +50,90 @@ def minute_of(time: Array | int) -> Array:
 
 
 def is_blank(cases: Array) -> Array:
+    """Which have neither a decision nor a label."""
     return np.asarray((cases["stage"] == Stage.WAITING) & (cases["waiting"] == 0))
 
 
 def assign(cases: Array, rows: Array, values: Array) -> None:
+    """A quicker `cases[rows] = values`."""
     cases.view(_BYTES)[rows] = values.view(_BYTES)
 
 
 class Cases:
-    """The recent cases are in memory. A worker moves them to files, and then sets `filed`.
+    """The cases, by the hash of their ids. The recent ones are in memory.
 
-    A filed case is not written again merely because it has aged: its place in the log tells its stage.
+    A worker moves older ones to files, and sets `filed` to the function that reads them. A filed case is
+    not written again merely because it has aged: its offset in the log tells its stage.
     """
 
     def __init__(self) -> None:
-        self.filed: Callable[[Array], Array] | None = None
-        self.reached = {
-            Stage.PRESUMED_LEGITIMATE: 0,
-            Stage.MATURED: 0,
-        }  # the place before which all have that stage
-        self.closed_before = -(2**31)  # a minute
         self.recent = Table(CASE)
+        self.filed: Callable[[Array], Array] | None = None
+        # For each stage, the offset in the log before which every case has reached it.
+        self.reached = {Stage.PRESUMED_LEGITIMATE: 0, Stage.MATURED: 0}
+        self.closed_before = -(2**31)  # a minute
 
     def get(self, ids: Array) -> Array:
-        """A copy of each case, which is blank if there is none."""
+        """A copy of each id's case, which is blank if there is none."""
+        blank = np.zeros(1, CASE)
         slots = self.recent.find(ids)
-        cases, absent = self.recent.rows.take(slots), np.flatnonzero(slots < 0)
-        if len(absent):
-            assign(cases, absent, self.filed(ids[absent]) if self.filed else np.zeros(1, CASE))
+        cases = self.recent.rows.take(slots)
+        not_recent = np.flatnonzero(slots < 0)
+        if len(not_recent):
+            assign(cases, not_recent, self.filed(ids[not_recent]) if self.filed else blank)
         cases["stage"] = self._stages(cases)
-        assign(cases, self.is_closed(cases, self.closed_before), np.zeros(1, CASE))
+        assign(cases, self.is_closed(cases, self.closed_before), blank)
         return cases
 
     def put(self, ids: Array, cases: Array) -> None:
-        """`closes` must never move back, or an earlier copy of a case would outlive this one."""
+        """Store cases. `closes` must never move back, or an earlier copy of a case would outlive this one."""
         slots = self.recent.find_or_add(ids, lambda rows: ~self.is_closed(rows, self.closed_before))
         assign(self.recent.rows, slots, cases)
 
-    def age(self, ids: Array, cases: Array) -> None:
-        """Put cases of which only the stage has changed."""
-        needed = np.flatnonzero((self.recent.find(ids) >= 0) | (cases["place"] == NOWHERE))
+    def put_aged(self, ids: Array, cases: Array) -> None:
+        """Store cases of which only the stage has changed. Those that are filed can stay as they are."""
+        needed = np.flatnonzero((self.recent.find(ids) >= 0) | (cases["log_offset"] == NOT_IN_LOG))
         self.put(ids[needed], cases.take(needed))
 
     def is_closed(self, cases: Array, minute: Array | int) -> Array:
+        """Which take no more labels at that minute. One that is yet to mature is always open."""
         stage = self._stages(cases)
-        return np.asarray((cases["closes"] < minute) & ((stage == Stage.WAITING) | (stage == Stage.MATURED)))
+        can_close = (stage == Stage.WAITING) | (stage == Stage.MATURED)
+        return np.asarray(can_close & (cases["closes"] < minute))
 
-    def relocate(self, ids: Array, places: Array) -> None:
-        """The log has been replaced by one that has these decisions. Of a repeated id, the first stands."""
-        self.recent.rows["place"], slots = NOWHERE, self.recent.find(ids[::-1])
-        self.recent.rows["place"][slots[slots >= 0]] = places[::-1][slots >= 0]
+    def relocate(self, ids: Array, log_offsets: Array) -> None:
+        """The log has been replaced by one that has these decisions. Of a repeated id, the first counts."""
+        self.recent.rows["log_offset"] = NOT_IN_LOG
+        slots = self.recent.find(ids[::-1])  # in reverse, so that the first is written last
+        has_case = slots >= 0
+        self.recent.rows["log_offset"][slots[has_case]] = log_offsets[::-1][has_case]
 
     def take_recent(self) -> tuple[Array, Array]:
-        """Empty the memory. Returns the ids, sorted, and the cases that say more than the files do."""
+        """Empty the memory. Returns the sorted ids, and their cases, of all that is worth filing."""
         used = np.flatnonzero(self.recent.keys)
         used = used[np.argsort(self.recent.keys[used])]
-        ids, cases, self.recent = self.recent.keys[used], self.recent.rows.take(used), Table(CASE)
-        is_news = ~is_blank(cases)
-        is_news[~is_news] = ~is_blank(self.get(ids[~is_news]))
-        kept = np.flatnonzero(is_news & ~self.is_closed(cases, self.closed_before))
+        ids = self.recent.keys[used]
+        cases = self.recent.rows.take(used)
+        self.recent = Table(CASE)
+        is_needed = ~is_blank(cases)
+        is_needed[~is_needed] = ~is_blank(self.get(ids[~is_needed]))  # a blank one must hide a filed one
+        kept = np.flatnonzero(is_needed & ~self.is_closed(cases, self.closed_before))
         return ids[kept], cases.take(kept)
 
     def arrays(self) -> dict[str, Array]:
-        return self.recent.arrays() | {"closed_before": np.array([self.closed_before])}
+        columns = {STORED_NAMES.get(name, name): column for name, column in self.recent.arrays().items()}
+        return columns | {"closed_before": np.array([self.closed_before])}
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        self.recent.load(arrays)
+        field_names = {stored: name for name, stored in STORED_NAMES.items()}
+        self.recent.load({field_names.get(name, name): column for name, column in arrays.items()})
         self.closed_before = int(arrays["closed_before"][0])
 
     def _stages(self, cases: Array) -> Array:
-        stages, place = cases["stage"].copy(), cases["place"]
-        for stage, before in self.reached.items():
-            if before:
-                stages[(stages > Stage.WAITING) & (stages < stage) & (place >= 0) & (place < before)] = stage
+        stages = cases["stage"].copy()
+        log_offset = cases["log_offset"]
+        for stage, reached in self.reached.items():
+            if reached:
+                is_behind = (stages > Stage.WAITING) & (stages < stage)
+                stages[is_behind & (log_offset != NOT_IN_LOG) & (log_offset < reached)] = stage
         return stages

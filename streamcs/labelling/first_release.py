@@ -1,4 +1,4 @@
-"""Reads a labeller's snapshot of version 1, whose cases had their entities and no place in the log."""
+"""Reads a labeller's snapshot of version 1, whose cases had their entities and no offset in the log."""
 
 from collections.abc import Mapping
 
@@ -6,21 +6,25 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest
-from streamcs.labelling.cases import NOWHERE, Stage, minute_of
+from streamcs.labelling.cases import NOT_IN_LOG, Stage, minute_of
+
+_STAGES = np.array([Stage.WAITING, Stage.PENDING, Stage.MATURED])  # by their numbers in version 1
 
 
 def migrated(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    order = np.argsort(arrays["key"])
-    parties = {"id_hash": arrays["key"][order]}
-    parties |= {name: arrays[name][order] for name in ("entities", "signature", "amount")}
-    costs, cost = np.unique(arrays["cost"], return_inverse=True)
-    closes, waiting = minute_of(arrays["closes"]), arrays["waiting"].clip(0, 2**16 - 1)
+    """The arrays as version 2 stores them. The cases' entities are kept beside them, as `inherited`."""
+    by_id = np.argsort(arrays["key"])
+    inherited = {name: arrays[name][by_id] for name in ("entities", "signature", "amount")}
+    inherited["id_hash"] = arrays["key"][by_id]
+    costs, cost_indexes = np.unique(arrays["cost"], return_inverse=True)
+    closes = minute_of(arrays["closes"])
+    waiting = arrays["waiting"].clip(0, 2**16 - 1)
     return {
         **arrays,
-        **nest("inherited", parties),
-        "stage": np.array([Stage.WAITING, Stage.PENDING, Stage.MATURED])[arrays["stage"]],
-        "place": np.full(len(order), NOWHERE),
-        "cost": cost,
+        **nest("inherited", inherited),
+        "stage": _STAGES[arrays["stage"]],
+        "place": np.full(len(by_id), NOT_IN_LOG),
+        "cost": cost_indexes,
         "costs": costs,
         "closes": closes,
         "waiting": waiting,

@@ -1,11 +1,8 @@
-"""The labeller stage: joins labels to decisions by id, keeps the ledger, and feeds the trainer.
+"""The labeller stage: it joins labels to decisions by id, keeps the ledger, and feeds the trainer.
 
-A decision is shown to it three times: to `record` when it is made, to `vouch` a week later, and to
-`mature` a maturity window later. Meanwhile it keeps a small case. Its cases depend only on what it has
-been shown, not on how the calls were interleaved, which is what recovery relies on.
-
-The trainer is told of a decision at once, and of each change to its label. A decision that is recorded
-as not taught, as for the papers' recipe, is told only once, when it is mature.
+It is given each decision three times: to `record` when it is made, to `presume_legitimate` a week later, and
+to `mature` at maturity. In between it keeps only a small case. The cases depend on what it has been given,
+and not on how the calls were interleaved, which is what recovery relies on.
 """
 
 from collections import Counter
@@ -17,42 +14,54 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import NEVER, micros
+from streamcs.features.entity_risk import no_evidence
 from streamcs.features.evidence import QUIET_WEEK
-from streamcs.features.stream_time import corroborated, plausible
-from streamcs.labelling.cases import CASE, Cases, Stage, is_blank, minute_of
+from streamcs.intake.stream_time import capped, corroborated
+from streamcs.labelling import training_examples
+from streamcs.labelling.cases import CASE, NOT_IN_LOG, Cases, Stage, is_blank, minute_of
+from streamcs.labelling.change import Change
+from streamcs.labelling.duplicates import counted_rows, first_of_each
+from streamcs.labelling.early_labels import EarlyLabels
+from streamcs.labelling.entity_evidence import EntityFacts, evidence_of
 from streamcs.labelling.first_release import migrated
-from streamcs.labelling.recall import Parties, Recall, looked_up, matched
-from streamcs.labelling.standing import first_of_each, standing
-from streamcs.ledger.ledger import Entries, Ledger
+from streamcs.labelling.lookup import ReadLog, look_up, matches
+from streamcs.labelling.terms import Terms
+from streamcs.labelling.training_examples import training_label
+from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
+from streamcs.policy.prices import Prices
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
-from streamcs.records.examples import Examples, Kind
+from streamcs.records.examples import Examples
 from streamcs.records.labels import Label, Labels
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
 LABEL_OUTCOMES = ("on_time", "early", "late", "duplicate", "reversed")
-_MOST_WAITING, _ANYWHERE = 2**16 - 1, 2**63 - 1
+_MOST_WAITING = 2**16 - 1
+_END_OF_LOG = 2**63 - 1
 
 
 class Wait(NamedTuple):
-    """A step that is due this long after a decision."""
+    """A step that is due some time after each decision."""
 
     span: int
-    step: Callable[[Decisions, int], Evidence]  # given the place in the log that they end before
+    step: Callable[[Decisions, int], Evidence]  # given the decisions, and the log offset that they end before
     stage: Stage
 
 
 class Labeller:
-    """An alert on 400 turns out to be a fraud. It is booked, net of its cost, once it is mature.
+    """Each step returns evidence for the scorers, and leaves examples for `take_examples`.
+
+    An alert on 400 turns out to be a fraud. It is booked, net of its cost, once it is mature.
 
     >>> decided = decisions(id=["a", "b"], amount=[100, 400])
-    >>> labeller = Labeller(schema, Settings(), recall=lambda places: [decided])
-    >>> _ = labeller.record(decided, cost=90, place=0)
+    >>> labeller = Labeller(schema, Settings(), read_log=lambda offsets: [decided])
+    >>> _ = labeller.record(decided, cost=90, log_offset=0)
     >>> labeller.label(frauds(decided[1:])).fraud.tolist()  # evidence against its card, at once
     [1]
-    >>> [(told.amount.tolist(), told.fraud.tolist()) for told in labeller.take_examples()]
+    >>> [(examples.amount.tolist(), examples.fraud.tolist()) for examples in labeller.take_examples()]
     [([100.0, 400.0], [False, False]), ([400.0], [True])]
     >>> labeller.ledger.money("pending_recovered"), labeller.ledger.benefit
     (400.0, 0.0)
@@ -61,126 +70,135 @@ class Labeller:
     310.0
     """
 
-    def __init__(self, schema: Schema, settings: Settings, recall: Recall = lambda places: ()) -> None:
-        self.maturity, self.recall = micros(settings.time_to_mature), recall
-        self.ledger, self.counts, self.cases = Ledger(settings.unverified_alerts), Counter[str](), Cases()
+    def __init__(self, schema: Schema, settings: Settings, read_log: ReadLog = lambda offsets: ()) -> None:
+        self.read_log = read_log
+        self.maturity = micros(settings.time_to_mature)
+        self.cases = Cases()
+        self.ledger = Ledger()
         self.side_ledger = SideLedger()
+        self.counts = Counter[str]()  # of labels, by what became of them
         self.claimed: list[Array] | None = None  # if a list, it gains the ids of labels that found a decision
-        self.inherited: Parties | None = None  # of the first release's cases
-        self._schema, self._window = schema, micros(settings.label_window)
-        self._examples, self._terms = list[Examples](), list[tuple[float, float]]()
-        self._waiting_until = Counter[int]()  # labels by their last minute, so that no case need be read
-        self._latest = {"id_hash": np.zeros(3, np.uint64), "time": np.full(3, NEVER)}
+        self.inherited: EntityFacts | None = None  # of the first release's cases, which are not in the log
+        self._schema = schema
+        self._label_window = micros(settings.label_window)
+        self._terms = Terms(Prices.of(settings))
+        self._early_labels = EarlyLabels()
+        self._examples: list[Examples] = []
+        self._latest = {"id_hash": np.zeros(3, np.uint64), "time": np.full(3, NEVER)}  # three decisions
 
     @property
     def waits(self) -> list[Wait]:
-        """Shortest first. With a short maturity there is no need to vouch."""
-        early = (
-            [Wait(QUIET_WEEK, self.presume_legitimate, Stage.PRESUMED_LEGITIMATE)]
-            if self.maturity > QUIET_WEEK
-            else []
-        )
-        return [*early, Wait(self.maturity, self.mature, Stage.MATURED)]
+        """Shortest first. If maturity comes within a week, nothing need be presumed before it."""
+        maturing = Wait(self.maturity, self.mature, Stage.MATURED)
+        if self.maturity <= QUIET_WEEK:
+            return [maturing]
+        return [Wait(QUIET_WEEK, self.presume_legitimate, Stage.PRESUMED_LEGITIMATE), maturing]
 
     @property
     def waiting(self) -> int:
-        """The labels that have no decision."""
-        return self._waiting_until.total()
+        """How many labels have no decision yet."""
+        return len(self._early_labels)
 
     def record(
         self,
         decisions: Decisions,
         cost: float,
-        place: Array | int,
+        log_offset: Array | int,
         *,
-        is_taught: bool = True,
+        is_example: bool = True,
         is_history: bool = False,
     ) -> Evidence:
-        """Open a case for each id. `place` is where the log has each decision. History earns nothing."""
-        ids, time = decisions.id_hash, plausible(decisions.time, decisions.scored_at)
-        cases = self._open_at(ids, decisions.scored_at)
-        opens, retries = standing(ids, cases["stage"] == Stage.WAITING, cases["alert"], decisions.alert)
-        self.counts["duplicate_transaction"] += len(ids) - len(opens)
-        evidence = []
-        for rows in (opens, retries) if len(retries) else (opens,):
-            some = decisions if len(rows) == len(ids) else decisions[rows]
-            before = cases.take(rows) if rows is opens else self.cases.get(some.id_hash)
-            after = before.copy()
-            after["cost"], after["counted"] = self._numbered(cost, some.chance), not is_history
-            after["stake"], after["risk"], after["alert"] = some.exposure, some.risk, some.alert
-            if rows is opens:
-                after["stage"], after["waiting"], after["time"] = Stage.PENDING, 0, time[rows]
-                after["place"], after["taught"] = np.broadcast_to(place, len(ids))[rows], is_taught
-                closes = minute_of(some.scored_at + self.maturity + self._window)
-                after["closes"] = np.maximum(closes, before["closes"])
-                self._count_waiting(before, -1)
-                self.counts["early"] += int(before["waiting"].sum())
-                self._claim(some.id_hash[before["waiting"] > 0])
-                if is_taught:
-                    self._teach(some, after, np.where(before["waiting"] > 0, before["time"], -NEVER))
-            self.cases.put(some.id_hash, after)
-            evidence.append(self._post(before, after, some, some.scored_at))
-        self._redate(ids, time)
+        """Open a case for each new id. `log_offset` is where the log has each decision.
+
+        Without `is_example`, the trainer gets them only when they are mature. History earns nothing.
+        """
+        ids = decisions.id_hash
+        time = capped(decisions.time, decisions.scored_at)
+        cases = self._open_cases(ids, decisions.scored_at)
+        opening, first_alerts = counted_rows(
+            ids,
+            is_new=cases["stage"] == Stage.WAITING,
+            has_had_alert=cases["action"] != Action.APPROVE,
+            is_alert=decisions.alert,
+        )
+        self.counts["duplicate_transaction"] += len(ids) - len(opening)
+
+        new = decisions.subset(opening)
+        before = cases.take(opening)
+        after = self._decided(before, new, cost, is_history)
+        after["stage"] = Stage.PENDING
+        after["waiting"] = 0
+        after["time"] = time[opening]
+        after["log_offset"] = np.broadcast_to(log_offset, len(ids))[opening]
+        after["is_example"] = is_example
+        closes = minute_of(new.scored_at + self.maturity + self._label_window)
+        after["closes"] = np.maximum(closes, before["closes"])
+        self.cases.put(new.id_hash, after)
+        change = Change.between(before, after, self._terms)
+        evidence = [self._book(change, new, new.scored_at)]
+
+        had_label = before["waiting"] > 0
+        self._early_labels.remove(before)
+        self.counts["early"] += int(before["waiting"].sum())
+        self._claim(new.id_hash[had_label])
+        if is_example:
+            labelled_at = np.where(had_label, before["time"], -NEVER)
+            self._examples.append(
+                training_examples.open_examples(new, change.after, labelled_at, self._stream_time)
+            )
+
+        if len(first_alerts):
+            evidence.append(self._record_alerts(decisions[first_alerts], cost, is_history))
+        self._correct_stray_dates(ids, time)
         return Evidence.concat(evidence)
 
     def label(self, labels: Labels) -> Evidence:
-        """Apply labels in order. The last word on an id stands."""
-        before = self._open_at(labels.id_hash, labels.at)
-        ids, first, which = np.unique(labels.id_hash, return_index=True, return_inverse=True)
-        cases, order = before.take(first), np.argsort(which, kind="stable")
-        follows = np.flatnonzero(which[order][1:] == which[order][:-1])
-        before["verdict"][order[follows + 1]] = labels.label[order[follows]]
+        """Apply labels in order. Of several for one id, the last stands."""
+        before = self._open_cases(labels.id_hash, labels.at)
+        ids, first, case_of_label = np.unique(labels.id_hash, return_index=True, return_inverse=True)
+        cases = before.take(first)
+
+        # Where an id has several labels here, each changes what the one before it left.
+        by_id = np.argsort(case_of_label, kind="stable")
+        is_followed = np.diff(case_of_label[by_id], append=-1) == 0
+        before["label"][by_id[1:][is_followed[:-1]]] = labels.label[by_id[is_followed]]
+        cases["label"] = labels.label[by_id[~is_followed]]
         after = before.copy()
-        after["verdict"], cases["verdict"] = labels.label, labels.label[np.delete(order, follows)]
+        after["label"] = labels.label
+        change = Change.between(before, after, self._terms)
 
-        waits, is_news = before["stage"] == Stage.WAITING, self._lesson(before) != self._lesson(after)
-        self._count_waiting(cases, -1)
-        cases["waiting"] = (cases["waiting"] + np.bincount(which, waits)).clip(max=_MOST_WAITING)
-        cases["time"][which[waits & is_news]] = labels.time[waits & is_news]  # until it has one of its own
-        np.maximum.at(cases["closes"], which[waits], minute_of(labels.at[waits] + self._window))
-        self._count_waiting(cases, 1)
+        is_early = before["stage"] == Stage.WAITING
+        is_news = training_label(change.before.entries) != training_label(change.after.entries)
+        cases["time"][case_of_label[is_early & is_news]] = labels.time[is_early & is_news]
+        self._keep_waiting(cases, case_of_label[is_early], labels.at[is_early])
         self.cases.put(ids, cases)
-        self._claim(labels.id_hash[~waits])
+        self._claim(labels.id_hash[~is_early])
+        self._count_labels(before, labels)
+        self.ledger.correct(change.before.entries, change.after.entries)
 
-        is_first, same = before["verdict"] == Label.NONE, before["verdict"] == labels.label
-        self.counts.update(
-            read=len(labels),
-            on_time=int((is_first & ~waits & (before["stage"] != Stage.MATURED)).sum()),
-            late=int((is_first & (before["stage"] == Stage.MATURED)).sum()),
-            duplicate=int((~waits & same).sum()),
-            reversed=int((~waits & ~is_first & ~same).sum()),
-        )
-        self.ledger.post(self._entries(after), self._entries(before))
-        matters = (
-            is_news
-            & ~waits
-            & (
-                after["taught"]
-                | bool(self._schema.entities or self.side_ledger.rules or self.side_ledger.rivals)
-            )
-        )
-        return self._correct(labels[matters], before[matters], after[matters])
+        # A look-up in the log is dear, so it is made only if someone needs what it finds.
+        is_always_needed = bool(self._schema.entities or self.side_ledger.rules or self.side_ledger.rivals)
+        rows = np.flatnonzero(is_news & ~is_early & (after["is_example"] | is_always_needed))
+        return self._pass_on(labels[rows], change.take(rows))
 
-    def presume_legitimate(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
-        """A week without a report already speaks for a transaction's entities. A report takes that back."""
-        due, before, after = self._advance(decisions, end, Stage.PRESUMED_LEGITIMATE)
-        return self._evidence(before, after, Parties.to(due, self._schema), due.scored_at + QUIET_WEEK)
+    def presume_legitimate(self, decisions: Decisions, end: int = _END_OF_LOG) -> Evidence:
+        """A week with no report already speaks for a transaction's entities. A report takes that back."""
+        due, change = self._advance(decisions, end, Stage.PRESUMED_LEGITIMATE)
+        return evidence_of(change, EntityFacts.about(due, self._schema), due.scored_at + QUIET_WEEK)
 
-    def mature(self, decisions: Decisions, end: int = _ANYWHERE) -> Evidence:
-        """Settle recorded decisions, in the order in which they were made."""
-        due, before, after = self._advance(decisions, end, Stage.MATURED)
-        self._post_aside(due, before, after)
-        at = due.scored_at + self.maturity
-        untold = ~after["taught"] & (self._lesson(after) != Label.UNKNOWN)
-        told, fraud = due[untold], after["verdict"][untold] == Label.FRAUD
-        self._examples.append(Examples.settled(told.numbers, told.categories, told.amount, fraud, at[untold]))
-        return self._post(before, after, due, at)
+    def mature(self, decisions: Decisions, end: int = _END_OF_LOG) -> Evidence:
+        """Book recorded decisions by the labels that they have, in the order in which they were made."""
+        due, change = self._advance(decisions, end, Stage.MATURED)
+        matured_at = due.scored_at + self.maturity
+        self._examples.append(training_examples.settled_examples(due, change.after, matured_at))
+        self._book_by_name(change, due)
+        return self._book(change, due, matured_at)
 
     def take_examples(self) -> list[Examples]:
-        """What the trainer has yet to be told."""
-        examples, self._examples = self._examples, []
-        examples = [some if some.chance.all() else some[some.chance > 0] for some in examples]
-        return [some for some in examples if len(some)]
+        """The examples since the last call. Blocked payments that held-out ones stand for are left out."""
+        batches = [batch.subset(np.flatnonzero(batch.chance > 0)) for batch in self._examples]
+        self._examples = []
+        return [batch for batch in batches if len(batch)]
 
     def release(self, ids: Array) -> None:
         """Stop waiting for these decisions, which another partition has."""
@@ -190,159 +208,143 @@ class Labeller:
     def close(self, now: int) -> None:
         """Forget the cases whose window has passed, and count the labels that waited in vain."""
         self.cases.closed_before = max(self.cases.closed_before, int(minute_of(now)))
-        for minute in [minute for minute in self._waiting_until if minute < self.cases.closed_before]:
-            self.counts["unclaimed"] += self._waiting_until.pop(minute)
+        if expired := self._early_labels.expire(self.cases.closed_before):
+            self.counts["unclaimed"] += expired
         if self.inherited:
-            self.inherited = self.inherited[self.cases.get(self.inherited.id_hash)["place"] < 0]
+            is_open = self.cases.get(self.inherited.id_hash)["log_offset"] == NOT_IN_LOG
+            self.inherited = self.inherited[is_open]
 
     def arrays(self) -> dict[str, Array]:
         return {
             **self.cases.arrays(),
-            "costs": self._costs_and_chances[:-1, 0],
-            "chances": self._costs_and_chances[:-1, 1],
-            "waiting_until": np.array([*(+self._waiting_until).items()], np.int64).reshape(-1, 2),
+            **self._terms.arrays(),
+            "waiting_until": self._early_labels.as_array(),
             **nest("latest", self._latest),
-            **nest("inherited", self.inherited.arrays() if self.inherited else {}),
+            **nest("inherited", self.inherited.stored() if self.inherited else {}),
         }
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        arrays = arrays if "costs" in arrays else migrated(arrays)
+        if "costs" not in arrays:
+            arrays = migrated(arrays)
         self.cases.load(arrays)
-        costs, self._latest = arrays["costs"], self._latest | part("latest", arrays)
-        self._terms = list(
-            zip(costs.tolist(), arrays.get("chances", np.ones(len(costs))).tolist(), strict=True)
-        )
-        self.inherited = Parties.of(parties) if (parties := part("inherited", arrays)) else None
-        for minute, labels in arrays["waiting_until"].tolist():
-            self._waiting_until[minute] += labels
+        self._terms.load(arrays)
+        self._early_labels.load(arrays["waiting_until"])
+        self._latest |= part("latest", arrays)
+        inherited = part("inherited", arrays)
+        self.inherited = EntityFacts.of(inherited) if inherited else None
 
-    def _advance(self, decisions: Decisions, end: int, stage: Stage) -> tuple[Decisions, Array, Array]:
-        """The decisions whose cases reach this stage now, and those cases before and after."""
+    def _decided(self, cases: Array, decisions: Decisions, cost: float, is_history: bool) -> Array:
+        """A copy of the cases that holds these decisions."""
+        cases = cases.copy()
+        cases["terms"] = self._terms.indexes(cost, decisions.chance)
+        cases["is_booked"] = not is_history
+        cases["exposure"] = decisions.exposure
+        cases["risk"] = decisions.risk
+        cases["action"] = decisions.action
+        return cases
+
+    def _record_alerts(self, alerts: Decisions, cost: float, is_history: bool) -> Evidence:
+        """These ids were approved at first, and a later try has now got an alert."""
+        before = self.cases.get(alerts.id_hash)
+        after = self._decided(before, alerts, cost, is_history)
+        self.cases.put(alerts.id_hash, after)
+        return self._book(Change.between(before, after, self._terms), alerts, alerts.scored_at)
+
+    def _advance(self, decisions: Decisions, end: int, stage: Stage) -> tuple[Decisions, Change]:
+        """Move these decisions' cases on to a stage. Returns those that were not there yet."""
         cases = self.cases.get(decisions.id_hash)
+        is_behind = (cases["stage"] > Stage.WAITING) & (cases["stage"] < stage)
         # A repeated id's case may have closed since, and been opened again by a later decision.
-        is_due = (cases["stage"] > Stage.WAITING) & (cases["stage"] < stage) & (cases["place"] < end)
-        rows = first_of_each(decisions.id_hash, is_due)
-        due, before = decisions if len(rows) == len(cases) else decisions[rows], cases.take(rows)
+        rows = first_of_each(decisions.id_hash, is_behind & (cases["log_offset"] < end))
+        due = decisions.subset(rows)
         after = cases.take(rows)
         after["stage"] = stage
-        self.cases.age(due.id_hash, after)
-        return due, before, after
+        self.cases.put_aged(due.id_hash, after)
+        return due, Change.between(cases.take(rows), after, self._terms)
 
-    def _correct(self, labels: Labels, before: Array, after: Array) -> Evidence:
-        """Tell the trainer and the scorers. Neither is told of a decision that has left the log."""
-        found = [(np.empty(0, int), Parties.none(self._schema))]
-        if recalled := looked_up(labels.id_hash, after["place"], self.recall):
-            rows, logged = recalled
-            self._post_aside(logged, before[rows], after[rows])
-            self._examples.append(self._news(logged, after[rows], labels.time[rows])[after["taught"][rows]])
-            found.append((rows, Parties.to(logged, self._schema)))
+    def _pass_on(self, labels: Labels, change: Change) -> Evidence:
+        """Pass new labels on to the trainer and the scorers, unless their decisions have left the log."""
+        evidence = [no_evidence(self._schema)]
+        log_offsets = change.after.cases["log_offset"]
+        if found := look_up(labels.id_hash, log_offsets, self.read_log):
+            rows, logged = found
+            logged_change = change.take(rows)
+            self._book_by_name(logged_change, logged)
+            after = logged_change.after
+            corrections = training_examples.corrections(logged, after, labels.time[rows], self._stream_time)
+            self._examples.append(corrections[after.cases["is_example"]])
+            facts = EntityFacts.about(logged, self._schema)
+            evidence.append(evidence_of(logged_change, facts, labels.at[rows]))
         if self.inherited:
-            rows, at = matched(labels.id_hash * (after["place"] < 0), self.inherited.id_hash)
-            found.append((rows, self.inherited[at]))
-        return Evidence.concat(
-            [self._evidence(before[at], after[at], who, labels.at[at]) for at, who in found]
+            rows, positions = matches(labels.id_hash * (log_offsets == NOT_IN_LOG), self.inherited.id_hash)
+            evidence.append(evidence_of(change.take(rows), self.inherited[positions], labels.at[rows]))
+        return Evidence.concat(evidence)
+
+    def _book(self, change: Change, decisions: Decisions, at: Array) -> Evidence:
+        self.ledger.correct(change.before.entries, change.after.entries)
+        return evidence_of(change, EntityFacts.about(decisions, self._schema), at)
+
+    def _book_by_name(self, change: Change, decisions: Decisions) -> None:
+        if SideLedger.concerns(decisions):
+            self.side_ledger.correct(decisions, change.before.entries, change.after.entries)
+
+    def _keep_waiting(self, cases: Array, case_of_label: Array, arrived_at: Array) -> None:
+        """Count these early labels in their cases, and keep those open for a label window from now."""
+        self._early_labels.remove(cases)
+        waiting = cases["waiting"] + np.bincount(case_of_label, minlength=len(cases))
+        cases["waiting"] = waiting.clip(max=_MOST_WAITING)
+        np.maximum.at(cases["closes"], case_of_label, minute_of(arrived_at + self._label_window))
+        self._early_labels.add(cases)
+
+    def _count_labels(self, before: Array, labels: Labels) -> None:
+        is_decided = before["stage"] != Stage.WAITING
+        is_mature = before["stage"] == Stage.MATURED
+        is_first = before["label"] == Label.NONE
+        is_same = before["label"] == labels.label
+        self.counts.update(
+            read=len(labels),
+            on_time=int((is_first & is_decided & ~is_mature).sum()),
+            late=int((is_first & is_mature).sum()),
+            duplicate=int((is_decided & is_same).sum()),
+            reversed=int((is_decided & ~is_first & ~is_same).sum()),
         )
 
-    def _lesson(self, cases: Array) -> Array:
-        """What the trainer is told: fraud, unknown or nothing. The delay curve says what nothing is worth."""
-        return np.where(
-            self._is_unknown(cases), Label.UNKNOWN, Label.FRAUD * (cases["verdict"] == Label.FRAUD)
-        )
+    @property
+    def _stream_time(self) -> int:
+        """The time that the last three decisions have all reached, or NEVER before there is any."""
+        return int(self._latest["time"].min())
 
-    def _teach(self, decisions: Decisions, cases: Array, labelled_at: Array) -> None:
-        """Each row, followed at once by the report that came before it, if one did."""
-        now = self._news(decisions, cases, labelled_at)
-        opened = now.having(kind=np.full(len(now), Kind.OPEN, np.int8), fraud=now.fraud & False, at=now.time)
-        is_known = now.kind != Kind.WITHDRAWAL
-        if now.fraud.any() or not is_known.all():
-            rows = np.append(np.flatnonzero(is_known), np.flatnonzero(now.fraud))
-            opened = Examples.concat([opened[is_known], now[now.fraud]])[np.argsort(rows, kind="stable")]
-        self._examples.append(opened)
+    def _correct_stray_dates(self, ids: Array, time: Array) -> None:
+        """Pull back a date that its neighbours show to be ahead, or its evidence would age its entities."""
+        ids = np.append(self._latest["id_hash"], ids)
+        time = np.append(self._latest["time"], time)
+        self._latest = {"id_hash": ids[-3:], "time": time[-3:]}
+        believed = corroborated(time)
+        judged = slice(1, -2)
+        strays = np.flatnonzero((believed < time[judged]) & (ids[judged] != 0))
+        if len(strays):
+            stray_ids, case_of_stray = np.unique(ids[judged][strays], return_inverse=True)
+            cases = self.cases.get(stray_ids)
+            np.minimum.at(cases["time"], case_of_stray, believed[strays])
+            self.cases.put(stray_ids, cases)
 
-    def _news(self, about: Decisions, cases: Array, at: Array) -> Examples:
-        """A label with no time of its own came at the time that the transactions have reached."""
-        reached, lesson, time = self._latest["time"].min(), self._lesson(cases), cases["time"].copy()
-        at = np.maximum(time, np.where(at == NEVER, reached if reached < NEVER else time, at))
-        kind = np.where(lesson == Label.UNKNOWN, Kind.WITHDRAWAL, Kind.CORRECTION).astype(np.int8)
-        facts = about.amount, lesson == Label.FRAUD, at, kind, about.id_hash, time, cases["alert"].copy()
-        weight = self._entries(cases).weight
-        return Examples(about.numbers, about.categories, *facts, (weight > 0) / np.maximum(weight, 1))
-
-    def _redate(self, id_hash: Array, time: Array) -> None:
-        """Evidence that is dated ahead would age all that is known of its entities."""
-        id_hash, time = np.append(self._latest["id_hash"], id_hash), np.append(self._latest["time"], time)
-        self._latest, true = {"id_hash": id_hash[-3:], "time": time[-3:]}, corroborated(time)
-        ahead = np.flatnonzero((true < time[1:-2]) & (id_hash[1:-2] != 0))
-        if len(ahead):
-            ids, which = np.unique(id_hash[1:-2][ahead], return_inverse=True)
-            cases = self.cases.get(ids)
-            np.minimum.at(cases["time"], which, true[ahead])
-            self.cases.put(ids, cases)
-
-    def _open_at(self, ids: Array, at: Array) -> Array:
-        """The cases, less those that had closed by then."""
+    def _open_cases(self, ids: Array, at: Array) -> Array:
+        """Each id's case, which is blank if it had closed by then."""
         cases = self.cases.get(ids)
-        if not (closed := self.cases.is_closed(cases, minute_of(at)) & ~is_blank(cases)).any():
+        is_closed = self.cases.is_closed(cases, minute_of(at)) & ~is_blank(cases)
+        if not is_closed.any():
             return cases
-        self._forget(np.unique(ids[closed]))
+        self._forget(np.unique(ids[is_closed]))
         return self.cases.get(ids)
 
     def _forget(self, ids: Array) -> None:
-        cases, blank = self.cases.get(ids), np.zeros(len(ids), CASE)
+        cases = self.cases.get(ids)
         self.counts["unclaimed"] += int(cases["waiting"].sum())
-        self._count_waiting(cases, -1)
+        self._early_labels.remove(cases)
+        blank = np.zeros(len(ids), CASE)
         blank["closes"] = cases["closes"]
         self.cases.put(ids, blank)
-
-    def _count_waiting(self, cases: Array, sign: int) -> None:
-        for minute, labels in cases[["closes", "waiting"]][cases["waiting"] > 0].tolist():
-            self._waiting_until[minute] += sign * labels
 
     def _claim(self, ids: Array) -> None:
         if self.claimed is not None and len(ids):
             self.claimed.append(ids)
-
-    def _post(self, before: Array, after: Array, decisions: Decisions, at: Array) -> Evidence:
-        self.ledger.post(self._entries(after), self._entries(before))
-        return self._evidence(before, after, Parties.to(decisions, self._schema), at)
-
-    def _post_aside(self, decisions: Decisions, before: Array, after: Array) -> None:
-        for cases, sign in ((after, 1), (before, -1)) if SideLedger.concerns(decisions) else ():
-            entries = self._entries(cases)
-            self.side_ledger.post(decisions, entries, self._is_unknown(cases) & ~entries.is_stood_for, sign)
-
-    @property
-    def _costs_and_chances(self) -> Array:
-        """By a case's `cost`. The last is for a blank case, before there is any other."""
-        return np.array([*self._terms, (0.0, 1.0)])
-
-    def _numbered(self, cost: float, chance: Array) -> Array:
-        numbers = np.zeros(len(chance), np.uint16)
-        for one in [1.0] if (chance == 1).all() else np.unique(chance).tolist():
-            self._terms += [(cost, one)] * ((cost, one) not in self._terms)
-            numbers[chance == one] = self._terms.index((cost, one))
-        return numbers
-
-    def _is_unknown(self, cases: Array) -> Array:
-        return self.ledger.is_unknown(
-            cases["verdict"], cases["alert"], self._costs_and_chances[cases["cost"], 1]
-        )
-
-    def _entries(self, cases: Array) -> Entries:
-        rest = (cases[name].copy() for name in ("verdict", "alert", "stake", "risk"))
-        cost, chance = self._costs_and_chances.T[:, cases["cost"]]
-        return Entries(
-            cases["counted"].copy(), cases["stage"] == Stage.MATURED, *rest, cost=cost, chance=chance
-        )  # type: ignore[misc]
-
-    def _evidence(self, before: Array, after: Array, who: Parties, at: Array) -> Evidence:
-        (was_legitimate, was_fraud), (legitimate, fraud) = self._testimony(before), self._testimony(after)
-        legitimate, fraud = legitimate - was_legitimate, fraud - was_fraud
-        evidence = Evidence(who.entities, who.signature, after["time"], who.amount, legitimate, fraud, at)
-        return evidence[((legitimate != 0) | (fraud != 0)) & bool(self._schema.entities)]
-
-    def _testimony(self, cases: Array) -> tuple[Array, Array]:
-        """A fraud counts against its entities at once. Anything else counts for them only after a wait."""
-        fraud = (cases["verdict"] == Label.FRAUD) & (cases["stage"] != Stage.WAITING)
-        known = (cases["stage"] >= Stage.PRESUMED_LEGITIMATE) & ~self._is_unknown(cases)
-        return (known & ~fraud).astype(np.int8), fraud.astype(np.int8)

@@ -1,1 +1,1 @@
-"""The trainer, its memory and gate, and the kinds of member that it trains."""
+"""The trainer stage, with its memory, delay curve and gate, and the kinds of member that it trains."""

@@ -12,17 +12,27 @@ Rows = TypeVar("Rows", bound=Features)
 
 
 def filled(rows: Rows, weight: Array, random: np.random.Generator) -> Rows:
-    """Each borrows from a row that has the feature, drawn by `weight` and whatever its label.
+    """Each old row borrows from a row that has the feature, drawn by `weight` and whatever its label.
 
     So the feature's effect starts too small, never too large, and grows as the old rows leave.
     """
-    changed = {}
-    for name, blank in (("numbers", np.nan), ("categories", 0)):
-        lacks = is_absent(getattr(rows, name))
-        for column in np.flatnonzero(lacks.any(axis=0)):
-            if name not in changed:
-                changed[name] = getattr(rows, name).copy()
-            values, old = changed[name][:, column], lacks[:, column]
-            chance = weight[~old] / weight[~old].sum()
-            values[old] = blank if old.all() else random.choice(values[~old], old.sum(), p=chance)
-    return rows.having(**changed)
+    return rows.having(
+        numbers=_filled_columns(rows.numbers, np.nan, weight, random),
+        categories=_filled_columns(rows.categories, 0, weight, random),
+    )
+
+
+def _filled_columns(columns: Array, missing: float, weight: Array, random: np.random.Generator) -> Array:
+    lacks = is_absent(columns)
+    if not lacks.any():
+        return columns
+    columns = columns.copy()
+    for column in np.flatnonzero(lacks.any(axis=0)):
+        values = columns[:, column]
+        is_old = lacks[:, column]
+        if is_old.all():
+            values[:] = missing
+        else:
+            chances = weight[~is_old] / weight[~is_old].sum()
+            values[is_old] = random.choice(values[~is_old], is_old.sum(), p=chances)
+    return columns

@@ -1,68 +1,77 @@
-"""Builds a member from trees as training libraries hold them."""
+"""Builds a member from trees as the training libraries hold them."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.member import LEAF, Header, Link, Member
 from streamcs.learning.encoding import Encoded
 from streamcs.schema import Layout
 
 
-class Tree(NamedTuple):
-    """Nodes in any order, the root first. A leaf's column is LEAF."""
+@dataclass(frozen=True)
+class Tree(Columns):
+    """A row for each node, with the root first and the rest in any order."""
 
-    column: Array
+    column: Array  # of the encoded column that it tests, or LEAF
     threshold: Array
     missing_left: Array
     left: Array
     right: Array
     value: Array
-    rows: Array
+    rows: Array  # how many training rows reached it
 
 
 def flatten(
     trees: list[Tree], encoded: list[Encoded], layout: Layout, fraud: Array, link: Link, bias: float = 0.0
 ) -> Member:
-    ordered = [_in_preorder(tree) for tree in trees]
-    roots = np.cumsum([0, *(len(tree.column) for tree in ordered[:-1])])
-    nodes = Tree(*map(np.concatenate, zip(*ordered, strict=True)))
-    right = np.concatenate([tree.right + root for tree, root in zip(ordered, roots, strict=True)])
-    splits = nodes.column != LEAF
-    used = np.unique(nodes.column[splits])
-    kept = [encoded[column] for column in used]
+    """The member keeps only the columns that its trees test. `fraud` is the labels that they learned from."""
+    trees = [_in_preorder(tree) for tree in trees]
+    roots = np.cumsum([0, *(len(tree) for tree in trees[:-1])])
+    nodes = Tree.concat(
+        [tree.having(right=tree.right + root) for tree, root in zip(trees, roots, strict=True)]
+    )
+    is_split = nodes.column != LEAF
+    tested = np.unique(nodes.column[is_split])
+    inputs = [encoded[column] for column in tested]
     return Member(
-        Header.of(layout, link, bias, [column.input for column in kept], fraud),
-        roots.astype(np.int32),
-        np.where(splits, np.searchsorted(used, nodes.column), LEAF).astype(np.int32),
-        _rounded_down(np.where(splits, nodes.threshold, 0)),
-        nodes.missing_left.astype(bool) & splits,
-        np.where(splits, right, 0).astype(np.int32),
-        nodes.value.astype(np.float64),
-        nodes.rows.astype(np.uint32),
-        np.concatenate([np.empty(0, np.uint64), *(column.keys for column in kept)]),
-        np.concatenate([np.empty(0, np.float32), *(column.codes for column in kept)]),
+        header=Header.of(layout, link, bias, [column.input for column in inputs], fraud),
+        roots=roots.astype(np.int32),
+        input=np.where(is_split, np.searchsorted(tested, nodes.column), LEAF).astype(np.int32),
+        threshold=_rounded_down(np.where(is_split, nodes.threshold, 0)),
+        missing_left=nodes.missing_left.astype(bool) & is_split,
+        right=np.where(is_split, nodes.right, 0).astype(np.int32),
+        value=nodes.value.astype(np.float64),
+        count=nodes.rows.astype(np.uint32),
+        table_keys=np.concatenate([np.empty(0, np.uint64), *(column.keys for column in inputs)]),
+        table_codes=np.concatenate([np.empty(0, np.float32), *(column.codes for column in inputs)]),
     )
 
 
 def _in_preorder(tree: Tree) -> Tree:
-    column, left, right = tree.column.tolist(), tree.left.tolist(), tree.right.tolist()
-    order, waiting = [], [0]
-    while waiting:
-        order.append(node := waiting.pop())
-        if column[node] != LEAF:
-            waiting += (right[node], left[node])
-    place = np.zeros(len(column), np.int64)
-    place[order] = np.arange(len(order))
-    return Tree(*(array[order] for array in tree._replace(right=place[tree.right])))
+    """Each node's left child is then the next node, so only `right` is renumbered."""
+    is_split = (tree.column != LEAF).tolist()
+    left = tree.left.tolist()
+    right = tree.right.tolist()
+    order = []
+    to_visit = [0]
+    while to_visit:
+        node = to_visit.pop()
+        order.append(node)
+        if is_split[node]:
+            to_visit += (right[node], left[node])
+    new_number = np.zeros(len(tree), np.int64)
+    new_number[order] = np.arange(len(order))
+    return tree.having(right=new_number[tree.right])[np.array(order)]
 
 
 def _rounded_down(thresholds: Array) -> Array:
-    """For a float32 x, `x <= t` holds exactly when it does for the nearest float32 not above t."""
+    """For a float32 x, `x <= t` holds exactly when it does for the nearest float32 that is not above t."""
     largest = np.finfo(np.float32).max
     exact = np.clip(thresholds, -largest, largest)
     single = exact.astype(np.float32)
-    above = single > exact
-    single[above] = np.nextafter(single[above], np.float32(-np.inf))
+    is_above = single > exact
+    single[is_above] = np.nextafter(single[is_above], np.float32(-np.inf))
     return single

@@ -19,14 +19,23 @@ def train_tree(features: Features, fraud: Array, layout: Layout, leaf_estimate: 
     base_rate = float(fraud.mean())
     if base_rate in (0, 1) or not encoded:
         return Member.constant(base_rate, layout, fraud)
+
     # Curtailment stops at the first node with fewer than v rows, so nothing below it need be grown.
     smallest_split = CURTAIL_BELOW if "curtailed" in leaf_estimate else 2
     model = DecisionTreeClassifier(criterion="entropy", min_samples_split=smallest_split, random_state=seed)
     grown = model.fit(encoding.matrix(encoded), fraud).tree_
-    rows, probability = grown.n_node_samples, grown.value[:, 0, 1]
+
+    rows = grown.n_node_samples
+    probability = grown.value[:, 0, 1]
     if "smoothed" in leaf_estimate:
         probability = (probability * rows + SMOOTHING * base_rate) / (rows + SMOOTHING)
-    left, right = grown.children_left, grown.children_right
-    column = np.where(left < 0, LEAF, grown.feature)
-    tree = Tree(column, grown.threshold, grown.missing_go_to_left, left, right, probability, rows)
+    tree = Tree(
+        column=np.where(grown.children_left < 0, LEAF, grown.feature),
+        threshold=grown.threshold,
+        missing_left=grown.missing_go_to_left,
+        left=grown.children_left,
+        right=grown.children_right,
+        value=probability,
+        rows=rows,
+    )
     return flatten([tree], encoded, layout, fraud, "identity")

@@ -10,23 +10,34 @@ from streamcs.columns.container import nest, part
 from streamcs.columns.units import micros
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
-from streamcs.labelling.delay import Delays
+from streamcs.intake.stream_time import time_reached
+from streamcs.learning.delay import Delays
 from streamcs.learning.filling import filled
-from streamcs.learning.gate import Gate, Hold
+from streamcs.learning.gate import Gate, HeldBack
 from streamcs.learning.memory import Memory
 from streamcs.records.examples import Examples, Kind
 from streamcs.schema import Layout
 from streamcs.settings import Settings
 
-FIRST_PROVISIONAL = 100
+FIRST_PROVISIONAL = 100  # rows
 _SHORTEST_GAP = 500  # rows between provisional members, once they no longer grow by half
 
 
 class Trained(NamedTuple):
+    """What came of one training."""
+
     at: int  # when its last example became known
     ensemble: Ensemble
     is_provisional: bool
-    hold: Hold | None  # if the new member was held back, the ensemble is as it was
+    held_back: HeldBack | None  # if so, the ensemble is as it was
+
+
+class _LabelsSoFar(NamedTuple):
+    """What is known of labels at the end of a chunk."""
+
+    delays: Delays
+    due: Examples  # the last correction of each id by then
+    later: Examples  # the corrections that must wait for a later chunk
 
 
 class Trainer:
@@ -43,15 +54,20 @@ class Trainer:
     """
 
     def __init__(self, layout: Layout, settings: Settings) -> None:
-        self._layout, self._settings = layout, settings
-        self._buffer: list[Examples] = []
-        self._corrections: list[Examples] = []
-        self._held = np.empty((0, 2), np.int64)  # the first and last times of chunks that were held back
+        self.members: dict[str, Member] = {}
         self.memory: Memory | None = None
         self.delays = Delays(micros(settings.time_to_mature), micros(settings.label_horizon))
+        self.fill = 0  # the rows in the chunk that is filling
+        self.chunks = 0  # how many have been filled
+        self.sequence = 0  # how many members have been accepted
+        self._layout = layout
+        self._settings = settings
+        self._buffer: list[Examples] = []
+        self._corrections: list[Examples] = []
         self._gate = Gate(layout)
-        self.members: dict[str, Member] = {}
-        self.fill = self.chunks = self.sequence = 0
+        self._held_spans = np.empty(
+            (0, 2), np.int64
+        )  # the first and last times of chunks that were held back
         self._is_provisional = False
 
     @property
@@ -63,12 +79,19 @@ class Trainer:
     def room(self) -> int:
         """How many more rows it takes to start a training."""
         due = self._settings.rows_per_chunk
-        if not self.chunks and not self._settings.is_paper:
-            early = FIRST_PROVISIONAL
-            while early <= self.fill:
-                early += min(early // 2, max(_SHORTEST_GAP, due // 16))
-            due = min(due, early)
+        if not self.chunks and self._settings.recipe.is_boosted:
+            provisional = FIRST_PROVISIONAL
+            while provisional <= self.fill:
+                provisional += min(provisional // 2, max(_SHORTEST_GAP, due // 16))
+            due = min(due, provisional)
         return max(1, due - self.fill)
+
+    @property
+    def delays_so_far(self) -> Delays:
+        """The delays, with what has come since the last full chunk."""
+        if not self._buffer:
+            return self.delays
+        return self._labels_so_far(Examples.concat(self._buffer)).delays
 
     def until_training(self, examples: Examples) -> int | None:
         """How many of these examples it takes to start a training, if they are enough."""
@@ -76,116 +99,159 @@ class Trainer:
         return int(rows[self.room - 1]) + 1 if len(rows) >= self.room else None
 
     def add(self, examples: Examples, *, fits: bool = True) -> list[Trained]:
-        trained = []
+        """Buffer the examples, and train as chunks fill. Without `fits`, only the memory is kept up."""
+        trainings = []
         while len(examples):
-            # A window keeps a long batch from being searched once for every chunk.
-            enough = self.until_training(some := examples[: 2 * self.room])
-            some, examples = some[:enough], examples[enough or len(some) :]
-            _append(self._buffer, some[some.is_row])
-            if not self._settings.is_paper:
-                _append(self._corrections, some[~some.is_row])
-            self.fill += int(some.is_row.sum())
-            if enough and (outcome := self._train(fits)):
-                trained.append(outcome)
-        return trained
+            window = examples[: 2 * self.room]  # so that a long batch is not searched once for every chunk
+            enough = self.until_training(window)
+            taken = window[:enough]
+            examples = examples[len(taken) :]
+            _append(self._buffer, taken[taken.is_row])
+            self.fill += int(taken.is_row.sum())
+            if self._settings.recipe.is_boosted:
+                _append(self._corrections, taken[~taken.is_row])
+            trained = self._train(fits) if enough else None
+            if trained:
+                trainings.append(trained)
+        return trainings
 
     def resume(self, members: Mapping[str, Member], chunks: int) -> None:
-        """After a chunk has been added again without fitting, take the members that it left."""
+        """After a chunk has been added again without fitting, take the members that it gave before."""
         self._is_provisional &= members.keys() == self.members.keys()
-        self.members, self.chunks = dict(members), chunks
-
-    @property
-    def delays_so_far(self) -> Delays:
-        """With what has come since the last full chunk."""
-        return self._news(Examples.concat(self._buffer))[0] if self._buffer else self.delays
+        self.members = dict(members)
+        self.chunks = chunks
 
     def arrays(self) -> dict[str, Array]:
         return {
             "counts": np.array([self.chunks, self.sequence, self._is_provisional]),
-            "held": self._held,
-            **nest("buffer", Examples.concat(self._buffer).arrays() if self._buffer else {}),
-            **nest("corrections", Examples.concat(self._corrections).arrays() if self._corrections else {}),
-            **nest("memory", {} if self.memory is None else self.memory.arrays()),
+            "held": self._held_spans,
+            **nest("buffer", _stored(self._buffer)),
+            **nest("corrections", _stored(self._corrections)),
+            **nest("memory", {} if self.memory is None else self.memory.stored()),
             **nest("delays", self.delays.arrays()),
             **nest("gate", self._gate.arrays()),
         }
 
     def load(self, arrays: Mapping[str, Array], members: Mapping[str, Member]) -> None:
+        self.members = dict(members)
         self.chunks, self.sequence, self._is_provisional = arrays["counts"].tolist()
-        stored = (part(name, arrays) for name in ("buffer", "corrections"))
-        self._buffer, self._corrections = ([Examples.of(some)] if some else [] for some in stored)
-        self.memory = Memory.of(memory) if (memory := part("memory", arrays)) else None
+        self._buffer = _loaded(part("buffer", arrays))
+        self._corrections = _loaded(part("corrections", arrays))
+        self.fill = sum(len(batch) for batch in self._buffer)
+        memory = part("memory", arrays)
+        self.memory = Memory.of(memory) if memory else None
         if delays := part("delays", arrays):  # version 1 had none
-            self.delays, self._held = self.delays.loaded(delays), arrays["held"]
+            self.delays = self.delays.loaded(delays)
+            self._held_spans = arrays["held"]
         self._gate.load(part("gate", arrays))
-        self.members, self.fill = dict(members), sum(map(len, self._buffer))
 
     def _train(self, fits: bool) -> Trained | None:
-        chunk, settings = Examples.concat(self._buffer), self._settings
-        is_full, seed = len(chunk) >= settings.rows_per_chunk, settings.seed + self.chunks
-        member, hold = None, None
-        # Each training library takes a second to import, and only one is needed.
-        if not settings.is_paper:
-            member, hold = self._boost(chunk, seed, is_full, fits)
-        elif fits:
-            from streamcs.learning.single_tree import train_tree
+        chunk = Examples.concat(self._buffer)
+        is_full = len(chunk) >= self._settings.rows_per_chunk
+        seed = self._settings.seed + self.chunks
+        if self._settings.recipe.is_boosted:
+            member, held_back = self._boosted_member(chunk, seed, is_full, fits)
+        else:
+            member = self._single_tree(chunk, seed) if fits else None
+            held_back = None
 
-            rows = filled(chunk, np.ones(len(chunk)), np.random.default_rng(seed))
-            member = train_tree(rows, chunk.fraud, self._layout, settings.leaf_estimate, seed)
-        self._buffer, self.fill = ([], 0) if is_full else ([chunk], self.fill)
-        self.chunks += is_full
-        if member and not hold:
-            self.sequence += 1
-            older = [] if self._is_provisional else list(self.members.items())
-            newest = (f"{settings.site}-{self.sequence}", member)
-            self.members = dict([*older, newest][-settings.members_kept :])
+        if is_full:
+            self._buffer = []
+            self.fill = 0
+            self.chunks += 1
+        else:
+            self._buffer = [chunk]
+        if member and not held_back:
+            self._replace_oldest(member)
             self._is_provisional = not is_full
-        return Trained(int(chunk.at[-1]), self.ensemble, not is_full, hold) if member or hold else None
+        if not member and not held_back:
+            return None
+        return Trained(int(chunk.at[-1]), self.ensemble, is_provisional=not is_full, held_back=held_back)
 
-    def _news(self, chunk: Examples) -> tuple[Delays, Examples, Examples]:
-        """The delays at this chunk's end, the last word on each id by then, and the later corrections."""
-        times = chunk.time[chunk.kind == Kind.OPEN]
-        # Not the latest time, which a stray one would be.
-        now = int(np.quantile(times, 0.99, method="lower")) if len(times) else self.delays.now
-        corrections = Examples.concat([chunk[:0], *self._corrections])
-        is_due = corrections.at <= now
-        due = corrections[is_due][::-1]
-        due = due[np.unique(due.id_hash, return_index=True)[1]]
-        return self.delays.told(chunk, due, now), due, corrections[~is_due]
+    def _replace_oldest(self, member: Member) -> None:
+        self.sequence += 1
+        members = [] if self._is_provisional else list(self.members.items())
+        members.append((f"{self._settings.site}-{self.sequence}", member))
+        self.members = dict(members[-self._settings.members_kept :])
 
-    def _boost(
+    def _single_tree(self, chunk: Examples, seed: int) -> Member:
+        from streamcs.learning.single_tree import train_tree  # its library takes a second to import
+
+        rows = filled(chunk, np.ones(len(chunk)), np.random.default_rng(seed))
+        return train_tree(rows, chunk.fraud, self._layout, self._settings.leaf_estimate, seed)
+
+    def _boosted_member(
         self, chunk: Examples, seed: int, is_full: bool, fits: bool
-    ) -> tuple[Member | None, Hold | None]:
-        """There is no member until some labels can be known. Only a full chunk is remembered."""
-        from streamcs.learning.boosting import train_boosted
+    ) -> tuple[Member | None, HeldBack | None]:
+        """Train on the memory with this chunk added. Only a full chunk that passes the gate stays in it."""
+        from streamcs.learning.boosting import train_boosted  # its library takes a second to import
 
-        random, (delays, due, later) = np.random.default_rng(seed), self._news(chunk)
-        was_held = ((due.time >= self._held[:, :1]) & (due.time <= self._held[:, 1:])).any(axis=0)
-        told = Examples.concat([chunk, due[(due.kind == Kind.CORRECTION) & ~was_held]])
-        newest = Memory.of_chunk(told, self.ensemble.probability(told), random)
-        rows, corrections = newest[: len(chunk)], newest[len(chunk) :]
+        random = np.random.default_rng(seed)
+        delays, due, later = self._labels_so_far(chunk)
+        replacements = due[(due.kind == Kind.CORRECTION) & ~self._was_held_back(due.time)]
+        examples = Examples.concat([chunk, replacements])
+        newest = Memory.of_chunk(examples, self.ensemble.probability(examples), random)
+        rows = newest[: len(chunk)]
+        corrected_rows = newest[len(chunk) :]
+
         memory = rows if self.memory is None else Memory.concat([self.memory, rows])
-        memory = memory.corrected(due.id_hash, corrections).aged(delays, delays.now - self.delays.now)
-        ripened, memory = memory.counts(memory.age == 0), memory.thinned()
-        sample, member = memory.sample(random), None
-        if fits and sample.counts()[1] > min(FIRST_PROVISIONAL, self._settings.rows_per_chunk) / 2:
-            member = train_boosted(filled(sample, 1 / sample.chance, random), self._layout, seed)
+        memory = memory.corrected(due.id_hash, corrected_rows)
+        memory = memory.aged(delays, elapsed=delays.now - self.delays.now)
+        newly_reported = memory.counts(memory.age == 0)
+        memory = memory.thinned()
+
+        sample = memory.sample(random)
+        has_labels = sample.counts().rows > min(FIRST_PROVISIONAL, self._settings.rows_per_chunk) / 2
+        member = None
+        if fits and has_labels:
+            member = train_boosted(filled(sample, 1 / sample.inclusion, random), self._layout, seed)
         if not is_full:
             return member, None
-        self.delays, self._corrections = delays, [later]
-        if not (hold := self._gate.judge(chunk, member, *ripened)):
+
+        self.delays = delays
+        self._corrections = [later]
+        held_back = self._gate.judge(chunk, member, newly_reported)
+        if held_back:
+            self._leave_out(chunk, due.id_hash, corrected_rows)
+        else:
             self.memory = memory
-            self._held = self._held[self._held[:, 1] > delays.now - delays.horizon]
-        elif self.memory is not None and len(times := chunk.time[chunk.kind == Kind.OPEN]):
-            self._held = np.vstack([self._held, [np.quantile(times, 0.01, method="lower"), delays.now]])
-            self.memory = self.memory.corrected(
-                due.id_hash, corrections[corrections.time < self._held[-1, 0]]
-            )
-        return member, hold
+            self._held_spans = self._held_spans[self._held_spans[:, 1] > delays.now - delays.horizon]
+        return member, held_back
+
+    def _labels_so_far(self, chunk: Examples) -> _LabelsSoFar:
+        times = chunk.time[chunk.kind == Kind.OPEN]
+        now = time_reached(times) if len(times) else self.delays.now
+        corrections = Examples.concat([chunk[:0], *self._corrections])
+        is_due = corrections.at <= now
+        newest_first = corrections[is_due][::-1]
+        _, last_of_each = np.unique(newest_first.id_hash, return_index=True)
+        due = newest_first[last_of_each]
+        return _LabelsSoFar(self.delays.updated(chunk, due, now), due, later=corrections[~is_due])
+
+    def _leave_out(self, chunk: Examples, corrected_ids: Array, corrected_rows: Memory) -> None:
+        """Keep a chunk that was held back out of the memory. Corrections to earlier rows still apply."""
+        times = chunk.time[chunk.kind == Kind.OPEN]
+        if self.memory is None or not len(times):
+            return
+        start = int(np.quantile(times, 0.01, method="lower"))  # the very earliest may be a stray
+        self._held_spans = np.vstack([self._held_spans, [start, self.delays.now]])
+        self.memory = self.memory.corrected(corrected_ids, corrected_rows[corrected_rows.time < start])
+
+    def _was_held_back(self, time: Array) -> Array:
+        starts, ends = self._held_spans.T
+        return np.asarray(((time >= starts[:, None]) & (time <= ends[:, None])).any(axis=0))
 
 
 def _append(batches: list[Examples], examples: Examples) -> None:
     if len(examples):
         batches.append(examples)
-    if len(batches) > 64 and len(batches[-32]) < 1000:
-        batches[-32:] = [Examples.concat(batches[-32:])]  # tiny batches cost memory
+    if len(batches) > 64 and len(batches[-32]) < 1000:  # tiny batches cost memory
+        batches[-32:] = [Examples.concat(batches[-32:])]
+
+
+def _stored(batches: list[Examples]) -> dict[str, Array]:
+    return Examples.concat(batches).stored() if batches else {}
+
+
+def _loaded(arrays: Mapping[str, Array]) -> list[Examples]:
+    return [Examples.of(arrays)] if arrays else []

@@ -1,9 +1,8 @@
-"""streamcs beside a rival, the incumbent or a challenger, as totals that add up over batches and partitions.
+"""Our alerts beside a rival's, as totals that add up over batches and partitions.
 
-The interval treats a card's transactions as one: cards fall into a few groups, whose totals are independent.
+A rival is the incumbent, which is the user's present system, or a challenger, which is another ensemble.
 """
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,12 +12,12 @@ import numpy as np
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
-from streamcs.ledger.ledger import MICRO, micro_sums
+from streamcs.ledger.card_groups import GROUPS, group_of, interval_95, variance_of_sum
+from streamcs.ledger.entries import Entries
+from streamcs.ledger.money import MICRO, micro_sum, micro_sums
 from streamcs.records.decisions import Decisions
 
 INCUMBENT = "incumbent"
-GROUPS, T_95 = 32, 2.04
-_BANDS_PER_DECADE, _LEAST_RISK = 24, 0.01
 COMPARED_MONEY = (
     "benefit",
     "rival_benefit",
@@ -34,88 +33,112 @@ COMPARED_COUNTS = (
     "only_rival",
     "unknown_rival_alerts",
 )
+# Transactions are also totalled by bands of our risk, to price any number of alerts afterwards.
+_BANDS_PER_DECADE = 24
+_LEAST_RISK = 0.01
 
 
 @dataclass(frozen=True)
-class Contest(Columns):
-    """Transactions that both judged."""
+class Comparison(Columns):
+    """Transactions that both sides judged."""
 
-    ours: Array
+    ours: Array  # whether we alerted
     theirs: Array
     risk: Array
     group: Array
-    lost: Array  # the stake of a fraud, or else zero
-    cost: Array
-    weight: Array  # how many transactions it stands for
-    is_unknown: Array
+    loss: Array
+    alert_gain: Array
+    weight: Array  # how many transactions it stands for, which is none if it cannot be priced
+    is_unpriced: Array
 
     @classmethod
-    def over(cls, decisions: Decisions, ours: Array, theirs: Array, *facts: Array) -> Self:
-        """The facts are the last four columns."""
-        return cls(ours, theirs, decisions.risk, group_of(decisions), *facts)
+    def between(cls, ours: Array, theirs: Array, decisions: Decisions, entries: Entries) -> Self:
+        return cls(
+            ours=ours,
+            theirs=theirs,
+            risk=decisions.risk,
+            group=group_of(decisions),
+            loss=entries.loss,
+            alert_gain=entries.alert_gain,
+            weight=entries.weight * ~entries.is_unpriced,
+            is_unpriced=entries.is_unpriced,
+        )
 
     def totals(self) -> Counter[str]:
-        ours, theirs, weight = self.ours, self.theirs, self.weight
-        gain, is_fraud = weight * (self.lost - self.cost), self.lost > 0
-        only_ours, only_theirs = is_fraud & ours & ~theirs, is_fraud & theirs & ~ours
-        counts = dict(zip(COMPARED_COUNTS, (weight > 0, ours, theirs, only_ours, only_theirs), strict=False))
-        totals = Counter({name: int(np.rint(weight[rows]).sum()) for name, rows in counts.items()})
-        totals["unknown_rival_alerts"] = int(np.count_nonzero(theirs & self.is_unknown))
-        for name, money in (
-            ("benefit", gain[ours]),
-            ("rival_benefit", gain[theirs]),
-            ("only_ours_money", (weight * self.lost)[only_ours]),
-            ("only_rival_money", (weight * self.lost)[only_theirs]),
-        ):
-            totals[name] = sum(micro_sums(money, np.zeros(len(money), int)).values())
-        differ, band = ours != theirs, np.log10(self.risk.clip(_LEAST_RISK) / _LEAST_RISK) * _BANDS_PER_DECADE
-        for kind, money, keys in (
-            ("group", np.where(ours, gain, -gain)[differ], self.group[differ]),
-            ("gain", gain, band.astype(int)),
-            ("rows", np.rint(weight), band.astype(int)),
-        ):
-            totals.update({f"{kind} {key}": total for key, total in micro_sums(money, keys).items()})
+        counts = np.rint(self.weight)
+        gain = self.weight * self.alert_gain
+        loss = self.weight * self.loss
+        only_ours = (self.loss > 0) & self.ours & ~self.theirs
+        only_theirs = (self.loss > 0) & self.theirs & ~self.ours
+        totals = Counter(
+            transactions=int(counts.sum()),
+            alerts=int(counts[self.ours].sum()),
+            rival_alerts=int(counts[self.theirs].sum()),
+            only_ours=int(counts[only_ours].sum()),
+            only_rival=int(counts[only_theirs].sum()),
+            unknown_rival_alerts=int(np.count_nonzero(self.theirs & self.is_unpriced)),
+            benefit=micro_sum(gain[self.ours]),
+            rival_benefit=micro_sum(gain[self.theirs]),
+            only_ours_money=micro_sum(loss[only_ours]),
+            only_rival_money=micro_sum(loss[only_theirs]),
+        )
+        differ = self.ours != self.theirs
+        our_lead = np.where(self.ours, gain, -gain)
+        band = (np.log10(self.risk.clip(_LEAST_RISK) / _LEAST_RISK) * _BANDS_PER_DECADE).astype(int)
+        totals.update(_named("group", micro_sums(our_lead[differ], self.group[differ])))
+        totals.update(_named("gain", micro_sums(gain, band)))
+        totals.update(_named("rows", micro_sums(counts, band)))
         return totals
 
 
-def group_of(decisions: Decisions) -> Array:
-    card = decisions.entities[:, 0] if decisions.entities.size else decisions.id_hash
-    return np.asarray(
-        (np.where(card, card, decisions.id_hash) >> np.uint64(20)) % np.uint64(GROUPS), np.uint8
-    )
-
-
-def variance(totals: Mapping[str, int]) -> float:
-    """Of the difference in benefit."""
-    return GROUPS * float(np.var([totals.get(f"group {at}", 0) / MICRO for at in range(GROUPS)], ddof=1))
-
-
 def compared(totals: Mapping[str, int]) -> dict[str, Any]:
-    figures = Counter({**totals, "benefit_at_rival_alerts": _at_rival_alerts(totals)})
-    lead, margin = (figures["benefit"] - figures["rival_benefit"]) / MICRO, T_95 * math.sqrt(variance(totals))
+    """The figures that are reported of a comparison, from its totals."""
+    figures = Counter(totals)
+    figures["benefit_at_rival_alerts"] = _benefit_at_rival_alerts(totals)
+    lead = (figures["benefit"] - figures["rival_benefit"]) / MICRO
     return {
         **{name: round(figures[name] / MICRO, 2) for name in COMPARED_MONEY},
         **{name: figures[name] for name in COMPARED_COUNTS},
         "difference": round(lead, 2),
-        "interval": [round(lead - margin, 2), round(lead + margin, 2)],
+        "interval": interval_95(lead, _leads_by_group(totals)),
     }
 
 
-def _at_rival_alerts(totals: Mapping[str, int]) -> int:
-    """Our benefit, had we alerted on as many transactions as the rival, the riskiest first."""
-    left, benefit = totals.get("rival_alerts", 0) * MICRO, 0
-    for band in sorted((int(key[5:]) for key in totals if key.startswith("rows ")), reverse=True):
-        if taken := min(left, rows := totals[f"rows {band}"]):
-            left, benefit = left - taken, benefit + totals[f"gain {band}"] * taken // rows
-    return benefit
+def variance(totals: Mapping[str, int]) -> float:
+    """The variance of the difference in benefit."""
+    return variance_of_sum(_leads_by_group(totals))
 
 
 def in_a_sentence(figures: Mapping[str, Any], ours: str, rival: str) -> str:
-    (low, high), lead = figures["interval"], figures["difference"]
-    verdict = "" if low > 0 or high < 0 else ", which is too close to call"
+    """Who is ahead, and how surely, given what `compared` returned."""
+    lead = figures["difference"]
+    low, high = figures["interval"]
+    doubt = "" if low > 0 or high < 0 else ", which is too close to call"
     if lead < 0:
         low, high = -high, -low
     return (
         f"{ours} saves {abs(lead):,.0f} {'less' if lead < 0 else 'more'} than {rival}, after the cost "
-        f"of alerts (95% sure: {low:,.0f} to {high:,.0f}){verdict}."
+        f"of alerts (95% sure: {low:,.0f} to {high:,.0f}){doubt}."
     )
+
+
+def _named(kind: str, totals: Mapping[int, int]) -> dict[str, int]:
+    return {f"{kind} {key}": total for key, total in totals.items()}
+
+
+def _leads_by_group(totals: Mapping[str, int]) -> list[float]:
+    return [totals.get(f"group {group}", 0) / MICRO for group in range(GROUPS)]
+
+
+def _benefit_at_rival_alerts(totals: Mapping[str, int]) -> int:
+    """Our benefit, had we alerted on as many transactions as the rival did, the riskiest first."""
+    bands = [int(key.removeprefix("rows ")) for key in totals if key.startswith("rows ")]
+    alerts_left = totals.get("rival_alerts", 0) * MICRO
+    benefit = 0
+    for band in sorted(bands, reverse=True):
+        rows = totals[f"rows {band}"]
+        taken = min(alerts_left, rows)
+        if taken:
+            alerts_left -= taken
+            benefit += totals[f"gain {band}"] * taken // rows
+    return benefit

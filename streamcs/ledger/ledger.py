@@ -1,4 +1,4 @@
-"""Benefit in real money. Totals are whole micro-units, so that they are exact in any order."""
+"""The ledger's accounts, and what a decision posts to each. Workers and backtests keep the same ones."""
 
 import math
 from collections import Counter
@@ -8,65 +8,119 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcs.columns.compiled import Array
+from streamcs.ledger.entries import Entries
+from streamcs.ledger.money import MICRO, micro_sum
 from streamcs.records.labels import Label
 
-MICRO = 1_000_000
+MONEY = (
+    "recovered",
+    "reversed",
+    "cost",
+    "missed",
+    "perfect",
+    "out_of_reach",
+    "predicted",
+    "expected",
+    "pending_expected",
+    "pending_recovered",
+    "hold_out_cost",
+)
+COUNTS = (
+    "transactions",
+    "frauds",
+    "alerts",
+    "caught",
+    "unverified_alerts",
+    "unknown",
+    "pending_transactions",
+    "pending_alerts",
+    "held_out",
+)
+_Z_95 = 1.96
 
 
-class Entries(NamedTuple):
-    """Where some decisions stand. The ledger is the sum of these, so a change is a difference."""
+class Posting(NamedTuple):
+    """What some entries add to one account."""
 
-    counted: Array
-    matured: Array
-    label: Array
-    alert: Array
-    exposure: Array
-    risk: Array
-    cost: Array
-    chance: Array  # that the payment had of going through
+    rows: Array  # a mask of the entries that add anything
+    amounts: Array | None = None  # one for every entry. With none, each adds 1
 
     @property
-    def is_stood_for(self) -> Array:
-        """A blocked payment for which those that were held out answer, whatever its own label."""
-        return np.asarray(self.alert & (self.chance > 0) & (self.chance < 1))
+    def values(self) -> Array:
+        """What each of `rows` adds."""
+        if self.amounts is None:
+            return np.ones(np.count_nonzero(self.rows))
+        return np.asarray(self.amounts[self.rows])
 
     @property
-    def weight(self) -> Array:
-        """How many payments its label speaks for."""
-        return np.asarray(~self.is_stood_for / np.where(self.chance > 0, self.chance, 1))
+    def number(self) -> int:
+        """The total, for an account that counts transactions."""
+        if self.amounts is None:
+            return int(np.count_nonzero(self.rows))
+        return int(np.rint(self.values).sum())
 
-    @property
-    def caught(self) -> Array:
-        """Were it a fraud, how many caught ones it would stand for."""
-        return np.asarray(self.weight - (~self.alert))
+
+def postings(entries: Entries) -> dict[str, Posting]:
+    """What these entries add to each account. A fraud that was held out counts for all that it stands for."""
+    mature = entries.is_booked & entries.is_mature
+    pending = entries.is_booked & ~entries.is_mature
+    unknown = mature & entries.is_unpriced
+    settled = mature & ~unknown
+    fraud = settled & entries.is_fraud
+    alert = entries.alert
+    held_out = settled & ~alert & entries.was_in_the_draw
+
+    weight = entries.weight
+    caught = entries.alerts_stood_for
+    gain = entries.alert_gain
+    expected_gain = entries.prices.gain(entries.action, entries.risk)
+    return {
+        "recovered": Posting(fraud, entries.exposure * caught),
+        "cost": Posting(settled & alert, entries.prices.cost_of(entries.action)),
+        "missed": Posting(fraud & ~alert, entries.exposure),
+        "perfect": Posting(fraud & (gain > 0), weight * gain),
+        "out_of_reach": Posting(fraud & (gain <= 0), weight * entries.exposure),
+        "predicted": Posting(settled, entries.risk),
+        "expected": Posting(settled & alert, expected_gain),
+        "pending_expected": Posting(pending & alert, expected_gain),
+        "pending_recovered": Posting(pending & alert & entries.is_fraud, entries.exposure),
+        "hold_out_cost": Posting(held_out, gain),
+        "transactions": Posting(settled),
+        "frauds": Posting(fraud, weight),
+        "alerts": Posting(settled & alert),
+        "caught": Posting(fraud, caught),
+        "unverified_alerts": Posting(mature & alert & (entries.label == Label.NONE)),
+        "unknown": Posting(unknown),
+        "pending_transactions": Posting(pending),
+        "pending_alerts": Posting(pending & alert),
+        "held_out": Posting(held_out),
+    }
 
 
 class Ledger:
-    def __init__(
-        self, unverified_alerts: str = "legitimate", totals: Mapping[str, int] | None = None
-    ) -> None:
-        self._trusts_silence = unverified_alerts == "legitimate"
+    """The total of each account. Money is in millionths."""
+
+    def __init__(self, totals: Mapping[str, int] | None = None) -> None:
         self.totals = Counter(totals or {})
 
-    def is_unknown(self, verdict: Array, alert: Array, chance: Array) -> Array:
-        """A blocked fraud never becomes a chargeback, so silence after an alert may prove nothing."""
-        is_blocked = (chance == 0) | (alert & ((chance < 1) | (not self._trusts_silence)))
-        return np.asarray((verdict == Label.UNKNOWN) | (is_blocked & (verdict == Label.NONE)))
+    def post(self, entries: Entries) -> None:
+        self.totals.update(_totals(entries))
 
-    def post(self, after: Entries, before: Entries | None = None, sign: int = 1) -> None:
-        self.totals.update({name: sign * total for name, total in self._sums(after).items()})
-        if before is not None:
-            self.totals.subtract(self._sums(before))
-            # Recovered money stays on the books, and its reversal is a line of its own.
-            taken_back = (before.label == Label.FRAUD) & (after.label != Label.FRAUD)
-            if (taken_back := taken_back & before.counted & before.matured).any():
-                money = _micro_sum((before.exposure * before.caught)[taken_back])
-                self.totals.update(recovered=money, reversed=money)
+    def take_back(self, entries: Entries) -> None:
+        self.totals.subtract(_totals(entries))
 
-    @property
-    def margin(self) -> float:
-        """The benefit is within this of the truth, 19 times in 20. Only a hold-out makes it uncertain."""
-        return 1.96 * math.sqrt(max(0, self.totals["variance"]))
+    def correct(self, before: Entries, after: Entries) -> None:
+        """Replace the entries of decisions that have changed.
+
+        If a recovered fraud turns out to be legitimate, its money stays in `recovered`, which therefore
+        only grows, and is booked in `reversed` as well.
+        """
+        self.post(after)
+        self.take_back(before)
+        is_reversed = before.is_booked & before.is_mature & before.is_fraud & ~after.is_fraud
+        if is_reversed.any():
+            money = micro_sum((before.exposure * before.alerts_stood_for)[is_reversed])
+            self.totals.update(recovered=money, reversed=money)
 
     def money(self, account: str) -> float:
         return self.totals[account] / MICRO
@@ -77,78 +131,25 @@ class Ledger:
 
     @property
     def observed(self) -> float:
-        """Matured fraud money, caught or not: what `predicted` should come to."""
+        """The money of mature frauds, caught or not, which is what `predicted` should come to."""
         return (self.totals["recovered"] - self.totals["reversed"] + self.totals["missed"]) / MICRO
 
-    def _sums(self, entries: Entries) -> dict[str, int]:
-        money, counts = self.accounts(entries)
-        sums = {name: _micro_sum(amounts) for name, amounts in money.items()}
-        sums |= {
-            name: int(np.count_nonzero(rows) if rows.dtype == bool else np.rint(rows).sum())
-            for name, rows in counts.items()
-        }
-        # Horvitz and Thompson's, in whole units of money squared.
-        some = counts["held_out"] & (entries.label == Label.FRAUD)
-        doubts = (1 - entries.chance[some]) * (entries.exposure[some] / entries.chance[some]) ** 2
-        return sums | {"variance": sum(map(round, doubts.tolist()))}
-
-    def accounts(self, entries: Entries) -> tuple[dict[str, Array], dict[str, Array]]:
-        """What goes in each account and each count. A fraud that was held out counts for many."""
-        counted, matured, verdict, alert, exposure, risk, cost, chance = entries
-        is_stood_for, reported = entries.is_stood_for, verdict == Label.FRAUD
-        unknown = counted & matured & ~is_stood_for & self.is_unknown(verdict, alert, chance)
-        pending, settled = counted & ~matured, counted & matured & ~unknown
-        fraud, held = np.flatnonzero(settled & reported), settled & ~alert & (chance > 0) & (chance < 1)
-        frauds = Entries(*(column[fraud] for column in entries))
-        weight, caught, gain = frauds.weight, frauds.caught, frauds.exposure - frauds.cost
-        money = {
-            "recovered": frauds.exposure * caught,
-            "reversed": exposure[:0],  # `post` fills it
-            "cost": cost[settled & alert],
-            "missed": frauds.exposure[~frauds.alert],
-            "perfect": (weight * gain)[gain > 0],
-            "out_of_reach": (weight * frauds.exposure)[gain <= 0],
-            "predicted": risk[settled],
-            "expected": (risk - cost)[settled & alert],
-            "pending_expected": (risk - cost)[pending & alert],
-            "pending_recovered": exposure[pending & alert & reported],
-            "hold_out_cost": exposure[held] * reported[held] - cost[held],
-        }
-        counts = {
-            "transactions": settled,
-            "frauds": weight,
-            "alerts": settled & alert,
-            "caught": caught,
-            "unverified_alerts": counted & matured & alert & (verdict == Label.NONE),
-            "unknown": unknown,
-            "pending_transactions": pending,
-            "pending_alerts": pending & alert,
-            "held_out": held,
-        }
-        return money, counts
+    @property
+    def margin(self) -> float:
+        """With a hold-out, the benefit is within this of the truth 19 times in 20. Otherwise it is zero."""
+        return _Z_95 * math.sqrt(max(0, self.totals["variance"]))
 
 
-def micro_sums(amounts: Array, keys: Array) -> dict[int, int]:
-    """The sum for each key, in micro-units."""
-    distinct, which = np.unique(keys, return_inverse=True)
-    sums = np.zeros((len(distinct), 2), np.int64)
-    np.add.at(sums, which, np.column_stack(_halves(amounts)))
-    return {
-        key: whole * MICRO + part for key, (whole, part) in zip(distinct.tolist(), sums.tolist(), strict=True)
+def _totals(entries: Entries) -> dict[str, int]:
+    if not entries.is_booked.any():
+        return {}
+    posted = postings(entries)
+    totals = {
+        account: posting.number if account in COUNTS else micro_sum(posting.values)
+        for account, posting in posted.items()
     }
-
-
-def _micro_sum(amounts: Array) -> int:
-    if not len(amounts):
-        return 0
-    whole, part = _halves(amounts)
-    return int(whole.sum()) * MICRO + int(part.sum())
-
-
-def _halves(amounts: Array) -> tuple[Array, Array]:
-    """Whole units and micro-units, since a batch's sum of the latter alone can overflow 64 bits."""
-    whole = np.floor(amounts)
-    return whole.astype(np.int64), np.rint((amounts - whole) * MICRO).astype(np.int64)
-
-
-MONEY, COUNTS = map(tuple, Ledger().accounts(Entries(*map(np.empty, [0] * 8, "??b?dddd"))))
+    # Horvitz and Thompson's variance of the hold-out's estimate, in whole units of money squared.
+    drawn = posted["held_out"].rows & entries.is_fraud
+    variances = (1 - entries.chance[drawn]) * (entries.exposure[drawn] / entries.chance[drawn]) ** 2
+    totals["variance"] = sum(round(variance) for variance in variances.tolist())
+    return totals

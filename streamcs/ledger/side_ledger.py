@@ -1,4 +1,4 @@
-"""The totals that are kept by name, over matured transactions: of each rule, and against each rival."""
+"""The totals that are kept by name, over mature transactions: of each rule, and against each rival."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -6,64 +6,90 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow.compute as pc
 
-from streamcs.columns.compiled import Array
-from streamcs.ledger.comparison import INCUMBENT, Contest
-from streamcs.ledger.ledger import Entries, micro_sums
-from streamcs.records.decisions import Decisions, Outcome
-from streamcs.records.labels import Label
-from streamcs.records.rule_hits import Hits
+from streamcs.ledger.comparison import INCUMBENT, Comparison
+from streamcs.ledger.entries import Entries
+from streamcs.ledger.money import micro_sums
+from streamcs.records.actions import Reason
+from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark
 
-RULE_COUNTS = ("hits", "right")  # an alert rule is right about a fraud, and a pass rule about any other
-Totals = Mapping[str, Mapping[str, Mapping[str, int]]]
+RULE_COUNTS = (
+    "hits",
+    "right",
+)  # a rule that alerts is right about a fraud, and one that passes about the rest
+Totals = Mapping[str, Mapping[str, Mapping[str, int]]]  # by "rules" or "rivals", by name, and by account
 
 
 class SideLedger:
     def __init__(self, stored: Totals | None = None) -> None:
-        self.rules, self.rivals = (
-            defaultdict(
-                Counter[str], {name: Counter(its) for name, its in (stored or {}).get(kind, {}).items()}
-            )
-            for kind in ("rules", "rivals")
-        )
+        stored = stored or {}
+        self.rules = _counters(stored.get("rules", {}))
+        self.rivals = _counters(stored.get("rivals", {}))
 
     @property
     def totals(self) -> Totals:
-        """A copy, which is empty if there are none."""
-        kinds = {"rules": self.rules, "rivals": self.rivals}
-        return {kind: {name: dict(its) for name, its in some.items()} for kind, some in kinds.items() if some}
+        """A copy to store, which is empty if there are no rules or rivals."""
+        totals = {}
+        if self.rules:
+            totals["rules"] = {name: dict(accounts) for name, accounts in self.rules.items()}
+        if self.rivals:
+            totals["rivals"] = {name: dict(accounts) for name, accounts in self.rivals.items()}
+        return totals
 
     @staticmethod
     def concerns(decisions: Decisions) -> bool:
-        is_contested = decisions.contest.null_count < len(decisions)
-        return bool(is_contested or (decisions.marks & Mark.INCUMBENT).any() or decisions.has_hits)
+        """Whether a rule or a rival had a say on any of these."""
+        has_challenger = decisions.comparison.null_count < len(decisions)
+        has_incumbent = (decisions.marks & Mark.INCUMBENT).any()
+        return bool(has_challenger or has_incumbent or decisions.has_hits)
 
-    def post(self, decisions: Decisions, entries: Entries, is_unknown: Array, sign: int) -> None:
-        if not (is_booked := entries.counted & entries.matured).any():
+    def correct(self, decisions: Decisions, before: Entries, after: Entries) -> None:
+        """Replace the entries of decisions that have changed."""
+        self._post(decisions, after, sign=1)
+        self._post(decisions, before, sign=-1)
+
+    def _post(self, decisions: Decisions, entries: Entries, sign: int) -> None:
+        is_due = entries.is_booked & entries.is_mature
+        if not is_due.any():
             return
-        fraud, weight = entries.label == Label.FRAUD, entries.weight * (is_booked & ~is_unknown)
-        lost = entries.exposure * fraud
-        for rival, rows, ours, theirs in _contests(decisions, entries):
-            contest = Contest.over(decisions, ours, theirs, lost, entries.cost, weight, is_unknown)
+        if not is_due.all():
+            decisions = decisions[is_due]
+            entries = entries[is_due]
+        for rival, comparison in _comparisons(decisions, entries):
             self.rivals[rival].update(
-                {key: sign * total for key, total in contest[rows & is_booked].totals().items()}
+                {account: sign * total for account, total in comparison.totals().items()}
             )
-        hits = Hits.on(decisions)
+        self._post_rules(decisions, entries, sign)
+
+    def _post_rules(self, decisions: Decisions, entries: Entries, sign: int) -> None:
+        weight = entries.weight * ~entries.is_unpriced
+        hits = decisions.rule_hits()
         hits = hits[weight[hits.row] > 0]
-        count, coded = np.rint(weight[hits.row]).astype(int), hits.rule.dictionary_encode()
-        added = micro_sums(hits.effect * (weight * (lost - entries.cost))[hits.row], coded.indices.to_numpy())
-        counts = hits.by_rule(count, count * (fraud[hits.row] == (hits.action > 0)))
-        for at, (rule, (seen, right)) in enumerate(counts.items()):
-            self.rules[rule].update(hits=sign * seen, right=sign * right, added=sign * added[at])
+        counts = np.rint(weight[hits.row]).astype(int)
+        matched = hits.count_by_rule(counts)
+        right = hits.count_by_rule(counts * hits.is_right(entries.is_fraud))
+        rules = hits.rule.dictionary_encode()
+        added = micro_sums(hits.effect * (weight * entries.alert_gain)[hits.row], rules.indices.to_numpy())
+        for code, rule in enumerate(rules.dictionary.to_pylist()):
+            self.rules[rule].update(
+                hits=sign * matched[rule], right=sign * right[rule], added=sign * added[code]
+            )
 
 
-def _contests(decisions: Decisions, entries: Entries) -> Iterator[tuple[str, Array, Array, Array]]:
-    """Each rival, the rows that it judged, our alerts and its own. One that was held out is still ours."""
-    marks = decisions.marks
-    if (rows := (marks & Mark.INCUMBENT) != 0).any():
-        ours = entries.alert | (decisions.outcome == Outcome.HELD_OUT)
-        yield INCUMBENT, rows, ours, (marks & Mark.INCUMBENT_ALERT) != 0
-    for name in decisions.contest.drop_null().unique().to_pylist():
-        rows = pc.equal(decisions.contest, name).fill_null(False).to_numpy(False)
-        # A challenger has no triage, so both are taken before it.
-        yield name, rows, decisions.outcome != Outcome.PASSED, (marks & Mark.CHALLENGER_ALERT) != 0
+def _counters(stored: Mapping[str, Mapping[str, int]]) -> defaultdict[str, Counter[str]]:
+    return defaultdict(Counter, {name: Counter(accounts) for name, accounts in stored.items()})
+
+
+def _comparisons(decisions: Decisions, entries: Entries) -> Iterator[tuple[str, Comparison]]:
+    """Each rival's name, with the transactions that it judged."""
+    judged = (decisions.marks & Mark.INCUMBENT) != 0
+    if judged.any():
+        ours = entries.alert | (decisions.reason == Reason.HELD_OUT)  # which stands for our alerts
+        theirs = (decisions.marks & Mark.INCUMBENT_ALERT) != 0
+        yield INCUMBENT, Comparison.between(ours, theirs, decisions, entries)[judged]
+    for name in decisions.comparison.drop_null().unique().to_pylist():
+        judged = pc.equal(decisions.comparison, name).fill_null(False).to_numpy(zero_copy_only=False)
+        # None of a challenger's alerts is ever suppressed, so ours are counted before that too.
+        ours = decisions.was_worth_an_alert
+        theirs = (decisions.marks & Mark.CHALLENGER_ALERT) != 0
+        yield name, Comparison.between(ours, theirs, decisions, entries)[judged]

@@ -1,35 +1,44 @@
 """Lets a few of the model's alerts through, so that something is known of the payments that it blocks."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamcs.columns.compiled import Array
-from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark
 from streamcs.settings import Settings
 
 U64 = np.uint64
 
 
+class Draw(NamedTuple):
+    """What the hold-out would do with each transaction, were it to get an alert."""
+
+    chance: Array  # of being let through
+    is_drawn: Array
+
+
 class HoldOut:
     def __init__(self, settings: Settings) -> None:
-        self._share, self._cap, self._seed = settings.hold_out, settings.hold_out_cap, settings.seed
+        self._share = settings.hold_out
+        self._largest_amount = settings.hold_out_cap or np.inf
+        self._seed = settings.seed
 
-    def drawn(self, decisions: Decisions, ruling: Array) -> Array:
-        """By the id's keyed hash: a retry gets the same draw, and without the key no one can foresee it."""
+    def chances_if_approved(self, scored: Decisions) -> Array:
+        """An approved payment goes through, unless another system has blocked it."""
+        return np.asarray(((scored.marks & Mark.BLOCKED) == 0).astype(float))
+
+    def draw(self, scored: Decisions, is_by_rule: Array) -> Draw | None:
+        """None if there is no hold-out."""
         if not self._share:
-            return np.zeros(len(decisions), bool)
-        mixed = (decisions.id_hash ^ U64(self._seed * 0x9E3779B9)) * U64(0x9E3779B97F4A7C15)
+            return None
+        may_go_through = ~is_by_rule & (scored.amount <= self._largest_amount)
+        chance = self._share * may_go_through * self.chances_if_approved(scored)
+        return Draw(chance, is_drawn=self._uniform(scored.id_hash) < chance)
+
+    def _uniform(self, id_hash: Array) -> Array:
+        """From the id's keyed hash: a retry gets the same draw, and without the key no one can foresee it."""
+        mixed = (id_hash ^ U64(self._seed * 0x9E3779B9)) * U64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ (mixed >> U64(32))) * U64(0xD6E8FEB86659FD93)
-        return np.asarray(mixed / 2.0**64 < self._shares(decisions, ruling))
-
-    def chances(self, decisions: Decisions, outcome: Array, ruling: Array) -> Array:
-        """The chance that each payment had of going through, so that a chargeback could follow."""
-        chance = ((decisions.marks & Mark.BLOCKED) == 0).astype(float)
-        if self._share:
-            is_chosen = (outcome == Outcome.ALERT) | (outcome == Outcome.HELD_OUT)
-            chance[is_chosen] = self._shares(decisions, ruling)[is_chosen]
-        return np.asarray(chance)
-
-    def _shares(self, decisions: Decisions, ruling: Array) -> Array:
-        may_go = (ruling == 0) & ((decisions.marks & Mark.BLOCKED) == 0)
-        return np.asarray(self._share * (may_go & (decisions.amount <= (self._cap or np.inf))))
+        return np.asarray(mixed / 2.0**64)

@@ -1,115 +1,110 @@
-"""Which of the transactions that are worth an alert get one."""
+"""The policy gives each scored transaction an action, and the reason for it. Alerts are decided here."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
-from streamcs.columns.table import Table
-from streamcs.columns.units import DAY, micros
-from streamcs.features.stream_time import Clock, plausible
-from streamcs.policy.budget import Allowance
+from streamcs.policy.budget import ReviewBudget
 from streamcs.policy.hold_out import HoldOut
-from streamcs.records.decisions import Decisions, Outcome
+from streamcs.policy.prices import Prices
+from streamcs.policy.recent_alerts import Candidate, RecentAlerts
+from streamcs.records.actions import NO_RULE, Action, Reason
+from streamcs.records.decisions import Decisions
 from streamcs.settings import Settings
 
-DUPLICATE_WINDOW = 7 * DAY
-_ROW = np.dtype([("until", "<i8"), ("lead", "<i8")])  # the lead is how far the alert was ahead of the clock
+
+@dataclass(frozen=True)
+class Choices(Columns):
+    """The columns of a batch of decisions that the policy fills in."""
+
+    action: Array
+    reason: Array
+    threshold: Array
+    chance: Array
+
+    def applied_to(self, scored: Decisions) -> Decisions:
+        return scored.having(**self.arrays())
+
+    def suppress(self, row: int, reason: Reason) -> None:
+        self.action[row] = Action.APPROVE
+        self.reason[row] = reason
+
+
+def wanted_actions(prices: Prices, risk: Array, rule_actions: Array) -> Array:
+    """The action of the rule that decides each transaction, or where none does, the one that pays best."""
+    return np.where(rule_actions == NO_RULE, prices.best_action(risk), rule_actions).astype(np.uint8)
 
 
 class Policy:
-    """One partition's memory of its alerts. It runs on the transactions' own times."""
+    """One partition's policy. It remembers that partition's alerts, and spends its share of the budget."""
 
     def __init__(self, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
+        self.prices = Prices.of(settings)
         self._cost = settings.cost
-        self._repeat_window = micros(settings.suppress_repeats) if settings.suppress_repeats else 0
-        self._alerted, self._investigated = Table(_ROW), Table(_ROW)
-        self._clock, self._hold_out = Clock(), HoldOut(settings)
-        self._allowance = None
-        if budget := settings.budget:
-            share = budget.alerts // partitions + (partition < budget.alerts % partitions)
-            self._allowance = Allowance(share, micros(budget.period))
+        self._recent_alerts = RecentAlerts(settings.suppress_repeats)
+        self._budget = ReviewBudget.share_of(settings.budget, partition, partitions)
+        self._hold_out = HoldOut(settings)
 
-    def applied_to(
-        self, decisions: Decisions, ruling: Array | None = None, logged: Array | None = None
-    ) -> Decisions:
-        time = plausible(decisions.time, decisions.scored_at)
-        ruling = np.zeros(len(time), np.int8) if ruling is None else ruling
-        facts, drawn = (
-            (decisions.risk, time, decisions.id_hash, decisions.entities),
-            self._hold_out.drawn(decisions, ruling),
-        )
-        outcome, threshold = self.decide(*facts, logged, ruling, drawn)
-        chance = self._hold_out.chances(decisions, outcome, ruling)
-        return decisions.having(outcome=outcome, threshold=threshold, chance=chance)
+    def choose(self, scored: Decisions, rule_actions: Array) -> Choices:
+        """Start from what the rules and the prices want, and then suppress the alerts that must not go out.
 
-    def decide(
-        self,
-        risk: Array,
-        time: Array,
-        id_hash: Array,
-        entities: Array,
-        logged: Array | None = None,
-        ruling: Array | None = None,
-        drawn: Array | None = None,
-    ) -> tuple[Array, Array]:
-        """Each transaction's outcome, and the threshold that it faced. `logged` outcomes stand.
-
-        A `ruling` to pass or to alert takes the place of the cost rule, and spends none of the budget.
-        An alert that is `drawn` is held out.
+        Each alert bears on the next, so those few rows are taken one at a time.
         """
-        ruling = np.zeros(len(risk), np.int8) if ruling is None else ruling
-        is_candidate = np.where(ruling, ruling > 0, risk > self._cost)
-        outcome, threshold = np.zeros(len(risk), np.uint8), np.full(len(risk), self._cost)
-        start = self._clock.now
-        time, clock = self._clock.advance(time)
-        if not len(rows := np.flatnonzero(is_candidate if logged is None else logged)):
-            return outcome, threshold
-        cards = entities[rows, 0] if self._repeat_window else np.zeros(len(rows), np.uint64)
-        id_slots = self._alerted.find_or_add(id_hash[rows], lambda entries: entries["until"] > start)
-        card_slots = self._investigated.find_or_add(cards, lambda entries: entries["until"] > start)
-        alerted, investigated = self._alerted.rows["until"], self._investigated.rows
-        columns = rows, np.maximum(time, clock)[rows].clip(0), clock[rows].clip(0), id_slots, card_slots
-        for row, at, now, id_slot, card in zip(*(column.tolist() for column in columns), strict=True):
-            if logged is not None:
-                result = logged[row]
-            elif alerted[id_slot] > at:
-                result = Outcome.DUPLICATE
-            elif card >= 0 and self._is_repeat(card, at):
-                result = Outcome.REPEAT
-            elif ruling[row]:
-                result = Outcome.ALERT
-            else:
-                threshold[row] = max(self._cost, self._allowance.bar(at, now) if self._allowance else 0)
-                result = Outcome.ALERT if risk[row] > threshold[row] else Outcome.OVER_BUDGET
-                if result == Outcome.ALERT and drawn is not None and drawn[row]:
-                    result = Outcome.HELD_OUT
-            outcome[row] = result
-            if self._allowance and not ruling[row] and result in (Outcome.ALERT, Outcome.OVER_BUDGET):
-                self._allowance.note(at, risk[row], result == Outcome.ALERT)
-            if result == Outcome.ALERT:
-                alerted[id_slot] = at + DUPLICATE_WINDOW
-                if card >= 0:
-                    investigated[card] = at + self._repeat_window, at - now
-        return outcome, threshold
+        is_by_rule = rule_actions != NO_RULE
+        choices = Choices(
+            action=wanted_actions(self.prices, scored.risk, rule_actions),
+            reason=np.where(is_by_rule, np.uint8(Reason.RULE), np.uint8(Reason.COST_RULE)),
+            threshold=np.full(len(scored), self._cost),
+            chance=self._hold_out.chances_if_approved(scored),
+        )
+        hold_out = self._hold_out.draw(scored, is_by_rule)
+        wanted = np.flatnonzero(choices.action != Action.APPROVE)
+        for candidate in self._recent_alerts.candidates(scored, wanted):
+            row = candidate.row
+            if self._recent_alerts.is_duplicate(candidate):
+                choices.suppress(row, Reason.DUPLICATE)
+            elif self._recent_alerts.is_repeat(candidate):
+                choices.suppress(row, Reason.REPEAT)
+            elif not is_by_rule[row]:  # a rule's alert needs no slot, and is never held out
+                choices.threshold[row] = self._threshold(candidate)
+                if candidate.risk <= choices.threshold[row]:
+                    choices.suppress(row, Reason.OVER_BUDGET)
+                elif hold_out and hold_out.is_drawn[row]:
+                    choices.suppress(row, Reason.HELD_OUT)
+            self._remember(candidate, choices.action.item(row), choices.reason.item(row))
+        if hold_out:
+            was_in_the_draw = (choices.action != Action.APPROVE) | (choices.reason == Reason.HELD_OUT)
+            choices.chance[was_in_the_draw] = hold_out.chance[was_in_the_draw]
+        return choices
 
-    def _is_repeat(self, card: int, at: int) -> bool:
-        until, lead = self._investigated.rows[card].item()
-        is_postdated = until - self._repeat_window > at  # then the clock tells when it really was
-        return bool(until - lead * is_postdated > at)
+    def replay(self, logged: Decisions) -> None:
+        """Remember decisions from before a restart, whatever today's settings would make of them."""
+        for candidate in self._recent_alerts.candidates(logged, np.flatnonzero(logged.was_worth_an_alert)):
+            self._remember(candidate, logged.action.item(candidate.row), logged.reason.item(candidate.row))
 
     def arrays(self) -> dict[str, Array]:
-        return {
-            "clock": self._clock.state,
-            **nest("alerted", self._alerted.arrays()),
-            **nest("investigated", self._investigated.arrays()),
-            **nest("allowance", self._allowance.arrays() if self._allowance else {}),
-        }
+        budget = self._budget.arrays() if self._budget else {}
+        return self._recent_alerts.arrays() | nest("allowance", budget)
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        self._clock.state = arrays["clock"].copy()
-        self._alerted.load(part("alerted", arrays))
-        self._investigated.load(part("investigated", arrays))
-        if self._allowance and (allowance := part("allowance", arrays)):
-            self._allowance.load(allowance)
+        self._recent_alerts.load(arrays)
+        stored_budget = part("allowance", arrays)
+        if self._budget and stored_budget:
+            self._budget.load(stored_budget)
+
+    def _threshold(self, candidate: Candidate) -> float:
+        """The risk that it must exceed: the cost, or more when the budget is scarce."""
+        if not self._budget:
+            return self._cost
+        return max(self._cost, self._budget.threshold(candidate.time, candidate.now))
+
+    def _remember(self, candidate: Candidate, action: int, reason: int) -> None:
+        is_alert = action != Action.APPROVE
+        if is_alert:
+            self._recent_alerts.add(candidate)
+        if self._budget and reason in (Reason.COST_RULE, Reason.OVER_BUDGET):
+            self._budget.record(candidate.time, candidate.risk, is_granted=is_alert)

@@ -1,38 +1,23 @@
-"""Scored transactions, and what was done with each."""
+"""Scored transactions, with what was done with each. They are the rows of the decision log."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
-from streamcs.records.transactions import Features
-
-_OPTIONAL = ("hits", "marks", "chance", "contest")
-HITS = pa.list_(
-    pa.struct({"rule": pa.string(), "action": pa.int8(), "shadow": pa.bool_(), "effect": pa.int8()})
-)
-
-
-class Outcome(IntEnum):
-    """What became of a decision. All but the first two were worth an alert, but were suppressed."""
-
-    PASSED = 0
-    ALERT = 1
-    DUPLICATE = 2
-    REPEAT = 3
-    OVER_BUDGET = 4
-    HELD_OUT = 5
+from streamcs.records.actions import NO_RULE, Action, Reason
+from streamcs.records.rule_hits import HITS, Hits
+from streamcs.records.transactions import Features, Transactions
 
 
 @dataclass(frozen=True)
 class Decisions(Features):
-    """Scored transactions, with all the features as they were at that moment."""
+    """Each row has all its features as they were when it was scored, which is what members learn from."""
 
-    STORED_NAMES = {"offset": "origin", "exposure": "stake"}
+    STORED_NAMES = {"offset": "origin", "exposure": "stake", "comparison": "contest"}
 
     id: pa.StringArray
     id_hash: Array
@@ -42,42 +27,127 @@ class Decisions(Features):
     entities: Array
     scored_at: Array
     probability: Array
-    exposure: Array  # the money that an alert would save, were this a fraud
-    threshold: Array  # the risk that an alert had to exceed
-    outcome: Array
-    # These four are stored only when they are in use.
+    exposure: Array  # the money that is lost if this is a fraud and it is approved
+    threshold: Array  # the risk that it had to exceed to get an alert
+    action: Array
+    reason: Array
     hits: pa.ListArray  # the rules that matched
     marks: Array
-    chance: Array  # that the payment had of going through
-    contest: pa.StringArray  # the challenger that judged it too, and its opponent
+    chance: Array  # that the payment would go through, as far as that is known
+    comparison: pa.StringArray  # if a challenger judged it too, the name of that comparison
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Any]) -> Self:
-        rows = len(arrays.get("outcome", ()))
-        unused = pa.nulls(rows, HITS), np.zeros(rows, np.uint8), np.ones(rows), pa.nulls(rows, pa.string())
-        defaults: dict[str, Any] = dict(zip(_OPTIONAL, unused, strict=True))
-        return super().of({**defaults, **arrays})
-
-    def stored(self) -> dict[str, Any]:
-        in_use = (
-            self.has_hits,
-            self.marks.any(),
-            (self.chance != 1).any(),
-            self.contest.null_count < len(self),
+    def undecided(
+        cls, rows: Transactions, features: Features, scored_at: Array, probability: Array, exposure: Array
+    ) -> Self:
+        """Transactions that have their P, and are yet to be given to the policy."""
+        return cls(
+            numbers=features.numbers,
+            categories=features.categories,
+            id=rows.id,
+            id_hash=rows.id_hash,
+            offset=rows.offset,
+            time=rows.time,
+            amount=rows.amount,
+            entities=rows.entities,
+            scored_at=scored_at,
+            probability=probability,
+            exposure=exposure,
+            threshold=np.zeros(len(rows)),
+            action=np.full(len(rows), Action.APPROVE, np.uint8),
+            reason=np.full(len(rows), Reason.COST_RULE, np.uint8),
+            **_unused_columns(len(rows)) | {"marks": rows.marks},
         )
-        unused = {name for name, is_used in zip(_OPTIONAL, in_use, strict=True) if not is_used}
-        return {name: array for name, array in super().stored().items() if name not in unused}
+
+    @property
+    def risk(self) -> Array:
+        """The loss to expect from approving each: P times its exposure."""
+        return np.asarray(self.probability * self.exposure)
+
+    @property
+    def alert(self) -> Array:
+        return np.asarray(self.action != Action.APPROVE)
+
+    @property
+    def is_suppressed(self) -> Array:
+        """Which were worth an alert, and were approved all the same."""
+        return np.asarray(self.reason >= Reason.DUPLICATE)
+
+    @property
+    def was_worth_an_alert(self) -> Array:
+        return np.asarray(self.alert | self.is_suppressed)
+
+    @property
+    def outcome(self) -> Array:
+        """Each one's index in OUTCOMES."""
+        return np.where(self.is_suppressed, self.reason, self.action)
 
     @property
     def has_hits(self) -> bool:
         return bool(self.hits.null_count < len(self) and len(self.hits.flatten()))
 
-    @property
-    def risk(self) -> Array:
-        risk: Array = self.probability * self.exposure
-        return risk
+    def rule_hits(self) -> Hits:
+        return Hits.from_column(self.hits)
 
-    @property
-    def alert(self) -> Array:
-        alert: Array = self.outcome == Outcome.ALERT
-        return alert
+    def rule_actions(self) -> Array:
+        """The action of the rule that decides each, or NO_RULE."""
+        if not self.has_hits:
+            return np.full(len(self), NO_RULE, np.int8)
+        return self.rule_hits().rule_actions(len(self))
+
+    def deciding_rules(self) -> list[str | None]:
+        """The name of the rule that decides each, if one does."""
+        names: list[str | None] = [None] * len(self)
+        if self.has_hits:
+            hits = self.rule_hits()
+            hits = hits[hits.deciding()]
+            for row, name in zip(hits.row.tolist(), hits.rule.to_pylist(), strict=True):
+                names[row] = name
+        return names
+
+    def approved(self) -> Self:
+        """The same transactions, as if no rule had matched and none had been worth an alert."""
+        return self.having(
+            action=np.full_like(self.action, Action.APPROVE),
+            reason=np.full_like(self.reason, Reason.COST_RULE),
+            hits=pa.nulls(len(self), HITS),
+        )
+
+    def stored(self) -> dict[str, Any]:
+        """The outcome stands for the action and the reason. A column that is not in use is left out."""
+        arrays = super().stored()
+        del arrays["action"], arrays["reason"]
+        arrays["outcome"] = self.outcome
+        if not self.has_hits:
+            del arrays["hits"]
+        if not self.marks.any():
+            del arrays["marks"]
+        if (self.chance == 1).all():
+            del arrays["chance"]
+        if self.comparison.null_count == len(self):
+            del arrays["contest"]
+        return arrays
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Any]) -> Self:
+        columns = dict(arrays)
+        outcome = columns.pop("outcome", None)
+        if not isinstance(outcome, np.ndarray):
+            raise TypeError("there is no column of outcomes")
+        is_suppressed = outcome >= Reason.DUPLICATE
+        columns["action"] = np.where(is_suppressed, np.uint8(Action.APPROVE), outcome)
+        columns["reason"] = np.where(is_suppressed, outcome, np.uint8(Reason.COST_RULE))
+        decisions = super().of(_unused_columns(len(outcome)) | columns)
+        if decisions.has_hits:
+            decisions.reason[~is_suppressed & (decisions.rule_actions() != NO_RULE)] = Reason.RULE
+        return decisions
+
+
+def _unused_columns(rows: int) -> dict[str, Any]:
+    """What the optional columns hold where there are no rules, other systems, hold-out or challenger."""
+    return {
+        "hits": pa.nulls(rows, HITS),
+        "marks": np.zeros(rows, np.uint8),
+        "chance": np.ones(rows),
+        "comparison": pa.nulls(rows, pa.string()),
+    }

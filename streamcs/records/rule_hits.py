@@ -1,4 +1,4 @@
-"""The rules that matched a batch, one row for each hit, and their form in a column of the decisions."""
+"""The rules that matched a batch of transactions, and the form that they take in a batch of decisions."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,61 +8,69 @@ import pyarrow as pa
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
-from streamcs.records.decisions import HITS, Decisions
+from streamcs.records.actions import NO_RULE, Action
 
-ACTIONS = {"alert": 1, "pass": -1}
+# The words for actions in a file of rules.
+ACTIONS = {"alert": Action.REVIEW, "pass": Action.APPROVE}
+
+# The type of the column that lists each decision's hits. There, an action is 1 to alert or -1 to pass.
+HITS = pa.list_(
+    pa.struct({"rule": pa.string(), "action": pa.int8(), "shadow": pa.bool_(), "effect": pa.int8()})
+)
 
 
 @dataclass(frozen=True)
 class Hits(Columns):
-    """By transaction, and then in the rules' order."""
+    """A row for each time that a rule matched: by transaction, and then in the order of the rules."""
 
-    row: Array
+    row: Array  # of the transaction, in its batch
     rule: pa.StringArray
     action: Array
     shadow: Array
-    effect: Array  # 1 for an alert that it adds, and -1 for one that it takes away
+    effect: Array  # 1 if the rule added an alert, -1 if it took one away, and otherwise 0
 
     @classmethod
-    def on(cls, decisions: Decisions) -> Self:
-        rule, *rest = decisions.hits.flatten().flatten()
-        row = np.repeat(np.arange(len(decisions)), np.diff(decisions.hits.offsets.to_numpy()))
-        return cls(row, rule, *(column.to_numpy(zero_copy_only=False) for column in rest))
-
-    def column(self, rows: int) -> pa.ListArray:
-        starts = np.searchsorted(self.row, np.arange(rows + 1)).astype(np.int32)
-        hits = pa.StructArray.from_arrays(
-            [self.rule, self.action, self.shadow, self.effect], type=HITS.value_type
+    def from_column(cls, column: pa.ListArray) -> Self:
+        rule, action, shadow, effect = column.flatten().flatten()
+        hits_per_row = np.diff(column.offsets.to_numpy())
+        return cls(
+            row=np.repeat(np.arange(len(column)), hits_per_row),
+            rule=rule,
+            action=np.where(action.to_numpy() > 0, Action.REVIEW, Action.APPROVE).astype(np.int8),
+            shadow=shadow.to_numpy(zero_copy_only=False),
+            effect=effect.to_numpy(),
         )
+
+    def as_column(self, rows: int) -> pa.ListArray:
+        """The list of hits for each of this many transactions."""
+        starts = np.searchsorted(self.row, np.arange(rows + 1)).astype(np.int32)
+        action = np.where(self.action == Action.APPROVE, -1, 1).astype(np.int8)
+        hits = pa.StructArray.from_arrays([self.rule, action, self.shadow, self.effect], type=HITS.value_type)
         return pa.ListArray.from_arrays(starts, hits, HITS)
 
     def deciding(self, without: Array | None = None) -> Array:
-        """The hits that decide their transactions, or would if these others were not there."""
+        """The hits that decide their transactions, or that would if those in `without` were not there."""
         is_live = ~self.shadow
         if without is not None:
             is_live[without] = False
         live = np.flatnonzero(is_live)
-        return np.compress(np.diff(self.row[live], prepend=-1), live)
+        is_first = np.diff(self.row[live], prepend=-1) != 0
+        return np.asarray(live[is_first])
 
-    def ruling(self, rows: int, without: Array | None = None) -> Array:
-        """For each transaction: 1 to alert, -1 to pass, or 0 to leave it to the model."""
-        ruling, deciding = np.zeros(rows, np.int8), self.deciding(without)
-        ruling[self.row[deciding]] = self.action[deciding]
-        return ruling
+    def rule_actions(self, rows: int, without: Array | None = None) -> Array:
+        """For each of this many transactions, the action of the rule that decides it, or NO_RULE."""
+        deciding = self.deciding(without)
+        actions = np.full(rows, NO_RULE, np.int8)
+        actions[self.row[deciding]] = self.action[deciding]
+        return actions
 
-    def by_rule(self, *weights: Array) -> dict[str, list[int]]:
-        """Each rule's sum of each of these whole numbers."""
+    def is_right(self, is_fraud: Array) -> Array:
+        """Which hits were right, given which transactions were fraud. To pass is right for all others."""
+        return np.asarray(is_fraud[self.row] == (self.action != Action.APPROVE))
+
+    def count_by_rule(self, counts: Array) -> dict[str, int]:
+        """Each rule's sum of these whole numbers, of which there is one for each hit."""
         coded = self.rule.dictionary_encode()
-        sums = np.zeros((len(coded.dictionary), len(weights)), np.int64)
-        np.add.at(sums, coded.indices.to_numpy(), np.column_stack(weights))
+        sums = np.zeros(len(coded.dictionary), np.int64)
+        np.add.at(sums, coded.indices.to_numpy(), counts)
         return dict(zip(coded.dictionary.to_pylist(), sums.tolist(), strict=True))
-
-
-def deciding_rules(decisions: Decisions) -> list[str | None]:
-    names: list[str | None] = [None] * len(decisions)
-    if decisions.has_hits:
-        hits = Hits.on(decisions)
-        hits = hits[hits.deciding()]
-        for row, name in zip(hits.row.tolist(), hits.rule.to_pylist(), strict=True):
-            names[row] = name
-    return names

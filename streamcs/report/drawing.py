@@ -15,7 +15,10 @@ from matplotlib.ticker import FuncFormatter
 from streamcs.columns.units import moment
 from streamcs.output import money, percent
 
-BLUE, ORANGE, GREEN, GREY = "#1f63b5", "#c8571b", "#2a8561", "#7a828c"
+BLUE = "#1f63b5"
+ORANGE = "#c8571b"
+GREEN = "#2a8561"
+GREY = "#7a828c"
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "streamcs",
@@ -43,18 +46,22 @@ class Chart:
 
 @contextmanager
 def chart(title: str, caption: str, x: str, y: str) -> Iterator[Chart]:
+    """A chart whose axes have these titles. Draw on its `axes`, and afterwards it has its `svg`."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure((5, 3.4), layout="constrained")
         drawn = Chart(title, caption, figure.add_subplot(xlabel=x, ylabel=y))
         yield drawn
-        if len(drawn.axes.get_legend_handles_labels()[0]) > 1:
+        _, labels = drawn.axes.get_legend_handles_labels()
+        if len(labels) > 1:
             figure.legend(loc="outside upper left", ncols=3, columnspacing=1, handlelength=1.5)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    drawn.svg = Markup(text.getvalue()[text.getvalue().index("<svg") :])
+    document = text.getvalue()
+    drawn.svg = Markup(document[document.index("<svg") :])
 
 
 def short(value: float, _: object = None) -> str:
+    """A tick's label, such as 12.5k."""
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= size:
             return f"{value / size:.4g}{suffix}"
@@ -68,6 +75,7 @@ def plain_ticks(*axes: Any) -> None:
 
 
 def render_page(template: str, **values: Any) -> str:
+    """Fill in a template. Every value is escaped, unless it is Markup."""
     pages = Environment(loader=PackageLoader("streamcs.report"), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {
         "money": money,

@@ -1,9 +1,11 @@
 """What the report shows, gathered as a backtest runs. Its size does not grow with the number of rows."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
@@ -16,10 +18,12 @@ from streamcs.scoring.narration import Narrator
 from streamcs.settings import Settings
 
 _PROBABILITY_EDGES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8])
-_POINTS, _LARGEST, _EXPLAINED = 600, 8, 200
+_MOST_DOTS = 600
+_MOST_FRAUDS_LISTED = 8
+_ALERTS_EXPLAINED = 200  # of each batch
 
 
-class Case(NamedTuple):
+class ListedFraud(NamedTuple):
     amount: float
     id: str
     time: int
@@ -28,53 +32,95 @@ class Case(NamedTuple):
     why: str
 
 
+class Calibration(NamedTuple):
+    """Money in each band of P."""
+
+    exposure: Array
+    predicted: Array
+    observed: Array
+
+
+@dataclass(frozen=True)
+class Dots(Columns):
+    """A random sample of decisions: those with the smallest draws."""
+
+    draw: Array
+    exposure: Array
+    probability: Array
+
+    def adding(self, more: "Dots") -> "Dots":
+        pool = Dots.concat([self, more])
+        return pool[np.argsort(pool.draw)[:_MOST_DOTS]]
+
+
 class Figures:
     def __init__(self, schema: Schema, settings: Settings) -> None:
-        self._settings, self._narrator, layout = settings, Narrator(schema), layout_of(schema)
-        self._described = tuple(dict.fromkeys([*settings.pass_through, *sum(schema.entities, ())]))
-        self._described = self._described or schema.categories[:3]
-        self.raw_fields = tuple(dict.fromkeys([*self._described, *schema.categories]))
+        layout = layout_of(schema)
+        self._settings = settings
+        self._narrator = Narrator(schema)
         self._random = np.random.default_rng(0)
-        self.calibration = np.zeros((3, len(_PROBABILITY_EDGES) + 1))  # money: all, predicted, observed
-        self.points = {is_fraud: np.empty((0, 3)) for is_fraud in (False, True)}  # draw, stake, P
+        entity_columns = [column for entity in schema.entities for column in entity]
+        self._listed_fields = tuple(dict.fromkeys([*settings.pass_through, *entity_columns]))
+        self._listed_fields = self._listed_fields or schema.categories[:3]
+        self.raw_fields = tuple(dict.fromkeys([*self._listed_fields, *schema.categories]))
+
+        self.calibration = Calibration(*np.zeros((3, len(_PROBABILITY_EDGES) + 1)))
+        self.fraud_dots = Dots(*np.empty((3, 0)))
+        self.legitimate_dots = Dots(*np.empty((3, 0)))
         self.features = (*layout.numbers, *layout.categories)
-        self.influence = np.zeros(len(self.features))
-        self.catches: list[Case] = []
-        self.misses: list[Case] = []
+        self.influence = np.zeros(len(self.features))  # how much each feature raised P in the alerts
+        self.catches: list[ListedFraud] = []
+        self.misses: list[ListedFraud] = []
 
     def add(
         self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, counts: Array
     ) -> None:
-        if not (priced := (transactions.label != Label.UNKNOWN) & counts).any():
+        """`counts` marks the rows that count towards the backtest's totals."""
+        is_priced = counts & (transactions.label != Label.UNKNOWN)
+        if not is_priced.any():
             return
-        transactions, decisions = transactions[priced], decisions[priced]
-        fraud, exposure, alert = transactions.label == Label.FRAUD, decisions.exposure, decisions.alert
-        lost = exposure * fraud
-        band = np.searchsorted(_PROBABILITY_EDGES, decisions.probability)
-        self.calibration += _sums(band, self.calibration, exposure, decisions.risk, lost)
-        drawn = np.column_stack([self._random.random(len(exposure)), exposure, decisions.probability])
-        for is_fraud, kept in self.points.items():
-            pool = np.vstack([kept, drawn[(fraud == is_fraud) & (exposure > 0)]])
-            self.points[is_fraud] = pool[np.argsort(pool[:, 0])[:_POINTS]]
-        if len(alerts := decisions[alert][:_EXPLAINED]):
-            self.influence += ensemble.contributions(alerts)[1].clip(0).mean(axis=0) * alert.sum()
-        for cases, chosen in ((self.catches, fraud & alert), (self.misses, fraud & ~alert)):
-            smallest = cases[-1].amount if len(cases) == _LARGEST else 0
-            rows = np.flatnonzero(chosen & (decisions.amount > smallest))
-            rows = rows[np.argsort(-decisions.amount[rows])[:_LARGEST]]
-            cases += self._cases(transactions[rows], decisions[rows], ensemble)
-            cases[:] = sorted(cases, key=lambda case: -case.amount)[:_LARGEST]
+        transactions = transactions[is_priced]
+        decisions = decisions[is_priced]
+        is_fraud = transactions.label == Label.FRAUD
 
-    def _cases(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> list[Case]:
+        self._add_calibration(decisions, is_fraud)
+        dots = Dots(self._random.random(len(decisions)), decisions.exposure, decisions.probability)
+        self.fraud_dots = self.fraud_dots.adding(dots[is_fraud & (dots.exposure > 0)])
+        self.legitimate_dots = self.legitimate_dots.adding(dots[~is_fraud & (dots.exposure > 0)])
+
+        alerts = decisions[decisions.alert]
+        if len(alerts):
+            _, contributions = ensemble.contributions(alerts[:_ALERTS_EXPLAINED])
+            self.influence += contributions.clip(0).mean(axis=0) * len(alerts)
+
+        for listed, chosen in ((self.catches, decisions.alert), (self.misses, ~decisions.alert)):
+            smallest = listed[-1].amount if len(listed) == _MOST_FRAUDS_LISTED else 0
+            rows = np.flatnonzero(is_fraud & chosen & (decisions.amount > smallest))
+            rows = rows[np.argsort(-decisions.amount[rows])[:_MOST_FRAUDS_LISTED]]
+            listed += self._described(transactions[rows], decisions[rows], ensemble)
+            listed.sort(key=lambda fraud: -fraud.amount)
+            del listed[_MOST_FRAUDS_LISTED:]
+
+    def _add_calibration(self, decisions: Decisions, is_fraud: Array) -> None:
+        band = np.searchsorted(_PROBABILITY_EDGES, decisions.probability)
+        np.add.at(self.calibration.exposure, band, decisions.exposure)
+        np.add.at(self.calibration.predicted, band, decisions.risk)
+        np.add.at(self.calibration.observed, band, decisions.exposure * is_fraud)
+
+    def _described(self, frauds: Transactions, decisions: Decisions, ensemble: Ensemble) -> list[ListedFraud]:
         if not len(decisions):
             return []
-        sources = rows_as_text(transactions.source) if self.raw_fields else [{}] * len(decisions)
-        masks = {name: MASK for name in self._described if is_masked(name, self._settings)}
-        fields = [{name: source[name] for name in self._described} | masks for source in sources]
-        whys = self._narrator.sentences(decisions, ensemble, sources)
-        facts = decisions.amount, decisions.id, decisions.time, decisions.probability
-        return list(map(Case._make, zip(*(column.tolist() for column in facts), fields, whys, strict=True)))
-
-
-def _sums(bins: Array, like: Array, *weights: Array) -> Array:
-    return np.array([np.bincount(bins, weight, like.shape[1]) for weight in weights])
+        sources = rows_as_text(frauds.source) if self.raw_fields else [{}] * len(decisions)
+        masks = {name: MASK for name in self._listed_fields if is_masked(name, self._settings)}
+        sentences = self._narrator.sentences(decisions, ensemble, sources)
+        return [
+            ListedFraud(
+                amount=decisions.amount.item(row),
+                id=decisions.id[row].as_py(),
+                time=decisions.time.item(row),
+                probability=decisions.probability.item(row),
+                fields={name: source[name] for name in self._listed_fields} | masks,
+                why=sentences[row],
+            )
+            for row, source in enumerate(sources)
+        ]

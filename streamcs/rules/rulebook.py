@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.compiled import Array
 from streamcs.reading.conditions.condition import Condition
-from streamcs.records.decisions import Decisions, Outcome
+from streamcs.records.decisions import Decisions
 from streamcs.records.rule_hits import ACTIONS, Hits
 from streamcs.rules.facts import Facts, Vocabulary
 from streamcs.rules.lists import Lists
@@ -22,38 +21,32 @@ class Rule(NamedTuple):
 
 
 class Rulebook:
+    """Rules that are ready to be applied, with the text that they were read from and the lists they use."""
+
     def __init__(self, rules: Sequence[Rule], vocabulary: Vocabulary, text: str, lists: Lists) -> None:
-        self.rules, self._vocabulary, self.text, self.lists = rules, vocabulary, text, lists
+        self.rules = rules
+        self.text = text
+        self.lists = lists
+        # The raw fields that the conditions read, beyond what a decision holds.
         self.fields = tuple(dict.fromkeys(name for rule in rules for name in rule.condition.fields))
+        self._vocabulary = vocabulary
         self._names = pa.array([rule.name for rule in rules], pa.string())
         self._actions = np.array([ACTIONS[rule.action] for rule in rules], np.int8)
         self._shadows = np.array([rule.is_shadow for rule in rules], bool)
 
     def hits(self, decisions: Decisions, source: pa.StructArray | None) -> Hits:
-        """`source` has the `fields`. The hits have no effects yet."""
+        """Every match of a rule. `source` holds the raw `fields`. The hits' effects are left at zero."""
         facts = Facts(self._vocabulary, decisions, source)
         with np.errstate(all="ignore"):
-            found = [rule.condition.holds(facts).nonzero()[0] for rule in self.rules]
-        rows = np.concatenate([np.empty(0, np.int64), *found])
-        order = np.argsort(rows, kind="stable")
-        rules = np.repeat(np.arange(len(found)), [*map(len, found)])[order]
-        effect = np.zeros(len(rows), np.int8)
-        return Hits(rows[order], self._names.take(rules), self._actions[rules], self._shadows[rules], effect)
-
-
-def with_effects(hits: Hits, decisions: Decisions, cost: float) -> Hits:
-    """Whether each hit added an alert or took one away, or would have if it were not in shadow."""
-    rows, deciding = len(decisions), hits.deciding()
-    ruling, next_ruling = hits.ruling(rows), hits.ruling(rows, without=deciding)
-    first = np.full(rows, len(hits))
-    first[hits.row[deciding]] = deciding
-    is_held = (decisions.outcome == Outcome.DUPLICATE) | (decisions.outcome == Outcome.REPEAT)
-    alert, is_held, is_worth = (one[hits.row] for one in (decisions.alert, is_held, decisions.risk > cost))
-
-    def alerts_under(action: Array) -> Array:
-        imagined = np.where(action == 0, is_worth, action > 0) & ~is_held
-        return np.where(action == ruling[hits.row], alert, imagined).astype(np.int8)
-
-    otherwise = np.where(hits.shadow, ruling[hits.row], next_ruling[hits.row])
-    is_reached = np.arange(len(hits)) <= first[hits.row]
-    return hits.having(effect=(alerts_under(hits.action) - alerts_under(otherwise)) * is_reached)
+            rows_by_rule = [rule.condition.holds(facts).nonzero()[0] for rule in self.rules]
+        rows = np.concatenate([np.empty(0, np.int64), *rows_by_rule])
+        rules = np.repeat(np.arange(len(self.rules)), [len(matched) for matched in rows_by_rule])
+        by_transaction = np.argsort(rows, kind="stable")
+        rules = rules[by_transaction]
+        return Hits(
+            row=rows[by_transaction],
+            rule=self._names.take(rules),
+            action=self._actions[rules],
+            shadow=self._shadows[rules],
+            effect=np.zeros(len(rows), np.int8),
+        )

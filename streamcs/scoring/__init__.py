@@ -1,1 +1,1 @@
-"""From features to a decision: the cost rule, duplicates, repeats and the budget."""
+"""The scorer stage, which turns transactions into decisions, and the sentences that explain them."""

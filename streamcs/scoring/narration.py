@@ -10,28 +10,32 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.reasons import Explainer
 from streamcs.output import money
 from streamcs.reading.values.text import rows_as_text
-from streamcs.records.decisions import Decisions, Outcome
-from streamcs.records.rule_hits import deciding_rules
+from streamcs.records.actions import Action, Reason
+from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
-_WITHHELD = {
-    Outcome.DUPLICATE: "Its id had an alert already.",
-    Outcome.REPEAT: "suppress_repeats held it back, after an earlier alert.",
-    Outcome.HELD_OUT: "The hold-out let it through.",
+_SUPPRESSED = {
+    Reason.DUPLICATE: "Its id had an alert already.",
+    Reason.REPEAT: "suppress_repeats held it back, after an earlier alert.",
+    Reason.HELD_OUT: "The hold-out let it through.",
 }
 
 
 class Narrator:
     def __init__(self, schema: Schema) -> None:
-        self._explainer, self.raw_fields = Explainer(schema), schema.categories
+        self._explainer = Explainer(schema)
+        self.raw_fields = (
+            schema.categories
+        )  # a decision has only their hashes, and a sentence needs the words
 
     def of_rows(
         self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, chosen: Array
     ) -> list[str]:
-        """Blank but for those chosen, since a sentence costs far more than a decision."""
+        """A sentence for each chosen row and a blank for the rest, since one costs more than a decision."""
         sentences = np.full(len(decisions), "", object)
-        if len(rows := np.flatnonzero(chosen)):
+        rows = np.flatnonzero(chosen)
+        if len(rows):
             sources = rows_as_text(transactions.source.take(rows)) if self.raw_fields else [{}] * len(rows)
             sentences[rows] = self.sentences(decisions[rows], ensemble, sources)
         return list(sentences)
@@ -39,46 +43,46 @@ class Narrator:
     def sentences(
         self, decisions: Decisions, ensemble: Ensemble, sources: Sequence[Mapping[str, Any]]
     ) -> list[str]:
-        sentences, rules = [""] * len(decisions), deciding_rules(decisions)
-        for way, verb in ((1, "Raised"), (-1, "Held down")):
-            rows = np.flatnonzero((decisions.outcome == Outcome.PASSED) == (way < 0))
-            explained = self._explainer.explain(
-                ensemble, decisions[rows], [sources[row] for row in rows.tolist()], way=way
+        """A sentence for every decision. `sources` holds each one's raw fields."""
+        causes = self._causes(decisions, ensemble, sources)
+        for row, rule in enumerate(decisions.deciding_rules()):
+            if rule:
+                causes[row] = f"Decided by the rule {rule}."
+        return [_sentence(decisions, row, cause) for row, cause in enumerate(causes)]
+
+    def _causes(
+        self, decisions: Decisions, ensemble: Ensemble, sources: Sequence[Mapping[str, Any]]
+    ) -> list[str]:
+        """What raised P where a transaction was worth an alert, and what held it down elsewhere."""
+        if not ensemble.members:
+            return ["P is the base rate: there is no member yet."] * len(decisions)
+        causes = ["Nothing moved P much."] * len(decisions)
+        for is_raised, verb in ((True, "Raised"), (False, "Held down")):
+            rows = np.flatnonzero(decisions.was_worth_an_alert == is_raised)
+            their_sources = [sources[row] for row in rows.tolist()]
+            explanations = self._explainer.explain(
+                ensemble, decisions[rows], their_sources, raising=is_raised
             )
-            for row, explanation in zip(rows.tolist(), explained, strict=True):
-                why = "; ".join(reason.text for reason in explanation.reasons)
-                why = (
-                    f"{verb} by: {why}."
-                    if why
-                    else "Nothing moved P much."
-                    if ensemble.members
-                    else "P is the base rate: there is no member yet."
-                )
-                sentences[row] = _sentence(
-                    decisions,
-                    row,
-                    f"Decided by the rule {rules[row]}." if rules[row] else why,
-                    bool(rules[row]),
-                )
-        return sentences
+            for row, explanation in zip(rows.tolist(), explanations, strict=True):
+                if explanation.reasons:
+                    causes[row] = f"{verb} by: {'; '.join(reason.text for reason in explanation.reasons)}."
+        return causes
 
 
-def _sentence(decisions: Decisions, row: int, why: str, is_ruled: bool) -> str:
-    outcome, exposure, bar = (
-        Outcome(decisions.outcome.item(row)),
-        decisions.exposure.item(row),
-        decisions.threshold.item(row),
-    )
+def _sentence(decisions: Decisions, row: int, cause: str) -> str:
+    reason = Reason(decisions.reason.item(row))
     probability = decisions.probability.item(row)
-    if outcome == Outcome.OVER_BUDGET:
-        cause = (
-            "no slot was left"
-            if np.isinf(bar)
-            else f"its risk was {money(probability * exposure)}, and the bar was {money(bar)}"
-        )
-        return f"The budget dropped it: {cause}. {why}"
-    if outcome != Outcome.PASSED or is_ruled:
-        return f"{_WITHHELD.get(outcome, '')} {why}".strip()
-    if exposure <= bar:
+    exposure = decisions.exposure.item(row)
+    threshold = decisions.threshold.item(row)
+    if reason == Reason.OVER_BUDGET and np.isinf(threshold):
+        return f"The budget dropped it: no slot was left. {cause}"
+    if reason == Reason.OVER_BUDGET:
+        risk = money(probability * exposure)
+        return f"The budget dropped it: its risk was {risk}, and the bar was {money(threshold)}. {cause}"
+    if reason in _SUPPRESSED:
+        return f"{_SUPPRESSED[reason]} {cause}"
+    if reason == Reason.RULE or decisions.action.item(row) != Action.APPROVE:
+        return cause
+    if exposure <= threshold:
         return "It was too small to pay for an alert."
-    return f"P was {probability:.2g}, and an alert needed {bar / exposure:.2g}. {why}"
+    return f"P was {probability:.2g}, and an alert needed {threshold / exposure:.2g}. {cause}"

@@ -1,6 +1,7 @@
-"""The scorer stage: transactions in, decisions out. It featurises, and then decides."""
+"""The scorer stage: transactions in, decisions out. It works out features, then P, and asks the policy."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,22 +10,29 @@ from streamcs.columns.container import nest, part
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import Featuriser
-from streamcs.features.stream_time import plausible
-from streamcs.policy.policy import Policy
+from streamcs.intake.stream_time import capped
+from streamcs.policy.policy import Choices, Policy
+from streamcs.policy.what_if import with_effects
+from streamcs.records.actions import NO_RULE
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
-from streamcs.records.rule_hits import Hits
 from streamcs.records.transactions import Transactions
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
-from streamcs.scoring.decider import decide
 from streamcs.settings import Settings
 
 
-class Scorer:
-    """Holds one partition's state. What all partitions share is passed in.
+class PartitionRows(NamedTuple):
+    """A stretch of a batch that comes from one partition, and that partition's scorer."""
 
-    With no member P is the base rate, so only 400 is worth an alert. Its repeat gets no second one.
+    scorer: "Scorer"
+    rows: slice
+
+
+class Scorer:
+    """Holds one partition's state: its cards' velocity and its policy. What all share is passed in.
+
+    With no member P is the base rate, so only 400 is worth an alert. Its duplicate gets no second one.
 
     >>> rows = transactions(id=["a", "b", "b"], amount=[100, 400, 400])
     >>> ensemble = Ensemble({}, layout, "", base_rate=0.25)
@@ -36,46 +44,68 @@ class Scorer:
     """
 
     def __init__(self, schema: Schema, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
-        self.featuriser, self.triage = Featuriser(schema), Policy(settings, partition, partitions)
-        self._settings = settings
+        self.featuriser = Featuriser(schema)
+        self.policy = Policy(settings, partition, partitions)
 
     def score(
         self,
-        rows: Transactions,
+        transactions: Transactions,
         ensemble: Ensemble,
-        risk: EntityRisk,
-        at: Array,
-        news: Evidence | None = None,
+        entity_risk: EntityRisk,
+        scored_at: Array,
+        *,
         rulebook: Rulebook | None = None,
+        evidence: Evidence | None = None,
         activity: Array | None = None,
-        owners: Sequence[tuple["Scorer", slice]] = (),
+        partitions: Sequence[PartitionRows] = (),
     ) -> Decisions:
-        """Several partitions' rows cost less together. Then `owners` says whose each stretch is."""
-        owners, time = owners or [(self, slice(None))], plausible(rows.time, at)
-        seen = (
-            owner.featuriser.velocity.observe(rows.entities[some], time[some], rows.amount[some])
-            for owner, some in owners
-        )
-        velocity = [np.concatenate(columns) for columns in zip(*seen, strict=True)]
-        features = self.featuriser.featurise(rows, time, velocity, risk, news, activity)
-        triages = [(owner.triage, some) for owner, some in owners]
-        return decide(rows, features, ensemble, at, rulebook, triages, self._settings)
+        """Decide on each transaction.
+
+        The engine gives the `evidence` that becomes known while these are scored. A worker scores several
+        `partitions` in one call, which costs less, and gives the `activity` features that they share.
+        """
+        partitions = partitions or [PartitionRows(self, slice(None))]
+        prices = self.policy.prices
+
+        time = capped(transactions.time, scored_at)
+        velocity = _velocity(transactions, time, partitions)
+        features = self.featuriser.featurise(transactions, time, velocity, entity_risk, evidence, activity)
+        probability = ensemble.probability(features)
+        exposure = prices.exposure(transactions.amount)
+        scored = Decisions.undecided(transactions, features, scored_at, probability, exposure)
+
+        hits = rulebook.hits(scored, transactions.source) if rulebook else None
+        rule_actions = hits.rule_actions(len(scored)) if hits else np.full(len(scored), NO_RULE, np.int8)
+        choices = [scorer.policy.choose(scored[rows], rule_actions[rows]) for scorer, rows in partitions]
+        decisions = Choices.concat(choices).applied_to(scored)
+        if hits:
+            hits = with_effects(hits, decisions, prices)
+            decisions = decisions.having(hits=hits.as_column(len(decisions)))
+        return decisions
 
     def replay(self, logged: Decisions) -> None:
-        """Reach the state that these decisions led to, whatever today's settings would make of them."""
-        time = plausible(logged.time, logged.scored_at)
+        """Reach the state that these decisions led to, without deciding on them again."""
+        time = capped(logged.time, logged.scored_at)
         self.featuriser.velocity.observe(logged.entities, time, logged.amount)
-        self.triage.applied_to(logged, Hits.on(logged).ruling(len(logged)), logged.outcome)
+        self.policy.replay(logged)
 
     def arrays(self) -> dict[str, Array]:
-        velocity, triage = self.featuriser.velocity, self.triage
-        return (
-            nest("velocity", velocity.arrays())
-            | nest("triage", triage.arrays())
-            | self.featuriser.activity.arrays()
-        )
+        return {
+            **nest("velocity", self.featuriser.velocity.arrays()),
+            **nest("triage", self.policy.arrays()),
+            **self.featuriser.activity.arrays(),
+        }
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self.featuriser.velocity.load(part("velocity", arrays))
-        self.triage.load(part("triage", arrays))
+        self.policy.load(part("triage", arrays))
         self.featuriser.activity.load(arrays)
+
+
+def _velocity(transactions: Transactions, time: Array, partitions: Sequence[PartitionRows]) -> list[Array]:
+    """The velocity features of each entity that is local to a partition."""
+    by_partition = [
+        scorer.featuriser.velocity.observe(transactions.entities[rows], time[rows], transactions.amount[rows])
+        for scorer, rows in partitions
+    ]
+    return [np.concatenate(of_one_entity) for of_one_entity in zip(*by_partition, strict=True)]

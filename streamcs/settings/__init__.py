@@ -9,6 +9,7 @@ from typing import Any, Self
 from streamcs.errors import InputError, suggestion
 from streamcs.settings import readers
 from streamcs.settings.readers import Budget, choice, duration, number, setting, text, texts, whole
+from streamcs.settings.recipe import RECIPES, Recipe
 
 DEFAULT_MATURITY = timedelta(days=30)
 LEAF_ESTIMATES = ("raw", "smoothed", "curtailed", "curtailed-smoothed")
@@ -80,7 +81,7 @@ class Settings:
     hold_out: float = setting(0.0, number(0, 0.25), "Where alerts block: the share of them to let through.")
     hold_out_cap: float | None = setting(None, number(0.01), "The largest amount that is let through.")
 
-    preset: str = setting("default", choice("default", "paper"), "'paper' is the papers' recipe.")
+    preset: str = setting("default", choice(*RECIPES), "'paper' is the papers' recipe.")
     chunk_size: int | None = setting(
         None, whole(10, 5_000_000), "Transactions per member: 12,500, or 50,000 for 'paper'."
     )
@@ -118,12 +119,12 @@ class Settings:
                 given = "" if item.metadata["secret"] else f", not {value!r}"
                 raise InputError(f"Setting {item.name}: {error}{given}.") from None
             object.__setattr__(self, item.name, read)
-        if self.leaf_estimate != "curtailed" and not self.is_paper:
+        if self.leaf_estimate != "curtailed" and self.recipe.is_boosted:
             raise InputError("leaf_estimate applies to single trees. Set preset to 'paper' as well.")
         for name in ("suppress_repeats", "stops_card"):
-            if getattr(self, name) and (self.is_paper or not self.entity):
+            if getattr(self, name) and not (self.recipe.has_history_features and self.entity):
                 raise InputError(f"{name} needs an entity, and the default preset.")
-        if self.hold_out and (self.is_paper or self.hold_out < 0.001):
+        if self.hold_out and (not self.recipe.is_boosted or self.hold_out < 0.001):
             raise InputError("hold_out needs the default preset, and a share of at least 0.001.")
         for one, other in combinations(("numbers", "categories", "ages"), 2):
             if both := set(getattr(self, one)) & set(getattr(self, other)):
@@ -145,8 +146,8 @@ class Settings:
         return {name: readers.written(value) for name, value in values.items() if value not in (None, ())}
 
     @property
-    def is_paper(self) -> bool:
-        return self.preset == "paper"
+    def recipe(self) -> Recipe:
+        return RECIPES[self.preset]
 
     @property
     def time_to_mature(self) -> timedelta:
@@ -159,8 +160,8 @@ class Settings:
 
     @property
     def rows_per_chunk(self) -> int:
-        return self.chunk_size or (50_000 if self.is_paper else 12_500)
+        return self.chunk_size or self.recipe.chunk_size
 
     @property
     def members_kept(self) -> int:
-        return self.ensemble_size or (8 if self.is_paper else 3)
+        return self.ensemble_size or self.recipe.ensemble_size

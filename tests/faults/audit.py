@@ -9,7 +9,7 @@ import numpy as np
 
 from streamcs.features.activity import Activity
 from streamcs.features.entity_risk import EntityRisk
-from streamcs.features.stream_time import plausible
+from streamcs.intake.stream_time import capped
 from streamcs.records.evidence import Evidence
 from streamcs.records.transactions import Transactions
 from streamcs.rules.facts import Vocabulary
@@ -92,7 +92,10 @@ def rerun(site, inputs, logged, evidence, ensembles):
             some, rows, learned = rows[: len(decisions)], rows[len(decisions) :], seen
             counted, activity[partition] = np.split(activity[partition], [len(some)])
             ensemble, at = ensembles[stamp.ensemble], decisions.scored_at[: len(some)]
-            yield scorer.score(some, ensemble, risk, at, None, rulebook(stamp.rules), counted), decisions
+            yield (
+                scorer.score(some, ensemble, risk, at, rulebook=rulebook(stamp.rules), activity=counted),
+                decisions,
+            )
 
 
 def expected_activity(site, parsed):
@@ -110,7 +113,7 @@ def expected_activity(site, parsed):
     ]
     rows = Transactions.concat(list(parsed.values()))[np.array(order, int)]
     columns = np.full((len(places), activity.width), np.nan, np.float32)
-    columns[order] = activity.observe(rows.entities, plausible(rows.time, wall_time()), rows.amount)
+    columns[order] = activity.observe(rows.entities, capped(rows.time, wall_time()), rows.amount)
     return dict(zip(parsed, np.split(columns, np.cumsum([*map(len, parsed.values())])), strict=False))
 
 

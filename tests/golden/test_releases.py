@@ -21,12 +21,12 @@ from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trainer
 from streamcs.ledger.comparison import compared
 from streamcs.ledger.side_ledger import SideLedger
+from streamcs.policy.prices import Prices
+from streamcs.policy.what_if import with_effects
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Label, Labels
-from streamcs.records.rule_hits import Hits, deciding_rules
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.rule_file import RuleFile
-from streamcs.rules.rulebook import with_effects
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs_workers.cases.archive import SEGMENT, Segment
@@ -122,7 +122,7 @@ def test_filed_cases_and_the_checkpoints_topic_open_whole(stored):
     labeller = stored.restored(Labeller(stored.schema, stored.settings), "labeller")
     filed = SEGMENT.unpack(stored.read("cases.segment"))[1]
     cases, kept = filed["cases"].view(CASE), labeller.cases.get(filed["ids"])
-    same = [name for name in CASE.names if name not in ("stage", "verdict")]
+    same = [name for name in CASE.names if name not in ("stage", "label")]
     assert len(cases) > 200 and cases[same].tolist() == kept[same].tolist()
     assert CLAIM.unpack(stored.read("claim"))[1]["ids"].tolist() == filed["ids"][:3].tolist()
     assert msgspec.json.decode(stored.read("segments.json"), type=list[Segment]) == [
@@ -148,12 +148,14 @@ def test_rules_lists_and_sightings_open_whole(stored):
         RuleFile.read(stored.folder / "rules.toml").text,
     )
     rulebook = RuleFile("", published.text).rulebook(Vocabulary(schema, stored.settings), published.lists)
-    assert_same(with_effects(rulebook.hits(ruled, None), ruled, stored.settings.cost), Hits.on(ruled))
-    assert deciding_rules(ruled)[:2] == ["stolen"] * 2 and Hits.on(ruled).shadow.any()
+    assert_same(
+        with_effects(rulebook.hits(ruled, None), ruled, Prices.of(stored.settings)), ruled.rule_hits()
+    )
+    assert ruled.deciding_rules()[:2] == ["stolen"] * 2 and ruled.rule_hits().shadow.any()
     aside = SideLedger(json.loads(stored.read("side-ledger.json")))
     assert aside.rules["stolen"]["hits"] == np.isin(ruled.entities[:, 0], ruled.entities[:2, 0]).sum()
     assert compared(aside.rivals["new against local"])["transactions"] == len(ruled) and ruled.marks.any()
-    assert LINEUP.unpack(stored.read("lineup"))[0].contest == ruled.contest[0].as_py()
+    assert LINEUP.unpack(stored.read("lineup"))[0].contest == ruled.comparison[0].as_py()
 
     events, fresh = ENTITY_EVENTS.unpack(stored.read("sightings.batch"), schema)[1], SharedActivity(schema)
     restored, later = (
@@ -195,7 +197,7 @@ def test_a_trainer_carries_on_with_its_chunk_and_its_memory(stored):
     is_large = examples.amount > np.median(examples.amount)
     rows = Examples.settled(examples.numbers, examples.categories, examples.amount, is_large, examples.at)
     (trained,) = trainer.add(rows[np.arange(trainer.room) % len(rows)])
-    assert not trained.hold and len(trainer.memory) == 400
+    assert not trained.held_back and len(trainer.memory) == 400
     before = SNAPSHOT.unpack(stored.read("trainer.snapshot"))[1]
     for name in (
         "numbers",
@@ -207,7 +209,7 @@ def test_a_trainer_carries_on_with_its_chunk_and_its_memory(stored):
         expected = np.vstack([before[f"memory.{name}"], before[f"buffer.{name}"], added])
         assert sorted(map(bytes, getattr(trainer.memory, name))) == sorted(map(bytes, expected))
     ((name, member),) = trainer.members.items()
-    informative = trainer.memory.fraud | (trainer.memory.reported > 0.01)
+    informative = trainer.memory.fraud | (trainer.memory.completeness > 0.01)
     assert name == f"local-{int(manifest.version.rpartition('-')[2]) + 1}"
     assert (member.header.rows, member.header.frauds) == (informative.sum(), trainer.memory.fraud.sum())
     probability, fraud = trainer.ensemble.probability(trainer.memory), trainer.memory.fraud

@@ -15,13 +15,13 @@ from streamcs.engine.engine import Engine
 from streamcs.features.featuriser import layout_of
 from streamcs.features.shared_activity import EntityEvents, SharedActivity
 from streamcs.labelling.labeller import Labeller
+from streamcs.policy.what_if import with_challenger
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label, Labels
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
-from streamcs.scoring.decider import challenged
 from streamcs.scoring.scorer import Scorer
 from streamcs_workers.cases.archive import SEGMENT, Segment
 from streamcs_workers.cli import app
@@ -102,7 +102,7 @@ def public_names():
 def corrections(labeller, decisions):
     """Every other decision turns out to be a fraud."""
     some = decisions[::2]
-    labeller.recall = lambda _: [decisions]
+    labeller.read_log = lambda _: [decisions]
     labeller.label(Labels(some.id_hash, np.full(len(some), Label.FRAUD, np.int8), some.time, some.time + 1))
     return labeller.take_examples()
 
@@ -113,7 +113,7 @@ def ruled_and_listed(schema, settings, rows, engine):
     )
     rulebook = RuleFile("", RULES).rulebook(Vocabulary(schema, settings), lists)
     return Scorer(schema, settings).score(
-        rows, engine.ensemble, engine.risk, rows.time, None, rulebook
+        rows, engine.ensemble, engine.entity_risk, rows.time, rulebook=rulebook
     ), entries
 
 
@@ -126,21 +126,21 @@ def write(folder):
     payments[-10:].to_csv(folder / "next.csv", index=False)
     rows, engine, fingerprint = (
         parse(payments, settings),
-        Engine(schema, settings),
+        Engine(settings),
         layout_of(schema).fingerprint,
     )
     for _ in engine.run(rows[:-10]):
         pass
     stages = {
         "scorer": engine.scorer,
-        "risk": engine.risk,
+        "risk": engine.entity_risk,
         "labeller": engine.labeller,
         "trainer": engine.trainer,
     }
     files = {f"{name}.snapshot": SNAPSHOT.pack(fingerprint, stage.arrays()) for name, stage in stages.items()}
 
-    pending = Decisions.concat(engine.pending)
-    decided = engine.scorer.score(rows[-10:], engine.ensemble, engine.risk, rows.time[-10:])
+    pending = Decisions.concat(engine.pending.batches)
+    decided = engine.scorer.score(rows[-10:], engine.ensemble, engine.entity_risk, rows.time[-10:])
     evidence = engine.labeller.mature(pending)
     (examples,) = corrections(engine.labeller, pending)
     stamp = Stamp(fingerprint, engine.ensemble.version, 7, settings.cost)
@@ -173,7 +173,7 @@ def write(folder):
         ledger={"recovered": 9}, counts=dict(engine.labeller.counts),
     )  # fmt: skip
     ruled, entries = ruled_and_listed(schema, settings, rows[-10:], engine)
-    ruled = challenged(ruled, engine.ensemble, "new against local", settings.cost)
+    ruled = with_challenger(ruled, ruled.probability, "new against local", engine.prices)
     events = EntityEvents(
         ruled.offset % 2, ruled.offset, ruled.offset * 0 + 3, ruled.entities, ruled.time, ruled.amount
     )

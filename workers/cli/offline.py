@@ -65,27 +65,26 @@ def backtest(
     as_json: AsJson = False,
 ) -> None:
     """Replay labelled transactions in time order, and price the alerts that they would have raised."""
-    from streamcs.backtesting.run import run_backtest
+    from streamcs.backtesting.run import Inputs, Outputs, run_backtest
 
     from .summary import show_summary
 
+    inputs = Inputs(
+        data=files,
+        labels=labels,
+        rules=rules,
+        lists=named_files(lists),
+        alerts_block=alerts_block,
+        measure_from=measure_from,
+        challenger=read_file(challenger) if challenger else None,
+    )
+    outputs = Outputs(decisions=decisions, report=report, rejects=rejects, state=state)
     with terminal_progress() as progress:
-        summary = run_backtest(
-            files,
-            settings,
-            progress,
-            labels,
-            measure_from,
-            decisions,
-            report,
-            rejects,
-            rules=rules,
-            lists=named_files(lists),
-            challenger=read_file(challenger) if challenger else None,
-            alerts_block=alerts_block,
-            state=state,
-        )
-    print(json.dumps(summary.as_json())) if as_json else show_summary(summary, settings.cost)
+        summary = run_backtest(inputs, settings, progress, outputs)
+    if as_json:
+        print(json.dumps(summary.as_json()))
+    else:
+        show_summary(summary, settings.cost)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -34,7 +34,7 @@ def try_(
     as_json: AsJson = False,
 ) -> None:
     """Price a draft before it is published."""
-    from streamcs.backtesting.run import run_backtest
+    from streamcs.backtesting.run import Inputs, Outputs, run_backtest
     from streamcs.rules.list_file import read_list
     from streamcs.rules.lists import list_name
     from streamcs.rules.rule_file import RuleFile
@@ -45,7 +45,8 @@ def try_(
     priced: dict[str, Any]
     with terminal_progress() as progress:
         if files:
-            summary = run_backtest(files, settings, progress, labels, rules=draft, lists=named_files(lists))
+            inputs = Inputs(files, labels, rules=draft, lists=named_files(lists))
+            summary = run_backtest(inputs, settings, progress, Outputs())
             priced = {
                 key: getattr(summary, key)
                 for key in ("transactions", "benefit", "benefit_without_rules", "rules")

@@ -39,7 +39,9 @@ class Needs(NamedTuple):
 
 def log_retention(settings: WorkerSettings) -> timedelta:
     """A late label is taught with the features in the log."""
-    return (settings.time_to_mature if settings.is_paper else settings.label_horizon) + _SPARE
+    return (
+        settings.label_horizon if settings.recipe.learns_before_maturity else settings.time_to_mature
+    ) + _SPARE
 
 
 def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:

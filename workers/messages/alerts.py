@@ -10,15 +10,14 @@ from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.reasons import Explainer, Explanation, Reason
 from streamcs.reading.values.text import MASK, rows_as_text
-from streamcs.records.decisions import Decisions, Outcome
-from streamcs.records.rule_hits import deciding_rules
+from streamcs.records.actions import OUTCOMES
+from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema, is_masked
 
 from ..settings import WorkerSettings
 
 VERSION = 1
-_OUTCOMES = [outcome.name.lower() for outcome in Outcome]
 encode = msgspec.json.Encoder().encode
 
 
@@ -53,9 +52,9 @@ class Alert(_Decision):
 
 
 def scores(decisions: Decisions, version: str) -> Iterator[Score]:
-    columns = _common(decisions, version), decisions.outcome.tolist(), deciding_rules(decisions)
-    for common, outcome, rule in zip(*columns, strict=True):
-        yield Score(*common, outcome == Outcome.ALERT, _OUTCOMES[outcome], rule)  # type: ignore[call-arg]
+    columns = decisions.alert.tolist(), decisions.outcome.tolist(), decisions.deciding_rules()
+    for common, alert, outcome, rule in zip(_common(decisions, version), *columns, strict=True):
+        yield Score(*common, alert, OUTCOMES[outcome], rule)  # type: ignore[call-arg]
 
 
 class AlertWriter:
@@ -82,7 +81,7 @@ class AlertWriter:
             _common(decisions, ensemble.version),
             explanations,
             sources,
-            deciding_rules(decisions),
+            decisions.deciding_rules(),
             strict=True,
         ):
             fields = {

@@ -13,16 +13,17 @@ from prometheus_client.registry import Collector
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.intake.parser import REASONS
-from streamcs.labelling.delay import Delays
 from streamcs.labelling.labeller import LABEL_OUTCOMES
+from streamcs.learning.delay import Delays
 from streamcs.learning.gate import HOLD_REASONS
 from streamcs.ledger.comparison import COMPARED_COUNTS, COMPARED_MONEY, compared, variance
-from streamcs.ledger.ledger import COUNTS, MICRO, MONEY
+from streamcs.ledger.ledger import COUNTS, MONEY
+from streamcs.ledger.money import MICRO
 from streamcs.ledger.side_ledger import RULE_COUNTS, Totals
 from streamcs.reading.files.json_records import RECORD_REASONS
 from streamcs.reading.files.sheet import SKIPS
-from streamcs.records.decisions import Decisions, Outcome
-from streamcs.records.rule_hits import Hits
+from streamcs.records.actions import SUPPRESSING_REASONS, Reason
+from streamcs.records.decisions import Decisions
 from streamcs.schema import Layout
 
 _log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ class ScorerMetrics(Metrics):
         self._alerts = self.counter("alerts", "Alerts raised.")
         self._recovered = self.counter("expected_recovered_money", "The sum of P × amount over alerts.")
         self._spent = self.counter("investigation_cost_money", "The cost of the alerts raised.")
-        suppressed = [outcome.name.lower() for outcome in Outcome if outcome > Outcome.ALERT]
+        suppressed = [reason.name.lower() for reason in SUPPRESSING_REASONS]
         self._suppressed = self.counter("suppressed_alerts", "Alerts withheld.", reason=suppressed)
         missing = self.counter("missing_values", "Values that were absent or unreadable.", field=self._fields)
         unseen = self.counter("unseen_categories", "Values that no member knows.", field=layout.categories)
@@ -112,18 +113,19 @@ class ScorerMetrics(Metrics):
             self._rule_hits.labels(name)
 
     def count(self, decisions: Decisions, ensemble: Ensemble) -> None:
-        outcomes = np.bincount(decisions.outcome, minlength=len(Outcome)).tolist()
+        reasons = np.bincount(decisions.reason, minlength=len(Reason)).tolist()
+        alerts = int(decisions.alert.sum())
         self._transactions.inc(len(decisions))
         self._cold.inc(0 if ensemble.members else len(decisions))
-        self._alerts.inc(outcomes[Outcome.ALERT])
-        self._spent.inc(outcomes[Outcome.ALERT] * self._cost)
+        self._alerts.inc(alerts)
+        self._spent.inc(alerts * self._cost)
         self._recovered.inc(float(decisions.risk[decisions.alert].sum()))
-        for outcome in Outcome:
-            if outcome > Outcome.ALERT and outcomes[outcome]:
-                self._suppressed.labels(outcome.name.lower()).inc(outcomes[outcome])
+        for reason in SUPPRESSING_REASONS:
+            if reasons[reason]:
+                self._suppressed.labels(reason.name.lower()).inc(reasons[reason])
         if decisions.has_hits:
-            hits = Hits.on(decisions)
-            for name, (count,) in hits.by_rule(np.ones(len(hits), int)).items():
+            hits = decisions.rule_hits()
+            for name, count in hits.count_by_rule(np.ones(len(hits), int)).items():
                 self._rule_hits.labels(name).inc(count)
         blanks = np.isnan(decisions.numbers[:, : self._layout.fields]), decisions.categories == 0
         missing = np.concatenate([np.count_nonzero(blank, axis=0) for blank in blanks])

@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from streamcs.backtesting.run import run_backtest
+from streamcs.backtesting.run import Inputs, Outputs, run_backtest
 from streamcs.columns.hashing import Hasher
 from streamcs.columns.units import iso
+from streamcs.engine.engine import Scored
 from streamcs.engine.state import State
 from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.reasons import Explainer
@@ -20,8 +21,6 @@ from streamcs.features.featuriser import layout_of
 from streamcs.progress import Progress
 from streamcs.reading.values.text import as_key, rows_as_text
 from streamcs.records.decisions import Decisions
-from streamcs.records.rule_hits import Hits
-from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 from streamcs.scoring.narration import Narrator
 from streamcs.settings import Settings
@@ -68,12 +67,13 @@ def in_files(
 ) -> list[dict[str, Any]]:
     found, wanted = [], _hash(id, settings)
 
-    def watch(transactions: Transactions, decisions: Decisions, ensemble: Ensemble, schema: Schema) -> None:
+    def watch(scored: Scored, schema: Schema) -> None:
+        transactions, decisions, ensemble = scored
         for row in (decisions.id_hash == wanted).nonzero()[0]:
             source = rows_as_text(transactions.source[row : row + 1])[0] if schema.categories else {}
             found.append(_describe(decisions[row : row + 1], schema, ensemble.version, ensemble, source))
 
-    run_backtest(files, settings, progress, watcher=watch, **inputs)
+    run_backtest(Inputs(files, **inputs), settings, progress, Outputs(watcher=watch))
     return found
 
 
@@ -107,7 +107,7 @@ def _describe(
         "fee": round(decision.exposure.item() - max(0, decision.amount.item()), 6),
         "features": dict(zip(layout_of(schema).numbers, decision.numbers[0].tolist(), strict=True)),
         "chance": decision.chance.item(),
-        "rules_hit": Hits.on(decision).rule.to_pylist(),
+        "rules_hit": decision.rule_hits().rule.to_pylist(),
         "why": Narrator(schema).sentences(decision, ensemble, [source])[0]
         if ensemble
         else "No member of that time is kept.",
@@ -121,7 +121,8 @@ def _describe(
         for name, member in ensemble.members.items()
     }
     (raised,), (lowered,) = (
-        Explainer(schema).explain(ensemble, decision, [source], _REASONS, way) for way in (1, -1)
+        Explainer(schema).explain(ensemble, decision, [source], _REASONS, raising=raising)
+        for raising in (True, False)
     )
     return dict(
         described | msgspec.to_builtins(raised) | {"held_down_by": msgspec.to_builtins(lowered.reasons[:3])}

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from streamcs.engine.engine import Engine
 from streamcs.engine.state import State
@@ -17,7 +16,7 @@ from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
-from streamcs.records.decisions import HITS, Decisions
+from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
@@ -88,7 +87,7 @@ def seed(
     velocity = state.put("seed/scorer", SNAPSHOT.pack(fingerprint, scorer.arrays()))
     risk = state.put(
         "seed/risk",
-        SNAPSHOT.pack(fingerprint, engine.risk.arrays() | engine.scorer.featuriser.activity.arrays()),
+        SNAPSHOT.pack(fingerprint, engine.entity_risk.arrays() | engine.scorer.featuriser.activity.arrays()),
     )
     positions, shared = [], ScorerCheckpoint(fingerprint=fingerprint, snapshot=velocity, risk=risk)
     for offset, end in zip(starts, ends, strict=True):
@@ -99,7 +98,7 @@ def seed(
     first = Manifest(site=settings.site, fingerprint=fingerprint, epoch=store.claim(settings.site))
     read = [(end, 0) for end in Reader(cluster, topics.labelled).ends()]
     publish_trainer(engine.trainer, first, store, state, read, 0)
-    return Seeded(transactions, len(engine.trainer.members), sum(map(len, engine.pending)))
+    return Seeded(transactions, len(engine.trainer.members), len(engine.pending))
 
 
 def _commit(cluster: Cluster, role: str, topic: str, positions: list[Position]) -> None:
@@ -118,9 +117,10 @@ def learned_from_files(
         history.load()
         label_file = None if labels is None else LabelFile.beside(history, labels, settings, progress)
         live = replace(history.settings, maturity=settings.time_to_mature, hold_out=0)
-        engine, done = Engine(schema, live, is_open_ended=True), 0
+        engine, done = Engine(live, schema=schema), 0
+        limit = engine.clock.limit(history.times())
         for batch in history:
-            for rows, _ in engine.run(label_file.applied_to(batch) if label_file else batch):
+            for rows, _, _ in engine.run(label_file.applied_to(batch) if label_file else batch, limit):
                 progress.advance("Learning", done := done + len(rows), len(history))
     return engine, done
 
@@ -142,7 +142,7 @@ def _finish(engine: Engine, settings: Settings, progress: Progress) -> None:
         )
     engine.finish()
     if not settings.label_time:
-        engine.trainer.delays = engine.trainer.delays.started_again(int(engine.pending[-1].scored_at[-1]) + 1)
+        engine.trainer.delays = engine.trainer.delays.started_again(engine.clock.now + 1)
         progress.note(
             "With no label_time, the file's labels count as final, and the delay curve starts afresh."
         )
@@ -151,18 +151,16 @@ def _finish(engine: Engine, settings: Settings, progress: Progress) -> None:
 def _write_log(cluster: Cluster, engine: Engine, fingerprint: str) -> int:
     """Log the decisions that a label can still reach. Returns the offset of the first that is not mature."""
     stamp, now, pieces = Stamp(fingerprint, "history", is_history=True), wall_time(), list[Decisions]()
-    for rows in engine.pending if cluster.settings.is_paper else engine.past.batches:
-        rows = rows.having(
-            outcome=np.zeros_like(rows.outcome),
-            hits=pa.nulls(len(rows), HITS),
-            scored_at=np.minimum(rows.scored_at, now),
-        )
+    for rows in (
+        engine.log.batches if cluster.settings.recipe.learns_before_maturity else engine.pending.batches
+    ):
+        rows = rows.approved().having(scored_at=np.minimum(rows.scored_at, now))
         pieces += (piece for some in rows.pieces(_ROWS_PER_MESSAGE) for piece in DECISIONS.pieces(some))
     messages = (message for piece in pieces for message in DECISIONS.pack(piece, stamp))
     offsets = cluster.send((cluster.topics.decisions, message, None, None, 0) for message in messages)
     ids = np.concatenate([piece.id_hash for piece in pieces])
     engine.labeller.cases.relocate(ids, np.repeat(offsets, list(map(len, pieces))))
-    matured = sum(map(len, pieces)) - sum(map(len, engine.pending))
+    matured = sum(map(len, pieces)) - len(engine.pending)
     return offsets[np.searchsorted(np.cumsum([*map(len, pieces)]), matured, "right")]
 
 

@@ -4,7 +4,7 @@ import logging
 from datetime import timedelta
 
 from streamcs.errors import FormatError
-from streamcs.features.entity_risk import EntityRisk
+from streamcs.features.entity_risk import EntityRisk, no_evidence
 from streamcs.records.evidence import Evidence
 
 from ..feature_sets import FeatureSets
@@ -34,7 +34,7 @@ class EvidenceFollower:
             self.offset = fetch.end
 
     def _learn(self, records: Records) -> None:
-        batches = [self.risk.no_evidence]
+        batches = [no_evidence(self._features.schema)]
         for record in records:
             try:
                 batches.append(EVIDENCE.unpack(record.value, self._features.schema, self._features.find)[1])

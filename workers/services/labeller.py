@@ -88,14 +88,16 @@ class LabellerLoop(Loop[LabellerPartition]):
         if fetched := archive.open():
             _log.info("Fetched %d segments of partition %d from %s.", fetched, partition, self.topics.state)
         self._replay(partition, labeller, checkpoint)
-        if self.settings.is_paper or checkpoint.taught_from is None:
-            checkpoint.taught_from = None if self.settings.is_paper else checkpoint.cursors.head
+        if not self.settings.recipe.learns_before_maturity:
+            checkpoint.taught_from = None
+        elif checkpoint.taught_from is None:
+            checkpoint.taught_from = checkpoint.cursors.head
         labeller.ledger.totals, labeller.counts = Counter(checkpoint.ledger), Counter(checkpoint.counts)
         stored = (
             json.loads(self._stored_side_totals[partition].metadata) if checkpoint.has_side_ledger else {}
         )
         labeller.side_ledger = SideLedger(stored)
-        labeller.recall, labeller.claimed = partial(self._recall, partition), [] if self._claims else None
+        labeller.read_log, labeller.claimed = partial(self._recall, partition), [] if self._claims else None
         for cursors in (checkpoint.replay_from, checkpoint.cursors):
             cursors.labels += [0] * (self._labels.partitions - len(cursors.labels))
         return LabellerPartition(checkpoint, labeller, archive, self.settings.cases_in_memory)
@@ -225,11 +227,11 @@ class LabellerLoop(Loop[LabellerPartition]):
             return logged[0].cost, logged[0].is_history, taught_from is not None and logged[2] >= taught_from
 
         evidence, logged = [], ((*self._unpack(record), record.offset) for record in records)
-        for (cost, is_history, is_taught), run in groupby(logged, treatment):
+        for (cost, is_history, is_example), run in groupby(logged, treatment):
             _, batches, offsets = zip(*run, strict=True)
             decisions, places = Decisions.concat(batches), np.repeat(offsets, list(map(len, batches)))
             evidence.append(
-                labeller.record(decisions, cost, places, is_taught=is_taught, is_history=is_history)
+                labeller.record(decisions, cost, places, is_example=is_example, is_history=is_history)
             )
         return evidence
 

@@ -8,7 +8,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import Table
 from streamcs.columns.units import HOUR
-from streamcs.labelling.standing import first_of_each
+from streamcs.labelling.duplicates import first_of_each
 from streamcs.records.transactions import Mark, Transactions
 
 from ..kafka.records import Records

@@ -12,13 +12,13 @@ from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
 from streamcs.features.shared_activity import EntityEvents
-from streamcs.features.stream_time import plausible
+from streamcs.intake.stream_time import capped
+from streamcs.policy.what_if import with_challenger
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark, Transactions
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
-from streamcs.scoring.decider import challenged
-from streamcs.scoring.scorer import Scorer
+from streamcs.scoring.scorer import PartitionRows, Scorer
 
 from ..errors import Failure
 from ..feature_sets import FeatureSets
@@ -189,7 +189,7 @@ class ScorerLoop(Loop[ScorerPartition]):
     def _share(self, exchange: ActivityExchange, rows: Transactions, partitions: Array, now: Array) -> None:
         turns = np.zeros(max(self.owned) + 1, np.int64)
         turns[[*self.owned]] = [partition.checkpoint.log_end for partition in self.owned.values()]
-        time = plausible(rows.time, now)
+        time = capped(rows.time, now)
         exchange.share(
             EntityEvents(partitions, rows.offset, turns[partitions], rows.entities, time, rows.amount)
         )
@@ -215,11 +215,20 @@ class ScorerLoop(Loop[ScorerPartition]):
                 exchange.activity.answers(number, transactions.offset[some]) for number, some in stretches
             ]
             activity = np.concatenate(answers)
-        owners = [(self.owned[number].scorer, some) for number, some in stretches]
-        decisions = owners[0][0].score(
-            transactions, ensemble, shared.evidence.risk, now, None, rulebook, activity, owners
+        partitions = [PartitionRows(self.owned[number].scorer, some) for number, some in stretches]
+        scorer = partitions[0].scorer
+        decisions = scorer.score(
+            transactions,
+            ensemble,
+            shared.evidence.risk,
+            now,
+            rulebook=rulebook,
+            activity=activity,
+            partitions=partitions,
         )
-        decisions = challenged(decisions, challenger, contest, cost) if challenger else decisions
+        if challenger:
+            probability = challenger.probability(decisions)
+            decisions = with_challenger(decisions, probability, contest, scorer.policy.prices)
         messages = list[tuple[int, int, bytes]]()
         for number, some in stretches:
             self.owned[number].checkpoint.backlog += some.stop - some.start + ROWS_PER_MESSAGE

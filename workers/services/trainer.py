@@ -149,7 +149,7 @@ class TrainerLoop:
                 self._training, outcomes = None, future.result()
                 self._metrics.duration.observe(time.monotonic() - started)
                 # Only a full chunk that the gate let through is sure to be taken the same way again.
-                can_wait = not trainer.fill and not any(trained.hold for trained in outcomes)
+                can_wait = not trainer.fill and not any(trained.held_back for trained in outcomes)
                 can_wait &= self._has_saved and trainer.chunks < self._saved.chunks + _CHUNKS_PER_SNAPSHOT
                 self._save(trainer, with_state=not can_wait)
                 for trained in outcomes:
@@ -180,9 +180,9 @@ class TrainerLoop:
         self._waiting += ((partition, some) for some in placed)
 
     def _announce(self, trained: Trained, trainer: Trainer) -> None:
-        if trained.hold:
-            self._metrics.held.labels(trained.hold.reason).inc()
-            _log.error("Held back the member of chunk %d: %s.", trainer.chunks, trained.hold.detail)
+        if trained.held_back:
+            self._metrics.held.labels(trained.held_back.reason).inc()
+            _log.error("Held back the member of chunk %d: %s.", trainer.chunks, trained.held_back.detail)
         else:
             self._metrics.published.inc()
             kind, version = "provisional " * trained.is_provisional, trained.ensemble.version

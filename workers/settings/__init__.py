@@ -85,5 +85,5 @@ class WorkerSettings(Settings):
         super().__post_init__()
         if min(self.session_timeout, self.stall_timeout) < timedelta(seconds=1):
             raise InputError("session_timeout and stall_timeout must be at least 1s.")
-        if self.source_topic and (self.is_paper or not self.entity):
+        if self.source_topic and not (self.recipe.has_history_features and self.entity):
             raise InputError("source_topic needs an entity to key by. Name it in transactions_topic instead.")

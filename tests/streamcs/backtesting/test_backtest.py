@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 
 import streamcs
+from streamcs.backtesting.run import Inputs, Outputs, run_backtest
 from streamcs.engine import engine
+from streamcs.progress import Progress
+from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS
 
 SETTINGS = COLUMNS | {"chunk_size": 4000, "label_delay": "1d"}
@@ -86,15 +89,12 @@ def test_each_label_arrives_at_its_own_time(payments):
     times = payments.time[0] + pd.to_timedelta([0, 1, 2, 3, 4], "h")
     arrives = [times[2] + pd.Timedelta("1s"), None, None, None, None]
     rows = payments[:5].assign(time=times, card="one", is_fraud=[1, 0, 0, 0, 0], reported=arrives)
-    seen, settings = [], streamcs.settings.Settings(**SETTINGS, label_time="reported")
-    streamcs.backtesting.run.run_backtest(
-        rows,
-        settings,
-        streamcs.progress.Progress(),
-        watcher=lambda _, decisions, ensemble, schema: seen.extend(
-            decisions.numbers[:, ensemble.layout.numbers.index("card@fraud_run")]
-        ),
-    )
+    seen, settings = [], Settings(**SETTINGS, label_time="reported")
+
+    def watch(scored, schema):
+        seen.extend(scored.decisions.numbers[:, scored.ensemble.layout.numbers.index("card@fraud_run")])
+
+    run_backtest(Inputs(rows), settings, Progress(), Outputs(watcher=watch))
     assert np.nan_to_num(seen).tolist() == [0, 0, 0, 1, 1]
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import streamcs
-from streamcs.ledger.comparison import Contest, compared
+from streamcs.ledger.comparison import Comparison, compared
 
 SETTINGS = {"entity": ["card"], "ignore": ["card", "merchant"], "chunk_size": 3000, "label_delay": "1d"}
 
@@ -85,9 +85,9 @@ def test_the_interval_covers_the_true_difference_though_frauds_come_in_bursts():
         card = np.repeat(np.arange(300), 5)
         ours, lost = (random.random(300) < 0.5)[card], 500.0 * (random.random(300) < 0.4)[card]
         ones, group = np.ones(len(card)), random.integers(32, size=300)[card]
-        low, high = compared(Contest(ours, ~ours, ones, group, lost, 90 * ones, ones, ours & False).totals())[
-            "interval"
-        ]
+        low, high = compared(
+            Comparison(ours, ~ours, ones, group, lost, lost - 90, ones, ours & False).totals()
+        )["interval"]
         covered += low < 0 < high
     assert 180 <= covered < 200
 

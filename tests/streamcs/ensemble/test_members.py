@@ -18,6 +18,7 @@ from streamcs.features.featuriser import layout_of
 from streamcs.features.velocity import Velocity
 from streamcs.learning import boosting, encoding
 from streamcs.learning.flattening import flatten
+from streamcs.learning.lightgbm_trees import trees_of
 from streamcs.learning.memory import Memory
 from streamcs.learning.single_tree import train_tree
 from streamcs.records.decisions import Decisions
@@ -75,7 +76,7 @@ def test_the_kernel_equals_lightgbm_on_ties_and_missing_values(memory, batch):
     encoded = boosting.encode(memory, NUMBERS_ONLY)
     booster = boosting.fit(encoded, memory, 0)
     member = flatten(
-        boosting.trees_of(booster), encoded, NUMBERS_ONLY, memory.fraud, "logistic", boosting.bias_of(memory)
+        trees_of(booster), encoded, NUMBERS_ONLY, memory.fraud, "logistic", boosting.bias_of(memory)
     )
     rows = awkward_rows(member, examples(4000, seed=1))
     theirs = booster.predict(
@@ -187,8 +188,10 @@ def test_a_tampered_header_raises_nothing_but_a_format_error(tree, data):
 def test_members_with_different_inputs_are_bound_by_name_and_averaged(payments, monkeypatch):
     def learned(**changes):
         settings = Settings(**COLUMNS | changes, label_delay="1d")
-        engine = Engine(Schema.of(settings), settings)
-        decided = Decisions.concat([some for _, some in engine.run(parse(payments[:5000], settings))])
+        engine = Engine(settings)
+        decided = Decisions.concat(
+            [scored.decisions for scored in engine.run(parse(payments[:5000], settings))]
+        )
         (member,) = engine.ensemble.members.values()
         return member, engine.ensemble.layout, decided
 

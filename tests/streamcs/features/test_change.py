@@ -32,14 +32,14 @@ AFTER = replace(
 def test_what_both_sets_of_features_have_is_the_same_after_the_change(payments):
     payments = payments.assign(total=payments.amount, age=1)
     former = Schema.of(BEFORE)
-    schema, engine = replace(Schema.of(AFTER), signed=former.signed), Engine(former, BEFORE)
+    schema, engine = replace(Schema.of(AFTER), signed=former.signed), Engine(BEFORE, schema=former)
     list(engine.run(parse(payments[:8000], BEFORE)))
     scorer, risk = Scorer(schema, AFTER), EntityRisk(schema)
     scorer.load(carried_over(engine.scorer.arrays(), former, schema))
-    risk.load(carried_over(engine.risk.arrays(), former, schema))
+    risk.load(carried_over(engine.entity_risk.arrays(), former, schema))
 
     old, new = (parse(payments[8000:9000], settings) for settings in (BEFORE, AFTER))
-    was = engine.scorer.score(old, Ensemble({}, layout_of(former), ""), engine.risk, old.time)
+    was = engine.scorer.score(old, Ensemble({}, layout_of(former), ""), engine.entity_risk, old.time)
     now = scorer.score(new, Ensemble({}, layout_of(schema), ""), risk, new.time)
     np.testing.assert_array_equal(carried_over(now.arrays(), schema, former)["numbers"], was.numbers)
     lacking = absent.is_absent(carried_over(was.arrays(), former, schema)["numbers"])
@@ -94,7 +94,9 @@ def without(rows, count):
 def test_a_new_feature_does_not_tell_old_rows_from_new():
     old, new = examples(12_000, fraud_rate=0.1), examples(4000, seed=1, fraud_rate=0.04)
     trainer = Trainer(LAYOUT, Settings(chunk_size=4000, ensemble_size=1))
-    assert not any(trained.hold for rows in (without(old, len(old)), new) for trained in trainer.add(rows))
+    assert not any(
+        trained.held_back for rows in (without(old, len(old)), new) for trained in trainer.add(rows)
+    )
     # Were the old rows blank in y, a blank would now mean their higher rate, and a value the lower.
     fresh = examples(4000, seed=2)
     blank = fresh.having(numbers=fresh.numbers * np.float32([1, 1, np.nan]), categories=fresh.categories * 0)

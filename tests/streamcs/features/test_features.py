@@ -17,9 +17,9 @@ from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.features.fraud_rates import KINDS as RISK
 from streamcs.features.signature import differing, signatures
-from streamcs.features.stream_time import IDLE_LIMIT
 from streamcs.features.velocity import KINDS as VELOCITY
 from streamcs.features.velocity import Velocity
+from streamcs.intake.stream_time import IDLE_LIMIT
 from streamcs.records.evidence import Evidence
 from streamcs.records.transactions import Features
 from streamcs.schema import Schema

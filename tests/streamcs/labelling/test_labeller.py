@@ -1,47 +1,22 @@
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from streamcs.columns.units import DAY, NEVER
 from streamcs.labelling.labeller import Labeller
-from streamcs.ledger.ledger import Entries, Ledger
-from streamcs.records.decisions import HITS, Decisions
+from streamcs.ledger.entries import Entries
+from streamcs.ledger.ledger import Ledger
 from streamcs.records.examples import Examples, Kind
 from streamcs.records.labels import Label, Labels
 from streamcs.schema import Schema
-from streamcs.scoring.decider import exposure_of
 from streamcs.settings import Settings
+from tests.samples import decided
 
 SCHEMA = Schema.of(Settings(entity=("card",)))
 FRAUD, LEGITIMATE, UNKNOWN = Label.FRAUD, Label.LEGITIMATE, Label.UNKNOWN
-
-
-def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0, chance=1.0):
-    ids, rows = np.array(ids, np.uint64), len(ids)
-    amount = np.broadcast_to(amount, rows).astype(float)
-    return Decisions(
-        numbers=ids[:, None].astype(np.float32),
-        categories=np.empty((rows, 0), np.uint64),
-        id=pa.array(map(str, ids), pa.string()),
-        id_hash=ids,
-        offset=np.arange(rows),
-        time=np.full(rows, time),
-        amount=amount,
-        entities=np.full((rows, 1), 7, np.uint64),
-        scored_at=np.full(rows, at),
-        probability=np.full(rows, 0.5),
-        exposure=exposure_of(amount, fee),
-        threshold=np.full(rows, 90.0),
-        outcome=np.broadcast_to(alert, rows).astype(np.uint8),
-        hits=pa.nulls(rows, HITS),
-        marks=np.zeros(rows, np.uint8),
-        chance=np.full(rows, chance),
-        contest=pa.nulls(rows, pa.string()),
-    )
 
 
 def labels(*pairs, at=DAY, time=NEVER):
@@ -52,25 +27,25 @@ def labels(*pairs, at=DAY, time=NEVER):
 
 
 class Logging(Labeller):
-    """It keeps its own log. A decision that is recorded with no place is taught only when it is mature."""
+    """It keeps its own log. A decision recorded with no offset is an example only when mature."""
 
     def __init__(self, schema, settings):
-        super().__init__(schema, settings, lambda places: [self.log[at] for at in places if at in self.log])
+        super().__init__(schema, settings, lambda offsets: [self.log[at] for at in offsets if at in self.log])
         self.log = {}
 
-    def record(self, decisions, cost, place=None):
-        self.log[at := len(self.log) if place is None else place] = decisions
-        return super().record(decisions, cost, at, is_taught=place is not None)
+    def record(self, decisions, cost, offset=None):
+        self.log[at := len(self.log) if offset is None else offset] = decisions
+        return super().record(decisions, cost, at, is_example=offset is not None)
 
 
-def told(labeller):
+def examples_of(labeller):
     return Examples.concat(labeller.take_examples())
 
 
 def matured(labeller, batch):
-    """What the trainer is told then, and the evidence."""
+    """What the trainer gets then, and the evidence."""
     evidence = labeller.mature(batch)
-    return told(labeller), evidence
+    return examples_of(labeller), evidence
 
 
 @pytest.fixture
@@ -78,7 +53,7 @@ def labeller():
     return Logging(SCHEMA, Settings(maturity="7d", label_window="10d"))
 
 
-def test_a_fraud_raises_risk_at_once_and_a_decision_with_no_place_is_taught_when_mature(labeller):
+def test_a_fraud_raises_risk_at_once_and_a_decision_with_no_place_is_example_when_mature(labeller):
     labeller.record(batch := decided([1, 2, 3], alert=[False, False, True]), 90)
     assert labeller.label(labels((3, FRAUD), (2, LEGITIMATE))).fraud.tolist() == [1]
     assert (labeller.ledger.benefit, labeller.ledger.money("pending_recovered")) == (0, 500)
@@ -116,7 +91,7 @@ def test_of_two_transactions_with_one_id_the_first_stands(labeller):
     labeller.record(first, 90), labeller.record(second, 90)
     labeller.label(labels((1, FRAUD)))
     labeller.mature(first), labeller.mature(second)
-    assert told(labeller).amount.tolist() == [500]
+    assert examples_of(labeller).amount.tolist() == [500]
     assert (labeller.ledger.benefit, labeller.counts["duplicate_transaction"]) == (410, 2)
 
 
@@ -158,7 +133,7 @@ def test_the_fee_counts_for_frauds_but_not_for_refunds(labeller):
 
 def test_the_ledger_does_not_overflow():
     ledger, yes, large = Ledger(), np.ones(100, bool), np.full(100, 9e11)
-    ledger.post(Entries(yes, yes, np.full(100, FRAUD), yes, large, large, np.zeros(100), np.ones(100)))
+    ledger.post(Entries.with_hindsight(np.full(100, FRAUD), yes, large, large, cost=0))
     assert ledger.benefit == 9e13
 
 
@@ -207,12 +182,12 @@ def test_the_trainer_hears_of_a_decision_at_once_and_then_of_each_change(labelle
     labeller.record(first := decided([1, 2]), 90, 0)
     labeller.record(second := decided([3, 4, 5], time=DAY), 90, 1)
     opened = [(2, Kind.OPEN, False, 0), *((id, Kind.OPEN, False, 1) for id in (3, 4, 5))]
-    assert story(told(labeller)) == [(1, Kind.OPEN, False, 0), (1, Kind.CORRECTION, True, 2), *opened]
+    assert story(examples_of(labeller)) == [(1, Kind.OPEN, False, 0), (1, Kind.CORRECTION, True, 2), *opened]
 
     labeller.label(labels((2, FRAUD), (2, FRAUD), (3, LEGITIMATE), (4, UNKNOWN)))
     labeller.mature(first), labeller.mature(second)
     labeller.label(labels((1, LEGITIMATE), (5, FRAUD), at=9 * DAY, time=9 * DAY))
-    assert story(told(labeller)) == [
+    assert story(examples_of(labeller)) == [
         (2, Kind.CORRECTION, True, 1),  # it gave no time, and the transactions had reached day 1
         (4, Kind.WITHDRAWAL, False, 1),
         (1, Kind.CORRECTION, False, 9),
@@ -224,14 +199,14 @@ def test_a_label_for_a_decision_that_has_left_the_log_still_reaches_the_ledger(l
     labeller.record(batch := decided([1]), 90, 0)
     labeller.log.clear()
     labeller.label(labels((1, FRAUD))), labeller.mature(batch)
-    assert (told(labeller).kind.tolist(), labeller.ledger.benefit) == ([Kind.OPEN], 410)
+    assert (examples_of(labeller).kind.tolist(), labeller.ledger.benefit) == ([Kind.OPEN], 410)
 
 
-def test_an_unverified_alert_that_is_unknown_is_taught_only_with_its_verdict():
+def test_an_unverified_alert_that_is_unknown_is_example_only_with_its_verdict():
     labeller = Logging(SCHEMA, Settings(unverified_alerts="unknown"))
     labeller.record(decided([1, 2, 3], alert=[True, True, False]), 90, 0)
     labeller.label(labels((2, LEGITIMATE)))
-    assert story(told(labeller)) == [(3, Kind.OPEN, False, 0), (2, Kind.CORRECTION, False, 0)]
+    assert story(examples_of(labeller)) == [(3, Kind.OPEN, False, 0), (2, Kind.CORRECTION, False, 0)]
 
 
 def test_a_quiet_week_speaks_for_an_entity_until_a_report_takes_it_back():
@@ -263,7 +238,7 @@ def test_a_payment_that_was_held_out_stands_for_the_blocked_ones():
     labeller = Labeller(schema, settings, lambda _: [decisions])
     labeller.record(decisions, 90, 0), labeller.label(labels((1, FRAUD), (3, FRAUD)))
     (restored := Labeller(schema, settings, lambda _: [decisions])).load(labeller.arrays())
-    assert [(told.id_hash.tolist(), told.chance.tolist()) for told in labeller.take_examples()] == [
+    assert [(some.id_hash.tolist(), some.chance.tolist()) for some in labeller.take_examples()] == [
         ([3], [0.25])
     ] * 2
     restored.mature(decisions)

@@ -13,7 +13,7 @@ from streamcs.learning.trainer import Trainer
 from streamcs.records.examples import Examples, Kind
 from streamcs.settings import Settings
 from streamcs.simulator import report_delays
-from tests.samples import LAYOUT, examples, told_in_time
+from tests.samples import LAYOUT, examples, in_time
 
 FRESH = examples(30_000, seed=9)
 
@@ -22,10 +22,10 @@ def chargebacks(rows):
     return report_delays(rows, 14 * DAY, np.random.default_rng(2))
 
 
-def trained_on(told, chunk_size=10_000):
+def trained_on(arriving, chunk_size=10_000):
     trainer = Trainer(LAYOUT, Settings(chunk_size=chunk_size))
     trainer.chunks = 1  # no provisional members
-    return trainer, trainer.add(told)
+    return trainer, trainer.add(arriving)
 
 
 def calibration(trainer, rows=FRESH):
@@ -34,8 +34,8 @@ def calibration(trainer, rows=FRESH):
 
 def test_p_is_calibrated_when_most_of_the_memorys_frauds_are_yet_to_be_reported(monkeypatch):
     monkeypatch.setattr(memories, "HORIZON", 1)
-    trainer, _ = trained_on(told_in_time(examples(100_000), chargebacks(100_000)))
-    assert trainer.memory.fraud.sum() / (1 / trainer.memory.chance).sum() < 0.6 * FRESH.fraud.mean()
+    trainer, _ = trained_on(in_time(examples(100_000), chargebacks(100_000)))
+    assert trainer.memory.fraud.sum() / (1 / trainer.memory.inclusion).sum() < 0.6 * FRESH.fraud.mean()
     assert calibration(trainer) == pytest.approx(1, abs=0.12)
 
 
@@ -45,7 +45,7 @@ def test_quick_verdicts_on_alerts_alone_bias_neither_the_alerted_nor_the_rest():
 
     rows = examples(60_000)
     delay = np.where(is_alerted(rows), 4 * HOUR, chargebacks(len(rows)))
-    trainer, _ = trained_on(told_in_time(rows.having(alert=is_alerted(rows)), delay, days=70))
+    trainer, _ = trained_on(in_time(rows.having(alert=is_alerted(rows)), delay, days=70))
     with_every_label, _ = trained_on(rows)
     for some in (FRESH[is_alerted(FRESH)], FRESH[~is_alerted(FRESH)]):
         assert calibration(trainer, some) == pytest.approx(calibration(with_every_label, some), rel=0.08)
@@ -53,59 +53,59 @@ def test_quick_verdicts_on_alerts_alone_bias_neither_the_alerted_nor_the_rest():
 
 def test_a_fraud_whose_row_was_not_kept_teaches_and_one_taken_back_does_not(monkeypatch):
     monkeypatch.setattr(memories, "MOST_LEGITIMATE", 500)
-    told = told_in_time(examples(6000), 3 * DAY, days=60)
-    early = told[told.fraud & (told.at < 30 * DAY)]
+    arriving = in_time(examples(6000), 3 * DAY, days=60)
+    early = arriving[arriving.fraud & (arriving.at < 30 * DAY)]
     reversals = early[:20].having(fraud=np.zeros(20, bool), at=np.full(20, 40 * DAY))
     withdrawals = early[20:30].having(kind=np.full(10, Kind.WITHDRAWAL, np.int8), fraud=np.zeros(10, bool))
-    told = Examples.concat([told, reversals, withdrawals.having(at=np.full(10, 40 * DAY))])
-    trainer, _ = trained_on(told[np.argsort(told.at, kind="stable")], 1000)
-    due = told[told.fraud & (told.at <= trainer.delays.now)]
+    arriving = Examples.concat([arriving, reversals, withdrawals.having(at=np.full(10, 40 * DAY))])
+    trainer, _ = trained_on(arriving[np.argsort(arriving.at, kind="stable")], 1000)
+    due = arriving[arriving.fraud & (arriving.at <= trainer.delays.now)]
     assert set(trainer.memory.id_hash[trainer.memory.fraud]) == set(due.id_hash) - set(early.id_hash[:30])
     assert not np.isin(withdrawals.id_hash, trainer.memory.id_hash).any()
     assert len(trainer.delays.reports) == len(due) - 30
 
 
 def test_there_is_no_member_until_a_label_can_be_known():
-    _, trainings = trained_on(told_in_time(examples(10_000), 7 * DAY, days=10), 1000)
+    _, trainings = trained_on(in_time(examples(10_000), 7 * DAY, days=10), 1000)
     assert [round(trained.at / DAY) for trained in trainings] == [8, 9, 10]
 
 
 @pytest.mark.parametrize("cut", [700, 5300])
 def test_early_reports_batches_and_restarts_change_no_member(cut, few_trees):
-    told, state = told_in_time(examples(8000), chargebacks(8000)), Format("state", 1, str)
-    hasty = told[np.argsort(told.time, kind="stable")]  # each report comes right behind its row
-    before, after = trained_on(told[:0], 2000)[0], Trainer(LAYOUT, Settings(chunk_size=2000))
+    arriving, state = in_time(examples(8000), chargebacks(8000)), Format("state", 1, str)
+    hasty = arriving[np.argsort(arriving.time, kind="stable")]  # each report comes right behind its row
+    before, after = trained_on(arriving[:0], 2000)[0], Trainer(LAYOUT, Settings(chunk_size=2000))
     for piece in hasty[:cut].pieces(7):
         before.add(piece)
     after.load(state.unpack(state.pack("", before.arrays()))[1], before.members)
     after.add(hasty[cut:])
-    expected = trained_on(told, 2000)[0].members.values()
+    expected = trained_on(arriving, 2000)[0].members.values()
     assert [member.packed for member in after.members.values()] == [member.packed for member in expected]
 
 
-def test_memory_does_not_grow_with_the_immature_rows_and_keeps_ripe_ones(monkeypatch):
+def test_memory_does_not_grow_with_the_immature_rows_and_keeps_reported_ones(monkeypatch):
     monkeypatch.setattr(memories, "MOST_LEGITIMATE", 2000)
     monkeypatch.setattr("streamcs.learning.boosting.TREES", 1)
     sizes = []
     for rows in (10_000, 100_000):  # a third of them are immature
-        trainer, _ = trained_on(told_in_time(examples(rows, fraud_rate=30 / rows), 7 * DAY, days=21), 500)
+        trainer, _ = trained_on(in_time(examples(rows, fraud_rate=30 / rows), 7 * DAY, days=21), 500)
         sizes.append(sum(array.nbytes for array in trainer.arrays().values()))
-        assert (trainer.memory.reported > 0.9).mean() > 0.3
+        assert (trainer.memory.completeness > 0.9).mean() > 0.3
     assert sizes[1] < 1.2 * sizes[0]
 
 
 def test_settled_rows_show_how_much_a_young_curve_is_missing():
     settled = examples(20_000, seed=4)
-    told = told_in_time(examples(60_000), chargebacks(60_000), days=10)
-    trainer, _ = trained_on(Examples.concat([settled, told]))
+    arriving = in_time(examples(60_000), chargebacks(60_000), days=10)
+    trainer, _ = trained_on(Examples.concat([settled, arriving]))
     assert calibration(trainer) == pytest.approx(1, abs=0.15)
 
 
 def test_reports_that_come_once_a_month_hold_nothing_back():
     rows = examples(40_000)
     time = np.arange(len(rows)) * (160 * DAY // len(rows))
-    _, trainings = trained_on(told_in_time(rows, (time // (30 * DAY) + 1) * 30 * DAY - time, days=160), 2500)
-    assert len(trainings) > 10 and not any(trained.hold for trained in trainings)
+    _, trainings = trained_on(in_time(rows, (time // (30 * DAY) + 1) * 30 * DAY - time, days=160), 2500)
+    assert len(trainings) > 10 and not any(trained.held_back for trained in trainings)
 
 
 def test_a_member_that_saw_few_frauds_still_predicts_the_fraud_to_come(monkeypatch):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from streamcs.columns.container import Format
-from streamcs.labelling.delay import Delays
 from streamcs.learning import memory as memories
+from streamcs.learning.delay import Delays
 from streamcs.learning.gate import PATIENCE
 from streamcs.learning.memory import Memory
 from streamcs.learning.trainer import Trainer
@@ -81,8 +81,8 @@ def test_memory_is_bounded_and_its_weights_undo_the_sampling(monkeypatch):
         )
         kept = (Memory.concat([kept, newest]) if seed else newest).aged(Delays(0, 0), 0).thinned()
     assert len(kept) == 5000
-    assert (1 / kept.chance).sum() == pytest.approx(40_000, rel=0.06)
-    assert (kept.fraud / kept.chance).sum() == pytest.approx(
+    assert (1 / kept.inclusion).sum() == pytest.approx(40_000, rel=0.06)
+    assert (kept.fraud / kept.inclusion).sum() == pytest.approx(
         sum(chunk.fraud.sum() for chunk in chunks), rel=0.08
     )
 
@@ -95,7 +95,7 @@ def test_members_draw_different_rows_and_each_draw_stands_for_the_whole(monkeypa
     draws = [kept.sample(random) for _ in range(2)]
     for drawn in draws:
         assert (drawn.fraud.sum(), (~drawn.fraud).sum()) == (chunk.fraud.sum(), 2000)
-        assert (1 / drawn.chance).sum() == pytest.approx(len(chunk), rel=0.06)
+        assert (1 / drawn.inclusion).sum() == pytest.approx(len(chunk), rel=0.06)
     assert np.isin(*(drawn.numbers[~drawn.fraud, 1] for drawn in draws)).mean() < 0.4
 
 
@@ -136,21 +136,21 @@ def test_a_broken_chunk_is_held_back_and_leaves_no_trace(reason, broken):
     trainer = trainer_after(2)
     before = packed(trainer)
     (trained,) = trainer.add(broken(examples(CHUNK, seed=5)))
-    assert trained.hold.reason == reason and packed(trainer) == before
-    assert trainer.add(examples(CHUNK, seed=6))[0].hold is None
+    assert trained.held_back.reason == reason and packed(trainer) == before
+    assert trainer.add(examples(CHUNK, seed=6))[0].held_back is None
     assert list(trainer.members.values())[-1].header.rows == 3 * CHUNK
 
 
 def test_a_lasting_shift_gets_through_the_gate():
     trainer, (_, shifted) = trainer_after(2), BREAKAGES["values shifted"]
-    holds = [trained.hold is not None for trained in trainer.add(shifted(examples(5 * CHUNK, seed=5)))]
+    holds = [trained.held_back is not None for trained in trainer.add(shifted(examples(5 * CHUNK, seed=5)))]
     assert holds == [True] * PATIENCE + [False] * (5 - PATIENCE)
 
 
 def test_a_column_that_only_ever_grows_holds_nothing_back():
     rows = examples(6 * CHUNK)
     rows.numbers[:, 2] = np.arange(len(rows))
-    assert not any(trained.hold for trained in Trainer(LAYOUT, Settings(chunk_size=CHUNK)).add(rows))
+    assert not any(trained.held_back for trained in Trainer(LAYOUT, Settings(chunk_size=CHUNK)).add(rows))
 
 
 def test_a_deep_tree_needs_no_recursion():
@@ -166,8 +166,8 @@ def test_cards_that_come_and_go_hold_nothing_back_but_cards_that_turn_blank_do()
     rows = examples(4 * CHUNK)
     cards = rows.categories + (np.arange(len(rows)) // (2 * CHUNK) * 100).astype(np.uint64)[:, None]
     trainer = Trainer(replace(LAYOUT, identities=frozenset(["shop"])), Settings(chunk_size=CHUNK))
-    assert not any(trained.hold for trained in trainer.add(rows.having(categories=cards)))
-    assert trainer.add(rows[:CHUNK].having(categories=0 * cards[:CHUNK]))[0].hold.reason == "column"
+    assert not any(trained.held_back for trained in trainer.add(rows.having(categories=cards)))
+    assert trainer.add(rows[:CHUNK].having(categories=0 * cards[:CHUNK]))[0].held_back.reason == "column"
 
 
 def test_a_card_that_was_a_victim_once_is_not_taken_for_a_fraud():

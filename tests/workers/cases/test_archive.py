@@ -21,7 +21,7 @@ from tests.streamcs.labelling.test_labeller import SCHEMA, decided, labels
 
 def filed(path, ids, time=0):
     ids, cases = np.unique(np.array(ids, np.uint64)), np.zeros(len(set(ids)), CASE)
-    cases["place"], cases["time"] = ids >> np.uint64(1), time
+    cases["log_offset"], cases["time"] = ids >> np.uint64(1), time
     list(write(path, ((ids[at : at + 7], cases[at : at + 7]) for at in range(0, len(ids), 7))))
     return SortedFile(path)
 
@@ -30,7 +30,7 @@ def found(file, ids):
     ids = np.array(ids, np.uint64)
     cases, is_missing = np.zeros(len(ids), CASE), np.ones(len(ids), bool)
     file.find(ids, cases, is_missing)
-    assert (cases["place"] == (ids >> np.uint64(1)) * ~is_missing).all()
+    assert (cases["log_offset"] == (ids >> np.uint64(1)) * ~is_missing).all()
     return set(ids[~is_missing].tolist())
 
 
@@ -46,7 +46,7 @@ def test_a_file_finds_exactly_its_ids_and_a_merge_keeps_the_newer(tmp_path, monk
     )
     files = [filed(tmp_path / "new", new, 2), filed(tmp_path / "old", old, 1)]
     assert found(files[0], old + new) == set(new)
-    slices = list(merged(files, lambda cases: cases["place"] % 5 == 0))
+    slices = list(merged(files, lambda cases: cases["log_offset"] % 5 == 0))
     pairs = [pair for ids, cases in slices for pair in zip(ids.tolist(), cases["time"].tolist(), strict=True)]
     assert pairs == sorted((id, 1 + (id in new)) for id in {*old, *new} if id // 2 % 5)
 

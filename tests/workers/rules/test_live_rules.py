@@ -6,7 +6,6 @@ import time
 import pandas as pd
 
 import streamcs
-from streamcs.records.rule_hits import Hits
 from tests.faults import audit
 from tests.samples import assert_fits_schema, records_of
 
@@ -142,7 +141,7 @@ def test_changes_reach_a_running_scorer_and_can_be_rolled_back(deploy):
     )
     assert not any(b"card-5" in record.value for record in site.read(site.topics.rules))
     scorer.stop()
-    assert [stamp.rules for _, stamp, some in site.logged() if len(Hits.on(some))] == [2, 2, 3, 6]
+    assert [stamp.rules for _, stamp, some in site.logged() if len(some.rule_hits())] == [2, 2, 3, 6]
 
     scorer = site.start("scorer", "--entity", "card").ready()
     assert scorer.metric("rules_refused") == 1 and "Refused rule 'card-testing'" in scorer.log

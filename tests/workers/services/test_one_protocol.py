@@ -57,11 +57,11 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
 
     drivers, engine = [], run.Engine
     monkeypatch.setattr(
-        run, "Driver", lambda *given, **more: drivers.append(engine(*given, **more)) or drivers[0]
+        run, "Engine", lambda *given, **more: drivers.append(engine(*given, **more)) or drivers[0]
     )
     run.run_backtest(arguments[0], replace(live.settings), Progress(), arguments[2])
     expected = drivers[0].trainer
-    assert expected.memory.fraud.sum() > 100 and np.ptp(expected.memory.reported) > 0.9
+    assert expected.memory.fraud.sum() > 100 and np.ptp(expected.memory.completeness) > 0.9
     for trainer in (published(seeded), published(live)):
         for name, column in expected.memory.arrays().items():
             np.testing.assert_array_equal(getattr(trainer.memory, name), column, name)
@@ -70,7 +70,7 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
         ]
 
 
-def test_a_chargeback_for_the_seeded_past_is_taught_once_with_its_features(deploy, files):
+def test_a_chargeback_for_the_seeded_past_is_example_once_with_its_features(deploy, files):
     payments, arguments = files
     site = deploy(**COLUMNS | SETTINGS | {"label_window": "36000d"})
     site.run("seed", *arguments)

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 import streamcs
 from streamcs.columns.units import DAY
-from streamcs.labelling import delay
-from streamcs.labelling.delay import Delays, Reports
+from streamcs.learning import delay
+from streamcs.learning.delay import Delays, Reports
 from streamcs.simulator import COLUMNS, report_delays
-from tests.samples import examples, told_in_time
+from tests.samples import examples, in_time
 
 
 def quick_with_a_long_tail(rows, random):
@@ -23,8 +23,10 @@ SHAPES = {
 }
 
 
-def estimated(told):
-    return Delays(30 * DAY, 90 * DAY).told(told[told.is_row], told[~told.is_row], int(told.at[-1]))
+def estimated(arriving):
+    return Delays(30 * DAY, 90 * DAY).updated(
+        arriving[arriving.is_row], arriving[~arriving.is_row], int(arriving.at[-1])
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -34,18 +36,18 @@ def test_the_curve_and_the_unreported_money_are_near_the_truth(shape, seed, most
     monkeypatch.setattr(delay, "MOST_REPORTS", most_reports)
     rows = examples(200_000, seed)
     delays = shape(len(rows), np.random.default_rng(seed + 100))  # not the rows' own draws
-    told = told_in_time(rows, delays, days=120)
-    estimate = estimated(told)
+    arriving = in_time(rows, delays, days=120)
+    estimate = estimated(arriving)
     for days in (7, 30, 60):
         assert estimate.by_day[str(days)] == pytest.approx((delays <= days * DAY).mean(), abs=0.05)
-    unreported = rows.amount[rows.fraud].sum() - told.amount[told.fraud].sum()
+    unreported = rows.amount[rows.fraud].sum() - arriving.amount[arriving.fraud].sum()
     assert estimate.unreported == pytest.approx(unreported, rel=0.2)
 
 
 def test_the_plain_share_of_reports_so_far_would_not_pass():
     rows = examples(200_000)
     delays = SHAPES["lognormal"](len(rows), np.random.default_rng(100))
-    reports = estimated(told_in_time(rows, delays, days=120)).reports
+    reports = estimated(in_time(rows, delays, days=120)).reports
     assert (reports.at - reports.time <= 30 * DAY).mean() > (delays <= 30 * DAY).mean() + 0.04
 
 
@@ -57,7 +59,7 @@ def test_any_reports_give_a_rising_curve_that_ends_at_one(triples):
     )
     estimate = Delays(30, 90, now=100, reports=reports)
     for alerted in (False, True):
-        shares = estimate.reported(np.arange(101, -2, -1), np.full(103, alerted))
+        shares = estimate.completeness(np.arange(101, -2, -1), np.full(103, alerted))
         assert shares[0] >= 0 and (np.diff(shares) >= 0).all() and shares[-1] == 1
 
 

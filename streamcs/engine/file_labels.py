@@ -1,0 +1,42 @@
+"""A file of past transactions has every label at once. This says which would have come in life, and when."""
+
+import numpy as np
+
+from streamcs.columns.compiled import Array
+from streamcs.columns.units import micros
+from streamcs.policy.prices import Prices
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Label
+from streamcs.records.transactions import Transactions
+from streamcs.settings import Settings
+
+
+class FileLabels:
+    def __init__(self, settings: Settings, prices: Prices, presumed_after: int) -> None:
+        """`presumed_after` is how soon a transaction with no label starts to count as legitimate."""
+        self._prices = prices
+        self._presumed_after = presumed_after
+        self._label_delay = micros(settings.label_delay)
+        self._feedback_delay = None if settings.feedback_delay is None else micros(settings.feedback_delay)
+
+    @property
+    def depend_on_alerts(self) -> bool:
+        return (
+            self._feedback_delay is not None or self._prices.alerts_block or not self._prices.trusts_silence
+        )
+
+    def labels(self, transactions: Transactions, decisions: Decisions) -> Array:
+        """The label that each would get after this decision on it."""
+        label = transactions.label
+        if self._feedback_delay is not None:  # an analyst gives a verdict on every alert
+            is_cleared = decisions.alert & (label == Label.NONE)
+            return np.where(is_cleared, Label.LEGITIMATE, label).astype(np.int8)
+        return np.where(self._prices.stops_payment(decisions.action), Label.NONE, label).astype(np.int8)
+
+    def arrival_times(self, transactions: Transactions, alert: Array) -> Array:
+        at = transactions.label_due(self._label_delay)
+        if self._feedback_delay is not None:
+            at = np.where(alert, np.minimum(at, transactions.time + self._feedback_delay), at)
+        # That a label is unknown must be on record before its transaction is presumed legitimate.
+        in_time = np.minimum(at, transactions.time + self._presumed_after)
+        return np.where(transactions.label == Label.UNKNOWN, in_time, at)

@@ -1,0 +1,125 @@
+"""How far a transaction's date is believed. All that guards against a stray date is here.
+
+A transaction with a wrong date is still scored, and keeps that date in every output. But it must not
+age other cards' histories, spend another day's budget or mature transactions early. Two clocks see to that:
+
+- The scoring clock says when a transaction is scored, and nothing happens later than that (`capped`).
+  In a worker it is the wall clock. In the engine it is an `EventClock`.
+- A `StreamClock` says what time the transactions themselves have reached, which in a backlog is far
+  earlier. It moves only when three in a row agree. `corroborated` and `time_reached` judge past dates alike.
+"""
+
+import numpy as np
+
+from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.units import DAY, NEVER
+
+# An entity that is idle for this long starts afresh. It is also how late a transaction may be.
+IDLE_LIMIT = 90 * DAY
+
+# The engine's clock follows a leap of over a week only if at least this many rows, and this share, make it.
+_LEAP = 7 * DAY
+_FEWEST_TO_LEAP = 3
+_SHARE_TO_LEAP = 0.05
+
+
+def capped(time: Array, scored_at: Array) -> Array:
+    """The times, but none later than its transaction was scored, give or take a time zone."""
+    return np.asarray(np.minimum(time, scored_at + DAY))
+
+
+def corroborated(time: Array) -> Array:
+    """For each time but the first and the last two: itself, unless it is later than those three neighbours.
+
+    >>> corroborated(np.array([1, 2, 99, 4, 5]))
+    array([2, 5])
+    """
+    latest_neighbour = np.max([time[:-3], time[2:-1], time[3:]], axis=0)
+    return np.asarray(np.minimum(time[1:-2], latest_neighbour))
+
+
+def time_reached(time: Array) -> int:
+    """The time that these transactions have reached. It is not the latest of them, which may be a stray."""
+    return int(np.quantile(time, 0.99, method="lower"))
+
+
+class StreamClock:
+    """Stands at the latest time that three transactions in a row have reached."""
+
+    def __init__(self) -> None:
+        self.state = np.full(3, -NEVER, np.int64)  # now, and the last two times seen
+
+    @property
+    def now(self) -> int:
+        return int(self.state[0])
+
+    def advance(self, time: Array) -> tuple[Array, Array]:
+        """Returns each row's time, or the clock's if it is far ahead of it, and the clock after that row."""
+        return _advance(self.state, np.ascontiguousarray(time))
+
+
+@compiled
+def _advance(state: Array, times: Array) -> tuple[Array, Array]:
+    believed = np.empty_like(times)
+    clock = np.empty_like(times)
+    now, previous, one_before = state[0], state[1], state[2]
+    for row, time in enumerate(times):
+        now = max(now, min(time, previous, one_before))
+        one_before = previous
+        previous = time
+        is_far_ahead = now > -NEVER and time > now + IDLE_LIMIT
+        believed[row] = now if is_far_ahead else time
+        clock[row] = now
+    state[0], state[1], state[2] = now, previous, one_before
+    return believed, clock
+
+
+class EventClock:
+    """The engine's stand-in for the wall clock. Every method takes times that are sorted.
+
+    It follows the transactions' times, but never back, and not a leap ahead that only a few of them make.
+
+    >>> EventClock().advance(np.array([1, 2, 3, 400]) * DAY) // DAY
+    array([1, 2, 3, 3])
+    """
+
+    def __init__(self, now: int = -NEVER, rows_ahead: int = 0) -> None:
+        self.now = now
+        self.rows_ahead = rows_ahead  # how many of the latest rows were too far ahead to be followed
+
+    def limit(self, times: Array) -> int:
+        """The latest of these times that the clock would follow."""
+        previous = np.maximum(np.append(self.now, times[:-1]), self.now)
+        is_leap = (times - previous > _LEAP) & (previous > -NEVER)
+        for row in np.flatnonzero(is_leap).tolist():
+            leaping = len(times) - row
+            if row == 0:
+                leaping += self.rows_ahead
+            if leaping < max(_FEWEST_TO_LEAP, _SHARE_TO_LEAP * len(times)):
+                return int(previous[row])
+        return max(self.now, int(times[-1]))
+
+    def advance(self, times: Array, limit: int | None = None) -> Array:
+        """Returns when each row is scored. If they are part of a longer run, give that run's `limit`."""
+        if limit is None:
+            limit = self.limit(times)
+        scored_at = times.clip(self.now, limit)
+        ahead = int((times > scored_at).sum())
+        self.rows_ahead = self.rows_ahead + ahead if ahead == len(times) else ahead
+        self.now = int(scored_at[-1])
+        return np.asarray(scored_at)
+
+    def warning_about(self, times: Array) -> str | None:
+        """A sentence about those of these times that the clock will not follow, if there are any."""
+        if not len(times):
+            return None
+        counts = []
+        if late := (times < self.now).sum():
+            counts.append(f"{late:,} before earlier ones")
+        if ahead := (times > self.limit(times)).sum():
+            counts.append(f"{ahead:,} over a week ahead of the rest")
+        if not counts:
+            return None
+        return (
+            f"Some transactions are dated out of line: {' and '.join(counts)}. They are scored all the same."
+        )

@@ -1,0 +1,39 @@
+"""A case keeps no features or entities, so a label that changes one looks its decision up in the log."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcs.columns.compiled import Array
+from streamcs.records.decisions import Decisions
+
+# Given sorted offsets in the decision log, it yields the batches that are still there, in order.
+ReadLog = Callable[[Array], Iterable[Decisions]]
+
+
+class Found(NamedTuple):
+    rows: Array  # of the ids that were looked for
+    decisions: Decisions  # the first decision on each of those
+
+
+def look_up(ids: Array, log_offsets: Array, read_log: ReadLog) -> Found | None:
+    """The decisions on these ids, as far as the log still has them."""
+    log_offsets = np.unique(log_offsets[log_offsets >= 0])
+    if not len(log_offsets):
+        return None
+    wanted = np.unique(ids)
+    batches = [batch[matches(batch.id_hash, wanted)[0]] for batch in read_log(log_offsets)]
+    if not any(len(batch) for batch in batches):
+        return None
+    logged = Decisions.concat(batches)
+    logged_ids, first = np.unique(logged.id_hash, return_index=True)
+    rows, positions = matches(ids, logged_ids)
+    return Found(rows, logged[first[positions]])
+
+
+def matches(ids: Array, known: Array) -> tuple[Array, Array]:
+    """The rows of `ids` that are among the sorted `known`, and their positions in it."""
+    positions = np.searchsorted(known, ids)
+    rows = np.flatnonzero(known.take(positions, mode="clip") == ids)
+    return rows, positions[rows]

@@ -1,0 +1,208 @@
+"""How long frauds take to be reported, estimated from the reports so far.
+
+A report is seen only if its delay is shorter than its transaction's age, so recent delays look too
+short. Lynden-Bell's estimator allows for that, and assumes nothing about the curve's form.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamcs.columns.batch import Columns
+from streamcs.columns.compiled import Array
+from streamcs.columns.container import nest, part
+from streamcs.columns.units import DAY, HOUR, NEVER
+from streamcs.records.examples import Examples
+
+MOST_REPORTS = 20_000
+_MOSTLY = 0.8  # of the frauds of some time have been reported
+_DAYS_REPORTED = (1, 3, 7, 14, 30, 60, 90)
+_POOLED = 5  # imaginary reports that pull the curves of alerted and approved frauds towards their common one
+
+
+@dataclass(frozen=True)
+class Reports(Columns):
+    """Frauds that have been reported."""
+
+    id_hash: Array = field(default_factory=lambda: np.empty(0, np.uint64))
+    time: Array = field(default_factory=lambda: np.empty(0, np.int64))  # of the transaction
+    at: Array = field(default_factory=lambda: np.empty(0, np.int64))  # of the report
+    alert: Array = field(default_factory=lambda: np.empty(0, bool))
+    amount: Array = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True)
+class Traffic(Columns):
+    """The money of each hour's transactions, in one row for those with an alert and one for the rest."""
+
+    time: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    alert: Array = field(default_factory=lambda: np.empty(0, bool))
+    amount: Array = field(default_factory=lambda: np.empty(0))
+
+    def adding(self, rows: Examples) -> "Traffic":
+        hour = np.append(self.time, rows.time) // HOUR
+        alert = np.append(self.alert, rows.alert)
+        amount = np.append(self.amount, rows.amount.clip(0))
+        keys, key_of_row = np.unique(2 * hour + alert, return_inverse=True)
+        return Traffic(
+            time=keys // 2 * HOUR + HOUR // 2,
+            alert=keys % 2 == 1,
+            amount=np.bincount(key_of_row, amount).astype(float),
+        )
+
+
+class Curve(NamedTuple):
+    """A step function from a transaction's age to the share of frauds that are reported by then."""
+
+    delays: Array
+    shares: Array  # before the first delay, and then from each one on
+
+    def __call__(self, age: Array) -> Array:
+        return np.asarray(self.shares[np.searchsorted(self.delays, age, "right")])
+
+    def age_at(self, share: float) -> int:
+        """The age by which this share is reported."""
+        return int(self.delays[np.argmax(self.shares[1:] >= share)])
+
+
+class _Counts(NamedTuple):
+    """Two counts of reports, for each delay that has been seen."""
+
+    took_it: Array
+    could_have: Array  # those that were no slower, and whose transactions are old enough to have taken it
+
+
+@dataclass(frozen=True)
+class Delays:
+    """Analysts confirm alerts long before a chargeback comes, so alerted frauds have a curve of their own.
+
+    Three of these frauds took 2, but two are so recent that a report that took 8 would not be here yet.
+
+    >>> time, at = np.array([[0, 0, 7, 7], [2, 8, 9, 9]])
+    >>> reports = Reports(np.arange(4), time, at, np.zeros(4, bool), np.ones(4))
+    >>> Delays(30, 90, now=10, reports=reports).curve(np.array([1, 2, 8])).round(2).tolist()
+    [0.17, 0.67, 1.0]
+    """
+
+    maturity: int  # until there is a report, every one is taken to need this long
+    horizon: int  # no label counts after this long
+    now: int = -NEVER
+    since: int = 1 - NEVER  # the labels of earlier transactions are final
+    reports: Reports = field(default_factory=Reports)
+    traffic: Traffic = field(default_factory=Traffic)
+
+    def updated(self, rows: Examples, corrections: Examples, now: int) -> Self:
+        """With these new transactions and changes to labels."""
+        unchanged = self.reports[~np.isin(self.reports.id_hash, corrections.id_hash)]
+        frauds = corrections[corrections.fraud & (corrections.time >= self.since)]
+        new = Reports(frauds.id_hash, frauds.time, frauds.at, frauds.alert, frauds.amount)
+        reports = Reports.concat([unchanged, new])
+        reports = reports[reports.time > now - 2 * self.horizon]
+        reports = reports[np.argsort(reports.id_hash)[:MOST_REPORTS]]  # the smallest hashes are a fair sample
+        traffic = self.traffic.adding(rows.subset(np.flatnonzero(rows.time >= self.since)))
+        traffic = traffic[traffic.time > now - self.horizon]
+        return replace(self, now=now, reports=reports, traffic=traffic)
+
+    def started_again(self, since: int) -> Self:
+        """Without the delays so far, for when those were made up."""
+        return replace(self, since=since, reports=Reports(), traffic=Traffic())
+
+    @cached_property
+    def curve(self) -> Curve:
+        """The curve of all frauds together."""
+        if not len(self.reports):
+            return Curve(np.array([self.maturity]), np.array([0.0, 1.0]))
+        return self._curve_from(self._hazard)
+
+    @property
+    def is_young(self) -> bool:
+        """Whether the slow reports are yet to be seen, so that the curve ends too early."""
+        return not len(self.traffic) or self.now - int(self.traffic.time[0]) < self.maturity
+
+    @property
+    def mostly_reported_after(self) -> int:
+        """The age by which most frauds are known."""
+        return self.curve.age_at(_MOSTLY)
+
+    @property
+    def by_day(self) -> dict[str, float]:
+        """The curve at a few ages in days, once there is a report."""
+        if not len(self.reports):
+            return {}
+        shares = self.curve(np.array(_DAYS_REPORTED) * DAY).round(4).tolist()
+        return dict(zip(map(str, _DAYS_REPORTED), shares, strict=True))
+
+    def completeness(self, time: Array, alert: Array) -> Array:
+        """For each transaction: were it a fraud, the chance that it would have been reported by now."""
+        age = self.now - time
+        approved_curve, alerted_curve = self._curves_by_alert
+        completeness = np.where(alert, alerted_curve(age), approved_curve(age))
+        return np.where(time < self.since, 1.0, completeness)
+
+    @property
+    def unreported(self) -> float:
+        """Fraud money yet to be reported: the money in doubt, at the fraud rate of the money known."""
+        reports = self.reports
+        is_sample = len(reports) == MOST_REPORTS
+        share_sampled = float(reports.id_hash.max()) / 2**64 if is_sample else 1.0
+        completeness = self.completeness(self.traffic.time, self.traffic.alert)
+        total = 0.0
+        for alert in (False, True):
+            is_counted = (reports.alert == alert) & (reports.time > self.now - self.horizon)
+            reported_money = reports.amount[is_counted].clip(0).sum() / share_sampled
+            money = self.traffic.amount * (self.traffic.alert == alert)
+            if known_money := money @ completeness:
+                total += reported_money / known_money * (money @ (1 - completeness))
+        return float(total)
+
+    def arrays(self) -> dict[str, Array]:
+        return {
+            **nest("reports", self.reports.stored()),
+            **nest("traffic", self.traffic.stored()),
+            "times": np.array([self.now, self.since]),
+        }
+
+    def loaded(self, arrays: Mapping[str, Array]) -> Self:
+        now, since = arrays["times"].tolist()
+        reports = Reports.of(part("reports", arrays))
+        traffic = Traffic.of(part("traffic", arrays))
+        return replace(self, now=now, since=since, reports=reports, traffic=traffic)
+
+    @cached_property
+    def _curves_by_alert(self) -> list[Curve]:
+        """The curve of the frauds that were approved, and that of those with an alert."""
+        if not len(self.reports):
+            return [self.curve, self.curve]
+        curves = []
+        for alert in (False, True):
+            counts = self._counts(self.reports[self.reports.alert == alert])
+            hazard = (counts.took_it + _POOLED * self._hazard) / (counts.could_have + _POOLED)
+            curves.append(self._curve_from(hazard))
+        return curves
+
+    @cached_property
+    def _delays_seen(self) -> Array:
+        return np.unique(self.reports.at - self.reports.time)
+
+    @cached_property
+    def _hazard(self) -> Array:
+        """For each delay: of the reports that are no slower, the share that takes just that long."""
+        counts = self._counts(self.reports)
+        return np.asarray(counts.took_it / counts.could_have)
+
+    def _counts(self, reports: Reports) -> _Counts:
+        delays = np.sort(reports.at - reports.time)
+        ages = np.sort(np.maximum(self.now, reports.at) - reports.time)
+        no_slower = np.searchsorted(delays, self._delays_seen, "right")
+        quicker = np.searchsorted(delays, self._delays_seen)
+        too_young = np.searchsorted(ages, self._delays_seen)
+        return _Counts(took_it=no_slower - quicker, could_have=no_slower - too_young)
+
+    def _curve_from(self, hazard: Array) -> Curve:
+        could_have = self._counts(self.reports).could_have
+        hazard = hazard * could_have / (could_have + 1)  # so that a single report proves nothing
+        shares = np.cumprod(1 - hazard[::-1])[::-1]
+        return Curve(self._delays_seen, np.append(shares, 1.0))
