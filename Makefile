@@ -2,17 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test test-all lint faults bench stack
+.PHONY: demo test lint faults bench stack
 
 demo: .venv/installed
 	$(BIN)/streamcs demo --report build/demo.html
 
 test: .venv/installed-dev
 	$(BIN)/python -c "from streamcs_workers.services.warm_up import warm_up; warm_up()"  # once, not in each process
-	$(BIN)/pytest -n 4 --dist worksteal -m "not slow" $(ARGS)
-
-test-all:
-	$(MAKE) test ARGS="-m ''"
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

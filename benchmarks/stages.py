@@ -39,7 +39,7 @@ def stages(dataset):
     with deployed(dataset) as site, ExitStack() as timers:
         live, health = Live(dataset, site), Health(600)
         loop = ScorerLoop(site.cluster, health, ScorerMetrics(layout_of(site.schema), site.settings.cost))
-        while not health.is_ready:
+        while health.not_ready:
             loop.step()
         rows, messages = live.take(count := min(live.left, 300_000))
         live.send_evidence(rows)

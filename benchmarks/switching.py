@@ -17,7 +17,7 @@ from benchmarks.measuring import ratio, show, spread
 from benchmarks.throughput import ROUNDS, score_backlog
 from streamcs_workers.kafka.reader import Reader
 from streamcs_workers.messages.answers import HEADER
-from streamcs_workers.models.catalog import Lineup
+from streamcs_workers.models.catalog import Challenge
 from tests.harness.deployment import TOKEN
 
 RATE, SECONDS, WARM_UP_SECONDS, GATEWAY_ROUNDS = 200, 20, 2, 3
@@ -27,12 +27,14 @@ def cost_of_a_challenger(dataset):
     """The challenger has the same members, so it is of the same size."""
     with deployed(dataset) as site:
         live, micros, latest = Live(dataset, site), defaultdict(list), site.manifests()[-1]
-        copy = msgspec.structs.replace(latest, site="new", version="new-1", epoch=site.store.claim("new"))
+        copy = msgspec.structs.replace(
+            latest, site="new", version="new-1", epoch=site.store.start_epoch("new")
+        )
         site.store.publish(copy, site.store.members(latest))
         count = live.left // (2 * ROUNDS)
         for _ in range(ROUNDS):
             for challenger in (None, "new"):
-                site.store.line_up("local", Lineup("local", challenger))
+                site.store.set_challenge("local", Challenge("local", challenger))
                 micros[challenger].append(score_backlog(live, count, ())[0])
         assert site.logged()[-1][2].comparison[0].as_py() == "new against local"
     show(

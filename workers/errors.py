@@ -1,8 +1,8 @@
-"""Failures that end a command with one line and exit status 1."""
+"""The ways in which a worker or a command can fail."""
 
 
 class Failure(Exception):
-    """Trying again will not help until someone acts. The message says what to do."""
+    """Trying again will not help until someone acts. The command ends with this message and status 1."""
 
 
 class Unreachable(Failure):
@@ -10,6 +10,8 @@ class Unreachable(Failure):
 
 
 class Gap(Failure):
+    """Records or offsets that the worker needs are gone."""
+
     def __init__(self, what: str) -> None:
         super().__init__(f"{what}. To carry on without what is lost, start once with --on-gap continue.")
 

@@ -1,10 +1,12 @@
-"""The sets of features that a deployment has run with, so that any worker can read what another made."""
+"""The sets of features that a deployment has run with, so that any worker can read what another made.
 
-import logging
+Whatever is stored names its features by a fingerprint. The checkpoints topic says what each stands for.
+"""
+
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -18,14 +20,16 @@ from streamcs.features.featuriser import layout_of
 from streamcs.schema import Entity, Schema
 
 from .errors import Failure
-from .kafka.cluster import Cluster
+from .kafka.cluster import Cluster, Message
 from .kafka.reader import Reader
 from .kafka.topic_names import FEATURES
 
-_log = logging.getLogger(__name__)
+_WAYS_OUT = "seed a new prefix, or run `streamcs seed --start-over`"
 
 
 class FeatureSet(msgspec.Struct, frozen=True):
+    """The part of a schema that decides its features, as it is stored."""
+
     hash_check: str
     amount: str
     numbers: tuple[str, ...]
@@ -35,107 +39,131 @@ class FeatureSet(msgspec.Struct, frozen=True):
     has_activity: bool
 
     @classmethod
-    def of(cls, schema: Schema) -> "FeatureSet":
+    def of(cls, schema: Schema) -> Self:
         return cls(
-            layout_of(schema).hash_check, *(getattr(schema, name) for name in cls.__struct_fields__[1:])
+            hash_check=layout_of(schema).hash_check,
+            amount=schema.amount,
+            numbers=schema.numbers,
+            categories=schema.categories,
+            entities=schema.entities,
+            ages=schema.ages,
+            has_activity=schema.has_activity,
         )
 
     def as_schema(self, like: Schema) -> Schema:
-        return replace(like, **{name: getattr(self, name) for name in self.__struct_fields__[1:]})
+        """A schema with these features, and otherwise like the given one."""
+        features = msgspec.structs.asdict(self)
+        del features["hash_check"]
+        return replace(like, **features)
 
 
 FEATURE_SET = Format("feature set", 1, FeatureSet)
 
 
 class FeatureSets:
-    """`schema` is that of the settings. The others are read from the checkpoints topic when they are met."""
+    """Today's features, in `schema`, `layout` and `fingerprint`, and a way to find earlier ones."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._topic = cluster, cluster.topics.checkpoints
-        self._reader = Reader(cluster, self._topic) if cluster.has(self._topic) else None
-        self._stored, self._offset, self._lock = dict[str, Schema](), 0, threading.Lock()
-        # Without the topics that came after the first release, a deployment keeps that release's features.
-        self.schema = replace(Schema.of(cluster.settings), has_activity=self.is_kept)
-        self._twins: dict[str, Schema] = {}
+        self._cluster = cluster
+        self._reader = Reader(cluster, cluster.topics.checkpoints)
+        self._offset = 0
+        self._lock = threading.Lock()  # a scorer loads members on another thread
+        self._stored: dict[str, Schema] = {}  # both by fingerprint
+        self._of_first_release: dict[str, Schema] = {}
+        self.schema = Schema.of(cluster.settings)
         self._refresh()
-        self._add_twin(self.schema)
+        self._add_first_release_form(self.schema)
         self.layout = layout_of(self.schema)
         self.fingerprint = self.layout.fingerprint
 
     @property
-    def is_kept(self) -> bool:
-        return self._reader is not None
+    def is_new_deployment(self) -> bool:
+        """Whether neither a worker nor `seed` has stored anything yet."""
+        return not self._stored
 
     def register(self) -> None:
-        """A worker does this when it knows that it can carry on from what is stored, and before it writes."""
-        if not self.is_kept:
-            _log.warning(
-                "%s does not exist, or this user may not see it. Until it does, checkpoints expire with the "
-                "groups' offsets, the features cannot change, and there are no rules. "
-                "Run: streamcs topics create",
-                self._topic,
-            )
-        elif self.fingerprint not in self._stored:
-            value, signed = FEATURE_SET.pack(FeatureSet.of(self.schema)), self.schema.signed
-            self._cluster.send([(self._topic, value, self.fingerprint.encode(), None, FEATURES)])
-            self._refresh()
-            if self.schema.signed != signed:
-                raise Failure("Another worker has just begun with other features. Start this one again.")
+        """Store today's features. A worker does this before it first writes anything else."""
+        if self.fingerprint in self._stored:
+            return
+        signed_before = self.schema.signed
+        value = FEATURE_SET.pack(FeatureSet.of(self.schema))
+        self._cluster.send(
+            [Message(self._reader.topic, value, self.fingerprint.encode(), partition=FEATURES)]
+        )
+        self._refresh()
+        if self.schema.signed != signed_before:
+            raise Failure("Another worker has just begun with other features. Start this one again.")
 
     def find(self, fingerprint: str) -> Schema | None:
+        """The schema that a fingerprint stands for, if this deployment has ever had it."""
         if fingerprint == self.fingerprint:
             return self.schema
-        if fingerprint not in self._stored | self._twins:
+        if fingerprint not in self._stored and fingerprint not in self._of_first_release:
             self._refresh()
-        return self._stored.get(fingerprint) or self._twins.get(fingerprint)
+        return self._stored.get(fingerprint) or self._of_first_release.get(fingerprint)
 
     def require(self, fingerprint: str) -> None:
         if not self.find(fingerprint):
             raise Failure(
                 f"The state under the prefix {self._cluster.settings.prefix!r} was built with features that "
-                f"{self._topic} has no record of. Run `streamcs topics create`, start a worker once with the "
-                "earlier settings, and then change them. Or start a new prefix with `streamcs seed`."
+                f"{self._reader.topic} has no record of. Start a worker once with the earlier settings, and "
+                f"then change them. Or {_WAYS_OUT}."
             )
 
     def carry_over(self, arrays: Mapping[str, Any], fingerprint: str) -> dict[str, Any]:
-        if not (former := self.find(fingerprint)):
+        """A snapshot's arrays, rearranged from the features that it was made with to today's."""
+        former = self.find(fingerprint)
+        if not former:
             raise FormatError("it was made with other features, entities or another hash_key")
         return carried_over(arrays, former, self.schema)
 
     def fitted(self, member: Member, schema: Schema | None = None) -> Member:
-        """Only a member of this deployment's own features may go without some of its inputs."""
+        """The member, checked against today's features or those of `schema`.
+
+        A member that this deployment trained may go without inputs that have since been dropped.
+        """
         layout = layout_of(schema or self.schema)
-        if former := self.find(member.header.fingerprint):
+        former = self.find(member.header.fingerprint)
+        if former:
             check_fits(member, layout_of(former))
             member = pruned(member, layout_of(former), layout)
         check_fits(member, layout)
         return member
 
     def _refresh(self) -> None:
-        if not self._reader:
-            return
-        with self._lock:  # a scorer loads members on another thread
-            start, end = max(self._offset, self._reader.starts()[FEATURES]), self._reader.ends()[FEATURES]
-            for records in self._reader.read(FEATURES, start, end):
-                for record in records:
-                    self._add(FEATURE_SET.unpack(record.value)[0])
-            self._offset = end
+        with self._lock:
+            for stored in self._read_new():
+                self._add(stored)
+
+    def _read_new(self) -> list[FeatureSet]:
+        start = max(self._offset, self._reader.starts()[FEATURES])
+        end = self._reader.ends()[FEATURES]
+        found = []
+        for records in self._reader.read(FEATURES, start, end):
+            found += [FEATURE_SET.unpack(record.value)[0] for record in records]
+        self._offset = end
+        return found
 
     def _add(self, stored: FeatureSet) -> None:
         own = FeatureSet.of(self.schema)
-        if (stored.hash_check, stored.entities[:1]) != (own.hash_check, own.entities[:1]):
-            what = "hash_key" if stored.hash_check != own.hash_check else "first entity"
-            raise Failure(
-                f"The prefix {self._cluster.settings.prefix!r} has run with another {what}, which cannot "
-                "change. Restore that setting, or start a new prefix with `streamcs seed`."
-            )
-        if not self._stored:
+        if stored.hash_check != own.hash_check:
+            raise self._cannot_change("hash_key")
+        if stored.entities[:1] != own.entities[:1]:
+            raise self._cannot_change("first entity")
+        if not self._stored:  # signatures keep to the fields that the deployment began with
             self.schema = replace(self.schema, signed=(stored.numbers, stored.categories))
         schema = stored.as_schema(self.schema)
         self._stored[layout_of(schema).fingerprint] = schema
-        self._add_twin(schema)
+        self._add_first_release_form(schema)
 
-    def _add_twin(self, schema: Schema) -> None:
-        """The same settings on the other side of the upgrade from the first release, which recorded none."""
-        twin = replace(schema, has_activity=not schema.has_activity)
-        self._twins[layout_of(twin).fingerprint] = twin
+    def _add_first_release_form(self, schema: Schema) -> None:
+        """Release 0.1 stored no feature set, and had no velocity for shared entities. So that its data
+        opens, each schema is known both with that velocity and without."""
+        other_form = replace(schema, has_activity=not schema.has_activity)
+        self._of_first_release[layout_of(other_form).fingerprint] = other_form
+
+    def _cannot_change(self, setting: str) -> Failure:
+        return Failure(
+            f"The prefix {self._cluster.settings.prefix!r} has run with another {setting}, which cannot "
+            f"change. Restore that setting, {_WAYS_OUT}."
+        )

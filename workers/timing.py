@@ -1,4 +1,4 @@
-"""The clocks that the stages do not read."""
+"""The workers' clocks. The library's stages read none."""
 
 import time
 
@@ -9,13 +9,15 @@ def wall_time() -> int:
 
 
 class Every:
-    """True at most once in so many seconds."""
+    """A timer for periodic work. Calling it gives True at most once in so many seconds."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds, self._next = seconds, 0.0
+        self._seconds = seconds
+        self._next = 0.0
 
     def __call__(self) -> bool:
-        if (now := time.monotonic()) < self._next:
+        now = time.monotonic()
+        if now < self._next:
             return False
         self._next = now + self._seconds
         return True

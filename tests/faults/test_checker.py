@@ -42,7 +42,6 @@ def found(outputs, traffic, site):
     return {name for name, count in checker.faults_in(outputs, traffic, site).items() if count}
 
 
-@pytest.mark.slow
 def test_a_scorer_stuck_on_the_base_rate_zeroed_examples_and_no_evidence_are_each_found(deploy):
     site = deploy(**scenario.SETTINGS | {"chunk_size": 2000, "maturity": "1s"})
     expected = {"decisions by a stale ensemble", "examples with wrong features", "evidence wrong"}

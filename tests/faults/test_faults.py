@@ -15,8 +15,8 @@ RECORDS = [{"id": str(n), "time": n, "amount": 500} for n in range(50)]
 DIES_BEFORE_COMMITTING = """
 import os
 from streamcs_workers.kafka.outbox import Outbox
-settle = Outbox.settle
-Outbox.settle = lambda self, *topic: os._exit(9) if self._sent and settle(self, *topic) else {}
+flush = Outbox.flush
+Outbox.flush = lambda self, *topic: os._exit(9) if self._unconfirmed and flush(self, *topic) else {}
 """
 DROPS_ALERTS = """
 from streamcs_workers.kafka.outbox import Outbox
@@ -89,7 +89,6 @@ def test_a_worker_is_not_ready_while_it_waits_for_its_group(deploy, role):
         worker.ready()
 
 
-@pytest.mark.slow
 def test_a_worker_that_cannot_make_progress_fails_its_health_check_and_exits(tmp_path):
     with (
         Broker(tmp_path).format() as broker,

@@ -35,7 +35,7 @@ from streamcs_workers.kafka.blobs import Blob
 from streamcs_workers.kafka.group import Position
 from streamcs_workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES
 from streamcs_workers.models.bundle import read_bundle
-from streamcs_workers.models.catalog import LINEUP, MANIFEST
+from streamcs_workers.models.catalog import CHALLENGE, MANIFEST
 from streamcs_workers.rules.changes import Assembler, Published
 from streamcs_workers.services.checkpoints import SNAPSHOT
 from streamcs_workers.services.claims import CLAIM
@@ -155,7 +155,7 @@ def test_rules_lists_and_sightings_open_whole(stored):
     aside = SideLedger(json.loads(stored.read("side-ledger.json")))
     assert aside.rules["stolen"]["hits"] == np.isin(ruled.entities[:, 0], ruled.entities[:2, 0]).sum()
     assert compared(aside.rivals["new against local"])["transactions"] == len(ruled) and ruled.marks.any()
-    assert LINEUP.unpack(stored.read("lineup"))[0].contest == ruled.comparison[0].as_py()
+    assert CHALLENGE.unpack(stored.read("lineup"))[0].title == ruled.comparison[0].as_py()
 
     events, fresh = ENTITY_EVENTS.unpack(stored.read("sightings.batch"), schema)[1], SharedActivity(schema)
     restored, later = (

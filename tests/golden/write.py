@@ -34,7 +34,7 @@ from streamcs_workers.messages.dead_letters import DeadLetter
 from streamcs_workers.messages.list_changes import ListChange
 from streamcs_workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES, Stamp
 from streamcs_workers.models.bundle import pack_bundle
-from streamcs_workers.models.catalog import LINEUP, MANIFEST, Lineup, Manifest
+from streamcs_workers.models.catalog import CHALLENGE, MANIFEST, Challenge, Manifest
 from streamcs_workers.rules.changes import Change, Head
 from streamcs_workers.services.checkpoints import SNAPSHOT
 from streamcs_workers.services.claims import CLAIM
@@ -192,7 +192,7 @@ def write(folder):
         ((_, files[f"{name}.change"], *_),) = change.messages("")
     (labeller_too := Labeller(schema, settings)).record(ruled, settings.cost, 0), labeller_too.mature(ruled)
     files["side-ledger.json"] = msgspec.json.encode(labeller_too.side_ledger.totals)
-    files["lineup"] = LINEUP.pack(Lineup("local", "new"))
+    files["lineup"] = CHALLENGE.pack(Challenge("local", "new"))
     ids, cases = engine.labeller.cases.take_recent()
     files |= {
         "cases.segment": SEGMENT.pack("name", {"ids": ids, "cases": cases.view(np.uint8)}),

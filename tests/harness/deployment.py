@@ -38,7 +38,7 @@ class Worker:
         self.role, self.port = role, free_port()
         self._log = deployment.folder / f"{role}-{self.port}.log"
         arguments = [role, "--metrics-port", self.port, *flags]
-        variables = {"TMPDIR": str(deployment.folder), **variables}
+        variables = {"TMPDIR": str(deployment.folder), "XDG_STATE_HOME": str(deployment.folder), **variables}
         if role == "gateway":
             self.gateway_port = free_port()
             variables |= {"STREAMCS_GATEWAY_PORT": str(self.gateway_port), "STREAMCS_GATEWAY_TOKEN": TOKEN}

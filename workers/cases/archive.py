@@ -4,8 +4,8 @@ Each time the memory fills, its cases become a segment in the state topic, which
 deleted when they have all closed. The local files are those segments merged, so that a look-up reads few.
 """
 
+import math
 import os
-import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -23,23 +23,25 @@ from streamcs.labelling.cases import CASE, Cases, Stage
 from ..errors import Damaged, Failure
 from ..kafka.blobs import Blob, Blobs
 from ..settings import WorkerSettings
-from .sorted_file import SortedFile, merged, write
+from .sorted_file import Slice, SortedFile, merged, write
 
 SEGMENT = Format("case segment", 1, str)  # the head is its name
 _LARGEST_SEGMENT = 250_000
-_RATIO = 8  # a file is merged with the newer ones when it is less than this many times their size
+_MERGE_RATIO = 8  # a file is merged with the newer ones when it is less than this many times their size
 
 
 class Segment(msgspec.Struct, frozen=True, array_like=True):
+    """Some cases in the state topic, as a snapshot lists them."""
+
     number: int
     name: str  # never used again, so it stands for all the segments up to this one
     blob: Blob
-    closes: int  # the last minute of any of its cases
-    head: int  # their decisions are before this place in the log
+    closes: int  # the minute in which the last of its cases closes
+    log_end: int  # their decisions are before this offset in the decision log
 
 
-class _Run(NamedTuple):
-    """A file, and the first and last of the segments in it."""
+class _LocalFile(NamedTuple):
+    """A file that holds the segments from `first` to `last`. It has the name of the last."""
 
     first: int
     last: int
@@ -47,13 +49,26 @@ class _Run(NamedTuple):
     file: SortedFile
 
 
+def state_folder(settings: WorkerSettings) -> Path:
+    """`state_dir`, or else the user's own folder for what programs keep between restarts."""
+    if settings.state_dir:
+        return Path(settings.state_dir)
+    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(home, "streamcs")
+
+
 class Archive:
+    """Takes the cases that no longer fit in `cases`, and finds them again when it asks."""
+
     def __init__(self, cases: Cases, blobs: Blobs, settings: WorkerSettings, partition: int) -> None:
-        self._cases, self._blobs, self._partition = cases, blobs, partition
-        self._home = Path(settings.state_dir or Path(tempfile.gettempdir(), f"streamcs-{os.getuid()}"))
+        self._cases = cases
+        self._blobs = blobs
+        self._partition = partition
+        self._home = state_folder(settings)
         self._folder = self._home / settings.prefix / f"cases-{partition}"
-        self._segments, self._runs = list[Segment](), list[_Run]()  # oldest first
-        self._merging: Iterator[None] | None = None
+        self._segments: list[Segment] = []  # both oldest first
+        self._files: list[_LocalFile] = []
+        self._merge_in_progress: Iterator[None] | None = None
         cases.filed = self._find
 
     def load(self, arrays: Mapping[str, Array]) -> None:
@@ -64,104 +79,131 @@ class Archive:
         return {"segments": np.frombuffer(msgspec.json.encode(self._segments), np.uint8)}
 
     def open(self) -> int:
-        """Use the files that fit, delete the others, and fetch what is missing. Returns how many segments."""
+        """Use the local files that fit, delete the others, and fetch the segments that no file holds.
+
+        Returns how many segments were fetched.
+        """
         with self._on_disk():
             self._home.mkdir(0o700, parents=True, exist_ok=True)
-            found, plan, left = list(self._sound_files()), list[_Run | Segment](), list(self._segments)
-            while left:
-                runs = (run for run in found if run.name == left[-1].name)
-                plan.append(run := min(runs, key=lambda run: run.first, default=left[-1]))
-                del left[max(0, run.first - left[0].number) if isinstance(run, _Run) else -1 :]
-            for path in set(self._folder.glob("*")) - {
-                run.file.path for run in plan if isinstance(run, _Run)
-            }:
+            sources = self._sources()
+            in_use = {source.file.path for source in sources if isinstance(source, _LocalFile)}
+            for path in set(self._folder.glob("*")) - in_use:
                 path.unlink(missing_ok=True)
-        for item in reversed(plan):
-            if isinstance(item, _Run):
-                self._runs.append(item)
-                continue
-            arrays = SEGMENT.unpack(self._blobs.get(item.blob))[1]
-            self._keep(item.number, item.name, arrays["ids"], arrays["cases"].view(CASE))
-            self.merge(np.inf)
-        return sum(isinstance(item, Segment) for item in plan)
+        for source in sources:
+            if isinstance(source, _LocalFile):
+                self._files.append(source)
+            else:
+                _, arrays = SEGMENT.unpack(self._blobs.get(source.blob))
+                self._write_file(source.number, source.name, Slice(arrays["ids"], arrays["cases"].view(CASE)))
+                self.merge(math.inf)
+        return sum(isinstance(source, Segment) for source in sources)
 
-    def add(self, ids: Array, cases: Array, head: int) -> None:
-        """They count once a snapshot that lists them has been committed."""
+    def add(self, ids: Array, cases: Array, log_end: int) -> None:
+        """File these cases, sorted by id. They count once a snapshot that lists them is committed."""
         for start in range(0, len(ids), _LARGEST_SEGMENT):
-            rows, name = slice(start, start + _LARGEST_SEGMENT), uuid.uuid4().hex[:16]
+            rows = slice(start, start + _LARGEST_SEGMENT)
+            content = Slice(ids[rows], cases[rows])
+            name = uuid.uuid4().hex[:16]
             number = self._segments[-1].number + 1 if self._segments else 0
-            self._keep(number, name, ids[rows], cases[rows])  # first, so that a full disk leaves no blob
-            packed = SEGMENT.pack(name, {"ids": ids[rows], "cases": cases[rows].view(np.uint8)})
+            self._write_file(number, name, content)  # first, so that a full disk leaves no blob behind
+            packed = SEGMENT.pack(name, {"ids": content.ids, "cases": content.cases.view(np.uint8)})
             blob = self._blobs.put(f"labeller/{self._partition}/cases", packed)
-            self._segments.append(Segment(number, name, blob, int(cases["closes"][rows].max()), head))
+            self._segments.append(Segment(number, name, blob, int(content.cases["closes"].max()), log_end))
 
     def expire(self) -> list[Blob]:
-        """Drop the oldest segments, if all of their cases have closed. The caller deletes their blobs."""
-        cases, segments, dropped = self._cases, self._segments, []
-        while (
-            segments
-            and segments[0].closes < cases.closed_before
-            and segments[0].head <= cases.reached[Stage.MATURED]
-        ):
-            dropped.append(segments.pop(0).blob)
-        while self._runs and (not segments or self._runs[0].last < segments[0].number):
-            self._merging = None
+        """Drop the oldest segments whose cases have all closed. The caller deletes their blobs."""
+        dropped = []
+        while self._segments and self._has_closed(self._segments[0]):
+            dropped.append(self._segments.pop(0).blob)
+        oldest_kept = self._segments[0].number if self._segments else math.inf
+        while self._files and self._files[0].last < oldest_kept:
+            self._merge_in_progress = None
             with self._on_disk():
-                self._runs.pop(0).file.path.unlink(missing_ok=True)
+                self._files.pop(0).file.path.unlink(missing_ok=True)
         return dropped
 
     def merge(self, seconds: float) -> None:
         """Work on a merge for about this long. It drops closed cases, so all must have been committed."""
         deadline = time.monotonic() + seconds
-        self._merging = self._merging or self._merge()
+        if self._merge_in_progress is None:
+            self._merge_in_progress = self._merge_steps()
         with self._on_disk():
-            for _ in self._merging:
+            for _ in self._merge_in_progress:
                 self._blobs.beat()
                 if time.monotonic() > deadline:
                     return
-        self._merging = None
+        self._merge_in_progress = None
 
-    def _merge(self) -> Iterator[None]:
-        sizes, cases = [run.file.blocks for run in self._runs], self._cases
-        start = next((at for at, size in enumerate(sizes) if size < _RATIO * sum(sizes[at + 1 :])), None)
+    def _has_closed(self, segment: Segment) -> bool:
+        is_mature = segment.log_end <= self._cases.reached[Stage.MATURED]
+        return is_mature and segment.closes < self._cases.closed_before
+
+    def _sources(self) -> list[_LocalFile | Segment]:
+        """Where the cases will come from, oldest first: the largest sound files, and else the topic."""
+        on_disk = list(self._sound_files())
+        uncovered = list(self._segments)
+        sources: list[_LocalFile | Segment] = []
+        while uncovered:
+            newest = uncovered.pop()
+            ending_with_it = [local for local in on_disk if local.name == newest.name]
+            if ending_with_it:
+                largest = min(ending_with_it, key=lambda local: local.first)
+                uncovered = [segment for segment in uncovered if segment.number < largest.first]
+                sources.append(largest)
+            else:
+                sources.append(newest)
+        return sources[::-1]
+
+    def _merge_steps(self) -> Iterator[None]:
+        """Merge the newest files into one, if that is due. It yields after each slice."""
+        sizes = [local.file.blocks for local in self._files]
+        too_small = (at for at, size in enumerate(sizes) if size < _MERGE_RATIO * sum(sizes[at + 1 :]))
+        start = next(too_small, None)
         if start is None:
             return
-        runs = self._runs[start:]
-        first, last, name = runs[0].first, runs[-1].last, runs[-1].name
-        slices = merged(
-            [run.file for run in runs[::-1]], lambda some: cases.is_closed(some, cases.closed_before)
-        )
-        yield from write(path := self._path(first, last, name), slices)
-        self._runs[start : start + len(runs)] = [_Run(first, last, name, SortedFile(path))]
-        for run in runs:
-            run.file.path.unlink(missing_ok=True)
+        inputs = self._files[start:]
+        oldest = inputs[0]
+        newest = inputs[-1]
+        path = self._path(oldest.first, newest.last, newest.name)
+        yield from write(path, merged([local.file for local in reversed(inputs)], self._is_closed))
+        result = _LocalFile(oldest.first, newest.last, newest.name, SortedFile(path))
+        self._files[start : start + len(inputs)] = [result]
+        for local in inputs:
+            local.file.path.unlink(missing_ok=True)
+
+    def _is_closed(self, cases: Array) -> Array:
+        return self._cases.is_closed(cases, self._cases.closed_before)
 
     def _find(self, ids: Array) -> Array:
+        """The newest filed case of each id, or zeros where there is none."""
         cases = np.zeros(len(ids), CASE)
-        if not self._runs:
+        if not self._files:
             return cases
-        ids, which = np.unique(ids, return_inverse=True)
-        is_missing = np.ones(len(ids), bool)
-        for run in reversed(self._runs):
-            run.file.find(ids, cases, is_missing)
-        return cases.take(which)
+        sorted_ids, rows = np.unique(ids, return_inverse=True)
+        is_missing = np.ones(len(sorted_ids), bool)
+        for local in reversed(self._files):
+            local.file.find(sorted_ids, cases, is_missing)
+        return cases.take(rows)
 
-    def _keep(self, number: int, name: str, ids: Array, cases: Array) -> None:
+    def _write_file(self, number: int, name: str, content: Slice) -> None:
+        """Keep one segment as a local file."""
+        path = self._path(number, number, name)
         with self._on_disk():
-            list(write(path := self._path(number, number, name), iter([(ids, cases)])))
-            self._runs.append(_Run(number, number, name, SortedFile(path)))
+            list(write(path, [content]))
+            self._files.append(_LocalFile(number, number, name, SortedFile(path)))
 
-    def _sound_files(self) -> Iterator[_Run]:
+    def _sound_files(self) -> Iterator[_LocalFile]:
         for path in self._folder.glob("*.cases"):
             with suppress(ValueError, Damaged, FileNotFoundError):
                 first, last, name = path.stem.split("-")
-                yield _Run(int(first), int(last), name, SortedFile(path))
+                yield _LocalFile(int(first), int(last), name, SortedFile(path))
 
     def _path(self, first: int, last: int, name: str) -> Path:
         return self._folder / f"{first}-{last}-{name}.cases"
 
     @contextmanager
     def _on_disk(self) -> Iterator[None]:
+        """Turns the disk's errors into a recovery or a plain message."""
         try:
             yield
         except FileNotFoundError:

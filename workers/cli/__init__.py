@@ -8,7 +8,7 @@ import typer
 from streamcs.errors import FormatError, InputError
 
 from ..errors import Failure
-from . import contests, daily, lists, models, offline, operations, rules, services
+from . import challenges, daily, lists, models, offline, operations, rules, services
 from .terminal import complain
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 for commands in (offline.app, daily.app, services.app, operations.app):
     app.add_typer(commands)
-models.app.add_typer(contests.app)
+models.app.add_typer(challenges.app)
 app.add_typer(models.app, name="models", rich_help_panel=operations.PANEL)
 app.add_typer(rules.app, name="rules", rich_help_panel=operations.PANEL)
 app.add_typer(lists.app, name="lists", rich_help_panel=operations.PANEL)

@@ -19,7 +19,6 @@ from streamcs.simulator import COLUMNS, START, chargebacks, simulate
 
 from ..errors import Failure
 from ..messages.alerts import AlertWriter
-from ..monitoring.health import Health
 from ..monitoring.metrics import ScorerMetrics
 from ..monitoring.server import PORTS, serve
 from ..settings import WorkerSettings
@@ -132,11 +131,7 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
 
 def _serve_metrics(settings: WorkerSettings, metrics: ScorerMetrics) -> str:
     """On the scorer's port, or on any if that is taken. Returns the address."""
-    health = Health(3600)
-    health.is_ready = True
     try:
-        return serve(
-            settings.metrics_host, settings.metrics_port or PORTS["scorer"], metrics.registry, health
-        )
+        return serve(settings.metrics_host, settings.metrics_port or PORTS["scorer"], metrics.registry)
     except Failure:
-        return serve(settings.metrics_host, 0, metrics.registry, health)
+        return serve(settings.metrics_host, 0, metrics.registry)

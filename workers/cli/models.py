@@ -141,7 +141,7 @@ def _store(settings: WorkerSettings) -> Iterator["Store"]:
 
 
 def _leader(store: "Store", settings: WorkerSettings) -> str:
-    return store.catalog.lineup(settings.site).leader
+    return store.catalog.challenge(settings.site).champion
 
 
 def _find(store: "Store", settings: WorkerSettings, version: str | None) -> "Manifest":

@@ -30,13 +30,8 @@ def create(
     ] = False,
 ) -> None:
     """Create the missing topics, and report existing ones whose settings are wrong."""
-    from ..kafka.provisioning import (
-        as_command,
-        create_topics,
-        definitions,
-        durability_problems,
-        topic_problems,
-    )
+    from ..kafka.provisioning import as_command, create_topics, definitions
+    from ..kafka.topic_checks import durability_problems, topic_problems
     from ..operations.doctor import keying_advice
 
     if only_print:

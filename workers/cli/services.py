@@ -1,6 +1,5 @@
 """The workers, and the commands that feed them."""
 
-import gc
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -10,13 +9,14 @@ import typer
 
 from streamcs.errors import InputError
 
-from ..memory import keep_freed_memory
+from ..memory import collect_garbage_rarely
 from ..settings import WorkerSettings
 from .flags import PANELS, Files, LabelFiles, connected, with_settings
 from .terminal import say, terminal_progress
 
 app = typer.Typer()
 PANEL = "Run it"
+SCALING_PANEL = "Run one worker at a time"
 
 
 class SendLabels(StrEnum):
@@ -26,60 +26,59 @@ class SendLabels(StrEnum):
     NONE = "none"
 
 
-def _collect_rarely() -> None:
-    """Imports and polls make many objects and little garbage. A worker collects by the clock instead."""
-    gc.set_threshold(200_000, 20, 20)
-
-
 @app.command(rich_help_panel=PANEL)
+@with_settings(*PANELS.values())
+def run(settings: WorkerSettings) -> None:
+    """Go live: score, join labels and train, all under this one command.
+
+    It creates the topics that are missing. It starts the rekeyer too if source_topic is set, and the
+    gateway if STREAMCS_GATEWAY_TOKEN is.
+    """
+    from ..services.run import run_together
+
+    run_together(settings)
+
+
+@app.command(rich_help_panel=SCALING_PANEL)
 @with_settings(*PANELS.values())
 def scorer(settings: WorkerSettings) -> None:
     """Score live transactions, and emit alerts."""
-    _collect_rarely()
-    keep_freed_memory()
-    from ..services.scorer import run_scorer
-
-    raise typer.Exit(run_scorer(settings))
+    _run_alone("scorer", settings)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=SCALING_PANEL)
 @with_settings(*PANELS.values())
 def labeller(settings: WorkerSettings) -> None:
     """Join labels to decisions, keep the ledger, and feed the trainer."""
-    _collect_rarely()
-    from ..services.labeller import run_labeller
-
-    raise typer.Exit(run_labeller(settings))
+    _run_alone("labeller", settings)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=SCALING_PANEL)
 @with_settings(*PANELS.values())
 def trainer(settings: WorkerSettings) -> None:
     """Train a member on each full chunk, and publish the ensemble."""
-    _collect_rarely()
-    from ..services.trainer import run_trainer
-
-    raise typer.Exit(run_trainer(settings))
+    _run_alone("trainer", settings)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=SCALING_PANEL)
 @with_settings(*PANELS.values())
 def rekeyer(settings: WorkerSettings) -> None:
     """Copy source_topic, which may have any key, to the scorers' topic, keyed by the first entity."""
-    _collect_rarely()
-    from ..services.rekeyer import run_rekeyer
-
-    raise typer.Exit(run_rekeyer(settings))
+    _run_alone("rekeyer", settings)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=SCALING_PANEL)
 @with_settings("Kafka", "Security", "Gateway", "Monitoring")
 def gateway(settings: WorkerSettings) -> None:
     """Answer over HTTP at checkout, with the scorers' decision. It takes labels too."""
-    _collect_rarely()
-    from ..services.gateway import run_gateway
+    _run_alone("gateway", settings)
 
-    raise typer.Exit(run_gateway(settings))
+
+def _run_alone(role: str, settings: WorkerSettings) -> None:
+    collect_garbage_rarely()  # before the imports, which it makes quicker
+    from ..services.supervision import run_alone
+
+    run_alone(role, settings)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -3,11 +3,22 @@
 from kafka.errors import KafkaError as KafkaError
 
 _FATAL = (
-    *("AuthorizationFailed", "AuthenticationFailed", "IncompatibleBrokerVersion", "UnsupportedVersion"),
-    *("InvalidSessionTimeout", "InvalidTransactionTimeout", "MessageSizeTooLarge", "OffsetMetadataTooLarge"),
+    "AuthenticationFailed",
+    "AuthorizationFailed",
+    "IncompatibleBrokerVersion",
+    "InvalidSessionTimeout",
+    "InvalidTransactionTimeout",
+    "MessageSizeTooLarge",
+    "OffsetMetadataTooLarge",
+    "UnsupportedVersion",
 )
 
 
 def is_fatal(error: Exception) -> bool:
-    """By name, because the producer wraps the cause in a plain KafkaError's text."""
-    return any(name in f"{type(error).__name__} {error}" for name in _FATAL)
+    """This goes by the error's name, because the producer wraps the cause in a plain KafkaError's text."""
+    text = f"{type(error).__name__} {error}"
+    # An assumed role on Amazon MSK gets a new principal with each session. The broker refuses that on an
+    # open connection, but accepts it on a new one.
+    if "during re-authentication" in text:
+        return False
+    return any(name in text for name in _FATAL)

@@ -1,4 +1,4 @@
-"""kafka-python's clients, mended to outlive a broker. This rests on 3.0's internals."""
+"""kafka-python's clients, mended to outlive a broker. This rests on the internals of its version 3.0."""
 
 import time
 from collections.abc import Mapping
@@ -8,12 +8,22 @@ from typing import Any
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaConnectionError, KafkaTimeoutError, RetriableError
 from kafka.net.compat import KafkaNetClient
-from kafka.net.transport import KafkaTCPTransport
-from kafka.protocol.frame import KafkaBytes
 
 from .fetching import PartitionRecords
+from .socket_reads import use_large_reads
 
 _PAUSE_SECONDS = 0.1
+# Before Kafka 3.8, a broker gives up a read from tiered storage when the fetch's own wait is over.
+TIERED_WAIT_MS = 5_000
+
+use_large_reads()
+
+
+async def refresh_leaders(network: Any) -> None:
+    """Pause, and then ask the cluster which broker leads each partition now."""
+    await network._net.sleep(_PAUSE_SECONDS)
+    with suppress(RetriableError):
+        await network.cluster.request_update()
 
 
 class _Connections(KafkaNetClient):  # type: ignore[misc]
@@ -27,8 +37,11 @@ class _Connections(KafkaNetClient):  # type: ignore[misc]
 
 
 class Producer(KafkaProducer):  # type: ignore[misc]
+    """A producer whose transactions survive the loss of their coordinator, and whose waits have an end."""
+
     def __init__(self, **config: Any) -> None:
-        super().__init__(**{"kafka_client": _Connections} | config)
+        config.setdefault("kafka_client", _Connections)
+        super().__init__(**config)
 
     def send_offsets_to_transaction(self, offsets: Mapping[Any, Any], generation: Any) -> None:
         self._wait_for(self._transaction_manager.send_offsets_to_transaction(offsets, generation))
@@ -38,42 +51,62 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         self._wait_for(self._transaction_manager.begin_commit())
 
     def _wait_for(self, result: Any) -> None:
-        """The client's own wait has no end."""
         self._sender.wakeup()
         if not result.wait(self.config["max_block_ms"]):
             raise KafkaTimeoutError("the transaction's coordinator did not answer")
 
 
 class Consumer(KafkaConsumer):  # type: ignore[misc]
+    """A consumer that returns columns, follows a change of leader, and waits for tiered storage."""
+
     def __init__(self, **config: Any) -> None:
         super().__init__(**config)
-        ask, network = self._fetcher._send_list_offsets_requests, self._fetcher._manager
-
-        async def ask_the_leaders(questions: Mapping[TopicPartition, int]) -> tuple[Any, set[TopicPartition]]:
-            """The client asks a deposed leader again and again, and leaves out a partition that has none."""
-            offsets, _ = await ask(questions)
-            if unanswered := questions.keys() - offsets.keys():
-                await network._net.sleep(_PAUSE_SECONDS)
-                with suppress(RetriableError):
-                    await network.cluster.request_update()
-            return offsets, unanswered
-
-        self._fetcher._send_list_offsets_requests = ask_the_leaders
         self._fetcher.PartitionRecords = PartitionRecords
+        _ask_new_leaders_for_offsets(self._fetcher)
+        _wait_for_tiered_storage(self._fetcher)
 
 
-def _receive(transport: Any, otherwise: Any = KafkaTCPTransport._sock_recv) -> Any:
-    """The client reads 4 kB at a time, which costs more than all else that is done with a large message."""
-    with suppress(OSError):
-        if data := transport._sock.recv(1 << 18):
-            return data, None
-    return otherwise(transport)
+def _ask_new_leaders_for_offsets(fetcher: Any) -> None:
+    """The client asks a deposed leader again and again, and leaves out a partition that has no leader."""
+    ask = fetcher._send_list_offsets_requests
+
+    async def ask_and_refresh(questions: Mapping[TopicPartition, int]) -> tuple[Any, set[TopicPartition]]:
+        offsets, _ = await ask(questions)
+        unanswered = questions.keys() - offsets.keys()
+        if unanswered:
+            await refresh_leaders(fetcher._manager)
+        return offsets, unanswered
+
+    fetcher._send_list_offsets_requests = ask_and_refresh
 
 
-def _read(frame: Any, size: int | None = None) -> bytes:
-    """The client copies each part of a response twice."""
-    start, frame._idx = frame._idx, len(frame) if size is None else min(frame._idx + size, len(frame))
-    return bytes(memoryview(frame)[start : frame._idx])
+def _wait_for_tiered_storage(fetcher: Any) -> None:
+    """When a fetch comes back empty although there are records, make it again with a long wait.
 
+    The usual wait stays short, because other requests queue behind a fetch. The long one costs nothing on
+    a local disk, since the records are there.
+    """
+    create_requests = fetcher._create_fetch_requests
+    handle_response = fetcher._handle_fetch_response
+    came_empty: dict[TopicPartition, int] = {}  # the offset that was asked for
 
-KafkaTCPTransport._sock_recv, KafkaBytes.read = _receive, _read
+    def create_patient_requests() -> Any:
+        requests = create_requests()
+        for request, offsets in requests.values():
+            if offsets.items() & came_empty.items():
+                request.max_wait_ms = TIERED_WAIT_MS
+        return requests
+
+    def note_empty_answers(
+        node: int, offsets: Mapping[TopicPartition, int], sent: float, response: Any
+    ) -> None:
+        for topic in response.responses:
+            for answer in topic.partitions:
+                partition = TopicPartition(topic.topic, answer.partition_index)
+                offset = offsets.get(partition)
+                if not answer.records and offset is not None and offset < answer.last_stable_offset:
+                    came_empty[partition] = offset
+        handle_response(node, offsets, sent, response)
+
+    fetcher._create_fetch_requests = create_patient_requests
+    fetcher._handle_fetch_response = note_empty_answers

@@ -1,4 +1,4 @@
-"""Makes kafka-python's consumer return columns. This rests on 3.0's internals."""
+"""Makes kafka-python's consumer return columns. This rests on the internals of its version 3.0."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,8 +12,8 @@ from .record_batches import Batch, decode, split
 from .records import Records
 
 
-class _Taken:
-    """The client counts this towards max_poll_records by its length, and extends its result with it."""
+class _CountedRecords:
+    """Looks to the client like a list: its length counts towards max_poll_records, but it has one item."""
 
     def __init__(self, records: Records) -> None:
         self._records = records
@@ -26,24 +26,28 @@ class _Taken:
 
 
 class PartitionRecords:
-    """Takes the place of the fetcher's class of that name: one partition's share of one response."""
+    """One partition's share of one fetch response. It replaces the fetcher's class of the same name."""
 
     def __init__(
         self,
         fetch_offset: int,
-        place: TopicPartition,
+        topic_partition: TopicPartition,
         fetched: Any,
         isolation_level: int = IsolationLevel.READ_UNCOMMITTED,
         aborted_transactions: Any = None,
         on_drain: Callable[[Any], None] = lambda _: None,
         **_: Any,
     ) -> None:
-        aborted = aborted_transactions if isolation_level == IsolationLevel.READ_COMMITTED else None
-        self._batches = deque(
-            split(fetched._buffer, [(one.first_offset, one.producer_id) for one in aborted or ()])
-        )
-        self.topic_partition, self.next_fetch_offset, self.leader_epoch = place, fetch_offset, -1
-        self.bytes_read, self._on_drain = fetched.size_in_bytes(), on_drain
+        aborted = []
+        if aborted_transactions and isolation_level == IsolationLevel.READ_COMMITTED:
+            aborted = [(each.first_offset, each.producer_id) for each in aborted_transactions]
+        self._batches = deque(split(fetched._buffer, aborted))
+        self._on_drain = on_drain
+        # The fetcher reads these four.
+        self.topic_partition = topic_partition
+        self.next_fetch_offset = fetch_offset
+        self.leader_epoch = -1
+        self.bytes_read = fetched.size_in_bytes()
 
     def __bool__(self) -> bool:
         return bool(self._batches)
@@ -52,29 +56,36 @@ class PartitionRecords:
         self._batches.clear()
         self._on_drain(self)
 
-    def take(self, most: int) -> _Taken:
-        """Whole batches, so perhaps a few records more."""
-        some, rows = list[Batch](), 0
-        for batch in self._batches:
-            if some and (rows >= most or batch.is_legacy or some[0].is_legacy):
-                break
-            some.append(batch)
-            rows += batch.rows
-        records, some = self._sound(some)
+    def take(self, most: int) -> _CountedRecords:
+        """The next `most` records, or a few more, since a batch is never split."""
+        records, batches = self._decode_until_corrupt(self._next_batches(most))
+        # The first batch may begin before the offset that was asked for.
         if len(records) and records.offset[0] < self.next_fetch_offset:
             records = records[records.offset >= self.next_fetch_offset]
-        self.next_fetch_offset, self.leader_epoch = some[-1].end, some[-1].leader_epoch
-        for _ in some:
+        self.next_fetch_offset = batches[-1].end
+        self.leader_epoch = batches[-1].leader_epoch
+        for _ in batches:
             self._batches.popleft()
         if not self._batches:
             self.drain()
-        return _Taken(records)
+        return _CountedRecords(records)
 
-    def _sound(self, batches: list[Batch]) -> tuple[Records, list[Batch]]:
-        """What comes before a corrupt batch is still delivered."""
+    def _next_batches(self, most: int) -> list[Batch]:
+        """Enough batches for `most` records. A batch in the legacy format is always decoded alone."""
+        batches: list[Batch] = []
+        rows = 0
+        for batch in self._batches:
+            if batches and (rows >= most or batch.is_legacy or batches[0].is_legacy):
+                break
+            batches.append(batch)
+            rows += batch.rows
+        return batches
+
+    def _decode_until_corrupt(self, batches: list[Batch]) -> tuple[Records, list[Batch]]:
+        """The records, and the batches that they came from. Those before a corrupt batch are delivered."""
         try:
             return decode(batches, *self.topic_partition), batches
         except CorruptRecordError:
             if len(batches) == 1:
                 raise
-        return self._sound(batches[: len(batches) // 2])
+        return self._decode_until_corrupt(batches[: len(batches) // 2])

@@ -1,4 +1,4 @@
-"""A worker's place in its consumer group."""
+"""A worker's membership of its consumer group, and a group's offsets as seen from outside."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,78 +15,102 @@ _SECONDS_TO_JOIN = 0.25
 
 
 class Assignment(NamedTuple):
-    """Partitions and generation come from one moment, so a commit for stale partitions is fenced."""
+    """A member's partitions and the generation that gave them, so that a stale commit is fenced."""
 
     partitions: frozenset[int]
     generation: Any  # kafka-python's ConsumerGroupMetadata
 
 
 class Position(NamedTuple):
-    """What a group commits for a partition."""
+    """What a group commits for a partition: the next offset to read, and a checkpoint as text."""
 
     offset: int
     metadata: str = ""
 
+    def for_client(self) -> OffsetAndMetadata:
+        return OffsetAndMetadata(self.offset, self.metadata, leader_epoch=-1)
 
-class Bookmarks:
-    """A group's offsets in one topic, for a command that is no member of it."""
 
-    def __init__(self, cluster: Cluster, group: str, topic: str) -> None:
-        self._consumer = cluster.consumer(group_id=group)
-        self._places = [TopicPartition(topic, at) for at in range(cluster.partitions(topic))]
+class GroupOffsets:
+    """A group's offsets in one topic, for a command that is no member of the group."""
+
+    def __init__(self, cluster: Cluster, group_id: str, topic: str) -> None:
+        self._consumer = cluster.consumer(group_id=group_id)
+        self._partitions = [TopicPartition(topic, number) for number in range(cluster.partitions(topic))]
 
     def get(self) -> list[int | None]:
-        return [self._consumer.committed(place, timeout_ms=TIMEOUT_MS) for place in self._places]
+        return [self._consumer.committed(partition, timeout_ms=TIMEOUT_MS) for partition in self._partitions]
 
     def set(self, positions: Iterable[Position]) -> None:
-        self._consumer.assign(self._places)
-        offsets = (OffsetAndMetadata(*position, -1) for position in positions)
-        self._consumer.commit(dict(zip(self._places, offsets, strict=True)), TIMEOUT_MS)
+        offsets = [position.for_client() for position in positions]
+        self._consumer.assign(self._partitions)
+        self._consumer.commit(dict(zip(self._partitions, offsets, strict=True)), TIMEOUT_MS)
+
+
+Bookmarks = GroupOffsets
+
+
+def count_members(cluster: Cluster, group_id: str) -> int:
+    """A worker that was killed counts until its session times out."""
+    return len(cluster.admin.describe_groups([group_id])[group_id]["members"])
 
 
 class _AllToOne(RangePartitionAssignor):  # type: ignore[misc]
+    """Gives every partition to one member. The others stand by."""
+
     name = "all-to-one"
 
     @classmethod
     def assign(cls, cluster: Any, members: list[Any]) -> Any:
-        idle = super().assign(SimpleNamespace(partitions_for_topic=lambda _: set()), members)
-        return idle | super().assign(cluster, [min(members, key=lambda member: member.member_id)])
+        no_partitions = SimpleNamespace(partitions_for_topic=lambda _: set())
+        chosen = min(members, key=lambda member: member.member_id)
+        return super().assign(no_partitions, members) | super().assign(cluster, [chosen])
 
 
 class Group(ConsumerRebalanceListener):  # type: ignore[misc]
+    """A member of the group that reads one topic.
+
+    A newly assigned partition is paused until the worker has restored its state and calls `start`.
+    If the topic is not shared, one member reads all of it, new partitions too.
+    """
+
     def __init__(
         self, cluster: Cluster, name: str, topic: str, *, is_shared: bool = True, **options: Any
     ) -> None:
-        """If the topic is not shared, one member reads it all, new partitions too. The others stand by."""
-        whole = {"partition_assignment_strategy": [_AllToOne], "metadata_max_age_ms": 1000}
-        self.topic, self._settings = topic, cluster.settings
+        self.topic = topic
+        self._settings = cluster.settings
         self._assignment: Assignment | None = None
+        if not is_shared:
+            options |= {"partition_assignment_strategy": [_AllToOne], "metadata_max_age_ms": 1000}
         session_ms = int(cluster.settings.session_timeout.total_seconds() * 1000)
+        stall_ms = int(cluster.settings.stall_timeout.total_seconds() * 1000)
         self.consumer = cluster.consumer(
-            group_id=f"{cluster.settings.prefix}.{name}",
+            group_id=cluster.group_id(name),
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 4),
-            max_poll_interval_ms=max(session_ms, int(cluster.settings.stall_timeout.total_seconds() * 1000)),
-            **options | ({} if is_shared else whole),
+            max_poll_interval_ms=max(session_ms, stall_ms),
+            **options,
         )
         self.consumer.subscribe([topic], listener=self)
 
     @property
     def assignment(self) -> Assignment | None:
-        """None between generations. An evicted member's generation is -1, which brokers do not fence."""
+        """The current assignment, or None between generations."""
         assignment = self._assignment
-        is_current = assignment and assignment.generation == self.consumer.group_metadata()
-        return assignment if assignment and is_current and assignment.generation.generation_id >= 0 else None
+        if assignment is None or assignment.generation != self.consumer.group_metadata():
+            return None
+        if assignment.generation.generation_id < 0:  # an evicted member's, which brokers do not fence
+            return None
+        return assignment
 
     # These three run on the client's network thread, where almost nothing is allowed.
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
-        places = list(assigned)
-        for place in places:
-            self.consumer.seek(place, 0)
-        self.consumer.pause(*places)  # until the worker has its state, and seeks
-        self._assignment = Assignment(
-            frozenset(place.partition for place in places), self.consumer.group_metadata()
-        )
+        assigned = list(assigned)
+        for partition in assigned:
+            self.consumer.seek(partition, 0)
+        self.consumer.pause(*assigned)
+        numbers = frozenset(partition.partition for partition in assigned)
+        self._assignment = Assignment(numbers, self.consumer.group_metadata())
 
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         self._assignment = None
@@ -103,24 +127,31 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
         return poll(self.consumer, self._settings, seconds)
 
     def committed(self, partition: int) -> Position | None:
-        """This waits for any transaction that has offsets for the partition to end."""
-        found = self.consumer.committed(self.place(partition), metadata=True, timeout_ms=2 * TIMEOUT_MS)
-        return Position(found.offset, found.metadata or "") if found else None
+        """The committed position. This waits for any transaction that has offsets for the partition."""
+        topic_partition = self.topic_partition(partition)
+        found = self.consumer.committed(topic_partition, metadata=True, timeout_ms=2 * TIMEOUT_MS)
+        if not found:
+            return None
+        return Position(found.offset, found.metadata or "")
 
     def start(self, partition: int, offset: int) -> None:
-        self.consumer.seek(self.place(partition), offset)
-        self.consumer.resume(self.place(partition))
+        """Begin to fetch a partition from this offset."""
+        self.consumer.seek(self.topic_partition(partition), offset)
+        self.consumer.resume(self.topic_partition(partition))
 
-    def hold(self, partition: int, is_held: bool) -> None:
+    def set_paused(self, partition: int, is_paused: bool) -> None:
         with suppress(KeyError):  # a rebalance has just taken it
-            (self.consumer.pause if is_held else self.consumer.resume)(self.place(partition))
+            if is_paused:
+                self.consumer.pause(self.topic_partition(partition))
+            else:
+                self.consumer.resume(self.topic_partition(partition))
 
     def first_offset(self, partition: int) -> int:
-        place = self.place(partition)
-        return int(self.consumer.beginning_offsets([place], TIMEOUT_MS)[place])
+        topic_partition = self.topic_partition(partition)
+        return int(self.consumer.beginning_offsets([topic_partition], TIMEOUT_MS)[topic_partition])
 
     def lags(self, partitions: Iterable[int]) -> dict[int, int] | None:
         return lags(self.consumer, self.topic, partitions)
 
-    def place(self, partition: int) -> TopicPartition:
+    def topic_partition(self, partition: int) -> TopicPartition:
         return TopicPartition(self.topic, partition)

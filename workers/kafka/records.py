@@ -18,6 +18,8 @@ Headers = list[Header]
 
 
 class Record(NamedTuple):
+    """One Kafka record."""
+
     topic: str
     partition: int
     offset: int
@@ -27,8 +29,13 @@ class Record(NamedTuple):
     headers: Headers
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
+        """How a log line names the record, without showing its content."""
         return f"{self.topic}[{self.partition}] offset {self.offset}"
+
+    @property
+    def place(self) -> str:
+        return self.location
 
 
 @dataclass(frozen=True)
@@ -41,47 +48,64 @@ class Records(Columns):
     timestamp: Array
     key: pa.BinaryArray
     value: pa.BinaryArray
-    headers: pa.BinaryArray  # as Kafka writes them
+    headers: pa.BinaryArray  # each record's headers, as Kafka writes them
 
     @classmethod
     def of(cls, rows: Any = ()) -> Self:
-        """From tuples of a record's fields, but for its headers."""
-        topic, *numbers, key, value = zip(*rows, strict=True) if rows else [()] * 6
-        texts = (pa.array(column, pa.binary()) for column in (key, value, [b""] * len(key)))
-        return cls(*(np.array(topic, object), *np.array(numbers, np.int64), *texts))
+        """Records with no headers, from tuples of their other six fields."""
+        columns = zip(*rows, strict=True) if rows else [()] * 6
+        topic, partition, offset, timestamp, key, value = columns
+        return cls(
+            topic=np.array(topic, object),
+            partition=np.array(partition, np.int64),
+            offset=np.array(offset, np.int64),
+            timestamp=np.array(timestamp, np.int64),
+            key=pa.array(key, pa.binary()),
+            value=pa.array(value, pa.binary()),
+            headers=pa.array([b""] * len(key), pa.binary()),
+        )
 
     @classmethod
     def of_values(cls, values: Sequence[bytes]) -> Self:
         """Records that are in no topic yet."""
         now = int(time.time() * 1000)
-        return cls.of([("", 0, at, now, None, value) for at, value in enumerate(values)])
+        return cls.of([("", 0, row, now, None, value) for row, value in enumerate(values)])
 
     def with_header(self, header: Header) -> Array:
-        found: Array = pc.match_substring(self.headers, header[0]).to_numpy(False)
-        if found.any():
-            found[found] = [header in _headers(wire) for wire in self.headers.filter(found).to_pylist()]
-        return found
+        """Which of the records have this header."""
+        name, _ = header
+        has_it: Array = pc.match_substring(self.headers, name).to_numpy(zero_copy_only=False)
+        if has_it.any():
+            candidates = self.headers.filter(has_it).to_pylist()
+            has_it[has_it] = [header in _parse_headers(wire) for wire in candidates]
+        return has_it
 
     def __iter__(self) -> Iterator[Record]:
         *columns, headers = (column.tolist() for column in self.arrays().values())
-        return map(Record._make, zip(*columns, map(_headers, headers), strict=True))
+        return map(Record._make, zip(*columns, map(_parse_headers, headers), strict=True))
 
 
 class Fetch(NamedTuple):
+    """What one poll gave of one partition."""
+
     records: Records
     end: int  # where to read on: past any commit marker, which retention may delete on a quiet topic
 
 
-def _headers(wire: bytes) -> Headers:
+def _parse_headers(wire: bytes) -> Headers:
     """A name that is not UTF-8 has its bad bytes replaced."""
-    parts, at = list[Any](), 0
+    headers: Headers = []
+    at = 0
     while at < len(wire):
-        size, start = decode_varint(wire, at)
-        parts.append(None if size < 0 else wire[start : start + size])
-        at = start + max(size, 0)
-    return [
-        (name.decode(errors="replace"), value) for name, value in zip(parts[::2], parts[1::2], strict=True)
-    ]
+        size, at = decode_varint(wire, at)
+        name = wire[at : at + size].decode(errors="replace")
+        size, at = decode_varint(wire, at + size)
+        if size < 0:
+            headers.append((name, None))
+        else:
+            headers.append((name, wire[at : at + size]))
+            at += size
+    return headers
 
 
 NO_RECORDS = Records.of()

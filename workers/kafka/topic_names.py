@@ -1,18 +1,26 @@
 """The names of one deployment's topics."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 from streamcs.errors import InputError
 
 from ..settings import WorkerSettings
 
-MANIFESTS, MEMBERS = 0, 1  # the partitions of the models topic
-FEATURES, POSITIONS, CLAIMS = 0, 1, 2  # and of the checkpoints topic
+# The partitions of the models topic.
+MANIFESTS = 0
+MEMBERS = 1
+
+# The partitions of the checkpoints topic.
+FEATURES = 0
+POSITIONS = 1
+CLAIMS = 2
 
 
 @dataclass(frozen=True)
 class Topics:
+    """docs/topics.md says what each one holds."""
+
     transactions: str
     labels: str
     labelled: str
@@ -32,28 +40,31 @@ class Topics:
 
     @classmethod
     def of(cls, settings: WorkerSettings) -> Self:
-        named = ("transactions", "labels", "labelled", "alerts", "models")
-        names = [getattr(settings, f"{role}_topic") or f"{settings.prefix}.{role}" for role in named]
-        names += [
-            f"{settings.prefix}.{role}"
-            for role in (
-                "decisions",
-                "evidence",
-                "state",
-                "dead-letters",
-                "checkpoints",
-                "activity",
-                "rules",
-                "lists",
-                "answers",
-            )
-        ]
-        optional = settings.scores_topic, settings.source_topic
-        if len(set(used := [*names, *filter(None, optional)])) < len(used):
+        prefix = settings.prefix
+        topics = cls(
+            transactions=settings.transactions_topic or f"{prefix}.transactions",
+            labels=settings.labels_topic or f"{prefix}.labels",
+            labelled=settings.labelled_topic or f"{prefix}.labelled",
+            alerts=settings.alerts_topic or f"{prefix}.alerts",
+            models=settings.models_topic or f"{prefix}.models",
+            decisions=f"{prefix}.decisions",
+            evidence=f"{prefix}.evidence",
+            state=f"{prefix}.state",
+            dead_letters=f"{prefix}.dead-letters",
+            checkpoints=f"{prefix}.checkpoints",
+            activity=f"{prefix}.activity",
+            rules=f"{prefix}.rules",
+            lists=f"{prefix}.lists",
+            answers=f"{prefix}.answers",
+            scores=settings.scores_topic,
+            source=settings.source_topic,
+        )
+        names = [name for name in astuple(topics) if name]
+        if len(set(names)) < len(names):
             raise InputError("Two of the topic settings name the same topic.")
-        return cls(*names, *optional)  # type: ignore[call-arg]
+        return topics
 
     @property
     def incoming(self) -> str:
-        """Where the user's transactions arrive."""
+        """The topic where the user's transactions arrive."""
         return self.source or self.transactions

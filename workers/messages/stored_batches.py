@@ -1,5 +1,6 @@
-"""The stored form of the batches that pass between workers: decisions, examples, sightings and evidence."""
+"""The stored form of the batches that pass between workers: decisions, examples, entity events, evidence."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -21,7 +22,7 @@ from streamcs.records.examples import Examples
 from streamcs.schema import Schema
 
 Batch = TypeVar("Batch", bound=Columns)
-Find = Callable[[str], Schema | None]
+FindSchema = Callable[[str], Schema | None]  # by fingerprint
 
 
 class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,41 +32,54 @@ class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
     ensemble: str = ""
     evidence_offset: int = 0  # entity risk had been built from the evidence before this offset
     cost: float = 0.0
-    is_history: bool = False
+    is_history: bool = False  # `seed` wrote it
     rules: int = 0  # the version of the rules and lists
 
 
 @dataclass(frozen=True)
-class Log(Generic[Batch]):
+class BatchFormat(Generic[Batch]):
+    """Turns one kind of batch into messages, and back."""
+
     format: Format[Stamp]
     batch: type[Batch]
     most_bytes: int = MESSAGE_BYTES
 
     def pack(self, batch: Batch, stamp: Stamp) -> Iterator[bytes]:
         """The batch in order, as one or more messages."""
-        return (self.format.pack(stamp, piece.stored()) for piece in self.pieces(batch))
+        return (self.pack_piece(piece, stamp) for piece in self.pieces(batch))
+
+    def pack_piece(self, piece: Batch, stamp: Stamp) -> bytes:
+        """The message for one of `pieces`."""
+        return self.format.pack(stamp, piece.stored())
 
     def pieces(self, batch: Batch) -> Iterator[Batch]:
-        """Each fits in one message."""
+        """The batch cut into pieces that each fit in one message."""
         size = sum(array.nbytes for array in batch.stored().values())
         if size > self.most_bytes and len(batch) > 1:
-            for piece in batch.pieces(-(-len(batch) // (size // self.most_bytes + 1))):
-                yield from self.pieces(piece)
+            count = size // self.most_bytes + 1
+            for piece in batch.pieces(math.ceil(len(batch) / count)):
+                yield from self.pieces(piece)  # rows differ in size, so a piece may still be too large
         elif len(batch):
             yield batch
 
-    def unpack(self, data: bytes | None, schema: Schema, find: Find = lambda _: None) -> tuple[Stamp, Batch]:
-        """With today's columns, if `find` gives the schema of the fingerprint that it was made under."""
+    def unpack(
+        self, data: bytes | None, schema: Schema, find: FindSchema = lambda _: None
+    ) -> tuple[Stamp, Batch]:
+        """The batch with the columns of `schema`. If it was made with other features, `find` gives those."""
         stamp, arrays = self.format.unpack(data)
-        former = schema if stamp.fingerprint == layout_of(schema).fingerprint else find(stamp.fingerprint)
+        is_current = stamp.fingerprint == layout_of(schema).fingerprint
+        former = schema if is_current else find(stamp.fingerprint)
         if not former:
             raise FormatError(
                 f"the {self.format.name} was made with other features, entities or another hash_key"
             )
         batch = self._checked(arrays, former)
-        return stamp, batch if former is schema else self.batch.of(carried_over(arrays, former, schema))
+        if former is not schema:
+            batch = self.batch.of(carried_over(arrays, former, schema))
+        return stamp, batch
 
     def _checked(self, arrays: dict[str, Any], schema: Schema) -> Batch:
+        """The batch, if every array has the shape that this schema gives it."""
         layout = layout_of(schema)
         widths = {
             "numbers": len(layout.numbers),
@@ -75,16 +89,17 @@ class Log(Generic[Batch]):
         }
         try:
             batch = self.batch.of(arrays)
-            for column, array in arrays.items():
+            for name, array in arrays.items():
                 shape = array.shape if isinstance(array, np.ndarray) else (len(array),)
-                if shape != ((len(batch), widths[column]) if column in widths else (len(batch),)):
-                    raise TypeError(column)
+                expected = (len(batch), widths[name]) if name in widths else (len(batch),)
+                if shape != expected:
+                    raise TypeError(name)
         except TypeError:
             raise FormatError(f"the {self.format.name} does not have the expected columns") from None
         return batch
 
 
-DECISIONS = Log(Format("decision batch", 2, Stamp), Decisions, LOG_BYTES)
-EXAMPLES = Log(Format("example batch", 2, Stamp), Examples)
-ENTITY_EVENTS = Log(Format("sighting batch", 1, Stamp), EntityEvents)
-EVIDENCE = Log(Format("evidence batch", 1, Stamp), Evidence)
+DECISIONS = BatchFormat(Format("decision batch", 2, Stamp), Decisions, LOG_BYTES)
+EXAMPLES = BatchFormat(Format("example batch", 2, Stamp), Examples)
+ENTITY_EVENTS = BatchFormat(Format("sighting batch", 1, Stamp), EntityEvents)
+EVIDENCE = BatchFormat(Format("evidence batch", 1, Stamp), Evidence)

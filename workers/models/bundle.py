@@ -11,7 +11,7 @@ from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
 from streamcs.schema import Layout
 
-from .catalog import Manifest
+from .catalog import Manifest, site_of
 from .store import Store
 
 
@@ -25,24 +25,29 @@ BUNDLE = Format("model export", 1, _Head)
 
 
 def pack_bundle(manifest: Manifest, members: Mapping[str, Member]) -> bytes:
-    """Members and their names. The trainer's memory, which holds rows, is not included."""
+    """The members and their names. The trainer's memory, which holds rows, is not included."""
     arrays = {name: np.frombuffer(member.packed, np.uint8) for name, member in members.items()}
     return BUNDLE.pack(_Head(manifest.site, manifest.version, manifest.trained_at), arrays)
 
 
 def read_bundle(data: bytes, layout: Layout) -> tuple[Manifest, dict[str, Member]]:
+    """A manifest that is not yet published, and its members, which are checked against these features."""
     head, arrays = BUNDLE.unpack(data)
-    names = [head.version, *arrays]
-    # Names are scoped by site, so that one site's member cannot stand in for another's.
-    if not arrays or "/" in head.site or any(name.rpartition("-")[0] != head.site for name in names):
+    # Names start with the site, so that one site's member cannot stand in for another's.
+    is_named_after_site = all(site_of(name) == head.site for name in (head.version, *arrays))
+    if not arrays or "/" in head.site or not is_named_after_site:
         raise FormatError("the model export does not name its members after its site")
     members = {name: Member.unpack(np.asarray(array).tobytes()) for name, array in arrays.items()}
     for member in members.values():
         check_fits(member, layout)
-    return Manifest(**msgspec.structs.asdict(head), fingerprint=layout.fingerprint, members={}), members
+    manifest = Manifest(
+        site=head.site, version=head.version, trained_at=head.trained_at, fingerprint=layout.fingerprint
+    )
+    return manifest, members
 
 
 def import_bundle(store: Store, data: bytes, layout: Layout, own_site: str) -> Manifest:
+    """Publish another site's ensemble in this deployment's models topic."""
     manifest, members = read_bundle(data, layout)
     store.refresh()
     latest = store.catalog.latest(manifest.site)
@@ -50,4 +55,5 @@ def import_bundle(store: Store, data: bytes, layout: Layout, own_site: str) -> M
         raise InputError(
             f"The site {manifest.site!r} trains here. Each site needs a name of its own: set site."
         )
-    return store.publish(msgspec.structs.replace(manifest, epoch=store.claim(manifest.site)), members)
+    epoch = store.start_epoch(manifest.site)
+    return store.publish(msgspec.structs.replace(manifest, epoch=epoch), members)

@@ -1,4 +1,4 @@
-"""Reads and writes the models topic."""
+"""Reads and writes the models topic. One partition has the catalog, and the other the members' bytes."""
 
 import time
 import uuid
@@ -17,32 +17,38 @@ from ..kafka.blobs import Blob, Blobs
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
 from ..kafka.topic_names import MANIFESTS, MEMBERS
-from .catalog import LINEUP, MANIFEST, Catalog, Lineup, Manifest
+from .catalog import CHALLENGE, MANIFEST, Catalog, Challenge, Kind, Manifest
 
 _VERSIONS_ALWAYS_KEPT = 10
 
 
 class Replaced(Failure):
-    """Another trainer has claimed the site, so what this one wrote does not count."""
+    """Another trainer has taken the site over, so what this one wrote does not count."""
 
 
 class Store:
+    """The models topic. `catalog` is as of the last `refresh`."""
+
     def __init__(self, cluster: Cluster, beat: Callable[[], None] = lambda: None) -> None:
         topic = cluster.topics.models
         self._reader = Reader(cluster, topic, beat)
         if self._reader.partitions != 2:
             raise Failure(f"The topic {topic} needs 2 partitions: one for manifests and one for members.")
-        self._manifests, self._members = (Blobs(cluster, topic, at, beat) for at in (MANIFESTS, MEMBERS))
+        self._manifests = Blobs(cluster, topic, MANIFESTS, beat)
+        self._members = Blobs(cluster, topic, MEMBERS, beat)
+        self._offset = self._reader.starts()[MANIFESTS]
         self.catalog = Catalog()
-        self.catalog.offset = self._reader.starts()[MANIFESTS]
 
     def refresh(self) -> list[str]:
         """Read the catalog to its end. Returns the site of each record that was refused."""
-        end, refused = self._reader.ends()[MANIFESTS], list[str]()
-        for records in self._reader.read(MANIFESTS, self.catalog.offset, end):
-            refused += filter(None, map(self.catalog.apply, records))
-        self.catalog.offset = end
-        return refused
+        end = self._reader.ends()[MANIFESTS]
+        refused_sites = []
+        for records in self._reader.read(MANIFESTS, self._offset, end):
+            for record in records:
+                if site := self.catalog.apply(record):
+                    refused_sites.append(site)
+        self._offset = end
+        return refused_sites
 
     def member(self, blob: Blob) -> Member:
         return Member.unpack(self._members.get(blob, limits.MEMBER_BYTES))
@@ -50,14 +56,14 @@ class Store:
     def members(self, manifest: Manifest) -> dict[str, Member]:
         return {name: self.member(blob) for name, blob in manifest.members.items()}
 
-    def claim(self, site: str) -> int:
-        """Become the site's one writer. Offsets only grow, so the claim's offset is its epoch."""
-        (epoch,) = self._manifests.write({f"claim/{site}/{uuid.uuid4().hex[:12]}": b"claimed"})
+    def start_epoch(self, site: str) -> int:
+        """Become the site's one writer. Offsets only grow, so this record's offset serves as the epoch."""
+        (epoch,) = self._manifests.write({f"{Kind.EPOCH}/{site}/{_unique()}": b"claimed"})
         self.refresh()
         return epoch
 
     def publish(self, manifest: Manifest, members: Mapping[str, Member]) -> Manifest:
-        """Write the members that the manifest does not locate yet, and then the manifest that names them."""
+        """Write the members that are new, and then the manifest that names them all."""
         blobs = {}
         for name, member in members.items():
             if len(member.packed) > limits.MEMBER_BYTES:
@@ -66,7 +72,7 @@ class Store:
                 )
             blobs[name] = manifest.members.get(name) or self._members.put(f"member/{name}", member.packed)
         manifest = msgspec.structs.replace(manifest, members=blobs)
-        key = f"manifest/{manifest.site}/{manifest.version}/{uuid.uuid4().hex[:12]}"
+        key = f"{Kind.MANIFEST}/{manifest.site}/{manifest.version}/{_unique()}"
         self._manifests.write({key: MANIFEST.pack(manifest)})
         self.refresh()
         if key not in self.catalog.manifests[manifest.site]:
@@ -74,25 +80,45 @@ class Store:
         return manifest
 
     def pin(self, site: str, manifest: Manifest | None) -> None:
-        self._manifests.write({f"pin/{site}": MANIFEST.pack(manifest) if manifest else None})
+        """Hold scorers on this manifest. None removes the pin."""
+        value = MANIFEST.pack(manifest) if manifest else None
+        self._manifests.write({f"{Kind.PIN}/{site}": value})
 
-    def line_up(self, site: str, lineup: Lineup) -> None:
-        self._manifests.write({f"lineup/{site}": LINEUP.pack(lineup)})
+    def set_challenge(self, site: str, challenge: Challenge) -> None:
+        self._manifests.write({f"{Kind.CHALLENGE}/{site}": CHALLENGE.pack(challenge)})
 
     def prune(self, site: str, retention: timedelta) -> None:
         """Delete what no logged decision can have used: ensembles replaced more than `retention` ago."""
-        catalog, horizon = self.catalog, time.time() - retention.total_seconds()
-        versions = list(catalog.versions(site).values())
-        pairs = pairwise(versions[: 1 - _VERSIONS_ALWAYS_KEPT])
-        pinned = catalog.pins.get(site)
-        old = {earlier.version for earlier, later in pairs if later.trained_at < horizon}
-        old -= {pinned and pinned.version}
-        if not old:
-            return
-        dropped = {blob for item in versions if item.version in old for blob in item.members.values()}
-        dropped -= {blob for item in versions if item.version not in old for blob in item.members.values()}
-        self._manifests.write(
-            {key: None for key, item in catalog.manifests[site].items() if item.version in old}
-        )
-        for blob in dropped:
+        horizon = time.time() - retention.total_seconds()
+        versions = list(self.catalog.versions(site).values())
+        with_successors = list(pairwise(versions))[: 1 - _VERSIONS_ALWAYS_KEPT]
+        old = {earlier.version for earlier, later in with_successors if later.trained_at < horizon}
+        if site in self.catalog.pins:
+            old.discard(self.catalog.pins[site].version)
+        if old:
+            self._delete_versions(site, old)
+
+    def forget(self, site: str) -> None:
+        """Delete all that the topic holds for one site. Other sites may share the topic."""
+        self._manifests.write({f"{Kind.PIN}/{site}": None, f"{Kind.CHALLENGE}/{site}": None})
+        self._delete_versions(site, {manifest.version for manifest in self.catalog.manifests[site].values()})
+
+    def _delete_versions(self, site: str, versions: set[str]) -> None:
+        """Delete these ensembles' manifests, and the members that no other ensemble has."""
+        tombstones: dict[str, bytes | None] = {}
+        dropped: set[Blob] = set()
+        kept: set[Blob] = set()
+        for key, manifest in self.catalog.manifests[site].items():
+            if manifest.version in versions:
+                tombstones[key] = None
+                dropped.update(manifest.members.values())
+            else:
+                kept.update(manifest.members.values())
+        self._manifests.write(tombstones)
+        for blob in dropped - kept:
             self._members.delete(blob)
+
+
+def _unique() -> str:
+    """A key's last part, so that compaction never replaces one record with another."""
+    return uuid.uuid4().hex[:12]

@@ -1,24 +1,32 @@
-"""Whether a worker is making progress, for itself and for its supervisor."""
+"""Whether a worker is making progress and is ready, and the watchdog that ends it when it is stuck."""
 
 import logging
 import os
-import signal
 import threading
 import time
-
-from prometheus_client import CollectorRegistry, Gauge
+from typing import NamedTuple
 
 from ..errors import Stopped
 
 _log = logging.getLogger(__name__)
-_GRACE_SECONDS = 20
+SECONDS_TO_STOP = 20
+
+
+class Status(NamedTuple):
+    """What the two health checks say. Each field holds the reason for a failure, or None."""
+
+    not_healthy: str | None = None
+    not_ready: str | None = None
 
 
 class Health:
+    """A worker reports its progress here, and learns here that it should stop."""
+
     def __init__(self, stall_seconds: float) -> None:
         self.stopping = threading.Event()
-        self.is_ready = False
-        self._stall_seconds, self._last_beat = stall_seconds, time.monotonic()
+        self.not_ready: str | None = "it is starting"
+        self._stall_seconds = stall_seconds
+        self._last_beat = time.monotonic()
 
     def beat(self) -> None:
         """Work was committed, or the broker confirmed that there is none."""
@@ -28,20 +36,19 @@ class Health:
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_beat
 
-    @property
-    def is_healthy(self) -> bool:
-        return self.idle_seconds < self._stall_seconds / 2
+    def status(self) -> Status:
+        if self.idle_seconds < self._stall_seconds / 2:
+            return Status(not_ready=self.not_ready)
+        reason = f"it has made no progress for {self.idle_seconds:.0f} s"
+        return Status(not_healthy=reason, not_ready=reason)
 
     def pause(self, seconds: float) -> None:
+        """Sleep, but raise `Stopped` as soon as the worker is asked to stop."""
         if self.stopping.wait(seconds):
             raise Stopped
 
-    def watch(self, registry: CollectorRegistry) -> None:
-        """Stop on a signal, and end the process if it stalls: some client calls have no timeout."""
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self.stopping.set())
-        help = "Time since the worker last made progress."
-        Gauge("streamcs_stalled_seconds", help, registry=registry).set_function(lambda: self.idle_seconds)
+    def start_watchdog(self) -> None:
+        """End the process if it stalls or cannot stop. Some of the client's calls have no timeout."""
         threading.Thread(target=self._end_if_stuck, daemon=True, name="watchdog").start()
 
     def _end_if_stuck(self) -> None:
@@ -49,6 +56,6 @@ class Health:
             if self.idle_seconds > self._stall_seconds:
                 _log.error("No progress for %.0f s. Exiting, to be restarted.", self.idle_seconds)
                 os._exit(1)
-        time.sleep(_GRACE_SECONDS)
-        _log.error("Could not stop in %d s. Exiting; uncommitted work will be done again.", _GRACE_SECONDS)
+        time.sleep(SECONDS_TO_STOP)
+        _log.error("Could not stop in %d s. Exiting; uncommitted work will be done again.", SECONDS_TO_STOP)
         os._exit(1)

@@ -6,25 +6,32 @@ from streamcs.records.transactions import Transactions
 
 from ..kafka.records import Records
 
-_WATCHED = 4_096
-_PER_BATCH = 64
+_MOST_WATCHED = 4_096
+_SAMPLED_PER_BATCH = 64
 
 
 class KeyWatch:
-    """Remembers the key and partition of some entities. A second key or partition for one is the fault."""
+    """Remembers the partition and key of some entities. A second partition or key for one is the fault."""
 
     def __init__(self) -> None:
-        self._homes: dict[int, tuple[int, bytes | None]] = {}
+        self._first_seen: dict[int, tuple[int, bytes | None]] = {}
 
     def miskeyed(self, transactions: Transactions, records: Records) -> int:
-        """`records` are those that the transactions came from."""
-        keys, count = transactions.entities[:, 0], 0
+        """How many of a sample are keyed wrongly. `records` are those that the transactions came from."""
+        entities = transactions.entities[:, 0]
         # The smallest hashes are the same entities from batch to batch, so they are seen again.
-        for row in np.argpartition(keys - np.uint64(1), min(_PER_BATCH, len(keys) - 1))[:_PER_BATCH].tolist():
-            if entity := keys.item(row):
-                key = records.key[row].as_py()
-                home = records.partition.item(row), key
-                count += self._homes.setdefault(entity, home) != home or key is None
-        if len(self._homes) > _WATCHED:
-            self._homes = dict(sorted(self._homes.items())[: _WATCHED // 2])
+        # Zero stands for no entity, and subtracting one makes it the largest.
+        last_sampled = min(_SAMPLED_PER_BATCH, len(entities) - 1)
+        sampled = np.argpartition(entities - np.uint64(1), last_sampled)[:_SAMPLED_PER_BATCH]
+        count = 0
+        for row in sampled.tolist():
+            entity = entities.item(row)
+            if not entity:
+                continue
+            key = records.key[row].as_py()
+            seen = (records.partition.item(row), key)
+            if self._first_seen.setdefault(entity, seen) != seen or key is None:
+                count += 1
+        if len(self._first_seen) > _MOST_WATCHED:
+            self._first_seen = dict(sorted(self._first_seen.items())[: _MOST_WATCHED // 2])
         return count

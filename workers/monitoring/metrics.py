@@ -68,7 +68,20 @@ class Metrics:
             self._lag.labels(topic, partition).set(max(0, lag))
 
 
-class ScorerMetrics(Metrics):
+class RuleMetrics(Metrics):
+    """Those of a worker that follows the rules."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._rules_version = self.gauge("rules_version", "The version of the rules and lists in use.")
+        self._rules_refused = self.gauge("rules_refused", "Published rules, or changes, that cannot be used.")
+
+    def set_rules(self, version: int, names: Sequence[str], refused: int) -> None:
+        self._rules_version.set(version)
+        self._rules_refused.set(refused)
+
+
+class ScorerMetrics(RuleMetrics):
     def __init__(self, layout: Layout, cost: float) -> None:
         super().__init__()
         self._layout, self._cost = layout, cost
@@ -95,8 +108,6 @@ class ScorerMetrics(Metrics):
         age.set_function(lambda: time.time() - self._published)
         self._info = self.gauge("ensemble_info", "The ensemble in use.", "version", "pinned")
         self._rule_hits = self.counter("rule_hits", "Transactions that a rule matched.", rule=())
-        self._rules_version = self.gauge("rules_version", "The version of the rules and lists in use.")
-        self._rules_refused = self.gauge("rules_refused", "Published rules, or changes, that cannot be used.")
         self.latency = _Latency()
         self.registry.register(self.latency)
 
@@ -107,8 +118,7 @@ class ScorerMetrics(Metrics):
         self._info.labels(ensemble.version, str(is_pinned).lower()).set(1)
 
     def set_rules(self, version: int, names: Sequence[str], refused: int) -> None:
-        self._rules_version.set(version)
-        self._rules_refused.set(refused)
+        super().set_rules(version, names, refused)
         for name in names:
             self._rule_hits.labels(name)
 
@@ -230,7 +240,7 @@ class LabellerMetrics(Metrics, Collector):
         )
 
 
-class GatewayMetrics(Metrics):
+class GatewayMetrics(RuleMetrics):
     def __init__(self) -> None:
         super().__init__()
         results = ("answer", "fallback", "label", "refused")

@@ -16,8 +16,8 @@ from streamcs.schema import Schema
 from ..errors import Failure
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
-from ..kafka.provisioning import durability_problems, topic_problems
 from ..kafka.records import Records
+from ..kafka.topic_checks import durability_problems, topic_problems
 from ..messages.intake import Intake
 from ..models.store import Store
 from ..monitoring.key_watch import KeyWatch
@@ -38,7 +38,7 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
     if not schema.numbers and not schema.categories:
         yield "note", "No numbers or categories are set, so other fields are not used. Run: streamcs init"
     yield from (("note", warning) for warning in misfits(settings.rates or (), settings.minor_units))
-    if cluster.topics.models in existing:
+    if {cluster.topics.models, cluster.topics.checkpoints} <= existing:
         try:
             yield from _members(cluster, FeatureSets(cluster))
             yield from _rules(Editor(cluster)) if cluster.topics.rules in existing else ()
@@ -55,7 +55,7 @@ def _members(cluster: Cluster, features: FeatureSets) -> Iterator[Finding]:
     store = Store(cluster)
     store.refresh()
     for site in dict.fromkeys(
-        [store.catalog.lineup(cluster.settings.site).leader, *cluster.settings.trusted_sites]
+        [store.catalog.challenge(cluster.settings.site).champion, *cluster.settings.trusted_sites]
     ):
         manifest = store.catalog.pins.get(site) or store.catalog.latest(site)
         if not manifest or not manifest.members:

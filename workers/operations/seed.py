@@ -25,8 +25,8 @@ from ..errors import Failure
 from ..feature_sets import FeatureSets
 from ..kafka.blobs import Blobs
 from ..kafka.cluster import Cluster
-from ..kafka.group import Bookmarks, Position
-from ..kafka.lasting import LastingPositions
+from ..kafka.group import GroupOffsets, Position
+from ..kafka.position_copies import PositionCopies
 from ..kafka.reader import Reader
 from ..messages.stored_batches import DECISIONS, Stamp
 from ..models.catalog import Manifest
@@ -95,15 +95,15 @@ def seed(
         positions.append(Position(offset, checkpoint.text()))
     _commit(cluster, "scorer", topics.transactions, positions)
 
-    first = Manifest(site=settings.site, fingerprint=fingerprint, epoch=store.claim(settings.site))
+    first = Manifest(site=settings.site, fingerprint=fingerprint, epoch=store.start_epoch(settings.site))
     read = [(end, 0) for end in Reader(cluster, topics.labelled).ends()]
     publish_trainer(engine.trainer, first, store, state, read, 0)
     return Seeded(transactions, len(engine.trainer.members), len(engine.pending))
 
 
 def _commit(cluster: Cluster, role: str, topic: str, positions: list[Position]) -> None:
-    Bookmarks(cluster, f"{cluster.settings.prefix}.{role}", topic).set(positions)
-    cluster.send(LastingPositions(cluster, role, topic).messages(dict(enumerate(positions))))
+    GroupOffsets(cluster, f"{cluster.settings.prefix}.{role}", topic).set(positions)
+    cluster.send(PositionCopies(cluster, role, topic).messages(dict(enumerate(positions))))
 
 
 def learned_from_files(
@@ -170,7 +170,7 @@ def _starts(cluster: Cluster, after_group: str | None) -> list[int]:
     ends = Reader(cluster, topic).ends()
     if after_group is None:
         return ends
-    offsets = Bookmarks(cluster, after_group, topic).get()
+    offsets = GroupOffsets(cluster, after_group, topic).get()
     if None in offsets:
         raise InputError(f"The group {after_group!r} has no offset for some partition of {topic}.")
     return [offset or 0 for offset in offsets]

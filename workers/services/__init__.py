@@ -1,1 +1,1 @@
-"""The three long-running workers, and the loop that they share."""
+"""The five workers, the loop and checkpoints that they share, and `run`, which starts them together."""

@@ -31,22 +31,23 @@ class Checkpoint(msgspec.Struct, kw_only=True):
         return msgspec.json.encode(self).decode()
 
 
-Saved = TypeVar("Saved", bound=Checkpoint)
+AnyCheckpoint = TypeVar("AnyCheckpoint", bound=Checkpoint)
 
 
 def read_checkpoint(
-    committed: Position | None, kind: type[Saved], features: FeatureSets, settings: WorkerSettings
-) -> Saved | None:
+    committed: Position | None, kind: type[AnyCheckpoint], features: FeatureSets, settings: WorkerSettings
+) -> AnyCheckpoint | None:
+    """The checkpoint in a committed position, if there is one."""
     if committed is None:
         return None
     try:
-        general = msgspec.json.decode(committed.metadata, type=Checkpoint)
-        if general.version > CHECKPOINT_VERSION:
+        shared_part = msgspec.json.decode(committed.metadata, type=Checkpoint)
+        if shared_part.version > CHECKPOINT_VERSION:
             raise Failure("The saved state is from a newer release. Upgrade streamcs.")
-        features.require(general.fingerprint)
+        features.require(shared_part.fingerprint)
         checkpoint = msgspec.json.decode(committed.metadata, type=kind)
-        checkpoint.fingerprint = features.fingerprint
-        return checkpoint
     except msgspec.MsgspecError:
         report_gap(settings, "The offsets were set by something else, so the state is lost")
         return None
+    checkpoint.fingerprint = features.fingerprint
+    return checkpoint

@@ -1,4 +1,4 @@
-"""Every partition reads every label. The one that has its decision says so, and the others then drop it.
+"""Every partition reads every label. The one that has its decision claims it, and the others then drop it.
 
 A claim that is missed costs only space: the label then waits out its window.
 """
@@ -18,17 +18,23 @@ CLAIM = Format("claim", 1, int)  # the head is the partition that claims
 
 
 class Claims:
+    """Sends and receives claims, as the hashes of transactions' ids, through the checkpoints topic."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._reader = Reader(cluster, cluster.topics.checkpoints, **QUIET)
         self._reader.follow({CLAIMS: self._reader.ends()[CLAIMS]})
 
     def send(self, outbox: Outbox, partition: int, ids: Array) -> None:
-        for start in range(0, len(ids), most := MESSAGE_BYTES // ids.itemsize):
-            claim = CLAIM.pack(partition, {"ids": ids[start : start + most]})
+        per_message = MESSAGE_BYTES // ids.itemsize
+        for start in range(0, len(ids), per_message):
+            claim = CLAIM.pack(partition, {"ids": ids[start : start + per_message]})
             outbox.send(self._reader.topic, claim, b"claims/%d" % partition, partition=CLAIMS)
 
     def poll(self) -> Array:
-        records = (record for fetch in self._reader.poll().values() for record in fetch.records)
-        return np.concatenate(
-            [np.empty(0, np.uint64), *(CLAIM.unpack(one.value)[1]["ids"] for one in records)]
-        )
+        """The ids that any partition has claimed since the last poll."""
+        claimed = [np.empty(0, np.uint64)]
+        for fetch in self._reader.poll().values():
+            for record in fetch.records:
+                _, arrays = CLAIM.unpack(record.value)
+                claimed.append(arrays["ids"])
+        return np.concatenate(claimed)

@@ -3,6 +3,7 @@
 It reads every answer, and on starting the latest ones again, so any gateway can serve a retry.
 """
 
+import atexit
 import sys
 import threading
 import time
@@ -28,7 +29,7 @@ from ..monitoring.health import Health
 from ..monitoring.metrics import GatewayMetrics
 from ..settings import WorkerSettings
 from ..timing import Every
-from .supervision import supervise
+from .supervision import Worker
 from .warm_up import warm_up
 
 _SECONDS_BETWEEN_SENDS = 0.01  # parsing and sending several requests costs little more than one
@@ -58,7 +59,7 @@ class GatewayLoop:
         self._time_to_check, self._error, closed = Every(1), list[Exception](), threading.Event()
         threading.Thread(target=self._send_requests, args=(closed,), daemon=True, name="requests").start()
         cluster.callback(closed.set)
-        health.is_ready = True
+        health.not_ready = None
 
     def step(self) -> None:
         if self._error:
@@ -67,8 +68,9 @@ class GatewayLoop:
             self._hand_out(fetch.records)
         # Asking whether the broker is there would hold up the answers, so it waits for a quiet moment.
         if fetch or (self._health.idle_seconds > 2 and self._time_to_check()):
-            self._health.is_ready = bool(fetch) or self._answers.lags() is not None
-            if self._health.is_ready:
+            is_up = bool(fetch) or self._answers.lags() is not None
+            self._health.not_ready = None if is_up else "Kafka does not answer"
+            if is_up:
                 self._health.beat()
 
     def finish(self) -> None:
@@ -130,11 +132,12 @@ def _readable(tickets: list[Ticket], dead_letters: DeadLetters) -> list[Ticket]:
     return [ticket for row, ticket in enumerate(tickets) if row not in details]
 
 
-def run_gateway(settings: WorkerSettings) -> int:
+def worker(settings: WorkerSettings) -> Worker:
     if not settings.gateway_token:
         raise InputError("The gateway needs a token for its callers. Set STREAMCS_GATEWAY_TOKEN.")
     sys.setswitchinterval(0.001)  # a request passes through four threads
     desk, metrics = Desk(), GatewayMetrics()
-    with api.serving(api.build(settings, desk, metrics), settings) as server:
-        desk.on_closing = partial(setattr, server, "should_exit", True)
-        return supervise("gateway", settings, metrics, partial(GatewayLoop, desk))
+    serving = api.serving(api.build(settings, desk, metrics), settings)
+    desk.on_closing = partial(setattr, serving.__enter__(), "should_exit", True)
+    atexit.register(serving.__exit__, None, None, None)
+    return Worker(metrics, partial(GatewayLoop, desk, metrics=metrics))

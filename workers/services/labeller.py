@@ -30,8 +30,8 @@ from ..errors import Failure
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
 from ..kafka.group import Position
-from ..kafka.lasting import LastingPositions
 from ..kafka.lookup import Lookup
+from ..kafka.position_copies import PositionCopies
 from ..kafka.reader import Polled, Reader, report_gap
 from ..kafka.records import Fetch, Record, Records
 from ..messages.dead_letters import DeadLetters
@@ -43,10 +43,10 @@ from ..settings import WorkerSettings
 from ..timing import Every, wall_time
 from .checkpoints import read_checkpoint
 from .claims import Claims
+from .delayed_reader import DelayedReader
 from .labeller_partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition
 from .loop import ROWS_PER_MESSAGE, Loop
-from .supervision import supervise
-from .tail import Tail
+from .supervision import Worker
 from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ _LONGEST_STRIDE = 10 * SECOND
 
 
 class LabellerLoop(Loop[LabellerPartition]):
-    role, idle_poll = "labeller", 0.25
+    role, idle_poll_seconds = "labeller", 0.25
 
     def __init__(self, cluster: Cluster, health: Health, metrics: LabellerMetrics) -> None:
         topics, features = cluster.topics, FeatureSets(cluster)
@@ -66,12 +66,14 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._past = Reader(cluster, topics.decisions, health.beat, fetch_max_wait_ms=1)
         self._lookup = Lookup(cluster, topics.decisions, health.beat)
         self._tails = {
-            wait.stage: Tail(Reader(cluster, topics.decisions), lambda record: self._unpack(record)[1])
+            wait.stage: DelayedReader(
+                Reader(cluster, topics.decisions), lambda record: self._unpack(record)[1]
+            )
             for wait in Labeller(features.schema, cluster.settings).waits
         }
-        self._claims = Claims(cluster) if features.is_kept and self._past.partitions > 1 else None
+        self._claims = Claims(cluster) if self._past.partitions > 1 else None
         self._evidence = Reader(cluster, topics.evidence)
-        self._side_ledgers = LastingPositions(cluster, SIDE_LEDGER, topics.decisions)
+        self._side_ledgers = PositionCopies(cluster, SIDE_LEDGER, topics.decisions)
         warm_up(health.beat)
         super().__init__(cluster, topics.decisions, features, health, metrics)
         self.metrics, self._stamp = metrics, Stamp(self.fingerprint)
@@ -84,7 +86,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         checkpoint = read_checkpoint(committed, LabellerCheckpoint, self.features, self.settings)
         if checkpoint is None:
             checkpoint = self._first_checkpoint(partition)
-        self.load(checkpoint.snapshot, labeller.load, archive.load)
+        self.load_snapshot(checkpoint.snapshot, labeller.load, archive.load)
         if fetched := archive.open():
             _log.info("Fetched %d segments of partition %d from %s.", fetched, partition, self.topics.state)
         self._replay(partition, labeller, checkpoint)
@@ -154,8 +156,8 @@ class LabellerLoop(Loop[LabellerPartition]):
         full = {number for number, partition in self.owned.items() if partition.is_full}
         return self._exported(self._snapshots_of(full) or super().take_snapshots())
 
-    def take_snapshot(self, number: int) -> None:
-        super().take_snapshot(number)
+    def take_snapshot(self, number: int, partition: LabellerPartition) -> None:
+        super().take_snapshot(number, partition)
         for blob in self.owned[number].expired:
             self.outbox.on_commit(partial(self.blobs.delete, blob))
 
@@ -163,11 +165,11 @@ class LabellerLoop(Loop[LabellerPartition]):
         """The labels since the last snapshot may leave their topic before the labeller is back."""
         if self.assignment and self.assignment is self.group.assignment:
             behind = {number for number, partition in self.owned.items() if partition.checkpoint.backlog}
-            self.committing(self.assignment, lambda: self._snapshots_of(behind))
+            self.commit_work(self.assignment, lambda: self._snapshots_of(behind))
 
     def _snapshots_of(self, numbers: set[int]) -> set[int]:
         for number in numbers:
-            self.take_snapshot(number)
+            self.take_snapshot(number, self.owned[number])
         return numbers
 
     def _replay(self, partition: int, labeller: Labeller, checkpoint: LabellerCheckpoint) -> None:
@@ -220,7 +222,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         try:
             return DECISIONS.unpack(record.value, self.schema, self.features.find)
         except FormatError as error:
-            raise Failure(f"{record.place}: {error}.") from None
+            raise Failure(f"{record.location}: {error}.") from None
 
     def _record(self, labeller: Labeller, records: Records, taught_from: int | None) -> list[Evidence]:
         def treatment(logged: tuple[Stamp, Decisions, int]) -> tuple[float, bool, bool]:
@@ -309,5 +311,6 @@ class LabellerLoop(Loop[LabellerPartition]):
             )
 
 
-def run_labeller(settings: WorkerSettings) -> int:
-    return supervise("labeller", settings, LabellerMetrics(), LabellerLoop)
+def worker(settings: WorkerSettings) -> Worker:
+    metrics = LabellerMetrics()
+    return Worker(metrics, partial(LabellerLoop, metrics=metrics))

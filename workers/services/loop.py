@@ -20,22 +20,24 @@ from ..kafka.reader import Polled, report_gap
 from ..monitoring.health import Health
 from ..monitoring.metrics import Metrics
 from ..timing import Every
-from .checkpoints import SNAPSHOT, Saved
+from .checkpoints import SNAPSHOT, AnyCheckpoint
 
 _log = logging.getLogger(__name__)
-# Replaying one message costs about as much as this many rows.
-ROWS_PER_MESSAGE = 200
+ROWS_PER_MESSAGE = 200  # replaying one message costs about as much as this many rows
 _MOST_ROWS_TO_REPLAY = 2_000_000
+_BUSY_POLL_SECONDS = 0.05
 
 
-class Partition(Generic[Saved]):
-    """What a worker holds for one partition that it owns."""
+class Partition(Generic[AnyCheckpoint]):
+    """What a worker holds for one partition that it owns. `offset` is the next one to read."""
 
-    def __init__(self, offset: int, checkpoint: Saved) -> None:
-        self.offset, self.checkpoint = offset, checkpoint
+    def __init__(self, offset: int, checkpoint: AnyCheckpoint) -> None:
+        self.offset = offset
+        self.checkpoint = checkpoint
 
     @property
     def position(self) -> Position:
+        """What to commit."""
         return Position(self.offset, self.checkpoint.text())
 
     def __len__(self) -> int:
@@ -43,7 +45,7 @@ class Partition(Generic[Saved]):
         return 0
 
     def snapshot(self) -> dict[str, Any]:
-        """The state's arrays. Replay starts from here from now on."""
+        """The state's arrays. From now on, a replay starts here."""
         return {}
 
 
@@ -51,27 +53,39 @@ Owned = TypeVar("Owned", bound=Partition[Any])
 
 
 class Loop(ABC, Generic[Owned]):
+    """A worker that reads one topic as a member of a group, and keeps state for each of its partitions.
+
+    A subclass says how to `restore` a partition and how to `process` a poll. Each poll's outputs are
+    committed with its offsets. If that fails, all state in memory is dropped and restored from the last
+    commit, so a subclass never has to undo anything.
+    """
+
     role: ClassVar[str]
-    is_shared: ClassVar[bool] = True
-    fetching: ClassVar[dict[str, int]] = {}
-    idle_poll: ClassVar[float] = 0.1  # seconds, after one with no work. A record ends it at once
+    is_shared: ClassVar[bool] = True  # whether the group's members share the partitions
+    fetch_options: ClassVar[dict[str, int]] = {}
+    idle_poll_seconds: ClassVar[float] = 0.1  # after a second with no work. A record ends a poll at once
 
     def __init__(
         self, cluster: Cluster, topic: str, features: FeatureSets, health: Health, metrics: Metrics
     ) -> None:
-        self.settings, self.topics = cluster.settings, cluster.topics
-        self.features, self.schema, self.fingerprint = features, features.schema, features.fingerprint
-        self.health, self._metrics = health, metrics
-        self.owned: dict[int, Owned] = {}
+        self.settings = cluster.settings
+        self.topics = cluster.topics
+        self.features = features
+        self.schema = features.schema
+        self.fingerprint = features.fingerprint
+        self.health = health
         self.blobs = Blobs(cluster, self.topics.state, beat=health.beat)
-        self.group = Group(cluster, self.role, topic, is_shared=self.is_shared, **self.fetching)
+        self.group = Group(cluster, self.role, topic, is_shared=self.is_shared, **self.fetch_options)
         self.outbox = Outbox(cluster, self.role, self.group)
-        self.assignment: Assignment | None = None
-        self._time_to_check, self._worked_at = Every(1), time.monotonic()
+        self.assignment: Assignment | None = None  # the one for which `owned` was restored
+        self.owned: dict[int, Owned] = {}
+        self._metrics = metrics
+        self._time_to_check = Every(1)
+        self._committed_at = time.monotonic()
 
     @abstractmethod
     def restore(self, partition: int, committed: Position | None) -> Owned:
-        """A partition's state as of its committed offset and checkpoint, or else a first state."""
+        """A partition's state as of its committed position, or else a first state."""
 
     @abstractmethod
     def process(self, polled: Polled) -> set[int]:
@@ -82,97 +96,118 @@ class Loop(ABC, Generic[Owned]):
         """The partitions in `owned` have changed."""
 
     def step(self) -> None:
-        polled = self.group.poll(0.05 if time.monotonic() < self._worked_at + 1 else self.idle_poll)
+        """One poll, and its commit."""
+        is_busy = time.monotonic() < self._committed_at + 1
+        polled = self.group.poll(_BUSY_POLL_SECONDS if is_busy else self.idle_poll_seconds)
         assignment = self.group.assignment
-        self.health.is_ready = assignment is not None and assignment is self.assignment
         if assignment is None:
+            self.health.not_ready = "it is waiting for its consumer group"
             return
         if assignment is not self.assignment:
-            self.committing(assignment, lambda: self._take_over(assignment))
+            self.health.not_ready = "it is restoring its partitions"
+            self.commit_work(assignment, lambda: self._take_over(assignment))
             return
+        self.health.not_ready = None
         for partition, fetch in polled.items():
             self.owned[partition].offset = fetch.end
-        self.committing(assignment, lambda: self.process(polled))
+        self.commit_work(assignment, lambda: self.process(polled))
         if self.assignment and self._time_to_check():
-            self.measure_lag()
-            self.committing(assignment, self.take_snapshots)
+            self.report_progress()
+            self.commit_work(assignment, self.take_snapshots)
 
     def finish(self) -> None:
         """The worker is stopping. All that it has done is committed."""
         return
 
-    def measure_lag(self) -> None:
-        if (lags := self.group.lags(self.owned)) is not None:
+    def commit_work(self, assignment: Assignment, work: Callable[[], set[int]]) -> None:
+        """Do some work, and commit the partitions that it returns, or else go back to the last commit."""
+        try:
+            changed = work()
+            if changed:
+                self.outbox.commit({number: self.owned[number].position for number in changed}, assignment)
+                self.health.beat()
+                self._committed_at = time.monotonic()
+        except (KafkaError, Damaged) as error:
+            if is_fatal(error):
+                raise
+            _log.warning("Going back to the last commit: %s", error)
+            self._metrics.recoveries.inc()
+            self.health.not_ready = "it is going back to its last commit"
+            self.assignment = None
+            self.owned = {}
+            self.on_ownership()
+            self.outbox.discard()
+
+    def report_progress(self) -> None:
+        """This runs about once a second. An answer from the broker counts as progress."""
+        lags = self.group.lags(self.owned)
+        if lags is not None:
             self._metrics.set_lag(self.group.topic, lags)
             self.health.beat()
 
     def take_snapshots(self) -> set[int]:
-        """One at a time, and only when replay would cost more than the snapshot does."""
+        """Take a snapshot that is due, one at a time, and return the partitions to commit."""
         for number, partition in self.owned.items():
             checkpoint = partition.checkpoint
-            if self.is_due(checkpoint.backlog, len(partition), checkpoint.snapshot_at):
-                self.take_snapshot(number)
+            if self.is_snapshot_due(checkpoint.backlog, len(partition), checkpoint.snapshot_at):
+                self.take_snapshot(number, partition)
                 return {number}
         return set()
 
-    def take_snapshot(self, number: int) -> None:
-        checkpoint = self.owned[number].checkpoint
-        checkpoint.snapshot = self.save(str(number), self.owned[number].snapshot(), checkpoint.snapshot)
-        checkpoint.snapshot_at, checkpoint.backlog = time.time(), 0
-
-    def is_due(self, backlog: int, rows: int, last: float) -> bool:
-        is_old = time.time() - last > self.settings.snapshot_interval.total_seconds()
+    def is_snapshot_due(self, backlog: int, rows: int, last_taken: float) -> bool:
+        """It is due when a replay would cost more than the snapshot does, or when the last one is old."""
+        is_old = time.time() - last_taken > self.settings.snapshot_interval.total_seconds()
         return backlog > max(_MOST_ROWS_TO_REPLAY, rows) or (backlog > 0 and is_old)
 
-    def save(self, name: str, arrays: Mapping[str, Any], replaced: Blob | None) -> Blob:
+    def take_snapshot(self, number: int, partition: Owned) -> None:
+        checkpoint = partition.checkpoint
+        checkpoint.snapshot = self.save_snapshot(str(number), partition.snapshot(), checkpoint.snapshot)
+        checkpoint.snapshot_at = time.time()
+        checkpoint.backlog = 0
+
+    def save_snapshot(self, name: str, arrays: Mapping[str, Any], replaced: Blob | None) -> Blob:
+        """Store the arrays. The snapshot that they replace is deleted after the next commit."""
         blob = self.blobs.put(f"{self.role}/{name}", SNAPSHOT.pack(self.fingerprint, arrays))
         if replaced and replaced.key.startswith(self.role):  # a seeded snapshot is shared, and stays
             self.outbox.on_commit(lambda: self.blobs.delete(replaced))
         return blob
 
-    def load(self, blob: Blob | None, *stages: Callable[[dict[str, Any]], None]) -> None:
+    def load_snapshot(self, blob: Blob | None, *loaders: Callable[[dict[str, Any]], None]) -> None:
+        """Give a snapshot's arrays, rearranged for today's features, to each of the loaders."""
+        if blob is None:
+            return
         try:
-            if blob:
-                fingerprint, arrays = SNAPSHOT.unpack(self.blobs.get(blob))
-                arrays = self.features.carry_over(arrays, fingerprint)
-                for load in stages:
-                    load(arrays)
+            fingerprint, stored = SNAPSHOT.unpack(self.blobs.get(blob))
+            arrays = self.features.carry_over(stored, fingerprint)
+            for load in loaders:
+                load(arrays)
         except FormatError as error:
             report_gap(self.settings, f"A snapshot cannot be used: {error}")
 
     def last_positions(self) -> Callable[[int], Position | None]:
-        """Gives a partition's committed position, or its lasting copy if the group's is gone."""
-        lasting = cache(lambda: self.outbox.lasting.read(self.health.beat))
-        return lambda partition: self.group.committed(partition) or lasting().get(partition)
+        """A function that gives a partition's committed position, or its copy if the group's is gone."""
+        copies = cache(lambda: self.outbox.position_copies.read(self.health.beat))
+        return lambda partition: self.group.committed(partition) or copies().get(partition)
 
     def _take_over(self, assignment: Assignment) -> set[int]:
-        kept, self.owned, last_position = self.owned, {}, self.last_positions()
+        """Restore the partitions of a new assignment, and start to read them."""
+        before = self.owned
+        self.owned = {}
+        last_position = self.last_positions()
         for number in sorted(assignment.partitions):
             committed = last_position(number)
             # State in memory is good only if no one else has moved the partition on meanwhile.
-            is_good = number in kept and kept[number].position == committed
-            self.owned[number] = kept[number] if is_good else self.restore(number, committed)
+            if number in before and before[number].position == committed:
+                self.owned[number] = before[number]
+            else:
+                self.owned[number] = self.restore(number, committed)
             self.health.beat()
         if self.owned:
             self.features.register()
         for number, partition in self.owned.items():
             self.group.start(number, partition.offset)
         self.on_ownership()
-        self.assignment, self.health.is_ready = assignment, True
+        self.assignment = assignment
+        self.health.not_ready = None
         _log.info("Owns partitions %s of %s.", sorted(self.owned), self.group.topic)
         return set(self.owned)
-
-    def committing(self, assignment: Assignment, work: Callable[[], set[int]]) -> None:
-        try:
-            if changed := work():
-                self.outbox.commit({number: self.owned[number].position for number in changed}, assignment)
-                self.health.beat()
-                self._worked_at = time.monotonic()
-        except (KafkaError, Damaged) as error:
-            if is_fatal(error):
-                raise
-            _log.warning("Going back to the last commit: %s", error)
-            self._metrics.recoveries.inc()
-            self.owned, self.assignment, self.health.is_ready = {}, None, False
-            self.on_ownership()
-            self.outbox.discard()

@@ -1,15 +1,17 @@
 """The rekeyer worker: copies a topic that has any key to one that is keyed by the first entity.
 
-One reads every partition, or it could not keep a card's transactions in order. Others stand by.
+One rekeyer reads every partition, or it could not keep a card's transactions in order. Others stand by.
 """
 
 import time
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from streamcs import limits
+from streamcs.columns.compiled import Array
 from streamcs.errors import InputError
 from streamcs.reading.files.sheet import Reject
 
@@ -27,10 +29,19 @@ from ..settings import WorkerSettings
 from ..timing import Every
 from .checkpoints import Checkpoint
 from .loop import Loop, Partition
-from .supervision import supervise
+from .supervision import Worker
 from .time_merge import TimeMerge
 
-_MOST_WAITING, _MOST_BYTES_WAITING = 5_000, 4 << 20  # in a partition
+# A partition is paused while it has more than this waiting.
+_MOST_WAITING = 5_000
+_MOST_BYTES_WAITING = 4 << 20
+
+
+class _KnownEnd(NamedTuple):
+    """Where a partition ended at some moment."""
+
+    moment: float
+    offset: int
 
 
 class SourcePartition(Partition[Checkpoint]):
@@ -38,90 +49,111 @@ class SourcePartition(Partition[Checkpoint]):
 
     def __init__(self, offset: int, checkpoint: Checkpoint) -> None:
         super().__init__(offset, checkpoint)
-        self.records, self.keys = NO_RECORDS, np.empty(0, np.uint64)
-        self.goal: tuple[float, int] | None = None  # a moment, and where the partition ended then
+        self.waiting = NO_RECORDS
+        self.keys = np.empty(0, np.uint64)  # the hash that each waiting record will be keyed by
+        self.known_end: _KnownEnd | None = None
 
     @property
     def position(self) -> Position:
-        return Position(self.records.offset.item(0) if len(self.records) else self.offset)
+        return Position(self.waiting.offset.item(0) if len(self.waiting) else self.offset)
 
     @property
     def is_full(self) -> bool:
-        return len(self.records) > _MOST_WAITING or self.records.value.nbytes > _MOST_BYTES_WAITING
+        return len(self.waiting) > _MOST_WAITING or self.waiting.value.nbytes > _MOST_BYTES_WAITING
+
+    def add(self, records: Records, keys: Array) -> None:
+        self.waiting = Records.concat([self.waiting, records])
+        self.keys = np.append(self.keys, keys)
+
+    def take(self, count: int) -> tuple[Records, Array]:
+        """Remove the first waiting records, and return them with their keys."""
+        taken = self.waiting[:count], self.keys[:count]
+        self.waiting = self.waiting[count:]
+        self.keys = self.keys[count:]
+        return taken
 
 
 class RekeyerLoop(Loop[SourcePartition]):
-    role, is_shared = "rekeyer", False
+    role = "rekeyer"
+    is_shared = False
 
     def __init__(self, cluster: Cluster, health: Health, metrics: Metrics) -> None:
-        features, source = FeatureSets(cluster), cluster.topics.incoming
+        topics = cluster.topics
+        features = FeatureSets(cluster)
+        cluster.require(topics.incoming, topics.dead_letters)
         self._intake = Intake(features.schema, cluster.settings, health.pause)
-        for topic in (source, cluster.topics.checkpoints, cluster.topics.dead_letters):
-            cluster.partitions(topic)
-        self._partitions = cluster.partitions(cluster.topics.transactions)
-        super().__init__(cluster, source, features, health, metrics)
-        self.metrics, self._time_to_look = metrics, Every(0.1)
+        self._target_partitions = cluster.partitions(topics.transactions)
+        self._time_to_ask_for_ends = Every(0.1)
+        self.metrics = metrics
+        super().__init__(cluster, topics.incoming, features, health, metrics)
 
     def restore(self, partition: int, committed: Position | None) -> SourcePartition:
         offset = committed.offset if committed else self.group.first_offset(partition)
         return SourcePartition(offset, Checkpoint(fingerprint=self.fingerprint))
 
     def on_ownership(self) -> None:
+        """Start a new merge. What was waiting is read again."""
         self._merge = TimeMerge(list(self.owned))
-        for number, partition in self.owned.items():  # what was waiting is read again
+        for number, partition in self.owned.items():
             self.owned[number] = self.restore(number, partition.position)
             self.group.start(number, partition.position.offset)
 
     def process(self, polled: Polled) -> set[int]:
         if not self.owned:
             return set()
-        for number, (records, _) in polled.items():
-            if len(records):
-                partition, (keys, times) = self.owned[number], self._intake.keys_and_times(records)
-                partition.records = Records.concat([partition.records, records])
-                partition.keys = np.append(partition.keys, keys)
+        for number, fetch in polled.items():
+            if len(fetch.records):
+                keys, times = self._intake.keys_and_times(fetch.records)
+                self.owned[number].add(fetch.records, keys)
                 self._merge.add(number, times, time.monotonic())
         self._note_how_far_read()
-        if due := self._merge.take():
+        due = self._merge.take()
+        if due:
             self._copy(due)
         for number, partition in self.owned.items():
-            self.group.hold(number, partition.is_full)
-        return {*due, *(number for number in polled if not len(self.owned[number].records))}
+            self.group.set_paused(number, partition.is_full)
+        only_markers = {number for number in polled if not len(self.owned[number].waiting)}
+        return due.keys() | only_markers
 
     def _note_how_far_read(self) -> None:
+        """Tell the merge when each partition was last read whole, so that a quiet one holds nothing up."""
         for number, partition in self.owned.items():
-            if partition.goal and partition.offset >= partition.goal[1]:
-                self._merge.note_read({number: partition.goal[0]})
-                partition.goal = None
-        if any(len(partition.records) for partition in self.owned.values()) and self._time_to_look():
+            if partition.known_end and partition.offset >= partition.known_end.offset:
+                self._merge.note_read({number: partition.known_end.moment})
+                partition.known_end = None
+        is_any_waiting = any(len(partition.waiting) for partition in self.owned.values())
+        if is_any_waiting and self._time_to_ask_for_ends():
             moment = time.monotonic()
-            for number, lag in (self.group.lags(self.owned) or {}).items():
+            lags = self.group.lags(self.owned) or {}
+            for number, lag in lags.items():
                 partition = self.owned[number]
-                partition.goal = partition.goal or (moment, partition.offset + lag)
+                if not partition.known_end:
+                    partition.known_end = _KnownEnd(moment, partition.offset + lag)
 
-    def _copy(self, due: dict[int, np.ndarray]) -> None:
-        taken = [(self.owned[number], len(times)) for number, times in due.items()]
-        order = np.argsort(np.concatenate([*due.values()]), kind="stable")
-        records = Records.concat([partition.records[:count] for partition, count in taken])[order]
-        keys = np.concatenate([partition.keys[:count] for partition, count in taken])[order]
-        for partition, count in taken:
-            partition.records, partition.keys = partition.records[count:], partition.keys[count:]
+    def _copy(self, due: dict[int, Array]) -> None:
+        """Send the records that are due, in time order. `due` has their times, by partition."""
+        taken = [self.owned[number].take(len(times)) for number, times in due.items()]
+        order = np.argsort(np.concatenate(list(due.values())), kind="stable")
+        records = Records.concat([records for records, _ in taken])[order]
+        keys = np.concatenate([keys for _, keys in taken])[order]
+
         # The scorer makes the dead letters, but for a record that might not fit in its topic.
         is_large = pc.binary_length(records.value).fill_null(0).to_numpy() > limits.RECORD_BYTES
         detail = f"the record is larger than {limits.RECORD_BYTES:,} bytes"
-        large = DeadLetters(
-            records, [Reject(row, "too_large", detail) for row in np.flatnonzero(is_large).tolist()]
-        )
-        for message in large.messages():
+        rejects = [Reject(row, "too_large", detail) for row in np.flatnonzero(is_large).tolist()]
+        dead_letters = DeadLetters(records, rejects)
+        for message in dead_letters.messages():
             self.outbox.send(self.topics.dead_letters, message)
-        self.outbox.on_commit(partial(large.report, self.metrics))
-        for record, key in zip(large.others, keys[~is_large].tolist(), strict=True):
+        self.outbox.on_commit(partial(dead_letters.report, self.metrics))
+
+        for record, key_hash in zip(dead_letters.others, keys[~is_large].tolist(), strict=True):
             headers: Headers = [(name, value or b"") for name, value in record.headers]
-            its_key, home = hashed_key(key, self._partitions)
-            self.outbox.send(self.topics.transactions, record.value, its_key, headers, home)
+            key, partition = hashed_key(key_hash, self._target_partitions)
+            self.outbox.send(self.topics.transactions, record.value, key, headers, partition)
 
 
-def run_rekeyer(settings: WorkerSettings) -> int:
+def worker(settings: WorkerSettings) -> Worker:
     if not settings.source_topic:
         raise InputError("The rekeyer copies the topic that source_topic names. Set it.")
-    return supervise("rekeyer", settings, Metrics(), RekeyerLoop)
+    metrics = Metrics()
+    return Worker(metrics, partial(RekeyerLoop, metrics=metrics))

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -27,11 +28,12 @@ from ..kafka.cluster import LARGE_FETCH, Cluster
 from ..kafka.group import Position
 from ..kafka.reader import Polled, Reader, report_gap
 from ..kafka.records import Records
+from ..memory import keep_freed_memory
 from ..messages.alerts import AlertWriter, encode, scores
 from ..messages.answers import DECIDED_BEFORE, answer, keys_of
 from ..messages.intake import Intake
 from ..messages.stored_batches import DECISIONS, Stamp
-from ..models.follower import Follower, Judges
+from ..models.follower import Ensembles, Follower
 from ..monitoring.health import Health
 from ..monitoring.key_watch import KeyWatch
 from ..monitoring.metrics import ScorerMetrics
@@ -44,7 +46,7 @@ from .checkpoints import Checkpoint, read_checkpoint
 from .loop import ROWS_PER_MESSAGE, Loop, Partition
 from .requests import Requests, marked
 from .shared_history import SharedHistory
-from .supervision import supervise
+from .supervision import Worker
 from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
@@ -77,15 +79,15 @@ class ScorerPartition(Partition[ScorerCheckpoint]):
 
 
 class ScorerLoop(Loop[ScorerPartition]):
-    role, fetching = "scorer", LARGE_FETCH
+    role, fetch_options = "scorer", LARGE_FETCH
 
     def __init__(self, cluster: Cluster, health: Health, metrics: ScorerMetrics) -> None:
         features = FeatureSets(cluster)
         schema, settings, topics = features.schema, cluster.settings, cluster.topics
         self._alerts = AlertWriter(schema, settings)
         self._intake = Intake(schema, settings, health.pause, self._alerts.raw_fields)
-        self._rules = RuleFollower(cluster, features, metrics, health.beat) if features.is_kept else None
-        self._inbox = Inbox(cluster, features, metrics, health.beat) if features.is_kept else None
+        self._rules = RuleFollower(cluster, features, metrics, health.beat)
+        self._inbox = Inbox(cluster, features, metrics, health.beat)
         self._partitions = cluster.partitions(topics.transactions)
         for topic in filter(None, (topics.alerts, topics.dead_letters, topics.state, topics.scores)):
             cluster.partitions(topic)
@@ -102,7 +104,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         if schema.entities:
             saved = read_checkpoint(self.last_positions()(0), ScorerCheckpoint, features, settings)
             saved = saved or ScorerCheckpoint(fingerprint=self.fingerprint)
-            self.load(saved.risk, self._shared.load)
+            self.load_snapshot(saved.risk, self._shared.load)
             self._shared.catch_up(saved.risk_offset, saved.activity_offset)
 
     def restore(self, partition: int, committed: Position | None) -> ScorerPartition:
@@ -120,7 +122,7 @@ class ScorerLoop(Loop[ScorerPartition]):
                 fingerprint=self.fingerprint, replay_from=end, log_end=end, replay_origin=offset
             )
             return ScorerPartition(offset, first, scorer)
-        self.load(checkpoint.snapshot, scorer.load, (requests := Requests()).load)
+        self.load_snapshot(checkpoint.snapshot, scorer.load, (requests := Requests()).load)
         seen = checkpoint.replay_origin - 1
         for records in self._decision_log.read(partition, checkpoint.replay_from, checkpoint.log_end):
             logged = Decisions.concat(
@@ -137,19 +139,19 @@ class ScorerLoop(Loop[ScorerPartition]):
 
     def on_ownership(self) -> None:
         self.metrics.set_lag(self.group.topic, {})
-        if self._inbox and 0 in self.owned:
+        if 0 in self.owned:
             self._inbox.follow(self.owned[0].checkpoint.lists_offset)
 
-    def measure_lag(self) -> None:
-        super().measure_lag()
+    def report_progress(self) -> None:
+        super().report_progress()
         if self.schema.entities:
             self.metrics.set_lag(self.topics.evidence, self._shared.evidence.reader.last_seen_lags())
 
     def process(self, polled: Polled) -> set[int]:
-        judges, changed = self._follower.judges, self._read_news() if self._time_for_news() else set()
+        judges, changed = self._follower.ensembles, self._read_news() if self._time_for_news() else set()
         if not polled:
             return changed
-        rulebook = self._rules.rulebook if self._rules else None
+        rulebook = self._rules.rulebook
         self._intake.show((*self._alerts.raw_fields, *(rulebook.fields if rulebook else ())))
         records = Records.concat([fetch.records for fetch in polled.values()])
         transactions, dead_letters = self._intake.transactions(records)
@@ -161,7 +163,7 @@ class ScorerLoop(Loop[ScorerPartition]):
             transactions, records = transactions[~is_retry], records[~is_retry]
         if len(transactions):
             self._send(
-                transactions, self._score(transactions, records, judges, rulebook), records, judges.ensemble
+                transactions, self._score(transactions, records, judges, rulebook), records, judges.champion
             )
         for key in keys_of(retried):  # after this batch's answers, one of which may be to the first try
             self.outbox.send(self.topics.answers, DECIDED_BEFORE, key, partition=0)
@@ -169,19 +171,18 @@ class ScorerLoop(Loop[ScorerPartition]):
 
     def take_snapshots(self) -> set[int]:
         shared = self._shared
-        if 0 not in self.owned or not self.is_due(shared.backlog, len(shared), shared.saved_at):
+        if 0 not in self.owned or not self.is_snapshot_due(shared.backlog, len(shared), shared.snapshot_at):
             return super().take_snapshots()
         checkpoint = self.owned[0].checkpoint
         arrays, checkpoint.risk_offset, checkpoint.activity_offset = shared.snapshot()
-        checkpoint.risk = self.save("risk", arrays, checkpoint.risk)
+        checkpoint.risk = self.save_snapshot("risk", arrays, checkpoint.risk)
         return {0} | super().take_snapshots()
 
     def _read_news(self) -> set[int]:
         if self.schema.entities:
             self._shared.poll()
-        if self._rules:
-            self._rules.poll()
-        if self._inbox and 0 in self.owned and (offset := self._inbox.forward(self.outbox)):
+        self._rules.poll()
+        if 0 in self.owned and (offset := self._inbox.forward(self.outbox)):
             self.owned[0].checkpoint.lists_offset = offset
             return {0}
         return set()
@@ -203,10 +204,10 @@ class ScorerLoop(Loop[ScorerPartition]):
         return is_retry
 
     def _score(
-        self, transactions: Transactions, records: Records, judges: Judges, rulebook: Rulebook | None
+        self, transactions: Transactions, records: Records, judges: Ensembles, rulebook: Rulebook | None
     ) -> Decisions:
         (ensemble, challenger, contest), shared, cost = judges, self._shared, self.settings.cost
-        version = self._rules.published.version if self._rules else 0
+        version = self._rules.published.version
         stamp = Stamp(self.fingerprint, ensemble.version, shared.evidence.offset, cost, rules=version)
         now, stretches, activity = np.full(len(records), wall_time()), [*_by_partition(records)], None
         if exchange := shared.exchange:
@@ -257,7 +258,7 @@ class ScorerLoop(Loop[ScorerPartition]):
             for score in scores(decisions, ensemble.version):
                 self.outbox.send(self.topics.scores, encode(score), score.id.encode())
         self.outbox.on_commit(lambda: self._count(transactions, decisions, records, ensemble))
-        for number, written in self.outbox.settle(self.topics.decisions).items():
+        for number, written in self.outbox.flush(self.topics.decisions).items():
             checkpoint = self.owned[number].checkpoint
             if checkpoint.replay_from == checkpoint.log_end:  # which is a commit marker, and may be long gone
                 checkpoint.replay_from = written.start
@@ -284,6 +285,7 @@ def _by_partition(records: Records) -> Iterator[tuple[int, slice]]:
         yield records.partition.item(start), slice(start, end)
 
 
-def run_scorer(settings: WorkerSettings) -> int:
+def worker(settings: WorkerSettings) -> Worker:
+    keep_freed_memory()
     metrics = ScorerMetrics(layout_of(Schema.of(settings)), settings.cost)
-    return supervise("scorer", settings, metrics, ScorerLoop)
+    return Worker(metrics, partial(ScorerLoop, metrics=metrics))

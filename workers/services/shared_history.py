@@ -2,23 +2,32 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
-from ..kafka.reader import QUIET, Reader
 from .activity import ActivityExchange
 from .evidence import EvidenceFollower
 
 
+class SharedSnapshot(NamedTuple):
+    """The history's arrays, and the offsets from which to catch up after loading them."""
+
+    arrays: dict[str, Any]
+    evidence_offset: int
+    activity_offset: int | None
+
+
 class SharedHistory:
+    """There is an `exchange` only if some entity is shared between partitions."""
+
     def __init__(self, cluster: Cluster, features: FeatureSets, beat: Callable[[], None]) -> None:
-        reader = Reader(cluster, cluster.topics.evidence, beat, **QUIET)
-        self.evidence = EvidenceFollower(reader, features, cluster.settings.time_to_mature)
+        self.evidence = EvidenceFollower(cluster, features, beat)
         self.exchange = ActivityExchange(cluster, features, beat) if features.schema.shared_entities else None
-        self.saved_at = time.time()
+        self.snapshot_at = time.time()
 
     def __len__(self) -> int:
+        """The rows in a snapshot."""
         return len(self.evidence.risk) + (len(self.exchange.activity) if self.exchange else 0)
 
     @property
@@ -40,10 +49,12 @@ class SharedHistory:
         if self.exchange:
             self.exchange.poll()
 
-    def snapshot(self) -> tuple[dict[str, Any], int, int | None]:
-        """The arrays, and the offsets to catch up from."""
-        arrays, self.evidence.backlog, self.saved_at = self.evidence.risk.arrays(), 0, time.time()
+    def snapshot(self) -> SharedSnapshot:
+        self.snapshot_at = time.time()
+        self.evidence.backlog = 0
+        arrays = self.evidence.risk.arrays()
         if not self.exchange:
-            return arrays, self.evidence.offset, None
+            return SharedSnapshot(arrays, self.evidence.offset, activity_offset=None)
         self.exchange.backlog = 0
-        return arrays | self.exchange.activity.arrays(), self.evidence.offset, self.exchange.offset
+        arrays |= self.exchange.activity.arrays()
+        return SharedSnapshot(arrays, self.evidence.offset, self.exchange.offset)

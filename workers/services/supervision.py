@@ -1,69 +1,135 @@
-"""Keeps one worker running: connects it, steps it, and reconnects it after trouble."""
+"""The life of one worker's process: it connects, steps, reconnects after trouble, and exits."""
 
+import atexit
 import gc
 import logging
+import os
+import signal
+import sys
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
+
+from prometheus_client import CollectorRegistry
 
 from streamcs.errors import FormatError, InputError
 
 from ..errors import Failure, Stopped, Unreachable
 from ..kafka.cluster import Cluster
 from ..kafka.errors import KafkaError, is_fatal
+from ..memory import collect_garbage_rarely
 from ..monitoring.health import Health
 from ..monitoring.log_lines import start_logging
-from ..monitoring.metrics import Metrics
-from ..monitoring.server import PORTS, serve
+from ..monitoring.server import address_of, serve
 from ..settings import WorkerSettings
 from ..timing import Every
 
+if TYPE_CHECKING:
+    from ..monitoring.metrics import Metrics
+
 _log = logging.getLogger(__name__)
+BAD_SETTINGS = 2  # the exit status for them; any other failure gives 1
 
 
 class Steps(Protocol):
+    """A worker's loop on one connection to Kafka."""
+
     def step(self) -> None: ...
 
     def finish(self) -> None: ...
 
 
-Shown = TypeVar("Shown", bound=Metrics)
+class Worker(NamedTuple):
+    """What each role's module gives from its `worker(settings)`. The metrics outlast a connection."""
+
+    metrics: "Metrics"
+    connect: Callable[[Cluster, Health], Steps]
 
 
-def supervise(
-    role: str, settings: WorkerSettings, metrics: Shown, connect: Callable[[Cluster, Health, Shown], Steps]
-) -> int:
-    """Run until a signal or a failure, and return the exit status."""
+def run_alone(role: str, settings: WorkerSettings) -> NoReturn:
+    """Be this worker, with a metrics port of its own, until a signal or a failure."""
+    health = Health(settings.stall_timeout.total_seconds())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: health.stopping.set())
+
+    def expose(registry: CollectorRegistry) -> None:
+        host, port = address_of(role, settings)
+        _log.info("Metrics are at %s/metrics.", serve(host, port, registry, health.status))
+
+    run_worker(role, settings, health, expose)
+
+
+def run_worker(
+    role: str, settings: WorkerSettings, health: Health, expose: Callable[[CollectorRegistry], None]
+) -> NoReturn:
+    """Work until `health` says to stop, and end the process. `expose` is given the worker's metrics."""
     start_logging(role, settings.log_format)
-    health, has_run = Health(settings.stall_timeout.total_seconds()), False
-    health.watch(metrics.registry)
-    time_to_collect = Every(0.25)  # the client's few cycles hold whole responses
+    collect_garbage_rarely()
+    health.start_watchdog()
+    status = 0
     try:
-        port = PORTS[role] if settings.metrics_port is None else settings.metrics_port
-        address = serve(settings.metrics_host, port, metrics.registry, health)
-        while not health.stopping.is_set():
-            try:
-                with Cluster(settings) as cluster:
-                    worker = connect(cluster, health, metrics)
-                    if not has_run:
-                        _log.info("Started. Metrics are at %s/metrics.", address)
-                        gc.freeze()
-                    has_run = True
-                    while not health.stopping.is_set():
-                        worker.step()
-                        if time_to_collect():
-                            gc.collect()
-                    worker.finish()
-            except (KafkaError, Unreachable) as error:
-                if not has_run or (not isinstance(error, Unreachable) and is_fatal(error)):
-                    raise
-                _log.warning("Connecting again: %s", error)
-                health.is_ready = False
-                metrics.recoveries.inc()
-                health.pause(1)
+        worker: Worker = import_module(f".{role}", __package__).worker(settings)
+        stalled = worker.metrics.gauge("stalled_seconds", "Time since the worker last made progress.")
+        stalled.set_function(lambda: health.idle_seconds)
+        expose(worker.metrics.registry)
+        _stay_connected(worker, settings, health)
     except Stopped:
         pass
     except (Failure, FormatError, InputError, KafkaError) as error:
-        _log.error("%s", error)
-        return 2 if isinstance(error, InputError) else 1
-    _log.info("Stopped.")
-    return 0
+        status = report_failure(error)
+    except Exception:
+        _log.exception("The worker failed. Uncommitted work will be done again.")
+        status = 1
+    if status == 0:
+        _log.info("Stopped.")
+    end_process(status)
+
+
+def report_failure(error: Exception) -> int:
+    """Log why the process has to end, and return its exit status."""
+    is_forbidden = "AuthorizationFailed" in str(error)
+    advice = ". This user lacks an ACL for that: see docs/security.md." if is_forbidden else ""
+    _log.error("%s%s", error, advice)
+    return BAD_SETTINGS if isinstance(error, InputError) else 1
+
+
+def end_process(status: int) -> NoReturn:
+    """Exit without shutting the interpreter down.
+
+    That would wait for a member in training, and it aborts the process, with status 134, if a thread
+    comes back from compiled code meanwhile.
+    """
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _stay_connected(worker: Worker, settings: WorkerSettings, health: Health) -> None:
+    """A failure at the start ends the worker at once. Later ones are ridden out, until it stalls."""
+    has_started = False
+    while not health.stopping.is_set():
+        try:
+            with Cluster(settings) as cluster:
+                loop = worker.connect(cluster, health)
+                if not has_started:
+                    _log.info("Started.")
+                    gc.freeze()
+                    has_started = True
+                _step_until_stopped(loop, health)
+        except (KafkaError, Unreachable) as error:
+            if not has_started or (isinstance(error, KafkaError) and is_fatal(error)):
+                raise
+            _log.warning("Connecting again: %s", error)
+            health.not_ready = "it is connecting to Kafka again"
+            worker.metrics.recoveries.inc()
+            health.pause(1)
+
+
+def _step_until_stopped(loop: Steps, health: Health) -> None:
+    time_to_collect = Every(0.25)  # the client's few reference cycles hold whole responses
+    while not health.stopping.is_set():
+        loop.step()
+        if time_to_collect():
+            gc.collect()
+    loop.finish()

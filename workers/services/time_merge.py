@@ -10,21 +10,23 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
 
 PATIENCE_SECONDS = 0.5
-_MOST_AT_ONCE = 10_000  # they go in one transaction
+_MOST_AT_ONCE = 10_000  # they go in one Kafka transaction
 
 
 @dataclass(frozen=True)
-class Queue(Columns):
-    time: Array  # it never falls
-    arrived: Array
+class _Queue(Columns):
+    """The records of one partition that are waiting."""
+
+    time: Array  # the time to merge each by, which never falls
+    arrived: Array  # when it was read, by the monotonic clock
 
 
 class TimeMerge:
     """A record may go when every partition has passed its time, or has had nothing earlier for a moment.
 
     >>> merge = TimeMerge([0, 1])
-    >>> merge.add(0, np.array([10, 30]), arrived=0), merge.add(1, np.array([20]), arrived=0)
-    (None, None)
+    >>> merge.add(0, np.array([10, 30]), arrived=0)
+    >>> merge.add(1, np.array([20]), arrived=0)
     >>> [times.tolist() for times in merge.take().values()]  # partition 1 may yet have a 25
     [[10], [20]]
     >>> merge.note_read({1: 5.0})
@@ -33,19 +35,21 @@ class TimeMerge:
     """
 
     def __init__(self, partitions: list[int]) -> None:
-        self._queues = dict.fromkeys(partitions, Queue(np.empty(0, np.int64), np.empty(0)))
-        self._reached, self._read_by = dict.fromkeys(partitions, -NEVER), dict.fromkeys(partitions, -np.inf)
+        self._queues = dict.fromkeys(partitions, _Queue(np.empty(0, np.int64), np.empty(0)))
+        self._latest_time = dict.fromkeys(partitions, -NEVER)
+        self._read_by = dict.fromkeys(partitions, -np.inf)
 
     def add(self, partition: int, times: Array, arrived: float) -> None:
-        """A record is no later than those behind it, so a stray date holds nothing up."""
+        """Add a partition's next records. A time that could not be read is NEVER."""
         queue = self._queues[partition]
-        times = np.minimum.accumulate(np.append(queue.time, times)[::-1])[::-1]
-        if (known := np.count_nonzero(times < NEVER)) > 0:
-            self._reached[partition] = int(times[known - 1])
-        times[known:] = self._reached[partition]
-        self._queues[partition] = Queue(
-            times, np.append(queue.arrived, [arrived] * (len(times) - len(queue)))
-        )
+        all_arrived = np.append(queue.arrived, np.full(len(times), arrived))
+        # A record counts as no later than those behind it, so a stray date holds nothing up.
+        all_times = np.minimum.accumulate(np.append(queue.time, times)[::-1])[::-1]
+        known = np.count_nonzero(all_times < NEVER)
+        if known:
+            self._latest_time[partition] = int(all_times[known - 1])
+        all_times[known:] = self._latest_time[partition]
+        self._queues[partition] = _Queue(all_times, all_arrived)
 
     def note_read(self, moments: Mapping[int, float]) -> None:
         """All that each of these partitions held at that moment has been added."""
@@ -53,15 +57,19 @@ class TimeMerge:
 
     def take(self) -> dict[int, Array]:
         """The times of the records that may go, from the front of each partition."""
-        waiting = Queue.concat([*self._queues.values()])
-        cut = min(
-            waiting.time[waiting.arrived <= self._read_by[partition] - PATIENCE_SECONDS].max(initial=reached)
-            for partition, reached in self._reached.items()
-        )
+        waiting = _Queue.concat(list(self._queues.values()))
+        cut = min(self._passed_by(partition, waiting) for partition in self._queues)
         if len(waiting) > _MOST_AT_ONCE:
             cut = min(cut, np.partition(waiting.time, _MOST_AT_ONCE)[_MOST_AT_ONCE])
         taken = {}
         for partition, queue in self._queues.items():
-            if count := int(np.searchsorted(queue.time, cut, "right")):
-                taken[partition], self._queues[partition] = queue.time[:count], queue[count:]
+            count = int(np.searchsorted(queue.time, cut, "right"))
+            if count:
+                taken[partition] = queue.time[:count]
+                self._queues[partition] = queue[count:]
         return taken
+
+    def _passed_by(self, partition: int, waiting: _Queue) -> int:
+        """The time before which nothing more is expected from this partition."""
+        has_waited_enough = waiting.arrived <= self._read_by[partition] - PATIENCE_SECONDS
+        return int(waiting.time[has_waited_enough].max(initial=self._latest_time[partition]))

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
 import msgspec
@@ -39,7 +39,7 @@ from ..monitoring.metrics import TrainerMetrics
 from ..settings import WorkerSettings
 from ..timing import Every
 from .checkpoints import SNAPSHOT
-from .supervision import supervise
+from .supervision import Worker
 from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class TrainerLoop:
                 self._stand_by()
             elif not self._trainer:
                 self._take_over()
-        self._health.is_ready = assignment is not None
+        self._health.not_ready = None if assignment else "it is waiting for its consumer group"
         try:
             if self._trainer:
                 self._work(self._trainer)
@@ -97,7 +97,7 @@ class TrainerLoop:
 
     def _take_over(self) -> None:
         site, fingerprint = self._settings.site, self._features.fingerprint
-        epoch, trainer = self._store.claim(site), Trainer(self._features.layout, self._settings)
+        epoch, trainer = self._store.start_epoch(site), Trainer(self._features.layout, self._settings)
         if why := self._store.catalog.unreadable.get(site):
             report_gap(self._settings, f"The latest manifest cannot be used: {why}")
         latest = self._store.catalog.latest(site)
@@ -240,5 +240,6 @@ def publish_trainer(
     return store.publish(manifest, trainer.members)
 
 
-def run_trainer(settings: WorkerSettings) -> int:
-    return supervise("trainer", settings, TrainerMetrics(), TrainerLoop)
+def worker(settings: WorkerSettings) -> Worker:
+    metrics = TrainerMetrics()
+    return Worker(metrics, partial(TrainerLoop, metrics=metrics))

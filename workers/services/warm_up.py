@@ -16,7 +16,7 @@ from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 
-from ..cases.sorted_file import compile_loops
+from ..cases.blocks import compile_loops
 from ..kafka import record_batches
 
 

@@ -63,7 +63,7 @@ class WorkerSettings(Settings):
     session_timeout: timedelta = setting(timedelta(seconds=15), duration, "When a silent worker is replaced.")
     stall_timeout: timedelta = setting(timedelta(minutes=2), duration, "When a stalled worker exits.")
     snapshot_interval: timedelta = setting(timedelta(hours=1), duration, "Longest time between snapshots.")
-    state_dir: str | None = setting(None, text, "Where labellers cache their cases: a temporary folder.")
+    state_dir: str | None = setting(None, text, "Where labellers cache their cases: ~/.local/state/streamcs.")
     cases_in_memory: int = setting(50_000, whole(10), "Most cases of a partition before they go to disk.")
     reasons: int = setting(3, whole(0, 20), "Most reasons in an alert.")
     trusted_sites: tuple[str, ...] = setting((), texts, "Other site whose members are averaged too.")
@@ -71,14 +71,20 @@ class WorkerSettings(Settings):
 
     gateway_host: str = setting("127.0.0.1", text, "Address of the gateway.")
     gateway_port: int = setting(8090, whole(1, 65535), "Its port.")
-    gateway_token: str | None = setting(None, text, "What callers send as a bearer token.", secret=True)
+    gateway_token: str | None = setting(
+        None, text, "What callers send as a bearer token. With one, run starts the gateway.", secret=True
+    )
     deadline: timedelta = setting(
         timedelta(milliseconds=500), duration, "How long a request waits for its decision."
     )
-    fallback: str = setting("pass", choice("pass", "alert"), "The answer after that: pass or alert.")
+    fallback: str = setting(
+        "pass", choice("pass", "alert"), "The answer after that, unless a rule decides: pass or alert."
+    )
 
     metrics_host: str = setting("127.0.0.1", text, "Address of /metrics, /healthz and /readyz.")
-    metrics_port: int | None = setting(None, whole(0, 65535), "Its port: 9108 to 9112, by worker.")
+    metrics_port: int | None = setting(
+        None, whole(0, 65535), "Its port: 9107 for run, or 9108 to 9112 by worker."
+    )
     log_format: str = setting("text", choice("text", "json"), "text or json.")
 
     def __post_init__(self) -> None:

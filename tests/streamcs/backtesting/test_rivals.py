@@ -112,7 +112,6 @@ def test_a_payment_that_was_blocked_is_neither_honest_nor_held_against_the_incum
     )
 
 
-@pytest.mark.slow
 def test_a_hold_out_keeps_p_and_the_ledger_true_where_alerts_hide_their_labels():
     random, size = np.random.default_rng(0), 40_000
     rows = pd.DataFrame(

@@ -151,7 +151,6 @@ def test_an_unknown_amount_is_estimated_from_its_own_features(table):
     )
 
 
-@pytest.mark.slow
 def test_adult_is_within_one_and_a_half_percent_of_the_papers_table(public_data):
     paper = {1: 16_443, 8: 16_513, 16: 16_470, 32: 16_471, 64: 16_428, 128: 16_370}
     results = run_experiments(

@@ -54,7 +54,7 @@ def test_a_file_finds_exactly_its_ids_and_a_merge_keeps_the_newer(tmp_path, monk
 def test_any_damage_to_a_file_is_noticed(tmp_path):
     random, path = np.random.default_rng(0), tmp_path / "file"
     ids = random.integers(1, 2**64 - 1, 100, np.uint64).tolist()
-    sound, block = filed(path, ids).path.read_bytes(), sorted_file._BLOCK.itemsize
+    sound, block = filed(path, ids).path.read_bytes(), sorted_file.BLOCK.itemsize
     flipped = [bytearray(sound) for _ in range(200)]
     for data in flipped:
         data[random.integers(len(sound))] ^= 1 << random.integers(8)

@@ -5,8 +5,8 @@ import pytest
 from streamcs_workers.kafka.group import Group
 from streamcs_workers.kafka.lookup import Lookup
 from streamcs_workers.kafka.outbox import Outbox
-from streamcs_workers.kafka.provisioning import durability_problems
 from streamcs_workers.kafka.reader import Reader
+from streamcs_workers.kafka.topic_checks import durability_problems
 from tests.harness.broker import IMPATIENT, ThreeBrokers
 from tests.harness.deployment import Deployment
 from tests.harness.processes import wait_for
@@ -14,7 +14,6 @@ from tests.harness.processes import wait_for
 pytestmark = pytest.mark.kafka
 
 
-@pytest.mark.slow
 def test_clients_and_topics_with_a_broker_lost_and_back(tmp_path):
     properties = IMPATIENT | {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 1000}
     with (
@@ -37,7 +36,7 @@ def test_clients_and_topics_with_a_broker_lost_and_back(tmp_path):
 
         # A transaction whose coordinator dies under it.
         outbox.send(site.topics.alerts, b"1")
-        outbox.settle()
+        outbox.flush()
         coordinator = outbox._producer._transaction_manager._transaction_coordinator
         (lost := brokers.nodes[int(coordinator[-1]) - 1]).kill()
         outbox._producer.commit_transaction()

@@ -40,7 +40,6 @@ class TokenEndpoint(JsonHandler):
         return self.answer(200, {"access_token": ".".join([*parts, ""]), "expires_in": TOKEN_SECONDS})
 
 
-@pytest.mark.slow
 def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_path, few_trees):
     address = f"127.0.0.1:{free_port()}"
     properties = IMPATIENT | {

@@ -188,7 +188,6 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
         assert len(site.messages(site.topics.alerts)) == 21
 
 
-@pytest.mark.slow
 def test_tls_and_mutual_tls_work_and_each_refusal_is_one_line(secured, tmp_path):
     with Deployment(secured.address, tmp_path, base_rate=0.5) as site:
         site.run("models", "list", **through(secured, "TLS", kafka="request_timeout_ms=20000"))

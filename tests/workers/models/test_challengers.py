@@ -14,7 +14,6 @@ boosting.train_boosted = lambda rows, *rest: train(rows.having(fraud=shuffled(ro
 """
 
 
-@pytest.mark.slow
 def test_a_bad_challenger_loses_in_shadow_and_a_good_one_is_promoted_under_traffic(deploy, payments):
     site = deploy(**COLUMNS, chunk_size=4000, maturity="1s", cost=30)
     scorer, labeller = site.start("scorer"), site.start("labeller")

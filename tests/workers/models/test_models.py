@@ -44,7 +44,6 @@ def next_alert(site, scorer, version):
     return alert["ensemble"], pytest.approx(alert["probability"])
 
 
-@pytest.mark.slow
 def test_a_rollback_reaches_a_running_scorer_and_outlasts_restart_and_compaction(deploy):
     site = deploy(partitions=0)
     eager = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
@@ -105,7 +104,7 @@ def test_corrupt_foreign_and_newer_members_are_refused_and_the_last_good_ensembl
 
 def test_a_replaced_trainers_manifest_is_refused(deploy):
     site = deploy()
-    old, new = site.store.claim("local"), Store(site.cluster).find_or_add("local")
+    old, new = site.store.start_epoch("local"), Store(site.cluster).start_epoch("local")
     publish(site, 1, 0.1, epoch=new)
     with pytest.raises(Replaced):
         publish(site, 2, 0.9, epoch=old)
@@ -137,7 +136,6 @@ def test_pruning_keeps_what_is_recent_pinned_or_shared(deploy):
     assert deleted == {b"local-3", b"local-4", b"local-5"}
 
 
-@pytest.mark.slow
 def test_two_sites_share_members_and_nothing_else(deploy, payments, tmp_path):
     settings = NO_ENTITIES | {"chunk_size": 4000, "ensemble_size": 2, "hash_key": "shared secret"}
     north = deploy(**settings, site="north", trusted_sites=["south"])

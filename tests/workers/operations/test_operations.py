@@ -113,6 +113,9 @@ def test_records_that_retention_deleted_stop_the_scorer(deploy):
     site.cluster.admin.delete_groups([f"{site.settings.prefix}.scorer"])
     site.cluster.admin.delete_topics([site.topics.checkpoints])
     scorer = site.start("scorer")
+    assert scorer.process.wait(60) == 1 and f"{site.topics.checkpoints} does not exist" in scorer.log
+    site.run("topics", "create")
+    scorer = site.start("scorer")
     assert scorer.process.wait(60) == 1 and "alerts would repeat" in scorer.log
 
 

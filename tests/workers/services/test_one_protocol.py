@@ -42,7 +42,6 @@ def published(site):
     return trainer
 
 
-@pytest.mark.slow
 def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monkeypatch):
     # Live, the moment decides which ensemble a row meets, and what is known of its entities. So there are
     # no entities here, and no alerts.

@@ -214,7 +214,6 @@ def test_messages_from_kcat_are_scored_under_every_codec(deploy, brokers):
     assert alerts == sorted((f"{codec}-{n}", 500, 250) for codec in codecs for n in range(150))
 
 
-@pytest.mark.slow
 def test_topics_that_retention_empties_in_a_quiet_spell_are_no_gap(deploy, payments):
     site = deploy(**COLUMNS, partitions=1, maturity="0s", snapshot_interval="1s", chunk_size=100)
     sent = records_of(payments[:300])

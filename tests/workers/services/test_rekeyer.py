@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -31,7 +30,6 @@ def test_a_stray_or_unreadable_time_holds_nothing_up():
     assert [len(times) for times in merge.take().values()] == [5, 1]
 
 
-@pytest.mark.slow
 def test_a_topic_keyed_by_id_gives_the_features_of_one_keyed_by_card(deploy, payments):
     gaps = payments.groupby("card").time.diff().dt.total_seconds()
     records = records_of(payments[~(gaps <= 1)].drop(columns="is_fraud"))

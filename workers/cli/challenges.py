@@ -22,13 +22,15 @@ def challenge(
     ] = None,
 ) -> None:
     """Have scorers judge every transaction with a second ensemble too. It raises no alert."""
-    from ..models.catalog import Lineup
+    from ..models.catalog import Challenge
     from ..models.store import Store
-    from ..operations.contests import line_up
+    from ..operations.challenges import line_up
 
     with connected(settings) as cluster:
         (store := Store(cluster)).refresh()
-        line_up(cluster, store, Lineup(leader := store.catalog.lineup(settings.site).leader, challenger))
+        line_up(
+            cluster, store, Challenge(leader := store.catalog.challenge(settings.site).champion, challenger)
+        )
     say(f"Alerts come from {leader!r}, and {repr(challenger) if challenger else 'nothing'} is in shadow.")
 
 
@@ -36,7 +38,7 @@ def challenge(
 @with_settings("Kafka")
 def compare(settings: WorkerSettings, as_json: AsJson = False) -> None:
     """Show the ledger's figures beside the incumbent's and each challenger's."""
-    from ..operations.contests import comparisons
+    from ..operations.challenges import comparisons
     from .summary import show_comparison
 
     with connected(settings) as cluster:
@@ -57,21 +59,23 @@ def promote(settings: WorkerSettings) -> None:
     """Alert from the challenger, and put the other in shadow. Promoting again goes back."""
     from streamcs.ledger.comparison import in_a_sentence
 
-    from ..models.catalog import Lineup
+    from ..models.catalog import Challenge
     from ..models.store import Store
-    from ..operations.contests import comparisons, line_up
+    from ..operations.challenges import comparisons, line_up
 
     with connected(settings) as cluster:
         (store := Store(cluster)).refresh()
-        if not (was := store.catalog.lineup(settings.site)).challenger:
+        if not (was := store.catalog.challenge(settings.site)).challenger:
             raise Failure("There is no challenger. Name one: streamcs models challenge SITE")
-        figures = comparisons(cluster).get(was.contest)
-        line_up(cluster, store, Lineup(was.challenger, was.leader))
-    say(f"Alerts now come from {was.challenger!r}, and {was.leader!r} is in shadow. To undo, promote again.")
+        figures = comparisons(cluster).get(was.title)
+        line_up(cluster, store, Challenge(was.challenger, was.champion))
+    say(
+        f"Alerts now come from {was.challenger!r}, and {was.champion!r} is in shadow. To undo, promote again."
+    )
     if not figures:
         say("The evidence is not enough yet: no transaction that both judged is mature.")
         return
     low, high = figures["interval"]
     verdict = "is enough" if high < 0 else "is against this change" if low > 0 else "is not enough yet"
-    lead = in_a_sentence(figures, repr(was.leader), repr(was.challenger))
+    lead = in_a_sentence(figures, repr(was.champion), repr(was.challenger))
     say(f"The evidence {verdict}. Over {figures['transactions']:,} matured transactions, {lead}")

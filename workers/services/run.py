@@ -1,0 +1,186 @@
+"""`streamcs run`: every worker that the settings call for, behind one metrics port and one health check."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import NoReturn
+
+from prometheus_client import CollectorRegistry, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from streamcs.errors import FormatError, InputError
+
+from ..errors import Failure
+from ..kafka.cluster import Cluster
+from ..kafka.errors import KafkaError
+from ..kafka.provisioning import create_topics
+from ..monitoring.health import SECONDS_TO_STOP, Status
+from ..monitoring.log_lines import start_logging
+from ..monitoring.server import address_of, serve
+from ..settings import WorkerSettings
+from .child_process import ChildProcess, Report
+from .supervision import BAD_SETTINGS, report_failure
+
+_log = logging.getLogger(__name__)
+_SCORING_ROLES = ("gateway", "rekeyer", "scorer")  # a payment gets its decision without the others
+_SHORTEST_PAUSE_SECONDS = 1
+_LONGEST_PAUSE_SECONDS = 60
+
+
+def roles_for(settings: WorkerSettings) -> list[str]:
+    roles = ["scorer", "labeller", "trainer"]
+    if settings.source_topic:
+        roles.append("rekeyer")
+    if settings.gateway_token:
+        roles.append("gateway")
+    return roles
+
+
+class _Supervised:
+    """One role. A worker that exits is started again, after a pause that grows while it keeps failing."""
+
+    def __init__(self, role: str, settings: WorkerSettings) -> None:
+        self.role = role
+        self.restarts = 0
+        self._settings = settings
+        self._has_been_ready = False
+        self._pause = _SHORTEST_PAUSE_SECONDS
+        self._restart_at: float | None = None
+        self._start()
+
+    def look_after(self) -> int | None:
+        """Restart the worker if that is due. Returns its exit status if the whole command should end."""
+        status = self.child.process.exitcode
+        if status is None:
+            if not self._has_been_ready:
+                self._has_been_ready = self.child.report().status.not_ready is None
+        elif self._is_hopeless(status):
+            _log.error("The %s cannot start, so all the workers stop.", self.role)
+            return status
+        elif self._restart_at is None:
+            self._plan_restart(status)
+        elif time.monotonic() >= self._restart_at:
+            self._restart_at = None
+            self.restarts += 1
+            self._start()
+        return None
+
+    def _is_hopeless(self, status: int) -> bool:
+        """Scoring goes on while the labeller or the trainer cannot start, but not the other way round."""
+        was_killed = status < 0
+        if self._has_been_ready or was_killed or status == 0:
+            return False
+        return status == BAD_SETTINGS or self.role in _SCORING_ROLES
+
+    def _plan_restart(self, status: int) -> None:
+        if time.monotonic() > self._started_at + _LONGEST_PAUSE_SECONDS:
+            self._pause = _SHORTEST_PAUSE_SECONDS
+        _log.error("The %s exited with status %d. It starts again in %d s.", self.role, status, self._pause)
+        self._restart_at = time.monotonic() + self._pause
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+
+    def _start(self) -> None:
+        self.child = ChildProcess(self.role, self._settings)
+        self._started_at = time.monotonic()
+
+
+class _Overview(Collector):
+    """The workers' health and metrics as one. Each of their samples gains a `worker` label."""
+
+    def __init__(self, workers: list[_Supervised]) -> None:
+        self._workers = workers
+
+    def status(self) -> Status:
+        """It is healthy when every worker is, and ready when payments can be scored."""
+        not_healthy = []
+        not_ready = [] if self._workers else ["it is starting"]
+        for role, report in self._reports().items():
+            if report.status.not_healthy:
+                not_healthy.append(f"{role}: {report.status.not_healthy}")
+            if report.status.not_ready and role in _SCORING_ROLES:
+                not_ready.append(f"{role}: {report.status.not_ready}")
+        return Status("; ".join(not_healthy) or None, "; ".join(not_ready) or None)
+
+    def collect(self) -> Iterator[Metric]:
+        up = GaugeMetricFamily(
+            "streamcs_worker_up", "1 while a worker of `run` is healthy.", labels=["worker"]
+        )
+        restarts = CounterMetricFamily(
+            "streamcs_worker_restarts", "Times that `run` started a worker again.", labels=["worker"]
+        )
+        families: dict[str, Metric] = {}
+        for role, report in self._reports().items():
+            up.add_metric([role], int(report.status.not_healthy is None))
+            for metric in report.metrics:
+                family = families.setdefault(
+                    metric.name, Metric(metric.name, metric.documentation, metric.type)
+                )
+                for sample in metric.samples:
+                    family.add_sample(sample.name, sample.labels | {"worker": role}, sample.value)
+        for worker in self._workers:
+            restarts.add_metric([worker.role], worker.restarts)
+        yield from (up, restarts, *families.values())
+
+    def _reports(self) -> dict[str, Report]:
+        return {worker.role: worker.child.report() for worker in self._workers}
+
+
+def run_together(settings: WorkerSettings) -> NoReturn:
+    """Run the workers until a signal comes, or until one that scoring needs turns out unable to start."""
+    start_logging("run", settings.log_format)
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    workers: list[_Supervised] = []
+    overview = _Overview(workers)
+    registry = CollectorRegistry()
+    registry.register(overview)
+    host, port = address_of("run", settings)
+    try:
+        address = serve(host, port, registry, overview.status)
+        _prepare(settings)
+    except (Failure, FormatError, InputError, KafkaError) as error:
+        raise SystemExit(report_failure(error)) from None
+
+    roles = roles_for(settings)
+    _log.info("Starting the workers: %s. Metrics are at %s/metrics.", ", ".join(roles), address)
+    try:
+        workers += [_Supervised(role, settings) for role in roles]
+        status = _supervise(workers, stopping)
+    finally:
+        # The gateway goes first, while there is still a scorer to answer the requests that it holds.
+        _stop(worker for worker in workers if worker.role == "gateway")
+        _stop(workers)
+    _log.info("Stopped.")
+    raise SystemExit(status)
+
+
+def _prepare(settings: WorkerSettings) -> None:
+    """Create the topics that are missing. If the cluster refuses, the error names them."""
+    with Cluster(settings) as cluster:
+        created = create_topics(cluster)
+    if created:
+        _log.info("Created %s.", ", ".join(created))
+
+
+def _supervise(workers: list[_Supervised], stopping: threading.Event) -> int:
+    while not stopping.wait(0.25):
+        for worker in workers:
+            status = worker.look_after()
+            if status is not None:
+                return status
+    return 0
+
+
+def _stop(workers: Iterable[_Supervised]) -> None:
+    processes = [worker.child.process for worker in workers]
+    for process in processes:
+        process.terminate()
+    deadline = time.monotonic() + SECONDS_TO_STOP + 1
+    for process in processes:
+        process.join(max(0, deadline - time.monotonic()))
+        process.kill()
+        process.join()
