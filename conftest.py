@@ -1,5 +1,7 @@
 """What the source's doctests may use without defining it: one card's payments, all in the same second."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,3 +44,8 @@ def examples(count):
 def _for_doctests(doctest_namespace):
     makers = (transactions, decisions, frauds, examples)
     doctest_namespace.update({maker.__name__: maker for maker in makers}, schema=SCHEMA, layout=LAYOUT)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _key_file_apart_from_the_users(tmp_path_factory):
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))

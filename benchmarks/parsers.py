@@ -9,7 +9,7 @@ import pyarrow.json
 import simdjson
 
 from benchmarks.measuring import cpu_time, ratio, show, spread
-from streamcs.intake.parser import Parser
+from streamcs.intake.intake import Intake
 from streamcs.reading.files.json_records import RecordDecoder
 
 ROUNDS, ROWS = 7, 5_000
@@ -17,7 +17,7 @@ ROUNDS, ROWS = 7, 5_000
 
 def parsers(dataset):
     """simdjson makes no columns, so its time is a floor."""
-    names = Parser(dataset.run.schema, dataset.run.settings).fields
+    names = Intake(dataset.run.schema, dataset.run.settings).fields
     rows = json.loads(dataset.frame[-ROWS:].to_json(orient="records", date_format="iso"))
     records = [msgspec.json.encode({name: it for name, it in row.items() if it is not None}) for row in rows]
     values, lines, decoder, simd = (

@@ -12,7 +12,7 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.features.velocity import Velocity
-from streamcs.intake.parser import Parser
+from streamcs.intake.intake import Intake
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs_workers.kafka.group import Group
 from streamcs_workers.monitoring.health import Health
@@ -24,7 +24,7 @@ from streamcs_workers.services.scorer import ScorerLoop
 STAGES = {
     "Fetching records": (Group, "poll"),
     "JSON to columns": (RecordDecoder, "decode"),
-    "Parsing and hashing": (Parser, "transactions"),
+    "Parsing and hashing": (Intake, "transactions"),
     "Velocity features": (Velocity, "observe"),
     "Sharing activity": (ActivityExchange, "share"),
     "Entity risk, learned and looked up": (EntityRisk, "look_up"),

@@ -6,26 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from streamcs.engine.decision_table import DecisionTable
 from streamcs.engine.engine import Engine
 from streamcs.engine.state import State
 from streamcs.errors import InputError
-from streamcs.intake.parser import Parser
+from streamcs.intake.frame import Frame
+from streamcs.intake.intake import Intake
 from streamcs.labelling.cases import Stage
 from streamcs.progress import Progress
-from streamcs.reading.files.sheet import SKIPS, Reject, Sheet
-from streamcs.reading.files.source import FRAME, flat_fields, respelled, table_of
-from streamcs.reading.inference.column_roles import check_columns
-from streamcs.reading.inference.complete_settings import complete_settings
-from streamcs.reading.inference.sample import chosen, take_sample
-from streamcs.reading.values.text import as_key, as_text, column_of
+from streamcs.reading.files.sheet import SKIPS, Reject
+from streamcs.reading.values.text import as_key, column_of
 from streamcs.records.labels import Label, Labels
-from streamcs.records.transactions import Transactions
 from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
-from streamcs.schema import Schema, plain
+from streamcs.schema import Schema
 from streamcs.settings import Settings
 
 _COLUMNS = ("id", "probability", "amount", "risk", "alert", "ensemble", "outcome", "reasons")
@@ -69,15 +64,18 @@ class Detector:
         """
         if transactions.empty:
             return pd.DataFrame(columns=[*_COLUMNS, *["rule"] * bool(self._rules)])
-        fields = flat_fields(table_of(transactions).combine_chunks().to_batches()[0])
-        state = self._state = self._state or self._first_state(
-            Sheet(FRAME, fields, np.arange(len(transactions)))
-        )
+        given = Frame(transactions)
+        state = self._state = self._state or self._first_state(given)
         table, first = (
             DecisionTable(state.engine),
             state.rows + 1,
         )
-        rows, rejects = _parse(fields, state, table.raw_fields, len(transactions))
+        rulebook = state.engine.rulebook
+        intake = Intake(
+            state.schema, state.settings, (*table.raw_fields, *(rulebook.fields if rulebook else ()))
+        )
+        rows, rejects = given.checked(intake, state.rows)
+        state.rows += len(transactions)
         rows, frames = rows[np.argsort(rows.time, kind="stable")], []
         if doubt := state.engine.clock.warning_about(rows.time):
             _progress.warn(doubt)
@@ -87,7 +85,8 @@ class Detector:
                 some.drop(columns=_ONLY_IN_FILES, errors="ignore").set_axis(scored.decisions.offset - first)
             )
         if rejects:
-            frames.append(_unscored(rejects, fields.get(state.schema.id), transactions.index))
+            ids = given.ids(intake, [reject.row for reject in rejects])
+            frames.append(_unscored(rejects, ids, transactions.index))
         frame: pd.DataFrame = (
             pd.concat(frames).sort_index().astype({"alert": bool}).set_axis(transactions.index)
         )
@@ -144,39 +143,17 @@ class Detector:
             raise InputError(f"Nothing has been scored yet, so there is nothing to {verb}.")
         return self._state
 
-    def _first_state(self, sheet: Sheet) -> State:
-        found = complete_settings(
-            take_sample(chosen([sheet], self._settings)), self._settings, needs_label=False
-        )
-        found.tell(_progress)
-        schema = Schema.of(settings := found.settings)
-        rulebook = rulebook_of(self._rules, self._lists, schema, settings)
+    def _first_state(self, frame: Frame) -> State:
+        settings = frame.completed_settings(self._settings, _progress)
+        rulebook = rulebook_of(self._rules, self._lists, Schema.of(settings), settings)
         return State(Engine(settings, rulebook=rulebook))
 
 
-def _parse(
-    fields: dict[str, pa.Array], state: State, raw_fields: tuple[str, ...], rows: int
-) -> tuple[Transactions, list[Reject]]:
-    schema, rulebook, numbers = state.schema, state.engine.rulebook, np.arange(rows) + state.rows + 1
-    parser = Parser(
-        schema,
-        state.settings,
-        raw_fields=tuple(dict.fromkeys([*raw_fields, *(rulebook.fields if rulebook else ())])),
-    )
-    fields = respelled(fields, {plain(name): name for name in (*parser.fields, schema.label)})
-    check_columns(parser.required, sum(schema.entities, ()), {FRAME: (set(fields), False)})
-    state.rows += rows
-    if not state.settings.id:
-        fields[schema.id] = pa.array(numbers)
-    return parser.transactions(fields, numbers, labelled=state.settings.label is not None)
-
-
-def _unscored(rejects: list[Reject], ids: pa.Array | None, index: pd.Index) -> pd.DataFrame:
+def _unscored(rejects: list[Reject], ids: list[str | None], index: pd.Index) -> pd.DataFrame:
     if faults := sorted(reject for reject in rejects if reject.reason not in SKIPS):
         _progress.warn(
             f"{len(faults):,} rows were not scored. In row {index[faults[0].row]}, {faults[0].detail}."
         )
     rows, reasons, details = map(list, zip(*rejects, strict=True))
     outcomes = ["skipped" if reason in SKIPS else "rejected" for reason in reasons]
-    id = None if ids is None else as_text(ids.take(rows)).to_pylist()
-    return pd.DataFrame({"id": id, "alert": 0, "outcome": outcomes, "reasons": details}, rows)
+    return pd.DataFrame({"id": ids, "alert": 0, "outcome": outcomes, "reasons": details}, rows)

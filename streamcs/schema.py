@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from streamcs import limits
 from streamcs.columns.hashing import Hasher
 from streamcs.errors import InputError
 from streamcs.settings import Settings
 
-Entity = tuple[str, ...]
-_DERIVED = re.compile(r"(.+):(domain|(?:first|last)[1-9]\d?)", re.DOTALL)
+Entity = tuple[str, ...]  # the columns that together name a card, a merchant or the like
+_PART_OF_A_FIELD = re.compile(r"(.+):(domain|(?:first|last)[1-9]\d?)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Layout:
 
 @dataclass(frozen=True)
 class Schema:
+    """The names of the columns that play each part, and the hasher of their values."""
+
     id: str
     time: tuple[str, ...]
     amount: str
@@ -45,69 +47,90 @@ class Schema:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        """A role that has no column is looked for under the role's own name."""
-        id, amount, label = settings.id or "id", settings.amount or "amount", settings.label or "label"
+        """A role that the settings leave open is looked for under the role's own name."""
+        id = settings.id or "id"
         time = tuple((settings.time or "time").split("+"))
-        entities = tuple(
-            tuple(name.split("+")) for name in settings.entity if settings.recipe.has_history_features
-        )
-        if exposed := {id, amount, *time} & set(settings.sensitive):
-            raise InputError(
-                f"{min(exposed)!r} cannot be sensitive: every alert has the id, time and amount."
-            )
-        if any(label in (name, source_of(name)[0]) for entity in entities for name in entity):
-            raise InputError(f"The label, {label!r}, cannot be an entity.")
-        if any(source_of(name)[1] for entity in entities[:1] for name in entity):
-            raise InputError("The first entity keys the topic, so it cannot be a part of a field.")
-        no_features = {
-            id,
-            amount,
-            label,
-            *time,
-            settings.label_time,
-            settings.blocked,
-            *settings.ignore,
-            *settings.sensitive,
-        }
+        amount = settings.amount or "amount"
+        label = settings.label or "label"
+        for name in sorted({id, amount, *time}.intersection(settings.sensitive)):
+            raise InputError(f"{name!r} cannot be sensitive: every alert has the id, time and amount.")
 
-        def features(listed: tuple[str, ...]) -> tuple[str, ...]:
-            # Sorted, so that neither the order nor the case of a file's columns changes a result.
-            return tuple(sorted(set(listed) - no_features, key=lambda name: (plain(name), name)))
-
-        numbers, categories = features(settings.numbers + settings.ages), features(settings.categories)
+        roles = {id, *time, amount, label, settings.label_time, settings.blocked, settings.time_zone}
+        no_features = roles.union(settings.ignore, settings.sensitive)
+        numbers = _in_fixed_order({*settings.numbers, *settings.ages} - no_features)
+        categories = _in_fixed_order(set(settings.categories) - no_features)
         if len(numbers) + len(categories) > limits.FIELDS:
             raise InputError(f"There are more than {limits.FIELDS:,} features. Ignore some.")
-        hasher, ages = Hasher(settings.hash_key), frozenset(settings.ages).intersection(numbers)
         return cls(
-            id, time, amount, label, numbers, categories, entities, hasher, ages, (numbers, categories)
+            id=id,
+            time=time,
+            amount=amount,
+            label=label,
+            numbers=numbers,
+            categories=categories,
+            entities=_entities(settings, label),
+            hasher=Hasher(settings.hash_key),
+            ages=frozenset(settings.ages).intersection(numbers),
+            signed=(numbers, categories),
         )
 
     @cached_property
     def local_entities(self) -> tuple[int, ...]:
-        """The entities that contain the topic's key, so that one partition sees all that they do."""
+        """The numbers of the entities that contain the topic's key, and so stay in one partition."""
         return tuple(at for at, entity in enumerate(self.entities) if set(self.entities[0]) <= set(entity))
 
     @cached_property
     def shared_entities(self) -> tuple[int, ...]:
-        """Those whose velocity is counted across partitions."""
-        others = (at for at in range(len(self.entities)) if at not in self.local_entities)
-        return tuple(others) if self.has_activity else ()
+        """The numbers of the entities whose velocity is counted across partitions."""
+        if not self.has_activity:
+            return ()
+        return tuple(at for at in range(len(self.entities)) if at not in self.local_entities)
 
     @cached_property
     def titles(self) -> list[str]:
+        """Each entity's name, as the settings write it."""
         return ["+".join(entity) for entity in self.entities]
 
 
-def source_of(name: str) -> tuple[str, str]:
+class PartOfField(NamedTuple):
+    field: str
+    part: str  # such as "domain" or "last4", or a blank for the whole field
+
+
+def source_of(name: str) -> PartOfField:
     """The field that a name such as `email:domain` is derived from, and how. Any other is its own source."""
-    match = _DERIVED.fullmatch(name)
-    return (match[1], match[2]) if match else (name, "")
+    match = _PART_OF_A_FIELD.fullmatch(name)
+    return PartOfField(match[1], match[2]) if match else PartOfField(name, "")
 
 
 def is_masked(name: str, settings: Settings) -> bool:
-    return name in settings.sensitive or source_of(name)[0] in settings.sensitive
+    """Whether a field is sensitive, or is a part of one that is."""
+    return name in settings.sensitive or source_of(name).field in settings.sensitive
+
+
+def named_fields(settings: Settings) -> list[str]:
+    """The fields of a transaction that the settings give a use to."""
+    roles = [name for name in (settings.id, settings.time, settings.amount, settings.currency) if name]
+    features = (*settings.numbers, *settings.categories, *settings.ages)
+    return [*roles, *features, *settings.entity, *settings.ignore, *settings.pass_through]
 
 
 def plain(name: str) -> str:
     """A column's name without case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _in_fixed_order(names: set[str]) -> tuple[str, ...]:
+    """Sorted, so that neither the order nor the case of a file's columns changes a result."""
+    return tuple(sorted(names, key=lambda name: (plain(name), name)))
+
+
+def _entities(settings: Settings, label: str) -> tuple[Entity, ...]:
+    if not settings.entity or not settings.recipe.has_history_features:
+        return ()
+    entities = tuple(tuple(name.split("+")) for name in settings.entity)
+    if any(label in (name, source_of(name).field) for entity in entities for name in entity):
+        raise InputError(f"The label, {label!r}, cannot be an entity.")
+    if any(source_of(name).part for name in entities[0]):
+        raise InputError("The first entity keys the topic, so it cannot be a part of a field.")
+    return entities

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.units import DAY
-from streamcs.intake.parser import Parser
+from streamcs.intake.intake import Intake
 from streamcs.policy.prices import Prices
-from streamcs.reading.files.source import flat_fields, table_of
+from streamcs.reading.files.tables import flat_fields, table_of
 from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples, Kind
 from streamcs.records.rule_hits import HITS
@@ -25,8 +25,8 @@ LAYOUT = Layout(("amount", "x", "y"), ("shop",), fields=3, fingerprint="test")
 
 def parse(frame, settings, raw_fields=()):
     fields = flat_fields(table_of(frame).combine_chunks().to_batches()[0])
-    parser = Parser(Schema.of(settings), settings, raw_fields=raw_fields)
-    transactions, rejects = parser.transactions(fields, np.arange(len(frame)), labelled=True)
+    intake = Intake(Schema.of(settings), settings, raw_fields=raw_fields)
+    transactions, rejects = intake.transactions(fields, np.arange(len(frame)), labelled=True)
     assert not rejects
     return transactions
 

@@ -8,8 +8,8 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.ledger.comparison import INCUMBENT, Comparison, compared
 from streamcs.ledger.entries import Entries
+from streamcs.reading.inference.label_formats import is_open_score
 from streamcs.reading.inference.sample import Sample
-from streamcs.reading.inference.value_formats import is_open_score
 from streamcs.reading.values.flags import read_flags
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark, Transactions

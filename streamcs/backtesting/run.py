@@ -104,7 +104,9 @@ def run_backtest(inputs: Inputs, given: Settings, progress: Progress, outputs: O
         [outputs.decisions, outputs.report, outputs.rejects, outputs.state],
     )
     challenger_alerts = _challenger_alerts(inputs, given, progress)
-    with History(inputs.data, given, progress, labelled=inputs.labels is None) as history:
+    with History(
+        inputs.data, given, progress, labelled=inputs.labels is None, stores_hashes=bool(outputs.state)
+    ) as history:
         return _Backtest(history, inputs, outputs, given, progress, challenger_alerts).run()
 
 

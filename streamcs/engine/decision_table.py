@@ -7,11 +7,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamcs.engine.engine import Engine, Scored
+from streamcs.intake.masks import Masks
 from streamcs.output import FORMULA, inert
-from streamcs.reading.values.text import MASK, as_text
 from streamcs.records.actions import OUTCOMES
 from streamcs.records.labels import Label
-from streamcs.schema import is_masked
 from streamcs.scoring.narration import Narrator
 
 _OUTCOMES = pa.array(OUTCOMES)
@@ -24,6 +23,7 @@ class DecisionTable:
         self._settings = engine.settings
         self._has_rules = engine.rulebook is not None
         self._narrator = Narrator(engine.schema)
+        self._masks = Masks(engine.settings)
         self.raw_fields = tuple(dict.fromkeys([*self._settings.pass_through, *self._narrator.raw_fields]))
 
     def of(self, scored: Scored) -> pa.Table:
@@ -48,10 +48,7 @@ class DecisionTable:
             columns["chance"] = decisions.chance
         for name in self._settings.pass_through:
             title = f"fields.{name}" if name in (*columns, "reasons") else name
-            if is_masked(name, self._settings):
-                columns[title] = pa.repeat(MASK, rows)
-            else:
-                columns[title] = as_text(transactions.source.field(name))
+            columns[title] = self._masks.column(transactions.source, name)
         is_notable = decisions.was_worth_an_alert | (transactions.label == Label.FRAUD)
         columns["reasons"] = self._narrator.of_rows(transactions, decisions, ensemble, is_notable)
         return pa.table(columns)

@@ -16,6 +16,8 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
 from streamcs.features.featuriser import layout_of
+from streamcs.intake.hash_key import with_stored_key
+from streamcs.intake.past_currency import with_past_currency
 from streamcs.intake.stream_time import EventClock
 from streamcs.output import create
 from streamcs.records.decisions import Decisions
@@ -129,6 +131,7 @@ class State:
         """`changes` are to the settings. Rules and lists that are given replace the stored ones."""
         head, arrays = _FORMAT.unpack(data)
         settings = changed_settings(Settings.of(head.settings), changes)
+        settings = with_stored_key(settings, head.hash_check)
         schema = Schema.of(settings)
         _check_features(schema, head)
 
@@ -144,6 +147,7 @@ class State:
         engine = Engine(settings, rulebook=rulebook)
         engine.load(arrays, {name: Member.unpack(packed_members[name]) for name in head.members})
         engine.clock = EventClock(*head.clock)
+        engine.settings = with_past_currency(engine.settings, engine.log.batches)
         state = cls(engine)
         state.rows = head.rows
         state._past_ensembles = PastEnsembles(head.periods, packed_members, head.decided)
@@ -151,8 +155,5 @@ class State:
 
 
 def _check_features(schema: Schema, head: _Head) -> None:
-    layout = layout_of(schema)
-    if layout.hash_check != head.hash_check:
-        raise InputError("The state was made with another hash_key. Set STREAMCS_HASH_KEY to that one.")
-    if layout.fingerprint != head.fingerprint:
+    if layout_of(schema).fingerprint != head.fingerprint:
         raise InputError("These settings would change the state's features. Make a new one with a backtest.")

@@ -1,9 +1,10 @@
-"""A source of past transactions, surveyed, checked and put in time order."""
+"""Files of past transactions, or a DataFrame of them: surveyed, checked and put in time order."""
 
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -12,27 +13,30 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
-from streamcs.intake.parser import Parser
-from streamcs.intake.repeats import Once
+from streamcs.intake.hash_key import with_key_if_sensitive
+from streamcs.intake.intake import Intake
+from streamcs.intake.repeats import RepeatFilter
 from streamcs.output import create
 from streamcs.progress import Progress
 from streamcs.reading.files.bad_rows import BadRows
-from streamcs.reading.files.sheet import SKIPS, BadRow, Sheet
+from streamcs.reading.files.sheet import SKIPS, BadRow, Reject, Sheet
 from streamcs.reading.files.source import Data, Source
 from streamcs.reading.files.time_order import TimeOrder
-from streamcs.reading.inference.column_roles import check_columns
+from streamcs.reading.inference import money_formats
 from streamcs.reading.inference.complete_settings import Findings, complete_settings
-from streamcs.reading.inference.sample import chosen, take_sample
-from streamcs.reading.inference.value_formats import mixed_currencies
+from streamcs.reading.inference.missing_columns import FileColumns
+from streamcs.reading.inference.sample import NoRows, Sample, chosen, take_sample
+from streamcs.reading.inference.time_formats import refuse_swapped_dates
 from streamcs.reading.values.numbers import read_numbers
-from streamcs.reading.values.text import MASK, as_key, as_text
+from streamcs.reading.values.text import MASK, as_text
+from streamcs.reading.values.times import joined
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
 
 class History(ExitStack):
-    """Iterate over it for transactions in time order. Close it to delete its temporary files."""
+    """Call `load`, and then iterate for transactions in time order. Closing deletes its temporary files."""
 
     def __init__(
         self,
@@ -42,101 +46,148 @@ class History(ExitStack):
         *,
         labelled: bool = True,
         rows_before: int | None = None,
+        stores_hashes: bool = False,
     ) -> None:
-        """If there were `rows_before`, this carries on from them, and nothing more is detected."""
+        """The settings that were left open are detected from a sample of the data.
+
+        With `rows_before`, the data carries on from that many earlier rows, whose settings are complete.
+        With `stores_hashes`, the settings get a `hash_key` if a column turns out to be sensitive.
+        """
         super().__init__()
-        self._progress, self._done, self._labelled = progress, rows_before or 0, labelled
+        self._given = settings
+        self._progress = progress
+        self._labelled = labelled
+        self._is_first = rows_before is None
+        self._file_ends: dict[str, int] = {}  # the number of each file's last row
+        self.rows_read = rows_before or 0
+        self.bad_rows = BadRows()
+        self.left_out = Counter[str]()
         with ExitStack() as on_failure:
             self.scratch = Path(on_failure.enter_context(tempfile.TemporaryDirectory(prefix="streamcs-")))
             self.source = Source(data, self.scratch, settings)
-            found, self._expected = Findings(settings, [], []), 0
-            if rows_before is None:
-                self.sample = take_sample(chosen(self.source.sheets(), settings))
-                found, self._expected = (
-                    complete_settings(self.sample, settings, needs_label=labelled),
-                    self.sample.rows,
-                )
-            self._order = TimeOrder(on_failure.enter_context((self.scratch / "spool").open("w+b")))
+            if self._is_first:
+                self.findings = complete_settings(self.sample, settings, needs_label=labelled)
+            else:
+                self.findings = Findings(settings)
+                self._check_later_dates()
+            self.findings.tell(progress)
+            self.settings = self.findings.settings
+            if stores_hashes:
+                self.settings = with_key_if_sensitive(self.settings, progress)
+            self.schema = Schema.of(self.settings)
+            spool = on_failure.enter_context((self.scratch / "spool").open("w+b"))
+            self._in_order = TimeOrder(spool)
             self.push(on_failure.pop_all())
-        self.findings, self.settings, self.schema = found, found.settings, Schema.of(found.settings)
-        self.bad_rows, self.left_out, self._file_ends = BadRows(), Counter[str](), dict[str, int]()
-        found.tell(progress)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """Some of the rows that meet the `where` setting. Raises `NoRows` if there are none."""
+        known = () if self._is_first else Intake(Schema.of(self._given), self._given).fields
+        return take_sample(chosen(self.source.sheets(known), self._given))
 
     def load(
         self, raw_fields: tuple[str, ...] = (), rejects: Path | None = None, numeric: tuple[str, ...] = ()
     ) -> Self:
-        """Parse every row. The `shown` columns are also kept: as text, or as numbers if `numeric`."""
-        parser, columns = (
-            Parser(self.schema, self.settings, raw_fields=raw_fields),
-            dict[str, tuple[set[str], bool]](),
-        )
-        with create(rejects) if rejects else nullcontext() as file:
-            self.bad_rows, currencies = BadRows(file), set[str]()
-            for sheet in self.source.sheets([*parser.fields, self.schema.label]):
+        """Check every row, and write those that are bad to the file `rejects`.
+
+        The `raw_fields` are kept in each transaction's source: as text, or as numbers if they are `numeric`.
+        """
+        intake = Intake(self.schema, self.settings, raw_fields)
+        expected_rows = self.sample.rows if self._is_first else 0
+        columns: dict[str, FileColumns] = {}
+        with ExitStack() as outputs:
+            if rejects:
+                self.bad_rows = BadRows(outputs.enter_context(create(rejects)))
+            for sheet in self.source.sheets([*intake.fields, self.schema.label]):
                 if len(sheet):
-                    columns.setdefault(sheet.file, (set(), sheet.is_sparse))[0].update(sheet.fields)
-                transactions = self._parse(sheet, parser)
-                self._check_currency(sheet, currencies)
-                if raw_fields:
-                    texts = [
-                        read_numbers(column, self.settings.decimal) if name in numeric else as_text(column)
-                        for name, column in zip(raw_fields, transactions.source.flatten(), strict=True)
-                    ]
-                    transactions = transactions.having(source=pa.StructArray.from_arrays(texts, raw_fields))
-                self._order.add(transactions)
-                self._progress.advance("Reading", len(self), self._expected)
-        check_columns(parser.required, sum(self.schema.entities, ()), columns)
-        self.bad_rows.check(self._order.rows, self.settings.max_bad_share, self._progress)
+                    columns.setdefault(sheet.file, FileColumns(set(), sheet.is_sparse))
+                    columns[sheet.file].names.update(sheet.fields)
+                transactions = self._check(sheet, intake)
+                self._in_order.add(self._with_one_type_for_each_raw_field(transactions, numeric))
+                self._progress.advance("Reading", len(self), expected_rows)
+        intake.check_columns(columns)
+        self.bad_rows.check(len(self), self.settings.max_bad_share, self._progress)
         for reason, count in self.left_out.items():
             self._progress.note(f"Left out {count:,} rows, each of which {SKIPS[reason]}.")
         return self
 
-    @property
-    def rows_read(self) -> int:
-        return self._done
-
     def times(self) -> Array:
-        return np.concatenate([batch.time for batch in self._order])
+        return np.concatenate([batch.time for batch in self._in_order])
 
     def __len__(self) -> int:
-        return self._order.rows
+        return self._in_order.rows
 
     def __iter__(self) -> Iterator[Transactions]:
-        yield from (once := Once(bool(self.settings.id), [*self._file_ends.values()]))(self._order)
-        if once.repeats and not self.left_out["repeated"]:
-            self.left_out["repeated"] = once.repeats
+        repeats = RepeatFilter(has_id=bool(self.settings.id), file_ends=list(self._file_ends.values()))
+        yield from repeats.without_repeats(self._in_order)
+        if repeats.count and not self.left_out["repeated"]:
+            self.left_out["repeated"] = repeats.count
             self._progress.warn(
-                f"{once.repeats:,} rows repeat earlier ones, as where exports overlap. Each counts once."
+                f"{repeats.count:,} rows repeat earlier ones, as where exports overlap. Each counts once."
             )
 
-    def _parse(self, sheet: Sheet, parser: Parser) -> Transactions:
-        ragged = np.array([row.line for row in sheet.bad_rows], np.int64)
-        numbers = self._done + 1 + np.arange(len(sheet)) + np.searchsorted(ragged, sheet.lines)
-        self._file_ends[sheet.file] = self._done = self._done + len(sheet) + len(ragged)
+    def _check_later_dates(self) -> None:
+        """A later file is not surveyed again, but a spreadsheet may have damaged any one of them."""
+        try:
+            fields = self.sample.fields
+        except NoRows:
+            return
+        names = Schema.of(self._given).time
+        if all(name in fields for name in names):
+            refuse_swapped_dates(joined([fields[name] for name in names]), "+".join(names))
+
+    def _check(self, sheet: Sheet, intake: Intake) -> Transactions:
         fields = dict(sheet.fields)
         if not self.settings.id:
-            fields[self.schema.id] = pa.array(numbers)
-        if self._labelled and self._expected and self.schema.label not in fields:
-            fields[self.schema.label] = pa.nulls(len(sheet))
-        transactions, faults = parser.transactions(fields, numbers, labelled=self._labelled)
-        self.left_out += sheet.skipped + Counter(one.reason for one in faults if one.reason in SKIPS)
-        bad_rows = [self._bad_row(sheet, one.row, one.detail) for one in faults if one.reason not in SKIPS]
-        hidden = [row._replace(record="") if self.settings.sensitive else row for row in sheet.bad_rows]
-        self.bad_rows.add(sorted(hidden + bad_rows))
+            fields.pop(self.schema.id, None)
+        if self._labelled and self._is_first:  # JSON may leave a blank label out
+            fields.setdefault(self.schema.label, pa.nulls(len(sheet)))
+        transactions, rejects = intake.transactions(fields, self._number_rows(sheet), labelled=self._labelled)
+        self._refuse_mixed_currencies(sheet, rejects)
+
+        self.left_out += sheet.skipped
+        self.left_out.update(reject.reason for reject in rejects if reject.is_skip)
+        bad_rows = [self._bad_row(sheet, reject) for reject in rejects if not reject.is_skip]
+        for undecoded in sheet.bad_rows:  # in which there is no telling where the sensitive fields are
+            bad_rows.append(undecoded._replace(record="") if self.settings.sensitive else undecoded)
+        self.bad_rows.add(sorted(bad_rows))
         return transactions
 
-    def _check_currency(self, sheet: Sheet, seen: set[str]) -> None:
-        """The sample may have missed a rare one."""
-        column = self.settings.currency
-        if column in sheet.fields and column and not self.settings.rates:
-            for some in chosen([sheet], self.settings):
-                seen |= {code.upper() for code in as_key(some.fields[column]).unique().to_pylist() if code}
-            if len(seen) > 1:
-                raise mixed_currencies(column, seen)
+    def _number_rows(self, sheet: Sheet) -> Array:
+        """Rows are numbered through all the files, and those that could not be decoded count too."""
+        undecoded_lines = np.array([row.line for row in sheet.bad_rows], np.int64)
+        undecoded_before = np.searchsorted(undecoded_lines, sheet.lines)
+        numbers: Array = self.rows_read + 1 + np.arange(len(sheet)) + undecoded_before
+        self.rows_read += len(sheet) + len(undecoded_lines)
+        self._file_ends[sheet.file] = self.rows_read
+        return numbers
 
-    def _bad_row(self, sheet: Sheet, row: int, reason: str) -> BadRow:
-        record = {
-            name: MASK if name in self.settings.sensitive else as_text(column[row : row + 1])[0].as_py()
-            for name, column in (sheet.fields.items() if self.bad_rows.is_written else ())
-        }
-        return BadRow(sheet.file, int(sheet.lines[row]), reason, msgspec.json.encode(record).decode())
+    def _refuse_mixed_currencies(self, sheet: Sheet, rejects: list[Reject]) -> None:
+        """The sample may have missed a rare currency. The user should hear of it as if it had not."""
+        rows = [reject.row for reject in rejects if reject.reason == "unknown_currency"]
+        if rows and self._is_first and not self._given.rates:
+            fields = {name: column.take(rows) for name, column in sheet.fields.items()}
+            found = money_formats.currencies_in(fields, self.settings).union(self.settings.rates or ())
+            if len(found) > 1:
+                raise money_formats.mixed_currencies(found, self.settings)
+
+    def _bad_row(self, sheet: Sheet, reject: Reject) -> BadRow:
+        record = {}
+        if self.bad_rows.is_written:
+            for name, column in sheet.fields.items():
+                value = as_text(column[reject.row : reject.row + 1])[0].as_py()
+                record[name] = MASK if name in self.settings.sensitive else value
+        line = int(sheet.lines[reject.row])
+        return BadRow(sheet.file, line, reject.detail, msgspec.json.encode(record).decode())
+
+    def _with_one_type_for_each_raw_field(self, rows: Transactions, numeric: tuple[str, ...]) -> Transactions:
+        """Batches are joined when they are sorted, and a field's type may differ from file to file."""
+        if not pa.types.is_struct(rows.source.type):
+            return rows
+        columns = {}
+        for field, column in zip(rows.source.type, rows.source.flatten(), strict=True):
+            if field.name in numeric:
+                columns[field.name] = read_numbers(column, self.settings.decimal)
+            else:
+                columns[field.name] = as_text(column)
+        return rows.having(source=pa.StructArray.from_arrays(columns.values(), list(columns)))

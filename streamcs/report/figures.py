@@ -9,11 +9,11 @@ from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
-from streamcs.reading.values.text import MASK, rows_as_text
+from streamcs.intake.masks import Masks
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label
 from streamcs.records.transactions import Transactions
-from streamcs.schema import Schema, is_masked
+from streamcs.schema import Schema
 from streamcs.scoring.narration import Narrator
 from streamcs.settings import Settings
 
@@ -58,6 +58,7 @@ class Figures:
         layout = layout_of(schema)
         self._settings = settings
         self._narrator = Narrator(schema)
+        self._masks = Masks(settings)
         self._random = np.random.default_rng(0)
         entity_columns = [column for entity in schema.entities for column in entity]
         self._listed_fields = tuple(dict.fromkeys([*settings.pass_through, *entity_columns]))
@@ -110,8 +111,7 @@ class Figures:
     def _described(self, frauds: Transactions, decisions: Decisions, ensemble: Ensemble) -> list[ListedFraud]:
         if not len(decisions):
             return []
-        sources = rows_as_text(frauds.source) if self.raw_fields else [{}] * len(decisions)
-        masks = {name: MASK for name in self._listed_fields if is_masked(name, self._settings)}
+        sources = self._masks.shown(frauds.source, np.arange(len(frauds)))
         sentences = self._narrator.sentences(decisions, ensemble, sources)
         return [
             ListedFraud(
@@ -119,7 +119,7 @@ class Figures:
                 id=decisions.id[row].as_py(),
                 time=decisions.time.item(row),
                 probability=decisions.probability.item(row),
-                fields={name: source[name] for name in self._listed_fields} | masks,
+                fields={name: source[name] for name in self._listed_fields},
                 why=sentences[row],
             )
             for row, source in enumerate(sources)

@@ -21,7 +21,7 @@ from streamcs.errors import InputError, suggestion
 from streamcs.reading.files.sheet import ROWS, Sheet
 from streamcs.reading.files.source import Source
 from streamcs.reading.files.unpacking import PARQUET, head_of, unpack
-from streamcs.reading.inference.value_formats import find_time_format
+from streamcs.reading.inference.time_formats import find_time_format
 from streamcs.reading.values import times
 from streamcs.reading.values.text import as_text, column_of
 from streamcs.rules.lists import Entries

@@ -8,8 +8,8 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.reasons import Explainer
+from streamcs.intake.masks import Masks
 from streamcs.output import money
-from streamcs.reading.values.text import rows_as_text
 from streamcs.records.actions import Action, Reason
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
@@ -25,6 +25,7 @@ _SUPPRESSED = {
 class Narrator:
     def __init__(self, schema: Schema) -> None:
         self._explainer = Explainer(schema)
+        self._masks = Masks()
         self.raw_fields = (
             schema.categories
         )  # a decision has only their hashes, and a sentence needs the words
@@ -36,7 +37,7 @@ class Narrator:
         sentences = np.full(len(decisions), "", object)
         rows = np.flatnonzero(chosen)
         if len(rows):
-            sources = rows_as_text(transactions.source.take(rows)) if self.raw_fields else [{}] * len(rows)
+            sources = self._masks.shown(transactions.source, rows)
             sentences[rows] = self.sentences(decisions[rows], ensemble, sources)
         return list(sentences)
 

@@ -38,7 +38,9 @@ class Settings:
         None, text, "Column that says a payment was declined, so no chargeback can come."
     )
     where: str | None = setting(None, text, "Condition that chooses the payments among other events.")
-    hash_key: str = setting("", text, "Secret that keys the hashes of ids and categories.", secret=True)
+    hash_key: str = setting(
+        "", text, "Secret that keys the hashes. Default: one that is made when needed.", secret=True
+    )
 
     currency: str | None = setting(None, text, "Column of the currency.")
     rates: Mapping[str, float] | None = setting(
@@ -47,21 +49,26 @@ class Settings:
     minor_units: int | str = setting(
         0,
         readers.minor_units,
-        "Decimal places that amounts leave out: 2 for cents, or 'currency' for each one's own.",
+        "Decimals that amounts leave out: 2 for cents, or each currency's by 'stripe', 'adyen' or "
+        "'currency' (ISO).",
     )
     payment_sign: str = setting(
         "positive", choice("positive", "negative"), "Payments are positive or negative. The rest are refunds."
     )
     encoding: str | None = setting(
-        None, readers.encoding, "Of text files that are not UTF-8, UTF-16 or Windows-1252."
+        None, readers.encoding, "Of text files that are not UTF-8 or UTF-16, such as cp1252."
     )
     sheet: str | None = setting(None, text, "The sheet of a workbook that has the transactions.")
     decimal: str | None = setting(None, choice(".", ","), "The decimal mark, which settles 1,234 and 1.234.")
     time_format: str | None = setting(
         None, readers.time_format, f"{', '.join(readers.TIME_FORMATS)} or a strptime pattern."
     )
-    fraud_value: tuple[str, ...] = setting(
-        (), texts, "A label that means fraud. Any other but a blank is then legitimate."
+    time_zone: str | None = setting(
+        None, text, "Zone of the times that have none, such as Europe/Oslo, or a column of zones: UTC."
+    )
+    fraud_value: tuple[str, ...] = setting((), texts, "A label, or a dispute's reason, that means fraud.")
+    legitimate_value: tuple[str, ...] = setting(
+        (), texts, "A label of your own that means legitimate, and so can undo a fraud."
     )
     blank_labels: str = setting(
         "unknown", choice("unknown", "legitimate"), "A blank label is unknown or legitimate."

@@ -99,10 +99,12 @@ def table(value: Any) -> dict[str, Any]:
 
 
 def minor_units(value: object) -> int | str:
+    if value in ("currency", "stripe", "adyen"):
+        return str(value)
     try:
-        return "currency" if value == "currency" else int(whole(0, 8)(value))
+        return int(whole(0, 8)(value))
     except ValueError:
-        raise ValueError("expected a whole number from 0 to 8, or 'currency'") from None
+        raise ValueError("expected a whole number from 0 to 8, 'currency', 'stripe' or 'adyen'") from None
 
 
 def rate_table(value: object) -> dict[str, float]:

@@ -19,10 +19,10 @@ from streamcs.progress import Progress
 from streamcs.reading.files.bad_rows import BadRows
 from streamcs.reading.files.sheet import BadRow
 from streamcs.reading.files.source import Data, Source
-from streamcs.reading.inference import value_formats
+from streamcs.reading.inference import feature_kinds, money_formats
 from streamcs.reading.inference.column_roles import find_column
 from streamcs.reading.inference.sample import take_sample
-from streamcs.reading.values.labels import UNREADABLE, read_verdicts
+from streamcs.reading.values.labels import UNREADABLE, read_label_column
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key
 from streamcs.records.labels import Label
@@ -112,14 +112,14 @@ def _read_table(data: Data, settings: Settings, gift: str | None, progress: Prog
     unused = [*settings.ignore, *settings.sensitive, *filter(None, [settings.id])]
     names = sample.fields.keys() - {label, gift}
     names -= {find_column(name, sample.fields, "--ignore") for name in unused}
-    decimal = settings.decimal or value_formats.find_decimal(sample, gift or "")
+    decimal = settings.decimal or money_formats.find_decimal(sample, gift or "")
     untyped = sorted(names - {*settings.categories})
-    numbers = [name for name in untyped if value_formats.is_number(sample.fields[name], decimal)]
+    numbers = [name for name in untyped if feature_kinds.holds_numbers(sample.fields[name], decimal)]
     layout = Layout(tuple(numbers), tuple(sorted(names - {*numbers})))
     hasher, bad_rows, parts = Hasher(), BadRows(), []
     for sheet in sheets:
         fields = dict.fromkeys(sample.fields, pa.nulls(len(sheet), pa.string())) | sheet.fields
-        verdict = read_verdicts(fields[label], settings)
+        verdict = read_label_column(fields[label], settings)
         positive = verdict == Label.FRAUD
         amount = read_numbers(fields[gift], decimal, is_money=True) if gift else np.ones(len(sheet))
         faults = {

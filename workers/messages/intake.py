@@ -1,4 +1,4 @@
-"""From Kafka records to batches. What cannot be read becomes a dead letter."""
+"""Decodes Kafka records and takes them through the library's intake. Its rejects become dead letters."""
 
 import logging
 from collections.abc import Callable
@@ -10,14 +10,15 @@ import pyarrow.compute as pc
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
-from streamcs.intake.parser import Parser
+from streamcs.intake import intake
 from streamcs.reading.files.json_records import Decoded, RecordDecoder, Refusal
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values.currencies import misfits
+from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.text import as_text
 from streamcs.records.labels import Labels
 from streamcs.records.transactions import Transactions
-from streamcs.schema import Schema, source_of
+from streamcs.schema import Schema
 
 from ..kafka.records import Records
 from ..settings import WorkerSettings
@@ -29,6 +30,8 @@ _log = logging.getLogger(__name__)
 
 
 class Intake:
+    """The intake of a topic, whose records are JSON or are in the Schema Registry's wire format."""
+
     def __init__(
         self,
         schema: Schema,
@@ -36,76 +39,94 @@ class Intake:
         pause: Callable[[float], None],
         raw_fields: tuple[str, ...] = (),
     ) -> None:
+        """`pause` waits while the registry is down. `raw_fields` are also kept as they came."""
         if settings.currency and not settings.rates:
             raise InputError(
                 f"With a currency column, {settings.currency!r}, set rates: one for each currency."
             )
         for warning in misfits(settings.rates or (), settings.minor_units):
             _log.warning("%s", warning)
-        keyed = {source_of(name)[0] for entity in schema.entities for name in entity}
-        if (exposed := keyed & set(settings.sensitive)) and not settings.hash_key:
-            raise InputError(
-                f"{min(exposed)!r} is a sensitive entity, so its hash needs a secret: set STREAMCS_HASH_KEY."
-            )
-        self._schema, self._has_id = schema, settings.id is not None
-        self._settings = settings
-        self._raw_fields: tuple[str, ...] | None = None
-        self.show(raw_fields)
         self._registry = Registry(settings, pause) if settings.registry_url else None
-        self._keys = RecordDecoder([*dict.fromkeys([schema.id, *schema.time, *sum(schema.entities[:1], ())])])
-        self._labels = RecordDecoder(
-            (settings.label_id or schema.id, schema.label, *filter(None, [settings.label_time])),
-            required=schema.label,
-            takes_updates=True,
-        )
+        self._use(intake.Intake(schema, settings, raw_fields))
+
+        zone = [self._checks.zone_column] if self._checks.zone_column else []
+        first_entity = schema.entities[0] if schema.entities else ()
+        self._key_decoder = RecordDecoder([schema.id, *schema.time, *zone, *first_entity])
+        names = self._checks.label_fields
+        self.label_fields = (*names.ids, *names.answers, *names.times, *zone)
+        self._label_decoder = RecordDecoder(self.label_fields, required=names.answers, takes_updates=True)
+
+    @property
+    def transaction_fields(self) -> tuple[str, ...]:
+        return self._checks.fields
 
     def show(self, fields: tuple[str, ...]) -> None:
         """From now on, keep these fields as they came."""
-        if fields != self._raw_fields:
-            self._raw_fields, label = fields, self._schema.label
-            self._parser = Parser(self._schema, self._settings, raw_fields=tuple(dict.fromkeys(fields)))
-            self._unlabelled = RecordDecoder(self._parser.fields)
-            self._labelled = RecordDecoder((*self._parser.fields, label), required=label)
+        if tuple(dict.fromkeys(fields)) != self._checks.raw_fields:
+            self._use(intake.Intake(self._checks.schema, self._checks.settings, fields))
 
     def transactions(self, records: Records, *, labelled: bool = False) -> tuple[Transactions, DeadLetters]:
-        decoder = self._labelled if labelled else self._unlabelled
-        fields, rows, rejects = decode_records(records, decoder, self._registry)
-        id = self._schema.id
-        if not self._has_id and len(rows) and (lacks_id := fields[id].is_null(nan_is_null=True)).true_count:
-            places = (
-                pa.array(column[rows]).cast(pa.string()) for column in (records.partition, records.offset)
-            )
-            fields[id] = pc.if_else(lacks_id, pc.binary_join_element_wise(*places, ":"), as_text(fields[id]))
-        transactions, faults = self._parser.transactions(fields, records.offset[rows], labelled=labelled)
-        return transactions, DeadLetters(records, rejects + _renumbered(faults, rows))
+        decoder = self._labelled_decoder if labelled else self._decoder
+        decoded = decode_records(records, decoder, self._registry)
+        transactions, rejects = self._checks.transactions(
+            decoded.fields,
+            records.offset[decoded.rows],
+            labelled=labelled,
+            spare_ids=None if self._checks.settings.id else _partitions_and_offsets(records, decoded.rows),
+        )
+        return transactions, _dead_letters(records, decoded, rejects)
 
     def keys_and_times(self, records: Records) -> tuple[Array, Array]:
         """Of every record, whatever else is wrong with it: zero and NEVER where they cannot be read."""
-        keys, times = np.zeros(len(records), np.uint64), np.full(len(records), NEVER)
-        fields, rows, _ = decode_records(records, self._keys, self._registry)
-        keys[rows], times[rows] = self._parser.keys_and_times(fields, len(rows))
+        keys = np.zeros(len(records), np.uint64)
+        times = np.full(len(records), NEVER)
+        fields, rows, _ = decode_records(records, self._key_decoder, self._registry)
+        keys[rows], times[rows] = self._checks.keys_and_times(fields, len(rows))
         return keys, times
 
     def labels(self, records: Records) -> tuple[Labels, DeadLetters]:
-        fields, rows, rejects = decode_records(records, self._labels, self._registry)
-        at = records.timestamp[rows].clip(0, (wall_time() + DAY) // 1000) * 1000
-        labels, faults = self._parser.labels(fields, at, len(rows))
-        return labels, DeadLetters(records, rejects + _renumbered(faults, rows))
+        """A label arrives at its record's timestamp, or tomorrow if that is later still."""
+        decoded = decode_records(records, self._label_decoder, self._registry)
+        tomorrow = (wall_time() + DAY) // 1000
+        arrived_at = records.timestamp[decoded.rows].clip(0, tomorrow) * 1000
+        checked = self._checks.labels(decoded.fields, arrived_at, len(decoded.rows))
+        return checked.labels, _dead_letters(records, decoded, checked.rejects)
+
+    def label_ids(self, records: Records) -> list[str]:
+        """The transaction's id in each of these labels, none of which `labels` rejects."""
+        fields, rows, _ = decode_records(records, self._label_decoder, self._registry)
+        return list(as_text(self._checks.label_fields.read_ids(WithBlanks(fields, len(rows)))).to_pylist())
+
+    def _use(self, checks: intake.Intake) -> None:
+        label = checks.schema.label
+        self._checks = checks
+        self._decoder = RecordDecoder(checks.fields)
+        self._labelled_decoder = RecordDecoder((*checks.fields, label), required=[label])
 
 
 def decode_records(records: Records, decoder: RecordDecoder, registry: Registry | None) -> Decoded:
     if not registry:
         return decoder.decode(records.value)
-    values, refused = [], {}
+    values: list[bytes | None] = []
+    refused = {}
     for row, record in enumerate(records):
         try:
-            values.append(registry.plain(record))
+            values.append(registry.as_json(record))
         except Refusal as refusal:
             values.append(None)
-            refused[row] = Reject(row, *refusal.args)
+            refused[row] = refusal.of_row(row)
+    # The decoder rejects each None as empty, and the registry's reason replaces that one.
     decoded = decoder.decode(pa.array(values, pa.binary()))
     return decoded._replace(rejects=[refused.get(reject.row, reject) for reject in decoded.rejects])
 
 
-def _renumbered(faults: list[Reject], rows: np.ndarray) -> list[Reject]:
-    return [fault._replace(row=int(rows[fault.row])) for fault in faults]
+def _partitions_and_offsets(records: Records, rows: Array) -> pa.StringArray:
+    partitions = pa.array(records.partition[rows]).cast(pa.string())
+    offsets = pa.array(records.offset[rows]).cast(pa.string())
+    return pc.binary_join_element_wise(partitions, offsets, ":")
+
+
+def _dead_letters(records: Records, decoded: Decoded, rejects: list[Reject]) -> DeadLetters:
+    """The `rejects` are numbered among the decoded rows."""
+    renumbered = [reject._replace(row=int(decoded.rows[reject.row])) for reject in rejects]
+    return DeadLetters(records, decoded.rejects + renumbered)

@@ -1,17 +1,39 @@
 """The keys that keep a card's transactions in one partition."""
 
+from typing import NamedTuple
+
 from streamcs.reading.values.text import as_key
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
 
+class Routing(NamedTuple):
+    key: bytes
+    partition: int | None  # None leaves it to the producer's hash of the key
+
+
+def routings(rows: Transactions, schema: Schema, partitions: int, *, has_rekeyer: bool) -> list[Routing]:
+    """How to send transactions so that they join those of the same card that are in the topic already.
+
+    Their source must hold the fields of the first entity.
+    """
+    if not has_rekeyer:
+        return [Routing(key, None) for key in plain_keys(rows, schema)]
+    hashes = zip(rows.entities[:, 0].tolist(), rows.id_hash.tolist(), strict=True)
+    return [hashed_key(entity or id, partitions) for entity, id in hashes]
+
+
 def plain_keys(rows: Transactions, schema: Schema) -> list[bytes]:
-    """As a user would key them: by the first entity, which the source must hold, or else by the id."""
-    parts = [as_key(rows.source.field(name)).to_pylist() for entity in schema.entities[:1] for name in entity]
-    keys = zip(rows.id.to_pylist(), *parts, strict=True)
-    return [("+".join(key) if key and all(key) else id).encode() for id, *key in keys]
+    """As a user would key them: by the first entity, or by the id where that is blank."""
+    first_entity = schema.entities[0] if schema.entities else ()
+    columns = [as_key(rows.source.field(name)).to_pylist() for name in first_entity]
+    keys = []
+    for id, *parts in zip(rows.id.to_pylist(), *columns, strict=True):
+        has_entity = bool(parts) and all(parts)
+        keys.append("+".join(parts) if has_entity else id)
+    return [key.encode() for key in keys]
 
 
-def hashed_key(key: int, partitions: int) -> tuple[bytes, int]:
-    """The rekeyer's key and partition for this hash."""
-    return b"%016x" % key, key % partitions
+def hashed_key(key: int, partitions: int) -> Routing:
+    """As the rekeyer sends a transaction whose first entity has this hash."""
+    return Routing(b"%016x" % key, key % partitions)

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.intake.parser import REASONS
+from streamcs.intake.rejects import REASONS
 from streamcs.labelling.labeller import LABEL_OUTCOMES
 from streamcs.learning.delay import Delays
 from streamcs.learning.gate import HOLD_REASONS

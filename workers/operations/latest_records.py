@@ -6,6 +6,7 @@ from streamcs.errors import InputError
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.reading.files.sheet import Sheet
 from streamcs.reading.inference.sample import Sample, chosen, take_sample
+from streamcs.schema import named_fields
 
 from ..errors import Failure
 from ..kafka.cluster import Cluster
@@ -36,7 +37,7 @@ def sample_topic(cluster: Cluster) -> Sample:
     topic, settings = cluster.topics.incoming, cluster.settings
     registry = Registry(settings, give_up) if settings.registry_url else None
     fields, rows, rejects = decode_records(
-        latest_records(cluster), RecordDecoder(named=settings.id), registry
+        latest_records(cluster), RecordDecoder(named=named_fields(settings)), registry
     )
     if not len(rows):
         cause = f": {rejects[0].detail}. For Avro or Protobuf, set registry_url" if rejects else ""

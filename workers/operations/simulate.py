@@ -11,9 +11,9 @@ import pyarrow.parquet
 
 from streamcs.columns.units import micros
 from streamcs.errors import InputError
-from streamcs.intake.parser import Parser
+from streamcs.intake.intake import Intake
 from streamcs.output import create
-from streamcs.reading.files.source import flat_fields, table_of
+from streamcs.reading.files.tables import flat_fields, table_of
 from streamcs.schema import Schema
 from streamcs.simulator import COLUMNS, report_delays, simulate_days
 
@@ -46,12 +46,12 @@ def simulate_to_kafka(
 ) -> int:
     """Only frauds are labelled, as by chargebacks: half of them within `label_delay`."""
     settings = replace(cluster.settings, **COLUMNS)
-    parser = Parser(Schema.of(settings), settings)
-    parser = Parser(Schema.of(settings), settings, raw_fields=(*parser.fields, *["ip"] * card_testing))
+    intake = Intake(Schema.of(settings), settings)
+    intake = Intake(Schema.of(settings), settings, raw_fields=(*intake.fields, *["ip"] * card_testing))
     feeder, random = Feeder(cluster, settings, rate, "frauds"), np.random.default_rng(settings.seed)
     for day in _days(days, per_day, settings.seed, card_testing):
         fields = flat_fields(table_of(day.astype({"time": str})).to_batches()[0])
-        rows, _ = parser.transactions(fields, np.arange(len(day)), labelled=True)
+        rows, _ = intake.transactions(fields, np.arange(len(day)), labelled=True)
         delays = report_delays(len(rows), micros(settings.label_delay), random)
         feeder.send(rows.having(label_time=rows.time + delays))
     feeder.send_labels()

@@ -9,7 +9,8 @@ import numpy as np
 from streamcs.backtesting.rule_prices import RulePrices
 from streamcs.columns.units import NEVER, iso, micros
 from streamcs.errors import InputError, listed
-from streamcs.intake.label_file import LabelFile, read_labels
+from streamcs.intake.label_file import LabelFile
+from streamcs.intake.label_reading import read_labels
 from streamcs.progress import Progress
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Labels

@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
-from streamcs.intake.parser import Parser
+from streamcs.intake.intake import Intake
 from streamcs.labelling.labeller import Labeller
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.schema import Schema
@@ -24,13 +24,13 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
     """The loops' types do not depend on the schema, so a small one serves for all."""
     settings = Settings(entity=("card", "shop"), categories=("shop",))
     schema = Schema.of(settings)
-    parser, ensemble = Parser(schema, settings), Ensemble({}, layout_of(schema), "")
+    intake, ensemble = Intake(schema, settings), Ensemble({}, layout_of(schema), "")
     scorer, risk, labeller = Scorer(schema, settings), EntityRisk(schema), Labeller(schema, settings)
     for rows in (1, 3):
         record = {"time": 1, "amount": 1e9, "card": "c", "shop": "s"}
         values = pa.array([json.dumps(record | {"id": f"{rows}{row}"}).encode() for row in range(rows)])
-        fields, offset, _ = RecordDecoder(parser.fields).decode(values)
-        transactions, _ = parser.transactions(fields, offset, labelled=False)
+        fields, offset, _ = RecordDecoder(intake.fields).decode(values)
+        transactions, _ = intake.transactions(fields, offset, labelled=False)
         beat()
         decisions = scorer.score(transactions, ensemble, risk, np.ones(rows, np.int64))
         beat()

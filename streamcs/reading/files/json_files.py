@@ -1,46 +1,102 @@
 """Finds the records in a JSON file: one on each line, an array of them, or pages saved from an API."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from streamcs.errors import InputError
 from streamcs.reading.files.unpacking import head_of
 
-_OF_A_RECORD = re.compile(r"(?i)^id$|amount|amt|^op$|^schema$")  # which a page does not have, beside its list
+_SPANS_LINES = re.compile(rb"\s*(\[|\{\s*\n|\{[^\n]*[\[{,]\s*\n\s+\S)")
+_LIST_OF_OBJECTS = re.compile(rb"\[\s*\{")
+# Fields that a transaction, a label or an envelope has, and that a page does not have beside its list.
+_RECORD_FIELD = re.compile(r"(?i)^id$|amount|amt|^op$|^schema$")
+_TIME_FIELD = re.compile(r"(?i:time|date|created|^ts$|_at$|^step$)|[a-z]At$")
+_OBJECTS_JUDGED = 20
+_DEEPEST_LIST = 3
 
 
-def json_records(path: Path, name: str) -> Iterator[tuple[int, bytes]]:
-    """Each with its line or, in an array, its number."""
-    if re.match(rb"\s*(\[|\{\s*\n|\{[^\n]*[\[{,]\s*\n\s+\S)", head_of(path)):
-        try:
-            whole = msgspec.json.decode(
-                text := path.read_bytes(), type=list[msgspec.Raw] | dict[str, msgspec.Raw]
-            )
-        except (msgspec.MsgspecError, RecursionError):
-            raise InputError(f"{name} is not a valid JSON array or page.") from None
-        items = map(bytes, whole) if isinstance(whole, list) else [text]
-        yield from enumerate((record for item in items for record in _page(item) or [item]), 1)
+class Numbered(NamedTuple):
+    number: int  # its line or, in an array, its position
+    record: bytes
+
+
+def json_records(path: Path, name: str, named_fields: Collection[str] = ()) -> Iterator[Numbered]:
+    """`named_fields` are those that the settings name. An object that has one is a record, and is no page."""
+    if _SPANS_LINES.match(head_of(path)):
+        records = _with_pages_opened(_document(path, name), named_fields)
+        yield from (Numbered(number, record) for number, (_, record) in enumerate(records, 1))
         return
     with path.open(encoding="utf-8") as file:
-        lines = ((line, text.strip().encode()) for line, text in enumerate(file, 1) if text.strip())
-        yield from ((line, record) for line, text in lines for record in _page(text) or [text])
+        lines = (Numbered(line, text.strip().encode()) for line, text in enumerate(file, 1) if text.strip())
+        yield from _with_pages_opened(lines, named_fields)
 
 
-def _page(text: bytes, depth: int = 3) -> list[bytes]:
-    """The longest list of objects in it, if it is a page."""
-    with suppress(msgspec.MsgspecError, RecursionError):
-        parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw]) if b"[" in text and depth else {}
-        if not any(map(_OF_A_RECORD.search, parts)):
-            lists = (
-                [*map(bytes, msgspec.json.decode(part, type=list[msgspec.Raw]))]
-                if re.match(rb"\[\s*\{", part)
-                else _page(part, depth - 1)
-                for part in map(bytes, parts.values())
-            )
-            records = max(lists, key=len, default=[])
-            return records if 2 * sum(map(len, records)) > len(text) and len(parts) < 8 else []
-    return []
+def _document(path: Path, name: str) -> Iterator[Numbered]:
+    """The items of an array, or else the one object."""
+    text = path.read_bytes()
+    try:
+        document = msgspec.json.decode(text, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
+    except (msgspec.MsgspecError, RecursionError):
+        raise InputError(f"{name} is not a valid JSON array or page.") from None
+    items = [bytes(item) for item in document] if isinstance(document, list) else [text]
+    return (Numbered(number, item) for number, item in enumerate(items, 1))
+
+
+def _with_pages_opened(objects: Iterator[Numbered], named_fields: Collection[str]) -> Iterable[Numbered]:
+    """A file holds pages or records, never both. So an order that lists its items stays one transaction."""
+    first = list(islice(objects, _OBJECTS_JUDGED))
+    objects = chain(first, objects)
+    if not _are_pages([text for _, text in first], named_fields):
+        return objects
+    # What has no list in it stays as it is, to be reported as a bad row.
+    return (
+        Numbered(number, record)
+        for number, page in objects
+        for record in _records_in(page) or _unless_empty(page)
+    )
+
+
+def _are_pages(objects: list[bytes], named_fields: Collection[str]) -> bool:
+    with_records = [text for text in objects if _records_in(text)]
+    if not with_records or len(with_records) < len(objects) - 1:  # the last page may be empty
+        return False
+    outermost = {name.partition(".")[0] for name in named_fields}
+    fields = {name for text in objects for name in _fields_of(text)}
+    if fields & outermost or any(_RECORD_FIELD.search(name) for name in fields):
+        return False
+    # Every transaction has a time, so where only the outer objects have one, they are the transactions.
+    inner_fields = _fields_of(_records_in(with_records[0])[0])
+    has_outer_time = any(_TIME_FIELD.search(name) for name in fields)
+    return not has_outer_time or any(_TIME_FIELD.search(name) for name in inner_fields)
+
+
+def _records_in(page: bytes, depth: int = _DEEPEST_LIST) -> list[bytes]:
+    """The longest list of objects in a page."""
+    if not depth or b"[" not in page:
+        return []
+    lists = []
+    for value in _fields_of(page).values():
+        if _LIST_OF_OBJECTS.match(value):
+            lists.append([bytes(item) for item in msgspec.json.decode(value, type=list[msgspec.Raw])])
+        else:
+            lists.append(_records_in(value, depth - 1))
+    return max(lists, key=lambda records: sum(map(len, records)), default=[])
+
+
+def _unless_empty(page: bytes) -> list[bytes]:
+    is_empty_page = _fields_of(page) and re.search(rb"\[\s*\]", page)
+    return [] if is_empty_page else [page]
+
+
+def _fields_of(text: bytes) -> dict[str, bytes]:
+    """An object's fields, each still as JSON. What is no object has none."""
+    try:
+        fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except (msgspec.MsgspecError, RecursionError):
+        return {}
+    return {name: bytes(value) for name, value in fields.items()}

@@ -1,29 +1,21 @@
 """Decodes JSON records into columns. No record, however odd, fails any but itself."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamcs import limits
-from streamcs.columns.compiled import Array, compiled
+from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers
-from streamcs.reading.files import envelopes, json_scan
-from streamcs.reading.files.json_scan import FLOAT, LONG_FLOAT, NULL, TEXT, WHOLE
+from streamcs.reading.files import envelopes, json_scan, json_shapes
+from streamcs.reading.files.json_columns import columns_of
 from streamcs.reading.files.sheet import SKIPS, Reject
 from streamcs.reading.values.text import column_of, spell
 
-_FINE, _SUSPECT, _EMPTY, _TOO_LARGE, _TOO_DEEP, _TOO_WIDE = range(6)
-_REFUSALS = {
-    _EMPTY: ("empty", "the record is empty or a tombstone"),
-    _TOO_LARGE: ("too_large", f"the record is larger than {limits.RECORD_BYTES:,} bytes"),
-    _TOO_DEEP: ("too_deep", f"the record is nested more than {limits.NESTING} deep"),
-    _TOO_WIDE: ("too_many_fields", f"the record has more than {limits.FIELDS:,} fields"),
-}
-RECORD_REASONS = (*(reason for reason, _ in _REFUSALS.values()), "bad_encoding", "bad_json")
+RECORD_REASONS = (*(reason for reason, _ in json_shapes.REFUSALS.values()), "bad_encoding", "bad_json")
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity', re.DOTALL)
 _any_json = msgspec.json.Decoder(float_hook=float)
 
@@ -35,134 +27,145 @@ class Decoded(NamedTuple):
 
 
 class Refusal(Exception):
-    """Its arguments are a reason and a detail."""
+    """One record cannot be used."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        self.reason = reason
+        self.detail = detail
+
+    def of_row(self, row: int) -> Reject:
+        return Reject(row, self.reason, self.detail)
 
 
 class RecordDecoder:
+    """Plain records take one compiled pass. Those that are odd or in an envelope take a general parser."""
+
     def __init__(
         self,
         names: Sequence[str] | None = None,
-        required: str | None = None,
+        required: Sequence[str] = (),
         *,
-        named: str | None = None,
+        named: Sequence[str] = (),
         takes_updates: bool = False,
     ) -> None:
-        """Reads the named fields, or all of them. A record must have the `required` one, if only as null.
+        """It reads the fields in `names`, or else all of them, of which the settings have `named` some.
 
-        Fields go by their names in the row, unless one is `named` by its path through an envelope.
+        A record must have one of the `required` fields, if only as null. Fields go by their names in the row,
+        unless any is named by its path through an envelope, such as `after.amount`.
         """
-        self._names, self._required = [*dict.fromkeys(names)] if names else None, required
-        self._scanned = [*dict.fromkeys([*(names or ()), *envelopes.SIGNS])]
+        self._names = list(dict.fromkeys(names or ()))
+        self._required = list(required)
+        self._named = [*self._names, *named]
+        self._keeps_paths = any(name.startswith(envelopes.ENVELOPE_PATHS) for name in self._named)
+        self._scanned = list(dict.fromkeys([*self._names, *envelopes.ENVELOPE_FIELDS]))
         self._automaton = json_scan.Names.of(self._scanned)
-        self._keeps_paths = any(name.startswith(envelopes.PATHS) for name in (*(names or ()), named or ""))
-        self._skips = {"delete", "tombstone"} | (set() if takes_updates else {"update"})
-        self._has_changes = False
+        self._skipped_changes = (
+            {"delete", "tombstone"} if takes_updates else {"delete", "tombstone", "update"}
+        )
+        self._has_seen_changes = False
 
-    def decode(self, values: pa.BinaryArray) -> Decoded:
+    def decode(self, records: pa.BinaryArray) -> Decoded:
         if not self._names:
-            return self.carefully(values)
-        (offsets, data), width = buffers(values), len(self._names)
-        is_taken, kinds, found = json_scan.scan(offsets, data, self._automaton, len(self._scanned))
-        is_taken &= ~kinds[[*map(self._scanned.index, envelopes.SIGNS)]].any(axis=0)
-        kinds, found = kinds[:width], found[:width]
+            return self.carefully(records)
+        starts, data = buffers(records)
+        is_plain, kinds, values = json_scan.scan(starts, data, self._automaton, len(self._scanned))
+        is_plain &= ~self._has_any(envelopes.ENVELOPE_FIELDS, kinds)
         if self._required:
-            is_taken &= kinds[self._names.index(self._required)] != 0
-        if not _is_utf8(values):
-            is_taken &= _shapes(offsets, data) == _FINE
-        if is_taken.all():
-            return Decoded(
-                dict(zip(self._names, _columns(data, kinds, found), strict=True)), np.arange(len(values)), []
-            )
-        taken, left = np.flatnonzero(is_taken), np.flatnonzero(~is_taken)
-        fields, rows, rejects = self.carefully(values.take(left))
-        order = np.argsort(rows := np.append(taken, left[rows]))
-        columns = zip(self._names, _columns(data, kinds.take(taken, 1), found.take(taken, 1)), strict=True)
-        fields = {name: _joined(column, fields[name]).take(order) for name, column in columns}
-        return Decoded(fields, rows[order], [one._replace(row=left.item(one.row)) for one in rejects])
+            is_plain &= self._has_any(self._required, kinds)
+        if not _is_utf8(records):
+            is_plain &= json_shapes.shapes_of(starts, data) == json_shapes.FINE
+        kinds = kinds[: len(self._names)]
+        values = values[: len(self._names)]
+        if is_plain.all():
+            fields = dict(zip(self._names, columns_of(data, kinds, values), strict=True))
+            return Decoded(fields, np.arange(len(records)), [])
 
-    def carefully(self, values: pa.BinaryArray) -> Decoded:
+        plain_rows = np.flatnonzero(is_plain)
+        plain_columns = columns_of(data, kinds.take(plain_rows, axis=1), values.take(plain_rows, axis=1))
+        odd_rows = np.flatnonzero(~is_plain)
+        odd = self.carefully(records.take(odd_rows))
+        rows = np.append(plain_rows, odd_rows[odd.rows])
+        order = np.argsort(rows)
+        fields = {
+            name: _joined(column, odd.fields[name]).take(order)
+            for name, column in zip(self._names, plain_columns, strict=True)
+        }
+        rejects = [reject._replace(row=odd_rows.item(reject.row)) for reject in odd.rejects]
+        return Decoded(fields, rows[order], rejects)
+
+    def carefully(self, records: pa.BinaryArray) -> Decoded:
         """With a general parser, a record at a time."""
-        decoded, rows, rejects = [], [], []
-        for row, (record, shape) in enumerate(
-            zip(values.to_pylist(), _shapes(*buffers(values)).tolist(), strict=True)
-        ):
+        shapes = json_shapes.shapes_of(*buffers(records)).tolist()
+        decoded = {}
+        rejects = []
+        for row, record in enumerate(records.to_pylist()):
             try:
-                decoded.append(self._one(record or b"", shape))
-                rows.append(row)
+                decoded[row] = self._fields_of(record or b"", shapes[row])
             except Refusal as refusal:
-                rejects.append(Reject(row, *refusal.args))
-        names = self._names or dict.fromkeys(name for record in decoded for name in record)
-        fields = {name: column_of([record.get(name) for record in decoded]) for name in names}
-        return Decoded(fields, np.array(rows, np.int64), rejects)
+                rejects.append(refusal.of_row(row))
+        names = self._names or dict.fromkeys(name for fields in decoded.values() for name in fields)
+        columns = {name: column_of([fields.get(name) for fields in decoded.values()]) for name in names}
+        return Decoded(columns, np.array(list(decoded), np.int64), rejects)
 
-    def _one(self, record: bytes, shape: int) -> dict[str, Any]:
-        if self._has_changes and record.lower() in (b"", b"null"):
+    def _has_any(self, names: Sequence[str], kinds: Array) -> Array:
+        return np.asarray(kinds[[self._scanned.index(name) for name in names]].any(axis=0))
+
+    def _fields_of(self, record: bytes, shape: int) -> dict[str, Any]:
+        if self._has_seen_changes and record.lower() in (b"", b"null"):
             raise Refusal("tombstone", f"the record {SKIPS['tombstone']}")
-        if shape in _REFUSALS:
-            raise Refusal(*_REFUSALS[shape])
-        if shape == _SUSPECT:
+        if shape in json_shapes.REFUSALS:
+            raise Refusal(*json_shapes.REFUSALS[shape])
+        if shape == json_shapes.MAYBE_NOT_UTF8:
             try:
                 record = record.decode("utf-8-sig").encode()
             except UnicodeDecodeError:
                 raise Refusal("bad_encoding", "the record is not UTF-8") from None
-        row, change = envelopes.opened(whole := _object(record), reads_times=not self._keeps_paths)
-        self._has_changes |= change is not None
-        if change in self._skips:
+        whole = _object(record)
+        row, change = envelopes.opened(whole, reads_times=not self._keeps_paths)
+        self._has_seen_changes |= change is not None
+        if change in self._skipped_changes:
             raise Refusal(change, f"the record {SKIPS[change]}")
-        # What the row lacks may be in the envelope, as ts_ms is.
-        flat = _flattened(whole) if self._keeps_paths or (self._names and row is not whole) else {}
-        flat |= _flattened(row) if isinstance(row, dict) and not self._keeps_paths else {}
-        if self._required and self._required not in flat:
-            raise Refusal("missing_field", f"{self._required} is missing")
-        return flat
+
+        fields: dict[str, Any] = {}
+        # A named field that the row lacks may be in the envelope, as ts_ms is.
+        if self._keeps_paths or (self._names and row is not whole):
+            fields |= self._flattened(whole)
+        if isinstance(row, dict) and not self._keeps_paths:
+            fields |= self._flattened(row)
+        if self._required and fields.keys().isdisjoint(self._required):
+            raise Refusal("missing_field", f"{self._required[0]} is missing")
+        return fields
+
+    def _flattened(self, record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+        """Nested fields go by their dotted paths. A decimal is one field, unless a part of it is named."""
+        fields: dict[str, Any] = {}
+        for name, value in record.items():
+            if isinstance(value, list | bool):
+                fields[prefix + name] = spell(value)
+            elif not isinstance(value, dict):
+                fields[prefix + name] = value
+            else:
+                inner_prefix = f"{prefix}{name}."
+                number = envelopes.scaled_number(value)
+                if number is None or any(named.startswith(inner_prefix) for named in self._named):
+                    fields |= self._flattened(value, inner_prefix)
+                else:
+                    fields[prefix + name] = number
+        return fields
 
 
-def _is_utf8(values: pa.BinaryArray) -> bool:
+def _is_utf8(records: pa.BinaryArray) -> bool:
     try:
-        values.view(pa.string()).validate(full=True)
+        records.view(pa.string()).validate(full=True)
     except pa.ArrowInvalid:
         return False
     return True
 
 
-def _columns(data: Array, kinds: Array, values: Array) -> Iterator[pa.Array]:
-    """Typed as `column_of` would type them, but that a blank among floats is NaN."""
-    if (is_long := kinds == LONG_FLOAT).any():
-        written = _texts(data, kinds[is_long], values[is_long], LONG_FLOAT)
-        values[is_long], kinds[is_long] = written.cast(pa.float64()).to_numpy().view(np.int64), FLOAT
-    rows, present = kinds.shape[1], np.packbits(kinds > NULL, axis=1, bitorder="little")
-    for at, found in enumerate(json_scan.settle(kinds, values).tolist()):
-        if not found:
-            yield pa.nulls(rows)
-        elif found == FLOAT:
-            yield pa.Array.from_buffers(pa.float64(), rows, [None, pa.py_buffer(values[at])])
-        elif found == WHOLE:
-            yield pa.Array.from_buffers(
-                pa.int64(), rows, [pa.py_buffer(present[at]), pa.py_buffer(values[at])]
-            )
-        elif found == TEXT:
-            yield _texts(data, kinds[at], values[at], TEXT, pa.py_buffer(present[at]))
-        else:
-            each = {
-                WHOLE: values[at],
-                FLOAT: values[at].view(float),
-                TEXT: _texts(data, kinds[at], values[at], TEXT),
-            }
-            each = {kind: column.tolist() for kind, column in each.items()}
-            yield column_of(
-                [each[kind][row] if kind > NULL else None for row, kind in enumerate(kinds[at].tolist())]
-            )
-
-
-def _texts(data: Array, kinds: Array, values: Array, kind: int, present: pa.Buffer = None) -> pa.StringArray:
-    offsets, text = map(pa.py_buffer, json_scan.texts(data, kinds, values, kind))
-    return pa.Array.from_buffers(pa.string(), len(kinds), [present, offsets, text])
-
-
-def _joined(one: pa.Array, other: pa.Array) -> pa.Array:
-    if not pa.types.is_union(one.type) and other.type in (one.type, pa.null()):
-        return pa.concat_arrays([one, other.cast(one.type)])
-    return column_of(one.to_pylist() + other.to_pylist())
+def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
+    if not pa.types.is_union(first.type) and second.type in (first.type, pa.null()):
+        return pa.concat_arrays([first, second.cast(first.type)])
+    return column_of(first.to_pylist() + second.to_pylist())
 
 
 def _object(record: bytes) -> dict[str, Any]:
@@ -177,49 +180,3 @@ def _object(record: bytes) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Refusal("bad_json", "the record is not a JSON object")
     return value
-
-
-def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in record.items():
-        if isinstance(value, dict):
-            flat |= _flattened(value, f"{prefix}{name}.")
-        else:
-            flat[prefix + name] = spell(value) if isinstance(value, list | bool) else value
-    return flat
-
-
-@compiled
-def _shapes(offsets: Array, data: Array) -> Array:
-    """Checks each record's size, depth and width before a parser sees it."""
-    shapes = np.zeros(len(offsets) - 1, np.uint8)
-    for row in range(len(shapes)):
-        record = data[offsets[row] : offsets[row + 1]]
-        opened = colons = all_bits = 0
-        for at in range(len(record)):
-            opened += (record[at] | 0x20) == 0x7B  # { or [
-            colons += record[at] == 0x3A
-            all_bits |= record[at]
-        if len(record) == 0 or len(record) > limits.RECORD_BYTES:
-            shapes[row] = _TOO_LARGE if len(record) else _EMPTY
-        elif opened > limits.NESTING or colons > limits.FIELDS:
-            shapes[row] = _shape_outside_strings(record)
-        elif all_bits & 0x80:
-            shapes[row] = _SUSPECT
-    return shapes
-
-
-@compiled
-def _shape_outside_strings(record: Array) -> int:
-    depth = fields = 0
-    in_string = escaped = False
-    for byte in record:
-        if in_string:
-            in_string, escaped = escaped or byte != 0x22, byte == 0x5C and not escaped
-            continue
-        in_string = byte == 0x22
-        depth += ((byte | 0x20) == 0x7B) - ((byte | 0x20) == 0x7D)
-        fields += byte == 0x3A
-        if depth > limits.NESTING or fields > limits.FIELDS:
-            return _TOO_DEEP if depth > limits.NESTING else _TOO_WIDE
-    return _SUSPECT

@@ -1,52 +1,47 @@
-"""Takes off what wraps a file's rows: compression, a workbook, or an encoding other than UTF-8."""
+"""Takes off what wraps a file's rows: compression, an archive, a workbook, or another encoding."""
 
-import codecs
-import csv
 import io
 import json
 import shutil
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 from xopen import xopen
 
-from streamcs.errors import InputError, listed
+from streamcs.errors import InputError
+from streamcs.reading.files.workbook import write_as_csv
 
-PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
-# A byte that is not UTF-8 is read as Windows-1252, so that it changes one character and no other.
-codecs.register_error(
-    "cp1252", lambda bad: (str(cast(bytes, bad.object)[bad.start : bad.end], "cp1252", "replace"), bad.end)
-)
+PARQUET = b"PAR1"
+_ZIP = b"PK\x03\x04"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
 def unpack(path: Path, name: str, scratch: Path, encoding: str | None, sheet: str | None = None) -> Path:
-    """A Parquet file or UTF-8 text with the same rows. `sheet` is blank if one could have been named."""
+    """A Parquet file or UTF-8 text with the same rows.
+
+    `sheet` is the workbook's sheet to read. It is blank if the user could have named one and did not.
+    """
     try:
         if head_of(path).startswith(PARQUET):
             return path
-        # By its descriptor, so that the content and not the name says how it is compressed.
+        # It is opened by its descriptor, so that its content and not its name says how it is compressed.
         with path.open("rb") as file, xopen(io.FileIO(file.fileno(), closefd=False), "rb", threads=0) as raw:
-            head = (source := io.BufferedReader(raw)).peek(4)[:4]  # type: ignore[type-var]
-            if head in (PARQUET, _ZIP):
-                copy = copy_of(source, scratch)
-                return copy if head == PARQUET else _from_archive(copy, name, scratch, encoding, sheet)
-            if head == b"\xd0\xcf\x11\xe0":
+            content = io.BufferedReader(raw)  # type: ignore[type-var]
+            head = content.peek(4)[:4]
+            if head == PARQUET:
+                return copy_of(content, scratch)
+            if head == _ZIP:
+                return _from_archive(copy_of(content, scratch), name, scratch, encoding, sheet)
+            if head == _OLD_EXCEL:
                 raise InputError(f"{name} is an old or protected Excel file. Save it as xlsx or CSV.")
-            codec = encoding or json.detect_encoding(head)
-            errors = "cp1252" if not encoding and codec.startswith("utf-8") else "strict"
-            with _new_text(scratch) as text:
-                shutil.copyfileobj(io.TextIOWrapper(source, codec, errors, newline=""), text)
-        if b"\0" in head_of(Path(text.name)):  # not text at all
-            raise UnicodeError
-        return Path(text.name)
+            return _as_utf8(content, name, scratch, encoding or json.detect_encoding(head))
     except InputError:
         raise
-    except UnicodeError:
-        raise InputError(f"{name} is not CSV or JSON in {codec}, Parquet or xlsx. See --encoding.") from None
     except Exception as error:  # each decompressor has an error type of its own
-        raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {name}: {cause}.") from None
 
 
 def head_of(path: Path) -> bytes:
@@ -60,50 +55,33 @@ def copy_of(source: IO[bytes], scratch: Path) -> Path:
     return Path(copy.name)
 
 
-def _new_text(scratch: Path) -> IO[str]:
+def _new_text_file(scratch: Path) -> IO[str]:
     return tempfile.NamedTemporaryFile("w", dir=scratch, delete=False, encoding="utf-8", newline="")
+
+
+def _as_utf8(content: IO[bytes], name: str, scratch: Path, encoding: str) -> Path:
+    refusal = InputError(
+        f"{name} is not CSV or JSON in {encoding}, Parquet or xlsx. If it is text, name its encoding, "
+        "such as --encoding cp1252 for Windows in Western Europe and the Americas, or cp1251 for Cyrillic."
+    )
+    try:
+        with _new_text_file(scratch) as text:
+            shutil.copyfileobj(io.TextIOWrapper(content, encoding, newline=""), text)
+    except UnicodeError:
+        raise refusal from None
+    if b"\0" in head_of(Path(text.name)):  # it is not text at all
+        raise refusal
+    return Path(text.name)
 
 
 def _from_archive(path: Path, name: str, scratch: Path, encoding: str | None, sheet: str | None) -> Path:
     with zipfile.ZipFile(path) as archive:
-        inside = [
-            entry for entry in archive.namelist() if not entry.endswith("/") and "__MACOSX" not in entry
-        ]
-        if "xl/workbook.xml" in inside:
-            return _from_workbook(path, name, scratch, sheet)
-        if len(inside) != 1:
-            raise InputError(f"{name} is an archive of {len(inside)} files. Unpack it and name the folder.")
-        with archive.open(inside[0]) as source:
-            return unpack(copy_of(source, scratch), name, scratch, encoding, sheet)
-
-
-def _from_workbook(path: Path, name: str, scratch: Path, title: str | None) -> Path:
-    import openpyxl
-
-    with path.open("rb") as file, _new_text(scratch) as copy:
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        # Notes and cover pages have a cell or two to a row.
-        tables = [
-            sheet
-            for sheet in book.worksheets
-            if any(len(row) - row.count(None) > 2 for row in sheet.iter_rows(max_row=50, values_only=True))
-        ] or book.worksheets[:1]
-        if title and not (
-            tables := [one for one in book.worksheets if one.title.casefold() == title.casefold()]
-        ):
-            raise InputError(f"{name} has no sheet {title!r}. Its sheets are {listed(book.sheetnames)}.")
-        if len(tables) > 1:
-            advice = "Save the one that you want as a file" if title is None else "Choose with --sheet"
-            raise InputError(
-                f"{name} has several sheets of data: {listed([one.title for one in tables])}. {advice}."
-            )
-        width, writer = tables[0].max_column or 0, csv.writer(copy)
-        for row in tables[0].iter_rows(values_only=True):
-            width = max(width, len(row))
-            writer.writerow([*map(_cell, row), *[""] * (width - len(row))])
-    return Path(copy.name)
-
-
-def _cell(value: object) -> object:
-    # A fourth decimal shows that 1.234 in a numeric cell is not a thousand and more.
-    return f"{value:.4f}" if isinstance(value, float) and len(repr(value).partition(".")[2]) == 3 else value
+        files = [entry for entry in archive.namelist() if not entry.endswith("/") and "__MACOSX" not in entry]
+        if "xl/workbook.xml" in files:
+            with _new_text_file(scratch) as text:
+                write_as_csv(path, name, sheet, text)
+            return Path(text.name)
+        if len(files) != 1:
+            raise InputError(f"{name} is an archive of {len(files)} files. Unpack it and name the folder.")
+        with archive.open(files[0]) as content:
+            return unpack(copy_of(content, scratch), name, scratch, encoding, sheet)

@@ -1,153 +1,180 @@
 """Finds the columns that settings name, and those for the roles that they leave open."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamcs.errors import InputError, listed, suggestion
 from streamcs.reading.inference.sample import Sample
-from streamcs.reading.values import labels, times
+from streamcs.reading.values import labels
+from streamcs.reading.values.dates import day_and_month
+from streamcs.reading.values.text import is_blank
 from streamcs.schema import plain, source_of
 from streamcs.settings import Settings
 
-_OF = "(tx|txn|trx|trans|transaction|event|payment|order|purchase)"
-# For each role, patterns for a plain name, from the surest down.
-_NAMES = {
-    "id": (f"{_OF}(id|no|num|number|ref|reference|uuid)", "id|uuid"),
+_OF_A_PAYMENT = "(tx|txn|trx|trans|transaction|event|payment|order|purchase)"
+# For each role, patterns for a column's plain name, from the surest down.
+_PATTERNS = {
+    "id": (f"{_OF_A_PAYMENT}(id|no|num|number|ref|reference|uuid)", "id|uuid"),
     "time": (
-        f"{_OF}?(timestamp|datetime|datetranstime|createdat)(utc)?",
-        f"{_OF}?(date|time|dt|ts)(utc)?",
-        "(?!.*(birth|expir|open|signup|label|report|chargeback)).*(time|date).*|created|step",
+        f"{_OF_A_PAYMENT}?(timestamp|datetime|datetranstime|createdat)(utc)?",
+        f"{_OF_A_PAYMENT}?(date|time|dt|ts)(utc)?",
+        "(?!.*(birth|expir|open|signup|label|report|chargeback|zone)).*(time|date).*|created|step",
     ),
     "amount": (
-        f"{_OF}?(amount|amt)",
-        "(?!.*(avg|mean|max|min$|prev)).*(amount|amt).*",
-        f"{_OF}?(value|total|price)",
+        f"{_OF_A_PAYMENT}?(amount|amt)",
+        "(?!.*(avg|mean|max|min$|prev|discount|refund)).*(amount|amt).*",
+        f"{_OF_A_PAYMENT}?(value|total|price|gross)",
     ),
     "label": (
-        f"{_OF}?(is)?(fraud|fraudulent|chargeback)(flag|label|bool|ind|indicator)?",
+        f"{_OF_A_PAYMENT}?(is)?(fraud|fraudulent|chargeback)(flag|label|bool|ind|indicator)?",
         "label|class|target",
         ".*(fraud|suspicious|chargeback).*",
     ),
-    "currency": (f"{_OF}?(currency|ccy|curr)(code)?",),
+    "currency": (f"{_OF_A_PAYMENT}?(currency|ccy|curr)(code)?",),
 }
-_LISTS = ("ignore", "numbers", "categories", "ages", "sensitive", "pass_through")
+_SETTINGS_OF_ONE_COLUMN = (*_PATTERNS, "label_time", "incumbent", "blocked")
+_SETTINGS_OF_SEVERAL = ("ignore", "numbers", "categories", "ages", "sensitive", "pass_through", "entity")
+_LIKE_A_TIME = re.compile(r"^[-+]?[\d.,eE+]+$|\d+\D+\d+\D+\d|\d{4}")
+
+
+class Roles(NamedTuple):
+    settings: Settings  # with every column spelled as the source has it
+    detected: list[str]  # the settings that were open
+
+
+def spelled_like(name: str, columns: Collection[str]) -> str | None:
+    """The column with this name. Case, spaces and punctuation matter only if two differ by nothing else."""
+    if name in columns:
+        return name
+    alike = [column for column in columns if plain(column) == plain(name)]
+    return alike[0] if len(alike) == 1 else None
 
 
 def find_column(name: str, columns: Collection[str], setting: str) -> str:
-    """Case, spaces and punctuation do not matter, unless two columns differ by nothing else."""
-    if name in columns:
-        return name
-    source, how = source_of(name)
-    if how and setting in ("entity", "pass_through"):
-        return f"{find_column(source, columns, setting)}:{how}"
-    alike = [column for column in columns if plain(column) == plain(name)]
-    if len(alike) == 1:
-        return alike[0]
-    hint = suggestion(name, columns) or f" The columns are {listed(columns)}."
-    raise InputError(f"There is no column {name!r}, which {setting} names.{hint}")
+    """The column that a setting names, or an error that says what there is."""
+    source, part = source_of(name)
+    if part and name not in columns and setting in ("entity", "pass_through"):
+        return f"{find_column(source, columns, setting)}:{part}"
+    column = spelled_like(name, columns)
+    if column is None:
+        hint = suggestion(name, columns) or f" The columns are {listed(columns)}."
+        raise InputError(f"There is no column {name!r}, which {setting} names.{hint}")
+    return column
 
 
-def resolve_roles(sample: Sample, settings: Settings, *, needs_label: bool) -> tuple[Settings, list[str]]:
-    """The settings with every column spelled as the source has it, and the roles that were detected."""
-    columns = sample.fields
-
-    def find(name: str, setting: str) -> str:
-        parts = [name] if name in columns or setting not in ("time", "entity") else name.split("+")
-        return "+".join(find_column(part.strip(), columns, setting) for part in parts)
-
-    def has(name: str) -> bool:
-        return plain(name) in map(plain, columns)
-
-    named: dict[str, Any] = {
-        key: tuple(find(name, key) for name in getattr(settings, key)) for key in (*_LISTS, "entity")
-    }
-    for role in (*_NAMES, "label_time", "incumbent", "blocked"):
-        if (name := getattr(settings, role)) and (needs_label or not role.startswith("label") or has(name)):
-            named[role] = find(name, role)
+def resolve_roles(sample: Sample, settings: Settings, *, needs_label: bool) -> Roles:
+    named = _named_columns(sample.fields, settings, needs_label)
     detected = []
-    for role in _NAMES:
+    for role in _PATTERNS:
         if getattr(settings, role):
             continue
-        taken = {*named["ignore"], *(name for name in named.values() if isinstance(name, str))}
-        if name := _detect(role, [column for column in columns if column not in taken], sample):
-            named[role] = name
+        taken = {*named["ignore"], *(named.get(other) for other in _SETTINGS_OF_ONE_COLUMN)}
+        column = _detect(role, [name for name in sample.fields if name not in taken], sample)
+        if column:
+            named[role] = column
             detected.append(role)
         elif role in ("time", "amount") or (role == "label" and needs_label):
             lack = "holds times" if role == "time" else f"looks like the {role}"
             raise InputError(
                 f"No column {lack}, and every transaction needs one. Name it with --{role}. "
-                f"The columns are {listed(columns)}."
+                f"The columns are {listed(sample.fields)}."
             )
-    return replace(settings, **named), detected
+    return Roles(replace(settings, **named), detected)
+
+
+def named_like(role: str, columns: Collection[str]) -> list[str]:
+    """The columns whose names suit a role, from the surest down."""
+    return [name for pattern in _PATTERNS[role] for name in columns if re.fullmatch(pattern, plain(name))]
+
+
+def plainly_labels(sample: Sample) -> list[str]:
+    """The columns that both have a name such as `is_fraud` and hold labels."""
+    surest = _PATTERNS["label"][0]
+    return [
+        name for name in sample.fields if re.fullmatch(surest, plain(name)) and _holds_labels(sample, name)
+    ]
+
+
+def _named_columns(columns: Collection[str], settings: Settings, needs_label: bool) -> dict[str, Any]:
+    def find(name: str, setting: str) -> str:
+        is_joined = setting in ("time", "entity") and name not in columns
+        parts = name.split("+") if is_joined else [name]
+        return "+".join(find_column(part.strip(), columns, setting) for part in parts)
+
+    named: dict[str, Any] = {}
+    for setting in _SETTINGS_OF_SEVERAL:
+        named[setting] = tuple(find(name, setting) for name in getattr(settings, setting))
+    for setting in _SETTINGS_OF_ONE_COLUMN:
+        name = getattr(settings, setting)
+        may_be_elsewhere = setting in ("label", "label_time") and not needs_label
+        if name and (not may_be_elsewhere or spelled_like(name, columns)):
+            named[setting] = find(name, setting)
+    return named
 
 
 def _detect(role: str, columns: list[str], sample: Sample) -> str | None:
-    if role == "time" and (spread := _spread_time(columns, sample)):
+    if role == "time" and (spread := _time_over_several_columns(columns, sample)):
         return spread
-    fits: dict[str, Callable[[str], bool]] = {
-        "id": lambda name: len(sample.distinct(name)) > 0.9 * sample.events,
-        "time": lambda name: _holds_times(sample.distinct(name)[:50]),
-        "amount": lambda name: any(map(str.isdigit, "".join(sample.distinct(name)[:20]))),
-        "label": lambda name: (
-            (labels.read_verdicts(sample.fields[name], Settings()) >= 0).mean() > 0.9
-            and len(sample.distinct(name)) < 8
-        ),
-    }
-    for rank, pattern in enumerate(_NAMES[role]):
-        found = [name for name in columns if re.fullmatch(pattern, plain(name))]
-        if role in fits and (role == "id" or len(found) > 1 or rank > 0):
-            found = list(filter(fits[role], found))
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise InputError(f"The {role} could be {listed(found, 'or')}. Choose with --{role}.")
+    for rank, pattern in enumerate(_PATTERNS[role]):
+        candidates = [name for name in columns if re.fullmatch(pattern, plain(name))]
+        # The surest name, if only one column has it, needs no look at the values. An id always does.
+        if role in _HOLDS and (role == "id" or len(candidates) > 1 or rank > 0):
+            candidates = [name for name in candidates if _HOLDS[role](sample, name)]
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates:
+            raise InputError(f"The {role} could be {listed(candidates, 'or')}. Choose with --{role}.")
     return None
 
 
-def _holds_times(values: list[str]) -> bool:
+def _holds_ids(sample: Sample, name: str) -> bool:
+    """Nearly every row has its own. Rows with none, such as an order's further items, do not count."""
+    ids = sample.fields[name]
+    has_id = ~is_blank(ids)
+    return bool(has_id.mean() > 0.2 and len(ids.unique()) > 0.9 * sample.distinct_rows * has_id.mean())
+
+
+def _holds_times(sample: Sample, name: str) -> bool:
     """In some format, which a setting may have to name."""
-    return (
-        sum(bool(re.search(r"^[-+]?[\d.,eE+]+$|\d+\D+\d+\D+\d|\d{4}", value)) for value in values)
-        > len(values) / 2
-    )
+    values = sample.distinct(name, most=50)
+    return sum(bool(_LIKE_A_TIME.search(value)) for value in values) > len(values) / 2
 
 
-def id_like(columns: Collection[str]) -> list[str]:
-    return [name for pattern in _NAMES["id"] for name in columns if re.fullmatch(pattern, plain(name))]
+def _holds_amounts(sample: Sample, name: str) -> bool:
+    return any(character.isdigit() for value in sample.distinct(name, most=20) for character in value)
 
 
-def check_columns(
-    needed: Collection[str], entities: Collection[str], sheets: Mapping[str, tuple[set[str], bool]]
-) -> None:
-    """`sheets` has each file's columns, and whether it is sparse, so that a feature may just be blank."""
-    keyed = [source_of(name)[0] for name in entities]
-    for name in (*keyed, *needed):
-        for file, (columns, is_sparse) in sheets.items():
-            if name not in columns:
-                own = (
-                    columns - set.intersection(*(other for other, _ in sheets.values()))
-                    if len(sheets) > 1
-                    else columns.difference(needed)
-                )
-                hint = suggestion(name, own, 0.8 if is_sparse else 0.5)
-                if name in keyed or hint or not is_sparse:
-                    raise InputError(f"There is no column {name!r} in {file}.{hint}")
+def _holds_labels(sample: Sample, name: str) -> bool:
+    is_readable = labels.read_label_column(sample.fields[name], Settings()) != labels.UNREADABLE
+    return bool(is_readable.mean() > 0.9) and len(sample.distinct(name)) < 8
 
 
-def _spread_time(columns: list[str], sample: Sample) -> str | None:
-    """Year, month and day, or a date, with the time of day in columns of its own."""
-    by_name = {re.sub(f"^{_OF}", "", plain(name)): name for name in columns}
-    if any(re.fullmatch(_NAMES["time"][0], plain(name)) for name in columns):
+_HOLDS: dict[str, Callable[[Sample, str], bool]] = {
+    "id": _holds_ids,
+    "time": _holds_times,
+    "amount": _holds_amounts,
+    "label": _holds_labels,
+}
+
+
+def _time_over_several_columns(columns: list[str], sample: Sample) -> str | None:
+    """A date, or a year, a month and a day, with the time of day in columns of its own."""
+    if any(re.fullmatch(_PATTERNS["time"][0], plain(name)) for name in columns):
         return None
-    date = [by_name.get(part) for part in (["date"] if "date" in by_name else ["year", "month", "day"])]
-    if "time" in by_name:
-        values = sample.distinct(by_name["time"])[:20]
-        if not all(":" in value and not times.date_parts(value) and len(value) < 16 for value in values):
+    by_part = {re.sub(f"^{_OF_A_PAYMENT}", "", plain(name)): name for name in columns}
+    parts = ["date"] if "date" in by_part else ["year", "month", "day"]
+    if any(part not in by_part for part in parts):
+        return None
+    if "time" in by_part:
+        if not all(_is_time_of_day(value) for value in sample.distinct(by_part["time"], most=20)):
             return None
-        clock = [by_name["time"]]
-    else:
-        parts = [part for part in ("hour", "minute", "second") if {part, "hour", "minute"} <= by_name.keys()]
-        clock = [by_name[part] for part in parts]
-    return "+".join(filter(None, date + clock)) if all(date) and len(date + clock) > 1 else None
+        parts.append("time")
+    elif "hour" in by_part and "minute" in by_part:
+        parts += [part for part in ("hour", "minute", "second") if part in by_part]
+    return "+".join(by_part[part] for part in parts) if len(parts) > 1 else None
+
+
+def _is_time_of_day(text: str) -> bool:
+    return bool(re.match(r"\d\d?:\d", text)) or (":" in text and not day_and_month(text) and len(text) < 16)

@@ -1,14 +1,16 @@
 """Completes the settings from a sample of the data, and says what it chose and what worries it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from streamcs.errors import listed
 from streamcs.progress import Progress
-from streamcs.reading.inference import value_formats
-from streamcs.reading.inference.column_roles import resolve_roles
+from streamcs.reading.inference import label_formats, money_formats, time_formats
+from streamcs.reading.inference.column_roles import plainly_labels, resolve_roles
 from streamcs.reading.inference.feature_kinds import kind_of_feature
 from streamcs.reading.inference.leaks import find_leaks
 from streamcs.reading.inference.misreadings import misreadings
 from streamcs.reading.inference.sample import Sample
+from streamcs.reading.inference.suggestions import card_columns
 from streamcs.reading.values import times
 from streamcs.schema import Schema
 from streamcs.settings import Settings
@@ -16,11 +18,17 @@ from streamcs.settings import Settings
 
 @dataclass(frozen=True)
 class Findings:
+    """The completed settings, and what to tell the user about them."""
+
     settings: Settings
-    notes: list[str]
-    warnings: list[str]
-    leaks: tuple[str, ...] = ()
-    currency: str | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    leaks: tuple[str, ...] = ()  # the features that may give the label away
+
+    @property
+    def currency(self) -> str | None:
+        """That of the cost, if it is known."""
+        return money_formats.currency_of_the_cost(self.settings)
 
     def tell(self, progress: Progress) -> None:
         for note in self.notes:
@@ -30,47 +38,88 @@ class Findings:
 
 
 def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = True) -> Findings:
+    """Fill in what `given` leaves open. Ambiguous data is refused, with the setting that settles it."""
     settings, detected = resolve_roles(sample, given, needs_label=needs_label)
-    amount, time = settings.amount or "", settings.time or ""
-    value_formats.check_amounts(sample, amount)
-    time_texts = times.joined([sample.fields[name] for name in time.split("+")])
-    settings = replace(
-        settings,
-        decimal=settings.decimal or value_formats.find_decimal(sample, amount),
-        time_format=settings.time_format or value_formats.find_time_format(time_texts, time),
-    )
-    currency = value_formats.check_currencies(sample, settings)
+    cards = _unlisted(card_columns(sample), settings)
+    settings = replace(settings, sensitive=(*settings.sensitive, *cards))
+    # Where the labels come from elsewhere, the transactions may still have a column of their own for them.
+    spare_labels = [] if settings.label in sample.fields else _unlisted(plainly_labels(sample), settings)
+    settings = replace(settings, ignore=(*settings.ignore, *spare_labels))
+    settings = _with_formats(sample, settings)
     if needs_label:
-        value_formats.check_labels(sample, settings)
-    value_formats.check_flags(sample, settings)
+        label_formats.check_labels(sample, settings)
+    label_formats.check_flags(sample, settings)
     settings = _with_features(sample, settings)
-    schema = Schema.of(settings)
 
-    chosen = [*detected, *(["time_format"] if settings.time_format != given.time_format else [])]
-    notes = [f"Using {', '.join(f'{key} = {getattr(settings, key)}' for key in chosen)}."] if chosen else []
-    if not settings.id:
-        notes.append("There is no id column, so a transaction's id is its row number.")
-    if currency and not settings.rates and currency not in ("$", "USD"):
-        notes.append(f"The amounts are in {currency}, so the cost of {settings.cost:g} is too.")
-    if value_formats.is_open_score(sample, settings):
-        notes.append(
-            f"{settings.incumbent!r} is a score. Without incumbent_threshold, a backtest gives it as many "
-            "alerts as streamcs raises, and the workers cannot compare it."
-        )
-    leaks = find_leaks(sample, settings, schema)
+    detected += [
+        name for name in ("time_format", "time_zone") if getattr(settings, name) != getattr(given, name)
+    ]
+    notes = _notes(sample, given, settings, detected)
+    if cards:
+        notes.append(f"Card numbers are in {listed(cards)}, which is therefore sensitive.")
+    if spare_labels:
+        notes.append(f"{listed(spare_labels)} holds labels, so it is no feature.")
+    leaks = find_leaks(sample, settings, Schema.of(settings))
     warnings = [
         f"{name!r} may give the label away: {grounds}. If it is not known when a transaction is scored, "
         "leave it out with --ignore."
         for name, grounds in leaks.items()
     ]
-    return Findings(settings, notes, warnings + misreadings(sample, settings), tuple(leaks), currency)
+    return Findings(settings, notes, warnings + misreadings(sample, settings), tuple(leaks))
+
+
+def _unlisted(columns: list[str], settings: Settings) -> list[str]:
+    """Those that have no role, and that the user has not made a feature or called sensitive."""
+    roles = (settings.id, settings.amount, settings.label, settings.incumbent, settings.blocked)
+    listed_columns = {*roles, *(settings.time or "").split("+"), *settings.sensitive}
+    listed_columns.update(settings.numbers, settings.categories, settings.ages)
+    return [name for name in columns if name not in listed_columns]
+
+
+def _with_formats(sample: Sample, settings: Settings) -> Settings:
+    money_formats.check_amounts(sample, settings)
+    decimal = settings.decimal or money_formats.find_decimal(sample, settings.amount or "")
+
+    time = settings.time or ""
+    time_texts = times.joined([sample.fields[name] for name in time.split("+")])
+    if settings.time_format:
+        time_formats.refuse_swapped_dates(time_texts, time)
+    time_format = settings.time_format or time_formats.find_time_format(time_texts, time)
+
+    settings = replace(settings, decimal=decimal, time_format=time_format)
+    settings = replace(settings, time_zone=time_formats.find_time_zone(sample, settings))
+    return money_formats.with_currency_pinned(sample, settings)
 
 
 def _with_features(sample: Sample, settings: Settings) -> Settings:
     """Every column that has no other use is a feature."""
-    kinds = {kind: [*getattr(settings, kind)] for kind in ("numbers", "categories", "ages")}
-    for name in sorted(sample.fields.keys() - set().union(*kinds.values(), [settings.incumbent])):
+    kinds = {
+        "numbers": list(settings.numbers),
+        "categories": list(settings.categories),
+        "ages": list(settings.ages),
+    }
+    taken = {*settings.numbers, *settings.categories, *settings.ages, settings.incumbent}
+    for name in sorted(sample.fields.keys() - taken):
         kinds[kind_of_feature(name, sample, settings)].append(name)
+    # The schema drops those that have a role, or are ignored or sensitive.
     schema = Schema.of(replace(settings, **kinds))  # type: ignore[arg-type]
     numbers = tuple(name for name in schema.numbers if name not in schema.ages)
     return replace(settings, numbers=numbers, categories=schema.categories, ages=tuple(sorted(schema.ages)))
+
+
+def _notes(sample: Sample, given: Settings, settings: Settings, detected: list[str]) -> list[str]:
+    notes = []
+    if detected:
+        choices = ", ".join(f"{name} = {getattr(settings, name)}" for name in detected)
+        notes.append(f"Using {choices}.")
+    if not settings.id:
+        notes.append("There is no id column, so a transaction's id is its row number.")
+    currency = money_formats.currency_of_the_cost(settings)
+    if not given.rates and currency not in (None, "$", "USD"):
+        notes.append(f"The amounts are in {currency}, so the cost of {settings.cost:g} is too.")
+    if label_formats.is_open_score(sample, settings):
+        notes.append(
+            f"{settings.incumbent!r} is a score. Without incumbent_threshold, a backtest gives it as many "
+            "alerts as streamcs raises, and the workers cannot compare it."
+        )
+    return notes

@@ -5,35 +5,55 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamcs.columns.units import EPOCH, micros
 from streamcs.reading.inference.sample import Sample
-from streamcs.reading.inference.value_formats import is_number
 from streamcs.reading.values import times
 from streamcs.reading.values.numbers import read_numbers
-from streamcs.reading.values.text import as_key
+from streamcs.reading.values.text import as_key, is_blank, matches
 from streamcs.settings import Settings
 
-_ID_WORDS = {"id", "uid", "key", "ref", "code", "no", "number", "zip", "postcode", "mcc", "bin"}
-_JOINED_ID = re.compile(r"(user|cust|customer|client|account|card|device|merchant|shop|terminal)id")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+_ID_WORD = re.compile(
+    r"id|uid|key|ref|code|no|number|zip|postcode|mcc|bin"
+    r"|(user|cust|customer|client|account|card|device|merchant|shop|terminal)id"
+)
 _TIME_WORDS = {"at", "on", "time", "date", "datetime", "timestamp", "ts", "since", "created"}
-_EARLIEST, _LATEST = (micros(datetime(year, 1, 1, tzinfo=UTC) - EPOCH) for year in (1990, 2100))
-_JUDGED = 200
+_EARLIEST_EPOCH = micros(datetime(1990, 1, 1, tzinfo=UTC) - EPOCH)
+_LATEST_EPOCH = micros(datetime(2100, 1, 1, tzinfo=UTC) - EPOCH)
+_CODE = r"^(0\d+|-?\d{12,})$"  # a leading zero or a run of twelve digits makes a code, not a quantity
+_VALUES_JUDGED = 200
 
 
 def kind_of_feature(name: str, sample: Sample, settings: Settings) -> str:
-    """The setting that should list it."""
-    texts, last_word = sample.fields[name], ["", *re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)][-1].lower()
-    some = pa.array([text for text in as_key(texts.unique()[:_JUDGED]).to_pylist() if text], pa.string())
-    values = read_numbers(some, settings.decimal or ".")
-    if len(some) and np.isinf(values).mean() > 0.9:
-        is_time = times.read_other_times(some, settings.time_format) > times.UNREADABLE
+    """The setting that should list it: "numbers", "categories" or "ages"."""
+    words = _WORD.findall(name)
+    last_word = words[-1].lower() if words else ""
+    values = as_key(sample.fields[name].unique()[:_VALUES_JUDGED])
+    values = values.filter(~is_blank(values))
+    numbers = read_numbers(values, settings.decimal or ".")
+    if len(values) and np.isinf(numbers).mean() > 0.9:
+        is_time = times.is_time(times.read_other_times(values, settings.time_format))
         return "ages" if is_time.mean() > 0.9 else "categories"
-    if len(some) and last_word in _TIME_WORDS:
-        epoch = times.read_other_times(some, settings.time_format)
-        if ((epoch > _EARLIEST) & (epoch < _LATEST)).mean() > 0.9:
+    if len(values) and last_word in _TIME_WORDS:
+        epochs = times.read_other_times(values, settings.time_format)
+        if ((epochs > _EARLIEST_EPOCH) & (epochs < _LATEST_EPOCH)).mean() > 0.9:
             return "ages"
-    is_id = last_word in _ID_WORDS or _JOINED_ID.fullmatch(last_word) or name in settings.entity
-    if is_id and not (values[np.isfinite(values)] % 1).any():
+    is_named_as_id = bool(_ID_WORD.fullmatch(last_word)) or name in settings.entity
+    has_fractions = (numbers[np.isfinite(numbers)] % 1).any()
+    if is_named_as_id and not has_fractions:
         return "categories"
-    return "numbers" if is_number(texts, settings.decimal) else "categories"
+    return "numbers" if holds_numbers(sample.fields[name], settings.decimal) else "categories"
+
+
+def holds_numbers(texts: pa.StringArray, decimal: str | None) -> bool:
+    """Whether nearly every value reads as a number, and they are not codes."""
+    distinct = as_key(texts.unique())
+    if matches(distinct, _CODE).sum() * 50 > len(distinct):
+        return False
+    # A look at a few spares most columns of text the slow reading of every value.
+    if np.isinf(read_numbers(distinct[:_VALUES_JUDGED], decimal or ".")).mean() > 0.6:
+        return False
+    numbers = read_numbers(pc.if_else(is_blank(texts), None, texts), decimal or ".")
+    return bool(np.isfinite(numbers).sum() > 20 * np.isinf(numbers).sum())

@@ -6,54 +6,57 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.reading.inference.sample import Sample
-from streamcs.reading.values.labels import read_verdicts
-from streamcs.reading.values.numbers import read_numbers
+from streamcs.reading.values.labels import read_label_column
+from streamcs.reading.values.text import is_blank
 from streamcs.records.labels import Label
 from streamcs.schema import Schema, plain
 from streamcs.settings import Settings
 
-_FEWEST = 10
-_TOO_GOOD = 0.9
-_TELLTALE = re.compile(r"fraud|chargeback|suspicious|dispute")
+_FEWEST_FRAUDS = 10
+_TOO_GOOD_F1 = 0.9
+_TELLTALE_NAME = re.compile(r"fraud|chargeback|suspicious|dispute")
 
 
 def find_leaks(sample: Sample, settings: Settings, schema: Schema) -> dict[str, str]:
-    """Each suspect feature, with the grounds."""
-    if schema.label not in sample.fields:
-        return {}
-    verdict = read_verdicts(sample.fields[schema.label], settings)
-    known = np.isin(verdict, (Label.FRAUD, Label.LEGITIMATE))
-    fraud = verdict[known] == Label.FRAUD
+    """Each suspect feature, with the grounds for suspecting it."""
+    labels = np.empty(0, np.int8)
+    if schema.label in sample.fields:
+        labels = read_label_column(sample.fields[schema.label], settings)
+    is_known = np.isin(labels, (Label.FRAUD, Label.LEGITIMATE))
+    is_fraud = labels[is_known] == Label.FRAUD
+    can_be_measured = _FEWEST_FRAUDS <= is_fraud.sum() <= len(is_fraud) / 2
+
     leaks = {}
     for name in (*schema.numbers, *schema.categories):
-        texts, scores = sample.fields[name].filter(known), []
-        if _FEWEST <= fraud.sum() <= len(fraud) / 2:
-            groups = texts.dictionary_encode().indices.to_numpy()
-            scores = [_rate_in_other_half(groups, fraud), (np.asarray(texts) != "").astype(float)]
+        best_f1 = 0.0
+        if can_be_measured:
+            texts = sample.fields[name].filter(is_known)
+            values = texts.dictionary_encode().indices.to_numpy()
+            scores = [_fraud_rate_in_other_half(values, is_fraud), 1.0 - is_blank(texts)]
             if name in schema.numbers:
-                values = np.nan_to_num(
-                    read_numbers(texts, "." if name in sample.typed else settings.decimal or ".")
-                )
-                scores += [values, -values]
-        if (best := max((_best_f1(score, fraud) for score in scores), default=0)) >= _TOO_GOOD:
-            leaks[name] = f"it alone picks out the frauds (F1 {best:.2f})"
-        elif _TELLTALE.search(plain(name)):
+                numbers = np.nan_to_num(sample.numbers(name, settings)[is_known])
+                scores += [numbers, -numbers]
+            best_f1 = max(_best_f1(score, is_fraud) for score in scores)
+        if best_f1 >= _TOO_GOOD_F1:
+            leaks[name] = f"it alone picks out the frauds (F1 {best_f1:.2f})"
+        elif _TELLTALE_NAME.search(plain(name)):
             leaks[name] = "its name suggests so"
     return leaks
 
 
-def _rate_in_other_half(groups: Array, fraud: Array) -> Array:
-    """Judged on rows that it was not counted on, so that a unique value proves nothing."""
-    half = np.arange(len(groups)) % 2
-    size = 2 * (groups.max() + 1)
-    frauds, rows = np.bincount(2 * groups + half, fraud, size), np.bincount(2 * groups + half, minlength=size)
-    other = 2 * groups + 1 - half
-    rate: Array = (frauds[other] + fraud.mean()) / (rows[other] + 1)
-    return rate
+def _fraud_rate_in_other_half(values: Array, is_fraud: Array) -> Array:
+    """Each row's value is judged by rows that it is not among, so that a unique value proves nothing."""
+    half = np.arange(len(values)) % 2
+    own_cell = 2 * values + half
+    other_cell = 2 * values + 1 - half
+    cells = 2 * (values.max() + 1)
+    frauds = np.bincount(own_cell, is_fraud, minlength=cells)
+    rows = np.bincount(own_cell, minlength=cells)
+    return np.asarray((frauds[other_cell] + is_fraud.mean()) / (rows[other_cell] + 1))
 
 
-def _best_f1(score: Array, fraud: Array) -> float:
-    from sklearn.metrics import precision_recall_curve  # which takes a second
+def _best_f1(score: Array, is_fraud: Array) -> float:
+    from sklearn.metrics import precision_recall_curve  # which takes a second to import
 
-    precision, recall, _ = precision_recall_curve(fraud, score)
+    precision, recall, _ = precision_recall_curve(is_fraud, score)
     return float((2 * precision * recall / (precision + recall + 1e-12)).max())

@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs import limits
+from streamcs.columns.compiled import Array
 from streamcs.errors import InputError, suggestion
 from streamcs.reading.conditions.where import Where
 from streamcs.reading.files.sheet import SKIPS, BadRow, Sheet
+from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_text
 from streamcs.settings import Settings
 
@@ -20,6 +23,8 @@ _MOST_ROWS = 60_000
 
 
 class NoRows(InputError):
+    """A source has no row that can be used. It `is_empty` if it has no bad or skipped ones either."""
+
     def __init__(self, message: str, is_empty: bool = False) -> None:
         super().__init__(message)
         self.is_empty = is_empty
@@ -28,31 +33,53 @@ class NoRows(InputError):
 @dataclass(frozen=True)
 class Sample:
     fields: dict[str, pa.StringArray]
-    typed: frozenset[str]  # columns that were never text, and so have no format to find
+    typed: frozenset[str]  # the columns that were never text, and so have no format to find
     rows: int  # in the whole source
 
     @cached_property
-    def events(self) -> int:
-        """The distinct rows, since exports may overlap."""
-        return len(pc.binary_join_element_wise(*self.fields.values(), "\0").unique())
+    def distinct_rows(self) -> int:
+        """How many of the sample's rows differ, since exports may overlap."""
+        return self.count_distinct(*self.fields)
 
-    def distinct(self, name: str) -> list[str]:
-        return [text for text in self.fields[name].unique().to_pylist() if text]
+    def count_distinct(self, *names: str) -> int:
+        """How many combinations of these columns' values there are."""
+        columns = [self.fields[name] for name in names]
+        return len(pc.binary_join_element_wise(*columns, "\0").unique())
+
+    def distinct(self, name: str, most: int | None = None) -> list[str]:
+        """A column's values but for the blank, each once, in the order in which they first appear."""
+        values = self.fields[name].unique()
+        return list(values.filter(pc.not_equal(values, ""))[:most].to_pylist())
+
+    def decimal_in(self, name: str, settings: Settings) -> str | None:
+        """The decimal mark of a column. One that was typed has been turned into text with a point."""
+        return "." if name in self.typed else settings.decimal
+
+    def numbers(self, name: str, settings: Settings) -> Array:
+        return read_numbers(self.fields[name], self.decimal_in(name, settings) or ".")
+
+
+class _Kept(NamedTuple):
+    table: pa.Table
+    row_numbers: Array
+
+    def every(self, stride: int) -> "_Kept":
+        is_kept = self.row_numbers % stride == 0
+        return _Kept(self.table.filter(is_kept), self.row_numbers[is_kept])
 
 
 def chosen(sheets: Iterable[Sheet], settings: Settings) -> Iterator[Sheet]:
-    """Without the rows that `where` leaves out."""
+    """The sheets without the rows that the `where` setting leaves out."""
     if not settings.where:
         yield from sheets
         return
-    where, columns = Where(settings.where, settings.decimal), set[str]()
+    where = Where(settings.where, settings.decimal)
+    columns = set[str]()
     for sheet in sheets:
         rows = np.flatnonzero(where.holds(sheet.fields, len(sheet)))
-        fields, skipped = (
-            {name: one.take(rows) for name, one in sheet.fields.items()},
-            Counter(where=len(sheet) - len(rows)),
-        )
-        yield replace(sheet, fields=fields, lines=sheet.lines[rows], skipped=sheet.skipped + skipped)
+        fields = {name: column.take(rows) for name, column in sheet.fields.items()}
+        skipped = sheet.skipped + Counter(where=len(sheet) - len(rows))
+        yield replace(sheet, fields=fields, lines=sheet.lines[rows], skipped=skipped)
         columns.update(fields)
     for name in where.fields:
         if columns and name not in columns:
@@ -61,30 +88,42 @@ def chosen(sheets: Iterable[Sheet], settings: Settings) -> Iterator[Sheet]:
 
 
 def take_sample(sheets: Iterable[Sheet], what: str = "transactions") -> Sample:
-    kept: list[tuple[pa.Table, np.ndarray]] = []
-    rows, stride, textual = 0, 1, set[str]()
-    first_bad: BadRow | None = None
+    """Every row at first. Whenever that would be too many, every second one is dropped."""
+    kept: list[_Kept] = []
+    stride = 1
+    rows = 0
+    text_columns = set[str]()
+    bad_rows: list[BadRow] = []
     skipped = Counter[str]()
     for sheet in sheets:
-        first_bad = first_bad or next(iter(sheet.bad_rows), None)
+        bad_rows = bad_rows or sheet.bad_rows
         skipped.update(sheet.skipped)
         if not len(sheet) or not sheet.fields:
             continue
-        numbers = np.arange(rows, rows := rows + len(sheet))
+        row_numbers = np.arange(rows, rows + len(sheet))
+        rows += len(sheet)
         while rows > _MOST_ROWS * stride:
             stride *= 2
-            kept = [(table.filter(at % stride == 0), at[at % stride == 0]) for table, at in kept]
-        chosen = np.flatnonzero(numbers % stride == 0)
-        table = pa.table({name: as_text(column.take(chosen)) for name, column in sheet.fields.items()})
-        kept.append((table, numbers[chosen]))
-        kinds = ((name, column.type) for name, column in sheet.fields.items())
-        textual |= {name for name, kind in kinds if pa.types.is_string(kind) or pa.types.is_union(kind)}
+            kept = [part.every(stride) for part in kept]
+        taken = np.flatnonzero(row_numbers % stride == 0)
+        table = pa.table({name: as_text(column.take(taken)) for name, column in sheet.fields.items()})
+        kept.append(_Kept(table, row_numbers[taken]))
+        text_columns.update(name for name, column in sheet.fields.items() if _has_text(column))
     if not kept:
-        cause = f" {first_bad.file}, line {first_bad.line}: {first_bad.reason}." if first_bad else ""
-        cause += "".join(f" Each of {count:,} rows {SKIPS[reason]}." for reason, count in skipped.items())
-        raise NoRows(f"There are no {what} to read.{cause}", is_empty=not cause)
-    whole = pa.concat_tables([table for table, _ in kept], promote_options="default")
+        raise _no_rows(what, bad_rows, skipped)
+
+    whole = pa.concat_tables([part.table for part in kept], promote_options="default")
     if whole.num_columns > limits.FIELDS:
         raise InputError(f"There are {whole.num_columns:,} columns, and the limit is {limits.FIELDS:,}.")
     fields = {name: whole[name].combine_chunks().fill_null("") for name in whole.column_names}
-    return Sample(fields, frozenset(fields) - textual, rows)
+    return Sample(fields, frozenset(fields) - text_columns, rows)
+
+
+def _has_text(column: pa.Array) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_union(column.type))
+
+
+def _no_rows(what: str, bad_rows: list[BadRow], skipped: Counter[str]) -> NoRows:
+    causes = [f" {row.file}, line {row.line}: {row.reason}." for row in bad_rows[:1]]
+    causes += [f" Each of {count:,} rows {SKIPS[reason]}." for reason, count in skipped.items()]
+    return NoRows(f"There are no {what} to read.{''.join(causes)}", is_empty=not causes)

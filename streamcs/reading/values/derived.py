@@ -8,27 +8,34 @@ import pyarrow.compute as pc
 from streamcs.reading.values.text import as_key
 from streamcs.schema import source_of
 
+_ALL_BUT_THE_DOMAIN = r"(?s)^(?:.*@|[^@]*$)"
+
 
 class WithBlanks(dict[str, pa.Array]):
-    """Some fields. Any other is derived from them, or is blank."""
+    """A batch's fields, in which any name can be looked up. A part is derived, and an absent one blank."""
 
     def __init__(self, fields: Mapping[str, pa.Array], rows: int) -> None:
         super().__init__(fields)
-        self._rows = rows
+        self.rows = rows
 
     def __missing__(self, name: str) -> pa.Array:
-        source, how = source_of(name)
-        return derived(self[source], how) if how else pa.nulls(self._rows, pa.string())
+        source, part = source_of(name)
+        if part:
+            return _part_of(self[source], part)
+        return pa.nulls(self.rows, pa.string())
 
 
-def derived(column: pa.Array, how: str) -> pa.StringArray:
+def _part_of(column: pa.Array, part: str) -> pa.StringArray:
     """A value that is too short for the part, or has no domain, gives a blank."""
     texts = as_key(column)
-    if how == "domain":
-        return pc.utf8_lower(pc.replace_substring_regex(texts, r"(?s)^(?:.*@|[^@]*$)", ""))
-    texts = pc.replace_substring(pc.replace_substring(texts, " ", ""), "-", "")  # as card numbers are grouped
-    size = int(how.lstrip("firstla"))
-    some = (
-        pc.utf8_slice_codeunits(texts, 0, size) if "first" in how else pc.utf8_slice_codeunits(texts, -size)
-    )
-    return pc.if_else(pc.less(pc.utf8_length(texts), size), "", some)
+    if part == "domain":
+        return pc.utf8_lower(pc.replace_substring_regex(texts, _ALL_BUT_THE_DOMAIN, ""))
+    for separator in " -":  # as card numbers are grouped
+        texts = pc.replace_substring(texts, separator, "")
+    if part.startswith("first"):
+        length = int(part.removeprefix("first"))
+        characters = pc.utf8_slice_codeunits(texts, 0, length)
+    else:
+        length = int(part.removeprefix("last"))
+        characters = pc.utf8_slice_codeunits(texts, -length)
+    return pc.if_else(pc.less(pc.utf8_length(texts), length), "", characters)

@@ -1,34 +1,57 @@
-"""What another system said of a payment: a score, or a verdict in a word."""
+"""What another system said of a payment: a score, 1 or 0, or a word such as `declined`."""
+
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
-from streamcs.reading.values.numbers import read_numbers
+from streamcs.reading.values.numbers import UNREADABLE, read_numbers
 from streamcs.reading.values.text import as_key, map_distinct
 
 _STOPPED = "yes y t block blocked decline declined deny denied reject rejected refuse refused"
-_REVIEWED = "alert alerted flag flagged review refer referred challenge challenged fraud"
-_LET_BE = (
-    "no n f ok pass passed allow allowed accept accepted approve approved authorised authorized legitimate"
+_REVIEWED = "alert alerted flag flagged review manual_review refer referred challenge challenged fraud"
+# The payment did not go through, but it was not the fraud system that stopped it.
+_FAILED = "issuer_declined invalid failed error cancelled canceled"
+_PASSED = (
+    "no n f ok pass passed allow allowed accept accepted approve approved authorised authorized legitimate "
+    "succeeded pending paid captured settled"
 )
 
 
-def read_flags(column: pa.Array, decimal: str | None, *, reviewed: float = 1) -> Array:
-    """A number as it is, 1 or 0 for a word, NaN for a blank, and an infinity for anything else."""
-    values = read_numbers(column, decimal)
-    if len(rows := np.flatnonzero(np.isinf(values))):
-        words = {
-            word: it
-            for some, it in ((_STOPPED, 1), (_REVIEWED, reviewed), (_LET_BE, 0))
-            for word in some.split()
-        }
-        values = values.copy()
-        values[rows] = map_distinct(
-            as_key(column.take(rows)), lambda text: words.get(text.lower(), np.inf), float
-        )
-    return values
+def _words(*, yes: tuple[str, ...], no: tuple[str, ...]) -> dict[str, float]:
+    return dict.fromkeys(" ".join(yes).split(), 1.0) | dict.fromkeys(" ".join(no).split(), 0.0)
 
 
-def is_verdict(values: Array) -> Array:
+_IS_ALERT = _words(yes=(_STOPPED, _REVIEWED), no=(_FAILED, _PASSED))
+_IS_BLOCKED = _words(yes=(_STOPPED, _FAILED), no=(_REVIEWED, _PASSED))
+
+
+def read_flags(column: pa.Array, decimal: str | None) -> Array:
+    """The incumbent's column: a number as it is, 1 for a word that means an alert, and 0 for the others.
+
+    A blank is NaN, and anything else is `UNREADABLE`.
+    """
+    return _numbers_or_words(column, decimal, _IS_ALERT)
+
+
+def read_blocked(column: pa.Array, decimal: str | None) -> Array:
+    """Like `read_flags`, but 1 means that no money moved, whoever stopped it."""
+    return _numbers_or_words(column, decimal, _IS_BLOCKED)
+
+
+def is_yes_or_no(values: Array) -> Array:
+    """Whether each value is 1, 0 or blank, and so not a score."""
     return np.asarray(np.isnan(values) | (values == 0) | (values == 1))
+
+
+def _numbers_or_words(column: pa.Array, decimal: str | None, words: Mapping[str, float]) -> Array:
+    def read_word(text: str) -> float:
+        return words.get(text.lower().replace(" ", "_"), UNREADABLE)
+
+    values = read_numbers(column, decimal)
+    word_rows = np.flatnonzero(np.isinf(values))
+    if len(word_rows):
+        values = values.copy()
+        values[word_rows] = map_distinct(as_key(column.take(word_rows)), read_word, float)
+    return values

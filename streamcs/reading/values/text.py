@@ -9,29 +9,42 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
+from streamcs.columns.hashing import buffers
 
 MASK = "***"
 _NULL_WORDS = pa.array(["null", "NULL", "None", "nan", "NaN", "N/A", "n/a", "#N/A", "\\N"])
 _EMPTY = pa.scalar("")
-_EXACT_IN_A_FLOAT = 2**63
+_LARGEST_WHOLE_FLOAT = 2**63
 _LONGEST_SHOWN = 1_000
+_FIRST_BYTE_OF_ACCENTS = 0xCC  # of U+0300 in UTF-8. Text that has only earlier characters is composed already
 
 
 def as_text(column: pa.Array) -> pa.StringArray:
     """Trimmed text with no nulls: a blank is the empty string."""
     if pa.types.is_union(column.type):
         column = column.field(0)
-    if pa.types.is_string(column.type):
-        return pc.utf8_trim_whitespace(column.fill_null(_EMPTY) if column.null_count else column)
-    if pa.types.is_floating(column.type) or pa.types.is_nested(column.type):
+    kind = column.type
+    if pa.types.is_string(kind):
+        if column.null_count:
+            column = column.fill_null(_EMPTY)
+        return pc.utf8_trim_whitespace(column)
+    if pa.types.is_floating(kind) or pa.types.is_nested(kind):
         return pa.array([spell(value) for value in column.to_pylist()], pa.string())
-    if pa.types.is_binary(column.type) or pa.types.is_fixed_size_binary(column.type):
-        return pa.array([_decoded(value or b"") for value in column.to_pylist()], pa.string())
+    if pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind):
+        return pa.array([_text_or_hex(value or b"") for value in column.to_pylist()], pa.string())
     return as_text(column.cast(pa.string()))
 
 
 def as_key(column: pa.Array) -> pa.StringArray:
-    """The text that is hashed: 315.0 is 315, and NULL is blank. Leading zeros stay."""
+    """The text that is hashed: `as_exact_key`, with each letter and its accents composed into one."""
+    texts = as_exact_key(column)
+    if buffers(texts).content.max(initial=0) < _FIRST_BYTE_OF_ACCENTS:
+        return texts
+    return pc.utf8_normalize(texts, "NFC")
+
+
+def as_exact_key(column: pa.Array) -> pa.StringArray:
+    """Text in which 315.0 is 315, and NULL is blank. Leading zeros stay."""
     if pa.types.is_floating(column.type):
         distinct = column.dictionary_encode(null_encoding="encode")
         return as_text(distinct.dictionary).take(distinct.indices)
@@ -40,22 +53,26 @@ def as_key(column: pa.Array) -> pa.StringArray:
         return texts
     if pc.ends_with(texts, ".0").true_count:
         texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0$", r"\1")
-    null_words = pc.is_in(texts, _NULL_WORDS)
-    return pc.if_else(null_words, _EMPTY, texts) if null_words.true_count else texts
+    is_null_word = pc.is_in(texts, _NULL_WORDS)
+    if is_null_word.true_count:
+        texts = pc.if_else(is_null_word, _EMPTY, texts)
+    return texts
 
 
 def spell(value: object) -> str:
+    """One value as text. A whole float has no decimals, and a list or an object is JSON."""
     if isinstance(value, str):
         return value
     if value is None or value != value:
         return ""
     if isinstance(value, float):
-        return str(int(value)) if value.is_integer() and abs(value) < _EXACT_IN_A_FLOAT else repr(value)
+        is_whole = value.is_integer() and abs(value) < _LARGEST_WHOLE_FLOAT
+        return str(int(value)) if is_whole else repr(value)
     return msgspec.json.encode(value, enc_hook=str).decode()
 
 
 def rows_as_text(rows: pa.StructArray) -> list[dict[str, str | None]]:
-    """A value reads the same whatever types its neighbours had. A very long one is cut."""
+    """Each row's fields as text, with None for a blank. A very long value is cut."""
     return [
         {name: spell(value)[:_LONGEST_SHOWN] or None for name, value in row.items()}
         for row in rows.to_pylist()
@@ -63,7 +80,11 @@ def rows_as_text(rows: pa.StructArray) -> list[dict[str, str | None]]:
 
 
 def column_of(values: Sequence[Any]) -> pa.Array:
-    """JSON scalars as a typed column. Among text a float stays one, so no decimal mark applies to it."""
+    """JSON scalars as a typed column.
+
+    Mixed values become a union of every value's text and of the floats among them. So a float is never read
+    again with the decimal mark of the text around it.
+    """
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError):
@@ -73,14 +94,22 @@ def column_of(values: Sequence[Any]) -> pa.Array:
 
 
 def map_distinct(texts: pa.StringArray, read: Callable[[str], Any], dtype: type) -> Array:
-    """Apply a slow reader once to each distinct text."""
+    """Apply a slow reader to a column, calling it once for each distinct text."""
     distinct = texts.dictionary_encode()
     values: Array = np.array([read(text) for text in distinct.dictionary.to_pylist()], dtype)
-    result: Array = values[distinct.indices.to_numpy()]
-    return result
+    return np.asarray(values[distinct.indices.to_numpy()])
 
 
-def _decoded(value: bytes) -> str:
+def matches(texts: pa.StringArray, pattern: str) -> Array:
+    """Whether each text holds a match of a regular expression."""
+    return np.asarray(pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False))
+
+
+def is_blank(texts: pa.StringArray) -> Array:
+    return np.asarray(np.diff(buffers(texts).starts) == 0)
+
+
+def _text_or_hex(value: bytes) -> str:
     try:
         return value.decode()
     except UnicodeDecodeError:

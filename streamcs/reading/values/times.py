@@ -1,25 +1,27 @@
-"""Times as people write them: ISO, epochs, day-first, month-first, or spread over columns."""
+"""Columns of times: ISO, epochs, dates as people write them, or a time that is spread over columns."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
-from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dateutil import parser
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, EPOCH, HOUR, MINUTE, SECOND, micros
+from streamcs.reading.values.dates import read_date
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, as_text, map_distinct
+from streamcs.reading.values.zones import zone_named
 
-BLANK, UNREADABLE = -(2**62), -(2**62) + 1
-_EARLIEST, _LATEST = (micros(datetime(year, 1, 1, tzinfo=UTC) - EPOCH) for year in (1700, 9999))
-_UNITS = {
+# What stands for a value that is no time. Both are far below any real time.
+BLANK = -(2**62)
+UNREADABLE = BLANK + 1
+_EARLIEST = micros(datetime(1700, 1, 1, tzinfo=UTC) - EPOCH)
+_LATEST = micros(datetime(9999, 1, 1, tzinfo=UTC) - EPOCH)
+_MICROSECONDS_IN = {
     "days": DAY,
     "hours": HOUR,
     "minutes": MINUTE,
@@ -29,133 +31,127 @@ _UNITS = {
     "spreadsheet": DAY,
 }
 _SPREADSHEET_EPOCH = -25_569 * DAY
-_DATE = re.compile(r"(\d{1,4})[-/. ]+(\d{1,2})[-/. ]+(\d{1,4})\.?(?:[T ,]+(.+))?")
-_MONTH_NAME = re.compile(r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE)
-_NAMED_ZONE = re.compile(r"(.+?) ?(?:\[([\w/+:-]+)\]| ([A-Za-z]+/[\w/+-]+))")
-_DOTTED_CLOCK = re.compile(r"(?<=\d\d)[- ](\d\d?)\.(\d\d)\.(\d\d)(?:[.,](\d+))?(?![\d.])")
-_ZONE_HOURS = {"UTC": 0, "GMT": 0, "Z": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+_HAS_ZONE = re.compile(r"[T ].*[Z+-]")
+_MIDNIGHT_OR_Z = r"(?:[T ]00:00:00(?:\.0+)?|(\d)Z)$"
 
 
-def read_times(columns: Sequence[pa.Array], time_format: str | None) -> Array:
-    """Microseconds since the epoch. A time without a zone is UTC."""
+def read_times(
+    columns: Sequence[pa.Array], time_format: str | None, zones: pa.StringArray | None = None
+) -> Array:
+    """Microseconds since the epoch, or `BLANK` or `UNREADABLE`.
+
+    `zones` names a zone for each row, which applies if its time has none. Without them that is UTC.
+    """
     column = joined(columns)
+    if zones is not None and not getattr(column.type, "tz", None):
+        return _read_in_zones(as_text(column), zones, time_format)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _in_range(_from_timestamps(column))
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        if "%" not in (time_format or ""):
-            return _from_numbers(read_numbers(column, "."), time_format)
-    elif pa.types.is_string(column.type) and "%" not in (time_format or ""):
-        # A failed cast costs more than a good one, so the first value picks the one to try.
-        first = (column[0].as_py() or "") if len(column) else ""
+    if not _is_pattern(time_format):
         with suppress(pa.ArrowInvalid):
-            if first[4:5] != "-":
-                return _from_numbers(read_numbers(column.cast(pa.float64()), "."), time_format)
-            zone = "UTC" if re.search(r"[T ].*[Z+-]", first) else None
-            return _in_range(_from_timestamps(column.cast(pa.timestamp("us", zone))))
+            return _read_all_at_once(column, time_format)
     return _in_range(map_distinct(as_text(column), lambda text: _read_time(text, time_format), np.int64))
 
 
-def read_other_times(column: pa.Array, time_format: str | None) -> Array:
-    """A second column of times need not be written as the first is."""
-    times = read_times([column], time_format)
-    if time_format and (unread := np.flatnonzero(times == UNREADABLE)).size:
-        times[unread] = read_times([column.take(unread)], None)
+def read_other_times(column: pa.Array, time_format: str | None, zones: pa.StringArray | None = None) -> Array:
+    """A second column of times, which need not be written as the transactions' own times are."""
+    times = read_times([column], time_format, zones)
+    unread = np.flatnonzero(times == UNREADABLE)
+    if time_format and len(unread):
+        their_zones = None if zones is None else zones.take(unread)
+        times[unread] = read_times([column.take(unread)], None, their_zones)
     return times
 
 
+def is_time(times: Array) -> Array:
+    """Whether each is neither `BLANK` nor `UNREADABLE`."""
+    return np.asarray(times > UNREADABLE)
+
+
 def joined(columns: Sequence[pa.Array]) -> pa.Array:
+    """One column from a date's and those of the time of day."""
     if len(columns) == 1:
         return columns[0]
-    # A spreadsheet stores a date as a midnight.
-    date = pc.replace_substring_regex(as_key(columns[0]), r"[T ]00:00:00(\.0+)?$", "")
-    return pc.binary_join_element_wise(date, *map(as_key, columns[1:]), " ")
+    # A spreadsheet stores a date as a midnight, and Debezium ends one with Z.
+    date = pc.replace_substring_regex(as_key(columns[0]), _MIDNIGHT_OR_Z, r"\1")
+    rest = [as_key(column) for column in columns[1:]]
+    return pc.binary_join_element_wise(date, *rest, " ")
 
 
-def date_parts(text: str) -> tuple[str, ...] | None:
-    """The three numbers of a date whose year does not come first, so that their order is open."""
-    match = _DATE.fullmatch(text)
-    return match.groups()[:3] if match and len(match[1]) <= 2 else None
+def _is_pattern(time_format: str | None) -> bool:
+    return "%" in (time_format or "")
+
+
+def _read_all_at_once(column: pa.Array, time_format: str | None) -> Array:
+    """The quick way, for a column that is all numbers or all ISO. It raises `ArrowInvalid` for any other."""
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return _from_numbers(read_numbers(column, "."), time_format)
+    if not pa.types.is_string(column.type) or not len(column):
+        raise pa.ArrowInvalid
+    # A failed cast costs more than a good one, so the first value picks the one to try.
+    first = column[0].as_py() or ""
+    if first[4:5] != "-":
+        return _from_numbers(read_numbers(column.cast(pa.float64()), "."), time_format)
+    zone = "UTC" if _HAS_ZONE.search(first) else None
+    return _in_range(_from_timestamps(column.cast(pa.timestamp("us", zone))))
+
+
+def _read_in_zones(texts: pa.StringArray, zones: pa.StringArray, time_format: str | None) -> Array:
+    def read(pair: str) -> int:
+        text, _, zone = pair.rpartition("\n")
+        return _read_time(text, time_format, zone)
+
+    pairs = pc.binary_join_element_wise(texts, zones, "\n")
+    return _in_range(map_distinct(pairs, read, np.int64))
 
 
 def _from_timestamps(column: pa.Array) -> Array:
-    stamps = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False).cast(pa.int64())
-    return np.asarray((stamps.fill_null(BLANK) if stamps.null_count else stamps).to_numpy())
+    zone = getattr(column.type, "tz", None)
+    times = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
+    if times.null_count:
+        times = times.fill_null(BLANK)
+    return np.asarray(times.to_numpy())
 
 
 def _from_numbers(numbers: Array, time_format: str | None) -> Array:
-    size = np.abs(numbers)
-    plainly = np.where(size < 1e11, SECOND, np.where(size < 1e14, 1000, np.where(size < 1e17, 1, 0.001)))
+    unit: Array | int | None = _MICROSECONDS_IN.get(time_format or "")
+    if unit is None:  # an epoch's size tells seconds, milliseconds, microseconds and nanoseconds apart
+        size = np.abs(numbers)
+        unit = np.select([size < 1e11, size < 1e14, size < 1e17], [SECOND, 1000, 1], 0.001)
     with np.errstate(over="ignore"):
-        times = numbers * _UNITS.get(time_format or "", plainly)
-    if time_format == "spreadsheet":
+        times = numbers * unit
+    if time_format == "spreadsheet":  # whose fractions of a day are good to a hundredth of a second
         times = np.round(times.clip(-1e18, 1e18) + _SPREADSHEET_EPOCH, -4)
-    times = np.where((times >= _EARLIEST) & (times < _LATEST), np.rint(times), 0.0 + BLANK).astype(np.int64)
-    return np.where((times == BLANK) & ~np.isnan(numbers), UNREADABLE, times)
+    is_in_range = (times >= _EARLIEST) & (times < _LATEST)
+    whole_times = np.where(is_in_range, np.rint(times), 0).astype(np.int64)
+    return np.where(is_in_range, whole_times, np.where(np.isnan(numbers), BLANK, UNREADABLE))
 
 
 def _in_range(times: Array) -> Array:
-    return np.where((times == BLANK) | ((times >= _EARLIEST) & (times < _LATEST)), times, UNREADABLE)
+    is_in_range = (times >= _EARLIEST) & (times < _LATEST)
+    return np.where(is_in_range | (times == BLANK), times, UNREADABLE)
 
 
-def _read_time(text: str, time_format: str | None) -> int:
+def _read_time(text: str, time_format: str | None, zone_name: str = "UTC") -> int:
     if not text:
         return BLANK
+    zone = zone_named(zone_name)
     try:
-        if time_format and "%" in time_format:
+        if time_format and _is_pattern(time_format):
             moment = datetime.strptime(text, time_format)
-        elif re.fullmatch(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?", text):
-            return int(_from_numbers(np.array([float(text.replace(",", "."))]), time_format)[0])
+        elif _NUMBER.fullmatch(text):
+            number = float(text.replace(",", "."))
+            time = int(_from_numbers(np.array([number]), time_format)[0])
+            if time_format != "spreadsheet" or time == UNREADABLE:  # only a spreadsheet counts local days
+                return time
+            moment = np.datetime64(time, "us").item()
         else:
-            moment = _read_date(" ".join(text[:100].split()), time_format)
-        return micros((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH)
+            moment = read_date(text, time_format, zone)
+        if not moment.tzinfo:
+            if zone is None:
+                return UNREADABLE
+            moment = moment.replace(tzinfo=zone)
+        return micros(moment - EPOCH)
     except (ValueError, KeyError, ArithmeticError):
         return UNREADABLE
-
-
-def _read_date(text: str, order: str | None) -> datetime:
-    if named := _NAMED_ZONE.fullmatch(text):  # as Java and Oracle end a time
-        moment = _read_date(named[1], order)
-        return (
-            moment
-            if moment.tzinfo
-            else moment.replace(tzinfo=ZoneInfo(_zones()[(named[2] or named[3]).lower()]))
-        )
-    text = _DOTTED_CLOCK.sub(lambda clock: f" {clock[1]}:{clock[2]}:{clock[3]}.{(clock[4] or '0')[:6]}", text)
-    if match := _DATE.fullmatch(text):
-        first, second, third, clock = match.groups()
-        if len(first) > 2:
-            year, month, day = first, second, third
-        elif order in ("day-first", "month-first"):
-            year, (day, month) = third, (first, second) if order == "day-first" else (second, first)
-        else:
-            raise ValueError("the order of day and month is not known")
-        century = 0 if len(year) > 2 else 2000 if int(year) < 70 else 1900
-        clock = re.sub(r"^(\d\d?) (\d\d?)(?: (\d\d?))?$", _clock_of_columns, clock or "00:00")
-        text = f"{int(year) + century:04}-{int(month):02}-{int(day):02} {clock}"
-        datetime.fromisoformat(text[:10])  # an impossible date fails here, and is never swapped round
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
-    if not match and not _MONTH_NAME.search(text):
-        raise ValueError("not a date")
-    # dateutil fills a missing part from the default, so two defaults reveal one.
-    one, other = (
-        parser.parse(text, default=datetime(year, 1, year % 2 + 1), tzinfos=_zone) for year in (2000, 2001)
-    )
-    if one != other:
-        raise ValueError("an incomplete date")
-    return one
-
-
-@cache
-def _zones() -> dict[str, str]:
-    return {name.lower(): name for name in available_timezones()}
-
-
-def _clock_of_columns(match: re.Match[str]) -> str:
-    return ":".join(part.zfill(2) for part in match.groups("0"))
-
-
-def _zone(name: str | None, offset: int | None) -> int | None:
-    if offset is None and name and name not in _ZONE_HOURS:
-        raise ValueError("an unknown time zone")
-    return offset if offset is not None else _ZONE_HOURS[name] * 3600 if name else None

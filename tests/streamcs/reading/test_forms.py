@@ -75,7 +75,7 @@ FORMS = {
     "byte-order mark": text().encode("utf-8-sig"),
     "utf-16": text().encode("utf-16"),
     "utf-16 with no mark": text().encode("utf-16-le"),
-    "windows-1252": text().encode("cp1252"),
+    "windows-1252": (text().encode("cp1252"), {"encoding": "cp1252"}),
     "utf-16, big end first": text().encode("utf-16-be"),
     "a named encoding": (text().encode("mac-roman"), {"encoding": "mac-roman"}),
     "crlf": text(lineterminator="\r\n"),
@@ -157,6 +157,7 @@ REFUSED = {
     "no header": (text(header=False), "no header"),
     "only a header": (text(CLEAN[:0]), "no transactions"),
     "empty": ("", "empty"),
+    "an encoding that is not named": (text().encode("cp1252"), "--encoding cp1252"),
     "binary": (bytes(range(256)), "not CSV"),
     "cut short": (gzip.compress(text().encode())[:-50], "Cannot read"),
 }
@@ -302,14 +303,6 @@ def test_leaks_and_mangled_ids_are_warned_of_and_honest_columns_are_not(caplog):
 )
 def test_files_as_they_were_found(public_data, name, settings, expected):
     assert expected.items() <= vars(streamcs.backtest(public_data / "as-found" / name, **settings)).items()
-
-
-def test_one_bad_byte_changes_one_value_and_a_named_encoding_refuses_it():
-    content = text(CLEAN.assign(channel="Zürich")).encode().replace("ü".encode(), b"\xe9", 1)
-    decisions = pd.read_csv(io.StringIO(run(content, pass_through="channel")[1]))
-    assert decisions.channel.tolist() == ["Zérich"] + ["Zürich"] * (len(CLEAN) - 1)
-    with pytest.raises(streamcs.InputError, match="--encoding"):
-        run(content, encoding="utf-8")
 
 
 def test_a_file_that_a_browser_unpacked_but_did_not_rename_opens(clean):

@@ -17,7 +17,7 @@ from streamcs.reading.values.text import as_key, as_text
 from tests.samples import mutated
 
 NAMES = ("a", "ab", "b.a", "b.b.a", "é")
-DECODERS = RecordDecoder(NAMES), RecordDecoder(NAMES, required="a")
+DECODERS = RecordDecoder(NAMES), RecordDecoder(NAMES, required=["a"])
 KEYS = st.sampled_from(["a", "ab", "b", "b.a", "é", "", "other"])
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6) | st.floats(-1e6, 1e6)
 VALUES = st.recursive(

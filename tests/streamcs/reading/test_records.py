@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from streamcs import limits
 from streamcs.columns.hashing import Hasher
 from streamcs.columns.units import iso
-from streamcs.intake.parser import Parser
+from streamcs.intake.intake import Intake
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.reading.files.time_order import TimeOrder
 from streamcs.reading.values.numbers import read_number
@@ -23,7 +23,7 @@ from streamcs.schema import Schema
 from streamcs.settings import Settings
 from tests.samples import parse
 
-SETTINGS = Settings(numbers=("n",), categories=("c",), entity=("c",))
+SETTINGS = Settings(id="id", numbers=("n",), categories=("c",), entity=("c",))
 GOOD = {"id": "a", "time": 1_700_000_000, "amount": 12.5, "n": 1, "c": "x"}
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12)
 NUMBERLIKE = (
@@ -46,9 +46,9 @@ RECORDS = (
 
 
 def read(records, settings=SETTINGS):
-    parser = Parser(Schema.of(settings), settings)
-    fields, rows, rejects = RecordDecoder(parser.fields).decode(pa.array(records, pa.binary()))
-    transactions, faults = parser.transactions(fields, rows, labelled=False)
+    intake = Intake(Schema.of(settings), settings)
+    fields, rows, rejects = RecordDecoder(intake.fields).decode(pa.array(records, pa.binary()))
+    transactions, faults = intake.transactions(fields, rows, labelled=False)
     return transactions, {row: reason for row, reason, _ in rejects} | {
         int(rows[row]): reason for row, reason, _ in faults
     }

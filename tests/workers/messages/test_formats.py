@@ -180,7 +180,7 @@ def test_ordinary_avro_schemas_that_a_strict_reader_fails_on(registry):
         registry_url=registry.url, registry_auth=AUTH, registry_headers="target-sr-cluster=lsrc-1"
     )
     (record,) = Records.of_values([b"\0\0\0\0\3" + body.getvalue()])
-    assert json.loads(Registry(settings, None).plain(record)) == {
+    assert json.loads(Registry(settings, None).as_json(record)) == {
         "note": "hello",
         "trace": "",
         "expires": 2**63 - 1,

@@ -1,0 +1,53 @@
+"""One DataFrame of transactions, on its way through the intake."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamcs.intake.hash_key import with_key_if_sensitive
+from streamcs.intake.intake import Checked, Intake
+from streamcs.progress import Progress
+from streamcs.reading.files.sheet import Sheet
+from streamcs.reading.files.source import FRAME, Spellings
+from streamcs.reading.files.tables import flat_fields, table_of
+from streamcs.reading.inference.complete_settings import complete_settings
+from streamcs.reading.inference.missing_columns import FileColumns
+from streamcs.reading.inference.sample import Sample, chosen, take_sample
+from streamcs.reading.values.text import as_text
+from streamcs.settings import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Frame:
+    """The fields of a DataFrame that has at least one row."""
+
+    def __init__(self, frame: "pd.DataFrame") -> None:
+        (batch,) = table_of(frame).combine_chunks().to_batches()
+        self._sheet = Sheet(FRAME, flat_fields(batch), np.arange(len(frame)))
+
+    def sample(self, settings: Settings) -> Sample:
+        return take_sample(chosen([self._sheet], settings))
+
+    def completed_settings(self, given: Settings, progress: Progress) -> Settings:
+        """The settings for this frame and all that follow it, with what was left open detected from it."""
+        findings = complete_settings(self.sample(given), given, needs_label=False)
+        findings.tell(progress)
+        return with_key_if_sensitive(findings.settings, progress)
+
+    def checked(self, intake: Intake, rows_before: int) -> Checked:
+        """Its rows are numbered from `rows_before + 1`. They are labelled if the settings have a label."""
+        fields = Spellings([*intake.fields, intake.schema.label]).respell(self._sheet.fields)
+        intake.check_columns({FRAME: FileColumns(set(fields), is_sparse=False)})
+        if not intake.settings.id:
+            fields.pop(intake.schema.id, None)
+        row_numbers = rows_before + 1 + np.arange(len(self._sheet))
+        return intake.transactions(fields, row_numbers, labelled=intake.settings.label is not None)
+
+    def ids(self, intake: Intake, rows: list[int]) -> list[str | None]:
+        """The ids that these rows were given, if there is an id column."""
+        fields = Spellings([intake.schema.id]).respell(self._sheet.fields)
+        if not intake.settings.id:
+            return [None] * len(rows)
+        return list(as_text(fields[intake.schema.id].take(rows)).to_pylist())

@@ -1,0 +1,62 @@
+"""The fields of a label that arrives on its own. Disputes and analysts' verdicts are taken side by side.
+
+A dispute has the fields that the settings name: `label_id`, and a `label` whose `fraud_value` is fraud.
+A verdict has the transaction's own id field, and says yes or no under one of the usual names.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcs.columns.compiled import Array
+from streamcs.intake.rejects import Rejects
+from streamcs.reading.values import labels
+from streamcs.reading.values.derived import WithBlanks
+from streamcs.reading.values.text import as_key, as_text, is_blank
+from streamcs.records.labels import Label
+from streamcs.schema import Schema
+from streamcs.settings import Settings
+
+VERDICT_NAMES = ("is_fraud", "fraud", "verdict", "label")
+
+
+class LabelFields:
+    """The names under which a label may have its id and its answer. The first that is filled in counts."""
+
+    def __init__(self, schema: Schema, settings: Settings) -> None:
+        self._settings = settings
+        self.ids = tuple(dict.fromkeys([settings.label_id or schema.id, schema.id]))
+        self.answers = tuple(dict.fromkeys([schema.label, *VERDICT_NAMES]))
+        self.times = (settings.label_time,) if settings.label_time else ()
+
+    def read_ids(self, fields: WithBlanks) -> pa.Array:
+        ids = fields[self.ids[0]]
+        for name in self.ids[1:]:
+            ids = pc.if_else(is_blank(as_key(ids)), as_text(fields[name]), as_text(ids))
+        return ids
+
+    def read_labels(self, fields: WithBlanks, rejects: Rejects) -> Array:
+        """What each row says. Rows that have none of the `answers` are a plain list of frauds."""
+        if not any(name in fields for name in self.answers):
+            return np.full(fields.rows, Label.FRAUD, np.int8)
+        own_name, *verdict_names = self.answers
+        own = fields[own_name]
+        has_own = ~is_blank(as_key(own))
+        if self._settings.fraud_value:
+            label = labels.read_reasons(own, self._settings)
+            if_silent = np.full(fields.rows, Label.NONE, np.int8)
+        else:
+            if_silent = labels.read_label_column(own, self._settings)  # by `blank_labels`, where it is blank
+            label = np.where(has_own, if_silent, np.int8(Label.NONE))
+        rejects.add(label == labels.UNREADABLE, "bad_label", own_name)
+
+        for name in verdict_names:
+            verdict = labels.read_verdicts(fields[name])
+            # A dispute may have a field of this name for some other purpose.
+            is_answer = (label == Label.NONE) & ~(has_own & (verdict == labels.UNREADABLE))
+            rejects.add(is_answer & (verdict == labels.UNREADABLE), "bad_label", name)
+            label = np.where(is_answer, verdict, label)
+
+        label = np.where(label == Label.NONE, if_silent, label)
+        rejects.add(label == Label.NONE, "other_reason", "the record")
+        return label

@@ -1,0 +1,61 @@
+"""Sheets from what is already in columns: a DataFrame or a Parquet file."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from streamcs.errors import InputError
+from streamcs.reading.files.sheet import ROWS, Sheet
+from streamcs.reading.values.text import column_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def table_of(frame: "pd.DataFrame") -> pa.Table:
+    return pa.table({str(name): _column_of(series) for name, series in frame.items()})
+
+
+def flat_fields(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    """A batch's columns in plain types. Nested ones go by their dotted paths."""
+    table = pa.Table.from_batches([batch])
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    fields = {}
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        column = chunks.combine_chunks()
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
+            column = column.cast(pa.string())
+        if not name.startswith("__index_level_"):
+            fields[name] = column
+    return fields
+
+
+def sheets_of(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Sheet]:
+    """A row's number stands in for its line."""
+    rows_before = 0
+    for batch in batches:
+        yield Sheet(name, flat_fields(batch), rows_before + 1 + np.arange(len(batch)))
+        rows_before += len(batch)
+
+
+def read_parquet(path: Path, name: str) -> Iterator[Sheet]:
+    try:
+        file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+        yield from sheets_of(file.iter_batches(ROWS, use_threads=False), name)
+    except (pa.ArrowException, OSError):
+        raise InputError(f"{name} is a damaged Parquet file.") from None
+
+
+def _column_of(series: "pd.Series[Any]") -> pa.Array:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # its values are of mixed types
+        values = series.astype(object).where(series.notna(), None)
+        return column_of(values.tolist())
