@@ -145,7 +145,9 @@ class Detector:
 
     def _first_state(self, frame: Frame) -> State:
         settings = frame.completed_settings(self._settings, _progress)
-        rulebook = rulebook_of(self._rules, self._lists, Schema.of(settings), settings)
+        rulebook = rulebook_of(
+            self._rules, self._lists, Schema.of(settings), settings, sample=frame.sample(settings)
+        )
         return State(Engine(settings, rulebook=rulebook))
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +26,7 @@ from streamcs.output import create, refuse_to_overwrite
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.reading.values import times
-from streamcs.rules.list_file import ListData
+from streamcs.rules.list_file import ListData, files_of
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings
@@ -98,7 +97,7 @@ def backtest(
 
 def run_backtest(inputs: Inputs, given: Settings, progress: Progress, outputs: Outputs) -> Summary:
     """`given` is the settings as the user gave them. What they leave open is detected from the data."""
-    list_files = [data for data in (inputs.lists or {}).values() if isinstance(data, str | PathLike)]
+    list_files = files_of(inputs.lists)
     refuse_to_overwrite(
         [inputs.data, inputs.labels, inputs.rules, *list_files],
         [outputs.decisions, outputs.report, outputs.rejects, outputs.state],
@@ -133,7 +132,7 @@ class _Backtest:
 
         self._engine = Engine(
             settings,
-            rulebook=rulebook_of(inputs.rules, inputs.lists, history.schema, settings),
+            rulebook=rulebook_of(inputs.rules, inputs.lists, history.schema, settings, sample=history.sample),
             alerts_block=inputs.alerts_block,
             keeps_every_decision=outputs.state is not None,
             on_trained=self._count_member,

@@ -25,7 +25,7 @@ class LabelFile:
 
     def __init__(self, labels: Labels, sources: Iterable[LabelSource] = ()) -> None:
         self.labels = _final_labels(labels)
-        self.sources = list(sources)
+        self._sources = list(sources)
         self.is_used = np.zeros(len(self.labels), bool)  # whether each has been looked up
 
     @classmethod
@@ -54,6 +54,13 @@ class LabelFile:
         rows, found = self._find(id_hashes)
         label[rows] = found.label
         return label
+
+    def ids_of(self, labels: Labels) -> list[str]:
+        """The ids of these labels' transactions, as the files wrote them."""
+        ids: dict[int, str] = {}
+        for source in self._sources:
+            ids.update(zip(source.labels.id_hash.tolist(), source.ids.to_pylist(), strict=True))
+        return [ids[id_hash] for id_hash in labels.id_hash.tolist()]
 
     def applied_to(self, transactions: Transactions) -> Transactions:
         """The transactions, with their labels and the times at which those arrive."""

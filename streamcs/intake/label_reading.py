@@ -46,7 +46,7 @@ class ReadLabels(NamedTuple):
 
 def read_labels(data: Data, schema: Schema, given: Settings, scratch: Path, progress: Progress) -> ReadLabels:
     """Every row is a fraud, unless its file has a label column. Raises `NoRows` if all are empty."""
-    alike = _by_columns(Source(data, scratch, given, are_labels=True))
+    alike = sources_by_columns(Source(data, scratch, given, are_labels=True))
     samples = [take_sample(source.sheets(), what="labels") for source in alike]
     all_columns = [name for sample in samples for name in sample.fields]
     for setting in ("label_id", "label_time"):  # which some file must have, though not each
@@ -59,7 +59,7 @@ def read_labels(data: Data, schema: Schema, given: Settings, scratch: Path, prog
     return ReadLabels(Labels.concat([source.labels for source in sources]), sources)
 
 
-def _by_columns(source: Source) -> list[Source]:
+def sources_by_columns(source: Source) -> list[Source]:
     """The files that have rows, with those that have the same columns together."""
     files = defaultdict[frozenset[str], list[Source]](list)
     for file in source.each_file():

@@ -1,108 +1,149 @@
-"""The names that a condition may use, and the columns that they stand for in a batch."""
+"""The names that a rule may use, and the columns that they stand for in a batch."""
+
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamcs.columns.compiled import Array
 from streamcs.errors import suggestion
 from streamcs.features.featuriser import layout_of
 from streamcs.reading.conditions.grammar import Mistake, Node
-from streamcs.reading.conditions.names import Column
+from streamcs.reading.conditions.matching import FieldKeys
+from streamcs.reading.conditions.names import Column, Logged, Raw
+from streamcs.reading.inference.feature_kinds import is_named_as_a_code
+from streamcs.reading.inference.sample import Sample
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 
-_OWN = ("amount", "probability", "risk")
+_OF_THE_DECISION = ("amount", "probability", "risk")
+_AS_A_NUMBER = ":number"
 
 
 class Vocabulary:
     """A name is looked for in the decisions first, so that most rules need nothing more parsed."""
 
-    def __init__(self, schema: Schema, settings: Settings) -> None:
-        self.schema, self.decimal, layout = schema, settings.decimal, layout_of(schema)
-        self.hasher, self.is_typed = schema.hasher, True
-        self._numbers = {name: Column("numbers", at) for at, name in enumerate(layout.numbers)}
-        self._numbers[schema.amount] = Column("amount")
+    is_typed = True
+
+    def __init__(self, schema: Schema, settings: Settings, text_fields: Collection[str] = ()) -> None:
+        """To compare one of the `text_fields` as a number is a mistake, since that rule could never hit."""
+        self.schema = schema
+        self.hasher = schema.hasher
+        self.decimal = settings.decimal
+        self._text_fields = text_fields
+        self._known_only_later = {schema.label, settings.label_time}
+
+        self._numbers = {name: Logged("numbers", at) for at, name in enumerate(layout_of(schema).numbers)}
+        self._numbers[schema.amount] = Logged("amount")
         self._keys = {
-            **{
-                entity[0]: Column("entities", at)
-                for at, entity in enumerate(schema.entities)
-                if not entity[1:]
-            },
-            **{name: Column("categories", at) for at, name in enumerate(schema.categories)},
-            schema.id: Column("id_hash"),
+            entity[0]: Logged("entities", at) for at, entity in enumerate(schema.entities) if len(entity) == 1
         }
-        self._hindsight = {schema.label, settings.label_time}
-        named = (
-            *settings.ignore,
-            *settings.sensitive,
-            *settings.pass_through,
-            *filter(None, [settings.currency, settings.incumbent]),
-        )
-        parts = (source_of(name)[0] for name in (*sum(schema.entities, ()), *named))
-        self._fields = {*self._keys, *schema.numbers, *parts} - {*schema.ages, *schema.time, schema.amount}
+        self._keys |= {name: Logged("categories", at) for at, name in enumerate(schema.categories)}
+        self._keys[schema.id] = Logged("id_hash")
+
+        named = [name for entity in schema.entities for name in entity]
+        named += [*settings.ignore, *settings.sensitive, *settings.pass_through]
+        named += [name for name in (settings.currency, settings.incumbent) if name]
+        self._fields = {*self._keys, *schema.numbers, *(source_of(name).field for name in named)}
+        self._fields -= {*schema.ages, *schema.time, schema.amount}
 
     def is_number(self, name: Node) -> bool:
-        return self._is_own(name) or name.text in self._numbers
+        return _is_of_the_decision(name) or name.text in self._numbers or name.text.endswith(_AS_A_NUMBER)
 
     def is_field(self, name: Node) -> bool:
         """Whether it comes in the record, and so has a spelling."""
-        return not self._is_own(name) and (
-            name.text in self._fields or source_of(name.text)[0] in self._fields
-        )
+        if _is_of_the_decision(name):
+            return False
+        return name.text in self._fields or source_of(name.text).field in self._fields
 
     def number(self, name: Node) -> Column:
+        is_said_to_be_a_number = name.text.endswith(_AS_A_NUMBER)
+        name = name._replace(text=name.text.removesuffix(_AS_A_NUMBER))
         self._check(name)
-        return (
-            Column(name.text)
-            if self._is_own(name)
-            else self._numbers.get(name.text, Column("number", name.text))
-        )
+        if _is_of_the_decision(name):
+            return Logged(name.text)
+        if name.text in self._numbers:
+            return self._numbers[name.text]
+        is_text = name.text in self._text_fields or source_of(name.text).part == "domain"
+        if is_text and not is_said_to_be_a_number:
+            raise Mistake(
+                name.at,
+                f"{name.text!r} is text, so this would never hold. Use ==, in or contains. "
+                f"If it does hold numbers, write {name.text}{_AS_A_NUMBER}.",
+            )
+        return Raw(name.text, "number")
 
     def key(self, name: Node) -> Column:
         self._check(name)
         if not self.is_field(name):
             raise Mistake(name.at, f"{name.text!r} is a number, so compare it with one.")
-        return self._keys.get(name.text, Column("key", name.text))
-
-    def _is_own(self, name: Node) -> bool:
-        """In backticks, `risk` is the user's field of that name."""
-        return name.kind == "name" and name.text in _OWN
+        return self._keys.get(name.text) or Raw(name.text, "key")
 
     def _check(self, name: Node) -> None:
         text = name.text
-        if text in self._hindsight or source_of(text)[0] in self._hindsight:
+        if text in self._known_only_later or source_of(text).field in self._known_only_later:
             raise Mistake(name.at, f"{text!r} is not known when a transaction is scored.")
-        if text in self.schema.time or text in self.schema.ages:
-            instead = "@hour or @weekday" if text in self.schema.time else f"{text}@age"
-            raise Mistake(name.at, f"{text!r} is a time. Use {instead}.")
-        if self.is_number(name) or self.is_field(name):
-            return
-        entity = text.rpartition("@")[0]
+        if text in self.schema.time:
+            raise Mistake(name.at, f"{text!r} is a time. Use @hour or @weekday.")
+        if text in self.schema.ages:
+            raise Mistake(name.at, f"{text!r} is a time. Use {text}@age.")
+        if not self.is_number(name) and not self.is_field(name):
+            raise Mistake(name.at, f"There is no field or feature {text!r}.{self._hint(name)}")
+
+    def _hint(self, name: Node) -> str:
+        entity = name.text.rpartition("@")[0]
         if entity not in self.schema.titles and self.is_field(name._replace(text=entity)):
-            hint = f" {entity!r} has no history, since it is not among the entities."
-        else:
-            known = {*_OWN, *self._numbers, *self._fields} - self._hindsight
-            hint = suggestion(text, sorted(filter(None, known))) or (
-                " Text goes in quotes, and a field must be named in the settings, if only under ignore."
-            )
-        raise Mistake(name.at, f"There is no field or feature {text!r}.{hint}")
+            return f" {entity!r} has no history, since it is not among the entities."
+        known = {*_OF_THE_DECISION, *self._numbers, *self._fields} - self._known_only_later
+        return suggestion(name.text, sorted(known)) or (
+            " Text goes in quotes, and a field must be named in the settings, if only under ignore."
+        )
 
 
-class Facts(dict[Column, Array]):
+def text_fields(settings: Settings, sample: Sample | None) -> set[str]:
+    """The fields that have no number among their values in the sample.
+
+    Of those that it does not show, they are the categories that are not named as codes are, such as `mcc`.
+    """
+    names = {name for name in settings.categories if not is_named_as_a_code(name)}
+    if sample is None:
+        return names
+    for name in sample.fields:
+        some = Sample({name: sample.fields[name].unique()[:1000]}, sample.typed, sample.rows)
+        numbers = some.numbers(name, settings)
+        if np.isfinite(numbers).any():
+            names.discard(name)
+        elif np.isinf(numbers).any():
+            names.add(name)
+    return names
+
+
+class Facts(dict[Column, Any]):
     """One batch's columns, each worked out when it is first asked for."""
 
     def __init__(self, vocabulary: Vocabulary, decisions: Decisions, source: pa.StructArray | None) -> None:
-        self._vocabulary, self.decisions, self._source = vocabulary, decisions, source
+        """`source` holds the raw fields. The decision log has none."""
+        self._vocabulary = vocabulary
+        self._decisions = decisions
+        self._source = source
 
-    def __missing__(self, column: Column) -> Array:
-        if not isinstance(column.at, str):
-            whole = getattr(self.decisions, column.source)
-            values = whole if column.at is None else np.ascontiguousarray(whole[:, column.at])
-        elif self._source is None:
-            raise LookupError(column.at)
-        else:
-            values = column.read(
-                self._source.field(column.at), self._vocabulary.hasher, self._vocabulary.decimal
-            )
-        return self.setdefault(column, values)
+    def __missing__(self, column: Column) -> Any:
+        self[column] = self._logged(column) if isinstance(column, Logged) else self._raw(column)
+        return self[column]
+
+    def _logged(self, logged: Logged) -> Any:
+        values = getattr(self._decisions, logged.attribute)
+        return values if logged.column is None else np.ascontiguousarray(values[:, logged.column])
+
+    def _raw(self, raw: Raw) -> Any:
+        if self._source is not None:
+            return raw.read(self._source.field(raw.field), self._vocabulary.hasher, self._vocabulary.decimal)
+        if raw.logged is None:
+            raise LookupError(raw.field)
+        return FieldKeys(self[raw.logged])
+
+
+def _is_of_the_decision(name: Node) -> bool:
+    """In backticks, `risk` is the user's field of that name."""
+    return name.kind == "name" and name.text in _OF_THE_DECISION

@@ -3,17 +3,18 @@
 import csv
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamcs import limits
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import Hasher
 from streamcs.columns.units import NEVER
@@ -23,52 +24,97 @@ from streamcs.reading.files.source import Source
 from streamcs.reading.files.unpacking import PARQUET, head_of, unpack
 from streamcs.reading.inference.time_formats import find_time_format
 from streamcs.reading.values import times
-from streamcs.reading.values.text import as_text, column_of
+from streamcs.reading.values.text import as_text, column_of, matches
 from streamcs.rules.lists import Entries
 from streamcs.schema import plain
 from streamcs.settings import Settings
 
 ListData: TypeAlias = str | PathLike[str] | Iterable[object]
-_TIMES = {"added": -NEVER, "expires": NEVER}
-_TABLE = re.compile(
+_TIME_IF_BLANK = {"added": -NEVER, "expires": NEVER}
+# JSON, or a header that names a column `value`, perhaps below a title.
+_START_OF_A_TABLE = re.compile(
     rb'\s*[\[{]|(?:[^\r\n]*[\r\n]+){0,5}(?:[^\r\n]*[,;\t|])?[ "]*value[ "]*[,;\t|\r\n]', re.IGNORECASE
 )
 
 
+@dataclass(frozen=True)
+class ListedValues(Columns):
+    """A list's values before they are hashed."""
+
+    value: pa.StringArray
+    since: Array
+    until: Array
+
+    @classmethod
+    def for_ever(cls, values: list[object]) -> Self:
+        return cls(as_text(column_of(values)), np.full(len(values), -NEVER), np.full(len(values), NEVER))
+
+    def hashed(self, hasher: Hasher, until: int = NEVER) -> Entries:
+        """`until` is for the values that have no expiry of their own."""
+        return Entries.adding(
+            self.value, hasher, self.since, np.where(self.until == NEVER, until, self.until)
+        )
+
+
 def read_list(data: ListData, settings: Settings, until: int = NEVER) -> Entries:
     """A file, or the values themselves. `until` is for the entries that have no expiry of their own."""
-    hasher = Hasher(settings.hash_key)
-    if not isinstance(data, str | PathLike):
-        return Entries.adding(column_of(list(data)), hasher, until=until)
-    batches = [Entries.none()]
+    return read_values(data, settings).hashed(Hasher(settings.hash_key), until)
+
+
+def read_values(data: ListData, settings: Settings) -> ListedValues:
+    """A file, or the values themselves. A `Path` among values is a file too."""
+    if isinstance(data, str | PathLike):
+        return _read_file(Path(data), settings)
+    items = list(data)
+    values = ListedValues.for_ever([item for item in items if not isinstance(item, PathLike)])
+    files = [_read_file(Path(item), settings) for item in items if isinstance(item, PathLike)]
+    return ListedValues.concat([values, *files])
+
+
+def files_of(lists: Mapping[str, ListData] | None) -> list[str | PathLike[str]]:
+    """The files that these lists are read from."""
+    files: list[str | PathLike[str]] = []
+    for data in (lists or {}).values():
+        if isinstance(data, str | PathLike):
+            files.append(data)
+        elif isinstance(data, list | tuple):
+            files += [item for item in data if isinstance(item, PathLike)]
+    return files
+
+
+def _read_file(path: Path, settings: Settings) -> ListedValues:
+    batches = [ListedValues.for_ever([])]
     with tempfile.TemporaryDirectory(prefix="streamcs-") as scratch:
-        path = unpack(Path(data), str(data), Path(scratch), settings.encoding)
-        is_table = (head := head_of(path)).startswith(PARQUET) or _TABLE.match(head)
-        for sheet in (
-            Source(data, Path(scratch), settings, are_labels=True).sheets()
-            if is_table
-            else _lines(path, str(data))
-        ):
-            for bad in sheet.bad_rows:
-                raise InputError(f"{bad.file}, line {bad.line}: {bad.reason}.")
+        for sheet in _sheets(path, Path(scratch), settings):
+            if sheet.bad_rows:
+                raise InputError(f"{sheet.file}, line {sheet.bad_rows[0].line}: {sheet.bad_rows[0].reason}.")
             if len(sheet):
-                since, own = (_times(sheet, name, settings) for name in _TIMES)
-                batches.append(
-                    Entries.adding(_values(sheet), hasher, since, np.where(own == NEVER, until, own))
-                )
+                since = _times(sheet, "added", settings)
+                until = _times(sheet, "expires", settings)
+                batches.append(ListedValues(_values(sheet), since, until))
             if sum(map(len, batches)) > limits.LIST_ENTRIES:
-                raise InputError(f"{data} has more than {limits.LIST_ENTRIES:,} entries.")
-    return Entries.concat(batches)
+                raise InputError(f"{path} has more than {limits.LIST_ENTRIES:,} entries.")
+    return ListedValues.concat(batches)
+
+
+def _sheets(path: Path, scratch: Path, settings: Settings) -> Iterator[Sheet]:
+    unpacked = unpack(path, str(path), scratch, settings.encoding)
+    head = head_of(unpacked)
+    if head.startswith(PARQUET) or _START_OF_A_TABLE.match(head):
+        return Source(path, scratch, settings, are_labels=True).sheets()
+    return _lines(unpacked, str(path))
 
 
 def _lines(path: Path, name: str) -> Iterator[Sheet]:
+    """A spreadsheet may have quoted each value, or put delimiters after it."""
     with path.open(encoding="utf-8", newline="") as file:
         rows = enumerate(csv.reader(file, skipinitialspace=True, strict=True), 1)
         try:
-            while some := list(islice(rows, ROWS)):
-                values = ["\t".join(cells).strip(";\t| \x1a") for _, cells in some]
-                sheet = Sheet(name, {"value": pa.array(values)}, np.array([line for line, _ in some]))
-                _refuse(sheet, r"[;\t|\n]", "there are several columns, so name the entries' one 'value'")
+            while batch := list(islice(rows, ROWS)):
+                values = pa.array(["\t".join(cells).strip(";\t| \x1a") for _, cells in batch])
+                sheet = Sheet(name, {"value": values}, np.array([line for line, _ in batch]))
+                has_several = matches(values, r"[;\t|\n]")
+                _refuse_any(sheet, has_several, "there are several columns, so name the entries' one 'value'")
                 yield sheet
         except csv.Error:
             raise InputError(
@@ -76,29 +122,33 @@ def _lines(path: Path, name: str) -> Iterator[Sheet]:
             ) from None
 
 
-def _values(sheet: Sheet) -> pa.Array:
+def _values(sheet: Sheet) -> pa.StringArray:
     fields = {plain(name): column for name, column in sheet.fields.items()}
-    for name in fields.keys() - {"value", *_TIMES}:
-        if hint := suggestion(name, _TIMES.keys() - fields.keys(), 0.7):
+    absent_times = _TIME_IF_BLANK.keys() - fields.keys()
+    for name in fields.keys() - {"value", *_TIME_IF_BLANK}:
+        if hint := suggestion(name, absent_times, cutoff=0.7):
             raise InputError(f"{sheet.file} has a column {name!r}, which would be ignored.{hint}")
     if "value" not in fields and len(fields) > 1:
         raise InputError(f"{sheet.file} has several columns, so name the entries' one 'value'.")
-    sheet.fields = {"value": as_text(fields.get("value", next(iter(fields.values()))))}
-    _refuse(sheet, r"^\d[.,]\d+[eE]\+\d+$", "a spreadsheet has rounded this long number. Export it as text")
-    return sheet.fields["value"]
+    values = as_text(fields.get("value", next(iter(fields.values()))))
+    is_rounded = matches(values, r"^\d[.,]\d+[eE]\+\d+$")
+    _refuse_any(sheet, is_rounded, "a spreadsheet has rounded this long number. Export it as text")
+    return values
 
 
 def _times(sheet: Sheet, name: str, settings: Settings) -> Array:
-    for column in (column for title, column in sheet.fields.items() if plain(title) == name):
-        order = settings.time_format if "first" in (settings.time_format or "") else None
-        time_format = order or find_time_format(as_text(column), name, if_in_doubt=settings.time_format)
-        time = times.read_other_times(column, time_format)
-        for line in sheet.lines[time == times.UNREADABLE]:
-            raise InputError(f"{sheet.file}, line {line}: {name} is not a time.")
-        return np.where(time < times.UNREADABLE, _TIMES[name], time)
-    return np.full(len(sheet), _TIMES[name])
+    """The transactions' `time_format` settles only what the list's own times leave in doubt."""
+    columns = [column for title, column in sheet.fields.items() if plain(title) == name]
+    if not columns:
+        return np.full(len(sheet), _TIME_IF_BLANK[name])
+    time_format = settings.time_format
+    if time_format not in ("day-first", "month-first"):
+        time_format = find_time_format(as_text(columns[0]), name, if_in_doubt=time_format)
+    time = times.read_other_times(columns[0], time_format)
+    _refuse_any(sheet, time == times.UNREADABLE, f"{name} is not a time")
+    return np.where(time == times.BLANK, _TIME_IF_BLANK[name], time)
 
 
-def _refuse(sheet: Sheet, pattern: str, why: str) -> None:
-    for line in sheet.lines[pc.match_substring_regex(sheet.fields["value"], pattern).to_numpy(False)]:
-        raise InputError(f"{sheet.file}, line {line}: {why}.")
+def _refuse_any(sheet: Sheet, is_wrong: Array, why: str) -> None:
+    if is_wrong.any():
+        raise InputError(f"{sheet.file}, line {sheet.lines[is_wrong][0]}: {why}.")

@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from streamcs import limits
 from streamcs.errors import InputError, suggestion
 from streamcs.reading.conditions.condition import Condition
 from streamcs.reading.conditions.grammar import Mistake
+from streamcs.reading.inference.sample import Sample
 from streamcs.records.rule_hits import ACTIONS
-from streamcs.rules.facts import Vocabulary
+from streamcs.rules.facts import Vocabulary, text_fields
 from streamcs.rules.list_file import ListData, read_list
 from streamcs.rules.lists import Lists, list_name
 from streamcs.rules.rulebook import Rule, Rulebook
@@ -20,39 +21,46 @@ from streamcs.schema import Schema
 from streamcs.settings import Settings
 
 FORMAT_VERSION = 1
-_KEYS = ("name", "when", "action", "shadow")
-_LONGEST_NAME, _MOST_BYTES, _SHOWN = 100, 1 << 20, 60
+_REQUIRED_KEYS = ("name", "when", "action")
+_KEYS = (*_REQUIRED_KEYS, "shadow")
+_LONGEST_NAME = 100
+_MOST_BYTES = 1 << 20
+_SHOWN_EACH_SIDE = 60  # characters of a condition, around its mistake
 
 
 class RuleFile(NamedTuple):
+    """Rules as they were written, with the name by which errors speak of them."""
+
     name: str
     text: str
 
     @classmethod
-    def read(cls, path: str | PathLike[str]) -> "RuleFile":
+    def read(cls, path: str | PathLike[str]) -> Self:
         try:
             if Path(path).stat().st_size > _MOST_BYTES:
                 raise InputError(f"{path} is larger than {_MOST_BYTES:,} bytes. Put long sets in lists.")
             return cls(str(path), Path(path).read_text(encoding="utf-8-sig"))
-        except (OSError, UnicodeDecodeError) as error:
-            raise InputError(
-                f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}."
-            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"Cannot read {path}: it is not UTF-8.") from None
 
     def rulebook(self, vocabulary: Vocabulary, lists: Lists, mistakes: list[str] | None = None) -> Rulebook:
-        """A condition that cannot be used is an error, unless there is a list to note it in."""
+        """A condition that cannot be used is an error. Given `mistakes`, it is noted there and left out."""
         rules = []
         for table in self._tables():
             try:
                 condition = Condition(table["when"], vocabulary, lists)
-                rules.append(Rule(table["name"], table["action"], table.get("shadow", False), condition))
             except Mistake as mistake:
                 if mistakes is None:
                     raise InputError(self._pointed_out(table, mistake)) from None
                 mistakes.append(f"rule {table['name']!r}: {mistake.why}")
+            else:
+                rules.append(Rule(table["name"], table["action"], table.get("shadow", False), condition))
         return Rulebook(rules, vocabulary, self.text, lists)
 
     def _tables(self) -> list[dict[str, Any]]:
+        """Each rule's table, with all checked but its condition."""
         try:
             document = tomllib.loads(self.text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -60,7 +68,7 @@ class RuleFile(NamedTuple):
         if document.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
             raise InputError(f"{self.name} is not of format version {FORMAT_VERSION}. Upgrade streamcs.")
         tables = document.pop("rule", [])
-        if document or not isinstance(tables, list) or not all(isinstance(one, dict) for one in tables):
+        if document or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             found = f", and has {min(document)!r}" if document else ""
             raise InputError(f"{self.name} should have only a [[rule]] table for each rule{found}.")
         if len(tables) > limits.RULES:
@@ -74,29 +82,20 @@ class RuleFile(NamedTuple):
         return tables
 
     def _pointed_out(self, table: dict[str, Any], mistake: Mistake) -> str:
-        when = table["when"]
-        quoted = (self.text.find(f"{when}{quote}") for quote in "\"'")
-        start = min((at for at in quoted if at >= 0), default=None)  # escapes may hide it
-        line = "" if start is None else f", line {self.text.count(chr(10), 0, start + mistake.at) + 1}"
-        first = max(0, mistake.at - _SHOWN)
-        shown = "".join(" " if letter.isspace() else letter for letter in when[first : mistake.at + _SHOWN])
-        return (
-            f"{self.name}{line}, rule {table['name']!r}, character {mistake.at + 1}: {mistake.why}\n"
-            f"  {shown}\n  {' ' * (mistake.at - first)}^"
-        )
-
-
-def _fault_in(table: dict[str, Any]) -> str | None:
-    for key in table.keys() - _KEYS:
-        return f"unknown key {key!r}.{suggestion(key, _KEYS) or ' A rule has a name, when and action.'}"
-    for key in _KEYS[:3]:
-        if not isinstance(table.get(key), str) or not table[key].strip():
-            return f"it needs {key}, as text."
-    if len(table["name"]) > _LONGEST_NAME or not table["name"].isprintable():
-        return f"a name is one line of at most {_LONGEST_NAME} characters."
-    if table["action"] not in ACTIONS:
-        return f"action is 'alert' or 'pass', not {table['action']!r}."
-    return None if isinstance(table.get("shadow", False), bool) else "shadow is true or false."
+        """The mistake's line and character, and its condition with a caret below that character."""
+        condition = table["when"]
+        where = self.name
+        starts = [self.text.find(condition + quote) for quote in "\"'"]
+        starts = [start for start in starts if start >= 0]  # escapes in the TOML may hide it
+        if starts:
+            line = self.text.count("\n", 0, min(starts) + mistake.at) + 1
+            where += f", line {line}"
+        first = max(0, mistake.at - _SHOWN_EACH_SIDE)
+        excerpt = condition[first : mistake.at + _SHOWN_EACH_SIDE]
+        excerpt = "".join(" " if character.isspace() else character for character in excerpt)
+        caret = " " * (mistake.at - first) + "^"
+        where += f", rule {table['name']!r}, character {mistake.at + 1}"
+        return f"{where}: {mistake.why}\n  {excerpt}\n  {caret}"
 
 
 def rulebook_of(
@@ -104,17 +103,40 @@ def rulebook_of(
     lists: Mapping[str, ListData] | None,
     schema: Schema,
     settings: Settings,
-    kept: Lists | None = None,
+    stored_lists: Lists | None = None,
+    sample: Sample | None = None,
 ) -> Rulebook | None:
-    """From files, for the drivers that have no broker. A list that is given replaces one that was `kept`."""
+    """The rules and lists of an engine, which come from files and not from a topic.
+
+    A list that is given replaces the stored one of its name. The `sample` shows which fields are text. A
+    `RuleFile` is one that was accepted before, and is not held to that.
+    """
     if rules is None:
         if lists:
             raise InputError("A list does nothing until a rule names it. Give the rules too.")
         return None
-    read = Lists(kept or {})
+    all_lists = Lists(stored_lists or {})
     for name, data in (lists or {}).items():
-        read.pop(list_name(name), None)
-        read.change(list_name(name), read_list(data, settings))
-    return (rules if isinstance(rules, RuleFile) else RuleFile.read(rules)).rulebook(
-        Vocabulary(schema, settings), read
-    )
+        all_lists.pop(list_name(name), None)
+        all_lists.change(list_name(name), read_list(data, settings))
+    if isinstance(rules, RuleFile):
+        return rules.rulebook(Vocabulary(schema, settings), all_lists)
+    vocabulary = Vocabulary(schema, settings, text_fields(settings, sample))
+    return RuleFile.read(rules).rulebook(vocabulary, all_lists)
+
+
+def _fault_in(table: dict[str, Any]) -> str | None:
+    unknown_keys = sorted(table.keys() - _KEYS)
+    if unknown_keys:
+        hint = suggestion(unknown_keys[0], _KEYS) or " A rule has a name, when and action."
+        return f"unknown key {unknown_keys[0]!r}.{hint}"
+    for key in _REQUIRED_KEYS:
+        if not isinstance(table.get(key), str) or not table[key].strip():
+            return f"it needs {key}, as text."
+    if len(table["name"]) > _LONGEST_NAME or not table["name"].isprintable():
+        return f"a name is one line of at most {_LONGEST_NAME} characters."
+    if table["action"] not in ACTIONS:
+        return f"action is 'alert' or 'pass', not {table['action']!r}."
+    if not isinstance(table.get("shadow", False), bool):
+        return "shadow is true or false."
+    return None

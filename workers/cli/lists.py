@@ -11,54 +11,83 @@ from ..settings import WorkerSettings
 from ..timing import wall_time
 from .flags import with_settings
 from .rules import Version, editing
-from .terminal import say, show_table
+from .terminal import say, show_table, warn
 
 if TYPE_CHECKING:
-    from streamcs.rules.lists import Entries
+    from ..rules.editor import Editor
 
 app = typer.Typer(help="Change the lists that rules use.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="LIST")]
 Values = Annotated[list[str] | None, typer.Argument(metavar="VALUE")]
-File = Annotated[Path | None, typer.Option(help="Take values from this file too.")]
+Files = Annotated[
+    list[Path] | None, typer.Option("--file", help="Take values from this file too. Repeatable.")
+]
 Expires = Annotated[
     str | None, typer.Option(help="After a duration, such as 7d, or at a time. Default: never.")
 ]
+IsNew = Annotated[bool, typer.Option("--new", help="Make the list, though another has nearly its name.")]
 
 
 @app.command()
 @with_settings("Kafka")
 def add(
-    settings: WorkerSettings, name: Name, values: Values = None, file: File = None, expires: Expires = None
+    settings: WorkerSettings,
+    name: Name,
+    values: Values = None,
+    files: Files = None,
+    expires: Expires = None,
+    is_new: IsNew = False,
 ) -> None:
     """Add values to a list, which is made if need be."""
-    name, entries = _read(settings, name, values, file, expires)
+    from streamcs.rules.list_file import read_values
+
+    until = _expiry(expires)
+    listed = read_values([*(values or ()), *(files or ())], settings)
     with editing(settings) as editor:
+        name = _name_to_write(name, editor, is_new)
+        entries = listed.hashed(editor.features.schema.hasher, until)
         say(f"Added {len(entries):,} to @{name}, as version {editor.change(name, entries)}.")
+        _warn_if_unused(name, editor)
 
 
 @app.command()
 @with_settings("Kafka")
-def remove(settings: WorkerSettings, name: Name, values: Values = None, file: File = None) -> None:
+def remove(settings: WorkerSettings, name: Name, values: Values = None, files: Files = None) -> None:
     """Take values off a list."""
-    name, entries = _read(settings, name, values, file)
+    from streamcs.rules.list_file import read_values
+    from streamcs.rules.lists import Entries, list_name
+
+    listed = read_values([*(values or ()), *(files or ())], settings)
     with editing(settings) as editor:
-        held = editor.published.lists.windows(editor.existing(name), entries.key)["until"] > wall_time()
-        version = editor.change(name, entries.removed())
-    say(f"Removed {held.sum():,} of {len(entries):,} from @{name}, as version {version}.")
+        name = editor.existing(list_name(name))
+        hasher = editor.features.schema.hasher
+        removal = Entries.removing(listed.value, hasher)
+        was_held = editor.published.lists.windows(name, removal.key)["until"] > wall_time()
+        version = editor.change(name, removal)
+    say(f"Removed {was_held.sum():,} of {len(listed.hashed(hasher)):,} from @{name}, as version {version}.")
 
 
 @app.command()
 @with_settings("Kafka")
-def load(settings: WorkerSettings, name: Name, file: Path, expires: Expires = None) -> None:
+def load(
+    settings: WorkerSettings, name: Name, file: Path, expires: Expires = None, is_new: IsNew = False
+) -> None:
     """Make a list hold just what a file does."""
-    name, entries = _read(settings, name, None, file, expires)
-    if not len(entries):
-        raise InputError(
-            f"{file} has no entry, so it would empty the list. For that: streamcs lists rollback {name} 0"
-        )
+    from streamcs.rules.list_file import read_values
+
+    until = _expiry(expires)
+    listed = read_values(file, settings)
     with editing(settings) as editor:
-        version, count = editor.replace(name, entries), len(editor.published.lists.entries(name, wall_time()))
-    say(f"@{name} has {count:,} entries, as version {version}.")
+        name = _name_to_write(name, editor, is_new)
+        entries = listed.hashed(editor.features.schema.hasher, until)
+        if not len(entries):
+            raise InputError(
+                f"{file} has no entry, so it would empty the list. For that: streamcs lists rollback {name} 0"
+            )
+        version = editor.replace(name, entries)
+        count = len(editor.published.lists.entries(name, wall_time()))
+        say(f"@{name} has {count:,} entries, as version {version}.")
+        _warn_if_unused(name, editor)
 
 
 @app.command()
@@ -68,23 +97,16 @@ def show(
     value: Annotated[str | None, typer.Argument(help="Say which lists hold it.")] = None,
 ) -> None:
     """Count each list's entries. They are hashes, so they can be looked up but not shown."""
-    from streamcs.columns.units import NEVER, SECOND, iso
-    from streamcs.rules.list_file import read_list
-
+    rows = []
     with editing(settings) as editor:
-        lists, rows = editor.published.lists, []
-    for name in sorted(lists):
-        entries, found = lists.entries(name, wall_time()), ""
-        if value is not None:
-            untils = entries.until[entries.key == read_list([value], settings).key.sum()].tolist()
-            found = (
-                "".join("yes" if at == NEVER else f"until {iso(at // SECOND * SECOND)}" for at in untils)
-                or "no"
-            )
-        rows.append((f"@{name}", f"{len(entries):,}", found))
-    show_table(("List", "Entries", "" if value is None else "Holds it"), rows) if rows else say(
-        "There is no list."
-    )
+        for name in sorted(editor.published.lists):
+            count = len(editor.published.lists.entries(name, wall_time()))
+            holds = "" if value is None else _whether_it_holds(name, value, editor)
+            rows.append((f"@{name}", f"{count:,}", holds))
+    if rows:
+        show_table(("List", "Entries", "" if value is None else "Holds it"), rows)
+    else:
+        say("There is no list.")
 
 
 @app.command()
@@ -93,24 +115,49 @@ def rollback(settings: WorkerSettings, name: Name, version: Version = None) -> N
     """Undo a list's last change, or go back to what it held at a version."""
     with editing(settings) as editor:
         name = editor.existing(name.removeprefix("@"))
-        earlier, now = editor.roll_back(name, version)
-    say(f"@{name} is as it was at version {earlier}, as version {now}.")
+        rolled_back = editor.roll_back(name, version)
+    say(f"@{name} is as it was at version {rolled_back.restored}, as version {rolled_back.version}.")
 
 
-def _read(
-    settings: WorkerSettings,
-    name: str,
-    values: list[str] | None,
-    file: Path | None,
-    expires: str | None = None,
-) -> tuple[str, "Entries"]:
-    from streamcs.rules.list_file import read_list
-    from streamcs.rules.lists import Entries, list_name
-
+def _expiry(expires: str | None) -> int:
     from ..messages.list_changes import expiry
 
-    if (until := expiry(expires, now := wall_time())) <= now:
+    now = wall_time()
+    until = expiry(expires, now)
+    if until <= now:
         raise InputError(f"--expires {expires} is not in the future.")
-    return list_name(name), Entries.concat(
-        [read_list(data, settings, until) for data in (values or [], file or [])]
-    )
+    return until
+
+
+def _name_to_write(given: str, editor: "Editor", is_new: bool) -> str:
+    from streamcs.rules.lists import list_name, refuse_misspelt_name
+
+    name = list_name(given)
+    if not is_new:
+        refuse_misspelt_name(name, editor.published.lists)
+    return name
+
+
+def _warn_if_unused(name: str, editor: "Editor") -> None:
+    from streamcs.rules.rule_file import RuleFile
+
+    rules = editor.rulebook(RuleFile("the published rules", editor.published.text), mistakes=[]).rules
+    if not any(name in rule.condition.list_names for rule in rules):
+        warn(f"No published rule uses @{name} yet, so it has no effect.")
+
+
+def _whether_it_holds(name: str, value: str, editor: "Editor") -> str:
+    import numpy as np
+    import pyarrow as pa
+
+    from streamcs.columns.units import NEVER, SECOND, iso
+    from streamcs.reading.conditions.matching import FieldKeys, entry_keys
+
+    lists = editor.published.lists
+    hasher = editor.features.schema.hasher
+    column = pa.array([value])
+    keys = [entry_keys(column, hasher).keys, *lists.candidates(name, FieldKeys.of(column, hasher))]
+    until = int(lists.windows(name, np.concatenate(keys))["until"].max())
+    if until <= wall_time():
+        return "no"
+    return "yes" if until == NEVER else f"until {iso(until // SECOND * SECOND)}"

@@ -2,17 +2,23 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streamcs.errors import InputError
+
+from ..errors import Failure
 from ..settings import WorkerSettings
 from .flags import AsJson, LabelFiles, ListFiles, connected, named_files, with_settings
 from .terminal import say, show_table, terminal_progress
 
 if TYPE_CHECKING:
+    from streamcs.reading.inference.sample import Sample
+
+    from ..rules.changes import Change
     from ..rules.editor import Editor
 
 app = typer.Typer(help="Price, publish and roll back rules.", no_args_is_help=True)
@@ -34,33 +40,18 @@ def try_(
     as_json: AsJson = False,
 ) -> None:
     """Price a draft before it is published."""
-    from streamcs.backtesting.run import Inputs, Outputs, run_backtest
-    from streamcs.rules.list_file import read_list
-    from streamcs.rules.lists import list_name
-    from streamcs.rules.rule_file import RuleFile
-
-    from ..operations.try_rules import try_on_log
     from .summary import show_rules
 
-    priced: dict[str, Any]
-    with terminal_progress() as progress:
-        if files:
-            inputs = Inputs(files, labels, rules=draft, lists=named_files(lists))
-            summary = run_backtest(inputs, settings, progress, Outputs())
-            priced = {
-                key: getattr(summary, key)
-                for key in ("transactions", "benefit", "benefit_without_rules", "rules")
-            }
-        else:
-            read = {list_name(name): read_list(file, settings) for name, file in named_files(lists).items()}
-            with connected(settings) as cluster:
-                priced = try_on_log(cluster, RuleFile.read(draft), read, labels, progress)
+    if files:
+        priced = _try_on_files(draft, files, labels, named_files(lists), settings)
+    else:
+        priced = _try_on_log(draft, labels, named_files(lists), settings)
     if as_json:
         print(json.dumps(priced))
         return
     say(
-        "Over {transactions:,} transactions, the benefit is {benefit:,.2f} with these rules, "
-        "and {benefit_without_rules:,.2f} with none.".format_map(priced)
+        f"Over {priced['transactions']:,} transactions, the benefit is {priced['benefit']:,.2f} with these "
+        f"rules, and {priced['benefit_without_rules']:,.2f} with none."
     )
     show_rules(priced["rules"])
 
@@ -69,11 +60,13 @@ def try_(
 @with_settings("Kafka")
 def publish(settings: WorkerSettings, draft: Draft) -> None:
     """Check a file of rules, and put it in the place of those that the scorers use."""
+    from streamcs.rules.facts import text_fields
     from streamcs.rules.rule_file import RuleFile
 
     file = RuleFile.read(draft)
     with editing(settings) as editor:
-        say(f"Published {draft} as version {editor.publish(file)}.")
+        version = editor.publish(file, text_fields(settings, _latest_transactions(editor)))
+    say(f"Published {draft} as version {version}.")
 
 
 @app.command()
@@ -81,8 +74,8 @@ def publish(settings: WorkerSettings, draft: Draft) -> None:
 def show(settings: WorkerSettings, version: Version = None) -> None:
     """Print the rules in use, or those of a version, as they were written."""
     with editing(settings) as editor:
-        text = (editor.published if version is None else editor.as_of(version)).text
-    print(text or "# There are no rules.\n", end="")
+        published = editor.published if version is None else editor.as_of(version)
+    print(published.text or "# There are no rules.\n", end="")
 
 
 @app.command()
@@ -95,17 +88,13 @@ def history(
 
     with editing(settings) as editor:
         changes = list(editor.changes().items())[-last:]
-    rows = []
-    for version, (head, entries) in changes:
-        added = int((entries.until > entries.since).sum()) if entries else 0
-        what = (
-            f"@{head.list}: {added:,} added, {len(entries or ()) - added:,} removed"
-            if head.list
-            else "the rules"
-        )
-        back = "" if head.restores is None else f", back to version {head.restores}"
-        rows.append((version, iso(head.at // SECOND * SECOND), what + back))
-    show_table(("Version", "At", "Changed"), rows, left=3) if rows else say("Nothing has been published.")
+    rows = [
+        (version, iso(change.head.at // SECOND * SECOND), _described(change)) for version, change in changes
+    ]
+    if rows:
+        show_table(("Version", "At", "Changed"), rows, left=3)
+    else:
+        say("Nothing has been published.")
 
 
 @app.command()
@@ -113,7 +102,8 @@ def history(
 def rollback(settings: WorkerSettings, version: Version = None) -> None:
     """Go back to the rules before these, or to those of a version. Lists stay as they are."""
     with editing(settings) as editor:
-        say("The rules of version {} are back, as version {}.".format(*editor.roll_back(None, version)))
+        rolled_back = editor.roll_back(None, version)
+    say(f"The rules of version {rolled_back.restored} are back, as version {rolled_back.version}.")
 
 
 @contextmanager
@@ -122,3 +112,59 @@ def editing(settings: WorkerSettings) -> Iterator["Editor"]:
 
     with connected(settings) as cluster:
         yield Editor(cluster)
+
+
+def _try_on_files(
+    draft: Path,
+    files: list[Path],
+    labels: list[Path] | None,
+    lists: dict[str, list[Path]],
+    settings: WorkerSettings,
+) -> dict[str, Any]:
+    from streamcs.backtesting.run import Inputs, Outputs, run_backtest
+
+    with terminal_progress() as progress:
+        summary = run_backtest(Inputs(files, labels, rules=draft, lists=lists), settings, progress, Outputs())
+    return {
+        name: getattr(summary, name) for name in ("transactions", "benefit", "benefit_without_rules", "rules")
+    }
+
+
+def _try_on_log(
+    draft: Path, labels: list[Path] | None, lists: dict[str, list[Path]], settings: WorkerSettings
+) -> dict[str, Any]:
+    from streamcs.rules.list_file import read_values
+    from streamcs.rules.lists import list_name
+    from streamcs.rules.rule_file import RuleFile
+
+    from ..feature_sets import FeatureSets
+    from ..operations.try_rules import try_on_log
+
+    with terminal_progress() as progress, connected(settings) as cluster:
+        hasher = FeatureSets(cluster).schema.hasher
+        entries = {
+            list_name(name): read_values(files, settings).hashed(hasher) for name, files in lists.items()
+        }
+        return try_on_log(cluster, RuleFile.read(draft), entries, labels, progress)
+
+
+def _latest_transactions(editor: "Editor") -> "Sample | None":
+    """None if there are none yet, or if whoever publishes the rules may not read them."""
+    from ..kafka.errors import KafkaError
+    from ..operations.latest_records import sample_topic
+
+    with suppress(InputError, Failure, KafkaError):
+        return sample_topic(editor.cluster)
+    return None
+
+
+def _described(change: "Change") -> str:
+    head, entries = change
+    description = "the rules"
+    if head.list:
+        added = int((entries.until > entries.since).sum()) if entries else 0
+        removed = len(entries or ()) - added
+        description = f"@{head.list}: {added:,} added, {removed:,} removed"
+    if head.restores is not None:
+        description += f", back to version {head.restores}"
+    return description

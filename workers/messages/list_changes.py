@@ -1,6 +1,7 @@
 """The messages by which other programs change a list. They hold values, and what is stored holds hashes."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from streamcs.columns.units import NEVER, micros
 from streamcs.errors import InputError
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values import times
-from streamcs.rules.lists import Entries, list_name
+from streamcs.rules.lists import Entries, list_name, refuse_misspelt_name
 from streamcs.settings.readers import duration
 
 from ..kafka.records import Record, Records
@@ -32,39 +33,49 @@ class ListChange(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def expiry(given: str | None, now: int) -> int:
+    """When an entry expires, from a duration or an ISO time."""
     if given is None:
         return NEVER
     with suppress(ValueError):
         return now + micros(duration(given))
-    if given[4:5] != "-" or (time := times.read_times([pa.array([given])], None).item()) <= times.UNREADABLE:
+    time = times.read_times([pa.array([given])], None)
+    is_iso = given[4:5] == "-"
+    if not is_iso or not times.is_time(time).all():
         raise InputError("expires is a duration, such as 7d, or a time, such as 2030-06-01T12:00Z.")
-    return int(time)
+    return int(time[0])
 
 
-def read_changes(records: Records, hasher: Hasher) -> tuple[dict[str, Entries], DeadLetters]:
-    changes, rejects = defaultdict[str, list[Entries]](list), []
+def read_changes(
+    records: Records, hasher: Hasher, existing_lists: Collection[str] = ()
+) -> tuple[dict[str, Entries], DeadLetters]:
+    """One change for each list that these records name."""
+    changes = defaultdict[str, list[Entries]](list)
+    rejects = []
     for row, record in enumerate(records):
         try:
-            name, entries = _read(record, hasher)
-            changes[name] += entries
+            message = _decoded(record)
+            name = list_name(message.list)
+            refuse_misspelt_name(name, existing_lists)
+            until = expiry(message.expires, now=record.timestamp * 1000)
         except InputError as error:
             rejects.append(Reject(row, "bad_list_change", str(error).removesuffix(".")))
-    return {name: Entries.concat(some) for name, some in changes.items()}, DeadLetters(records, rejects)
+        else:
+            changes[name].append(Entries.removing(_as_column(message.remove), hasher))
+            changes[name].append(Entries.adding(_as_column(message.add), hasher, until=until))
+    joined = {name: Entries.concat(entries) for name, entries in changes.items()}
+    return joined, DeadLetters(records, rejects)
 
 
-def _read(record: Record, hasher: Hasher) -> tuple[str, list[Entries]]:
-    if len(record.value or b"") > limits.RECORD_BYTES:
+def _decoded(record: Record) -> ListChange:
+    value = record.value or b""
+    if len(value) > limits.RECORD_BYTES:
         raise InputError(f"The record is larger than {limits.RECORD_BYTES:,} bytes.")
     try:
-        change = msgspec.json.decode(record.value or b"", type=ListChange)
+        return msgspec.json.decode(value, type=ListChange)
     except (ValueError, RecursionError, msgspec.MsgspecError):  # whose text could quote a value
         raise InputError("Expected a JSON object with list, add or remove, and perhaps expires.") from None
-    added, removed = (
-        pa.array(map(str, values if isinstance(values, list) else [values]), pa.string())
-        for values in (change.add, change.remove)
-    )
-    until = expiry(change.expires, record.timestamp * 1000)
-    return list_name(change.list), [
-        Entries.adding(removed, hasher).removed(),
-        Entries.adding(added, hasher, until=until),
-    ]
+
+
+def _as_column(values: Values) -> pa.StringArray:
+    several = values if isinstance(values, list) else [values]
+    return pa.array([str(value) for value in several], pa.string())

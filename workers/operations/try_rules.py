@@ -28,7 +28,11 @@ from .latest_records import give_up
 
 
 def try_on_log(
-    cluster: Cluster, draft: RuleFile, lists: dict[str, Entries], labels: Path | None, progress: Progress
+    cluster: Cluster,
+    draft: RuleFile,
+    lists: dict[str, Entries],
+    labels: list[Path] | None,
+    progress: Progress,
 ) -> dict[str, Any]:
     """`lists` stand in for the published ones of the same names."""
     editor, settings = Editor(cluster), cluster.settings
@@ -37,9 +41,9 @@ def try_on_log(
     for name, entries in lists.items():
         published.pop(name, None)
         published.change(name, entries)
-    if (rulebook := editor.rulebook(draft)).fields:
+    if (rulebook := editor.rulebook(draft)).fields_not_logged:
         raise InputError(
-            f"The decision log does not keep {listed(rulebook.fields)} in this form. Try the draft on a file."
+            f"The decision log does not keep {listed(rulebook.fields_not_logged)}. Try the draft on a file."
         )
     if labels:
         with tempfile.TemporaryDirectory(prefix="streamcs-") as scratch:

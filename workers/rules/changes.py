@@ -1,4 +1,4 @@
-"""Changes in their stored form. A version is the number of changes so far."""
+"""Changes to the rules and the lists, in their stored form. A version is the number of changes so far."""
 
 import uuid
 from collections import defaultdict
@@ -17,6 +17,8 @@ from ..kafka.records import Records
 
 
 class Head(msgspec.Struct, kw_only=True):
+    """What a change is to, and when it was made."""
+
     at: int
     hash_check: str
     list: str | None = None  # with none, the text replaces the rules
@@ -32,33 +34,37 @@ class Change(NamedTuple):
     entries: Entries | None = None
 
     def messages(self, topic: str) -> Iterator[tuple[str, bytes, bytes, None, int]]:
-        """Each key ends with the number of parts that follow. A change counts when its last has come."""
-        data, name = CHANGE.pack(self.head, self.entries.arrays() if self.entries else {}), uuid.uuid4().hex
-        starts = range(0, len(data), MESSAGE_BYTES)
-        for done, start in enumerate(starts, 1):
-            yield topic, data[start : start + MESSAGE_BYTES], f"{name}/{len(starts) - done}".encode(), None, 0
+        """The change in parts, for the topic's one partition. Each key ends with how many parts follow."""
+        data = CHANGE.pack(self.head, self.entries.arrays() if self.entries else {})
+        parts = [data[start : start + MESSAGE_BYTES] for start in range(0, len(data), MESSAGE_BYTES)]
+        change_id = uuid.uuid4().hex
+        for number, part in enumerate(parts, 1):
+            key = f"{change_id}/{len(parts) - number}"
+            yield topic, part, key.encode(), None, 0
 
 
 class Assembler:
-    """Joins the parts of changes, which writers may have interleaved."""
+    """Joins the parts of changes, which writers may have interleaved. A change counts once it is whole."""
 
     def __init__(self, hash_check: str) -> None:
-        self._hash_check, self._parts = hash_check, defaultdict[bytes, list[bytes]](list)
+        self._hash_check = hash_check
+        self._parts = defaultdict[bytes, list[bytes]](list)
 
     def changes(self, records: Records) -> Iterator[Change | FormatError]:
+        """The changes that these records complete, with an error in the place of one that cannot be read."""
         for record in records:
-            name, _, following = (record.key or b"0").rpartition(b"/")
-            self._parts[name].append(record.value or b"")
+            change_id, _, following = (record.key or b"0").rpartition(b"/")
+            self._parts[change_id].append(record.value or b"")
             if following == b"0" or not following.isdigit():
-                try:
-                    yield self._unpack(b"".join(self._parts.pop(name)))
-                except FormatError as error:
-                    yield error
+                yield self._unpack(b"".join(self._parts.pop(change_id)))
 
-    def _unpack(self, data: bytes) -> Change:
-        head, arrays = CHANGE.unpack(data)
+    def _unpack(self, data: bytes) -> Change | FormatError:
+        try:
+            head, arrays = CHANGE.unpack(data)
+        except FormatError as error:
+            return error
         if head.hash_check != self._hash_check:
-            raise FormatError("the change was made with another hash_key")
+            return FormatError("the change was made with another hash_key")
         return Change(head, Entries.of(arrays) if arrays else None)
 
 
@@ -66,10 +72,12 @@ class Published:
     """The rules and the lists as of some version."""
 
     def __init__(self) -> None:
-        self.version, self.text, self.lists = 0, "", Lists()
+        self.version = 0
+        self.text = ""
+        self.lists = Lists()
 
     def apply(self, change: Change | FormatError, now: int = -NEVER) -> None:
-        """One that cannot be read keeps its number, so that every release counts alike."""
+        """A change that cannot be read still takes a number, so that every release counts alike."""
         self.version += 1
         if isinstance(change, FormatError):
             return

@@ -1,6 +1,6 @@
 """Turns the messages of the lists topic into changes. The scorer that owns partition 0 does this, for all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from ..feature_sets import FeatureSets
@@ -14,20 +14,28 @@ from .changes import Change, Head
 
 
 class Inbox:
+    """Other programs send values in the clear. This hashes them, and writes them to the rules topic."""
+
     def __init__(
         self, cluster: Cluster, features: FeatureSets, metrics: Metrics, beat: Callable[[], None]
     ) -> None:
         self._reader = Reader(cluster, cluster.topics.lists, beat, **QUIET)
-        self._topics, self._features, self._metrics = cluster.topics, features, metrics
+        self._topics = cluster.topics
+        self._features = features
+        self._metrics = metrics
 
     def follow(self, offset: int | None) -> None:
-        self._reader.follow({0: self._reader.starts()[0] if offset is None else offset})
+        """Carry on from a committed offset, or start at the beginning."""
+        if offset is None:
+            offset = self._reader.starts()[0]
+        self._reader.follow({0: offset})
 
-    def forward(self, outbox: Outbox) -> int | None:
+    def forward(self, outbox: Outbox, existing_lists: Collection[str] = ()) -> int | None:
         """Returns the offset to commit, if it has moved."""
-        if not (fetch := self._reader.poll().get(0)):
+        fetch = self._reader.poll().get(0)
+        if not fetch:
             return None
-        changes, dead_letters = read_changes(fetch.records, self._features.schema.hasher)
+        changes, dead_letters = read_changes(fetch.records, self._features.schema.hasher, existing_lists)
         for name, entries in changes.items():
             head = Head(at=wall_time(), hash_check=self._features.layout.hash_check, list=name)
             for message in Change(head, entries).messages(self._topics.rules):

@@ -2,7 +2,8 @@
 
 import textwrap
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import Field, fields, replace
+from typing import Any
 
 import tomlkit
 
@@ -14,60 +15,83 @@ from streamcs.settings.readers import spelled
 
 from .loading import FORMAT_VERSION
 
-# Written even when they have their default value.
-_WORTH_A_LOOK = {"entity", "ignore", "numbers", "categories", "sensitive", "pass_through"}
-_WORTH_A_LOOK |= {"cost", "label_delay", "brokers"}
+# These are written even when they have their default value.
+_WORTH_A_LOOK = {
+    "entity",
+    "ignore",
+    "numbers",
+    "categories",
+    "sensitive",
+    "pass_through",
+    "cost",
+    "label_delay",
+    "brokers",
+}
 _COMMENTS = {
     "entity": "Check these. Each gets a history. The first cannot change, and keys the scorers' topic.",
-    "sensitive": "A guess. Masked in output, and no features. A sensitive entity needs STREAMCS_HASH_KEY.",
+    "sensitive": "Check these. They are masked in output, and are no features, but may be entities.",
     "ignore": "Columns that are no features, such as those that may give the label away.",
     "numbers": "Features. To change them later, restart the workers one at a time.",
     "categories": "Features that are names or codes.",
     "pass_through": "Columns that are copied into alerts.",
+    "fraud_value": "Check these. They are the labels, or the reasons for a dispute, that mean fraud.",
+    "rates": "What one unit of each currency is worth in the currency of the cost. Any other is rejected.",
     "chunk_size": "Transactions per member.",
 }
+_LONGEST_LIST_ON_ONE_LINE = 80
 
 
 def first_settings(sample: Sample, found: Findings, *, is_whole: bool) -> str:
-    """`is_whole` says that the sample knows how much data there is."""
+    """The completed settings, with guesses at the rest. `is_whole` says that all the data was seen."""
     settings = found.settings
     entities = settings.entity or likely_entities(sample, settings)
     sensitive = settings.sensitive + likely_sensitive(sample, settings)
-    left_out = {*found.leaks, *sensitive}
+    chunk_size = settings.chunk_size
+    if is_whole and not chunk_size:
+        chunk_size = fitting_chunk_size(sample.rows, settings)
+
+    def still_features(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if name not in (*found.leaks, *sensitive))
+
     settings = replace(
         settings,
         entity=entities,
         sensitive=sensitive,
         ignore=settings.ignore + found.leaks,
-        numbers=tuple(name for name in settings.numbers if name not in left_out),
-        categories=tuple(name for name in settings.categories if name not in left_out),
-        ages=tuple(name for name in settings.ages if name not in left_out),
+        numbers=still_features(settings.numbers),
+        categories=still_features(settings.categories),
+        ages=still_features(settings.ages),
         pass_through=settings.pass_through
         or tuple(name for entity in entities for name in entity.split("+")),
-        chunk_size=settings.chunk_size or (fitting_chunk_size(sample.rows, settings) if is_whole else None),
+        chunk_size=chunk_size,
     )
-    return as_toml(
-        settings, found.warnings, sample.distinct(settings.currency)[:1] if settings.currency else ()
-    )
+    return as_toml(settings, found.warnings)
 
 
-def as_toml(settings: Settings, warnings: Iterable[str] = (), currencies: Iterable[str] = ()) -> str:
-    paragraphs = [
-        _comment("Settings for streamcs. A flag or a STREAMCS_* variable overrides each.")
-        + f"version = {FORMAT_VERSION}\n"
-    ]
+def as_toml(settings: Settings, warnings: Iterable[str] = ()) -> str:
+    heading = _comment("Settings for streamcs. A flag or a STREAMCS_* variable overrides each.")
+    paragraphs = [f"{heading}version = {FORMAT_VERSION}\n"]
     paragraphs += [_comment(f"WARNING: {warning}") for warning in warnings]
-    for item in fields(settings):
-        value, help = getattr(settings, item.name), _COMMENTS.get(item.name, item.metadata["help"])
-        if not item.metadata["secret"] and (item.name in _WORTH_A_LOOK or value != item.default):
-            paragraphs.append(f"{_comment(help)}{item.name} = {_toml(value)}\n")
-        elif item.name == "maturity":
-            paragraphs.append(f"{_comment(help)}# maturity = {_toml(DEFAULT_MATURITY)}\n")
-        elif item.name == "label":
-            paragraphs.append(_comment('There was no label column. A label record is {ID: ..., "label": 1}.'))
-        elif item.name == "rates" and settings.currency:
-            paragraphs.append(f"{_comment(help)}rates = {_toml(dict.fromkeys(currencies, 1))}\n")
-    return "\n".join(paragraphs)
+    paragraphs += [
+        _paragraph(setting, settings) for setting in fields(settings) if not setting.metadata["secret"]
+    ]
+    return "\n".join(paragraph for paragraph in paragraphs if paragraph)
+
+
+def _paragraph(setting: Field[Any], settings: Settings) -> str:
+    """A setting below its comment, or a blank if it has its default and there is nothing to say of it."""
+    name = setting.name
+    value = getattr(settings, name)
+    comment = _comment(_COMMENTS.get(name, setting.metadata["help"]))
+    if name in _WORTH_A_LOOK or value != setting.default:
+        return f"{comment}{name} = {_toml(value)}\n"
+    if name == "maturity":
+        return f"{comment}# maturity = {_toml(DEFAULT_MATURITY)}\n"
+    if name == "label":
+        return _comment('There was no label column. A label record is {ID: ..., "label": 1}.')
+    if name == "rates" and settings.currency:
+        return f"{comment}# rates = {_toml({'USD': 1})}\n"
+    return ""
 
 
 def _comment(text: str) -> str:
@@ -76,8 +100,12 @@ def _comment(text: str) -> str:
 
 def _toml(value: object) -> str:
     if isinstance(value, Mapping):
-        (table := tomlkit.inline_table()).update(value)
+        table = tomlkit.inline_table()
+        table.update(value)
         return table.as_string()
-    if type(value) is tuple:
-        return str(tomlkit.item(list(value)).multiline(len(repr(value)) > 80).as_string())
-    return tomlkit.item(value if isinstance(value, int | float) else spelled(value)).as_string()
+    if type(value) is tuple:  # and not a named one, such as a budget
+        is_long = len(repr(value)) > _LONGEST_LIST_ON_ONE_LINE
+        return str(tomlkit.item(list(value)).multiline(is_long).as_string())
+    if isinstance(value, int | float):
+        return tomlkit.item(value).as_string()
+    return tomlkit.item(spelled(value)).as_string()

@@ -11,156 +11,245 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
+from streamcs.columns.hashing import BLANK
 from streamcs.errors import suggestion
-from streamcs.reading.conditions.grammar import COMPARISONS, LITERALS, Mistake, Node, parse
-from streamcs.reading.conditions.names import Column, NamedLists, Names, finite
-from streamcs.reading.values.text import as_key
+from streamcs.reading.conditions.grammar import COMPARISONS, LITERALS, NAMES, Mistake, Node, parse
+from streamcs.reading.conditions.matching import FieldKeys, entry_keys, has_other_spellings, prefix_lengths
+from streamcs.reading.conditions.names import Column, Logged, NamedLists, Names, Raw, finite
+from streamcs.reading.values.text import as_key, is_blank
 
-Facts = Mapping[Column, Array]
+Facts = Mapping[Column, Any]  # a batch's columns
 Test = Callable[[Facts], Array]
 Value = Callable[[Facts], Any]
 _ARITHMETIC: dict[str, np.ufunc] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
-_ORDERS: dict[str, Callable[[Any, Any], Any]] = {
+_COMPARE: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
-    "!=": lambda one, other: (one < other) | (one > other),
+    "!=": lambda left, right: (left < right) | (left > right),  # which NaN does not meet
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
 }
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-_SPELLINGS = {"true": ("true", "t", "yes", "y", "1"), "false": ("false", "f", "no", "n", "0")}
-_NAMES = ("name", "quoted")
+_FLAG_WORDS = {"true": ("true", "t", "yes", "y", "1"), "false": ("false", "f", "no", "n", "0")}
 _EXACT_IN_A_FEATURE = 2**24
+_LARGEST_NUMBER = 1e38
 
 
 class Condition:
+    """`holds` takes a batch's facts, and says of each row whether it meets the condition."""
+
     def __init__(self, text: str, vocabulary: Names, lists: NamedLists | None) -> None:
-        self._vocabulary, self._lists = vocabulary, lists
-        self.fields: list[str] = []  # those that it needs as they came, since the decisions lack them
-        self._names = 0
-        self.holds = self._test(parse(text), False)
+        self._vocabulary = vocabulary
+        self._lists = lists
+        self.columns: list[Column] = []  # all that it reads
+        self.list_names = set[str]()
+        self.holds = self._test(parse(text), is_negated=False)
+
+    @property
+    def raw_columns(self) -> list[Raw]:
+        return [column for column in self.columns if isinstance(column, Raw)]
+
+    @property
+    def fields(self) -> list[str]:
+        """The fields that it reads as they came."""
+        return [column.field for column in self.raw_columns]
+
+    @property
+    def fields_not_logged(self) -> list[str]:
+        """Those of its `fields` for which nothing in a decision can stand in."""
+        return [column.field for column in self.raw_columns if column.logged is None]
 
     def _test(self, node: Node, is_negated: bool) -> Test:
-        kind, operands = node.kind, node.operands
-        if kind == "not":
-            return self._test(operands[0], not is_negated)
-        if kind in ("and", "or"):
-            tests = [self._test(operand, is_negated) for operand in operands]
-            join = operator.and_ if (kind == "and") != is_negated else operator.or_
+        if node.kind == "not":
+            return self._test(node.operands[0], not is_negated)
+        if node.kind in ("and", "or"):
+            tests = [self._test(operand, is_negated) for operand in node.operands]
+            needs_all = (node.kind == "and") != is_negated
+            join = operator.and_ if needs_all else operator.or_
             return lambda facts: reduce(join, (test(facts) for test in tests))
-        names = self._names
-        if kind in COMPARISONS:
-            test = self._comparison(_OPPOSITES[kind] if is_negated else kind, *operands)
-        elif kind == "in":
-            test = self._among(operands[0], operands[1:], is_negated)
-        elif kind == "listed":
-            test = self._listed(node, is_negated)
-        elif kind == "missing":
-            test = self._missing(operands[0], is_negated)
-        else:
-            raise Mistake(node.at, "This is a value, and needs a comparison, such as > 5 or == true.")
-        if names == self._names:
-            raise Mistake(operands[0].at, "This compares no field. Quotes make text, and backticks a name.")
+        columns_before = len(self.columns)
+        test = self._single_test(node, is_negated)
+        if len(self.columns) == columns_before:
+            raise Mistake(
+                node.operands[0].at, "This compares no field. Quotes make text, and backticks a name."
+            )
         return test
+
+    def _single_test(self, node: Node, is_negated: bool) -> Test:
+        if node.kind in COMPARISONS:
+            return self._comparison(_OPPOSITES[node.kind] if is_negated else node.kind, *node.operands)
+        if node.kind == "in":
+            return self._among(node.operands[0], node.operands[1:], is_negated)
+        if node.kind == "listed":
+            return self._listed(node, is_negated)
+        if node.kind == "contains":
+            return self._contains(node.operands[0], node.operands[1], is_negated)
+        if node.kind == "missing":
+            return self._missing(node.operands[0], is_negated)
+        raise Mistake(node.at, "This is a value, and needs a comparison, such as > 5 or == true.")
 
     def _comparison(self, sign: str, left: Node, right: Node) -> Test:
         if sign in ("==", "!="):
-            for value, literal in ((left, right), (right, left)):
-                if literal.kind in LITERALS:
-                    return self._among(value, (literal,), sign == "!=")
+            is_negated = sign == "!="
+            if right.kind in LITERALS:
+                return self._among(left, (right,), is_negated)
+            if left.kind in LITERALS:
+                return self._among(right, (left,), is_negated)
             if self._is_text(left) and self._is_text(right):
-                ours, theirs, is_other = self._key(left), self._key(right), sign == "!="
-                return lambda facts: (
-                    ((ours(facts) == theirs(facts)) != is_other) & (ours(facts) != 0) & (theirs(facts) != 0)
-                )
-        order, one, other = _ORDERS[sign], self._number(left), self._number(right)
-        return lambda facts: order(one(facts), other(facts))
+                return self._same_text(left, right, is_negated)
+        left_number = self._number(left)
+        right_number = self._number(right)
+        return lambda facts: _COMPARE[sign](left_number(facts), right_number(facts))
+
+    def _same_text(self, left: Node, right: Node, is_negated: bool) -> Test:
+        left_field = self._field_keys(left)
+        right_field = self._field_keys(right)
+
+        def test(facts: Facts) -> Array:
+            left_keys = left_field(facts).usual
+            right_keys = right_field(facts).usual
+            return _answer(left_keys == right_keys, is_negated, (left_keys != BLANK) & (right_keys != BLANK))
+
+        return test
 
     def _among(self, value: Node, literals: tuple[Node, ...], is_negated: bool) -> Test:
-        # Features are in single precision, in which neighbouring account numbers are equal.
-        is_code = value.kind in _NAMES and self._vocabulary.is_field(value)
-        is_code &= any(
-            one.kind == "number" and one.text.isdigit() and float(one.text) >= _EXACT_IN_A_FEATURE
-            for one in literals
-        )
-        kinds = {one.kind for one in literals}
-        is_text = self._is_text(value) and (self._vocabulary.is_typed or kinds != {"number"})
-        if is_code or is_text or "text" in kinds:
-            key, keys = self._key(value), np.concatenate([*map(self._hashes, literals)])
-            return lambda facts: (_is_in(key(facts), keys) != is_negated) & (key(facts) != 0)
-        number, numbers = self._number(value), np.array([*map(_constant, literals)])
+        if self._compares_as_text(value, literals):
+            return self._among_texts(value, literals, is_negated)
+        number = self._number(value)
+        wanted = np.array([_constant(literal) for literal in literals])
 
         def test(facts: Facts) -> Array:
             values = number(facts)
-            return np.asarray(
-                (_is_in(values, numbers.astype(values.dtype)) != is_negated) & (values == values)
-            )
+            return _answer(_is_in(values, wanted.astype(values.dtype)), is_negated, ~np.isnan(values))
+
+        return test
+
+    def _compares_as_text(self, value: Node, literals: tuple[Node, ...]) -> bool:
+        kinds = {literal.kind for literal in literals}
+        if "text" in kinds:
+            return True
+        if self._is_text(value) and (self._vocabulary.is_typed or kinds != {"number"}):
+            return True
+        # Features are in single precision, in which neighbouring account numbers are equal.
+        is_field = value.kind in NAMES and self._vocabulary.is_field(value)
+        whole_numbers = [float(literal.text) for literal in literals if literal.text.isdigit()]
+        return is_field and max(whole_numbers, default=0) >= _EXACT_IN_A_FEATURE
+
+    def _among_texts(self, value: Node, literals: tuple[Node, ...], is_negated: bool) -> Test:
+        if any(has_other_spellings(literal.text) for literal in literals):
+            field = self._field_keys(value)
+        else:  # the hashes in the decisions will do, and nothing more need be parsed
+            key = self._column(self._key_column(value))
+
+            def field(facts: Facts) -> FieldKeys:
+                return FieldKeys(key(facts))
+
+        wanted = np.concatenate([self._keys_of(literal) for literal in literals])
+        lengths = prefix_lengths(wanted)
+
+        def test(facts: Facts) -> Array:
+            keys = field(facts)
+            is_match = reduce(operator.or_, (_is_in(some, wanted) for some in keys.candidates(lengths)))
+            return _answer(is_match, is_negated, keys.usual != BLANK)
 
         return test
 
     def _listed(self, node: Node, is_negated: bool) -> Test:
-        key, lists, name = self._key(node.operands[0]), self._lists, node.text
+        field = self._field_keys(node.operands[0])
+        lists = self._lists
         if lists is None:
             raise Mistake(node.at, "Only a rule can use a list.")
-        if name not in lists:
-            hint = suggestion(name, lists) or " Make it with `streamcs lists add`, or give it with --list."
-            raise Mistake(node.at, f"There is no list {name!r}.{hint}")
-        return lambda facts: (
-            (lists.holds(name, key(facts), facts[Column("scored_at")]) != is_negated) & (key(facts) != 0)
-        )
+        if node.text not in lists:
+            hint = (
+                suggestion(node.text, lists) or " Make it with `streamcs lists add`, or give it with --list."
+            )
+            raise Mistake(node.at, f"There is no list {node.text!r}.{hint}")
+        self.list_names.add(node.text)
+
+        def test(facts: Facts) -> Array:
+            keys = field(facts)
+            is_match = lists.has_match(node.text, keys, facts[Logged("scored_at")])
+            return _answer(is_match, is_negated, keys.usual != BLANK)
+
+        return test
+
+    def _contains(self, value: Node, literal: Node, is_negated: bool) -> Test:
+        self._key_column(value)
+        text = self._column(Raw(value.text, "text"))
+        wanted = pc.utf8_lower(pc.utf8_normalize(literal.text, "NFC")).as_py()
+        if not wanted:
+            raise Mistake(literal.at, "Everything contains empty text.")
+
+        def test(facts: Facts) -> Array:
+            is_match = pc.match_substring(text(facts), wanted).to_numpy(zero_copy_only=False)
+            return _answer(is_match, is_negated, ~is_blank(text(facts)))
+
+        return test
 
     def _missing(self, node: Node, is_negated: bool) -> Test:
         if self._is_text(node):
-            key = self._key(node)
-            return lambda facts: (key(facts) == 0) != is_negated
+            key = self._column(self._key_column(node))
+            return lambda facts: (key(facts) == BLANK) != is_negated
         number = self._number(node)
         return lambda facts: np.isnan(number(facts)) != is_negated
 
     def _is_text(self, node: Node) -> bool:
-        return node.kind in _NAMES and not self._vocabulary.is_number(node)
+        return node.kind in NAMES and not self._vocabulary.is_number(node)
 
     def _number(self, node: Node) -> Value:
-        if node.kind in _NAMES:
+        if node.kind in NAMES:
             return self._column(self._vocabulary.number(node))
-        if node.kind not in _ARITHMETIC:
-            constant = _constant(node)
-            return lambda _: constant
-        work, (left, right) = _ARITHMETIC[node.kind], map(self._number, node.operands)
-        return lambda facts: finite(work(left(facts), right(facts), dtype=np.float64))
+        if node.kind in _ARITHMETIC:
+            left, right = (self._number(operand) for operand in node.operands)
+            return lambda facts: finite(_ARITHMETIC[node.kind](left(facts), right(facts), dtype=np.float64))
+        constant = _constant(node)
+        return lambda _: constant
 
-    def _key(self, node: Node) -> Value:
-        if node.kind not in _NAMES:
+    def _key_column(self, node: Node) -> Column:
+        if node.kind not in NAMES:
             raise Mistake(node.at, "Expected a field here. Quotes make text, and backticks a name.")
-        return self._column(self._vocabulary.key(node))
+        return self._vocabulary.key(node)
+
+    def _field_keys(self, node: Node) -> Callable[[Facts], FieldKeys]:
+        key = self._key_column(node)
+        return self._column(Raw(node.text, "keys", logged=key if isinstance(key, Logged) else None))
 
     def _column(self, column: Column) -> Value:
-        self._names += 1
-        self.fields += [column.at] if isinstance(column.at, str) else []
+        self.columns.append(column)
         return operator.itemgetter(column)
 
-    def _hashes(self, literal: Node) -> Array:
-        words = _SPELLINGS.get(literal.kind, ())
+    def _keys_of(self, literal: Node) -> Array:
+        words = _FLAG_WORDS.get(literal.kind, ())
         texts = [cased for word in words for cased in (word, word.title(), word.upper())] or [literal.text]
-        hashes = self._vocabulary.hasher(as_key(pa.array(texts)))
-        if not hashes.all():
+        hasher = self._vocabulary.hasher
+        as_written = hasher(as_key(pa.array(texts)))
+        if not as_written.all():
             raise Mistake(literal.at, "This text counts as a blank. Write: is missing")
-        return hashes
+        return np.union1d(as_written, entry_keys(pa.array(texts), hasher).keys)
+
+
+def _answer(is_match: Array, is_negated: bool, is_present: Array) -> Array:
+    """Where a value is missing, neither a test nor its negation holds."""
+    return np.asarray((is_match != is_negated) & is_present)
 
 
 def _constant(node: Node) -> float:
-    if node.kind in _SPELLINGS:
+    if node.kind in _FLAG_WORDS:
         return float(node.kind == "true")
     if node.kind != "number":
-        raise Mistake(
-            node.at, f"Expected a number, but this is {'text' if node.kind == 'text' else 'a condition'}."
-        )
-    if not abs(number := float(node.text)) < 1e38:
+        found = "text" if node.kind == "text" else "a condition"
+        raise Mistake(node.at, f"Expected a number, but this is {found}.")
+    number = float(node.text)
+    if abs(number) >= _LARGEST_NUMBER:
         raise Mistake(node.at, "This number is too large.")
     return number
 
 
 def _is_in(values: Array, wanted: Array) -> Array:
-    return np.asarray(values == wanted[0] if len(wanted) == 1 else np.isin(values, wanted))
+    if len(wanted) == 1:  # which is most often so, and much quicker
+        return np.asarray(values == wanted[0])
+    return np.isin(values, wanted)

@@ -1,30 +1,51 @@
-"""What a condition needs to know of the names in it."""
+"""What a condition needs to know of the names in it, and the columns that they stand for."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import Hasher
 from streamcs.reading.conditions.grammar import Node
+from streamcs.reading.conditions.matching import FieldKeys
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key
 
 
-class Column(NamedTuple):
-    """An attribute of the decisions, or else a field as it came, to be read as a "number" or a "key"."""
+class Logged(NamedTuple):
+    """A column that the decisions have: one of their attributes, or one column of such an attribute."""
 
-    source: str
-    at: int | str | None = None
+    attribute: str
+    column: int | None = None
 
-    def read(self, field: pa.Array, hasher: Hasher, decimal: str | None) -> Array:
-        """NaN and the key 0 are missing."""
-        return hasher(as_key(field)) if self.source == "key" else finite(read_numbers(field, decimal))
+
+class Raw(NamedTuple):
+    """A field as it came in the record, and the form to read it in."""
+
+    field: str
+    form: Literal["number", "key", "keys", "text"]
+    logged: Logged | None = None  # the hashes that stand in for "keys" where the record is not at hand
+
+    def read(self, values: pa.Array, hasher: Hasher, decimal: str | None) -> Any:
+        """A blank is NaN as a number, zero as a key, and the empty string as text, which is in lower case."""
+        if self.form == "number":
+            return finite(read_numbers(values, decimal))
+        if self.form == "key":
+            return hasher(as_key(values))
+        if self.form == "keys":
+            return FieldKeys.of(values, hasher)
+        return pc.utf8_lower(as_key(values))
+
+
+Column = Logged | Raw
 
 
 class Names(Protocol):
+    """The names that a condition may use. Asking for the column of any other raises a `Mistake`."""
+
     hasher: Hasher
     is_typed: bool  # if not, a field is a number wherever it is compared with one
 
@@ -40,8 +61,9 @@ class Names(Protocol):
 class NamedLists(Protocol):
     def __iter__(self) -> Iterator[str]: ...
 
-    def holds(self, name: str, keys: Array, at: Array) -> Array: ...
+    def has_match(self, name: str, field: FieldKeys, at: Array) -> Array: ...
 
 
 def finite(values: Array) -> Array:
+    """The values, with an infinity counted as missing."""
     return np.where(np.isinf(values), np.nan, values)

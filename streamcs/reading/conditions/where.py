@@ -10,7 +10,7 @@ from streamcs.columns.hashing import Hasher
 from streamcs.errors import InputError
 from streamcs.reading.conditions.condition import Condition
 from streamcs.reading.conditions.grammar import Mistake, Node
-from streamcs.reading.conditions.names import Column
+from streamcs.reading.conditions.names import Column, Raw
 from streamcs.reading.values.derived import WithBlanks
 from streamcs.schema import source_of
 
@@ -22,21 +22,29 @@ class Where:
     [True, False, False]
     """
 
-    hasher, is_typed = Hasher(), False
-
     def __init__(self, text: str, decimal: str | None) -> None:
-        self._decimal, self._columns = decimal, list[Column]()
+        self._decimal = decimal
         try:
-            self._condition = Condition(text, self, None)
+            self._condition = Condition(text, _AnyField(), lists=None)
         except Mistake as mistake:
             raise InputError(f"Setting where, character {mistake.at + 1}: {mistake.why}") from None
-        self.fields = tuple(dict.fromkeys(source_of(name)[0] for name in self._condition.fields))
+        self.fields = tuple(dict.fromkeys(source_of(name).field for name in self._condition.fields))
 
     def holds(self, fields: Mapping[str, pa.Array], rows: int) -> Array:
         fields = WithBlanks(fields, rows)
-        facts = {one: one.read(fields[str(one.at)], self.hasher, self._decimal) for one in self._columns}
+        facts: dict[Column, object] = {
+            column: column.read(fields[column.field], _AnyField.hasher, self._decimal)
+            for column in self._condition.raw_columns
+        }
         with np.errstate(all="ignore"):
             return self._condition.holds(facts)
+
+
+class _AnyField:
+    """The names in a `where` condition, all of which are fields of the record."""
+
+    hasher = Hasher()
+    is_typed = False
 
     def is_number(self, name: Node) -> bool:
         return False
@@ -45,11 +53,7 @@ class Where:
         return True
 
     def number(self, name: Node) -> Column:
-        return self._column("number", name)
+        return Raw(name.text, "number")
 
     def key(self, name: Node) -> Column:
-        return self._column("key", name)
-
-    def _column(self, kind: str, name: Node) -> Column:
-        self._columns.append(Column(kind, name.text))
-        return self._columns[-1]
+        return Raw(name.text, "key")

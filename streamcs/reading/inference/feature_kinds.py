@@ -28,23 +28,26 @@ _VALUES_JUDGED = 200
 
 def kind_of_feature(name: str, sample: Sample, settings: Settings) -> str:
     """The setting that should list it: "numbers", "categories" or "ages"."""
-    words = _WORD.findall(name)
-    last_word = words[-1].lower() if words else ""
     values = as_key(sample.fields[name].unique()[:_VALUES_JUDGED])
     values = values.filter(~is_blank(values))
     numbers = read_numbers(values, settings.decimal or ".")
     if len(values) and np.isinf(numbers).mean() > 0.9:
         is_time = times.is_time(times.read_other_times(values, settings.time_format))
         return "ages" if is_time.mean() > 0.9 else "categories"
-    if len(values) and last_word in _TIME_WORDS:
+    if len(values) and _last_word(name) in _TIME_WORDS:
         epochs = times.read_other_times(values, settings.time_format)
         if ((epochs > _EARLIEST_EPOCH) & (epochs < _LATEST_EPOCH)).mean() > 0.9:
             return "ages"
-    is_named_as_id = bool(_ID_WORD.fullmatch(last_word)) or name in settings.entity
+    is_named_as_id = is_named_as_a_code(name) or name in settings.entity
     has_fractions = (numbers[np.isfinite(numbers)] % 1).any()
     if is_named_as_id and not has_fractions:
         return "categories"
     return "numbers" if holds_numbers(sample.fields[name], settings.decimal) else "categories"
+
+
+def is_named_as_a_code(name: str) -> bool:
+    """Whether a column's name says that any numbers in it are codes, as `mcc` and `userId` do."""
+    return bool(_ID_WORD.fullmatch(_last_word(name)))
 
 
 def holds_numbers(texts: pa.StringArray, decimal: str | None) -> bool:
@@ -57,3 +60,8 @@ def holds_numbers(texts: pa.StringArray, decimal: str | None) -> bool:
         return False
     numbers = read_numbers(pc.if_else(is_blank(texts), None, texts), decimal or ".")
     return bool(np.isfinite(numbers).sum() > 20 * np.isinf(numbers).sum())
+
+
+def _last_word(name: str) -> str:
+    words = _WORD.findall(name)
+    return str(words[-1]).lower() if words else ""

@@ -46,7 +46,7 @@ SIGNS |= {"+": "add", "-": "sub", "*": "mul", "/": "truediv"}
 
 def scored(rows):
     frame = pd.DataFrame(rows, dtype=object).assign(id=range(len(rows)), time=0)
-    raw_fields = (*DRAWN, "account", "mcc", "email:domain", "card:first6", "card:last4")
+    raw_fields = (*DRAWN, "account", "mcc", "email:domain", "card:first6", "card:last4", "ip", "email")
     parsed = parse(frame if "amount" in frame else frame.assign(amount=1), SETTINGS, raw_fields)
     ensemble = Ensemble({}, layout_of(SCHEMA), "", 0.25)
     return Scorer(SCHEMA, SETTINGS).score(parsed, ensemble, EntityRisk(SCHEMA), parsed.time), parsed.source
