@@ -8,13 +8,14 @@ x-streamcs: &streamcs
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
-  volumes: ["./deploy/demo.toml:/etc/streamcs.toml:ro"]
+  volumes: ["./deploy/demo.toml:/etc/streamcs.toml:ro", "key:/var/lib/streamcs-key"]
   environment: &environment
     STREAMCS_CONFIG: /etc/streamcs.toml
     STREAMCS_BROKERS: kafka:19092
     STREAMCS_METRICS_HOST: 0.0.0.0
     STREAMCS_LOG_FORMAT: json
     STREAMCS_STATE_DIR: /var/lib/streamcs
+    XDG_CONFIG_HOME: /var/lib/streamcs-key  # the first worker makes the hash key here
 
 x-worker: &worker
   <<: *streamcs
@@ -71,7 +72,7 @@ services:
   labeller:
     <<: *worker
     command: [labeller]
-    volumes: ["./deploy/demo.toml:/etc/streamcs.toml:ro", "cases:/var/lib/streamcs"]
+    volumes: ["./deploy/demo.toml:/etc/streamcs.toml:ro", "key:/var/lib/streamcs-key", "cases:/var/lib/streamcs"]
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9109/healthz')"]
@@ -132,6 +133,7 @@ services:
 
 volumes:
   kafka:
+  key:
   cases:
   prometheus:
   grafana:

@@ -16,7 +16,8 @@ from streamcs.records.examples import Examples, Kind
 from streamcs.records.rule_hits import HITS
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
-from streamcs_workers.monitoring.metrics import GatewayMetrics, LabellerMetrics, ScorerMetrics, TrainerMetrics
+from streamcs_workers.monitoring.ledger_metrics import LabellerMetrics
+from streamcs_workers.monitoring.metrics import GatewayMetrics, ScorerMetrics, TrainerMetrics
 from tests.harness.processes import ROOT
 
 NO_ENTITIES = COLUMNS | {"entity": ()}

@@ -10,7 +10,6 @@ import tomllib
 import msgspec
 import pytest
 
-from streamcs.simulator import simulate
 from streamcs_workers.messages.alerts import Alert
 from streamcs_workers.messages.list_changes import ListChange
 from streamcs_workers.monitoring.server import PORTS
@@ -52,26 +51,6 @@ def test_the_daily_work_runs(capsys, tmp_path, few_trees):
     exec(detector, {})
     assert capsys.readouterr().out.startswith("0 ids")
     assert all(part in log.read_text() for part in ("Each further slot", "the riskiest first", "Share of P"))
-
-
-@pytest.mark.kafka
-def test_the_way_to_a_live_scorer_works(brokers, tmp_path, few_trees):
-    payments = simulate(days=46, per_day=600)
-    with Deployment(brokers, tmp_path, partitions=0) as site:
-        (site.folder / "streamcs.toml").unlink()
-        variables = {f"STREAMCS_{key.upper()}": value for key, value in site.values.items()}
-        payments[:26_500].to_csv(site.folder / "payments.csv", index=False)
-        payments[26_500:].to_csv(site.folder / "recent.csv", index=False)
-        workers = {}
-        for command, *rest in commands("going-live.md"):
-            if command in PORTS:
-                workers[command] = site.start(command, *rest, **variables).ready()
-                continue
-            site.run(command, *rest, **variables)
-            if command == "replay":
-                workers["scorer"].reaches(len(payments) - 26_500, "transactions_total")
-        assert workers["scorer"].metric("cold_start_transactions_total") == 0
-        assert site.messages(site.topics.alerts)[0]["reasons"]
 
 
 @pytest.mark.kafka

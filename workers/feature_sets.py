@@ -17,12 +17,15 @@ from streamcs.ensemble.pruning import pruned
 from streamcs.errors import FormatError
 from streamcs.features.change import carried_over
 from streamcs.features.featuriser import layout_of
+from streamcs.intake.hash_key import with_stored_key
 from streamcs.schema import Entity, Schema
 
+from .deployment_key import has_stored_work, with_first_key
 from .errors import Failure
 from .kafka.cluster import Cluster, Message
 from .kafka.reader import Reader
 from .kafka.topic_names import FEATURES
+from .settings import WorkerSettings
 
 _WAYS_OUT = "seed a new prefix, or run `streamcs seed --start-over`"
 
@@ -61,25 +64,27 @@ FEATURE_SET = Format("feature set", 1, FeatureSet)
 
 
 class FeatureSets:
-    """Today's features, in `schema`, `layout` and `fingerprint`, and a way to find earlier ones."""
+    """Today's features, in `schema`, `layout` and `fingerprint`, and a way to find earlier ones.
 
-    def __init__(self, cluster: Cluster) -> None:
+    Where `hash_key` is not set, making one finds the deployment's key, and puts it in `cluster.settings`.
+    """
+
+    def __init__(self, cluster: Cluster, *, finds_key: bool = True) -> None:
         self._cluster = cluster
         self._reader = Reader(cluster, cluster.topics.checkpoints)
         self._offset = 0
         self._lock = threading.Lock()  # a scorer loads members on another thread
         self._stored: dict[str, Schema] = {}  # both by fingerprint
         self._of_first_release: dict[str, Schema] = {}
+        stored = self._read_new()
+        if finds_key and not cluster.settings.hash_key:
+            cluster.settings = self._settings_with_key(stored)
         self.schema = Schema.of(cluster.settings)
-        self._refresh()
+        for feature_set in stored:
+            self._add(feature_set)
         self._add_first_release_form(self.schema)
         self.layout = layout_of(self.schema)
         self.fingerprint = self.layout.fingerprint
-
-    @property
-    def is_new_deployment(self) -> bool:
-        """Whether neither a worker nor `seed` has stored anything yet."""
-        return not self._stored
 
     def register(self) -> None:
         """Store today's features. A worker does this before it first writes anything else."""
@@ -129,6 +134,15 @@ class FeatureSets:
             member = pruned(member, layout_of(former), layout)
         check_fits(member, layout)
         return member
+
+    def _settings_with_key(self, stored: list[FeatureSet]) -> WorkerSettings:
+        """This may add to `stored`."""
+        if not stored:
+            has_work = has_stored_work(self._cluster)
+            stored += self._read_new()  # today's workers store their features before any work
+            if not stored:
+                return with_first_key(self._cluster, is_from_earlier_release=has_work)
+        return with_stored_key(self._cluster.settings, stored[0].hash_check)
 
     def _refresh(self) -> None:
         with self._lock:

@@ -18,6 +18,24 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'streamcs_worker_up{job="streamcs", worker="labeller"}', values: 1x5 0x10}
+      - {series: 'streamcs_worker_restarts_total{job="streamcs", worker="trainer"}', values: 0x5 0+2x10}
+    alert_rule_test:
+      - {alertname: StreamcsWorkerStalled, eval_time: 5m}
+      - alertname: StreamcsWorkerStalled
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: page, job: streamcs, worker: labeller}
+            exp_annotations:
+              summary: A labeller is down or makes no progress.
+              runbook: docs/monitoring.md#streamcsworkerstalled
+          - exp_labels: {severity: page, job: streamcs, worker: trainer}
+            exp_annotations:
+              summary: A trainer is down or makes no progress.
+              runbook: docs/monitoring.md#streamcsworkerstalled
+
+  - interval: 1m
+    input_series:
       - {series: 'streamcs_transactions_total', values: 1x5 stale}
     alert_rule_test:
       - {alertname: StreamcsNoScorer, eval_time: 5m}

@@ -43,11 +43,15 @@ groups:
   - name: streamcs-alerts
     rules:
       - alert: StreamcsWorkerStalled
-        expr: streamcs_stalled_seconds > 45 or up{job=~"scorer|labeller|trainer|rekeyer|gateway"} == 0
+        expr: >
+          streamcs_stalled_seconds > 45
+          or up{job=~"streamcs|scorer|labeller|trainer|rekeyer|gateway"} == 0
+          or streamcs_worker_up == 0
+          or increase(streamcs_worker_restarts_total[15m]) > 3
         for: 1m
         labels: {severity: page}
         annotations:
-          summary: A {{ $labels.job }} is down or makes no progress.
+          summary: A {{ or $labels.worker $labels.job }} is down or makes no progress.
           runbook: docs/monitoring.md#streamcsworkerstalled
       - alert: StreamcsNoScorer
         expr: absent(streamcs_transactions_total)

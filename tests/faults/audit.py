@@ -99,15 +99,15 @@ def rerun(site, inputs, logged, evidence, ensembles):
 
 
 def expected_activity(site, parsed):
-    """The input's rows, each counted once. The topic gives only the order of their first sightings."""
-    activity, sighted = Activity(site.schema), site.batches(site.topics.activity, ENTITY_EVENTS)
+    """The input's rows, each counted once. The topic gives only the order of their first events."""
+    activity, shared = Activity(site.schema), site.batches(site.topics.activity, ENTITY_EVENTS)
     places = [(partition, offset) for partition, rows in parsed.items() for offset in rows.offset.tolist()]
     numbers = {place: number for number, place in enumerate(places)}
     order = [
         numbers[place]
         for place in dict.fromkeys(
             place
-            for _, some in sighted
+            for _, some in shared
             for place in zip(some.partition.tolist(), some.offset.tolist(), strict=True)
         )
     ]
@@ -130,7 +130,7 @@ def same_features(one, other):
 
 
 def chunk_faults(site):
-    """The faults, and the rows that the trainer was told of."""
+    """The faults, and the rows that the trainer was given."""
     examples = site.batches(site.topics.labelled, EXAMPLES)
     rows = sum(int(batch.is_row.sum()) for _, batch in examples)
     return gaps_in_chunks(examples, site.manifests(), site.settings), rows

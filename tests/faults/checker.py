@@ -162,27 +162,27 @@ def _by_stale_ensembles(outputs, traffic):
 
 def _wrong_evidence(outputs, traffic, hashed):
     """All told, each transaction speaks once, for or against its card and merchant."""
-    frauds, told = traffic.frauds, Counter()
+    frauds, said = traffic.frauds, Counter()
     for _, batch in outputs.evidence:
-        for verdict, changes in enumerate((batch.legitimate, batch.fraud)):
+        for label, changes in enumerate((batch.legitimate, batch.fraud)):
             for entities, amount, change in zip(
                 batch.entities.tolist(), batch.amount.tolist(), changes.tolist(), strict=True
             ):
-                told[*entities, amount, verdict] += change
+                said[*entities, amount, label] += change
     hashed = cache(hashed)
     due = (
         (hashed(one["card"]), hashed(one["merchant"]), one["amount"], one["id"] in frauds)
         for one in traffic.records
     )
-    return _unlike(told, Counter(due))
+    return _unlike(said, Counter(due))
 
 
 def _wrong_examples(outputs, traffic, expected, hashed):
     """Each is a row once, every word on it has the features that it was due, and the last word is true."""
     examples, frauds = Examples.concat([batch for _, batch in outputs.examples]), traffic.frauds
     ids = {hashed(record["id"]): record["id"] for record in traffic.records}
-    places = {id: row for row, id in enumerate(expected.id_hash.tolist())}
-    due = expected[np.array([places.get(id, 0) for id in examples.id_hash.tolist()])]
+    rows = {id: row for row, id in enumerate(expected.id_hash.tolist())}
+    due = expected[np.array([rows.get(id, 0) for id in examples.id_hash.tolist()])]
     last_word = dict(zip(examples.id_hash.tolist(), examples.fraud.tolist(), strict=True))
     return {
         "examples lost or doubled": _unlike(
@@ -191,7 +191,9 @@ def _wrong_examples(outputs, traffic, expected, hashed):
         "examples with wrong features": int(
             (~audit.same_features(examples, due) | (examples.amount != due.amount)).sum()
         ),
-        "frauds mistaught": sum(last_word.get(key, False) != (id in frauds) for key, id in ids.items()),
+        "examples with the wrong label": sum(
+            last_word.get(key, False) != (id in frauds) for key, id in ids.items()
+        ),
     }
 
 

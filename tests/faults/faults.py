@@ -14,7 +14,7 @@ from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
 from tests.harness import proxy
-from tests.harness.processes import free_port, spawn, wait_for
+from tests.harness.processes import children_of, free_port, is_running, spawn, wait_for
 
 ROLES = ("rekeyer", "scorer", "labeller", "trainer")
 
@@ -48,6 +48,21 @@ class Faults:
         self._replace(self._choose(role))
         self.settle()
         self.recoveries[role].append(time.monotonic() - killed)
+
+    def kill_run(self):
+        """`streamcs run` takes over from all the workers, and is killed while it works."""
+        separate = [worker for some in self.workers.values() for worker in some]
+        for worker in separate:
+            worker.kill()
+        run = self._site.start("run", "--state-dir", self._state).ready()
+        run.reaches(1, "trainer_active").reaches(1, "ledger_transactions", kind="transactions")
+        run.reaches(run.metric("transactions_total") + 200, "transactions_total")
+        time.sleep(self._random.random() / 2)
+        children = children_of(run.process.pid)
+        assert len(children) >= len(ROLES)
+        run.kill()
+        wait_for(lambda: not any(map(is_running, children)), "its workers to die with it", 10)
+        self._replace(*separate)
 
     def scale(self, role):
         """From one worker to two, or back."""

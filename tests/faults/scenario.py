@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 
 from streamcs.simulator import COLUMNS
 from tests.faults import checker
@@ -32,6 +32,7 @@ ON_DISK = [("delete_files",), ("corrupt_files",), ("fill_disk",)]
 SHORT = [
     *(("kill", role) for role in ROLES),
     *ON_DISK,
+    ("kill_run",),
     ("scale", "scorer"),
     ("freeze", "labeller"),
     ("cut_network", "scorer"),
@@ -44,7 +45,7 @@ FIFTY = [
     *ON_DISK * 2,
     ("freeze", "labeller"),
     ("cut_network", "scorer"),
-    ("kill", "scorer"),
+    ("kill_run",),
     ("kill_leader",),
     ("kill_coordinator",),
 ]
@@ -52,7 +53,8 @@ FIFTY = [
 
 def plan(count, seed):
     """Shuffled, but for a rolling restart in each hundred and fifty."""
-    steps = list(islice(cycle(FIFTY), count))
+    steps = SHORT + random.Random(seed).sample(FIFTY, len(FIFTY))  # so that a short run has many kinds
+    steps = list(islice(chain(steps, cycle(FIFTY)), count))
     random.Random(seed).shuffle(steps)
     for start in range(75, count - 3, 150):
         steps[start : start + 3] = [("restart_broker", node) for node in (1, 2, 3)]

@@ -17,7 +17,7 @@ Follower._usable = lambda self, site: None
     "labeller": """
 from streamcs.labelling.labeller import Labeller
 news, evidence = Labeller._news, Labeller._evidence
-Labeller._news = lambda *given: (told := news(*given)).having(numbers=told.numbers * 0)
+Labeller._news = lambda *given: (said := news(*given)).having(numbers=told.numbers * 0)
 Labeller._evidence = lambda *given: evidence(*given)[:0]
 """,
 }
@@ -80,7 +80,9 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
         "examples with wrong features": {
             "examples": retold(lambda batch: batch.having(categories=batch.categories[::-1]))
         },
-        "frauds mistaught": {"examples": retold(lambda batch: batch.having(fraud=batch.fraud & False))},
+        "examples with the wrong label": {
+            "examples": retold(lambda batch: batch.having(fraud=batch.fraud & False))
+        },
         "gaps or overlaps in chunks": {"examples": retold(lambda batch: batch[1:])},
         "members short of k": {"manifests": outputs.manifests[:1]},
         "changes to rules or lists lost or doubled": {"changes": outputs.changes + outputs.changes[-1:]},

@@ -65,10 +65,10 @@ class Traffic(threading.Thread):
             for _ in range(count // _AT_ONCE):
                 some, turn = [next(self._coming) for _ in range(_AT_ONCE)], len(self.records) // _AT_ONCE
                 for record in [record for record in some if record.pop("is_fraud") and not is_clean]:
-                    verdicts, due = self._random.choices([[1], [1, 1], [1, 0]], [8, 1, 1])[0], turn
-                    for verdict in verdicts:
+                    labels, due = self._random.choices([[1], [1, 1], [1, 0]], [8, 1, 1])[0], turn
+                    for label in labels:
                         due += self._random.choice([0, 1, 5, 40])
-                        self._due[due].append({"id": record["id"], "is_fraud": verdict})
+                        self._due[due].append({"id": record["id"], "is_fraud": label})
                 self._send_labels(self._due.pop(turn, []))
                 self._site.send(topics.incoming, some, key)
                 self.records += some

@@ -40,7 +40,7 @@ from streamcs_workers.rules.changes import Assembler, Published
 from streamcs_workers.services.checkpoints import SNAPSHOT
 from streamcs_workers.services.claims import CLAIM
 from streamcs_workers.services.labeller_partition import LabellerCheckpoint
-from streamcs_workers.services.scorer import ScorerCheckpoint
+from streamcs_workers.services.scorer_partition import ScorerCheckpoint
 from streamcs_workers.settings.loading import load_settings
 from tests.golden.write import corrections, public_names
 from tests.samples import parse

@@ -7,12 +7,17 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from streamcs import Detector
+from streamcs.features.featuriser import layout_of
 from streamcs.simulator import COLUMNS
+from streamcs_workers.models.bundle import read_bundle
 from tests.faults import audit
 from tests.harness import few_trees
 from tests.harness.processes import environment
+from tests.harness.processes import streamcs as command
 from tests.harness.release import RELEASES, installed
 from tests.samples import records_of
 
@@ -33,9 +38,53 @@ pickle.dump((streamcs.__file__, model, X, model.predict_proba(X)), open("model.p
 """
 
 
+STORES = """
+import pickle, pandas, streamcs
+next_day = pandas.read_csv("next.csv")
+streamcs.Detector.load("state").score(next_day).to_csv("from-state.csv")
+detector = streamcs.Detector(entity=["card"], label="is_fraud", label_delay="1d", chunk_size=2000)
+detector.score(pandas.read_csv("past.csv"))
+pickle.dump(detector, open("detector.pickle", "wb"))
+detector.score(next_day).to_csv("from-pickle.csv")
+"""
+
+
 @pytest.fixture(params=RELEASES)
 def release(request):
     return installed(request.param)
+
+
+def test_a_state_and_a_pickled_detector_of_the_last_release_decide_as_they_did(payments):
+    payments[:5000].to_csv("past.csv", index=False)
+    payments[5000:5400].drop(columns="is_fraud").to_csv("next.csv", index=False)
+    variables = environment(PYTHONPATH=installed(RELEASES[-1]))
+    settings = ["--entity", "card", "--label-delay", "1d", "--chunk-size", "2000"]
+    subprocess.run(command("backtest", "past.csv", "--state", "state", *settings), env=variables, check=True)
+    subprocess.run([sys.executable, "-c", STORES], env=variables, check=True)
+    detectors = {
+        "state": Detector.load("state"),
+        "pickle": pickle.loads(Path("detector.pickle").read_bytes()),
+    }
+    for name, detector in detectors.items():
+        expected = pd.read_csv(f"from-{name}.csv")
+        decided = detector.score(pd.read_csv("next.csv"))
+        assert detector.members and np.ptp(expected.probability) > 0
+        # Up to the next member, which today's release may train otherwise.
+        same_members = (expected.ensemble == expected.ensemble[0]).to_numpy()
+        assert same_members.sum() > 100
+        np.testing.assert_allclose(decided.probability[same_members], expected.probability[same_members])
+        assert decided.alert[same_members].tolist() == expected.alert[same_members].tolist()
+
+
+def test_a_users_own_package_named_workers_neither_breaks_the_command_nor_is_hidden(tmp_path):
+    (tmp_path / "own/workers").mkdir(parents=True)
+    (tmp_path / "own/workers/__init__.py").write_text("OWNER = 'the user'")
+    variables = environment(PYTHONPATH=str(tmp_path / "own"))
+    script = Path(sys.executable).with_name("streamcs")
+    printed = subprocess.check_output([script, "topics", "create", "--print"], env=variables, text=True)
+    assert "--topic streamcs.transactions" in printed
+    both = "import streamcs_workers.cli, workers; print(workers.OWNER)"
+    assert subprocess.check_output([sys.executable, "-c", both], env=variables, text=True) == "the user\n"
 
 
 def test_an_estimator_that_the_release_pickled_loads_and_learns_on(release):
@@ -54,7 +103,7 @@ def test_a_program_and_settings_written_for_the_release_give_the_same_totals(rel
         env=environment(PYTHONPATH=release),
         check=True,
     )
-    command = [
+    backtest = [
         sys.executable,
         "-c",
         PROGRAM,
@@ -69,7 +118,7 @@ def test_a_program_and_settings_written_for_the_release_give_the_same_totals(rel
         "9/day",
     ]
     then, now = (
-        [*map(json.loads, subprocess.check_output(command, env=environment(**more)).splitlines())]
+        [*map(json.loads, subprocess.check_output(backtest, env=environment(**more)).splitlines())]
         for more in ({"PYTHONPATH": release}, {})
     )
     assert then[0] == now[0] and then[0]["alert"] > 0 and then[1]["benefit"] != 0
@@ -83,7 +132,9 @@ def test_a_program_and_settings_written_for_the_release_give_the_same_totals(rel
 def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, payments, monkeypatch):
     monkeypatch.delenv(few_trees.VARIABLE)  # the release has another layout
     settings = {"chunk_size": 3000, "maturity": "6s", "base_rate": 0.2, "cost": 30, "budget": "40/day"}
-    site, payments = deploy(**COLUMNS, **settings, snapshot_interval="2s"), payments[:15_000]
+    site = deploy(**COLUMNS, **settings, snapshot_interval="2s", hash_key=None)
+    payments = payments[:15_000]
+    is_first_release = release == installed(RELEASES[0])
     matured, pending, later = payments[:7000], payments[7000:10_000], payments[10_000:]
 
     def send(rows):
@@ -92,7 +143,8 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     def report(rows):
         site.send(site.topics.labels, records_of(rows[rows.is_fraud == 1][["id", "is_fraud"]]), "id")
 
-    site.cluster.admin.delete_topics([site.topics.checkpoints])  # the release had none
+    if is_first_release:
+        site.cluster.admin.delete_topics([site.topics.checkpoints])  # it had none
     scorer, labeller, trainer = [site.start(role, PYTHONPATH=release) for role in ROLES]
     report(matured), report(pending[::2]), send(matured)
     trainer.until(lambda: any(manifest.chunks == 2 for manifest in site.manifests()), "two chunks")
@@ -103,15 +155,23 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     booked = audit.ledger_benefit([labeller])
     for worker in (labeller, scorer, trainer):
         worker.stop()
+    site.run("models", "export", "export", PYTHONPATH=release)
+    _, exported = read_bundle((site.folder / "export").read_bytes(), layout_of(site.schema))
+    assert exported.keys() == last.members.keys()
     saved = {record.key.split(b"/")[0].decode() for record in site.read(site.topics.state)}
     assert saved == set(ROLES) and booked != 0
 
     report(pending[1::2]), report(later), send(later)
+    if is_first_release:
+        assert (
+            f"{site.topics.checkpoints} does not exist"
+            in site.run("scorer", "--metrics-port", 0, status=1).stderr
+        )
+        site.run("topics", "create")
     site.start("scorer").reaches(len(later), "transactions_total")
     alerts = [alert for alert in site.messages(site.topics.alerts) if alert["id"] in set(later.id)]
     assert {alert["ensemble"] for alert in alerts} == {last.version}
 
-    site.run("topics", "create")
     labeller, trainer = site.start("labeller", "--cases-in-memory", 1000), site.start("trainer")
     labeller.reaches(len(payments), "ledger_transactions", kind="transactions")
     trainer.until(lambda: site.manifests()[-1].chunks == 5, "five chunks")

@@ -39,7 +39,7 @@ from streamcs_workers.rules.changes import Change, Head
 from streamcs_workers.services.checkpoints import SNAPSHOT
 from streamcs_workers.services.claims import CLAIM
 from streamcs_workers.services.labeller_partition import Cursors, LabellerCheckpoint
-from streamcs_workers.services.scorer import ScorerCheckpoint
+from streamcs_workers.services.scorer_partition import ScorerCheckpoint
 from streamcs_workers.settings import WorkerSettings
 from streamcs_workers.settings.loading import load_settings
 from tests.samples import metric_names, parse
@@ -162,14 +162,14 @@ def write(folder):
         **common,
         replay_from=1,
         log_end=2,
-        replay_origin=3,
-        risk=blob,
-        risk_offset=4,
+        input_offset_at_snapshot=3,
+        shared_snapshot=blob,
+        evidence_offset=4,
         activity_offset=5,
         lists_offset=6,
     )
     labeller = LabellerCheckpoint(
-        **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6], 5), taught_from=1,
+        **common, replay_from=Cursors(2, 1, [3]), cursors=Cursors(5, 4, [6], 5), examples_from=1,
         ledger={"recovered": 9}, counts=dict(engine.labeller.counts),
     )  # fmt: skip
     ruled, entries = ruled_and_listed(schema, settings, rows[-10:], engine)

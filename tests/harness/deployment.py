@@ -18,6 +18,8 @@ from kafka.errors import RetriableError
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamcs.ensemble.ensemble import Ensemble
+from streamcs.intake.hash_key import with_new_key
+from streamcs.progress import Progress
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 from streamcs_workers.feature_sets import FeatureSets
@@ -34,12 +36,14 @@ TOKEN = "a token"
 
 
 class Worker:
+    """One worker, or `run`, with its log and its metrics port."""
+
     def __init__(self, deployment, role, flags, variables, patch):
         self.role, self.port = role, free_port()
         self._log = deployment.folder / f"{role}-{self.port}.log"
         arguments = [role, "--metrics-port", self.port, *flags]
         variables = {"TMPDIR": str(deployment.folder), "XDG_STATE_HOME": str(deployment.folder), **variables}
-        if role == "gateway":
+        if role == "gateway" or variables.get("STREAMCS_GATEWAY_TOKEN"):
             self.gateway_port = free_port()
             variables |= {"STREAMCS_GATEWAY_PORT": str(self.gateway_port), "STREAMCS_GATEWAY_TOKEN": TOKEN}
         self.process = launch(arguments, deployment.folder, variables, [self._log] * 2, patch)
@@ -79,6 +83,10 @@ class Worker:
             raise TimeoutError(f"{error}. The {self.role}'s log:\n{self.log}") from None
         return self
 
+    def started(self):
+        """A gateway has started well before it is ready, since that needs a scorer."""
+        return self.until(lambda: "Started." in self.log, "the start")
+
     def ready(self):
         return self.until(lambda: self.status("/readyz") == 200, "readiness")
 
@@ -97,15 +105,17 @@ class Worker:
 
 
 class Deployment(ExitStack):
+    """With no partitions, its topics are left for the test to create."""
+
     def __init__(self, brokers, folder, partitions=2, **settings):
         super().__init__()
         session = {} if os.environ.get(EXISTING) == brokers else {"session_timeout": "3s"}
         self.values = {"brokers": brokers, "prefix": f"test-{uuid.uuid4().hex[:8]}", **session, **settings}
         self.settings = WorkerSettings.of(self.values)
-        self.schema, self.folder = (
-            Schema.of(self.settings),
-            Path(folder) / self.settings.prefix / self.settings.site,
-        )
+        if "hash_key" not in settings:  # the key that the workers will find
+            self.settings = with_new_key(self.settings, Progress())
+        self.schema = Schema.of(self.settings)
+        self.folder = Path(folder) / self.settings.prefix / self.settings.site
         self.folder.mkdir(parents=True)
         lines = (f"{key} = {json.dumps(value)}\n" for key, value in self.values.items() if value is not None)
         (self.folder / "streamcs.toml").write_text("".join(lines))

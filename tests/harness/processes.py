@@ -65,8 +65,9 @@ def spawn(command, log, errors=None, **options):
 
 
 def code_for(command, patch=""):
-    """`patch` runs first, to break something."""
-    return f"{few_trees.patch_for(command)}{patch}\nimport streamcs_workers.cli\nstreamcs_workers.cli.main()"
+    """Starts whichever release comes first on the path, by its own entry point. `patch` runs before that."""
+    start = "importlib.metadata.distribution('streamcs').entry_points['streamcs'].load()()"
+    return f"{few_trees.patch_for(command)}{patch}\nimport importlib.metadata\n{start}"
 
 
 def streamcs(command, *arguments, patch=""):
@@ -96,6 +97,19 @@ def get(url):
         return error.code, error.read().decode()
     except OSError:
         return 0, ""
+
+
+def children_of(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for listed in lists for child in listed.read_text().split()]
+
+
+def is_running(pid):
+    """A process that has ended, but that no parent has waited for, is not."""
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
 
 
 def cpu_seconds(pid):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.harness.processes import CACHE, ROOT, Missing, program
 
-RELEASES = ("093a854",)
+RELEASES = ("093a854", "c7ca3e3")
 
 
 def installed(commit):

@@ -37,5 +37,6 @@ def main() -> None:
         complain(str(error))
         sys.exit(1 if isinstance(error, Failure) else 2)
     except OSError as error:
-        complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        cause = error.strerror or str(error)
+        complain(f"{cause}: {error.filename}." if error.filename else f"{cause}.")
         sys.exit(1)

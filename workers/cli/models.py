@@ -31,28 +31,30 @@ def list_models(settings: WorkerSettings, as_json: AsJson = False) -> None:
     """List every site's ensembles, oldest first."""
     with _store(settings) as store:
         catalog = store.catalog
-    rows: list[dict[str, Any]] = [
-        {
-            "version": version,
-            "trained_at": datetime.fromtimestamp(manifest.trained_at, UTC).isoformat(timespec="seconds"),
-            "members": list(manifest.members),
-            "latest": manifest == catalog.latest(site),
-            "pinned": site in catalog.pins and catalog.pins[site].version == version,
-        }
-        for site in sorted(catalog.manifests)
-        for version, manifest in catalog.versions(site).items()
-    ]
+    ensembles: list[dict[str, Any]] = []
+    for site in sorted(catalog.manifests):
+        pinned = catalog.pins.get(site)
+        for version, manifest in catalog.versions(site).items():
+            trained_at = datetime.fromtimestamp(manifest.trained_at, UTC)
+            ensembles.append(
+                {
+                    "version": version,
+                    "trained_at": trained_at.isoformat(timespec="seconds"),
+                    "members": list(manifest.members),
+                    "latest": manifest == catalog.latest(site),
+                    "pinned": pinned is not None and pinned.version == version,
+                }
+            )
     if as_json:
-        print(json.dumps(rows))
-        return
-    cells = []
-    for row in rows:
-        marks = ", ".join(mark for mark in ("latest", "pinned") if row[mark])
-        cells.append((row["version"], row["trained_at"], marks, len(row["members"])))
-    if rows:
-        show_table(("Version", "Trained", "", "Members"), cells, left=3)
-    else:
+        print(json.dumps(ensembles))
+    elif not ensembles:
         say("There is no ensemble yet.")
+    else:
+        rows = []
+        for ensemble in ensembles:
+            marks = ", ".join(mark for mark in ("latest", "pinned") if ensemble[mark])
+            rows.append((ensemble["version"], ensemble["trained_at"], marks, len(ensemble["members"])))
+        show_table(("Version", "Trained", "", "Members"), rows, left=3)
 
 
 @app.command()
@@ -65,12 +67,12 @@ def show(settings: WorkerSettings, version: Version = None) -> None:
     say(f"{manifest.version}, for the features {manifest.fingerprint}, after {manifest.chunks:,} chunks.")
     rows = []
     for name, member in members.items():
-        header, splits = member.header, member.input[member.input >= 0].tolist()
-        favourites = ", ".join(
-            name for name, _ in Counter(header.inputs[at].feature for at in splits).most_common(3)
-        )
+        header = member.header
+        split_inputs = member.input[member.input >= 0].tolist()
+        splits = Counter(header.inputs[index].feature for index in split_inputs)
+        most_used = ", ".join(feature for feature, _ in splits.most_common(3))
         figures = (header.rows, header.frauds, len(member.roots), len(member.packed))
-        rows.append((name, favourites, *(f"{figure:,}" for figure in figures)))
+        rows.append((name, most_used, *(f"{figure:,}" for figure in figures)))
     show_table(("Member", "Splits most on", "Rows", "Frauds", "Trees", "Bytes"), rows, left=2)
 
 
@@ -87,10 +89,12 @@ def pin(settings: WorkerSettings, version: Version = None) -> None:
 def rollback(settings: WorkerSettings) -> None:
     """Pin the ensemble before the one in use."""
     with _store(settings) as store:
-        current, versions = _find(store, settings, None), store.catalog.versions(_leader(store, settings))
-        if not (earlier := list(versions)[: list(versions).index(current.version)]):
+        current = _find(store, settings, None)
+        versions = store.catalog.versions(_champion(store, settings))
+        position = list(versions).index(current.version)
+        if position == 0:
             raise Failure(f"There is no ensemble before {current.version}.")
-        _pin(store, versions[earlier[-1]])
+        _pin(store, list(versions.values())[position - 1])
 
 
 @app.command()
@@ -98,7 +102,8 @@ def rollback(settings: WorkerSettings) -> None:
 def resume(settings: WorkerSettings) -> None:
     """Remove the pin, so that scorers follow the trainer again."""
     with _store(settings) as store:
-        store.pin(site := _leader(store, settings), None)
+        site = _champion(store, settings)
+        store.pin(site, None)
     say(f"Scorers follow the latest ensemble of the site {site!r}.")
 
 
@@ -120,13 +125,13 @@ def import_(
     settings: WorkerSettings, file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 ) -> None:
     """Publish another site's exported ensemble here."""
-    from streamcs.features.featuriser import layout_of
-    from streamcs.schema import Schema
-
+    from ..feature_sets import FeatureSets
     from ..models.bundle import import_bundle
+    from ..models.store import Store
 
-    with _store(settings) as store:
-        manifest = import_bundle(store, file.read_bytes(), layout_of(Schema.of(settings)), settings.site)
+    with connected(settings) as cluster:
+        layout = FeatureSets(cluster).layout
+        manifest = import_bundle(Store(cluster), file.read_bytes(), layout, settings.site)
     say(f"Imported {manifest.version}. Scorers use it if trusted_sites holds {manifest.site!r}.")
 
 
@@ -140,16 +145,21 @@ def _store(settings: WorkerSettings) -> Iterator["Store"]:
         yield store
 
 
-def _leader(store: "Store", settings: WorkerSettings) -> str:
+def _champion(store: "Store", settings: WorkerSettings) -> str:
+    """The site whose ensemble raises the alerts."""
     return store.catalog.challenge(settings.site).champion
 
 
 def _find(store: "Store", settings: WorkerSettings, version: str | None) -> "Manifest":
-    catalog, site = store.catalog, _leader(store, settings)
-    manifest = catalog.find(version) if version else catalog.pins.get(site) or catalog.latest(site)
-    if version and not manifest:
-        raise InputError(f"There is no ensemble {version!r}. See: streamcs models list")
-    if not manifest or not manifest.members:
+    """The ensemble of this version, or else the one in use."""
+    if version:
+        manifest = store.catalog.find(version)
+        if not manifest:
+            raise InputError(f"There is no ensemble {version!r}. See: streamcs models list")
+        return manifest
+    site = _champion(store, settings)
+    manifest = store.catalog.in_use(site)
+    if not manifest:
         raise Failure(f"The site {site!r} has no ensemble yet.")
     return manifest
 

@@ -32,19 +32,17 @@ def create(
     """Create the missing topics, and report existing ones whose settings are wrong."""
     from ..kafka.provisioning import as_command, create_topics, definitions
     from ..kafka.topic_checks import durability_problems, topic_problems
-    from ..operations.doctor import keying_advice
+    from ..operations.record_checks import keying_advice
 
     if only_print:
-        for topic in definitions(settings, partitions, replicas).items():
-            print(as_command(*topic))
+        for name, definition in definitions(settings, partitions, replicas).items():
+            print(as_command(name, definition))
         return
     with connected(settings) as cluster:
         created = create_topics(cluster, partitions, replicas)
         say(f"Created {', '.join(created)}." if created else "Every topic exists.")
-        problems, risks = (
-            list(topic_problems(cluster)),
-            [*durability_problems(cluster), *keying_advice(cluster)],
-        )
+        problems = list(topic_problems(cluster))
+        risks = [*durability_problems(cluster), *keying_advice(cluster)]
     for risk in risks:
         warn(risk)
     for problem in problems:
@@ -55,7 +53,7 @@ def create(
 @app.command(rich_help_panel=PANEL)
 @with_settings("Kafka", "Security")
 def doctor(settings: WorkerSettings) -> None:
-    """Check the broker, the topics, the settings and some live records, and say what to fix."""
+    """Check the broker, the topics, the workers and some live records, and say what to fix."""
     from ..operations.doctor import examine
 
     levels = set()

@@ -1,7 +1,6 @@
 """The workers, and the commands that feed them."""
 
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +11,7 @@ from streamcs.errors import InputError
 from ..memory import collect_garbage_rarely
 from ..settings import WorkerSettings
 from .flags import PANELS, Files, LabelFiles, connected, with_settings
-from .terminal import say, terminal_progress
+from .terminal import say, terminal_progress, warn
 
 app = typer.Typer()
 PANEL = "Run it"
@@ -91,23 +90,35 @@ def seed(
     after_group: Annotated[
         str | None, typer.Option(help="Score from where this consumer group stopped.")
     ] = None,
+    start_over: Annotated[
+        bool, typer.Option("--start-over", help="First delete what this prefix has learned and booked.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Start over without asking.")] = False,
 ) -> None:
     """Start a new deployment from past transactions: trained members, warm entities, and no alerts."""
-    from ..operations.seed import learned_from_files, learned_in_state, seed
+    from ..operations.seed import Past, seed
 
     if bool(files) == bool(state):
         raise InputError("Name either a file or --state.")
+    if start_over and not yes:
+        _confirm_starting_over(settings.prefix)
+    past = Past(files or [], labels, state)
     with connected(settings) as cluster, terminal_progress() as progress:
-        learn = (
-            partial(learned_in_state, settings, state)
-            if state
-            else partial(learned_from_files, settings, files or [], labels, progress)
-        )
-        seeded = seed(cluster, learn, after_group, progress)
+        seeded = seed(cluster, past, progress, after_group=after_group, starts_over=start_over)
     say(
         f"Learned from {seeded.transactions:,} transactions and published {seeded.members} member(s). "
-        f"The labeller will mature the last {seeded.pending:,}. Now start the workers."
+        f"The labeller will mature the last {seeded.pending:,}. Next: streamcs run"
     )
+
+
+def _confirm_starting_over(prefix: str) -> None:
+    warn(
+        f"This deletes the members, the ledger, the decision log and the histories under {prefix!r}. "
+        "If the hash key changes, it deletes the rules and lists too. Transactions, labels, alerts and "
+        "dead letters stay."
+    )
+    if typer.prompt("Type the prefix to go on", err=True) != prefix:
+        raise InputError("That is not the prefix, so nothing was deleted.")
 
 
 @app.command(rich_help_panel=PANEL)

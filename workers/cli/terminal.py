@@ -21,10 +21,12 @@ err = Console(stderr=True, soft_wrap=True, **_PLAIN)  # type: ignore[arg-type]
 
 
 def say(message: str) -> None:
+    """Print a result."""
     out.print(_safe(message), soft_wrap=True)
 
 
 def complain(message: str) -> None:
+    """Print an error."""
     err.print(Text.assemble(("Error: ", "bold red"), _safe(message)))
 
 
@@ -45,10 +47,13 @@ def show_table(
 
 
 def _safe(message: str) -> str:
+    """The message's own lines, with no other control character."""
     return "\n".join(map(printable, message.split("\n")))
 
 
 class TerminalProgress(Progress):
+    """Shows the library's notes and warnings, and a bar for its current task."""
+
     def __init__(self, bars: rich.progress.Progress) -> None:
         self._bars = bars
         self._task = bars.add_task("Starting", total=None)

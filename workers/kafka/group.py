@@ -47,9 +47,6 @@ class GroupOffsets:
         self._consumer.commit(dict(zip(self._partitions, offsets, strict=True)), TIMEOUT_MS)
 
 
-Bookmarks = GroupOffsets
-
-
 def count_members(cluster: Cluster, group_id: str) -> int:
     """A worker that was killed counts until its session times out."""
     return len(cluster.admin.describe_groups([group_id])[group_id]["members"])

@@ -33,10 +33,6 @@ class Record(NamedTuple):
         """How a log line names the record, without showing its content."""
         return f"{self.topic}[{self.partition}] offset {self.offset}"
 
-    @property
-    def place(self) -> str:
-        return self.location
-
 
 @dataclass(frozen=True)
 class Records(Columns):

@@ -9,11 +9,11 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.reasons import Explainer, Explanation, Reason
-from streamcs.reading.values.text import MASK, rows_as_text
+from streamcs.intake.masks import Masks
 from streamcs.records.actions import OUTCOMES
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
-from streamcs.schema import Schema, is_masked
+from streamcs.schema import Schema
 
 from ..settings import WorkerSettings
 
@@ -22,6 +22,8 @@ encode = msgspec.json.Encoder().encode
 
 
 class _Decision(msgspec.Struct, omit_defaults=True):
+    """The fields that alerts and scores share."""
+
     version: int
     id: str
     time: str
@@ -52,17 +54,27 @@ class Alert(_Decision):
 
 
 def scores(decisions: Decisions, version: str) -> Iterator[Score]:
-    columns = decisions.alert.tolist(), decisions.outcome.tolist(), decisions.deciding_rules()
-    for common, alert, outcome, rule in zip(_common(decisions, version), *columns, strict=True):
-        yield Score(*common, alert, OUTCOMES[outcome], rule)  # type: ignore[call-arg]
+    """A score for each decision. `version` is that of the ensemble that made them."""
+    rows = zip(
+        _shared_fields(decisions, version),
+        decisions.alert.tolist(),
+        decisions.outcome.tolist(),
+        decisions.deciding_rules(),
+        strict=True,
+    )
+    for shared, is_alert, outcome, rule in rows:
+        yield Score(*shared, is_alert, OUTCOMES[outcome], rule)  # type: ignore[call-arg]
 
 
 class AlertWriter:
+    """Makes alerts with their reasons. For that, the transactions must keep the `raw_fields`."""
+
     def __init__(self, schema: Schema, settings: WorkerSettings) -> None:
-        self._explainer, self._settings = Explainer(schema), settings
-        self.raw_fields = tuple(
-            dict.fromkeys([*settings.pass_through, *(schema.categories if settings.reasons else ())])
-        )
+        self._explainer = Explainer(schema)
+        self._masks = Masks(settings)
+        self._settings = settings
+        for_reasons = schema.categories if settings.reasons else ()
+        self.raw_fields = tuple(dict.fromkeys([*settings.pass_through, *for_reasons]))
 
     def alerts(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> Iterator[Alert]:
         return self.explained(transactions, decisions, ensemble, np.flatnonzero(decisions.alert))
@@ -70,29 +82,40 @@ class AlertWriter:
     def explained(
         self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, rows: Array
     ) -> Iterator[Alert]:
+        """These rows in the form of alerts, whatever was decided."""
         if not len(rows):
             return
-        settings, decisions = self._settings, decisions[rows]
-        sources = rows_as_text(transactions.source.take(rows)) if self.raw_fields else [{}] * len(rows)
+        chosen = decisions[rows]
+        raw_fields = self._masks.shown(transactions.source, rows)
         explanations: Sequence[Explanation | None] = [None] * len(rows)
-        if settings.reasons:
-            explanations = self._explainer.explain(ensemble, decisions, sources, settings.reasons)
-        for common, why, source, rule in zip(
-            _common(decisions, ensemble.version),
-            explanations,
-            sources,
-            decisions.deciding_rules(),
-            strict=True,
+        if self._settings.reasons:
+            explanations = self._explainer.explain(ensemble, chosen, raw_fields, self._settings.reasons)
+        shared_fields = _shared_fields(chosen, ensemble.version)
+        rules = chosen.deciding_rules()
+        for shared, explanation, raw, rule in zip(
+            shared_fields, explanations, raw_fields, rules, strict=True
         ):
-            fields = {
-                name: MASK if is_masked(name, settings) else source[name] for name in settings.pass_through
-            }
-            explained = (why.baseline, why.reasons, why.remainder) if why else (None, [], None)
-            yield Alert(*common, *explained, fields, rule)  # type: ignore[call-arg]
+            yield Alert(  # type: ignore[misc]
+                *shared,
+                baseline=explanation.baseline if explanation else None,
+                reasons=explanation.reasons if explanation else [],
+                remainder=explanation.remainder if explanation else None,
+                fields={name: raw[name] for name in self._settings.pass_through},
+                rule=rule,
+            )
 
 
-def _common(decisions: Decisions, version: str) -> Iterator[tuple[Any, ...]]:
+def _shared_fields(decisions: Decisions, version: str) -> Iterator[tuple[Any, ...]]:
+    """For each decision, the values of `_Decision`'s fields in their order."""
     times = np.datetime_as_string(decisions.time.view("datetime64[us]"), timezone="UTC")
-    columns = (times, decisions.amount, decisions.probability, decisions.risk, decisions.threshold)
-    for row in zip(decisions.id.to_pylist(), *(column.tolist() for column in columns), strict=True):
-        yield VERSION, *row, version, version == COLD_START
+    rows = zip(
+        decisions.id.to_pylist(),
+        times.tolist(),
+        decisions.amount.tolist(),
+        decisions.probability.tolist(),
+        decisions.risk.tolist(),
+        decisions.threshold.tolist(),
+        strict=True,
+    )
+    is_cold_start = version == COLD_START
+    return ((VERSION, *row, version, is_cold_start) for row in rows)

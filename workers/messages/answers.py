@@ -1,26 +1,31 @@
-"""What a scorer tells the gateway, which passes it on as it is."""
+"""What a scorer tells the gateway, and how the gateway asks for it."""
 
+import hmac
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.reasons import Reason
 
+from ..kafka.records import Headers, Records
 from .alerts import Alert, Score
 
-HEADER = ("streamcs-answer", b"1")  # on a transaction that wants one
-DECIDED_BEFORE = b""  # the answer to a retry
+HEADER = ("streamcs-answer", b"1")  # on a transaction that wants an answer
+_DIGEST_HEADER = "streamcs-digest"  # on the same transaction: a digest of its fields
+DECIDED_BEFORE = b""  # the answer to an id that the scorer has already decided
 
 
 class Answer(Score, kw_only=True):
-    """The decision on a transaction, with its reasons."""
+    """The decision on a transaction, with its reasons. `warnings` name fields that were not understood."""
 
     reasons: list[Reason]
     fallback: bool
+    warnings: list[str] = []
 
 
-class Fallback(msgspec.Struct):
+class Fallback(msgspec.Struct, omit_defaults=True):
     """No decision came by the deadline. A transaction that was `accepted` gets one, for a retry to fetch."""
 
     version: int
@@ -28,11 +33,38 @@ class Fallback(msgspec.Struct):
     outcome: str
     fallback: bool
     accepted: bool
+    rule: str | None = None
+    warnings: list[str] = []
 
 
 def answer(score: Score, explained: Alert) -> Answer:
     return Answer(**msgspec.structs.asdict(score), reasons=explained.reasons, fallback=False)
 
 
-def keys_of(id_hash: Array) -> Iterator[bytes]:
-    return (b"%016x" % key for key in id_hash.tolist())
+def digest_of(body: bytes, hash_key: str | None) -> bytes:
+    """A keyed digest of a request's fields. Their order and the spaces between them make no difference."""
+    with suppress(msgspec.MsgspecError):
+        body = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
+    digest = hmac.digest((hash_key or "").encode(), body, "sha256")
+    return digest[:16].hex().encode()
+
+
+def request_headers(digest: bytes) -> Headers:
+    return [HEADER, (_DIGEST_HEADER, digest)]
+
+
+def answer_key(id_hash: int, digest: bytes | None) -> bytes:
+    """The key of the answer to one id with one body."""
+    key = b"%016x" % id_hash
+    return key + b"/" + digest if digest else key
+
+
+def answer_keys(id_hash: Array, requests: Records) -> Iterator[bytes]:
+    """The key of the answer to each of these records of the transactions topic."""
+    for its_hash, record in zip(id_hash.tolist(), requests, strict=True):
+        yield answer_key(its_hash, dict(record.headers).get(_DIGEST_HEADER))
+
+
+def id_part(key: bytes) -> bytes:
+    """The part of an answer's key that stands for the transaction's id."""
+    return key.partition(b"/")[0]

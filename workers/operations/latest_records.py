@@ -16,29 +16,33 @@ from ..messages.intake import decode_records
 from ..messages.schema_registry import Registry
 
 _RECORDS = 5_000
+_FEWEST_PER_PARTITION = 50
 
 
 def latest_records(cluster: Cluster) -> Records:
+    """About as many from the end of each partition."""
     reader = Reader(cluster, cluster.topics.incoming)
-    each = max(50, _RECORDS // reader.partitions)
-    ranges = enumerate(zip(reader.starts(), reader.ends(), strict=True))
-    batches = [some for at, (start, end) in ranges for some in reader.read(at, max(start, end - each), end)]
-    return Records.concat([NO_RECORDS, *batches])
+    per_partition = max(_FEWEST_PER_PARTITION, _RECORDS // reader.partitions)
+    batches = [NO_RECORDS]
+    for partition, (start, end) in enumerate(zip(reader.starts(), reader.ends(), strict=True)):
+        batches += reader.read(partition, max(start, end - per_partition), end)
+    return Records.concat(batches)
 
 
 def give_up(seconds: float) -> None:
-    """A command, unlike a worker, does not wait out an outage."""
+    """The pause between tries of the Schema Registry. Unlike a worker, a command soon gives up."""
     if seconds > 2:
         raise Failure("The Schema Registry does not answer. Check registry_url.")
     time.sleep(seconds)
 
 
 def sample_topic(cluster: Cluster) -> Sample:
-    topic, settings = cluster.topics.incoming, cluster.settings
+    """A sample from which `init` can guess the settings."""
+    topic = cluster.topics.incoming
+    settings = cluster.settings
     registry = Registry(settings, give_up) if settings.registry_url else None
-    fields, rows, rejects = decode_records(
-        latest_records(cluster), RecordDecoder(named=named_fields(settings)), registry
-    )
+    decoder = RecordDecoder(named=named_fields(settings))
+    fields, rows, rejects = decode_records(latest_records(cluster), decoder, registry)
     if not len(rows):
         cause = f": {rejects[0].detail}. For Avro or Protobuf, set registry_url" if rejects else ""
         raise InputError(f"{topic} has no record that can be read{cause}.")

@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,15 +16,23 @@ from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Labels
 from streamcs.rules.lists import Entries
 from streamcs.rules.rule_file import RuleFile
+from streamcs.rules.rulebook import Rulebook
+from streamcs.schema import Schema
+from streamcs.settings import Settings
 
 from ..errors import Failure
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
 from ..messages.intake import Intake
-from ..messages.stored_batches import DECISIONS
 from ..rules.editor import Editor
+from ..services.decision_log import DecisionLog
 from ..timing import wall_time
 from .latest_records import give_up
+
+
+class _KnownLabels(NamedTuple):
+    labels: LabelFile
+    since: int  # no label from before this time is known
 
 
 def try_on_log(
@@ -34,47 +42,59 @@ def try_on_log(
     labels: list[Path] | None,
     progress: Progress,
 ) -> dict[str, Any]:
-    """`lists` stand in for the published ones of the same names."""
-    editor, settings = Editor(cluster), cluster.settings
-    features, published = editor.features, editor.published.lists
+    """What `rules try --json` prints. `lists` stand in for the published ones of the same names."""
+    editor = Editor(cluster)
+    settings = cluster.settings
+    schema = editor.features.schema
+    rulebook = _rulebook(editor, draft, lists)
+    if labels:
+        known = _file_labels(labels, schema, settings, progress)
+    else:
+        known = _topic_labels(cluster, schema, progress)
+
+    log = DecisionLog(cluster, editor.features)
+    prices = RulePrices(rulebook, settings, partitions=log.reader.partitions)
+    mature_until = wall_time() - micros(settings.time_to_mature)
+    priced = 0
+    immature = 0
+    for records in log.reader.read_all():
+        batches = [
+            logged.decisions
+            for logged in map(log.unpack, records)
+            if not logged.stamp.is_history and logged.decisions.scored_at[0] >= known.since
+        ]
+        if batches:
+            decisions = Decisions.concat(batches)
+            prices.add(decisions, None, known.labels.verdicts(decisions.id_hash), records.partition.item(0))
+            priced += len(decisions)
+            immature += int((decisions.scored_at > mature_until).sum())
+    if not priced:
+        raise Failure(f"{log.reader.topic} holds no decision to price. Try the draft on a file.")
+    if immature:
+        progress.warn(
+            f"{immature:,} of the {priced:,} transactions are not mature. Some fraud is yet to be reported, "
+            "which makes a rule that alerts look worse, and one that passes better."
+        )
+    without_rules, with_rules, *_ = prices.benefits
+    return {
+        "transactions": priced,
+        "benefit": with_rules,
+        "benefit_without_rules": without_rules,
+        "rules": prices.summary(),
+    }
+
+
+def _rulebook(editor: Editor, draft: RuleFile, lists: dict[str, Entries]) -> Rulebook:
     _date_entries(editor)
     for name, entries in lists.items():
-        published.pop(name, None)
-        published.change(name, entries)
-    if (rulebook := editor.rulebook(draft)).fields_not_logged:
+        editor.published.lists.pop(name, None)
+        editor.published.lists.change(name, entries)
+    rulebook = editor.rulebook(draft)
+    if rulebook.fields_not_logged:
         raise InputError(
             f"The decision log does not keep {listed(rulebook.fields_not_logged)}. Try the draft on a file."
         )
-    if labels:
-        with tempfile.TemporaryDirectory(prefix="streamcs-") as scratch:
-            known, since = (
-                LabelFile(read_labels(labels, features.schema, settings, Path(scratch), progress)[0]),
-                -NEVER,
-            )
-    else:
-        known, since = _topic_labels(cluster, Intake(features.schema, settings, give_up), progress)
-    log, ripe = Reader(cluster, cluster.topics.decisions), wall_time() - micros(settings.time_to_mature)
-    prices, priced, young = RulePrices(rulebook, settings, partitions=log.partitions), 0, 0
-    for records in log.read_all():
-        logged = (DECISIONS.unpack(record.value, features.schema, features.find) for record in records)
-        if live := [batch for stamp, batch in logged if not stamp.is_history and batch.scored_at[0] >= since]:
-            decisions = Decisions.concat(live)
-            prices.add(decisions, None, known.verdicts(decisions.id_hash), records.partition.item(0))
-            priced, young = priced + len(decisions), young + int((decisions.scored_at > ripe).sum())
-    if not priced:
-        raise Failure(f"{log.topic} holds no decision to price. Try the draft on a file.")
-    if young:
-        progress.warn(
-            f"{young:,} of the {priced:,} transactions are not mature. Some fraud is yet to be reported, "
-            "which makes a rule that alerts look worse, and one that passes better."
-        )
-    without, benefit, *_ = prices.benefits
-    return {
-        "transactions": priced,
-        "benefit": benefit,
-        "benefit_without_rules": without,
-        "rules": prices.summary(),
-    }
+    return rulebook
 
 
 def _date_entries(editor: Editor) -> None:
@@ -90,17 +110,24 @@ def _date_entries(editor: Editor) -> None:
             lists.change(head.list, Entries(entries.key, since, np.maximum(entries.until, head.at)))
 
 
-def _topic_labels(cluster: Cluster, intake: Intake, progress: Progress) -> tuple[LabelFile, int]:
-    """With the time from which the topic has every label."""
+def _file_labels(paths: list[Path], schema: Schema, settings: Settings, progress: Progress) -> _KnownLabels:
+    with tempfile.TemporaryDirectory(prefix="streamcs-") as scratch:
+        read = read_labels(paths, schema, settings, Path(scratch), progress)
+    return _KnownLabels(LabelFile(read.labels), since=-NEVER)
+
+
+def _topic_labels(cluster: Cluster, schema: Schema, progress: Progress) -> _KnownLabels:
+    intake = Intake(schema, cluster.settings, give_up)
     reader = Reader(cluster, cluster.topics.labels)
     batches = [intake.labels(records)[0] for records in reader.read_all()]
     if not sum(map(len, batches)):
         raise Failure(f"{reader.topic} holds no label. Give them with --labels FILE.")
-    labels, since = Labels.concat(batches), -NEVER
-    if any(reader.starts()):
-        since = int(labels.at.min())
-        progress.warn(
-            f"{reader.topic} has dropped its labels from before {iso(since)}, so earlier transactions "
-            "are left out. To price them too, give --labels FILE."
-        )
-    return LabelFile(labels), since
+    labels = Labels.concat(batches)
+    if not any(reader.starts()):
+        return _KnownLabels(LabelFile(labels), since=-NEVER)
+    since = int(labels.at.min())
+    progress.warn(
+        f"{reader.topic} has dropped its labels from before {iso(since)}, so earlier transactions "
+        "are left out. To price them too, give --labels FILE."
+    )
+    return _KnownLabels(LabelFile(labels), since)

@@ -1,27 +1,20 @@
 """Follows the decision log some time behind its head, for decisions that have reached a certain age."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from streamcs.records.decisions import Decisions
 
-from ..kafka.reader import Reader
-from ..kafka.records import Record
-
-
-class _Waiting(NamedTuple):
-    offset: int
-    decisions: Decisions
+from .decision_log import DecisionLog, Logged
 
 
 class DelayedReader:
     """It holds one fetch of each partition, and reads on when that has all fallen due."""
 
-    def __init__(self, reader: Reader, unpack: Callable[[Record], Decisions]) -> None:
-        self._reader = reader
-        self._unpack = unpack
-        self._waiting: dict[int, deque[_Waiting]] = {}
+    def __init__(self, log: DecisionLog) -> None:
+        self._log = log
+        self._reader = log.reader
+        self._waiting: dict[int, deque[Logged]] = {}
 
     def follow(self, offsets: Mapping[int, int]) -> None:
         self._reader.follow(offsets)
@@ -29,8 +22,7 @@ class DelayedReader:
 
     def poll(self) -> None:
         for partition, fetch in self._reader.poll().items():
-            for record in fetch.records:
-                self._waiting[partition].append(_Waiting(record.offset, self._unpack(record)))
+            self._waiting[partition].extend(map(self._log.unpack, fetch.records))
 
     def take(self, partition: int, head: int, scored_by: int) -> tuple[list[Decisions], int]:
         """The batches before the offset `head` that were scored by this time, and the offset after them.

@@ -7,308 +7,311 @@ Every labeller reads every label.
 
 import json
 import logging
-import time
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property, partial
-from itertools import groupby
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import SECOND
-from streamcs.errors import FormatError
 from streamcs.labelling.labeller import Labeller
 from streamcs.ledger.side_ledger import SideLedger
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Labels
+from streamcs.schema import Schema
 
 from ..cases.archive import Archive
-from ..errors import Failure
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
 from ..kafka.group import Position
 from ..kafka.lookup import Lookup
 from ..kafka.position_copies import PositionCopies
 from ..kafka.reader import Polled, Reader, report_gap
-from ..kafka.records import Fetch, Record, Records
+from ..kafka.records import Fetch, Records
 from ..messages.dead_letters import DeadLetters
 from ..messages.intake import Intake
-from ..messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
+from ..messages.stored_batches import EVIDENCE, EXAMPLES, Stamp
 from ..monitoring.health import Health
-from ..monitoring.metrics import LabellerMetrics
+from ..monitoring.ledger_metrics import Books, LabellerMetrics
 from ..settings import WorkerSettings
-from ..timing import Every, wall_time
+from ..timing import Every
 from .checkpoints import read_checkpoint
 from .claims import Claims
+from .decision_log import DecisionLog
 from .delayed_reader import DelayedReader
-from .labeller_partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition
+from .label_feed import LabelFeed
+from .labeller_partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition, SettingsInForce
+from .labeller_replay import record_decisions, replay_decisions, replay_labels
 from .loop import ROWS_PER_MESSAGE, Loop
 from .supervision import Worker
 from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
-_SECONDS_FOR_LABELS = 2
 _SECONDS_TO_MERGE = 0.02
 _LONGEST_STRIDE = 10 * SECOND
+_BYTES_PER_DECISION = 200  # roughly
 
 
 class LabellerLoop(Loop[LabellerPartition]):
-    role, idle_poll_seconds = "labeller", 0.25
+    role = "labeller"
+    idle_poll_seconds = 0.25
 
     def __init__(self, cluster: Cluster, health: Health, metrics: LabellerMetrics) -> None:
-        topics, features = cluster.topics, FeatureSets(cluster)
+        features = FeatureSets(cluster)
+        topics = cluster.topics
+        cluster.require(topics.state, topics.dead_letters)
+        self.metrics = metrics
         self._intake = Intake(features.schema, cluster.settings, health.pause)
         self._labelled_partitions = cluster.partitions(topics.labelled)
-        self._labels = Reader(cluster, topics.labels, health.beat)
-        self._past = Reader(cluster, topics.decisions, health.beat, fetch_max_wait_ms=1)
+        self._labels = LabelFeed(cluster, health.beat)
+        self._decision_log = DecisionLog(cluster, features, health.beat, fetch_max_wait_ms=1)
         self._lookup = Lookup(cluster, topics.decisions, health.beat)
-        self._tails = {
-            wait.stage: DelayedReader(
-                Reader(cluster, topics.decisions), lambda record: self._unpack(record)[1]
-            )
-            for wait in Labeller(features.schema, cluster.settings).waits
-        }
-        self._claims = Claims(cluster) if self._past.partitions > 1 else None
+        waits = Labeller(features.schema, cluster.settings).waits
+        self._delayed = {wait.stage: DelayedReader(DecisionLog(cluster, features)) for wait in waits}
+        self._claims = Claims(cluster) if self._decision_log.reader.partitions > 1 else None
         self._evidence = Reader(cluster, topics.evidence)
         self._side_ledgers = PositionCopies(cluster, SIDE_LEDGER, topics.decisions)
+        self._stored_side_totals: dict[int, Position] | None = None  # read once for a change of ownership
+        self._dead_letters: list[DeadLetters] = []
+        self._time_to_warn = Every(60)
         warm_up(health.beat)
         super().__init__(cluster, topics.decisions, features, health, metrics)
-        self.metrics, self._stamp = metrics, Stamp(self.fingerprint)
-        self._time_to_look, self._time_to_warn = Every(0.25), Every(60)
-        self._labels_known_until, self._goal = 0, (0, list[int]())
+
+    # Restoring a partition.
 
     def restore(self, partition: int, committed: Position | None) -> LabellerPartition:
-        labeller = Labeller(self.schema, self.settings)
-        archive = Archive(labeller.cases, self.blobs, self.settings, partition)
         checkpoint = read_checkpoint(committed, LabellerCheckpoint, self.features, self.settings)
-        if checkpoint is None:
-            checkpoint = self._first_checkpoint(partition)
-        self.load_snapshot(checkpoint.snapshot, labeller.load, archive.load)
-        if fetched := archive.open():
-            _log.info("Fetched %d segments of partition %d from %s.", fetched, partition, self.topics.state)
-        self._replay(partition, labeller, checkpoint)
-        if not self.settings.recipe.learns_before_maturity:
-            checkpoint.taught_from = None
-        elif checkpoint.taught_from is None:
-            checkpoint.taught_from = checkpoint.cursors.head
-        labeller.ledger.totals, labeller.counts = Counter(checkpoint.ledger), Counter(checkpoint.counts)
-        stored = (
-            json.loads(self._stored_side_totals[partition].metadata) if checkpoint.has_side_ledger else {}
-        )
-        labeller.side_ledger = SideLedger(stored)
-        labeller.read_log, labeller.claimed = partial(self._recall, partition), [] if self._claims else None
-        for cursors in (checkpoint.replay_from, checkpoint.cursors):
-            cursors.labels += [0] * (self._labels.partitions - len(cursors.labels))
-        return LabellerPartition(checkpoint, labeller, archive, self.settings.cases_in_memory)
+        checkpoint = checkpoint or self._first_checkpoint(partition)
+        snapshot: dict[str, Any] = {}
+        self.load_snapshot(checkpoint.snapshot, snapshot.update)
+        in_force = SettingsInForce.in_snapshot(snapshot)
+        if in_force == SettingsInForce.of(self.settings):
+            return self._rebuild(partition, checkpoint, snapshot, self.settings)
 
-    @cached_property
-    def _stored_side_totals(self) -> dict[int, Position]:
-        """Read once for each change of ownership."""
-        return self._side_ledgers.read(self.health.beat)
+        # Replay under the settings of that time. Today's take effect from a new snapshot.
+        settings_then = in_force.applied_to(self.settings) if in_force else self.settings
+        restored = self._rebuild(partition, checkpoint, snapshot, settings_then)
+        self.features.register()
+        self.take_snapshot(partition, restored)
+        return self.restore(partition, restored.position) if in_force else restored
+
+    def _first_checkpoint(self, partition: int) -> LabellerCheckpoint:
+        log = self._decision_log.reader
+        has_lost_its_state = False
+        if self._evidence.ends()[0]:  # a labeller has worked here before
+            has_lost_its_state = not any(map(self.last_positions(), range(log.partitions)))
+        start = log.starts()[partition]
+        if start or has_lost_its_state:
+            what = f"Partition {partition} has no checkpoint, so the labeller cannot start from the beginning"
+            report_gap(self.settings, what)
+        cursors = Cursors(recorded=start, matured=start, labels=self._labels.reader.starts())
+        return LabellerCheckpoint(fingerprint=self.fingerprint, replay_from=cursors.copy(), cursors=cursors)
+
+    def _rebuild(
+        self, number: int, checkpoint: LabellerCheckpoint, snapshot: dict[str, Any], settings: WorkerSettings
+    ) -> LabellerPartition:
+        """The partition as of its checkpoint, where all since the snapshot was done under these settings."""
+        labeller = Labeller(self.schema, settings)
+        archive = Archive(labeller.cases, self.blobs, settings, number)
+        if snapshot:
+            labeller.load(snapshot)
+            archive.load(snapshot)
+        fetched = archive.open()
+        if fetched:
+            _log.info("Fetched %d segments of partition %d from %s.", fetched, number, self.topics.state)
+        intake = self._intake
+        if settings is not self.settings:
+            intake = Intake(Schema.of(settings), settings, self.health.pause)
+        replay_labels(labeller, checkpoint, self._labels.reader, intake)
+        replay_decisions(labeller, checkpoint, self._decision_log, number)
+
+        # The totals are stored whole, so whatever the replay added to them is replaced.
+        labeller.ledger.totals = Counter(checkpoint.ledger)
+        labeller.counts = Counter(checkpoint.counts)
+        labeller.side_ledger = SideLedger(self._side_totals(number) if checkpoint.has_side_ledger else {})
+        labeller.read_log = partial(self._look_up, number)
+        labeller.claimed = [] if self._claims else None
+
+        if not self.settings.recipe.learns_before_maturity:
+            checkpoint.examples_from = None
+        elif checkpoint.examples_from is None:
+            checkpoint.examples_from = checkpoint.cursors.recorded
+        for cursors in (checkpoint.replay_from, checkpoint.cursors):  # the labels topic may have grown
+            cursors.labels += [0] * (self._labels.reader.partitions - len(cursors.labels))
+        return LabellerPartition(checkpoint, labeller, archive, self.settings)
+
+    def _side_totals(self, partition: int) -> Any:
+        if self._stored_side_totals is None:
+            self._stored_side_totals = self._side_ledgers.read(self.health.beat)
+        return json.loads(self._stored_side_totals[partition].metadata)
 
     def on_ownership(self) -> None:
-        vars(self).pop("_stored_side_totals", None)
-        self.metrics.committed, self._unreadable = {}, list[DeadLetters]()
-        self._publish_ledger(set(self.owned))
-        self._labels_known_until, self._goal = 0, (0, [])
-        if self.owned:
-            cursors = {number: partition.checkpoint.cursors for number, partition in self.owned.items()}
-            for stage, tail in self._tails.items():
-                tail.follow({number: at.reached[stage] for number, at in cursors.items()})
-            self._labels.follow(
-                dict(enumerate(map(min, zip(*(at.labels for at in cursors.values()), strict=True))))
-            )
+        self._stored_side_totals = None
+        self._dead_letters = []
+        self.metrics.books = {}
+        self._publish_books(set(self.owned))
+        if not self.owned:
+            return
+        cursors = {number: partition.checkpoint.cursors for number, partition in self.owned.items()}
+        for stage, delayed in self._delayed.items():
+            delayed.follow({number: its.reached[stage] for number, its in cursors.items()})
+        by_labels_partition = zip(*(its.labels for its in cursors.values()), strict=True)
+        self._labels.follow([min(offsets) for offsets in by_labels_partition])
+
+    # One step.
 
     def process(self, polled: Polled) -> set[int]:
         if not self.owned:
             return set()
         for partition in self.owned.values():
             partition.archive.merge(_SECONDS_TO_MERGE)
-        evidence, changed = list[Evidence](), set(polled)
-        for source, fetch in self._new_labels(all_sent=any(len(fetch.records) for fetch in polled.values())):
-            evidence += self._label(source, fetch)
+        changed = set(polled)
+        evidence: list[Evidence] = []
+
+        # Labels come first: a member must not miss a report that is older than its rows.
+        has_new_decisions = any(len(fetch.records) for fetch in polled.values())
+        for source, fetch in self._labels.poll(to_the_end=has_new_decisions):
+            evidence += self._apply_labels(source, fetch)
             changed = set(self.owned)
-        for number, (records, _) in polled.items():
-            partition = self.owned[number]
-            evidence += self._record(partition.labeller, records, partition.checkpoint.taught_from)
-            # About a row for every 200 bytes.
-            partition.checkpoint.backlog += 1 + ROWS_PER_MESSAGE * len(records) + records.value.nbytes // 200
-            for last in records[-1:]:
-                partition.recorded_until = self._unpack(last)[1].scored_at.item(-1)
-        self._note_labels_caught_up()
-        for tail in self._tails.values():
-            tail.poll()
+        for number, fetch in polled.items():
+            evidence += self._record_new(self.owned[number], fetch.records)
+
+        self.metrics.set_lag(self.topics.labels, self._labels.note_progress())
+        for delayed in self._delayed.values():
+            delayed.poll()
         for number, partition in self.owned.items():
-            reached = partition.checkpoint.cursors.reached
-            evidence += self._follow_up(number, partition)
-            changed |= {number} if partition.checkpoint.cursors.reached != reached else set()
+            reached_before = partition.checkpoint.cursors.reached
+            evidence += self._age_decisions(number, partition)
+            if partition.checkpoint.cursors.reached != reached_before:
+                changed.add(number)
+
+        # Nothing is sent until all look-ups are done, since the first send starts the transaction's clock.
         self._send(evidence)
         for number in changed:
             self.owned[number].update_checkpoint()
-            if totals := self.owned[number].changed_side_totals():
-                self.outbox.send(*next(self._side_ledgers.messages({number: totals})))
-        return self._exported(changed)
+            side_totals = self.owned[number].changed_side_totals()
+            if side_totals:
+                (message,) = self._side_ledgers.messages({number: side_totals})
+                self.outbox.send(*message)
+        return self._publish_on_commit(changed)
 
-    def take_snapshots(self) -> set[int]:
-        full = {number for number, partition in self.owned.items() if partition.is_full}
-        return self._exported(self._snapshots_of(full) or super().take_snapshots())
-
-    def take_snapshot(self, number: int, partition: LabellerPartition) -> None:
-        super().take_snapshot(number, partition)
-        for blob in self.owned[number].expired:
-            self.outbox.on_commit(partial(self.blobs.delete, blob))
-
-    def finish(self) -> None:
-        """The labels since the last snapshot may leave their topic before the labeller is back."""
-        if self.assignment and self.assignment is self.group.assignment:
-            behind = {number for number, partition in self.owned.items() if partition.checkpoint.backlog}
-            self.commit_work(self.assignment, lambda: self._snapshots_of(behind))
-
-    def _snapshots_of(self, numbers: set[int]) -> set[int]:
-        for number in numbers:
-            self.take_snapshot(number, self.owned[number])
-        return numbers
-
-    def _replay(self, partition: int, labeller: Labeller, checkpoint: LabellerCheckpoint) -> None:
-        """All that this gives has been sent already."""
-        start, end = checkpoint.replay_from, checkpoint.cursors
-        labeller.cases.reached = end.reached
-        for number, offsets in enumerate(zip(start.labels, end.labels, strict=True)):
-            for records in self._labels.read(number, *offsets):
-                labeller.label(self._intake.labels(records)[0])
-        for records in self._past.read(partition, start.head, end.head):
-            self._record(labeller, records, checkpoint.taught_from)
-            labeller.take_examples()
-        for wait in labeller.waits if labeller.inherited else ():
-            for records in self._past.read(partition, start.reached[wait.stage], end.reached[wait.stage]):
-                wait.step(Decisions.concat([self._unpack(record)[1] for record in records]), start.head)
-                labeller.take_examples()
-
-    def _send(self, evidence: list[Evidence]) -> None:
-        """Every look-up has come before this, since the first send starts the transaction's clock."""
-        claimed = self._claims.poll() if self._claims else ()
+    def _apply_labels(self, source: int, fetch: Fetch) -> Iterator[Evidence]:
+        """Give one fetch of the labels topic to each partition that has yet to read it."""
+        # Partitions that came from different owners may have read up to different offsets.
+        parsed: dict[int, tuple[Labels, DeadLetters]] = {}
         for number, partition in self.owned.items():
-            labeller, examples = partition.labeller, partition.labeller.take_examples()
-            for message in EXAMPLES.pack(Examples.concat(examples), self._stamp) if examples else ():
-                self.outbox.send(self.topics.labelled, message, partition=number % self._labelled_partitions)
-            if self._claims and labeller.claimed:
-                self._claims.send(self.outbox, number, np.concatenate(labeller.claimed))
-                labeller.claimed.clear()
-            if len(claimed):
-                partition.hear(np.asarray(claimed))
-        for message in EVIDENCE.pack(Evidence.concat(evidence), self._stamp) if evidence else ():
-            self.outbox.send(self.topics.evidence, message, partition=0)
-        while self._unreadable:
-            dead_letters = self._unreadable.pop(0)
-            for message in dead_letters.messages():
-                self.outbox.send(self.topics.dead_letters, message)
-            self.outbox.on_commit(partial(dead_letters.report, self.metrics))
+            offsets = partition.checkpoint.cursors.labels
+            start = offsets[source]
+            if start >= fetch.end:
+                continue
+            if start not in parsed:
+                parsed[start] = self._intake.labels(fetch.records[fetch.records.offset >= start])
+            labels, dead_letters = parsed[start]
+            yield partition.labeller.label(labels)
+            offsets[source] = fetch.end
+            partition.checkpoint.backlog += 1 + len(fetch.records)
+            if number == 0:  # so that each is reported once
+                self._dead_letters.append(dead_letters)
 
-    def _first_checkpoint(self, partition: int) -> LabellerCheckpoint:
-        has_run = self._evidence.ends()[0] and not any(
-            map(self.last_positions(), range(self._past.partitions))
-        )
-        start = self._past.starts()[partition]
-        if start or has_run:
-            what = f"Partition {partition} has no checkpoint, so the labeller cannot start from the beginning"
-            report_gap(self.settings, what)
-        cursors = Cursors(start, start, self._labels.starts())
-        return LabellerCheckpoint(fingerprint=self.fingerprint, replay_from=cursors.copy(), cursors=cursors)
-
-    def _unpack(self, record: Record) -> tuple[Stamp, Decisions]:
-        try:
-            return DECISIONS.unpack(record.value, self.schema, self.features.find)
-        except FormatError as error:
-            raise Failure(f"{record.location}: {error}.") from None
-
-    def _record(self, labeller: Labeller, records: Records, taught_from: int | None) -> list[Evidence]:
-        def treatment(logged: tuple[Stamp, Decisions, int]) -> tuple[float, bool, bool]:
-            return logged[0].cost, logged[0].is_history, taught_from is not None and logged[2] >= taught_from
-
-        evidence, logged = [], ((*self._unpack(record), record.offset) for record in records)
-        for (cost, is_history, is_example), run in groupby(logged, treatment):
-            _, batches, offsets = zip(*run, strict=True)
-            decisions, places = Decisions.concat(batches), np.repeat(offsets, list(map(len, batches)))
-            evidence.append(
-                labeller.record(decisions, cost, places, is_example=is_example, is_history=is_history)
-            )
+    def _record_new(self, partition: LabellerPartition, records: Records) -> list[Evidence]:
+        evidence = record_decisions(partition.labeller, partition.checkpoint, self._decision_log, records)
+        rows = records.value.nbytes // _BYTES_PER_DECISION
+        partition.checkpoint.backlog += 1 + ROWS_PER_MESSAGE * len(records) + rows
+        if len(records):
+            partition.recorded_until = self._decision_log.decisions_in(records[-1:]).scored_at.item(-1)
         return evidence
 
-    def _recall(self, partition: int, offsets: Array) -> Iterator[Decisions]:
+    def _look_up(self, partition: int, offsets: Array) -> Iterator[Decisions]:
         for record in self._lookup.at(partition, offsets.tolist()):
             if record:
-                yield self._unpack(record)[1]
+                yield self._decision_log.unpack(record).decisions
             elif self._time_to_warn():
                 _log.warning(
                     "%s no longer holds a labelled decision. Run: streamcs doctor", self.topics.decisions
                 )
 
-    def _new_labels(self, *, all_sent: bool) -> Iterator[tuple[int, Fetch]]:
-        """Before new decisions, all that were sent: a member must not miss a report older than its rows."""
-        ends, deadline = self._labels.ends() if all_sent else [], time.monotonic() + _SECONDS_FOR_LABELS
-        yield from self._labels.poll().items()
-        while (
-            any(self._labels.position(at) < end for at, end in enumerate(ends))
-            and time.monotonic() < deadline
-        ):
-            yield from self._labels.poll(0.02).items()
-
-    def _label(self, source: int, fetch: Fetch) -> Iterator[Evidence]:
-        """Partitions that came from different owners may have read different numbers of labels."""
-        records, parsed = fetch.records, dict[int, tuple[Labels, DeadLetters]]()
-        for number, partition in self.owned.items():
-            cursors = partition.checkpoint.cursors.labels
-            if cursors[source] >= fetch.end:
-                continue
-            if (start := cursors[source]) not in parsed:
-                parsed[start] = self._intake.labels(records[records.offset >= start])
-            labels, dead_letters = parsed[start]
-            yield partition.labeller.label(labels)
-            cursors[source] = fetch.end
-            partition.checkpoint.backlog += 1 + len(records)
-            if number == 0:  # so that each is reported once
-                self._unreadable.append(dead_letters)
-
-    def _note_labels_caught_up(self) -> None:
-        """Silence counts only up to a moment by which every label has been read."""
-        moment, ends = self._goal
-        lags = {number: end - self._labels.position(number) for number, end in enumerate(ends)}
-        if max(lags.values(), default=0) <= 0:
-            self._labels_known_until = moment
-            if self._time_to_look():
-                self._goal = wall_time(), self._labels.ends()
-        self.metrics.set_lag(self.topics.labels, lags)
-
-    def _follow_up(self, number: int, partition: LabellerPartition) -> Iterator[Evidence]:
-        cursors, labeller = partition.checkpoint.cursors, partition.labeller
+    def _age_decisions(self, number: int, partition: LabellerPartition) -> Iterator[Evidence]:
+        """Presume legitimate, and mature, the decisions that have waited long enough."""
+        checkpoint = partition.checkpoint
+        labeller = partition.labeller
         for wait in labeller.waits:
-            # In strides, so that totals are stored now and then rather than with every batch.
+            # Time moves in strides, so that totals are stored now and then rather than with every batch.
             stride = max(1, min(_LONGEST_STRIDE, wait.span // 100))
-            scored_by = (self._labels_known_until - wait.span) // stride * stride
-            due, end = self._tails[wait.stage].take(number, partition.offset, scored_by)
+            scored_by = (self._labels.complete_until - wait.span) // stride * stride
+            due, end = self._delayed[wait.stage].take(number, partition.offset, scored_by)
             if due:
                 yield wait.step(Decisions.concat(due), end)
-            if end > cursors.reached[wait.stage]:
-                cursors.reach(wait.stage, end)
-                labeller.cases.reached = cursors.reached
-                partition.checkpoint.backlog += 1 + bool(labeller.inherited) * sum(map(len, due))
+            if end > checkpoint.cursors.reached[wait.stage]:
+                checkpoint.cursors.reach(wait.stage, end)
+                labeller.cases.reached = checkpoint.cursors.reached
+                rows_to_replay = sum(map(len, due)) if labeller.inherited else 0
+                checkpoint.backlog += 1 + rows_to_replay
 
-    def _exported(self, changed: set[int]) -> set[int]:
+    def _send(self, evidence: list[Evidence]) -> None:
+        stamp = Stamp(self.fingerprint)
+        if self._claims:
+            self._exchange_claims(self._claims)
+        for number, partition in self.owned.items():
+            examples = partition.labeller.take_examples()
+            if examples:
+                target = number % self._labelled_partitions
+                for message in EXAMPLES.pack(Examples.concat(examples), stamp):
+                    self.outbox.send(self.topics.labelled, message, partition=target)
+        if evidence:
+            for message in EVIDENCE.pack(Evidence.concat(evidence), stamp):
+                self.outbox.send(self.topics.evidence, message, partition=0)
+        for dead_letters in self._dead_letters:
+            for message in dead_letters.messages():
+                self.outbox.send(self.topics.dead_letters, message)
+            self.outbox.on_commit(partial(dead_letters.report, self.metrics))
+        self._dead_letters = []
+
+    def _exchange_claims(self, claims: Claims) -> None:
+        received = claims.poll()
+        for number, partition in self.owned.items():
+            if len(received):
+                partition.note_claims(received)
+            if partition.labeller.claimed:
+                claims.send(self.outbox, number, np.concatenate(partition.labeller.claimed))
+                partition.labeller.claimed.clear()
+
+    # Snapshots and metrics.
+
+    def take_snapshots(self) -> set[int]:
+        full = {number for number, partition in self.owned.items() if partition.is_full}
+        taken = self._take_snapshots_of(full) if full else super().take_snapshots()
+        return self._publish_on_commit(taken)
+
+    def take_snapshot(self, number: int, partition: LabellerPartition) -> None:
+        super().take_snapshot(number, partition)
+        for blob in partition.expired:
+            self.outbox.on_commit(partial(self.blobs.delete, blob))
+
+    def finish(self) -> None:
+        """Take last snapshots. The labels since the one before may leave their topic during a long stop."""
+        if self.assignment and self.assignment is self.group.assignment:
+            behind = {number for number, partition in self.owned.items() if partition.checkpoint.backlog}
+            self.commit_work(self.assignment, lambda: self._take_snapshots_of(behind))
+
+    def _take_snapshots_of(self, numbers: set[int]) -> set[int]:
+        for number in numbers:
+            self.take_snapshot(number, self.owned[number])
+        return numbers
+
+    def _publish_on_commit(self, changed: set[int]) -> set[int]:
         if changed:
-            self.outbox.on_commit(lambda: self._publish_ledger(changed))
+            self.outbox.on_commit(lambda: self._publish_books(changed))
         return changed
 
-    def _publish_ledger(self, partitions: set[int]) -> None:
-        for number in partitions:
-            checkpoint = self.owned[number].checkpoint
-            self.metrics.committed[number] = (
-                checkpoint.ledger,
-                checkpoint.counts,
-                self.owned[number].side_totals,
-            )
+    def _publish_books(self, numbers: set[int]) -> None:
+        for number in numbers:
+            partition = self.owned[number]
+            checkpoint = partition.checkpoint
+            self.metrics.books[number] = Books(checkpoint.ledger, checkpoint.counts, partition.side_totals)
 
 
 def worker(settings: WorkerSettings) -> Worker:

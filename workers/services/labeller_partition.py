@@ -1,6 +1,8 @@
 """What a labeller holds for one partition of the decision log, and stores so that another can carry on."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -8,10 +10,12 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.labelling.cases import Stage
 from streamcs.labelling.labeller import Labeller
+from streamcs.settings import Settings
 
 from ..cases.archive import Archive
 from ..kafka.blobs import Blob
 from ..kafka.group import Position
+from ..settings import WorkerSettings
 from .checkpoints import Checkpoint
 from .loop import Partition
 
@@ -19,40 +23,86 @@ SIDE_LEDGER = "side-ledger"  # its keys in the checkpoints topic start so
 
 
 class Cursors(msgspec.Struct, array_like=True):
-    head: int
-    tail: int
-    labels: list[int]
+    """How far a partition has read: the decision log for each of its three steps, and the labels."""
+
+    recorded: int
+    matured: int
+    labels: list[int]  # an offset for each partition of the labels topic
     presumed: int = 0
 
-    def copy(self) -> "Cursors":
+    def copy(self) -> Self:
         return msgspec.structs.replace(self, labels=list(self.labels))
 
     @property
     def reached(self) -> dict[Stage, int]:
-        """Where the log has been read to for each stage."""
-        return {Stage.PRESUMED_LEGITIMATE: max(self.presumed, self.tail), Stage.MATURED: self.tail}
+        """The offset before which the log's decisions have reached each of the later stages."""
+        return {Stage.PRESUMED_LEGITIMATE: max(self.presumed, self.matured), Stage.MATURED: self.matured}
 
     def reach(self, stage: Stage, offset: int) -> None:
-        setattr(self, "tail" if stage == Stage.MATURED else "presumed", offset)
+        if stage == Stage.MATURED:
+            self.matured = offset
+        else:
+            self.presumed = offset
 
 
 class LabellerCheckpoint(Checkpoint, kw_only=True):
+    """The cases are the snapshot, plus all that lies between `replay_from` and `cursors`."""
+
     replay_from: Cursors
     cursors: Cursors
     ledger: dict[str, int] = {}
     counts: dict[str, int] = {}
-    taught_from: int | None = None  # the trainer got the decisions from this offset on as they were made
+    # From this offset on, decisions went to the trainer as they were made, and not only at maturity.
+    examples_from: int | None = msgspec.field(name="taught_from", default=None)
     has_side_ledger: bool = False  # it is in the checkpoints topic, since an offset's metadata is small
 
 
+class SettingsInForce(msgspec.Struct):
+    """The settings under which all that follows a snapshot was done. The snapshot holds them.
+
+    A replay reads the labels again. Under other settings it could read them otherwise, and the cases would
+    no longer agree with the ledger.
+    """
+
+    library: dict[str, Any]
+    has_registry: bool
+
+    @classmethod
+    def of(cls, settings: WorkerSettings) -> Self:
+        as_stored = msgspec.json.decode(msgspec.json.encode(settings.written()))
+        return cls(as_stored, has_registry=bool(settings.registry_url))
+
+    @classmethod
+    def in_snapshot(cls, arrays: Mapping[str, Array]) -> Self | None:
+        """None for a snapshot that `seed` or an earlier release made."""
+        if "settings" not in arrays:
+            return None
+        return msgspec.json.decode(arrays["settings"].tobytes(), type=cls)
+
+    def arrays(self) -> dict[str, Array]:
+        return {"settings": np.frombuffer(msgspec.json.encode(self), np.uint8)}
+
+    def applied_to(self, settings: WorkerSettings) -> WorkerSettings:
+        """These settings, with the secrets and the workers' own taken from the given ones."""
+        then = Settings.of(self.library)
+        names = [item.name for item in fields(Settings) if not item.metadata["secret"]]
+        registry_url = settings.registry_url if self.has_registry else None
+        return replace(settings, registry_url=registry_url, **{name: getattr(then, name) for name in names})
+
+
 class LabellerPartition(Partition[LabellerCheckpoint]):
+    """`settings` are today's, which every snapshot records."""
+
     def __init__(
-        self, checkpoint: LabellerCheckpoint, labeller: Labeller, archive: Archive, most: int
+        self, checkpoint: LabellerCheckpoint, labeller: Labeller, archive: Archive, settings: WorkerSettings
     ) -> None:
-        super().__init__(checkpoint.cursors.head, checkpoint)
-        self.labeller, self.archive, self._most = labeller, archive, most
-        self.recorded_until, self.side_totals = 0, self.labeller.side_ledger.totals
-        self.expired: list[Blob] = []
+        super().__init__(checkpoint.cursors.recorded, checkpoint)
+        self.labeller = labeller
+        self.archive = archive
+        self.recorded_until = 0  # when its latest decision was made
+        self.side_totals = labeller.side_ledger.totals  # as they were last stored
+        self.expired: list[Blob] = []  # the segments that the last snapshot dropped
+        self._settings = settings
         self._claimed: list[Array] = []
 
     def __len__(self) -> int:
@@ -60,37 +110,42 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
 
     @property
     def is_full(self) -> bool:
-        return len(self) >= self._most
+        return len(self) >= self._settings.cases_in_memory
 
-    def hear(self, claimed: Array) -> None:
-        """A partition has the decisions of these labels."""
-        self._claimed.append(claimed)
-        self.checkpoint.backlog += len(claimed)
+    def note_claims(self, ids: Array) -> None:
+        """Some partition has the decisions of these labels, so they can be dropped at the next snapshot."""
+        self._claimed.append(ids)
+        self.checkpoint.backlog += len(ids)
 
     def snapshot(self) -> dict[str, Any]:
-        # Cases are forgotten only here, so that a replay never has to repeat it.
         labeller = self.labeller
+        # Cases are forgotten only here, so that a replay never has to repeat it.
         labeller.close(self.recorded_until)
         labeller.release(np.concatenate([np.empty(0, np.uint64), *self._claimed]))
+        self._claimed = []
+
         ids, cases = labeller.cases.take_recent()
-        if 2 * len(ids) >= self._most:
+        if 2 * len(ids) >= self._settings.cases_in_memory:
             self.archive.add(ids, cases, self.offset)
         else:
             labeller.cases.put(ids, cases)
-        # An inherited case is not known to be mature by its place.
-        self.expired, self._claimed = [] if labeller.inherited else self.archive.expire(), []
+        # A case from release 0.1 has no offset in the log, by which to know that it is mature.
+        self.expired = [] if labeller.inherited else self.archive.expire()
+
         self.update_checkpoint()
         self.checkpoint.replay_from = self.checkpoint.cursors.copy()
-        return labeller.arrays() | self.archive.arrays()
+        return labeller.arrays() | self.archive.arrays() | SettingsInForce.of(self._settings).arrays()
 
     def changed_side_totals(self) -> Position | None:
-        """What to store, if anything."""
-        if (totals := self.labeller.side_ledger.totals) == self.side_totals:
+        """The totals of the rules and rivals in their stored form, if they have changed."""
+        totals = self.labeller.side_ledger.totals
+        if totals == self.side_totals:
             return None
-        self.side_totals, self.checkpoint.has_side_ledger = totals, True
+        self.side_totals = totals
+        self.checkpoint.has_side_ledger = True
         return Position(self.offset, msgspec.json.encode(totals).decode())
 
     def update_checkpoint(self) -> None:
-        self.checkpoint.cursors.head = self.offset
+        self.checkpoint.cursors.recorded = self.offset
         self.checkpoint.ledger = dict(self.labeller.ledger.totals)
         self.checkpoint.counts = dict(self.labeller.counts)

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NoReturn
 
 from prometheus_client import CollectorRegistry, Metric
@@ -17,6 +18,7 @@ from ..errors import Failure
 from ..kafka.cluster import Cluster
 from ..kafka.errors import KafkaError
 from ..kafka.provisioning import create_topics
+from ..kafka.topic_checks import topic_problems
 from ..monitoring.health import SECONDS_TO_STOP, Status
 from ..monitoring.log_lines import start_logging
 from ..monitoring.server import address_of, serve
@@ -85,6 +87,7 @@ class _Supervised:
     def _start(self) -> None:
         self.child = ChildProcess(self.role, self._settings)
         self._started_at = time.monotonic()
+        _log.info("The %s is process %d.", self.role, self.child.process.pid)
 
 
 class _Overview(Collector):
@@ -145,10 +148,9 @@ def run_together(settings: WorkerSettings) -> NoReturn:
     except (Failure, FormatError, InputError, KafkaError) as error:
         raise SystemExit(report_failure(error)) from None
 
-    roles = roles_for(settings)
-    _log.info("Starting the workers: %s. Metrics are at %s/metrics.", ", ".join(roles), address)
+    _log.info("Metrics are at %s/metrics.", address)
     try:
-        workers += [_Supervised(role, settings) for role in roles]
+        workers += [_Supervised(role, settings) for role in roles_for(settings)]
         status = _supervise(workers, stopping)
     finally:
         # The gateway goes first, while there is still a scorer to answer the requests that it holds.
@@ -159,11 +161,14 @@ def run_together(settings: WorkerSettings) -> NoReturn:
 
 
 def _prepare(settings: WorkerSettings) -> None:
-    """Create the topics that are missing. If the cluster refuses, the error names them."""
+    """Create the topics that are missing, and report wrong settings on the others."""
     with Cluster(settings) as cluster:
         created = create_topics(cluster)
-    if created:
-        _log.info("Created %s.", ", ".join(created))
+        if created:
+            _log.info("Created %s.", ", ".join(created))
+        with suppress(KafkaError):  # the workers themselves need no permission to see a topic's settings
+            for problem in topic_problems(cluster):
+                _log.error("%s", problem)
 
 
 def _supervise(workers: list[_Supervised], stopping: threading.Event) -> int:

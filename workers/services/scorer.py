@@ -1,11 +1,11 @@
-"""The scorer worker: transactions in; alerts, the decision log and dead letters out."""
+"""The scorer worker: transactions in; alerts, answers, the decision log and dead letters out."""
 
 import logging
 import time
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,20 +17,19 @@ from streamcs.intake.stream_time import capped
 from streamcs.policy.what_if import with_challenger
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark, Transactions
-from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import PartitionRows, Scorer
 
 from ..errors import Failure
 from ..feature_sets import FeatureSets
-from ..kafka.blobs import Blob
 from ..kafka.cluster import LARGE_FETCH, Cluster
 from ..kafka.group import Position
-from ..kafka.reader import Polled, Reader, report_gap
+from ..kafka.reader import Polled, report_gap
 from ..kafka.records import Records
 from ..memory import keep_freed_memory
+from ..messages import answers
 from ..messages.alerts import AlertWriter, encode, scores
-from ..messages.answers import DECIDED_BEFORE, answer, keys_of
+from ..messages.heartbeats import HeartbeatSender
 from ..messages.intake import Intake
 from ..messages.stored_batches import DECISIONS, Stamp
 from ..models.follower import Ensembles, Follower
@@ -41,10 +40,10 @@ from ..rules.follower import RuleFollower
 from ..rules.inbox import Inbox
 from ..settings import WorkerSettings
 from ..timing import Every, wall_time
-from .activity import ActivityExchange
-from .checkpoints import Checkpoint, read_checkpoint
-from .loop import ROWS_PER_MESSAGE, Loop, Partition
-from .requests import Requests, marked
+from .checkpoints import read_checkpoint
+from .decision_log import DecisionLog
+from .loop import ROWS_PER_MESSAGE, Loop
+from .scorer_partition import ScorerCheckpoint, ScorerPartition
 from .shared_history import SharedHistory
 from .supervision import Worker
 from .warm_up import warm_up
@@ -52,237 +51,267 @@ from .warm_up import warm_up
 _log = logging.getLogger(__name__)
 
 
-class ScorerCheckpoint(Checkpoint, kw_only=True):
-    replay_from: int = 0  # offsets in the decision log
-    log_end: int = 0
-    replay_origin: int = 0  # the input offset at the snapshot
-    # Entity risk and activity are the same in every scorer, so only partition 0 keeps a snapshot of them.
-    risk: Blob | None = None
-    risk_offset: int = 0
-    activity_offset: int | None = None
-    lists_offset: int | None = None
+class _Batch(NamedTuple):
+    """Transactions, and row for row the records that they came from. Each partition's rows are together."""
 
+    transactions: Transactions
+    records: Records
 
-class ScorerPartition(Partition[ScorerCheckpoint]):
-    def __init__(
-        self, offset: int, checkpoint: ScorerCheckpoint, scorer: Scorer, requests: Requests | None = None
-    ) -> None:
-        super().__init__(offset, checkpoint)
-        self.scorer, self.requests = scorer, requests or Requests()
+    def rows(self, chosen: Array) -> "_Batch":
+        return _Batch(self.transactions[chosen], self.records[chosen])
 
-    def __len__(self) -> int:
-        return len(self.scorer.featuriser.velocity)
-
-    def snapshot(self) -> dict[str, Any]:
-        self.checkpoint.replay_from, self.checkpoint.replay_origin = self.checkpoint.log_end, self.offset
-        return self.scorer.arrays() | self.requests.arrays()
+    def by_partition(self) -> Iterator[tuple[int, slice]]:
+        partitions = self.records.partition
+        boundaries = np.flatnonzero(np.diff(partitions, prepend=-1, append=-1)).tolist()
+        for start, end in pairwise(boundaries):
+            yield partitions.item(start), slice(start, end)
 
 
 class ScorerLoop(Loop[ScorerPartition]):
-    role, fetch_options = "scorer", LARGE_FETCH
+    """The owner of partition 0 also does what only one scorer need do: it takes the snapshots of the
+    shared history, and forwards the lists topic to the rules topic."""
+
+    role = "scorer"
+    fetch_options = LARGE_FETCH
 
     def __init__(self, cluster: Cluster, health: Health, metrics: ScorerMetrics) -> None:
         features = FeatureSets(cluster)
-        schema, settings, topics = features.schema, cluster.settings, cluster.topics
-        self._alerts = AlertWriter(schema, settings)
-        self._intake = Intake(schema, settings, health.pause, self._alerts.raw_fields)
-        self._rules = RuleFollower(cluster, features, metrics, health.beat)
-        self._inbox = Inbox(cluster, features, metrics, health.beat)
-        self._partitions = cluster.partitions(topics.transactions)
-        for topic in filter(None, (topics.alerts, topics.dead_letters, topics.state, topics.scores)):
-            cluster.partitions(topic)
-        self._decision_log = Reader(cluster, topics.decisions, health.beat)
-        self._shared = SharedHistory(cluster, features, health.beat)
-        warm_up(health.beat)
-        self._follower = Follower(cluster, features, metrics)
-        super().__init__(cluster, topics.transactions, features, health, metrics)
+        schema = features.schema
+        topics = cluster.topics
+        cluster.require(topics.alerts, topics.answers, topics.dead_letters, topics.state, topics.scores)
         self.metrics = metrics
+        self._partitions = cluster.partitions(topics.transactions)
+        self._alerts = AlertWriter(schema, cluster.settings)
+        self._intake = Intake(schema, cluster.settings, health.pause, self._alerts.raw_fields)
+        self._rules = RuleFollower(cluster, features, metrics, health.beat)
+        self._list_changes = Inbox(cluster, features, metrics, health.beat)
+        self._decision_log = DecisionLog(cluster, features, health.beat)
+        self._shared = SharedHistory(cluster, features, health.beat)
+        self._heartbeats = HeartbeatSender(cluster)
+        self._key_watch = KeyWatch() if schema.entities and self._partitions > 1 else None
+        self._time_for_updates = Every(0.1)
+        self._time_to_warn = Every(60)
+        warm_up(health.beat)
+        self._models = Follower(cluster, features, metrics)
+        super().__init__(cluster, topics.transactions, features, health, metrics)
         if not schema.numbers and not schema.categories:
             _log.warning("No numbers or categories are set, so other fields are not used. Run: streamcs init")
-        self._keys = KeyWatch() if schema.entities and self._partitions > 1 else None
-        self._time_for_news, self._time_to_warn = Every(0.1), Every(60)
         if schema.entities:
-            saved = read_checkpoint(self.last_positions()(0), ScorerCheckpoint, features, settings)
-            saved = saved or ScorerCheckpoint(fingerprint=self.fingerprint)
-            self.load_snapshot(saved.risk, self._shared.load)
-            self._shared.catch_up(saved.risk_offset, saved.activity_offset)
+            self._restore_shared_history()
 
     def restore(self, partition: int, committed: Position | None) -> ScorerPartition:
-        if partition >= self._decision_log.partitions:
+        if partition >= self._decision_log.reader.partitions:
             raise Failure(f"{self.topics.decisions} needs as many partitions as {self.topics.transactions}.")
         scorer = Scorer(self.schema, self.settings, partition, self._partitions)
         checkpoint = read_checkpoint(committed, ScorerCheckpoint, self.features, self.settings)
         if not committed or not checkpoint:
-            end = self._decision_log.ends()[partition]
-            if end and committed is None:
-                what = f"Partition {partition} was scored, but its checkpoint is gone, so alerts would repeat"
-                report_gap(self.settings, what)
-            offset = committed.offset if committed else self.group.first_offset(partition)
-            first = ScorerCheckpoint(
-                fingerprint=self.fingerprint, replay_from=end, log_end=end, replay_origin=offset
-            )
-            return ScorerPartition(offset, first, scorer)
-        self.load_snapshot(checkpoint.snapshot, scorer.load, (requests := Requests()).load)
-        seen = checkpoint.replay_origin - 1
-        for records in self._decision_log.read(partition, checkpoint.replay_from, checkpoint.log_end):
-            logged = Decisions.concat(
-                [DECISIONS.unpack(record.value, self.schema, self.features.find)[1] for record in records]
-            )
-            # At least once, a record can be in the log twice.
-            highest = np.maximum.accumulate(np.append(seen, logged.offset))
-            scorer.replay(
-                logged := logged[(logged.offset > highest[:-1]) & (logged.offset < committed.offset)]
-            )
-            requests.retries(logged.id_hash, logged.marks, logged.scored_at)
-            seen = highest[-1]
-        return ScorerPartition(committed.offset, checkpoint, scorer, requests)
+            return self._first_state(partition, committed, scorer)
+        restored = ScorerPartition(committed.offset, checkpoint, scorer)
+        self.load_snapshot(checkpoint.snapshot, restored.load)
+        restored.replay(self._decision_log.read(partition, checkpoint.replay_from, checkpoint.log_end))
+        return restored
 
     def on_ownership(self) -> None:
         self.metrics.set_lag(self.group.topic, {})
         if 0 in self.owned:
-            self._inbox.follow(self.owned[0].checkpoint.lists_offset)
+            self._list_changes.follow(self.owned[0].checkpoint.lists_offset)
+
+    def process(self, polled: Polled) -> set[int]:
+        ensembles = self._models.ensembles
+        changed = self._read_updates() if self._time_for_updates() else set()
+        if not polled:
+            return changed
+        batch = self._parse(Records.concat([fetch.records for fetch in polled.values()]))
+        is_retry = self._find_retries(batch)
+        first_tries = batch.rows(~is_retry) if is_retry.any() else batch
+        if len(first_tries.transactions):
+            decisions = self._score(first_tries, ensembles)
+            self._send_results(first_tries, decisions, ensembles.champion)
+        if is_retry.any():  # after this batch's answers, one of which may be to the first try
+            retries = batch.rows(is_retry)
+            for key in answers.answer_keys(retries.transactions.id_hash, retries.records):
+                self.outbox.send(self.topics.answers, answers.DECIDED_BEFORE, key, partition=0)
+        return changed | set(polled)
 
     def report_progress(self) -> None:
         super().report_progress()
+        self._heartbeats.send(self.owned)
         if self.schema.entities:
             self.metrics.set_lag(self.topics.evidence, self._shared.evidence.reader.last_seen_lags())
-
-    def process(self, polled: Polled) -> set[int]:
-        judges, changed = self._follower.ensembles, self._read_news() if self._time_for_news() else set()
-        if not polled:
-            return changed
-        rulebook = self._rules.rulebook
-        self._intake.show((*self._alerts.raw_fields, *(rulebook.fields if rulebook else ())))
-        records = Records.concat([fetch.records for fetch in polled.values()])
-        transactions, dead_letters = self._intake.transactions(records)
-        for message in dead_letters.messages():
-            self.outbox.send(self.topics.dead_letters, message)
-        self.outbox.on_commit(lambda: dead_letters.report(self.metrics))
-        transactions = marked(transactions, records := dead_letters.others)
-        if len(retried := transactions.id_hash[is_retry := self._retries(transactions, records)]):
-            transactions, records = transactions[~is_retry], records[~is_retry]
-        if len(transactions):
-            self._send(
-                transactions, self._score(transactions, records, judges, rulebook), records, judges.champion
-            )
-        for key in keys_of(retried):  # after this batch's answers, one of which may be to the first try
-            self.outbox.send(self.topics.answers, DECIDED_BEFORE, key, partition=0)
-        return changed | set(polled)
 
     def take_snapshots(self) -> set[int]:
         shared = self._shared
         if 0 not in self.owned or not self.is_snapshot_due(shared.backlog, len(shared), shared.snapshot_at):
             return super().take_snapshots()
+        snapshot = shared.snapshot()
         checkpoint = self.owned[0].checkpoint
-        arrays, checkpoint.risk_offset, checkpoint.activity_offset = shared.snapshot()
-        checkpoint.risk = self.save_snapshot("risk", arrays, checkpoint.risk)
+        checkpoint.shared_snapshot = self.save_snapshot("risk", snapshot.arrays, checkpoint.shared_snapshot)
+        checkpoint.evidence_offset = snapshot.evidence_offset
+        checkpoint.activity_offset = snapshot.activity_offset
         return {0} | super().take_snapshots()
 
-    def _read_news(self) -> set[int]:
+    def _restore_shared_history(self) -> None:
+        committed = self.last_positions()(0)
+        saved = read_checkpoint(committed, ScorerCheckpoint, self.features, self.settings)
+        saved = saved or ScorerCheckpoint(fingerprint=self.fingerprint)
+        self.load_snapshot(saved.shared_snapshot, self._shared.load)
+        self._shared.catch_up(saved.evidence_offset, saved.activity_offset)
+
+    def _first_state(self, partition: int, committed: Position | None, scorer: Scorer) -> ScorerPartition:
+        log_end = self._decision_log.reader.ends()[partition]
+        if log_end and committed is None:
+            what = f"Partition {partition} was scored, but its checkpoint is gone, so alerts would repeat"
+            report_gap(self.settings, what)
+        offset = committed.offset if committed else self.group.first_offset(partition)
+        checkpoint = ScorerCheckpoint(
+            fingerprint=self.fingerprint,
+            replay_from=log_end,
+            log_end=log_end,
+            input_offset_at_snapshot=offset,
+        )
+        return ScorerPartition(offset, checkpoint, scorer)
+
+    def _read_updates(self) -> set[int]:
+        """Take in new evidence, activity, rules and lists. Returns the partitions to commit."""
         if self.schema.entities:
             self._shared.poll()
         self._rules.poll()
-        if 0 in self.owned and (offset := self._inbox.forward(self.outbox)):
-            self.owned[0].checkpoint.lists_offset = offset
-            return {0}
+        if 0 in self.owned:
+            lists_offset = self._list_changes.forward(self.outbox, self._rules.published.lists)
+            if lists_offset:
+                self.owned[0].checkpoint.lists_offset = lists_offset
+                return {0}
         return set()
 
-    def _share(self, exchange: ActivityExchange, rows: Transactions, partitions: Array, now: Array) -> None:
-        turns = np.zeros(max(self.owned) + 1, np.int64)
-        turns[[*self.owned]] = [partition.checkpoint.log_end for partition in self.owned.values()]
-        time = capped(rows.time, now)
-        exchange.share(
-            EntityEvents(partitions, rows.offset, turns[partitions], rows.entities, time, rows.amount)
-        )
+    def _parse(self, records: Records) -> _Batch:
+        """The records that can be scored. The others are sent as dead letters."""
+        rulebook = self._rules.rulebook
+        rule_fields = rulebook.fields if rulebook else ()
+        self._intake.show((*self._alerts.raw_fields, *rule_fields))
+        transactions, dead_letters = self._intake.transactions(records)
+        for message in dead_letters.messages():
+            self.outbox.send(self.topics.dead_letters, message)
+        self.outbox.on_commit(partial(dead_letters.report, self.metrics))
 
-    def _retries(self, rows: Transactions, records: Records) -> Array:
-        now, is_retry = np.full(len(rows), wall_time()), np.zeros(len(rows), bool)
-        for number, some in _by_partition(records) if (rows.marks & Mark.ASKED).any() else ():
-            is_retry[some] = self.owned[number].requests.retries(
-                rows.id_hash[some], rows.marks[some], now[some]
-            )
+        readable = dead_letters.others
+        is_from_gateway = readable.with_header(answers.HEADER)
+        if is_from_gateway.any():
+            marks = transactions.marks | is_from_gateway * np.uint8(Mark.ASKED)
+            transactions = transactions.having(marks=marks)
+        return _Batch(transactions, readable)
+
+    def _find_retries(self, batch: _Batch) -> Array:
+        """Which transactions came through the gateway with an id that has had its answer."""
+        id_hash = batch.transactions.id_hash
+        marks = batch.transactions.marks
+        is_retry = np.zeros(len(marks), bool)
+        if (marks & Mark.ASKED).any():
+            now = np.full(len(marks), wall_time())
+            for number, rows in batch.by_partition():
+                is_retry[rows] = self.owned[number].answered.retries(id_hash[rows], marks[rows], now[rows])
         return is_retry
 
-    def _score(
-        self, transactions: Transactions, records: Records, judges: Ensembles, rulebook: Rulebook | None
-    ) -> Decisions:
-        (ensemble, challenger, contest), shared, cost = judges, self._shared, self.settings.cost
-        version = self._rules.published.version
-        stamp = Stamp(self.fingerprint, ensemble.version, shared.evidence.offset, cost, rules=version)
-        now, stretches, activity = np.full(len(records), wall_time()), [*_by_partition(records)], None
-        if exchange := shared.exchange:
-            self._share(exchange, transactions, records.partition, now)
-            answers = [
-                exchange.activity.answers(number, transactions.offset[some]) for number, some in stretches
-            ]
-            activity = np.concatenate(answers)
-        partitions = [PartitionRows(self.owned[number].scorer, some) for number, some in stretches]
+    def _score(self, batch: _Batch, ensembles: Ensembles) -> Decisions:
+        """Decide on the transactions, and send the decisions to the log."""
+        now = np.full(len(batch.transactions), wall_time())
+        partitions = [PartitionRows(self.owned[number].scorer, rows) for number, rows in batch.by_partition()]
         scorer = partitions[0].scorer
         decisions = scorer.score(
-            transactions,
-            ensemble,
-            shared.evidence.risk,
+            batch.transactions,
+            ensembles.champion,
+            self._shared.evidence.risk,
             now,
-            rulebook=rulebook,
-            activity=activity,
+            rulebook=self._rules.rulebook,
+            activity=self._shared_activity(batch, now),
             partitions=partitions,
         )
-        if challenger:
-            probability = challenger.probability(decisions)
-            decisions = with_challenger(decisions, probability, contest, scorer.policy.prices)
-        messages = list[tuple[int, int, bytes]]()
-        for number, some in stretches:
-            self.owned[number].checkpoint.backlog += some.stop - some.start + ROWS_PER_MESSAGE
-            messages += (
-                (turn, number, one) for turn, one in enumerate(DECISIONS.pack(decisions[some], stamp))
-            )
-        for _, number, message in sorted(messages):  # in turns, since a request takes one of each partition
-            self.outbox.send(self.topics.decisions, message, partition=number)
+        if ensembles.challenger:
+            probability = ensembles.challenger.probability(decisions)
+            decisions = with_challenger(decisions, probability, ensembles.title, scorer.policy.prices)
+        self._send_to_log(batch, decisions, ensembles.champion)
         return decisions
 
-    def _send(
-        self, transactions: Transactions, decisions: Decisions, records: Records, ensemble: Ensemble
-    ) -> None:
-        if len(asked := np.flatnonzero(decisions.marks & Mark.ASKED)):
-            explained, some = (
-                self._alerts.explained(transactions, decisions, ensemble, asked),
-                decisions[asked],
-            )
-            for key, score, why in zip(
-                keys_of(some.id_hash), scores(some, ensemble.version), explained, strict=True
-            ):
-                self.outbox.send(self.topics.answers, encode(answer(score, why)), key, partition=0)
-        for alert in self._alerts.alerts(transactions, decisions, ensemble):
+    def _shared_activity(self, batch: _Batch, now: Array) -> Array | None:
+        """Share the batch's entities with the other scorers, and return the shared entities' features."""
+        exchange = self._shared.exchange
+        if exchange is None:
+            return None
+        transactions = batch.transactions
+        partitions = batch.records.partition
+        # A batch that is scored again after a crash has the same log end, and so is not counted twice.
+        log_ends = np.zeros(max(self.owned) + 1, np.int64)
+        for number, partition in self.owned.items():
+            log_ends[number] = partition.checkpoint.log_end
+        times = capped(transactions.time, now)
+        events = EntityEvents(
+            partitions,
+            transactions.offset,
+            log_ends[partitions],
+            transactions.entities,
+            times,
+            transactions.amount,
+        )
+        exchange.share(events)
+        features = [
+            exchange.activity.answers(number, transactions.offset[rows])
+            for number, rows in batch.by_partition()
+        ]
+        return np.concatenate(features)
+
+    def _send_to_log(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+        stamp = Stamp(
+            fingerprint=self.fingerprint,
+            ensemble=ensemble.version,
+            evidence_offset=self._shared.evidence.offset,
+            cost=self.settings.cost,
+            rules=self._rules.published.version,
+        )
+        messages = []
+        for number, rows in batch.by_partition():
+            self.owned[number].checkpoint.backlog += rows.stop - rows.start + ROWS_PER_MESSAGE
+            for turn, message in enumerate(DECISIONS.pack(decisions[rows], stamp)):
+                messages.append((turn, number, message))
+        # The partitions take turns, since one request to the broker carries one message of each.
+        for _, number, message in sorted(messages):
+            self.outbox.send(self.topics.decisions, message, partition=number)
+
+    def _send_results(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+        """Send the answers, alerts and scores, and note where the log now ends."""
+        self._send_answers(batch, decisions, ensemble)
+        for alert in self._alerts.alerts(batch.transactions, decisions, ensemble):
             self.outbox.send(self.topics.alerts, encode(alert), alert.id.encode())
         if self.topics.scores:
             for score in scores(decisions, ensemble.version):
                 self.outbox.send(self.topics.scores, encode(score), score.id.encode())
-        self.outbox.on_commit(lambda: self._count(transactions, decisions, records, ensemble))
-        for number, written in self.outbox.flush(self.topics.decisions).items():
-            checkpoint = self.owned[number].checkpoint
-            if checkpoint.replay_from == checkpoint.log_end:  # which is a commit marker, and may be long gone
-                checkpoint.replay_from = written.start
-            checkpoint.log_end = written.stop
+        self.outbox.on_commit(lambda: self._count(batch, decisions, ensemble))
+        for number, offsets in self.outbox.flush(self.topics.decisions).items():
+            self.owned[number].note_logged(offsets)
 
-    def _count(
-        self, transactions: Transactions, decisions: Decisions, records: Records, ensemble: Ensemble
-    ) -> None:
-        self.metrics.latency.observe(time.time() - records.timestamp / 1000)
+    def _send_answers(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+        rows = np.flatnonzero(decisions.marks & Mark.ASKED)
+        if not len(rows):
+            return
+        asked = decisions[rows]
+        keys = answers.answer_keys(asked.id_hash, batch.records[rows])
+        explained = self._alerts.explained(batch.transactions, decisions, ensemble, rows)
+        for key, score, explanation in zip(keys, scores(asked, ensemble.version), explained, strict=True):
+            self.outbox.send(
+                self.topics.answers, encode(answers.answer(score, explanation)), key, partition=0
+            )
+
+    def _count(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+        """Update the metrics with a batch that has been committed."""
+        self.metrics.latency.observe(time.time() - batch.records.timestamp / 1000)
         self.metrics.count(decisions, ensemble)
-        if self._keys and (miskeyed := self._keys.miskeyed(transactions, records)):
-            self.metrics.miskeyed.inc(miskeyed)
-            if self._time_to_warn():
-                _log.error(
-                    "%s is not keyed by %s, so each partition sees only part of an entity's history, and the "
-                    "velocity features are wrong. Key the records by that entity, or run: streamcs doctor",
-                    self.topics.transactions,
-                    self.settings.entity[0],
-                )
-
-
-def _by_partition(records: Records) -> Iterator[tuple[int, slice]]:
-    for start, end in pairwise(np.flatnonzero(np.diff(records.partition, prepend=-1, append=-1)).tolist()):
-        yield records.partition.item(start), slice(start, end)
+        miskeyed = self._key_watch.miskeyed(batch.transactions, batch.records) if self._key_watch else 0
+        self.metrics.miskeyed.inc(miskeyed)
+        if miskeyed and self._time_to_warn():
+            _log.error(
+                "%s is not keyed by %s, so each partition sees only part of an entity's history, and the "
+                "velocity features are wrong. Key the records by that entity, or run: streamcs doctor",
+                self.topics.transactions,
+                self.settings.entity[0],
+            )
 
 
 def worker(settings: WorkerSettings) -> Worker:

@@ -44,6 +44,7 @@ class Worker(NamedTuple):
 
     metrics: "Metrics"
     connect: Callable[[Cluster, Health], Steps]
+    outlasts_outages: bool = False  # it is of use without Kafka, so trying to connect counts as progress
 
 
 def run_alone(role: str, settings: WorkerSettings) -> NoReturn:
@@ -123,6 +124,8 @@ def _stay_connected(worker: Worker, settings: WorkerSettings, health: Health) ->
             _log.warning("Connecting again: %s", error)
             health.not_ready = "it is connecting to Kafka again"
             worker.metrics.recoveries.inc()
+            if worker.outlasts_outages:
+                health.beat()
             health.pause(1)
 
 

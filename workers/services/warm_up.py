@@ -16,7 +16,7 @@ from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 
-from ..cases.blocks import compile_loops
+from ..cases import blocks
 from ..kafka import record_batches
 
 
@@ -24,20 +24,23 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
     """The loops' types do not depend on the schema, so a small one serves for all."""
     settings = Settings(entity=("card", "shop"), categories=("shop",))
     schema = Schema.of(settings)
-    intake, ensemble = Intake(schema, settings), Ensemble({}, layout_of(schema), "")
-    scorer, risk, labeller = Scorer(schema, settings), EntityRisk(schema), Labeller(schema, settings)
-    for rows in (1, 3):
+    intake = Intake(schema, settings)
+    ensemble = Ensemble({}, layout_of(schema), "")
+    scorer = Scorer(schema, settings)
+    entity_risk = EntityRisk(schema)
+    labeller = Labeller(schema, settings)
+    for rows in (1, 3):  # a single row's arrays can have another layout, and so another compilation
         record = {"time": 1, "amount": 1e9, "card": "c", "shop": "s"}
         values = pa.array([json.dumps(record | {"id": f"{rows}{row}"}).encode() for row in range(rows)])
-        fields, offset, _ = RecordDecoder(intake.fields).decode(values)
-        transactions, _ = intake.transactions(fields, offset, labelled=False)
+        decoded = RecordDecoder(intake.fields).decode(values)
+        transactions, _ = intake.transactions(decoded.fields, decoded.rows, labelled=False)
         beat()
-        decisions = scorer.score(transactions, ensemble, risk, np.ones(rows, np.int64))
+        decisions = scorer.score(transactions, ensemble, entity_risk, np.ones(rows, np.int64))
         beat()
         ensemble.contributions(decisions)
         scorer.replay(decisions)
         labeller.record(decisions, settings.cost, 0)
-        risk.learn(labeller.mature(decisions))
+        entity_risk.learn(labeller.mature(decisions))
         beat()
-    compile_loops()
+    blocks.compile_loops()
     record_batches.compile_loops()

@@ -15,7 +15,7 @@ from . import WorkerSettings
 DEFAULT_FILE = Path("streamcs.toml")
 FORMAT_VERSION = 1
 _PREFIX = "STREAMCS_"
-_KEYS = {f"{_PREFIX}{item.name.upper()}": item.name for item in fields(WorkerSettings)}
+_SETTING_OF_VARIABLE = {f"{_PREFIX}{item.name.upper()}": item.name for item in fields(WorkerSettings)}
 _SECRETS = [item.name for item in fields(WorkerSettings) if item.metadata["secret"]]
 _SECRET_FILES = {f"{_PREFIX}{name.upper()}_FILE": name for name in _SECRETS}
 
@@ -25,18 +25,20 @@ def load_settings(flags: Mapping[str, Any], config: Path | None) -> WorkerSettin
 
 
 def given_settings(flags: Mapping[str, Any], config: Path | None) -> dict[str, Any]:
+    """Only the settings that the user gave, and as they were written."""
     given = {key: value for key, value in flags.items() if value not in (None, [])}
     return _from_file(config) | _from_variables() | given
 
 
 def of_the_library(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the workers' own, which a saved state does not hold."""
+    """The given settings without the workers' own, which a saved state does not hold."""
     workers_own = {item.name for item in fields(WorkerSettings)} - {item.name for item in fields(Settings)}
     return {name: value for name, value in given.items() if name not in workers_own}
 
 
 def _from_file(config: Path | None) -> dict[str, Any]:
-    if config is None and (named := os.environ.get(f"{_PREFIX}CONFIG")):
+    named = os.environ.get(f"{_PREFIX}CONFIG")
+    if config is None and named:
         config = Path(named)
     if config is None and not DEFAULT_FILE.is_file():
         return {}
@@ -56,13 +58,13 @@ def read_file(path: Path) -> dict[str, Any]:
 def _from_variables() -> dict[str, Any]:
     values = {}
     for variable, value in os.environ.items():
-        if variable in _KEYS and value:
-            values[_KEYS[variable]] = value
+        if variable in _SETTING_OF_VARIABLE and value:
+            values[_SETTING_OF_VARIABLE[variable]] = value
         elif variable in _SECRET_FILES:
             values[_SECRET_FILES[variable]] = _read(Path(value)).rstrip("\r\n")
-        elif variable.startswith(_PREFIX) and variable not in _KEYS:
+        elif variable.startswith(_PREFIX) and variable not in _SETTING_OF_VARIABLE:
             # Others use the prefix too (Kubernetes does, for a service), so only a near miss is an error.
-            names = [known.removeprefix(_PREFIX) for known in (*_KEYS, *_SECRET_FILES)]
+            names = [known.removeprefix(_PREFIX) for known in (*_SETTING_OF_VARIABLE, *_SECRET_FILES)]
             if hint := suggestion(variable.removeprefix(_PREFIX), names, cutoff=0.8):
                 raise InputError(f"Unknown variable {variable}.{hint}")
     return values

@@ -85,7 +85,7 @@ def partition_of(options, topic, log, cursors, snapshot=None):
         labeller.load(snapshot), archive.load(snapshot)
     labeller.cases.reached, fetched = cursors.reached, archive.open()
     checkpoint = LabellerCheckpoint(fingerprint="", replay_from=cursors, cursors=cursors)
-    return LabellerPartition(checkpoint, labeller, archive, options.cases_in_memory), fetched
+    return LabellerPartition(checkpoint, labeller, archive, options), fetched
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -135,3 +135,14 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(Failure, match=r"Cannot write to .*file.*set state_dir"):
         partition_of(WorkerSettings(state_dir=str(tmp_path / "file")), Topic(), [], Cursors(0, 0, []))
+
+
+def test_by_default_the_files_are_in_a_folder_that_outlasts_a_restart(tmp_path, monkeypatch):
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    partition, _ = partition_of(WorkerSettings(cases_in_memory=10), Topic(), [], Cursors(0, 0, []))
+    partition.labeller.record(
+        decided(np.arange(1, 21, dtype=np.uint64), np.ones(20), np.zeros(20, bool), 0, 0), 90, 0
+    )
+    partition.snapshot()
+    assert list((tmp_path / ".local/state/streamcs").rglob("*.cases"))

@@ -7,10 +7,19 @@ from base64 import b64decode, urlsafe_b64encode
 from itertools import pairwise
 
 import pytest
+from kafka import KafkaAdminClient
+from kafka.errors import KafkaError, PolicyViolationError, SaslAuthenticationFailedError
+from kafka.net.manager import KafkaConnectionManager
+from kafka.protocol.consumer import FetchRequest
 
 from streamcs.errors import InputError
 from streamcs.simulator import COLUMNS
 from streamcs_workers.kafka.cluster import Cluster
+from streamcs_workers.kafka.errors import is_fatal
+from streamcs_workers.kafka.lookup import Lookup
+from streamcs_workers.kafka.provisioning import create_topics
+from streamcs_workers.kafka.reader import Reader
+from streamcs_workers.kafka.topic_checks import durability_problems, topic_problems
 from streamcs_workers.settings import WorkerSettings
 from tests.faults import audit
 from tests.faults.traffic import Traffic
@@ -32,7 +41,7 @@ class TokenEndpoint(JsonHandler):
         if b64decode(self.headers["Authorization"].split()[1]).decode() != f"fraud:{SECRET}":
             return self.answer(401, {"error": "invalid_client"})
         self.server.asked.append(form)
-        claims = {"sub": "fraud", "iat": time.time() - 1, "exp": time.time() + TOKEN_SECONDS}
+        claims = {"sub": self.server.principal, "iat": time.time() - 1, "exp": time.time() + TOKEN_SECONDS}
         parts = (
             urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=")
             for part in ({"alg": "none"}, claims)
@@ -52,7 +61,7 @@ def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_pat
     }
     with (
         Broker(tmp_path, properties).format() as broker,
-        serving(TokenEndpoint, asked=[]) as endpoint,
+        serving(TokenEndpoint, asked=[], principal="fraud") as endpoint,
         Deployment(
             broker.address,
             tmp_path,
@@ -85,7 +94,11 @@ def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_pat
             for role in ("scorer", "labeller", "trainer")
         ]
         (traffic := Traffic(site, seed=1, rate=200)).start()
-        workers[0].reaches(3000, "transactions_total"), traffic.stop()
+        workers[0].reaches(1000, "transactions_total")
+        # As with an assumed role on Amazon MSK, the next session has another principal. Each open
+        # connection is then refused when it re-authenticates.
+        endpoint.principal = "fraud-in-a-new-session"
+        workers[0].reaches(4000, "transactions_total"), traffic.stop()
         workers[1].reaches(len(traffic.records), "ledger_transactions", kind="transactions").reaches(
             len(traffic.labels), "labels"
         )
@@ -129,3 +142,87 @@ def test_a_refusal_names_each_topic_and_the_printed_definitions_are_those_create
             wait_for_metadata=True,
         )
     assert site.run("topics", "create").stdout == "Every topic exists.\n"
+
+
+def test_a_refused_reauthentication_is_not_fatal_but_a_refused_login_is():
+    refusal = SaslAuthenticationFailedError("Cannot change principals during re-authentication from A: B")
+    assert not is_fatal(refusal) and not is_fatal(
+        KafkaError(f"Cannot execute transactional method: {refusal}")
+    )
+    assert is_fatal(SaslAuthenticationFailedError("Invalid username or password"))
+
+
+# The topic settings that the developer guide of Amazon MSK lists for serverless clusters.
+SERVERLESS_CONFIGS = {
+    "cleanup.policy",
+    "compression.type",
+    "max.message.bytes",
+    "message.timestamp.difference.max.ms",
+    "message.timestamp.type",
+    "retention.bytes",
+    "retention.ms",
+}
+
+
+def test_topics_are_created_and_checked_where_few_settings_may_be_set_or_seen(deploy, monkeypatch):
+    """A real broker stands behind the restrictions, and its one replica is passed off as three."""
+    site = deploy(partitions=0)
+    create = KafkaAdminClient.create_topics
+    describe_configs = KafkaAdminClient.describe_configs
+    describe_topics = KafkaAdminClient.describe_topics
+
+    def create_within_policy(admin, topics, **options):
+        allowed = {name: one for name, one in topics.items() if one["configs"].keys() <= SERVERLESS_CONFIGS}
+        answers = [
+            {"name": name, "error_code": PolicyViolationError.errno, "error_message": "not allowed"}
+            for name in topics.keys() - allowed.keys()
+        ]
+        if allowed:
+            single = {name: one | {"replication_factor": 1} for name, one in allowed.items()}
+            answers += create(admin, single, **options)["topics"]
+        return {"topics": answers}
+
+    def describe_few_configs(admin, *arguments, **options):
+        described = describe_configs(admin, *arguments, **options)["topic"]
+        return {
+            "topic": {
+                name: {key: configs[key] for key in SERVERLESS_CONFIGS & configs.keys()}
+                for name, configs in described.items()
+            }
+        }
+
+    def describe_three_replicas(admin, *arguments, **options):
+        topics = describe_topics(admin, *arguments, **options)
+        for topic in topics:
+            for partition in topic["partitions"]:
+                partition["replica_nodes"] = [1, 2, 3]
+        return topics
+
+    monkeypatch.setattr(KafkaAdminClient, "create_topics", create_within_policy)
+    monkeypatch.setattr(KafkaAdminClient, "describe_configs", describe_few_configs)
+    monkeypatch.setattr(KafkaAdminClient, "describe_topics", describe_three_replicas)
+    assert site.topics.checkpoints in create_topics(site.cluster, 2, 3)
+    assert not [*topic_problems(site.cluster), *durability_problems(site.cluster)]
+
+
+def test_records_are_read_from_tiered_storage_that_is_slower_than_the_usual_wait(deploy, monkeypatch):
+    """Before Kafka 3.8, a remote read that outlasts the fetch's wait is answered with no records."""
+    site = deploy(partitions=1)
+    site.send(site.topics.alerts, [b"old"])
+    send = KafkaConnectionManager.send
+
+    def drop_records(response):
+        for topic in response.responses:
+            for partition in topic.partitions:
+                partition.records = b""
+
+    def send_to_slow_storage(network, request, *arguments, **options):
+        future = send(network, request, *arguments, **options)
+        if isinstance(request, FetchRequest) and request.max_wait_ms < 1000:
+            future.add_callback(drop_records)
+        return future
+
+    monkeypatch.setattr(KafkaConnectionManager, "send", send_to_slow_storage)
+    assert [record.value for record in Lookup(site.cluster, site.topics.alerts).at(0, [0])] == [b"old"]
+    (records,) = Reader(site.cluster, site.topics.alerts).read_all()
+    assert records.value.to_pylist() == [b"old"]

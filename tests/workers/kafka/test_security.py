@@ -1,8 +1,11 @@
 """A broker with TLS, mutual TLS and SASL listeners, and an authorizer that denies by default."""
 
+import random
 import re
+import ssl
 import subprocess
 import threading
+from dataclasses import replace
 from socketserver import BaseRequestHandler, TCPServer
 
 import pytest
@@ -17,6 +20,7 @@ from kafka.admin import (
 
 from streamcs_workers.errors import Unreachable
 from streamcs_workers.kafka.cluster import Cluster
+from streamcs_workers.kafka.reader import Reader
 from streamcs_workers.settings import WorkerSettings
 from tests.harness.broker import IMPATIENT, Broker
 from tests.harness.deployment import Deployment
@@ -154,6 +158,7 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
 
         denied = start("scorer", "PLAIN")
         assert denied.process.wait(60) == 1 and "Traceback" not in denied.log
+        assert f"no ACL for the topic {site.topics.checkpoints}" in denied.log
         site.cluster.admin.create_acls(list(documented_acls(site.settings.prefix)))
         workers = [
             start("scorer", "PLAIN"),
@@ -186,6 +191,60 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
                 PASSWORD not in worker.log and "ERROR" not in worker.log and "topics create" not in worker.log
             )
         assert len(site.messages(site.topics.alerts)) == 21
+
+
+@pytest.mark.parametrize(
+    ("resource", "operation"),
+    [
+        ("checkpoints", "READ"),
+        ("checkpoints", "WRITE"),
+        ("rules", "READ"),
+        ("models", "READ"),
+        ("alerts", "WRITE"),
+        ("scorer", "READ"),
+        ("scorer.", "WRITE"),
+    ],
+)
+def test_one_missing_acl_stops_the_scorer_and_is_named(secured, tmp_path, resource, operation):
+    with Deployment(secured.address, tmp_path, base_rate=0.5) as site:
+        name = f"{site.settings.prefix}.{resource}"
+        granted = [
+            acl
+            for acl in documented_acls(site.settings.prefix)
+            if (acl.resource_pattern.resource_name, acl.operation.name) != (name, operation)
+        ]
+        site.cluster.admin.create_acls(granted)
+        site.send(site.topics.transactions, [{"id": 1, "time": 1, "amount": 500}])
+        scorer = site.start(
+            "scorer", **through(secured, "SASL", sasl_username="scorer", sasl_password=PASSWORD)
+        )
+        assert scorer.process.wait(60) == 1, scorer.log
+        last_line = scorer.log.splitlines()[-1]
+        assert name in last_line and "ACL" in last_line and "Traceback" not in scorer.log
+
+
+def test_a_large_response_is_read_in_large_pieces_under_tls(secured, tmp_path, monkeypatch):
+    sizes = []
+    receive = ssl.SSLSocket.recv
+
+    def counted(*arguments):
+        sizes.append(len(data := receive(*arguments)))
+        return data
+
+    monkeypatch.setattr(ssl.SSLSocket, "recv", counted)
+    value = random.Random(0).randbytes(900_000)
+    with Deployment(secured.address, tmp_path) as site:
+        site.send(site.topics.alerts, [value])
+        secure = replace(
+            site.settings,
+            brokers=secured.listeners["TLS"],
+            security_protocol="SSL",
+            ssl_cafile=str(secured.folder / "ca.pem"),
+        )
+        with Cluster(secure) as cluster:
+            (records,) = Reader(cluster, site.topics.alerts).read_all()
+    assert records.value.to_pylist() == [value]
+    assert len(sizes) < len(value) / 8000
 
 
 def test_tls_and_mutual_tls_work_and_each_refusal_is_one_line(secured, tmp_path):

@@ -1,9 +1,14 @@
 import json
+import socket
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
+import pytest
 
+from tests.harness.broker import Broker
+from tests.harness.deployment import TOKEN, Deployment
 from tests.harness.processes import get
 
 PATH = "/v1/transactions"
@@ -32,18 +37,18 @@ def test_every_accepted_request_ends_in_one_decision_whatever_is_killed(deploy):
         == [(200, {"version": 1, "alert": True, "outcome": "fallback", "fallback": True, "accepted": True})]
         * 3
     )
-    assert hasty.post(PATH, payment(19, 1)) == first[-1]
+    assert hasty.post(PATH, payment(19, 1900)) == first[-1]
     hasty.kill()
     scorer = site.start("scorer")
     status, answer = patient.post(PATH, payment("a"))
     scorer.reaches(2, "transactions_total").kill()
 
     # A gateway that remembers no answer sends the retry on, and a scorer that has just recovered knows it.
-    forgetful = "from streamcs_workers.gateway import desk; desk.REMEMBERED = 0\n"
+    forgetful = "from streamcs_workers.gateway import pending_requests; pending_requests.REMEMBERED = 0\n"
     gateways = [site.start("gateway", "--deadline", "60s", patch=patch) for patch in ("", forgetful)]
     scorer = site.start("scorer")
     assert gateways[0].ready().post(PATH, payment("a")) == (status, answer) and answer["outcome"] == "alert"
-    assert [gateways[1].ready().post(PATH, payment(id))[0] for id in ("a", 3)] == [409, 409]
+    assert [gateways[1].ready().post(PATH, one)[0] for one in (payment("a"), payment(3, 300))] == [409, 409]
     assert Counter(site.decisions().id.to_pylist()) == Counter(["a", "b", *map(str, range(20))])
     assert len(site.messages(site.topics.alerts)) == 17 and not scorer.metric("miskeyed_transactions_total")
 
@@ -61,8 +66,8 @@ def test_what_is_refused_reaches_no_topic(deploy):
         "gateway",
         "--deadline",
         "3s",
-        patch="from streamcs_workers.gateway import api; api.MOST_AT_ONCE = 2\n",
-    ).ready()
+        patch="from streamcs_workers.gateway import handler; handler.MOST_AT_ONCE = 2\n",
+    ).started()
     for path, body, token, status, detail in [
         (PATH, payment("a"), "another", 401, "token"),
         ("/v1/labels", {"id": "a", "is_fraud": 1}, "é", 401, "token"),
@@ -84,3 +89,96 @@ def test_what_is_refused_reaches_no_topic(deploy):
             status for status, _ in callers.map(lambda id: gateway.post(PATH, payment(id)), range(5))
         )
     assert statuses == {200: 2, 503: 3} and len(site.read(site.topics.transactions)) == 2
+
+
+def test_only_an_identical_repeat_gets_the_first_answer(deploy):
+    site = deploy(entity=["card"], categories=["channel"], label="is_fraud", base_rate=0.5, deadline="30s")
+    site.start("scorer")
+    gateway = site.start("gateway").ready()
+    small = {"id": "g1", "time": "2024-05-01T10:00:00Z", "amount": 60, "card": "a"}
+    status, approval = gateway.post(PATH, small)
+    assert status == 200 and not approval["alert"] and "warnings" not in approval
+    assert gateway.post(PATH, json.dumps(dict(reversed(small.items())), indent=2).encode()) == (200, approval)
+
+    forgetful = "from streamcs_workers.gateway import pending_requests; pending_requests.REMEMBERED = 0\n"
+    others = [site.start("gateway", patch=patch).ready() for patch in ("", forgetful)]
+    for each in (gateway, *others):
+        status, reply = each.post(PATH, small | {"amount": 800})
+        assert status == 409 and "new id" in reply["detail"]
+    for each in (gateway, others[0]):
+        assert each.post(PATH, small | {"amount": 800, "card": "b"})[0] == 409
+    assert gateway.post(PATH, small | {"amount": 800, "id": "g2"})[1]["alert"]
+    assert sorted(site.decisions().id.to_pylist()) == ["g1", "g2"]
+
+    status, reply = gateway.post(PATH, small | {"id": "g3", "chanel": "web"})
+    assert status == 200 and reply["warnings"] == [
+        "No setting names the field 'chanel', so it was not used. Did you mean 'channel'?"
+    ]
+    status, reply = gateway.post(PATH, {"id": "g4", "time": 1, "amout": 5})
+    assert status == 422 and "Did you mean 'amount'" in reply["warnings"][0]
+    assert "'is_fraud'" in gateway.post("/v1/labels", {"id": "g1", "isfraud": 1})[1]["warnings"][0]
+
+    refused = gateway.metric("gateway_requests_total", result="refused")
+    with socket.create_connection(("127.0.0.1", gateway.gateway_port)) as caller:
+        head = (
+            f"POST {PATH} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 99\r\n\r\n"
+        )
+        caller.sendall(head.encode() + b'{"id": ')
+    gateway.reaches(refused + 1, "gateway_requests_total", result="refused").stop()
+    assert "Traceback" not in gateway.log and "ERROR" not in gateway.log
+
+
+RULES = """
+[[rule]]
+name = "new card"
+when = "card@hours_since_last is missing and amount > 5000"
+action = "alert"
+[[rule]]
+name = "rare card"
+when = "card@count_30d < 1 and amount > 5000"
+action = "alert"
+[[rule]]
+name = "trial"
+when = "amount > 5000"
+action = "alert"
+shadow = true
+[[rule]]
+name = "listed"
+when = "email in @blocked or card@count_1h > 50"
+action = "alert"
+"""
+
+
+@pytest.mark.kafka
+def test_a_dead_scorer_is_seen_and_the_fallback_keeps_to_the_rules_even_without_kafka(tmp_path):
+    with (
+        Broker(tmp_path).format() as broker,
+        Deployment(
+            broker.address, tmp_path, entity=["card"], sensitive=["email"], session_timeout="60s"
+        ) as site,
+    ):
+        (site.folder / "rules.toml").write_text(RULES)
+        site.run("lists", "add", "blocked", "bad@example.com")
+        site.run("rules", "publish", "rules.toml")
+        scorer = site.start("scorer")
+        gateway = site.start("gateway", "--stall-timeout", "8s").ready()
+        assert "Every partition has a live scorer" in site.run("doctor").stdout
+
+        scorer.kill()  # it stays in its group for a minute
+        assert "No scorer answers for the partitions [0, 1]" in site.run("doctor", status=1).stdout
+        assert get(f"http://127.0.0.1:{gateway.port}/readyz") == (
+            503,
+            "not ok: no scorer answers for the partitions [0, 1]\n",
+        )
+        assert gateway.status("/healthz") == 200
+
+        def fallbacks(run):
+            listed = payment(f"{run}-listed", 2000) | {"email": "bad@example.com"}
+            large = payment(f"{run}-large", 9000) | {"email": "good@example.com"}
+            replies = [gateway.post(PATH, body)[1] for body in (listed, large)]
+            return [(reply["fallback"], reply["alert"], reply.get("rule")) for reply in replies]
+
+        assert fallbacks("first") == [(True, True, "listed"), (True, False, None)]
+        broker.kill()
+        time.sleep(9)  # any other worker would have exited by now
+        assert fallbacks("second") == [(True, True, "listed"), (True, False, None)]

@@ -1,0 +1,91 @@
+"""Decides on a transaction whose scorer has not answered by the deadline.
+
+The rules and lists apply as far as they need no history. If none decides, the `fallback` setting does.
+This needs no broker, so it goes on with the last rules that it saw while Kafka is down.
+"""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamcs.features.featuriser import layout_of
+from streamcs.features.fields import Fields
+from streamcs.records.decisions import Decisions
+from streamcs.records.transactions import Transactions
+from streamcs.rules.rulebook import Rule, Rulebook
+from streamcs.schema import Schema
+
+from ..kafka.records import Records
+from ..messages.alerts import VERSION
+from ..messages.answers import Fallback
+from ..messages.intake import Intake
+from ..settings import WorkerSettings
+from ..timing import wall_time
+from .pending_requests import PendingRequest, Refusal
+
+# A rule counts only if it holds whatever the history and P are: missing, very low or very high.
+_STAND_INS_FOR_HISTORY = (np.nan, -1e30, 1e30)
+
+
+class FallbackRules:
+    """Whoever changes the `rulebook` or its lists must hold the `lock`."""
+
+    def __init__(self, schema: Schema, settings: WorkerSettings) -> None:
+        self.rulebook: Rulebook | None = None
+        self.lock = threading.Lock()
+        self._settings = settings
+        self._width = len(layout_of(schema).numbers)
+        self._intake = Intake(schema, settings, pause=lambda _: None)
+
+    def decide(self, requests: Sequence[PendingRequest]) -> list[Fallback | Refusal]:
+        """The reply to each request. One whose record cannot be read is refused, as it would be in time."""
+        records = Records.of_values([request.body for request in requests])
+        with self.lock:
+            self._intake.show(self.rulebook.fields if self.rulebook else ())
+            transactions, dead_letters = self._intake.transactions(records)
+            rules = iter(self._deciding_rules(transactions))
+        reasons = {reject.row: reject.detail for reject in dead_letters.rejects}
+        return [
+            Refusal(422, reasons[row]) if row in reasons else self._fallback(request, next(rules))
+            for row, request in enumerate(requests)
+        ]
+
+    def _fallback(self, request: PendingRequest, rule: Rule | None) -> Fallback:
+        action = rule.action if rule else self._settings.fallback
+        return Fallback(
+            version=VERSION,
+            alert=action == "alert",
+            outcome="fallback",
+            fallback=True,
+            accepted=request.is_accepted,
+            rule=rule.name if rule else None,
+        )
+
+    def _deciding_rules(self, transactions: Transactions) -> list[Rule | None]:
+        """For each transaction, the first rule that is sure to hold and is not in shadow."""
+        if not self.rulebook or not len(transactions):
+            return [None] * len(transactions)
+        matches = []
+        for stand_in in _STAND_INS_FOR_HISTORY:
+            hits = self.rulebook.hits(self._with_history(transactions, stand_in), transactions.source)
+            matches.append(set(zip(hits.row.tolist(), hits.rule.to_pylist(), strict=True)))
+        sure = set.intersection(*matches)
+        live_rules = [rule for rule in self.rulebook.rules if not rule.is_shadow]
+        return [
+            next((rule for rule in live_rules if (row, rule.name) in sure), None)
+            for row in range(len(transactions))
+        ]
+
+    def _with_history(self, transactions: Transactions, stand_in: float) -> Decisions:
+        """The transactions as rules see them, with the stand-in for all that only a scorer knows."""
+        own_fields = Fields.of(transactions)
+        numbers = np.full((len(transactions), self._width), stand_in, np.float32)
+        numbers[:, : own_fields.shape[1]] = own_fields
+        return Decisions.undecided(
+            transactions,
+            transactions.having(numbers=numbers),
+            scored_at=np.full(len(transactions), wall_time()),
+            probability=np.full(len(transactions), stand_in),
+            exposure=np.ones(len(transactions)),
+        )

@@ -1,0 +1,141 @@
+"""What happens to a request, from its body to its reply."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from fastapi import Request, Response
+from starlette.requests import ClientDisconnect
+
+from streamcs import limits
+
+from ..messages.alerts import encode
+from ..messages.answers import Fallback
+from ..monitoring.metrics import GatewayMetrics
+from .fallback import FallbackRules
+from .pending_requests import PendingRequest, PendingRequests, Refusal
+from .unknown_fields import UnknownFields
+
+MOST_AT_ONCE = 1_000
+SECONDS_FOR_A_LABEL = 5.0
+TOO_LARGE = f"The body is larger than {limits.RECORD_BYTES:,} bytes."
+
+
+class Handler:
+    """Serves the two routes. It runs on the server's event loop."""
+
+    def __init__(
+        self,
+        pending: PendingRequests,
+        fallback_rules: FallbackRules,
+        metrics: GatewayMetrics,
+        deadline_seconds: float,
+        *,
+        transaction_fields: UnknownFields,
+        label_fields: UnknownFields,
+    ) -> None:
+        self._pending = pending
+        self._fallback_rules = fallback_rules
+        self._metrics = metrics
+        self._deadline_seconds = deadline_seconds
+        self._transaction_fields = transaction_fields
+        self._label_fields = label_fields
+        self._open_requests = 0
+        self._overdue: dict[PendingRequest, asyncio.Future[Fallback | Refusal]] = {}
+
+    async def transaction(self, http: Request) -> Response:
+        return await self._serve(http, self._deadline_seconds, self._decide, self._transaction_fields, 200)
+
+    async def label(self, http: Request) -> Response:
+        return await self._serve(http, SECONDS_FOR_A_LABEL, self._store_label, self._label_fields, 202)
+
+    async def _serve(
+        self,
+        http: Request,
+        seconds: float,
+        work: Callable[[bytes, float], Awaitable[tuple[str, bytes]]],
+        fields: UnknownFields,
+        status: int,
+    ) -> Response:
+        """`work` takes the body and the deadline, and gives the result to count and the JSON to send."""
+        started = time.monotonic()
+        deadline = asyncio.get_running_loop().time() + seconds
+        result = "refused"
+        warnings: list[str] = []
+        self._open_requests += 1
+        try:
+            if self._open_requests > MOST_AT_ONCE:
+                raise Refusal(503, "Too many requests are waiting.")
+            body = await _read_body(http, deadline)
+            warnings = fields.warnings(body)
+            result, reply = await work(body, deadline)
+        except Refusal as refusal:
+            status = refusal.status
+            reply = encode({"detail": refusal.detail})
+        finally:
+            self._open_requests -= 1
+            self._metrics.count(result, time.monotonic() - started)
+        if warnings:
+            reply = encode(msgspec.json.decode(reply) | {"warnings": warnings})
+        headers = {"Retry-After": "1"} if status == 503 else None
+        return Response(reply, status, headers, media_type="application/json")
+
+    async def _decide(self, body: bytes, deadline: float) -> tuple[str, bytes]:
+        request = PendingRequest(body, is_label=False)
+        try:
+            return "answer", await self._through_kafka(request, deadline)
+        except TimeoutError:
+            fallback = await self._fall_back(request)
+        if isinstance(fallback, Refusal):
+            raise fallback
+        return "fallback", encode(fallback)
+
+    async def _store_label(self, body: bytes, deadline: float) -> tuple[str, bytes]:
+        try:
+            return "label", await self._through_kafka(PendingRequest(body, is_label=True), deadline)
+        except TimeoutError:
+            raise Refusal(503, "Kafka has not taken the label.") from None
+
+    async def _through_kafka(self, request: PendingRequest, deadline: float) -> bytes:
+        self._pending.unsent.put(request)
+        try:
+            async with asyncio.timeout_at(deadline):
+                return await asyncio.wrap_future(request.reply)
+        finally:
+            self._pending.remove(request)
+
+    def _fall_back(self, request: PendingRequest) -> Awaitable[Fallback | Refusal]:
+        """Requests that fall due together are decided in one batch, so an outage costs little more work."""
+        loop = asyncio.get_running_loop()
+        if not self._overdue:
+            loop.call_soon(self._decide_overdue)
+        self._overdue[request] = loop.create_future()
+        return self._overdue[request]
+
+    def _decide_overdue(self) -> None:
+        overdue = {request: future for request, future in self._overdue.items() if not future.cancelled()}
+        self._overdue = {}
+        try:
+            fallbacks = self._fallback_rules.decide(list(overdue))
+        except Exception as error:  # or these requests would wait for ever
+            for future in overdue.values():
+                future.set_exception(error)
+            return
+        for future, fallback in zip(overdue.values(), fallbacks, strict=True):
+            future.set_result(fallback)
+
+
+async def _read_body(http: Request, deadline: float) -> bytes:
+    body = b""
+    try:
+        async with asyncio.timeout_at(deadline):
+            async for piece in http.stream():
+                body += piece
+                if len(body) > limits.RECORD_BYTES:
+                    raise Refusal(413, TOO_LARGE)
+    except ClientDisconnect:
+        raise Refusal(400, "The connection was closed before the body was complete.") from None
+    except TimeoutError:
+        raise Refusal(408, "The body was not complete by the deadline.") from None
+    return body

@@ -1,0 +1,119 @@
+"""The requests that wait for Kafka, and the answers that a retry may ask for again.
+
+The server's thread adds requests here, and the threads that talk to Kafka complete them.
+"""
+
+import threading
+from collections import OrderedDict
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from ..messages.answers import DECIDED_BEFORE, id_part
+
+REMEMBERED = 100_000  # answers
+_CHANGED = "This id belongs to a payment with other fields. Send a changed payment under a new id."
+_NOT_AT_HAND = (
+    "This id has been decided, either for other fields or too long ago to answer again. "
+    "Send a changed payment under a new id. See: streamcs explain"
+)
+
+
+class Refusal(Exception):
+    """A request gets this HTTP status, with the reason as its `detail`."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.detail = detail
+
+
+class PendingRequest:
+    """One transaction or label. `reply` gets the JSON to answer with, or a `Refusal`."""
+
+    def __init__(self, body: bytes, *, is_label: bool) -> None:
+        self.body = body
+        self.is_label = is_label
+        self.key = b""  # of the answer that it waits for
+        self.is_accepted = False  # whether Kafka has it
+        self.reply: Future[bytes] = Future()
+
+    def accept(self) -> None:
+        self.is_accepted = True
+
+    def answer(self, body: bytes) -> None:
+        with suppress(InvalidStateError):  # its deadline has passed
+            self.reply.set_result(body)
+
+    def refuse(self, status: int, detail: str) -> None:
+        with suppress(InvalidStateError):  # it has its reply already
+            self.reply.set_exception(Refusal(status, detail))
+
+
+class _FirstUse(NamedTuple):
+    """The first request with some id, and its answer if that has come."""
+
+    key: bytes
+    answer: bytes | None
+
+
+class PendingRequests:
+    """An answer's key stands for both the id and the body, so only an identical repeat can get it."""
+
+    def __init__(self) -> None:
+        self.unsent: SimpleQueue[PendingRequest] = SimpleQueue()
+        self._waiting: dict[bytes, set[PendingRequest]] = {}  # by the key of the answer
+        self._first_uses: OrderedDict[bytes, _FirstUse] = OrderedDict()  # by the id's part of that key
+        self._lock = threading.Lock()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting) or not self.unsent.empty()
+
+    def wait_for_answer(self, request: PendingRequest, key: bytes) -> bool:
+        """Returns whether the transaction has to be sent. If not, the request has its reply already."""
+        with self._lock:
+            if request.reply.done():
+                return False
+            first = self._first_uses.get(id_part(key))
+            if first is None:
+                self._remember(_FirstUse(key, answer=None))
+            elif first.key != key:
+                request.refuse(409, _CHANGED)
+                return False
+            elif first.answer:
+                request.answer(first.answer)
+                return False
+            request.key = key
+            self._waiting.setdefault(key, set()).add(request)
+            return True
+
+    def deliver(self, key: bytes, answer: bytes) -> None:
+        """Take in a record of the answers topic, whichever gateway asked for it."""
+        with self._lock:
+            first = self._first_uses.get(id_part(key))
+            if first and first.answer:
+                if first.key == key:
+                    answer = first.answer
+            elif answer != DECIDED_BEFORE:
+                self._remember(_FirstUse(key, answer))
+            for request in self._waiting.pop(key, ()):
+                if answer == DECIDED_BEFORE:
+                    request.refuse(409, _NOT_AT_HAND)
+                else:
+                    request.answer(answer)
+
+    def remove(self, request: PendingRequest) -> None:
+        """The request has been answered, or its deadline has passed."""
+        with self._lock:
+            request.reply.cancel()
+            others = self._waiting.get(request.key, set())
+            others.discard(request)
+            if not others:
+                self._waiting.pop(request.key, None)
+
+    def _remember(self, use: _FirstUse) -> None:
+        self._first_uses[id_part(use.key)] = use
+        if len(self._first_uses) > REMEMBERED:
+            self._first_uses.popitem(last=False)

@@ -1,0 +1,113 @@
+"""Checks the pending requests and writes them to their topics, on a thread of its own."""
+
+import threading
+from contextlib import suppress
+from queue import Empty
+
+from streamcs.schema import Schema
+
+from ..kafka.cluster import Cluster, abandon
+from ..kafka.records import Records
+from ..messages.answers import answer_key, digest_of, request_headers
+from ..messages.dead_letters import DeadLetters
+from ..messages.intake import Intake
+from ..messages.keys import routings
+from ..settings import WorkerSettings
+from .pending_requests import PendingRequest, PendingRequests
+
+_SECONDS_BETWEEN_SENDS = 0.01  # parsing and sending several requests costs little more than one
+
+
+class Sender:
+    """It runs until the cluster is closed. If it fails, `error` holds the cause."""
+
+    def __init__(
+        self, cluster: Cluster, pending: PendingRequests, schema: Schema, settings: WorkerSettings
+    ) -> None:
+        self.error: Exception | None = None
+        self._topics = cluster.topics
+        self._pending = pending
+        self._schema = schema
+        self._hash_key = settings.hash_key
+        key_fields = schema.entities[0] if schema.entities else ()
+        self._intake = Intake(schema, settings, lambda _: None, key_fields)
+        self._partitions = cluster.partitions(self._topics.transactions)
+        cluster.require(self._topics.labels)
+        self._producer = cluster.new_producer(linger_ms=0, max_block_ms=2_000)
+        cluster.callback(abandon, self._producer)
+        for topic in (self._topics.transactions, self._topics.labels):
+            self._producer.partitions_for(topic)  # so that no request waits for the metadata
+        closed = threading.Event()
+        threading.Thread(target=self._run, args=(closed,), daemon=True, name="requests").start()
+        cluster.callback(closed.set)
+
+    def _run(self, closed: threading.Event) -> None:
+        try:
+            while not closed.is_set():
+                requests = self._take_requests()
+                if not requests:
+                    continue
+                self._send_transactions([request for request in requests if not request.is_label])
+                self._send_labels([request for request in requests if request.is_label])
+                closed.wait(_SECONDS_BETWEEN_SENDS)
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self.error = self.error or error
+
+    def _take_requests(self) -> list[PendingRequest]:
+        """All that are waiting to be sent, and whose deadline has not passed."""
+        unsent = self._pending.unsent
+        requests = []
+        with suppress(Empty):
+            requests.append(unsent.get(timeout=0.2))
+            for _ in range(unsent.qsize()):
+                requests.append(unsent.get_nowait())
+        return [request for request in requests if not request.reply.done()]
+
+    def _send_transactions(self, requests: list[PendingRequest]) -> None:
+        if not requests:
+            return
+        transactions, dead_letters = self._intake.transactions(_as_records(requests))
+        readable = _refuse_unreadable(requests, dead_letters)
+        if not readable:
+            return
+        has_rekeyer = bool(self._topics.source)
+        id_hashes = transactions.id_hash.tolist()
+        destinations = routings(transactions, self._schema, self._partitions, has_rekeyer=has_rekeyer)
+        for request, id_hash, (key, partition) in zip(readable, id_hashes, destinations, strict=True):
+            digest = digest_of(request.body, self._hash_key)
+            if self._pending.wait_for_answer(request, answer_key(id_hash, digest)):
+                headers = request_headers(digest)
+                sent = self._producer.send(self._topics.transactions, request.body, key, headers, partition)
+                sent.add_callback(lambda _, request=request: request.accept())
+                sent.add_errback(self._fail)
+
+    def _send_labels(self, requests: list[PendingRequest]) -> None:
+        if not requests:
+            return
+        _, dead_letters = self._intake.labels(_as_records(requests))
+        for reject in dead_letters.rejects:
+            if reject.is_skip:  # such as a dispute that is not about fraud: it is in order, but no label
+                requests[reject.row].answer(b"{}")
+        readable = _refuse_unreadable(requests, dead_letters)
+        if not readable:
+            return
+        ids = self._intake.label_ids(dead_letters.others)
+        for request, id in zip(readable, ids, strict=True):
+            sent = self._producer.send(self._topics.labels, request.body, id.encode())
+            sent.add_callback(lambda _, request=request: request.answer(b"{}"))
+            sent.add_errback(self._fail)
+
+
+def _as_records(requests: list[PendingRequest]) -> Records:
+    return Records.of_values([request.body for request in requests])
+
+
+def _refuse_unreadable(requests: list[PendingRequest], dead_letters: DeadLetters) -> list[PendingRequest]:
+    """Refuse the requests whose records the intake rejected, and return the others."""
+    reasons = {reject.row: reject.detail for reject in dead_letters.rejects}
+    for row, reason in reasons.items():
+        requests[row].refuse(422, reason)
+    return [request for row, request in enumerate(requests) if row not in reasons]

@@ -1,0 +1,40 @@
+"""The ids that a partition has lately answered at the gateway, so that a retry is not decided again."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamcs.columns.compiled import Array
+from streamcs.columns.container import nest, part
+from streamcs.columns.table import Table
+from streamcs.columns.units import HOUR
+from streamcs.labelling.duplicates import first_of_each
+from streamcs.records.transactions import Mark
+
+WINDOW = HOUR
+
+
+class AnsweredIds:
+    """Each id is remembered for `WINDOW` after it was first asked about."""
+
+    def __init__(self) -> None:
+        self._table = Table(np.dtype([("until", "<i8")]))
+
+    def retries(self, id_hash: Array, marks: Array, now: Array) -> Array:
+        """Which of these transactions ask about an id again. The others that ask are remembered."""
+        asks: Array = (marks & Mark.ASKED) != 0
+        if not asks.any():
+            return asks
+        slots = self._table.find_or_add(id_hash * asks, lambda rows: rows["until"] > now[0])
+        until = self._table.rows["until"]
+        first_tries = first_of_each(id_hash, asks & (until[slots] <= now))
+        until[slots[first_tries]] = now[first_tries] + WINDOW
+        is_retry = asks.copy()
+        is_retry[first_tries] = False
+        return is_retry
+
+    def arrays(self) -> dict[str, Array]:
+        return nest("requests", self._table.arrays())
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        self._table.load(part("requests", arrays))

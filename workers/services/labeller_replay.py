@@ -1,0 +1,76 @@
+"""Gives a labeller its input again after a snapshot, in the same way as it was given the first time.
+
+A replay's examples and evidence are dropped, since they were sent then.
+"""
+
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcs.labelling.labeller import Labeller
+from streamcs.records.decisions import Decisions
+from streamcs.records.evidence import Evidence
+
+from ..kafka.reader import Reader
+from ..kafka.records import Records
+from ..messages.intake import Intake
+from .decision_log import DecisionLog, Logged
+from .labeller_partition import LabellerCheckpoint
+
+
+class _Treatment(NamedTuple):
+    """Neighbouring messages that agree in these are recorded in one call."""
+
+    cost: float
+    is_history: bool
+    is_example: bool
+
+
+def record_decisions(
+    labeller: Labeller, checkpoint: LabellerCheckpoint, log: DecisionLog, records: Records
+) -> list[Evidence]:
+    """Open the cases of the decisions in these messages of the log."""
+
+    def treatment_of(logged: Logged) -> _Treatment:
+        is_example = checkpoint.examples_from is not None and logged.offset >= checkpoint.examples_from
+        return _Treatment(logged.stamp.cost, logged.stamp.is_history, is_example)
+
+    evidence = []
+    for treatment, alike in groupby(map(log.unpack, records), treatment_of):
+        offsets, _, batches = zip(*alike, strict=True)
+        evidence.append(
+            labeller.record(
+                Decisions.concat(batches),
+                treatment.cost,
+                log_offset=np.repeat(offsets, [len(batch) for batch in batches]),
+                is_example=treatment.is_example,
+                is_history=treatment.is_history,
+            )
+        )
+    return evidence
+
+
+def replay_labels(labeller: Labeller, checkpoint: LabellerCheckpoint, topic: Reader, intake: Intake) -> None:
+    """This comes before `replay_decisions`."""
+    labeller.cases.reached = checkpoint.cursors.reached
+    stretches = zip(checkpoint.replay_from.labels, checkpoint.cursors.labels, strict=True)
+    for partition, (start, end) in enumerate(stretches):
+        for records in topic.read(partition, start, end):
+            labels, _ = intake.labels(records)
+            labeller.label(labels)
+
+
+def replay_decisions(
+    labeller: Labeller, checkpoint: LabellerCheckpoint, log: DecisionLog, partition: int
+) -> None:
+    start = checkpoint.replay_from
+    end = checkpoint.cursors
+    for records in log.reader.read(partition, start.recorded, end.recorded):
+        record_decisions(labeller, checkpoint, log, records)
+        labeller.take_examples()
+    if labeller.inherited:  # cases from release 0.1. All others know their age from their offsets in the log
+        for wait in labeller.waits:
+            for due in log.read(partition, start.reached[wait.stage], end.reached[wait.stage]):
+                wait.step(due, start.recorded)
+                labeller.take_examples()
