@@ -1,4 +1,4 @@
-"""A day's files, scored from a saved state."""
+"""Scores a day's files from a saved state, and learns from that day's labels."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,79 +9,105 @@ import pyarrow as pa
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso, micros
 from streamcs.engine.decision_table import DecisionTable
+from streamcs.engine.engine import Engine
 from streamcs.engine.state import State
 from streamcs.errors import InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
 from streamcs.intake.repeats import row_keys
+from streamcs.intake.stream_time import LEAP
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.reading.inference.sample import NoRows
-from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 
 
-def score_files(state: State, data: Data, labels: "Data | None", progress: Progress) -> Iterator[pa.Table]:
-    """The decisions. Rows that the state has decided before are left out. The caller saves it."""
-    settings, engine = state.settings, state.engine
+def score_files(
+    state: State, data: Data, labels: "Data | None", progress: Progress, *, force: bool = False
+) -> Iterator[pa.Table]:
+    """The decisions on the rows that the state has not seen before. The caller saves the state.
+
+    Rows that come over a week after the state's latest need `force`, since their dates may be wrong.
+    """
+    engine = state.engine
     table = DecisionTable(engine)
+    has_label_column = bool(state.settings.label) and labels is None
     with History(
-        data, settings, progress, labelled=bool(settings.label) and labels is None, rows_before=state.rows
+        data, state.settings, progress, labelled=has_label_column, rows_before=state.rows
     ) as history:
-        history.load(
-            tuple(dict.fromkeys([*table.raw_fields, *(engine.rulebook.fields if engine.rulebook else ())]))
-        )
-        rows = _new_rows(state, Transactions.concat([*history]), progress) if len(history) else None
-        label_file = None if labels is None else _label_file(state, history, labels, progress)
+        history.load(table.raw_fields_with_rules)
+        rows = _new_rows(engine, Transactions.concat(list(history)), progress) if len(history) else None
+        label_file = None if labels is None else _label_file(engine, history, labels, progress)
         state.rows = history.rows_read
-    if rows is None:
+
+    if rows is not None:
+        _check_dates(engine, rows.time, progress, force)
+    elif data:
         progress.warn("There are no transactions to score.")
-    elif doubt := engine.clock.warning_about(rows.time):
-        progress.warn(doubt)
     if label_file:
         progress.note(f"Read {len(label_file.labels):,} labels.")
-        if rows is not None:  # with no time of its own, a label for one of these comes after them all
-            rows = label_file.applied_to(rows)
-            rows = rows.having(
-                label_time=np.where(
-                    rows.label_time == NEVER, state.engine.clock.limit(rows.time), rows.label_time
-                )
-            )
-        earlier = label_file.labels[~label_file.is_used]
-        engine.expect(earlier.having(at=np.where(earlier.at == NEVER, state.engine.clock.now, earlier.at)))
-    for scored in () if rows is None else state.run(rows):
-        yield table.of(scored)
+        if rows is not None:
+            rows = _with_own_labels(engine, rows, label_file)
+        _expect_other_labels(engine, label_file)
+    if rows is not None:
+        for scored in state.run(rows):
+            yield table.of(scored)
 
 
-def _label_file(state: State, history: History, labels: Data, progress: Progress) -> LabelFile | None:
-    """Days and months may be in the payments' order, but the labels' times have no other format in common."""
-    given = replace(
-        state.settings, time_format=None, label=state.settings.label if state.settings.fraud_value else None
-    )
+def _new_rows(engine: Engine, rows: Transactions, progress: Progress) -> Transactions:
+    is_known = _are_logged(engine, rows)
+    if is_known.all():
+        raise InputError(
+            f"All {len(rows):,} of these transactions have been scored already. Nothing was changed."
+        )
+    if rows.time[-1] < engine.clock.now - micros(engine.settings.label_horizon):
+        raise InputError(
+            f"These transactions end at {iso(rows.time[-1])}, too long before the state's latest, at "
+            f"{iso(engine.clock.now)}, to tell whether they have been scored. Nothing was changed. "
+            "If the last run was a mistake, `streamcs undo` takes it back."
+        )
+    if is_known.any():
+        progress.warn(f"{is_known.sum():,} transactions have been scored already, and are left out.")
+    return rows[~is_known]
+
+
+def _are_logged(engine: Engine, rows: Transactions) -> Array:
+    """Which rows have a decision. Where there are no ids, a row is known by its own fields."""
+    has_ids = bool(engine.settings.id)
+    own_fields = slice(1, 1 + len(engine.schema.numbers))  # in a decision, they follow the amount
+    logged = [row_keys(one, None if has_ids else one.numbers[:, own_fields]) for one in engine.log.batches]
+    keys = row_keys(rows, None if has_ids else rows.numbers)
+    return np.isin(keys, np.concatenate([np.empty(0, np.uint64), *logged]))
+
+
+def _check_dates(engine: Engine, times: Array, progress: Progress, force: bool) -> None:
+    leap = engine.clock.leap_in(times, longer_than=LEAP)
+    if leap and not force:
+        raise InputError(f"{leap} If the dates are right, add --force. Nothing was changed.")
+    if warning := engine.clock.warning_about(times):
+        progress.warn(warning)
+
+
+def _label_file(engine: Engine, history: History, labels: Data, progress: Progress) -> LabelFile | None:
+    """None for a day with no labels. Their times share no format with the payments' but the order of days."""
+    settings = engine.settings
+    given = replace(settings, time_format=None, label=settings.label if settings.fraud_value else None)
     try:
-        return LabelFile.beside(history, labels, given, progress, state.engine.log.batches)
+        return LabelFile.beside(history, labels, given, progress, engine.log.batches)
     except NoRows as error:
         if not error.is_empty:
             raise
     return None
 
 
-def _new_rows(state: State, rows: Transactions, progress: Progress) -> Transactions:
-    def keys(some: Transactions | Decisions, first_field: int) -> Array:
-        numbers = some.numbers[:, first_field:][:, : len(state.schema.numbers)]
-        return row_keys(some, None if state.settings.id else numbers)
+def _with_own_labels(engine: Engine, rows: Transactions, label_file: LabelFile) -> Transactions:
+    """A label for one of these rows that has no time of its own comes after them all."""
+    rows = label_file.applied_to(rows)
+    end = engine.clock.limit(rows.time)
+    return rows.having(label_time=np.where(rows.label_time == NEVER, end, rows.label_time))
 
-    known = np.concatenate([np.empty(0, np.uint64), *(keys(batch, 1) for batch in state.engine.log.batches)])
-    is_known = np.isin(keys(rows, 0), known)
-    if is_known.all():
-        raise InputError(
-            f"All {len(rows):,} of these transactions have been scored already. Nothing was changed."
-        )
-    if rows.time[-1] < state.engine.clock.now - micros(state.settings.label_horizon):
-        raise InputError(
-            f"These transactions end at {iso(rows.time[-1])}, too long before the state's latest, at "
-            f"{iso(state.engine.clock.now)}, to tell whether they have been scored. Nothing was changed."
-        )
-    if is_known.any():
-        progress.warn(f"{is_known.sum():,} transactions have been scored already, and are left out.")
-    return rows[~is_known]
+
+def _expect_other_labels(engine: Engine, label_file: LabelFile) -> None:
+    """A label for an earlier row that has no time of its own comes before today's rows."""
+    labels = label_file.labels[~label_file.is_used]
+    engine.expect(labels.having(at=np.where(labels.at == NEVER, engine.clock.now, labels.at)))

@@ -1,21 +1,23 @@
-"""The three stages in one object, for a program that has its own loop."""
+"""The engine for a program that has its own loop, and gives it one DataFrame at a time."""
 
 from collections.abc import Iterable, Mapping
-from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from streamcs.columns.units import micros
 from streamcs.engine.decision_table import DecisionTable
 from streamcs.engine.engine import Engine
-from streamcs.engine.state import State
+from streamcs.engine.state import FilePath, State
+from streamcs.engine.state_file import StateFile
 from streamcs.errors import InputError
 from streamcs.intake.frame import Frame
 from streamcs.intake.intake import Intake
 from streamcs.labelling.cases import Stage
 from streamcs.progress import Progress
-from streamcs.reading.files.sheet import SKIPS, Reject
+from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values.text import as_key, column_of
 from streamcs.records.labels import Label, Labels
 from streamcs.rules.list_file import ListData
@@ -35,25 +37,24 @@ class Detector:
     open are detected from the first DataFrame. Warnings go to the `streamcs` logger.
     """
 
+    # An unpickled detector has only some of these.
     _state: State | None = None
-    _rules: str | PathLike[str] | None = None
+    _rules: FilePath | None = None
     _lists: Mapping[str, ListData] | None = None
 
     def __init__(
-        self,
-        *,
-        rules: str | PathLike[str] | None = None,
-        lists: Mapping[str, ListData] | None = None,
-        **settings: Any,
+        self, *, rules: FilePath | None = None, lists: Mapping[str, ListData] | None = None, **settings: Any
     ) -> None:
-        self._settings, self._rules, self._lists = Settings.of(settings), rules, lists
+        self._settings = Settings.of(settings)
+        self._rules = rules
+        self._lists = lists
 
     @property
     def members(self) -> tuple[str, ...]:
         """The names of the members that are being averaged, oldest first."""
         return tuple(self._state.engine.ensemble.members) if self._state else ()
 
-    def score(self, transactions: pd.DataFrame) -> pd.DataFrame:
+    def score(self, transactions: pd.DataFrame, *, force: bool = False) -> pd.DataFrame:
         """A decision for each row, under the same index.
 
         The columns are id, probability, amount, risk, alert, ensemble, outcome, reasons, the pass-through
@@ -61,62 +62,66 @@ class Detector:
 
         If there is a label column, each label is learned `label_delay` after its transaction. A row with no
         label counts as legitimate once it is mature.
+
+        Rows that are dated so far ahead that every earlier decision would be forgotten need `force`.
         """
         if transactions.empty:
-            return pd.DataFrame(columns=[*_COLUMNS, *["rule"] * bool(self._rules)])
-        given = Frame(transactions)
-        state = self._state = self._state or self._first_state(given)
-        table, first = (
-            DecisionTable(state.engine),
-            state.rows + 1,
-        )
-        rulebook = state.engine.rulebook
-        intake = Intake(
-            state.schema, state.settings, (*table.raw_fields, *(rulebook.fields if rulebook else ()))
-        )
-        rows, rejects = given.checked(intake, state.rows)
+            return pd.DataFrame(columns=[*_COLUMNS, "rule"] if self._rules else _COLUMNS)
+        frame = Frame(transactions)
+        if self._state is None:
+            self._state = self._first_state(frame)
+        state = self._state
+        table = DecisionTable(state.engine)
+        intake = Intake(state.schema, state.settings, table.raw_fields_with_rules)
+        rows, rejects = frame.checked(intake, state.rows)
+        rows = rows[np.argsort(rows.time, kind="stable")]
+
+        leap = state.engine.clock.leap_in(rows.time, longer_than=micros(state.settings.label_horizon))
+        if leap and not force:
+            raise InputError(f"{leap} If the dates are right, add force=True. Nothing was changed.")
+        if warning := state.engine.clock.warning_about(rows.time):
+            _progress.warn(warning)
+
+        first_row_number = state.rows + 1
         state.rows += len(transactions)
-        rows, frames = rows[np.argsort(rows.time, kind="stable")], []
-        if doubt := state.engine.clock.warning_about(rows.time):
-            _progress.warn(doubt)
+        parts = []  # each is indexed by its rows' positions in the DataFrame
         for scored in state.run(rows):
-            some = table.of(scored).to_pandas()
-            frames.append(
-                some.drop(columns=_ONLY_IN_FILES, errors="ignore").set_axis(scored.decisions.offset - first)
-            )
+            part = table.of(scored).to_pandas().drop(columns=_ONLY_IN_FILES, errors="ignore")
+            parts.append(part.set_axis(scored.decisions.offset - first_row_number))
         if rejects:
-            ids = given.ids(intake, [reject.row for reject in rejects])
-            frames.append(_unscored(rejects, ids, transactions.index))
-        frame: pd.DataFrame = (
-            pd.concat(frames).sort_index().astype({"alert": bool}).set_axis(transactions.index)
-        )
-        if "rule" in frame:
-            frame["rule"] = frame["rule"].astype(object).where(frame["rule"].notna(), None)
-        return frame.reindex(columns=[*dict.fromkeys([*_COLUMNS, *frame])])
+            _warn_of(rejects, transactions.index)
+            parts.append(_unscored(rejects, frame.ids(intake, [reject.row for reject in rejects])))
+        return _as_result(pd.concat(parts).sort_index().set_axis(transactions.index))
 
     def label(self, ids: Iterable[object] | str | int, *, fraud: bool = True) -> int:
-        """Report the verdict on one id, or on several. Returns how many of them it has no decision for."""
-        state = self._started("label")
-        given = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
-        hashes = state.schema.hasher(as_key(column_of(given)))
-        if unknown := int((state.engine.labeller.cases.get(hashes)["stage"] == Stage.WAITING).sum()):
+        """Give one id, or several, a label. Returns how many of them it has no decision for."""
+        engine = self._started("label").engine
+        is_several = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
+        given = list(ids) if is_several else [ids]  # type: ignore[arg-type]
+        hashes = engine.schema.hasher(as_key(column_of(given)))
+        unknown = int((engine.labeller.cases.get(hashes)["stage"] == Stage.WAITING).sum())
+        if unknown:
             _progress.warn(f"{unknown:,} of the {len(given):,} ids were not scored, or too long ago.")
-        if len(hashes := hashes[hashes != 0]):
-            verdict = np.full(len(hashes), Label.FRAUD if fraud else Label.LEGITIMATE, np.int8)
-            at = np.full(len(hashes), state.engine.clock.now)
-            state.engine.receive(Labels(hashes, verdict, at, at))
+        hashes = hashes[hashes != 0]  # a blank names nothing
+        if len(hashes):
+            label = np.full(len(hashes), Label.FRAUD if fraud else Label.LEGITIMATE, np.int8)
+            now = np.full(len(hashes), engine.clock.now)
+            engine.receive(Labels(hashes, label, at=now, time=now))
         return unknown
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the whole state, all at once or not at all. It holds no `hash_key`."""
-        self._started("save").save(path)
+    def save(self, path: FilePath) -> None:
+        """Write the whole state, but for the `hash_key`. A file that it replaces is kept as NAME.previous."""
+        packed = self._started("save").packed()
+        file = StateFile(Path(path))
+        with file.locked():
+            file.write(packed)
 
     @classmethod
     def load(
         cls,
-        path: str | PathLike[str],
+        path: FilePath,
         *,
-        rules: str | PathLike[str] | None = None,
+        rules: FilePath | None = None,
         lists: Mapping[str, ListData] | None = None,
         **settings: Any,
     ) -> Self:
@@ -126,11 +131,9 @@ class Detector:
         return detector
 
     def __getstate__(self) -> dict[str, Any]:
-        return (
-            {"packed": self._state.packed(), "hash_key": self._state.settings.hash_key}
-            if self._state
-            else vars(self)
-        )
+        if self._state is None:
+            return vars(self)
+        return {"packed": self._state.packed(), "hash_key": self._state.settings.hash_key}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         if "packed" in stored:
@@ -151,11 +154,26 @@ class Detector:
         return State(Engine(settings, rulebook=rulebook))
 
 
-def _unscored(rejects: list[Reject], ids: list[str | None], index: pd.Index) -> pd.DataFrame:
-    if faults := sorted(reject for reject in rejects if reject.reason not in SKIPS):
-        _progress.warn(
-            f"{len(faults):,} rows were not scored. In row {index[faults[0].row]}, {faults[0].detail}."
-        )
-    rows, reasons, details = map(list, zip(*rejects, strict=True))
-    outcomes = ["skipped" if reason in SKIPS else "rejected" for reason in reasons]
-    return pd.DataFrame({"id": ids, "alert": 0, "outcome": outcomes, "reasons": details}, rows)
+def _warn_of(rejects: list[Reject], index: pd.Index) -> None:
+    faults = [reject for reject in rejects if not reject.is_skip]
+    if faults:
+        first = min(faults)
+        _progress.warn(f"{len(faults):,} rows were not scored. In row {index[first.row]}, {first.detail}.")
+
+
+def _unscored(rejects: list[Reject], ids: list[str | None]) -> pd.DataFrame:
+    columns = {
+        "id": ids,
+        "alert": 0,
+        "outcome": ["skipped" if reject.is_skip else "rejected" for reject in rejects],
+        "reasons": [reject.detail for reject in rejects],
+    }
+    return pd.DataFrame(columns, index=[reject.row for reject in rejects])
+
+
+def _as_result(decisions: pd.DataFrame) -> pd.DataFrame:
+    """With the usual columns first, `alert` as a boolean, and None where no rule decided."""
+    decisions = decisions.astype({"alert": bool})
+    if "rule" in decisions:
+        decisions["rule"] = decisions["rule"].astype(object).where(decisions["rule"].notna(), None)
+    return decisions.reindex(columns=list(dict.fromkeys([*_COLUMNS, *decisions])))

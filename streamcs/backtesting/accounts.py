@@ -6,6 +6,7 @@ import numpy as np
 
 from streamcs.backtesting.bookkeeper import Bookkeeper
 from streamcs.backtesting.budget_figures import BudgetFigures
+from streamcs.backtesting.open_alerts import OpenAlerts
 from streamcs.backtesting.rivals import Rivals
 from streamcs.backtesting.rule_prices import RulePrices
 from streamcs.backtesting.stopped_cards import StoppedCards
@@ -29,6 +30,7 @@ class Accounts:
         self._rivals = rivals
         self._books = Bookkeeper(settings, measure_from, listener=self._post_details)
         self._forgone = {reason: Ledger() for reason in SUPPRESSING_REASONS}
+        self._open_alerts = OpenAlerts(settings)
         self._transactions = 0
         self._cold_start_transactions = 0
 
@@ -51,6 +53,7 @@ class Accounts:
         if not ensemble.members:
             self._cold_start_transactions += int(is_measured.sum())
 
+        self._open_alerts.add(transactions, decisions.scored_at)
         is_stopped = self._stopped_cards.frauds_on_them(decisions, label) if self._stopped_cards else None
         is_first = self._books.add(decisions, label, is_stopped)
         cost = self._engine.settings.cost
@@ -70,7 +73,8 @@ class Accounts:
         ledger = self._books.ledger
         delays = self._engine.trainer.delays_so_far
         forgone = {reason.name.lower(): books for reason, books in self._forgone.items()}
-        figures = self.statement.summary() | {
+        statement = self.statement.summary()
+        figures: dict[str, Any] = statement | {
             "transactions": self._transactions,
             "cold_start_transactions": self._cold_start_transactions,
             "unlabelled": ledger.totals["unknown"],
@@ -84,6 +88,7 @@ class Accounts:
             "reported_by_day": delays.by_day,
             "unreported_fraud_amount": round(delays.unreported, 2),
         }
+        figures |= self._open_alerts.summary(delays.curve, statement["by_month"])
         if self._rules:
             figures["rules"] = self._rules.summary()
             figures["benefit_without_rules"] = self._rules.benefits[0]
@@ -99,13 +104,18 @@ class Accounts:
         return figures
 
     def _as_workers_would_book_it(self, ledger: Ledger) -> dict[str, Any]:
-        figures: dict[str, Any] = {"ledger_benefit": round(ledger.benefit, 2)}
+        figures: dict[str, Any] = {"ledger_confirmed_benefit": round(ledger.money("confirmed"), 2)}
         if self._engine.settings.hold_out:
+            figures["ledger_benefit"] = round(ledger.benefit, 2)
             figures["ledger_interval"] = [round(ledger.benefit + sign * ledger.margin, 2) for sign in (-1, 1)]
+        else:
+            fraud_ratio = 0.0
+            figures["ledger_benefit"] = round(ledger.estimated_benefit(fraud_ratio), 2)
         return figures
 
     def _post_details(self, cases: Array, entries: Entries, sign: int) -> None:
         self.statement.post(entries, Details(cases["time"], cases["amount"], cases["group"]), sign)
+        self._open_alerts.post(entries, cases["time"], sign)
         if self._budget:
             self._budget.post(entries, cases["time"], sign)
         if self._stopped_cards:

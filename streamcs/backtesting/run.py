@@ -17,8 +17,9 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso
 from streamcs.engine.decision_table import DecisionFile, DecisionTable
 from streamcs.engine.engine import Engine, Scored
-from streamcs.engine.state import FilePath, State
-from streamcs.errors import InputError
+from streamcs.engine.state import FilePath, State, latest_time
+from streamcs.engine.state_file import StateFile
+from streamcs.errors import FormatError, InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
 from streamcs.learning.trainer import Trained
@@ -58,6 +59,7 @@ class Outputs:
     report: Path | None = None
     rejects: Path | None = None
     state: Path | None = None
+    force: bool = False  # replace the state even if it has later days in it
     watcher: Watcher | None = None
     caveats: tuple[str, ...] = ()  # for the top of the report
 
@@ -75,6 +77,7 @@ def backtest(
     challenger: Mapping[str, Any] | None = None,
     alerts_block: bool = False,
     state: FilePath | None = None,
+    force: bool = False,
     **settings: Any,
 ) -> Summary:
     """Replay labelled transactions in time order, and price the alerts that they would have raised.
@@ -82,8 +85,8 @@ def backtest(
     `data` and `labels` are a DataFrame, a file, a folder or a list of files. `decisions`, `report`,
     `rejects` and `state` are files to write. `rules` is a TOML file, and `lists` maps each list that it names
     to a file or to the values. `challenger` has the settings in which a second run differs, to be
-    compared with this one. With `alerts_block`, an alerted payment gets no label. Other keywords are
-    settings, such as `cost` or `entity`.
+    compared with this one. With `alerts_block`, an alerted payment gets no label. `force` lets
+    `state` replace one that has later days in it. Other keywords are settings, such as `cost` or `entity`.
     """
     inputs = Inputs(data, labels, rules, lists, alerts_block, measure_from, challenger)
     outputs = Outputs(
@@ -91,6 +94,7 @@ def backtest(
         report=Path(report) if report else None,
         rejects=Path(rejects) if rejects else None,
         state=Path(state) if state else None,
+        force=force,
     )
     return run_backtest(inputs, Settings.of(settings), Progress(), outputs)
 
@@ -144,7 +148,9 @@ class _Backtest:
         self._decision_file = None
         if outputs.decisions:
             self._decision_file = DecisionFile(history.enter_context(create(outputs.decisions, "wb")))
-        self._state_file = history.enter_context(create(outputs.state, "wb")) if outputs.state else None
+        self._state_file = StateFile(outputs.state) if outputs.state else None
+        if self._state_file:
+            history.enter_context(self._state_file.locked())
         self._report: ReportWriter | None = None
         if outputs.report:
             from streamcs.backtesting import report_writer  # its libraries take a second to import
@@ -164,6 +170,8 @@ class _Backtest:
         state = State(self._engine)
         runner = state if self._state_file else self._engine
         limit = self._engine.clock.limit(history.times())
+        if self._state_file and not self._outputs.force:
+            _refuse_to_lose_days(self._state_file, limit)
         done = 0
         for batch in history:
             for scored in runner.run(label_file.applied_to(batch) if label_file else batch, limit):
@@ -241,6 +249,21 @@ def _challenger_alerts(inputs: Inputs, given: Settings, progress: Progress) -> A
     its_settings = type(given).of(vars(given) | dict(inputs.challenger))
     run_backtest(its_inputs, its_settings, progress, Outputs(watcher=note_alerts))
     return np.concatenate(alerts)
+
+
+def _refuse_to_lose_days(file: StateFile, end_of_backtest: int) -> None:
+    if not file.path.is_file():
+        return
+    advice = "Name another file, or add --force to replace it."
+    try:
+        latest = latest_time(file.path.read_bytes())
+    except FormatError as error:
+        raise InputError(f"{file.name} exists, and cannot be read ({error}). {advice}") from None
+    if latest > end_of_backtest:
+        raise InputError(
+            f"{file.name} has transactions up to {iso(latest)}, and this backtest ends at "
+            f"{iso(end_of_backtest)}, so the days between would be lost. {advice}"
+        )
 
 
 def _start_of_measuring(measure_from: object, settings: Settings) -> int:

@@ -62,12 +62,36 @@ class Summary:
     benefit_without_rules: float | None = None
     incumbent_benefit: float | None = None
     comparisons: dict[str, dict[str, Any]] | None = None
-    ledger_benefit: float | None = None  # what the workers would book, when alerts hide their labels
+    # Where alerts hide their labels: what the workers' ledger would estimate, and what it could confirm.
+    ledger_benefit: float | None = None
     ledger_interval: list[float] | None = None
+    ledger_confirmed_benefit: float | None = None
+    # Where the file ends before its labels are complete. `benefit` is then only a floor, since it takes each
+    # open alert for a false one. The confirmed benefit leaves them out, and the estimate prices them by P.
+    labels_complete_until: str | None = field(default=None, compare=False)
+    open_alerts: int | None = field(default=None, compare=False)
+    confirmed_benefit: float | None = field(default=None, compare=False)
+    estimated_benefit: float | None = field(default=None, compare=False)
 
     def as_json(self) -> dict[str, Any]:
         optional = {item.name for item in fields(self) if item.default is None}
         return {key: value for key, value in asdict(self).items() if value is not None or key not in optional}
+
+    def own_benefits(self) -> dict[str, float]:
+        """What streamcs earned, by the titles under which it is shown."""
+        if self.open_alerts and self.confirmed_benefit is not None and self.estimated_benefit is not None:
+            return {
+                "streamcs, confirmed": self.confirmed_benefit,
+                "streamcs, estimated": self.estimated_benefit,
+            }
+        return {"streamcs": self.benefit}
+
+    def about_open_labels(self) -> str:
+        return (
+            f"Chargebacks are still to come for payments after {(self.labels_complete_until or '')[:10]}. "
+            f"So {self.open_alerts:,} alerts with no label are open: the confirmed benefit leaves them out, "
+            "and the estimate prices them by P. The other figures count only the frauds reported so far."
+        )
 
     def money_lines(self) -> dict[str, list[MoneyLine]]:
         """Three tables for the terminal and the report, by title. The first two end with their sums."""
@@ -85,8 +109,15 @@ class Summary:
         lines = [(f"Fraud caught, in {self.frauds_caught:,} payments", self.caught_amount)]
         if self._has_fees:
             lines.append(("Fees saved", self.fees_saved))
-        lines.append((f"Cost of {self.priced_alerts:,} alerts", 0 - self.investigation_cost))
-        lines.append(("Benefit", self.benefit))
+        if self.open_alerts and self.confirmed_benefit is not None:
+            closed_alerts = self.priced_alerts - self.open_alerts
+            lines.append(
+                (f"Cost of {closed_alerts:,} alerts that are closed", self.confirmed_benefit - self.recovered)
+            )
+            lines.append(("Confirmed benefit", self.confirmed_benefit))
+        else:
+            lines.append((f"Cost of {self.priced_alerts:,} alerts", 0 - self.investigation_cost))
+            lines.append(("Benefit", self.benefit))
         return lines
 
     def _fraud_lines(self) -> list[MoneyLine]:
@@ -99,6 +130,9 @@ class Summary:
 
     def _other_lines(self) -> list[MoneyLine]:
         lines = []
+        if self.open_alerts and self.confirmed_benefit is not None and self.estimated_benefit is not None:
+            title = f"Estimate: what {self.open_alerts:,} open alerts will earn, after their cost"
+            lines.append((title, self.estimated_benefit - self.confirmed_benefit))
         if self._has_fees:
             lines.append(("Fees on the missed frauds", self.fees_lost))
             lines.append(("Out of reach: frauds below the cost, with fees", self.out_of_reach))

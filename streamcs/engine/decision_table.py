@@ -25,6 +25,8 @@ class DecisionTable:
         self._narrator = Narrator(engine.schema)
         self._masks = Masks(engine.settings)
         self.raw_fields = tuple(dict.fromkeys([*self._settings.pass_through, *self._narrator.raw_fields]))
+        rule_fields = engine.rulebook.fields if engine.rulebook else ()
+        self.raw_fields_with_rules = tuple(dict.fromkeys([*self.raw_fields, *rule_fields]))
 
     def of(self, scored: Scored) -> pa.Table:
         transactions, decisions, ensemble = scored

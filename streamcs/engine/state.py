@@ -19,7 +19,6 @@ from streamcs.features.featuriser import layout_of
 from streamcs.intake.hash_key import with_stored_key
 from streamcs.intake.past_currency import with_past_currency
 from streamcs.intake.stream_time import EventClock
-from streamcs.output import create
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 from streamcs.rules.list_file import ListData
@@ -72,10 +71,6 @@ class State:
                 ensemble = Ensemble(members, layout_of(self.schema), version, self.settings.base_rate)
                 yield batch[row : row + 1], ensemble
             first_of_batch += len(batch)
-
-    def save(self, path: FilePath) -> None:
-        with create(Path(path), "wb") as file:
-            file.write(self.packed())
 
     def packed(self) -> bytes:
         engine = self.engine
@@ -152,6 +147,12 @@ class State:
         state.rows = head.rows
         state._past_ensembles = PastEnsembles(head.periods, packed_members, head.decided)
         return state
+
+
+def latest_time(packed: bytes) -> int:
+    """The time that a packed state has reached. This needs no hash_key."""
+    head, _ = _FORMAT.unpack(packed)
+    return head.clock[0]
 
 
 def _check_features(schema: Schema, head: _Head) -> None:

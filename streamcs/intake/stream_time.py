@@ -12,13 +12,13 @@ age other cards' histories, spend another day's budget or mature transactions ea
 import numpy as np
 
 from streamcs.columns.compiled import Array, compiled
-from streamcs.columns.units import DAY, NEVER
+from streamcs.columns.units import DAY, NEVER, iso
 
 # An entity that is idle for this long starts afresh. It is also how late a transaction may be.
 IDLE_LIMIT = 90 * DAY
 
 # The engine's clock follows a leap of over a week only if at least this many rows, and this share, make it.
-_LEAP = 7 * DAY
+LEAP = 7 * DAY
 _FEWEST_TO_LEAP = 3
 _SHARE_TO_LEAP = 0.05
 
@@ -90,7 +90,7 @@ class EventClock:
     def limit(self, times: Array) -> int:
         """The latest of these times that the clock would follow."""
         previous = np.maximum(np.append(self.now, times[:-1]), self.now)
-        is_leap = (times - previous > _LEAP) & (previous > -NEVER)
+        is_leap = (times - previous > LEAP) & (previous > -NEVER)
         for row in np.flatnonzero(is_leap).tolist():
             leaping = len(times) - row
             if row == 0:
@@ -108,6 +108,18 @@ class EventClock:
         self.rows_ahead = self.rows_ahead + ahead if ahead == len(times) else ahead
         self.now = int(scored_at[-1])
         return np.asarray(scored_at)
+
+    def leap_in(self, times: Array, longer_than: int) -> str | None:
+        """A sentence about a leap of over this length that the clock would follow, if there is one."""
+        if self.now == -NEVER or not len(times):
+            return None
+        readings = np.append(self.now, times.clip(self.now, self.limit(times)))
+        longest = int(np.argmax(np.diff(readings)))
+        before, after = readings[longest : longest + 2].tolist()
+        if after - before <= longer_than:
+            return None
+        days = (after - before) // DAY
+        return f"These transactions leap {days:,} days ahead, from {iso(before)} to {iso(after)}."
 
     def warning_about(self, times: Array) -> str | None:
         """A sentence about those of these times that the clock will not follow, if there are any."""

@@ -34,7 +34,7 @@ from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
-from streamcs.records.labels import Label, Labels
+from streamcs.records.labels import Label, Labels, keeping_frauds
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -153,8 +153,9 @@ class Labeller:
         return Evidence.concat(evidence)
 
     def label(self, labels: Labels) -> Evidence:
-        """Apply labels in order. Of several for one id, the last stands."""
+        """Apply labels in order. The last for an id stands, but "unknown" never undoes a fraud."""
         before = self._open_cases(labels.id_hash, labels.at)
+        labels = keeping_frauds(labels, before["label"])
         ids, first, case_of_label = np.unique(labels.id_hash, return_index=True, return_inverse=True)
         cases = before.take(first)
 

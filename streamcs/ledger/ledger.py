@@ -10,6 +10,7 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.money import MICRO, micro_sum
+from streamcs.policy.prices import Prices
 from streamcs.records.labels import Label
 
 MONEY = (
@@ -24,6 +25,9 @@ MONEY = (
     "pending_expected",
     "pending_recovered",
     "hold_out_cost",
+    "confirmed",
+    "unconfirmed_risk",
+    "unconfirmed_cost",
 )
 COUNTS = (
     "transactions",
@@ -69,14 +73,17 @@ def postings(entries: Entries) -> dict[str, Posting]:
     fraud = settled & entries.is_fraud
     alert = entries.alert
     held_out = settled & ~alert & entries.was_in_the_draw
+    confirmed = mature & alert & (entries.is_fraud | (entries.label == Label.LEGITIMATE))
+    unconfirmed = mature & alert & ~confirmed
 
+    cost = entries.prices.cost_of(entries.action)
     weight = entries.weight
     caught = entries.alerts_stood_for
     gain = entries.alert_gain
     expected_gain = entries.prices.gain(entries.action, entries.risk)
     return {
         "recovered": Posting(fraud, entries.exposure * caught),
-        "cost": Posting(settled & alert, entries.prices.cost_of(entries.action)),
+        "cost": Posting(settled & alert, cost),
         "missed": Posting(fraud & ~alert, entries.exposure),
         "perfect": Posting(fraud & (gain > 0), weight * gain),
         "out_of_reach": Posting(fraud & (gain <= 0), weight * entries.exposure),
@@ -85,6 +92,9 @@ def postings(entries: Entries) -> dict[str, Posting]:
         "pending_expected": Posting(pending & alert, expected_gain),
         "pending_recovered": Posting(pending & alert & entries.is_fraud, entries.exposure),
         "hold_out_cost": Posting(held_out, gain),
+        "confirmed": Posting(confirmed, gain),
+        "unconfirmed_risk": Posting(unconfirmed, entries.risk),
+        "unconfirmed_cost": Posting(unconfirmed, cost),
         "transactions": Posting(settled),
         "frauds": Posting(fraud, weight),
         "alerts": Posting(settled & alert),
@@ -100,8 +110,14 @@ def postings(entries: Entries) -> dict[str, Posting]:
 class Ledger:
     """The total of each account. Money is in millionths."""
 
-    def __init__(self, totals: Mapping[str, int] | None = None) -> None:
-        self.totals = Counter(totals or {})
+    def __init__(self) -> None:
+        self.totals = Counter[str]()
+
+    def load(self, totals: Mapping[str, int], prices: Prices) -> None:
+        """Take over stored totals."""
+        self.totals = Counter(totals)
+        if "confirmed" not in totals and totals:
+            self.totals.update(_confirmed_apart(self.totals, prices))
 
     def post(self, entries: Entries) -> None:
         self.totals.update(_totals(entries))
@@ -127,7 +143,15 @@ class Ledger:
 
     @property
     def benefit(self) -> float:
+        """The benefit, if an alert that got no label was a false one. Where alerts block, it was not."""
         return (self.totals["recovered"] - self.totals["reversed"] - self.totals["cost"]) / MICRO
+
+    def estimated_benefit(self, unconfirmed_fraud_ratio: float) -> float:
+        """The confirmed benefit, and an estimate for the other alerts. The ratio is the trainer's."""
+        unconfirmed = unconfirmed_fraud_ratio * self.money("unconfirmed_risk") - self.money(
+            "unconfirmed_cost"
+        )
+        return self.money("confirmed") + unconfirmed
 
     @property
     def observed(self) -> float:
@@ -153,3 +177,19 @@ def _totals(entries: Entries) -> dict[str, int]:
     variances = (1 - entries.chance[drawn]) * (entries.exposure[drawn] / entries.chance[drawn]) ** 2
     totals["variance"] = sum(round(variance) for variance in variances.tolist())
     return totals
+
+
+def _confirmed_apart(totals: Counter[str], prices: Prices) -> dict[str, int]:
+    """The accounts that earlier releases lacked. Each alert with no label is taken to be an average one."""
+    unconfirmed = totals["unverified_alerts"]
+    mean_cost = totals["cost"] / totals["alerts"] if totals["alerts"] else float(prices.cost) * MICRO
+    mean_risk = mean_cost + totals["expected"] / max(totals["alerts"], 1)
+    were_charged = prices.trusts_silence or prices.alerts_block
+    cost_of_confirmed = totals["cost"] - round(unconfirmed * mean_cost) * were_charged
+    # With a hold-out, what was recovered is itself an estimate.
+    confirmed = 0 if totals["held_out"] else totals["recovered"] - totals["reversed"] - cost_of_confirmed
+    return {
+        "confirmed": confirmed,
+        "unconfirmed_risk": round(unconfirmed * mean_risk),
+        "unconfirmed_cost": round(unconfirmed * mean_cost),
+    }

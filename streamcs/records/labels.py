@@ -34,3 +34,21 @@ class Labels(Columns):
     def none(cls) -> Self:
         no_times = np.empty(0, np.int64)
         return cls(id_hash=np.empty(0, np.uint64), label=np.empty(0, np.int8), at=no_times, time=no_times)
+
+
+def keeping_frauds(labels: Labels, earlier: Array) -> Labels:
+    """The labels, in which an UNKNOWN that follows a FRAUD on its id repeats that FRAUD.
+
+    `earlier` is the label that each one's id had before the batch.
+    """
+    is_unknown = labels.label == Label.UNKNOWN
+    if not is_unknown.any():
+        return labels
+    label = labels.label.copy()
+    latest: dict[int, int] = {}
+    for row in np.flatnonzero(np.isin(labels.id_hash, labels.id_hash[is_unknown])).tolist():
+        id_hash = labels.id_hash.item(row)
+        if is_unknown[row] and latest.get(id_hash, earlier[row]) == Label.FRAUD:
+            label[row] = Label.FRAUD
+        latest[id_hash] = label[row]
+    return labels.having(label=label)

@@ -29,7 +29,8 @@ class ThresholdCurve(NamedTuple):
         return len(self.thresholds) // 2
 
 
-def benefit_over_time(by_day: dict[int, Lines]) -> Chart:
+def benefit_over_time(by_day: dict[int, Lines], complete_until: str | None) -> Chart:
+    """If labels are still coming, those days are shaded."""
     days = np.array(list(by_day))
     drawn_days = np.unique(np.linspace(0, len(days), _MOST_DAYS_DRAWN).astype(int))
     dates = np.append(days[0], days + 1).astype("datetime64[D]")[drawn_days]
@@ -43,11 +44,16 @@ def benefit_over_time(by_day: dict[int, Lines]) -> Chart:
     top = max(perfect.max(), 1)
     bottom = min(ours.min(), max(everything.min(), -top / 2), -top / 50)
     caption = "Alerting on nothing earns zero. A line that leaves the chart keeps falling."
+    if complete_until:
+        caption += " In the shade, chargebacks are still to come, so every line is too low."
     with chart("Benefit over time", caption, "", "Cumulative benefit") as drawn:
         axes = drawn.axes
         axes.plot(dates, ours, color=BLUE, linewidth=2.2, label="streamcs")
         axes.plot(dates, perfect, "--", color=GREEN, label="perfect")
         axes.plot(dates, everything, color=ORANGE, label="all above the cost")
+        if complete_until:
+            start = max(dates[0], np.datetime64(complete_until[:10]))
+            axes.axvspan(start, dates[-1], color=GREY, alpha=0.15, linewidth=0)
         axes.axhline(0, color=GREY, linewidth=1)
         axes.set_ylim(1.05 * bottom, 1.05 * top)
         locator = AutoDateLocator(minticks=3, maxticks=7)

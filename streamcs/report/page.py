@@ -38,7 +38,7 @@ def render(
     days = max(by_day) - min(by_day) + 1 if by_day else 0
     drawn = []
     if by_day:
-        drawn.append(charts.benefit_over_time(by_day))
+        drawn.append(charts.benefit_over_time(by_day, summary.labels_complete_until))
         drawn.append(charts.benefit_by_threshold(curve, settings))
         if settings.budget:
             drawn.append(charts.benefit_by_budget(settings.budget, summary.benefit, summary.further_slots))

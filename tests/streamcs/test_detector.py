@@ -130,3 +130,11 @@ def test_after_a_long_pause_the_clock_follows_even_single_rows(days, caplog):
     for rows in range(4):
         caplog.clear(), detector.score(days[1][rows : rows + 1].assign(time=lambda row: row.time + 30 * DAY))
         assert bool(caplog.text) == (rows < 2)
+
+
+def test_a_frame_that_would_erase_the_past_needs_force(days):
+    detector, ahead = after(days[:2]), days[2].assign(time=days[2].time + 365 * DAY)
+    with pytest.raises(streamcs.InputError, match="leap 365 days ahead"):
+        detector.score(ahead)
+    assert detector.score(days[2]).equals(after(days[:2]).score(days[2]))
+    assert len(detector.score(ahead.assign(id="next " + ahead.id), force=True)) == len(ahead)

@@ -1,13 +1,10 @@
 """An analyst's commands: score a day's file, and ask why."""
 
 import math
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 import typer
 
 from streamcs.errors import InputError, listed
@@ -19,7 +16,6 @@ from ..settings.loading import of_the_library
 from .flags import (
     AsJson,
     Decisions,
-    Files,
     LabelFiles,
     ListFiles,
     Rules,
@@ -27,7 +23,7 @@ from .flags import (
     named_files,
     with_settings,
 )
-from .terminal import say, show_table, terminal_progress
+from .terminal import say, say_json, show_table, terminal_progress
 
 app = typer.Typer()
 PANEL = "Use it on files"
@@ -42,57 +38,67 @@ _DECISION = (
 @with_settings("Policy", "Labels", as_given=True)
 def score(
     given: dict[str, Any],
-    files: Files,
     state: Annotated[Path, typer.Option(help="What was learned so far, which this brings up to date.")],
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE", help="The day's payments, if there are any.")
+    ] = None,
     labels: LabelFiles = None,
     rules: Rules = None,
     lists: ListFiles = None,
     decisions: Decisions = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each alert as a line of JSON.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Accept payments dated over a week after the state's latest.")
+    ] = False,
 ) -> None:
     """Score a day's payments, learn from its chargebacks, print the alerts, and save the state."""
     from streamcs.daily import score_files
     from streamcs.engine.decision_table import DecisionFile
     from streamcs.engine.state import State
+    from streamcs.engine.state_file import StateFile
 
+    if not files and not labels:
+        raise InputError("Name a file of payments, or of labels with --labels, or both.")
     refuse_to_overwrite([files, labels, rules], [state, decisions])
-    with _alone_with(state):
-        kept = State.load(state, of_the_library(given), rules=rules, lists=named_files(lists))
-        alerts, scored = [], 0
+    state_file = StateFile(state)
+    with state_file.locked():
+        loaded = State.load(state, of_the_library(given), rules=rules, lists=named_files(lists))
+        alerts = []
+        scored = 0
         with terminal_progress() as progress, ExitStack() as outputs:
             file = DecisionFile(outputs.enter_context(create(decisions, "wb"))) if decisions else None
-            for table in score_files(kept, files, labels, progress):
+            for table in score_files(loaded, files or [], labels, progress, force=force):
                 alerts += table.filter(table["alert"].cast("bool")).to_pylist()
                 scored += len(table)
                 if file:
                     file.write(table)
         alerts.sort(key=lambda alert: -alert["risk"])
         if as_json:
-            sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(alerts))
-        else:
-            _show_alerts(alerts, scored, kept.settings.pass_through)
-        sys.stdout.flush()
-        kept.save(state)  # last, so that a run that dies can be repeated, and no alert is lost
+            for alert in alerts:
+                say_json(alert)
+        elif files:
+            _show_alerts(alerts, scored, loaded.settings.pass_through)
+        state_file.write(loaded.packed())  # last, so that a run that dies can be repeated
 
 
-@contextmanager
-def _alone_with(state: Path) -> Iterator[None]:
-    """Of two runs at once, the one that saved first would be forgotten."""
-    import fcntl  # which only Unix has
+@app.command(rich_help_panel=PANEL)
+def undo(state: Annotated[Path, typer.Option(help="The state to take back.")]) -> None:
+    """Take a state back to before the last run that saved it. A second undo brings that run back."""
+    from streamcs.columns.units import iso
+    from streamcs.engine.state import latest_time
+    from streamcs.engine.state_file import StateFile
 
-    with state.with_name(f".{state.name}.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Failure(f"Another run is using {state}. Wait for it to end.") from None
-        yield
+    state_file = StateFile(state)
+    with state_file.locked():
+        state_file.undo()
+        say(f"{state} now ends at {iso(latest_time(state.read_bytes()))}.")
 
 
-def _show_alerts(alerts: list[dict[str, Any]], scored: int, passed: tuple[str, ...]) -> None:
+def _show_alerts(alerts: list[dict[str, Any]], scored: int, pass_through: tuple[str, ...]) -> None:
     say(f"{len(alerts):,} alerts on {scored:,} transactions{', the riskiest first:' if alerts else '.'}")
     for alert in alerts:
-        fields = "".join(f", {name} {alert.get(f'fields.{name}', alert.get(name))}" for name in passed)
-        say(_ALERT.format_map(alert) + fields)
+        fields = [f"{name} {alert.get(f'fields.{name}', alert.get(name))}" for name in pass_through]
+        say(", ".join([_ALERT.format_map(alert), *fields]))
         say(f"  {alert['reasons']}")
 
 
@@ -116,28 +122,30 @@ def explain(
     if state and files:
         raise InputError("Name either a file or --state.")
     if state:
-        found, place = [*explain.in_state(state, of_the_library(given), transaction)], str(state)
+        source = str(state)
+        found = list(explain.in_state(state, of_the_library(given), transaction))
     elif files:
+        source = "The file"
+        settings = WorkerSettings.of(given)
         with terminal_progress() as progress:
-            ruled = {"rules": rules, "lists": named_files(lists)}
-            found, place = (
-                explain.in_files(
-                    files, WorkerSettings.of(given), transaction, progress, labels=labels, **ruled
-                ),
-                "The file",
+            found = explain.in_files(
+                files, settings, transaction, progress, labels=labels, rules=rules, lists=named_files(lists)
             )
     else:
         with connected(WorkerSettings.of(given)) as cluster:
-            found, place = [*explain.in_log(cluster, transaction)], cluster.topics.decisions
+            source = cluster.topics.decisions
+            found = list(explain.in_log(cluster, transaction))
     if not found:
-        raise Failure(f"{place} holds no decision with that id.")
+        raise Failure(f"{source} holds no decision with that id.")
+    show = say_json if as_json else _show_decision
     for decision in found:
-        print(msgspec.json.encode(decision).decode()) if as_json else _show_decision(decision)
+        show(decision)
 
 
 def _show_decision(decision: dict[str, Any]) -> None:
-    fee, bar = f", with a fee of {money(decision['fee'])}," if decision["fee"] else "", decision["threshold"]
-    bar = "with the budget spent" if bar == math.inf else f"against a threshold of {bar:,.2f}"
+    fee = f", with a fee of {money(decision['fee'])}," if decision["fee"] else ""
+    threshold = decision["threshold"]
+    bar = "with the budget spent" if threshold == math.inf else f"against a threshold of {threshold:,.2f}"
     say(_DECISION.format_map(decision | {"fee": fee, "bar": bar}))
     if decision["rules_hit"]:
         version = f"Of version {decision['rules_version']}, it" if "rules_version" in decision else "It"

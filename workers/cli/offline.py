@@ -1,6 +1,7 @@
 """The commands that need no broker."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -58,6 +59,9 @@ def backtest(
     state: Annotated[
         Path | None, typer.Option(help="Save what was learned here, for `streamcs score`.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a state that has later days in it.")
+    ] = False,
     report: Report = None,
     rejects: Annotated[
         Path | None, typer.Option(help="Write the rows that cannot be read to this CSV file.")
@@ -78,7 +82,7 @@ def backtest(
         measure_from=measure_from,
         challenger=read_file(challenger) if challenger else None,
     )
-    outputs = Outputs(decisions=decisions, report=report, rejects=rejects, state=state)
+    outputs = Outputs(decisions=decisions, report=report, rejects=rejects, state=state, force=force)
     with terminal_progress() as progress:
         summary = run_backtest(inputs, settings, progress, outputs)
     if as_json:
@@ -100,44 +104,58 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a commented streamcs.toml that fits your data."""
-    from dataclasses import replace
-
-    from streamcs.engine.state import State
-    from streamcs.intake.history import History
     from streamcs.output import create
-    from streamcs.reading.inference.complete_settings import complete_settings
 
-    from ..operations.latest_records import sample_topic
-    from ..settings.starter_toml import as_toml, first_settings
-
-    if sum(map(bool, (files, topic, state))) != 1:
+    if [bool(files), bool(topic), bool(state)].count(True) != 1:
         raise InputError("Name either a file or --topic or --state.")
     if output.exists() and not force:
         raise InputError(f"{output} exists. Add --force to replace it.")
-    if state:
-        stored = State.load(state, {"hash_key": settings.hash_key}).settings
-        with create(output) as file:
-            file.write(as_toml(replace(settings, **vars(stored))))
-        say(f"Wrote {output}.")
-        return
-    with terminal_progress() as progress:
-        if files:
-            with History(files, settings, progress, labelled=False) as history:
-                sample, found = history.sample, history.findings
-        else:
-            settings = replace(settings, transactions_topic=topic)
-            with connected(settings) as cluster:
-                sample = sample_topic(cluster)
-            found = complete_settings(sample, settings, needs_label=False)
-            found.tell(progress)
-        if files and not found.settings.label:
+    advice = " Check the entities and the sensitive fields in it, which are guesses."
+    if files:
+        text = _settings_from_files(settings, files)
+    elif state:
+        text = _settings_from_state(settings, state)
+        advice = ""
+    else:
+        text = _settings_from_topic(replace(settings, transactions_topic=topic))
+    with create(output) as file:
+        file.write(text)
+    say(f"Wrote {output}.{advice}")
+
+
+def _settings_from_files(settings: WorkerSettings, files: list[Path]) -> str:
+    from streamcs.intake.history import History
+
+    from ..settings.starter_toml import first_settings
+
+    with terminal_progress() as progress, History(files, settings, progress, labelled=False) as history:
+        if not history.settings.label:
             progress.warn(
                 "No column looks like the label. If one is, name it with --label: it is a feature now."
             )
-    text = first_settings(sample, found, is_whole=bool(files))
-    with create(output) as file:
-        file.write(text)
-    say(f"Wrote {output}. Check the entities and the sensitive fields in it, which are guesses.")
+        return first_settings(history.sample, history.findings, is_whole=True)
+
+
+def _settings_from_topic(settings: WorkerSettings) -> str:
+    from streamcs.reading.inference.complete_settings import complete_settings
+
+    from ..operations.latest_records import sample_topic
+    from ..settings.starter_toml import first_settings
+
+    with terminal_progress() as progress, connected(settings) as cluster:
+        sample = sample_topic(cluster)
+        findings = complete_settings(sample, settings, needs_label=False)
+        findings.tell(progress)
+    return first_settings(sample, findings, is_whole=False)
+
+
+def _settings_from_state(settings: WorkerSettings, state: Path) -> str:
+    from streamcs.engine.state import State
+
+    from ..settings.starter_toml import as_toml
+
+    stored = State.load(state, {"hash_key": settings.hash_key}).settings
+    return as_toml(replace(settings, **vars(stored)))
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,9 +1,11 @@
 """Results go to standard output; progress, warnings and errors to standard error."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+import msgspec
 import rich.progress
 from rich import box
 from rich.console import Console
@@ -14,15 +16,28 @@ from streamcs.progress import Progress
 
 from ..monitoring.log_lines import printable
 
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader such as `head` has seen enough. The command goes on to finish its work, in silence."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 # Users' text is never read as markup.
 _PLAIN = {"markup": False, "highlight": False, "emoji": False}
-out = Console(width=None if sys.stdout.isatty() else 160, **_PLAIN)  # type: ignore[arg-type]
-err = Console(stderr=True, soft_wrap=True, **_PLAIN)  # type: ignore[arg-type]
+out = _Console(width=None if sys.stdout.isatty() else 160, **_PLAIN)  # type: ignore[arg-type]
+err = _Console(stderr=True, soft_wrap=True, **_PLAIN)  # type: ignore[arg-type]
 
 
 def say(message: str) -> None:
     """Print a result."""
     out.print(_safe(message), soft_wrap=True)
+
+
+def say_json(value: object) -> None:
+    """Print one line of JSON."""
+    out.out(msgspec.json.encode(value).decode())
 
 
 def complain(message: str) -> None:

@@ -18,6 +18,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import SECOND
 from streamcs.labelling.labeller import Labeller
 from streamcs.ledger.side_ledger import SideLedger
+from streamcs.policy.prices import Prices
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
@@ -130,7 +131,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         replay_decisions(labeller, checkpoint, self._decision_log, number)
 
         # The totals are stored whole, so whatever the replay added to them is replaced.
-        labeller.ledger.totals = Counter(checkpoint.ledger)
+        labeller.ledger.load(checkpoint.ledger, Prices.of(self.settings))
         labeller.counts = Counter(checkpoint.counts)
         labeller.side_ledger = SideLedger(self._side_totals(number) if checkpoint.has_side_ledger else {})
         labeller.read_log = partial(self._look_up, number)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -141,3 +142,33 @@ def test_the_report_names_its_source_dates_and_currency():
     assert re.search(
         r"(?s)of march.csv:.*2024-01-30 to 2024-02-02.*Money is in NOK", Path("report.html").read_text()
     )
+
+
+def test_alerts_whose_chargebacks_are_still_to_come_are_open_and_show_no_loss(capsys, few_trees):
+    random, rows = np.random.default_rng(0), 6000
+    time = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(rows) * 125 / rows, "D")
+    payments = pd.DataFrame({"id": range(rows), "time": time, "amount": 400.0, "x": random.random(rows)})
+    is_fraud = payments.x > 0.95
+    reports = payments.assign(at=time + pd.to_timedelta(random.uniform(20, 30, rows), "D"))[is_fraud][
+        ["id", "at"]
+    ]
+
+    def backtest(labels):
+        return streamcs.backtest(
+            payments, labels=labels, label_time="at", chunk_size=500, report="report.html"
+        )
+
+    complete, cut = backtest(reports), backtest(reports[reports["at"] <= time[-1]])
+    assert not complete.open_alerts and list(complete.own_benefits()) == ["streamcs"]
+    may = cut.by_month["2024-05"]
+    assert (may["frauds"], may["open_alerts"], may["confirmed_benefit"]) == (0, may["priced_alerts"], 0)
+    assert may["estimated_benefit"] == approx(complete.by_month["2024-05"]["benefit"], rel=0.3)
+    assert cut.benefit < cut.confirmed_benefit < cut.estimated_benefit == approx(complete.benefit, rel=0.1)
+
+    show_summary(cut, 90)
+    for text in (capsys.readouterr().out, Path("report.html").read_text()):
+        assert "still to come" in text and money(cut.confirmed_benefit) in text
+        assert (
+            money(cut.benefit) not in text.replace(f"-{money(cut.benefit)}", "")
+            and f">{money(may['benefit'])}" not in text
+        )

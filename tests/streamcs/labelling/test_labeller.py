@@ -9,6 +9,7 @@ from streamcs.columns.units import DAY, NEVER
 from streamcs.labelling.labeller import Labeller
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.ledger import Ledger
+from streamcs.policy.prices import Prices
 from streamcs.records.examples import Examples, Kind
 from streamcs.records.labels import Label, Labels
 from streamcs.schema import Schema
@@ -247,3 +248,29 @@ def test_a_payment_that_was_held_out_stands_for_the_blocked_ones():
     assert ledger.totals["unknown"] == 1 and ledger.margin == pytest.approx(1.96 * 2000 * 0.75**0.5)
     restored.label(labels((3, LEGITIMATE)))
     assert (ledger.benefit, ledger.money("hold_out_cost"), ledger.margin) == (-180, -90, 0)
+
+
+@given(st.lists(st.sampled_from([FRAUD, LEGITIMATE, UNKNOWN]), min_size=1, max_size=6), st.integers(1, 6))
+def test_only_a_label_that_says_legitimate_undoes_a_fraud(words, batch_size):
+    labeller = Logging(SCHEMA, Settings())
+    labeller.record(batch := decided([1]), 90)
+    for some in labels(*((1, word) for word in words)).pieces(batch_size):
+        labeller.label(some)
+    labeller.mature(batch)
+    is_fraud = [word for word in words if word != UNKNOWN][-1:] == [FRAUD]
+    assert labeller.ledger.totals["frauds"] == is_fraud
+
+
+def test_silence_is_never_confirmed_and_earlier_totals_are_split_alike(labeller):
+    labeller.record(batch := decided([1, 2, 3, 4, 5], alert=[True, True, True, True, False]), 90)
+    labeller.label(labels((1, FRAUD), (2, LEGITIMATE)))
+    labeller.mature(batch)
+    ledger, new_accounts = labeller.ledger, ("confirmed", "unconfirmed_risk", "unconfirmed_cost")
+    assert [ledger.money(name) for name in new_accounts] == [500 - 180, 500, 180]
+    assert (ledger.estimated_benefit(0), ledger.estimated_benefit(1)) == (ledger.benefit, 320 + 500 - 180)
+
+    earlier = {name: total for name, total in ledger.totals.items() if name not in new_accounts}
+    (upgraded := Ledger()).load(earlier, Prices(90))
+    assert upgraded.totals == ledger.totals
+    labeller.label(labels((3, FRAUD), at=9 * DAY))
+    assert [ledger.money(name) for name in new_accounts] == [1000 - 270, 250, 90]

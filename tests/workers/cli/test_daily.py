@@ -148,3 +148,70 @@ def test_a_state_seeds_the_workers(state, deploy):
     live = json.loads(site.run("explain", later.id.item(), "--json").stdout)
     detector = streamcs.Detector.load(state)
     assert tuple(live["members"]) == detector.members and live["features"]["card@count_30d"] > 1
+
+
+def test_a_file_dated_a_year_ahead_is_refused_and_if_forced_can_be_undone(state):
+    saved, day = state.read_bytes(), files("day", *CUTS[:2])
+    rows = pd.read_csv("day.csv", parse_dates=["time"])
+    rows.assign(time=rows.time + pd.Timedelta(days=365)).to_csv("ahead.csv", index=False)
+    assert "leap 365 days ahead" in run("score", "ahead.csv", "--state", state, status=2)[1]
+    assert state.read_bytes() == saved
+
+    run("score", "ahead.csv", "--state", state, "--force")
+    forced = state.read_bytes()
+    assert "streamcs undo" in run("score", *day, "--state", state, status=2)[1]
+    for expected in (saved, forced, saved):
+        run("undo", "--state", state)
+        assert state.read_bytes() == expected
+    run("score", *day, "--state", state)
+
+
+def test_a_second_run_is_refused_also_through_a_symbolic_link(state):
+    Path("link").symlink_to(state)
+    stall = (
+        "import time, pathlib; from streamcs.engine.state import State\n"
+        "State.packed = lambda self: (pathlib.Path('stalled').touch(), time.sleep(99))\n"
+    )
+    first = start("score", *files("day", *CUTS[:2]), "--state", state, patch=stall)
+    try:
+        wait_for(Path("stalled").exists, "the first run's end")
+        for command in (
+            ("score", *files("next", *CUTS[1:3])),
+            ("undo",),
+            ("backtest", "past.csv", *FLAGS, "--labels", "past-labels.csv"),
+        ):
+            assert "Another run is using link" in run(*command, "--state", "link", status=2)[1]
+    finally:
+        first.kill()
+
+
+def test_a_backtest_does_not_replace_a_state_that_has_later_days(state):
+    run("score", *files("day", *CUTS[:2]), "--state", state)
+    saved, again = (
+        state.read_bytes(),
+        ("backtest", "past.csv", "--labels", "past-labels.csv", *FLAGS, "--state"),
+    )
+    assert "would be lost" in run(*again, state, status=2)[1] and state.read_bytes() == saved
+    assert "cannot be read" in run(*again, "day.csv", status=2)[1]
+    run(*again, state, "--force"), run("undo", "--state", state)
+    assert state.read_bytes() == saved
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_reader_that_stops_early_does_not_lose_the_day(state, flags):
+    closed = "import os; reading, writing = os.pipe(); os.close(reading)\n"
+    closed += "os.dup2(writing, 1); os.dup2(writing, 2)\n"
+    day = ("score", *files("day", *CUTS[:2]), "--state", state, "--decisions", "day.out", *flags)
+    run(*day, patch=closed)
+    assert len(pd.read_csv("day.out")) == len(pd.read_csv("day.csv"))
+    assert "scored already" in run(*day, status=2)[1]
+
+
+def test_labels_alone_are_learned_as_if_they_had_come_with_the_next_day(state):
+    day, *labels = files("day", *CUTS[:2])
+    earlier = pd.read_csv(labels[1]).query("id not in @PAYMENTS.id[@PAYMENTS.time >= @CUTS[0]]")
+    earlier.to_csv(labels[1], index=False)
+    Path("copy").write_bytes(state.read_bytes())
+    run("score", day, *labels, "--state", "copy", "--decisions", "together.csv")
+    run("score", *labels, "--state", state), run("score", day, "--state", state, "--decisions", "apart.csv")
+    assert len(earlier) and Path("apart.csv").read_text() == Path("together.csv").read_text()
