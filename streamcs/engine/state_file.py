@@ -40,7 +40,7 @@ class StateFile:
             with create(self.path, "wb") as file:
                 file.write(packed)
             return
-        with create(self.previous, "wb") as copy:  # it appears last, so a failed save leaves both as they were
+        with create(self.previous, "wb") as copy:  # it appears last, so a failed save changes neither
             shutil.copymode(self.path, copy.name)
             copy.write(self.path.read_bytes())
             with create(self.path, "wb") as file:

@@ -69,7 +69,7 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
         ]
 
 
-def test_a_chargeback_for_the_seeded_past_is_example_once_with_its_features(deploy, files):
+def test_a_chargeback_for_the_seeded_past_is_learned_once_with_its_features(deploy, files):
     payments, arguments = files
     site = deploy(**COLUMNS | SETTINGS | {"label_window": "36000d"})
     site.run("seed", *arguments)
