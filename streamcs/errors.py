@@ -3,6 +3,9 @@
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
+_MOST_NAMES = 12
+_LONGEST_NAME = 40
+
 
 class InputError(ValueError):
     """A setting or a file cannot be used as it is. The message says what to change."""
@@ -19,7 +22,14 @@ def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
 
 
 def listed(names: Collection[str], last: str = "and") -> str:
-    quoted = [repr(name[:40]) for name in names]
-    if len(quoted) > 12:
-        return f"{', '.join(quoted[:12])} and {len(quoted) - 12} more"
-    return f"{', '.join(quoted[:-1])} {last} {quoted[-1]}" if len(quoted) > 1 else "".join(quoted) or "none"
+    """Names in quotes, for a message.
+
+    >>> listed(["a", "b", "c"], "or")
+    "'a', 'b' or 'c'"
+    """
+    quoted = [repr(name[:_LONGEST_NAME]) for name in names]
+    if len(quoted) > _MOST_NAMES:
+        return f"{', '.join(quoted[:_MOST_NAMES])} and {len(quoted) - _MOST_NAMES} more"
+    if len(quoted) > 1:
+        return f"{', '.join(quoted[:-1])} {last} {quoted[-1]}"
+    return quoted[0] if quoted else "none"

@@ -6,9 +6,11 @@ FIELDS = 2_000
 ID_BYTES = 256
 AMOUNT = 1e12
 CATEGORIES_PER_FIELD = 4_096
-# Keys in one table, past which the quietest are forgotten: of the first entity, and of a shared one.
-OWN_KEYS, SHARED_KEYS = 20_000_000, 1_000_000
-RULES, CONDITION_LENGTH, LIST_ENTRIES = 1_000, 10_000, 10_000_000
+OWN_KEYS = 20_000_000  # values of the first entity, past which the quietest are forgotten
+SHARED_KEYS = 1_000_000  # and those of a shared entity
+RULES = 1_000
+CONDITION_LENGTH = 10_000
+LIST_ENTRIES = 10_000_000
 MEMBER_BYTES = 64 * 1024 * 1024
 MESSAGE_BYTES = 512 * 1024  # of what streamcs writes: half of Kafka's default limit
 LOG_BYTES = 256 * 1024  # of a message in the decision log, all of which a label has to fetch

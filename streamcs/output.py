@@ -10,8 +10,7 @@ from typing import IO, Any
 
 from streamcs.errors import InputError
 
-FORMULA = r"^(?:[=@\t\r]|[-+].*[^0-9.].*)"
-_TEXT: dict[str, Any] = {"encoding": "utf-8", "newline": ""}
+FORMULA = r"^(?:[=@\t\r]|[-+].*[^0-9.].*)"  # text that a spreadsheet would run
 
 
 def inert(text: str) -> str:
@@ -22,18 +21,13 @@ def inert(text: str) -> str:
 @contextmanager
 def create(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
     """The file appears whole when the block ends well. Otherwise an earlier one stays as it was."""
-    is_stream = path.exists() and not path.is_file()  # such as /dev/stdout
-    target = path if is_stream else path.resolve()
-    partial = target if is_stream else target.with_name(f".{target.name}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        file = partial.open(mode, **({} if "b" in mode else _TEXT))
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    if is_stream:
-        with file:
-            yield file
+    if path.exists() and not path.is_file():  # such as /dev/stdout, which cannot be replaced
+        with _opened(path, mode, shown_as=path) as stream:
+            yield stream
         return
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.partial")
+    file = _opened(partial, mode, shown_as=path)
     try:
         with file:
             if target.exists():
@@ -47,8 +41,11 @@ def create(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
 
 
 def refuse_to_overwrite(inputs: list[Any], outputs: list[Path | None]) -> None:
-    named = [path for item in inputs for path in (item if isinstance(item, list | tuple) else [item])]
-    taken = {Path(path).resolve() for path in named if isinstance(path, str | os.PathLike)}
+    """No output may be an input or another output. An input is a path, a list of paths, or something else."""
+    taken = set[Path]()
+    for given in inputs:
+        items = given if isinstance(given, list | tuple) else [given]
+        taken.update(Path(item).resolve() for item in items if isinstance(item, str | os.PathLike))
     for path in filter(None, outputs):
         if path.resolve() in taken:
             raise InputError(
@@ -58,8 +55,18 @@ def refuse_to_overwrite(inputs: list[Any], outputs: list[Path | None]) -> None:
 
 
 def money(amount: float) -> str:
-    return f"{amount + 0:,.2f}"
+    return f"{amount + 0:,.2f}"  # adding zero turns -0.0 into 0.0
 
 
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
+
+
+def _opened(path: Path, mode: str, shown_as: Path) -> IO[Any]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if "b" in mode:
+            return path.open(mode)
+        return path.open(mode, encoding="utf-8", newline="")
+    except OSError as error:
+        raise InputError(f"Cannot write {shown_as}: {error.strerror}.") from None

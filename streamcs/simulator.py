@@ -17,7 +17,8 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, HOUR, MINUTE, SECOND
 
 START = int(pd.Timestamp("2020-01-06").value // 1000)
-MEDIAN_REPORT, REPORT_SPREAD = 14 * DAY, 0.8
+MEDIAN_REPORT = 14 * DAY
+REPORT_SPREAD = 0.8
 # The settings that describe its records.
 COLUMNS: dict[str, Any] = {
     "id": "id",
@@ -46,11 +47,14 @@ _NAMES = np.array(list(_CATEGORIES))
 _SHARES, _MEDIANS = np.array(list(_CATEGORIES.values())).T
 _CHANNELS = np.array(["chip", "online", "wallet"])
 _CHIP, _ONLINE, _WALLET = range(3)
+_DAYS_BETWEEN_ATTACKS = 30
 
 
 @dataclass(frozen=True)
 class _Payments(Columns):
-    time: Array
+    """Some of one day's payments. Cards, merchants and channels go by their numbers."""
+
+    time: Array  # since midnight
     card: Array
     merchant: Array
     amount: Array
@@ -77,73 +81,89 @@ def report_delays(rows: int, median: int, random: np.random.Generator) -> Array:
 def chargebacks(payments: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     """The frauds' ids, each with the time of its report."""
     frauds = payments[payments["is_fraud"] == 1]
-    delays = report_delays(len(frauds), MEDIAN_REPORT, np.random.default_rng(seed)).astype("timedelta64[us]")
-    return pd.DataFrame({"id": frauds["id"], "reported_at": frauds["time"] + delays})
+    delays = report_delays(len(frauds), MEDIAN_REPORT, np.random.default_rng(seed))
+    reported_at = frauds["time"] + delays.astype("timedelta64[us]")
+    return pd.DataFrame({"id": frauds["id"], "reported_at": reported_at})
 
 
 def simulate_days(
     days: int, per_day: int, seed: int, shift_day: int, card_testing: bool = False
 ) -> Iterator[pd.DataFrame]:
-    town, count = _Town(per_day, seed), 0
+    """A DataFrame for each day. The fraudsters change tactics on `shift_day`."""
+    town = _Town(per_day, seed)
+    rows_before = 0
     for day in range(days):
         rows = town.day(is_shifted=day >= shift_day)
-        addresses = (
-            [f"10.{card >> 16}.{card >> 8 & 255}.{card & 255}" for card in rows.card] if card_testing else []
-        )
-        if card_testing and day > shift_day and (day - shift_day) % 30 == 1:
-            rows = _Payments.concat([rows, attack := town.attack()])
+        addresses = [_home_address(card) for card in rows.card] if card_testing else []
+        if card_testing and day > shift_day and (day - shift_day) % _DAYS_BETWEEN_ATTACKS == 1:
+            attack = town.attack()
+            rows = _Payments.concat([rows, attack])
             addresses += [f"203.0.113.{day % 256}"] * len(attack)
-        rows = rows[order := np.argsort(rows.time, kind="stable")]
-        count += len(rows)
-        yield pd.DataFrame(
-            {
-                "id": [f"T{number:09}" for number in range(count - len(rows) + 1, count + 1)],
-                "time": pd.to_datetime(START + day * DAY + rows.time // SECOND * SECOND, unit="us"),
-                "amount": np.maximum(rows.amount.round(2), 0.5),
-                "card": [f"C{card:06}" for card in rows.card],
-                "merchant": [f"M{merchant:04}" for merchant in rows.merchant],
-                "category": _NAMES[town.category[rows.merchant]],
-                "channel": _CHANNELS[rows.channel],
-                "distance_km": np.where(rows.channel == _ONLINE, np.nan, rows.distance.round(1)),
-                **({"ip": np.array(addresses)[order]} if card_testing else {}),
-                "is_fraud": rows.fraud.astype(int),
-            }
-        )
+        order = np.argsort(rows.time, kind="stable")
+        columns = _columns(rows[order], town, day, first_id=rows_before + 1)
+        if card_testing:
+            columns["ip"] = np.array(addresses)[order]
+        columns["is_fraud"] = rows.fraud[order].astype(int)
+        rows_before += len(rows)
+        yield pd.DataFrame(columns)
+
+
+def _home_address(card: int) -> str:
+    return f"10.{card >> 16}.{card >> 8 & 255}.{card & 255}"
+
+
+def _columns(rows: _Payments, town: "_Town", day: int, first_id: int) -> dict[str, Any]:
+    return {
+        "id": [f"T{number:09}" for number in range(first_id, first_id + len(rows))],
+        "time": pd.to_datetime(START + day * DAY + rows.time // SECOND * SECOND, unit="us"),
+        "amount": np.maximum(rows.amount.round(2), 0.5),
+        "card": [f"C{card:06}" for card in rows.card],
+        "merchant": [f"M{merchant:04}" for merchant in rows.merchant],
+        "category": _NAMES[town.category[rows.merchant]],
+        "channel": _CHANNELS[rows.channel],
+        "distance_km": np.where(rows.channel == _ONLINE, np.nan, rows.distance.round(1)),
+    }
 
 
 class _Town:
+    """The cardholders and merchants. All draws come from one generator, so their order must not change."""
+
     def __init__(self, per_day: int, seed: int) -> None:
-        self._random = random = np.random.default_rng(seed)
-        self._per_day, cards, merchants = per_day, max(20, per_day), max(45, per_day // 8)
-        self._wealth = random.lognormal(0, 0.4, cards)
-        activity = random.gamma(3, 1, cards)
+        self._random = np.random.default_rng(seed)
+        self._per_day = per_day
+        cards = max(20, per_day)
+        merchants = max(45, per_day // 8)
+        self._wealth = self._random.lognormal(0, 0.4, cards)
+        activity = self._random.gamma(3, 1, cards)
         self._activity = activity / activity.sum()
-        some_of_each = np.arange(len(_NAMES))
-        self.category = np.append(
-            some_of_each, random.choice(len(_NAMES), merchants - len(_NAMES), p=_SHARES)
-        )
-        self._compromised_days = np.zeros(merchants, int)
+        one_of_each = np.arange(len(_NAMES))
+        the_rest = self._random.choice(len(_NAMES), merchants - len(_NAMES), p=_SHARES)
+        self.category = np.append(one_of_each, the_rest)  # each merchant's
+        self._compromised_days = np.zeros(merchants, int)  # how long each stays compromised
 
     def day(self, *, is_shifted: bool) -> _Payments:
-        stolen, taken_over = (0.1, 1.1) if is_shifted else (1.2, 0)
-        resold = ("gift cards", "jewellery", "clothing")
-        kinds = [
-            self._ordinary(),
-            self._bursts(stolen, ("electronics", "travel"), _ONLINE, hour=3, amount=520, gap=12),
-            self._bursts(0.4, ("digital",), _ONLINE, hour=12, amount=2, gap=1),
-            self._bursts(taken_over, resold, _WALLET, hour=15, amount=430, gap=35),
-        ]
-        return _Payments.concat(kinds)
+        stolen_rate = 0.1 if is_shifted else 1.2
+        takeover_rate = 1.1 if is_shifted else 0
+        ordinary = self._ordinary()
+        stolen = self._bursts(stolen_rate, ("electronics", "travel"), _ONLINE, hour=3, amount=520, gap=12)
+        tested = self._bursts(0.4, ("digital",), _ONLINE, hour=12, amount=2, gap=1)
+        easily_resold = ("gift cards", "jewellery", "clothing")
+        taken_over = self._bursts(takeover_rate, easily_resold, _WALLET, hour=15, amount=430, gap=35)
+        return _Payments.concat([ordinary, stolen, tested, taken_over])
 
     def attack(self) -> _Payments:
         """Over half an hour, a dollar or two on each of 100 cards, and then an ordinary purchase on 60."""
-        random, tests, rows = self._random, 100, 160
-        cards, is_test = random.integers(len(self._wealth), size=tests), np.arange(rows) < tests
-        digital, dear = (np.flatnonzero(_NAMES[self.category] == name) for name in ("digital", "electronics"))
+        random = self._random
+        tests = 100
+        rows = tests + 60
+        cards = random.integers(len(self._wealth), size=tests)
+        is_test = np.arange(rows) < tests
+        digital = np.flatnonzero(_NAMES[self.category] == "digital")
+        electronics = np.flatnonzero(_NAMES[self.category] == "electronics")
         return _Payments(
             time=19 * HOUR + np.arange(rows) * 11 * SECOND,
             card=np.resize(cards, rows),
-            merchant=np.where(is_test, digital[0], random.choice(dear, rows)),
+            merchant=np.where(is_test, digital[0], random.choice(electronics, rows)),
             amount=np.where(is_test, 1.5, 300) * random.lognormal(0, 0.3, rows),
             channel=np.full(rows, _ONLINE),
             distance=np.zeros(rows),
@@ -151,7 +171,9 @@ class _Town:
         )
 
     def _ordinary(self) -> _Payments:
-        random, merchants = self._random, len(self.category)
+        """Honest payments, but for half of those at the merchants that are compromised."""
+        random = self._random
+        merchants = len(self.category)
         rows = max(1, random.poisson(self._per_day))
         card = random.choice(len(self._wealth), rows, p=self._activity)
         merchant = random.integers(merchants, size=rows)

@@ -9,7 +9,6 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -21,6 +20,7 @@ from streamcs.errors import FormatError
 
 MAGIC = b"SCS\0"
 _PREFIX = struct.Struct("<4sII")
+_CHECKED_FROM = 8  # the first byte after the checksum
 _ARROW = "arrow"
 _DTYPES = {
     np.dtype(code).str for code in ("?", "i1", "u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8")
@@ -29,21 +29,25 @@ _DTYPES = {
 Head = TypeVar("Head")
 
 
-class _Envelope(msgspec.Struct):
+class _Header(msgspec.Struct):
     format: str
     version: int
     head: msgspec.Raw
-    arrays: list[tuple[str, str, list[int]]]
+    arrays: list[tuple[str, str, list[int]]]  # each one's name, type and shape
 
 
 @dataclass(frozen=True)
 class Format(Generic[Head]):
+    """One kind of stored thing: its name, the latest version of it, and the type of its own header."""
+
     name: str
     version: int
     head: type[Head]
 
     def pack(self, head: Head, arrays: Mapping[str, Any] | None = None) -> bytes:
-        entries, bodies = [], list[Any]()
+        """The arrays may be NumPy's or Arrow's."""
+        entries = []
+        bodies: list[Any] = []
         for name, array in (arrays or {}).items():
             if isinstance(array, np.ndarray):
                 bodies.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
@@ -52,54 +56,62 @@ class Format(Generic[Head]):
                 bodies.append(_arrow_bytes(array))
                 entries.append((name, _ARROW, [len(bodies[-1])]))
         raw_head = msgspec.Raw(msgspec.json.encode(head))
-        header = msgspec.json.encode(_Envelope(self.name, self.version, raw_head, entries))
-        rest = [struct.pack("<I", len(header)), header, *bodies]
-        checksum = reduce(lambda so_far, part: crc32c(part, so_far), rest, 0)
-        return b"".join([MAGIC, struct.pack("<I", checksum), *rest])
+        header = msgspec.json.encode(_Header(self.name, self.version, raw_head, entries))
+        checked_parts = [struct.pack("<I", len(header)), header, *bodies]
+        checksum = 0
+        for checked in checked_parts:
+            checksum = crc32c(checked, checksum)
+        return b"".join([MAGIC, struct.pack("<I", checksum), *checked_parts])
 
     def unpack(self, data: bytes | None) -> tuple[Head, dict[str, Any]]:
+        """The head and the arrays. Whatever is wrong with the bytes, the error is a `FormatError`."""
         if not data or len(data) < _PREFIX.size or not data.startswith(MAGIC):
             raise FormatError(f"not a streamcs {self.name}")
-        _, checksum, length = _PREFIX.unpack_from(data)
+        _, checksum, header_length = _PREFIX.unpack_from(data)
         view = memoryview(data)
-        if crc32c(view[8:]) != checksum:
+        if crc32c(view[_CHECKED_FROM:]) != checksum:
             raise FormatError(f"the {self.name} is corrupt: its checksum does not match")
+        header_end = _PREFIX.size + header_length
         try:
-            envelope = msgspec.json.decode(view[_PREFIX.size :][:length], type=_Envelope)
-            if envelope.format != self.name:
-                raise FormatError(f"not a streamcs {self.name}")
-            if not 1 <= envelope.version <= self.version:
-                raise FormatError(
-                    f"the {self.name} has format version {envelope.version}, and this release "
-                    f"reads up to {self.version}: upgrade streamcs"
-                )
-            head = msgspec.json.decode(envelope.head, type=self.head)
-            return head, _read_arrays(envelope, view[_PREFIX.size + length :])
+            header = msgspec.json.decode(view[_PREFIX.size : header_end], type=_Header)
+            self._check(header)
+            return msgspec.json.decode(header.head, type=self.head), _read_arrays(header, view[header_end:])
         except FormatError:
             raise
         except (ValueError, OverflowError, RecursionError, OSError, StopIteration, pa.ArrowException):
             raise FormatError(f"the {self.name} is malformed") from None
 
+    def _check(self, header: _Header) -> None:
+        if header.format != self.name:
+            raise FormatError(f"not a streamcs {self.name}")
+        if not 1 <= header.version <= self.version:
+            raise FormatError(
+                f"the {self.name} has format version {header.version}, and this release "
+                f"reads up to {self.version}: upgrade streamcs"
+            )
+
 
 def _arrow_bytes(array: pa.Array) -> bytes:
-    batch, sink = pa.record_batch([array], ["values"]), pa.BufferOutputStream()
+    batch = pa.record_batch([array], ["values"])
+    sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
     return bytes(sink.getvalue())
 
 
-def _read_arrays(envelope: _Envelope, body: memoryview) -> dict[str, Any]:
+def _read_arrays(header: _Header, body: memoryview) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
-    for name, dtype, shape in envelope.arrays:
+    for name, dtype, shape in header.arrays:
         if (dtype != _ARROW and dtype not in _DTYPES) or min(shape, default=-1) < 0:
             raise ValueError(name)
         size = math.prod(shape) * (1 if dtype == _ARROW else np.dtype(dtype).itemsize)
-        part, body = body[:size], body[size:]
+        content = body[:size]
+        body = body[size:]
         if dtype == _ARROW:
-            arrays[name] = pa.ipc.open_stream(bytes(part)).read_next_batch().column(0)
+            arrays[name] = pa.ipc.open_stream(bytes(content)).read_next_batch().column(0)
             arrays[name].validate(full=True)
         else:
-            arrays[name] = np.frombuffer(part, dtype).reshape(shape).copy()
+            arrays[name] = np.frombuffer(content, dtype).reshape(shape).copy()
     return arrays
 
 
@@ -109,5 +121,6 @@ def nest(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def part(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays that `nest` named with this prefix, under their own names again."""
     start = f"{prefix}."
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}

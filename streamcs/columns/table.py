@@ -7,58 +7,71 @@ import numpy as np
 
 from streamcs.columns.compiled import Array, compiled
 
+ABSENT = -1  # the slot of a key that is not there
 _SMALLEST = 1024
-_FULLEST = 0.75
-_AFTER_REBUILD = 0.5
-ABSENT = -1
+_LOAD_BEFORE_REBUILD = 0.75
+_LOAD_AFTER_REBUILD = 0.5
+_SHARE_KEPT_WHEN_FULL = 0.75
 
 
 class Table:
-    """New rows are zeroed. Slots hold until the next `find_or_add`.
+    """Look keys up for their slots, and then read or write `rows` there. The key zero is never stored.
 
-    With more than `most` live rows, it forgets the quarter whose `worth` is least.
+    A new row is all zeros. Slots hold until the next `find_or_add`.
     """
 
     def __init__(
         self, row: np.dtype[Any], most: float = np.inf, worth: Callable[[Array], Array] = np.zeros_like
     ) -> None:
-        self._most, self._worth = most, worth
+        """With more than `most` live rows, it forgets the quarter whose `worth` is least."""
         self.keys = np.zeros(_SMALLEST, np.uint64)
         self.rows = np.zeros(_SMALLEST, row)
         self.size = 0
+        self._most = most
+        self._worth = worth
 
     def find(self, keys: Array) -> Array:
-        return _probe(self.keys, np.ascontiguousarray(keys), False)[0]
+        slots, _ = _probe(self.keys, np.ascontiguousarray(keys), False)
+        return slots
 
     def find_or_add(self, keys: Array, is_live: Callable[[Array], Array]) -> Array:
         """The slot of each key, made if need be. Rows that are not live give way before the table grows."""
-        if self.size + len(keys) > len(self.keys) * _FULLEST or self.size > self._most:
-            kept = np.flatnonzero((self.keys != 0) & is_live(self.rows))
-            if len(kept) > self._most:
-                worth, lost = self._worth(self.rows)[kept], len(kept) - int(self._most * 0.75)
-                kept = kept[worth > np.partition(worth, lost - 1)[lost - 1]]
-            self._rebuild(self.keys[kept], self.rows.take(kept), len(keys))
+        if self.size + len(keys) > len(self.keys) * _LOAD_BEFORE_REBUILD or self.size > self._most:
+            kept = self._slots_to_keep(is_live)
+            self._rebuild(self.keys[kept], self.rows.take(kept), room=len(keys))
         slots, added = _probe(self.keys, np.ascontiguousarray(keys), True)
         self.size += added
         return slots
 
     def arrays(self) -> dict[str, Array]:
+        """The keys, and each column of their rows, for storing."""
         used = np.flatnonzero(self.keys)
-        return {"key": self.keys[used], **{name: self.rows[name][used] for name in self._columns}}
+        columns = {name: self.rows[name][used] for name in self._columns}
+        return {"key": self.keys[used], **columns}
 
     def load(self, arrays: Mapping[str, Array]) -> None:
+        """Replace the contents with what `arrays` gave."""
         keys = arrays.get("key", self.keys[:0])  # a new entity has no table
         rows: Any = np.zeros(len(keys), self.rows.dtype)
         for name in arrays.keys() & self._columns:  # an older release stored fewer
             rows[name] = arrays[name]
-        self._rebuild(keys, rows, 0)
+        self._rebuild(keys, rows, room=0)
 
     @property
     def _columns(self) -> tuple[str, ...]:
         return self.rows.dtype.names or ()
 
+    def _slots_to_keep(self, is_live: Callable[[Array], Array]) -> Array:
+        live = np.flatnonzero((self.keys != 0) & is_live(self.rows))
+        if len(live) <= self._most:
+            return live
+        worth = self._worth(self.rows)[live]
+        forgotten = len(live) - int(self._most * _SHARE_KEPT_WHEN_FULL)
+        most_worth_forgotten = np.partition(worth, forgotten - 1)[forgotten - 1]
+        return np.asarray(live[worth > most_worth_forgotten])
+
     def _rebuild(self, keys: Array, rows: Array, room: int) -> None:
-        capacity = max(_SMALLEST, int((len(keys) + room) / _AFTER_REBUILD))
+        capacity = max(_SMALLEST, int((len(keys) + room) / _LOAD_AFTER_REBUILD))
         self.keys = np.zeros(capacity, np.uint64)
         self.rows = np.zeros(capacity, rows.dtype)
         slots, self.size = _probe(self.keys, keys, True)
@@ -67,7 +80,9 @@ class Table:
 
 @compiled
 def _probe(table: Array, keys: Array, insert: bool) -> tuple[Array, int]:
-    slots, added = np.full(len(keys), ABSENT, np.int64), 0
+    """Linear probing. Returns each key's slot, and how many keys were inserted."""
+    slots = np.full(len(keys), ABSENT, np.int64)
+    added = 0
     for row, key in enumerate(keys):
         if key == 0:
             continue

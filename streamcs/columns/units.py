@@ -16,8 +16,10 @@ def micros(duration: timedelta) -> int:
 
 
 def moment(time: int) -> datetime:
+    """A time as Python has it."""
     return EPOCH + timedelta(microseconds=int(time))
 
 
 def iso(time: int) -> str:
+    """A time as text, such as 2024-06-01T12:00:00Z."""
     return moment(time).isoformat().replace("+00:00", "Z")

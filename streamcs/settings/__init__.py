@@ -17,6 +17,8 @@ LEAF_ESTIMATES = ("raw", "smoothed", "curtailed", "curtailed-smoothed")
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """Each value may be given as a user would write it, such as "7d", and is read and checked at once."""
+
     id: str | None = setting(None, text, "Column of the transaction's id.")
     time: str | None = setting(None, text, "Column of the time, or several joined by +.")
     amount: str | None = setting(None, text, "Column of the amount.")
@@ -126,6 +128,9 @@ class Settings:
                 given = "" if item.metadata["secret"] else f", not {value!r}"
                 raise InputError(f"Setting {item.name}: {error}{given}.") from None
             object.__setattr__(self, item.name, read)
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
         if self.leaf_estimate != "curtailed" and self.recipe.is_boosted:
             raise InputError("leaf_estimate applies to single trees. Set preset to 'paper' as well.")
         for name in ("suppress_repeats", "stops_card"):
@@ -139,6 +144,7 @@ class Settings:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
+        """Like the constructor, but an unknown name is an `InputError` that offers the nearest."""
         known = [item.name for item in fields(cls)]
         for key in values:
             if key not in known:

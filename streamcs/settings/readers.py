@@ -7,18 +7,22 @@ from dataclasses import field
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-Reader = Callable[[Any], Any]
+Reader = Callable[[Any], Any]  # raises a ValueError that says what it expected
 _UNITS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds")
 TIME_FORMATS = ("day-first", "month-first", *_UNITS, "spreadsheet")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_LONGEST_SECONDS = 100 * 365 * 86_400
 
 
 class Budget(NamedTuple):
+    """At most so many alerts in each period."""
+
     alerts: int
     period: timedelta
 
 
 def setting(default: object, read: Reader, help: str, *, secret: bool = False) -> Any:
+    """Declares a field of the settings. A secret has no flag, and is never printed or stored."""
     metadata = {"read": read, "help": help, "secret": secret}
     return field(default=default, repr=not secret, metadata=metadata)
 
@@ -50,7 +54,8 @@ def duration(value: object) -> timedelta:
     if value in (0, "0"):
         return timedelta(0)
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)", str(value).strip())
-    if not match or (seconds := float(match[1]) * _SECONDS[match[2]]) > 100 * 365 * 86_400:
+    seconds = float(match[1]) * _SECONDS[match[2]] if match else math.inf
+    if seconds > _LONGEST_SECONDS:
         raise ValueError("expected a duration such as 90s, 30m, 4h or 7d")
     return timedelta(seconds=seconds)
 
@@ -95,7 +100,11 @@ def table(value: Any) -> dict[str, Any]:
     pairs = [item.partition("=") for entry in texts(value) for item in texts(entry)]
     if not all(equals for _, equals, _ in pairs):
         raise ValueError("expected KEY=VALUE pairs")
-    return {key.strip(): item.strip() for key, _, item in pairs}
+    entries: dict[str, Any] = {}
+    for key, _, item in pairs:
+        if entries.setdefault(key.strip(), item.strip()) != item.strip():
+            raise ValueError(f"expected one value for {key.strip()}")
+    return entries
 
 
 def minor_units(value: object) -> int | str:
@@ -135,6 +144,7 @@ def time_format(value: object) -> str:
 
 
 def written(value: object) -> object:
+    """A setting's value as JSON or TOML would hold it."""
     if isinstance(value, Budget | timedelta):
         return spelled(value)
     return list(value) if isinstance(value, tuple) else value
@@ -146,10 +156,13 @@ def spelled(value: object) -> str:
         return f"{value.alerts}/{'day' if value.period.days else 'hour'}"
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
-        unit = next((unit for unit in "dhm" if seconds and not seconds % _SECONDS[unit]), "s")
+        whole_units = [unit for unit in "dhm" if seconds and seconds % _SECONDS[unit] == 0]
+        unit = whole_units[0] if whole_units else "s"
         return f"{seconds / _SECONDS[unit]:.12g}{unit}"
     if isinstance(value, Mapping):
         return ", ".join(f"{key}={spelled(item)}" for key, item in value.items())
     if isinstance(value, tuple):
         return ", ".join(value)
-    return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return "" if value is None else str(value)

@@ -17,10 +17,13 @@ class KnownAmount:
     cost: float = 90.0
 
     def decide(self, risk: Array) -> Array:
+        """Whether to act on each example."""
         return risk > self.cost
 
     def earned(self, acted: Array, positive: Array, amount: Array) -> Array:
-        return np.where(acted, np.where(positive, amount, 0) - self.cost, 0)
+        """The benefit of each example, by what was done and what it turned out to be."""
+        recovered = np.where(positive, amount, 0)
+        return np.where(acted, recovered - self.cost, 0)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ class ClassBenefit:
         return np.asarray(risk * self.true_positive > (1 - risk) * self.true_negative)
 
     def earned(self, acted: Array, positive: Array, amount: Array) -> Array:
-        return np.where(acted == positive, np.where(positive, self.true_positive, self.true_negative), 0)
+        if_right = np.where(positive, self.true_positive, self.true_negative)
+        return np.where(acted == positive, if_right, 0)
 
 
 Benefit = KnownAmount | ClassBenefit
@@ -64,6 +68,8 @@ def total_benefit_scorer(
 
 @dataclass(frozen=True, eq=False)
 class _TotalBenefit:
+    """A class, and not a closure, so that a search that holds it can be pickled."""
+
     benefit: Benefit
     amount: Any
 
@@ -73,13 +79,14 @@ class _TotalBenefit:
             acted = estimator.predict(X) == estimator.classes_[1]
         else:
             acted = self.benefit.decide(estimator.predict_proba(X)[:, 1] * amount)
-        return float(self.benefit.earned(acted, np.asarray(y) == estimator.classes_[1], amount).sum())
+        positive = np.asarray(y) == estimator.classes_[1]
+        return float(self.benefit.earned(acted, positive, amount).sum())
 
     def _amounts(self, X: Any) -> Array:
         if isinstance(self.benefit, ClassBenefit):
             return np.ones(len(X))
         if isinstance(self.amount, pd.Series):
             return np.asarray(self.amount.loc[X.index], float)
-        return np.asarray(
-            X[self.amount] if isinstance(self.amount, str) else np.asarray(X)[:, self.amount], float
-        )
+        if isinstance(self.amount, str):
+            return np.asarray(X[self.amount], float)
+        return np.asarray(X)[:, self.amount].astype(float)

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -21,6 +21,8 @@ _MOST_META_ROWS = 40_000
 
 @dataclass(frozen=True)
 class Rows(Features):
+    """A study's examples."""
+
     regressors: Array  # what an unknown amount is estimated from
     positive: Array
     amount: Array
@@ -28,6 +30,8 @@ class Rows(Features):
 
 @dataclass(frozen=True)
 class Recipe:
+    """How each member is trained."""
+
     layout: Layout
     leaf_estimate: str = "curtailed"
     estimates_amount: bool = False
@@ -36,16 +40,20 @@ class Recipe:
     seed: int = 0
 
     def weight(self, positive: Array) -> Array:
+        """The weights that give these examples the real share of positives."""
         return np.where(positive, self.odds_ratio, 1.0)
 
 
 @dataclass(frozen=True)
 class PartitionMember:
+    """What was learned from one partition."""
+
     model: Any  # a Member, a fitted classifier, or the one probability of a partition with one class
-    amount: Linear | None
-    seconds: float
+    amount: Linear | None  # if amounts are estimated
+    seconds: float  # that training took
 
     def probability(self, rows: Features, recipe: Recipe) -> Array:
+        """P of a positive, corrected for oversampling."""
         if isinstance(self.model, Member):
             sampled = Ensemble({"": self.model}, recipe.layout, "").probability(rows)
         elif isinstance(self.model, float):
@@ -55,38 +63,55 @@ class PartitionMember:
         return np.asarray(sampled * recipe.odds_ratio / (1 + sampled * (recipe.odds_ratio - 1)))
 
 
+class Outputs(NamedTuple):
+    """A row for each member, and a column for each example. A known amount is one row for them all."""
+
+    probabilities: Array
+    amounts: Array
+
+
 def train_member(rows: Rows, recipe: Recipe) -> PartitionMember:
-    started, positive = time.thread_time(), rows.positive
-    model: Any = float(positive.mean())
+    started = time.thread_time()
+    model: Any
     if recipe.classifier is None:
-        model = train_tree(rows, positive, recipe.layout, recipe.leaf_estimate, recipe.seed)
-    elif 0 < model < 1:
-        model = clone(recipe.classifier).fit(rows.numbers, positive)
-    seconds, amount = time.thread_time() - started, None
+        model = train_tree(rows, rows.positive, recipe.layout, recipe.leaf_estimate, recipe.seed)
+    elif rows.positive.all() or not rows.positive.any():
+        model = float(rows.positive.mean())
+    else:
+        model = clone(recipe.classifier).fit(rows.numbers, rows.positive)
+    seconds = time.thread_time() - started
+
+    amount = None
     if recipe.estimates_amount:
-        amount = Linear.fit(rows.regressors[positive], rows.amount[positive])
+        amount = Linear.fit(rows.regressors[rows.positive], rows.amount[rows.positive])
     return PartitionMember(model, amount, seconds)
 
 
 def train_partitions(rows: Rows, k: int, recipe: Recipe, n_jobs: int | None = None) -> list[PartitionMember]:
-    """Random, disjoint partitions of equal size. Each task carries only its own rows."""
-    partitions = np.array_split(np.random.default_rng(recipe.seed).permutation(len(rows)), min(k, len(rows)))
-    return list(
-        Parallel(n_jobs, prefer="threads")(delayed(train_member)(rows[part], recipe) for part in partitions)
-    )
+    """A member for each of k random, disjoint partitions of equal size."""
+    shuffled = np.random.default_rng(recipe.seed).permutation(len(rows))
+    partitions = np.array_split(shuffled, min(k, len(rows)))
+    tasks = (delayed(train_member)(rows[partition], recipe) for partition in partitions)
+    return list(Parallel(n_jobs, prefer="threads")(tasks))
 
 
-def outputs(members: list[PartitionMember], rows: Rows, recipe: Recipe) -> tuple[Array, Array]:
-    """Each member's probabilities and amounts. A known amount is one row for them all."""
-    probabilities = np.array([member.probability(rows, recipe) for member in members])
+def outputs(members: list[PartitionMember], rows: Rows, recipe: Recipe) -> Outputs:
+    probabilities = [member.probability(rows, recipe) for member in members]
     estimates = [member.amount(rows.regressors).clip(0) for member in members if member.amount]
-    return probabilities, np.array(estimates or [rows.amount])
+    return Outputs(np.array(probabilities), np.array(estimates or [rows.amount]))
 
 
 def meta_data(members: list[PartitionMember], rows: Rows, recipe: Recipe) -> MetaData:
-    """Each node draws n / k rows from this pool, which is all the rows unless they are very many."""
-    per_node = max(1, len(rows) // len(members))
-    order = np.random.default_rng(recipe.seed + 1).permutation(len(rows))
-    pool = rows[order[: max(per_node, _MOST_META_ROWS)]]
-    weight = recipe.weight(pool.positive)
-    return MetaData(*outputs(members, pool, recipe), pool.positive, pool.amount, weight, per_node)
+    """Each node of a combiner draws n / k rows from a pool: all the rows, unless they are very many."""
+    rows_per_node = max(1, len(rows) // len(members))
+    shuffled = np.random.default_rng(recipe.seed + 1).permutation(len(rows))
+    pool = rows[shuffled[: max(rows_per_node, _MOST_META_ROWS)]]
+    probabilities, amounts = outputs(members, pool, recipe)
+    return MetaData(
+        probabilities=probabilities,
+        amounts=amounts,
+        positive=pool.positive,
+        true_amount=pool.amount,
+        weight=recipe.weight(pool.positive),
+        rows_per_node=rows_per_node,
+    )

@@ -28,55 +28,70 @@ def as_json(results: Results) -> dict[str, Any]:
 
 
 def summary(results: Results) -> str:
-    problem, trivial = results.problem, results.trivial
+    problem = results.problem
     return (
         f"{len(problem.train):,} rows to train on and {len(problem.test):,} to test on, {problem.split}. "
-        "Acting "
-        f"on no one earns {trivial['act_on_none']:,.0f}, and acting on everyone {trivial['act_on_all']:,.0f}."
+        f"Acting on no one earns {results.trivial['act_on_none']:,.0f}, "
+        f"and acting on everyone {results.trivial['act_on_all']:,.0f}."
     )
 
 
 def tables(results: Results) -> list[Table]:
-    headings = ["one model", *(f"k={k}" for k in results.ks[1:])]
-
-    def figures(values: Any) -> list[str]:
-        return [f"{value:,.0f}" for value in values]
-
-    made = [
-        Table(
-            f"Total benefit with {estimate} probabilities",
-            ["Combiner", *headings, "mean over k"],
-            [
-                [name, *figures([*by_k.values(), np.mean([*by_k.values()][1:] or by_k[1])])]
-                for (its_estimate, name), by_k in results.benefits.items()
-                if its_estimate == estimate
-            ],
-        )
-        for estimate in LEAF_ESTIMATES
-    ]
-    ways = [[name, *figures(benefits[1:])] for name, benefits in _ways_to_learn(results).items()]
-    made.append(Table("Learning across k sites, with curtailed probabilities", ["", *headings[1:]], ways))
-    marked = [f"k={k}{'*' * speed.is_derived}" for k, speed in results.speeds.items()]
-    speeds = [
-        [name, *(f"{speed[at]:.1f}" for speed in results.speeds.values())] for at, name in enumerate(_SPEEDS)
-    ]
-    title = "Training time (* parallel figures derived from per-partition times)"
-    return [*made, Table(title, ["", *marked], speeds)]
+    benefits = [_benefit_table(results, estimate) for estimate in LEAF_ESTIMATES]
+    return [*benefits, _sites_table(results), _speed_table(results)]
 
 
 def render(results: Results) -> str:
     averaging = next(iter(results.combiners))
-    by_estimate = {estimate: [*results.benefits[estimate, averaging].values()] for estimate in LEAF_ESTIMATES}
-    speeds = {name: [1, *(speed[at] for speed in results.speeds.values())] for at, name in enumerate(_SPEEDS)}
-    by_k, benefit = partial(_by_k, results.ks), "Total benefit"
+    by_estimate = {
+        estimate: list(results.benefits[estimate, averaging].values()) for estimate in LEAF_ESTIMATES
+    }
+    speeds = {name: [1.0, *values] for name, values in _speeds(results).items()}
     derived = "Beyond this machine's cores, parallel figures are derived from per-partition times."
+    by_k = partial(_by_k, results.ks)
     charts = [
-        by_k("Averaging, by leaf estimate", "k = 1 is the single model.", benefit, by_estimate),
-        by_k("Learning across sites", "With curtailed probabilities.", benefit, _ways_to_learn(results)),
+        by_k("Averaging, by leaf estimate", "k = 1 is the single model.", "Total benefit", by_estimate),
+        by_k(
+            "Learning across sites", "With curtailed probabilities.", "Total benefit", _ways_to_learn(results)
+        ),
         *(_decision_plot(results, k) for k in results.plots),
-        by_k("Training time", derived, "Times faster", speeds, "log"),
+        by_k("Training time", derived, "Times faster", speeds, scale="log"),
     ]
     return render_page("study.html", summary=summary(results), charts=charts, tables=tables(results))
+
+
+def _benefit_table(results: Results, estimate: str) -> Table:
+    rows = []
+    for combiner in results.combiners:
+        single, *partitioned = results.benefits[estimate, combiner].values()
+        mean = float(np.mean(partitioned or single))
+        rows.append([combiner, *_figures([single, *partitioned, mean])])
+    headings = ["Combiner", "one model", *_k_headings(results), "mean over k"]
+    return Table(f"Total benefit with {estimate} probabilities", headings, rows)
+
+
+def _sites_table(results: Results) -> Table:
+    rows = [[name, *_figures(benefits[1:])] for name, benefits in _ways_to_learn(results).items()]
+    return Table("Learning across k sites, with curtailed probabilities", ["", *_k_headings(results)], rows)
+
+
+def _speed_table(results: Results) -> Table:
+    headings = [f"k={k}*" if speed.is_derived else f"k={k}" for k, speed in results.speeds.items()]
+    rows = [[name, *(f"{value:.1f}" for value in values)] for name, values in _speeds(results).items()]
+    return Table("Training time (* parallel figures derived from per-partition times)", ["", *headings], rows)
+
+
+def _k_headings(results: Results) -> list[str]:
+    return [f"k={k}" for k in results.ks[1:]]
+
+
+def _figures(benefits: list[float]) -> list[str]:
+    return [f"{benefit:,.0f}" for benefit in benefits]
+
+
+def _speeds(results: Results) -> dict[str, list[float]]:
+    """Each measure of speed, for every k above 1."""
+    return {name: [speed[at] for speed in results.speeds.values()] for at, name in enumerate(_SPEEDS)}
 
 
 def _ways_to_learn(results: Results) -> dict[str, list[float]]:
@@ -85,8 +100,8 @@ def _ways_to_learn(results: Results) -> dict[str, list[float]]:
     stacked = results.benefits["curtailed", stacking]
     return {
         "centralised": [averaged[1]] * len(averaged),
-        "meta-learning": [*stacked.values()],
-        "fully distributed": [*averaged.values()],
+        "meta-learning": list(stacked.values()),
+        "fully distributed": list(averaged.values()),
     }
 
 
@@ -104,12 +119,19 @@ def _by_k(
 
 def _decision_plot(results: Results, k: int) -> Chart:
     threshold, probability, positive = results.plots[k]
-    title = f"Decision plot: {'one model' if k == 1 else f'{k} members averaged'}"
+    title = "Decision plot: one model" if k == 1 else f"Decision plot: {k} members averaged"
     caption = "Raw probabilities for a sample of each class. An example above the threshold is acted on."
     with chart(title, caption, "Examples, by rising threshold", "Probability") as drawn:
         for rows, colour, label in ((~positive, GREY, "negative"), (positive, ORANGE, "positive")):
-            points = np.flatnonzero(rows), probability[rows]
-            drawn.axes.plot(*points, ".", color=colour, alpha=0.5, markersize=4, label=label)
+            drawn.axes.plot(
+                np.flatnonzero(rows),
+                probability[rows],
+                ".",
+                color=colour,
+                alpha=0.5,
+                markersize=4,
+                label=label,
+            )
         drawn.axes.plot(threshold.clip(max=1.1), color=BLUE, linewidth=2, label="threshold")
         drawn.axes.set_ylim(-0.03, 1.03)
     return drawn

@@ -25,14 +25,11 @@ def run_study(
     report: Path | None,
     as_json: bool,
 ) -> None:
-    if not all(k.strip().isdecimal() and int(k) > 0 for k in partitions.split(",")):
-        raise InputError("--partitions takes whole numbers, such as 8,16,32.")
+    ks = _values_of_k(partitions)
     with terminal_progress() as progress:
         problem = _problem(settings, data, gift, class_benefits, progress)
         gc.freeze()  # or one full collection would outweigh the training of a small partition
-        results = run_experiments(
-            problem, [*map(int, partitions.split(","))], true_rate, settings.seed, progress
-        )
+        results = run_experiments(problem, ks, true_rate, settings.seed, progress)
     if report:
         with create(report) as page:
             page.write(presentation.render(results))
@@ -42,6 +39,13 @@ def run_study(
     say(presentation.summary(results) + "\n")
     for table in presentation.tables(results):
         show_table(table.headings, table.rows, table.title)
+
+
+def _values_of_k(partitions: str) -> list[int]:
+    texts = [text.strip() for text in partitions.split(",")]
+    if not all(text.isdecimal() and int(text) > 0 for text in texts):
+        raise InputError("--partitions takes whole numbers, such as 8,16,32.")
+    return [int(text) for text in texts]
 
 
 def _problem(

@@ -24,7 +24,7 @@ from ..kafka.blobs import Blobs
 from ..kafka.cluster import Cluster, Message
 from ..kafka.provisioning import log_retention
 from ..kafka.reader import Reader, report_gap
-from ..messages.labelled import LabelledReader, Placed
+from ..messages.labelled import LabelledReader, ReadExamples
 from ..models.catalog import Manifest
 from ..models.store import Store
 from ..monitoring.metrics import TrainerMetrics
@@ -82,7 +82,7 @@ class Training:
         self._cursors = list(latest.offsets)
         self._cursors += [(start, 0) for start in resources.labelled.starts()[len(latest.offsets) :]]
         self._fetched_until: dict[int, int] = {}
-        self._waiting: deque[tuple[int, Placed]] = deque()  # with their partitions
+        self._waiting: deque[tuple[int, ReadExamples]] = deque()  # with their partitions
         self._in_training: _InTraining | None = None
         resources.labelled.follow({partition: offset for partition, (offset, _) in enumerate(self._cursors)})
         _log.info("Active for the site %s, after %d chunks.", site, self.trainer.chunks)

@@ -36,8 +36,8 @@ def check_amounts(sample: Sample, settings: Settings) -> None:
 
 def find_decimal(sample: Sample, amount: str) -> str | None:
     """The decimal mark, if any text shows it. Other columns cannot settle it for a doubtful amount."""
-    others = sorted(sample.fields.keys() - {amount})
-    for name in (amount, *others):
+    amount_first = sorted(sample.fields, key=lambda name: (name != amount, name))
+    for name in amount_first:
         if name in sample.typed or (name != amount and not holds_numbers(sample.fields[name], ",")):
             continue
         all_digits = [numbers.digits_in(text) for text in sample.distinct(name, _VALUES_JUDGED)]
