@@ -2,11 +2,13 @@
 
 import base64
 import json
+import re
 
 import jsonschema
 import numpy as np
 import pyarrow as pa
 
+from streamcs.columns.hashing import Hasher
 from streamcs.columns.units import DAY
 from streamcs.intake.intake import Intake
 from streamcs.policy.prices import Prices
@@ -115,3 +117,36 @@ def as_base64(amount, scale):
     """A decimal as Kafka Connect writes it."""
     units = round(amount * 10**scale)
     return base64.b64encode(units.to_bytes(units.bit_length() // 8 + 1, signed=True)).decode()
+
+
+def with_check_digit(digits):
+    """The digits and one more, with which they pass Luhn's check."""
+    total = sum(sum(divmod(int(digit) * (2 - at % 2), 10)) for at, digit in enumerate(reversed(digits)))
+    return f"{digits}{-total % 10}"
+
+
+def with_card_numbers(payments):
+    """Simulated payments whose cards are valid numbers of three schemes, and whose ids have 16 digits."""
+    starts = ("492181", "535522", "37828")
+    numbers = {
+        card: with_check_digit(f"{starts[at % 3]}{at * 7_654_321 % 10**9:09}")
+        for at, card in enumerate(payments.card.unique())
+    }
+    ids = [str(4_000_000_000_000_000 + 7 * row) for row in range(len(payments))]
+    return payments.assign(id=ids, card=payments.card.map(numbers))
+
+
+def traces_of(cards, content):
+    """The card numbers whose digits, or whose unkeyed hash, are somewhere in these bytes."""
+    cards = sorted(set(cards))
+    hashes = Hasher()(pa.array(cards))
+    windows = (np.frombuffer(content, "<u8", (len(content) - start) // 8, start) for start in range(8))
+    is_hashed = np.zeros(len(cards), bool)
+    for window in windows if len(content) >= 16 else ():
+        is_hashed |= np.isin(hashes, window)
+    words = {word.decode() for word in re.findall(rb"\d{15,20}|[0-9a-f]{16}", content)}
+    return [
+        card
+        for card, unkeyed, is_there in zip(cards, hashes.tolist(), is_hashed, strict=True)
+        if is_there or words & {str(unkeyed), f"{unkeyed:016x}"} or card.encode() in content
+    ]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamcs.intake.hash_key import with_key_if_sensitive
+from streamcs.intake.hash_key import with_key_if_needed
 from streamcs.intake.intake import Checked, Intake
 from streamcs.progress import Progress
 from streamcs.reading.files.sheet import Sheet
@@ -34,7 +34,7 @@ class Frame:
         """The settings for this frame and all that follow it, with what was left open detected from it."""
         findings = complete_settings(self.sample(given), given, needs_label=False)
         findings.tell(progress)
-        return with_key_if_sensitive(findings.settings, progress)
+        return with_key_if_needed(findings, progress)
 
     def checked(self, intake: Intake, rows_before: int) -> Checked:
         """Its rows are numbered from `rows_before + 1`. They are labelled if the settings have a label."""

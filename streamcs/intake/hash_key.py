@@ -15,6 +15,7 @@ from typing import TypeVar
 from streamcs.columns.hashing import Hasher
 from streamcs.errors import InputError
 from streamcs.progress import Progress
+from streamcs.reading.inference.complete_settings import Findings
 from streamcs.settings import Settings
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
@@ -47,9 +48,14 @@ def with_new_key(settings: AnySettings, progress: Progress) -> AnySettings:
     return replace(settings, hash_key=key)
 
 
-def with_key_if_sensitive(settings: AnySettings, progress: Progress) -> AnySettings:
-    """Like `with_new_key`, for completed settings, which show whether any column needs the protection."""
-    return with_new_key(settings, progress) if settings.sensitive else settings
+def with_key_if_needed(findings: Findings, progress: Progress) -> Settings:
+    """The completed settings, keyed if a column is sensitive or holds card numbers.
+
+    Other data stays unkeyed, so that its results are the same on every machine.
+    """
+    if findings.settings.sensitive or findings.has_card_numbers:
+        return with_new_key(findings.settings, progress)
+    return findings.settings
 
 
 def with_stored_key(settings: AnySettings, hash_check: str) -> AnySettings:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
-from streamcs.intake.hash_key import with_key_if_sensitive
+from streamcs.intake.hash_key import with_key_if_needed
 from streamcs.intake.intake import Intake
 from streamcs.intake.repeats import RepeatFilter
 from streamcs.output import create
@@ -73,7 +73,7 @@ class History(ExitStack):
             self.findings.tell(progress)
             self.settings = self.findings.settings
             if stores_hashes:
-                self.settings = with_key_if_sensitive(self.settings, progress)
+                self.settings = with_key_if_needed(self.findings, progress)
             self.schema = Schema.of(self.settings)
             spool = on_failure.enter_context((self.scratch / "spool").open("w+b"))
             self._in_order = TimeOrder(spool)

@@ -98,6 +98,7 @@ def init(
     files: Annotated[
         list[Path] | None, typer.Argument(metavar="FILE", help="An export to learn from.")
     ] = None,
+    labels: LabelFiles = None,
     topic: Annotated[str | None, typer.Option(help="Learn from this topic's latest records instead.")] = None,
     state: Annotated[Path | None, typer.Option(help="Or take the settings of this saved state.")] = None,
     output: Annotated[Path, typer.Option(help="The file to write.")] = DEFAULT_FILE,
@@ -108,11 +109,13 @@ def init(
 
     if [bool(files), bool(topic), bool(state)].count(True) != 1:
         raise InputError("Name either a file or --topic or --state.")
+    if labels and not files:
+        raise InputError("--labels needs the file of the transactions that they name.")
     if output.exists() and not force:
         raise InputError(f"{output} exists. Add --force to replace it.")
     advice = " Check the entities and the sensitive fields in it, which are guesses."
     if files:
-        text = _settings_from_files(settings, files)
+        text = _settings_from_files(settings, files, labels)
     elif state:
         text = _settings_from_state(settings, state)
         advice = ""
@@ -123,17 +126,21 @@ def init(
     say(f"Wrote {output}.{advice}")
 
 
-def _settings_from_files(settings: WorkerSettings, files: list[Path]) -> str:
+def _settings_from_files(settings: WorkerSettings, files: list[Path], labels: list[Path] | None) -> str:
     from streamcs.intake.history import History
+    from streamcs.intake.label_settings import with_label_settings
 
     from ..settings.starter_toml import first_settings
 
     with terminal_progress() as progress, History(files, settings, progress, labelled=False) as history:
-        if not history.settings.label:
+        findings = history.findings
+        if labels:
+            findings = replace(findings, settings=with_label_settings(history.load(), labels, progress))
+        elif not history.settings.label:
             progress.warn(
                 "No column looks like the label. If one is, name it with --label: it is a feature now."
             )
-        return first_settings(history.sample, history.findings, is_whole=True)
+        return first_settings(history.sample, findings, is_whole=True)
 
 
 def _settings_from_topic(settings: WorkerSettings) -> str:

@@ -27,7 +27,15 @@ def load_settings(flags: Mapping[str, Any], config: Path | None) -> WorkerSettin
 def given_settings(flags: Mapping[str, Any], config: Path | None) -> dict[str, Any]:
     """Only the settings that the user gave, and as they were written."""
     given = {key: value for key, value in flags.items() if value not in (None, [])}
-    return _from_file(config) | _from_variables() | given
+    sources = (_from_file(config), _from_variables(), given)
+    merged = sources[0] | sources[1] | sources[2]
+    # Calling one more column sensitive must not unmask those that the file names.
+    sensitive = [
+        Settings(sensitive=source["sensitive"]).sensitive for source in sources if "sensitive" in source
+    ]
+    if len(sensitive) > 1:
+        merged["sensitive"] = [name for names in sensitive for name in names]
+    return merged
 
 
 def of_the_library(given: Mapping[str, Any]) -> dict[str, Any]:

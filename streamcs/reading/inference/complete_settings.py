@@ -24,6 +24,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     leaks: tuple[str, ...] = ()  # the features that may give the label away
+    has_card_numbers: bool = False
 
     @property
     def currency(self) -> str | None:
@@ -40,7 +41,8 @@ class Findings:
 def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = True) -> Findings:
     """Fill in what `given` leaves open. Ambiguous data is refused, with the setting that settles it."""
     settings, detected = resolve_roles(sample, given, needs_label=needs_label)
-    cards = _unlisted(card_columns(sample), settings)
+    all_cards = card_columns(sample)
+    cards = _unlisted(all_cards, settings)
     settings = replace(settings, sensitive=(*settings.sensitive, *cards))
     # Where the labels come from elsewhere, the transactions may still have a column of their own for them.
     spare_labels = [] if settings.label in sample.fields else _unlisted(plainly_labels(sample), settings)
@@ -65,7 +67,8 @@ def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = Tr
         "leave it out with --ignore."
         for name, grounds in leaks.items()
     ]
-    return Findings(settings, notes, warnings + misreadings(sample, settings), tuple(leaks))
+    warnings += misreadings(sample, settings)
+    return Findings(settings, notes, warnings, tuple(leaks), has_card_numbers=bool(all_cards))
 
 
 def _unlisted(columns: list[str], settings: Settings) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ import pyarrow as pa
 import pytest
 
 import streamcs
-from tests.samples import as_base64, records_of
+from streamcs.records.transactions import Mark
+from streamcs.settings import Settings
+from tests.samples import as_base64, parse, records_of
 
 CLEAN = streamcs.simulate(days=10, per_day=20, seed=5)[["time", "amount", "card"]]
 CLEAN = CLEAN.assign(
@@ -87,6 +90,51 @@ def with_labels(labels, **more):
     return saved(PAYMENTS), {"labels": saved(labels, "labels.csv")} | more
 
 
+def in_two_shops(ours, theirs, encoding):
+    both = pd.concat([CLEAN.assign(shop=ours), CLEAN.assign(id=CLEAN.id + 1, shop=theirs)])
+    both.to_csv("payments.csv", index=False, encoding=encoding)
+    return "payments.csv"
+
+
+def with_zone_column(zone, name):
+    local = CLEAN.time.dt.tz_localize("UTC").dt.tz_convert(zone).dt
+    when = {"Date": local.strftime("%m/%d/%Y"), "Time": local.strftime("%H:%M:%S"), "Time Zone": name}
+    return saved(CLEAN.drop(columns="time").assign(**when))
+
+
+def swapped_by_a_spreadsheet():
+    """It took each day up to the 12th for a month, and left the others as text."""
+    texts = CLEAN.time.dt.strftime("%d/%m/%Y %H:%M:%S")
+    return saved(
+        CLEAN.assign(time=texts.where(CLEAN.time.dt.day > 12, CLEAN.time.dt.strftime("%Y-%d-%m %T")))
+    )
+
+
+def orders(every):
+    """With a shop's own names for the id and the amount."""
+    items = [{"sku": number, "title": "A paperback, in its second edition"} for number in range(9)]
+    for row, record in enumerate(records_of(CLEAN.rename(columns={"id": "order_id", "amount": "total"}))):
+        yield record | ({"items": items} if row % every == 0 else {})
+
+
+def with_a_row_for_each_item():
+    first = CLEAN.astype({"id": str}).assign(order=CLEAN.index)
+    return saved(pd.concat([first, first[::2][["order", "time"]]]).sort_index(kind="stable"))
+
+
+def in_mongo(record):
+    typed = {
+        "id": {"$numberLong": str(record["id"])},
+        "time": {"$date": pd.Timestamp(record["time"]).value // 10**6},
+        "amount": {"$numberDecimal": str(record["amount"])},
+    }
+    return {"op": "c", "before": None, "after": json.dumps(record | typed)}
+
+
+def with_scaled_amounts(write):
+    return saved(record | {"amount": {"value": write(record["amount"]), "scale": 2}} for record in RECORDS)
+
+
 REASON = {"label": "why", "fraud_value": "fraud"}
 ALIKE = {
     "minor units": lambda: (saved(IN_MINOR_UNITS), {"minor_units": "currency", "rates": RATES}),
@@ -145,6 +193,50 @@ ALIKE = {
         saved(one | {"items": [{"name": "x" * 200}] * 2} for one in RECORDS),
         {},
     ),
+    "an offset after UTC": lambda: (timed("%d %b %Y %H:%M:%S UTC+05:30", "Asia/Kolkata"), {}),
+    "JavaScript": lambda: (timed("%a %b %d %Y %H:%M:%S GMT+0900 (Japan Standard Time)", "Asia/Tokyo"), {}),
+    "PayPal's zone column": lambda: (with_zone_column("America/Los_Angeles", "PST"), {}),
+    "Square's zone column": lambda: (with_zone_column("America/Chicago", "Central Time (US & Canada)"), {}),
+    "a zone that is named": lambda: (
+        with_zone_column("Asia/Shanghai", "CST"),
+        {"time_zone": "Asia/Shanghai"},
+    ),
+    "the customer's zone": lambda: (
+        saved(CLEAN.assign(time=CLEAN.time.astype(str) + "Z", timezone="JST")),
+        {},
+    ),
+    "some orders list their items": lambda: (saved(orders(50)), {}),
+    "every order lists its items": lambda: (saved(orders(1)), {}),
+    "a row for each item, left out": lambda: (
+        with_a_row_for_each_item(),
+        {"where": "`amount` is not missing"},
+    ),
+    "Cyrillic": lambda: (
+        in_two_shops("Книги", "Цветы", "cp1251"),
+        {"where": "shop != 'Цветы'", "encoding": "cp1251"},
+    ),
+    "separate accents": lambda: (
+        in_two_shops("Livres", unicodedata.normalize("NFD", "Café Noël"), "utf-8"),
+        {"where": "shop != 'Café Noël'"},
+    ),
+    "debits": lambda: (
+        saved(CLEAN.assign(amount=CLEAN.amount.map("{:,.2f} DR".format))),
+        {"payment_sign": "negative"},
+    ),
+    "credits": lambda: (saved(CLEAN.assign(amount=CLEAN.amount.map("${:,.2f}Cr".format))), {}),
+    "disputed twice": lambda: with_labels(
+        pd.concat([DISPUTES, DISPUTES[:4].assign(why="Not received")]), label_id="charge", **REASON
+    ),
+    "a scale and a value in digits": lambda: (
+        with_scaled_amounts(lambda amount: str(round(100 * amount))),
+        {},
+    ),
+    "a scale and a value in base64": lambda: (with_scaled_amounts(lambda amount: as_base64(amount, 2)), {}),
+    "a value that is named by its path": lambda: (
+        with_scaled_amounts(lambda amount: round(100 * amount)),
+        {"amount": "amount.value", "minor_units": 2},
+    ),
+    "MongoDB": lambda: (saved(map(in_mongo, RECORDS)), {}),
     "a sheet": lambda: (workbook(), {"sheet": "all"}),
 }
 REFUSED = {
@@ -164,6 +256,15 @@ REFUSED = {
     "Did you mean 'kind'": lambda: (saved(EVENTS), {"where": "knd == 'auth'"}),
     "does not meet the where": lambda: (saved(EVENTS), {"where": "kind == 'Auth'"}),
     "Only a rule can use a list": lambda: (saved(EVENTS), {"where": "kind in @kinds"}),
+    "A spreadsheet has rounded them": lambda: with_labels(
+        pd.DataFrame({"id": FRAUDS.id.map("{:.5E}".format)})
+    ),
+    "swapped their days and months": lambda: (swapped_by_a_spreadsheet(), {}),
+    "A spreadsheet has done that": lambda: (swapped_by_a_spreadsheet(), {"time_format": "day-first"}),
+    "'Time Zone' holds 'CST'": lambda: (with_zone_column("Asia/Shanghai", "CST"), {}),
+    "--where '`amount` is not missing'": lambda: (with_a_row_for_each_item(), {}),
+    "--encoding": lambda: (in_two_shops("Книги", "Цветы", "cp1251"), {}),
+    "marked CR": lambda: (saved(CLEAN.assign(amount=["5.00 CR", *CLEAN.amount[1:]])), {}),
     "--currency": lambda: (saved(CLEAN), {"minor_units": "currency"}),
 }
 WARNED = {
@@ -203,3 +304,11 @@ def test_it_is_pointed_out(warning, caplog):
 
 def test_true_twins_in_one_file_with_no_ids_both_count():
     assert streamcs.backtest(pd.concat([CLEAN, CLEAN[:1]]).drop(columns="id")).transactions == len(CLEAN) + 1
+
+
+def test_stripes_outcomes_say_what_was_blocked_and_what_radar_flagged():
+    outcomes = ["authorized", "manual_review", "blocked", "issuer_declined", "invalid", "failed"]
+    rows = parse(CLEAN[:6].assign(outcome=outcomes), Settings(blocked="outcome", incumbent="outcome"))
+    assert ((rows.marks & Mark.BLOCKED) != 0).tolist() == [0, 0, 1, 1, 1, 1]
+    assert ((rows.marks & Mark.INCUMBENT_ALERT) != 0).tolist() == [0, 1, 1, 0, 0, 0]
+    assert streamcs.backtest(CLEAN[:6].assign(outcome=outcomes), blocked="outcome").rejected == 0

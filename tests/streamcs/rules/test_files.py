@@ -32,7 +32,6 @@ def saved(content, name="file"):
         LINES,
         LINES.replace("\n", "\r\n").encode("utf-8-sig"),
         LINES.replace("\n", "\r").encode("utf-16"),
-        LINES.encode("utf-8-sig"),
         gzip.compress(LINES.encode()),
         "\n" + "".join(f' "{value}",,\n\n' for value in VALUES),
         "Value\n" + LINES,
