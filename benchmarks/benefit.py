@@ -5,9 +5,8 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import average_precision_score
 
-from benchmarks import learners, refit
+from benchmarks import learners
 from benchmarks.data import drive
 from benchmarks.measuring import show
 from streamcs.columns.units import DAY
@@ -16,37 +15,66 @@ from streamcs.features.featuriser import layout_of
 from streamcs.learning import boosting, memory
 
 SITES = 8
+_HEADINGS = ("Share", "In the last month", "At cost 10", "Calibration")
 
 
 def with_chargebacks(dataset):
-    if (late := dataset.with_chargebacks) is dataset:
-        return {}
-    return {f"{name}_chargebacks": figure for name, figure in against_peers(late).items()}
-
-
-def against_peers(dataset):
-    run, start = dataset.run, dataset.start
-    recipe = refit.TUNED.get(dataset.name, refit.Recipe())
-    results = {
-        "streamcs": learners.rolling(run, start),
-        "Refitted LightGBM": refit.refitted(run.told, start, dataset.true_curve, recipe, run.settings.seed),
-        "`--preset paper`": learners.rolling(dataset.but(preset="paper").run, start),
-    }
+    """streamcs beside the tuned refit and the papers' recipe."""
+    dataset = dataset.with_chargebacks
+    ours, paper = dataset.run, dataset.but(preset="paper").run
+    refit, refit_seconds = dataset.refitted(ours.settings.seed)
     rows = [
-        (name, *_figures(dataset, scores), f"{seconds:.0f}") for name, (scores, seconds) in results.items()
+        ("streamcs", *_figures(dataset, ours.decisions.probability), f"{ours.training_seconds:.0f}"),
+        ("The refit", *_figures(dataset, refit), f"{refit_seconds:.0f}"),
+        (
+            "`--preset paper`",
+            *_figures(dataset, paper.decisions.probability),
+            f"{paper.training_seconds:.0f}",
+        ),
     ]
-    headings = ("Method", "Cost 90", "Cost 10", "Average precision", "Calibration", "Training CPU, s")
-    labels = "chargebacks" if dataset.by_chargeback else "every label"
-    show(f"Share of the perfect benefit on {dataset.name}, with {labels}", headings, rows)
-    (ours, our_seconds), (theirs, their_seconds) = results["streamcs"], results["Refitted LightGBM"]
-    for cost in (90, 10):
-        (earned, perfect), (other, _) = (dataset.gains(scores, cost) for scores in (ours, theirs))
-        print(f"Lead over the refit at cost {cost}: {_interval(earned - other, perfect)}")
+    show(f"{dataset.name}, with chargebacks", ("Method", *_HEADINGS, "Training CPU, s"), rows)
+    earned, perfect = dataset.gains(ours.decisions.probability, 90)
+    print(f"Lead over the refit: {_interval(earned - dataset.gains(refit, 90)[0], perfect)}")
+    share = dataset.share(ours.decisions.probability)
     return {
-        "benefit": dataset.share(ours),
-        "benefit_vs_refit": round(dataset.share(ours) / dataset.share(theirs), 3),
-        "training_cpu_vs_refit": round(our_seconds / their_seconds, 3),
+        "benefit_chargebacks": share,
+        "benefit_vs_refit_chargebacks": round(share / dataset.share(refit), 3),
+        "training_cpu_vs_refit_chargebacks": round(ours.training_seconds / refit_seconds, 3),
     }
+
+
+def with_every_label(dataset):
+    probability = dataset.run.decisions.probability
+    show(f"{dataset.name}, with every label", _HEADINGS, [_figures(dataset, probability)])
+    return {"benefit": dataset.share(probability)}
+
+
+def blocking(dataset):
+    """Chargebacks only, and none for a payment that an alert stops. streamcs is not told which those are."""
+    dataset = dataset.with_chargebacks
+    midway = (dataset.start + dataset.run.decisions.time[-1]) // 2
+    practices = {
+        "All block": lambda decisions: True,
+        "Half block": lambda decisions: decisions.id_hash % 2 == 0,
+        "All block from midway": lambda decisions: decisions.time > midway,
+    }
+    unblocked, rows = dataset.share(dataset.run.decisions.probability), []
+    for name, blocks in practices.items():
+        run = replace(dataset, blocks=blocks).run
+        share, calibration = (
+            dataset.share(run.decisions.probability),
+            dataset.calibration(run.decisions.probability),
+        )
+        rows.append((name, share, round(share / unblocked, 3), calibration, run.alert_reports.rate))
+    headings = (
+        "Alerts",
+        "Share",
+        "Of that with no blocking",
+        "Calibration",
+        "Last estimate of the report rate",
+    )
+    show(f"{dataset.name}, where alerts block", headings, rows)
+    return {"benefit_blocked_vs_unblocked": rows[0][2]}
 
 
 def ablation(dataset):
@@ -54,7 +82,7 @@ def ablation(dataset):
     run, rows = dataset.run, []
 
     def add(name, **changes):
-        scores, _ = learners.rolling(run, **changes)
+        scores = learners.retrained(run, **changes)
         rows.append((name, dataset.share(scores, 90), dataset.share(scores, 10)))
 
     add("Nothing")
@@ -73,10 +101,11 @@ def ablation(dataset):
         ("Velocity features", lambda feature: feature.rpartition("@")[2] in velocity.KINDS),
         ("Risk features", lambda feature: feature.rpartition("@")[2] in fraud_rates.KINDS),
         ("Likeness features", lambda feature: "@unlike_" in feature),
-        ("Exact-amount features", lambda feature: f"{evidence.PRICE}@" in feature),
+        ("Exact-amount features", lambda feature: f"{evidence.EXACT_AMOUNT}@" in feature),
     ):
         if any(dropped := list(map(is_dropped, layout_of(run.schema).numbers))):
-            add(name, told=run.told.having(numbers=np.where(dropped, np.nan, run.told.numbers)))
+            examples = run.trainers_input
+            add(name, examples=examples.having(numbers=np.where(dropped, np.nan, examples.numbers)))
     show(f"Ablation on {dataset.name}", ("Taken away", "Cost 90", "Cost 10"), rows)
     return {}
 
@@ -86,7 +115,7 @@ def sites(dataset):
     run = dataset.run
     keys = run.transactions.entities[:, 0] if run.schema.entities else run.transactions.id_hash
     site_of = keys % np.uint64(SITES)
-    runs = [drive(run.schema, run.settings, run.transactions[site_of == site]) for site in range(SITES)]
+    runs = [drive(run.settings, run.transactions[site_of == site]) for site in range(SITES)]
     alone, federated = np.zeros(len(keys)), np.zeros(len(keys))
     for site, own in enumerate(runs):
         alone[site_of == site] = own.decisions.probability
@@ -129,29 +158,12 @@ def policies(dataset):
     return {}
 
 
-def small_streams(dataset):
-    """Ten shops, each with its own cards and about 10,000 transactions, counted from the first."""
-    run, rows = dataset.run, []
-    keys = run.transactions.entities[:, 0] if run.schema.entities else run.transactions.id_hash
-    for shop in range(10):
-        own = run.transactions[keys % np.uint64(len(keys) // 10_000) == shop][:10_000]
-        small = drive(run.schema, run.settings, own)
-        gain = own.amount * small.fraud - 90
-        rows.append([gain[alert].sum() for alert in (small.decisions.alert, own.amount > 90, gain > 0)])
-    benefit, everything, perfect = np.array(rows).T
-    return {
-        "small_streams_won_of_10": int((benefit > everything.clip(0)).sum()),
-        "small_streams_benefit": round(benefit.sum() / perfect.sum(), 3),
-    }
-
-
-def _figures(dataset, scores):
-    measured, amount = dataset.measured, dataset.run.decisions.amount
-    fraud = dataset.run.fraud[measured]
+def _figures(dataset, probability):
     return (
-        *(_interval(*dataset.gains(scores, cost)) for cost in (90, 10)),
-        f"{average_precision_score(fraud, scores[measured]):.3f}",
-        f"{(scores * amount)[measured].sum() / amount[measured][fraud].sum():.2f}",
+        _interval(*dataset.gains(probability, 90)),
+        dataset.share(probability, 90, dataset.last_month),
+        dataset.share(probability, 10),
+        dataset.calibration(probability),
     )
 
 

@@ -1,5 +1,7 @@
 """The data sets, their protocols, and the features that streamcs makes of them."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import lognorm
 
+from benchmarks import refit
 from benchmarks.learners import river_forest
 from streamcs.columns.units import DAY, SECOND, micros
-from streamcs.engine.engine import Engine, with_maturity
+from streamcs.engine.engine import Engine
 from streamcs.intake.history import History
 from streamcs.progress import Progress
 from streamcs.records.decisions import Decisions
@@ -88,7 +91,9 @@ class Run:
     transactions: Transactions
     decisions: Decisions
     ensembles: list  # each with the time from which it was used
-    told: Examples  # all that the trainer was given
+    trainers_input: Examples
+    training_seconds: float  # of CPU, for the examples from the start of measuring
+    alert_reports: object
 
     @property
     def fraud(self):
@@ -101,17 +106,41 @@ class Run:
         return Examples.settled(rows.numbers, rows.categories, rows.amount, self.fraud, due)
 
 
-def drive(schema, settings, transactions):
-    ensembles, told = [], []
+def drive(settings, transactions, start=0, blocks=None):
+    """`blocks` says, of a batch of decisions, which alerts would stop their payments."""
+    ensembles, batches, seconds = [], [], []
     engine = Engine(
         settings,
         keeps_every_decision=False,
         on_trained=lambda trained: ensembles.append((trained.at, trained.ensemble)),
     )
     add = engine.trainer.add
-    engine.trainer.add = lambda examples: told.append(examples) or add(examples)
+
+    def add_and_time(examples):
+        batches.append(examples)
+        started = time.process_time()
+        trainings = add(examples)
+        if examples.at[-1] >= start:
+            seconds.append(time.process_time() - started)
+        return trainings
+
+    def labels_that_come(rows, decisions):
+        return np.where(decisions.alert & blocks(decisions), np.int8(Label.NONE), rows.label)
+
+    engine.trainer.add = add_and_time
+    if blocks:
+        engine.file_labels.labels = labels_that_come
     decisions = Decisions.concat([scored.decisions for scored in engine.run(transactions)])
-    return Run(with_maturity(settings), schema, transactions, decisions, ensembles, Examples.concat(told))
+    return Run(
+        engine.settings,
+        engine.schema,
+        transactions,
+        decisions,
+        ensembles,
+        Examples.concat(batches),
+        sum(seconds),
+        engine.trainer.alert_reports,
+    )
 
 
 @dataclass
@@ -120,6 +149,8 @@ class Dataset:
     path: Path
     changes: dict = field(default_factory=dict)
     by_chargeback: bool = False
+    measure_from: int | None = None  # in seconds, if not as the protocol has it
+    blocks: Callable | None = None
 
     @property
     def given(self):
@@ -127,7 +158,7 @@ class Dataset:
 
     @property
     def start(self):
-        return PROTOCOLS[self.name][1] * SECOND
+        return (self.measure_from or PROTOCOLS[self.name][1]) * SECOND
 
     def but(self, **changes):
         return replace(self, changes=self.changes | changes)
@@ -148,11 +179,12 @@ class Dataset:
             settings, rows = history.settings, Transactions.concat(list(history.load()))
         if self.by_chargeback:
             settings = replace(settings, label_time="reported_at")
+            delays = report_delays(len(rows), MEDIAN_REPORT, np.random.default_rng(0))
             rows = rows.having(
                 label=rows.label * (rows.label == Label.FRAUD),
-                label_time=rows.time + report_delays(len(rows), MEDIAN_REPORT, np.random.default_rng(0)),
+                label_time=(rows.time + delays) // SECOND * SECOND,
             )
-        return drive(history.schema, settings, rows)
+        return drive(settings, rows, self.start, self.blocks)
 
     @property
     def measured(self):
@@ -185,3 +217,16 @@ class Dataset:
     def share(self, probability, cost=90, among=True):
         earned, perfect = self.gains(probability, cost, among).sum(axis=1)
         return round(float(earned / perfect), 3)
+
+    def calibration(self, probability, among=True):
+        counted, amount = self.measured & among, self.run.decisions.amount
+        return round(float((probability * amount)[counted].sum() / amount[counted & self.run.fraud].sum()), 2)
+
+    @property
+    def last_month(self):
+        return self.run.decisions.time > self.run.decisions.time[-1] - 30 * DAY
+
+    def refitted(self, seed):
+        """The peer's P for every row, and its CPU seconds of training."""
+        recipe = refit.TUNED.get(self.name, refit.Recipe())
+        return refit.refitted(self.run.trainers_input, self.start, self.true_curve, recipe, seed)

@@ -1,7 +1,4 @@
-"""streamcs's trainer and its peers, on the same rows, delay and features.
-
-Each returns P for every row, and the CPU seconds that training took.
-"""
+"""streamcs's trainer and its peers, on the same rows, delay and features."""
 
 import time
 from dataclasses import replace
@@ -14,15 +11,11 @@ from streamcs.features.featuriser import layout_of
 from streamcs.learning.trainer import Trainer
 
 
-def rolling(run, start=0, settings=None, told=None):
-    """The seconds are those from `start` on."""
-    told, times = run.told if told is None else told, run.decisions.time
+def retrained(run, settings=None, examples=None):
+    """P for every row from a trainer of its own, on the run's examples or on these."""
     trainer = Trainer(layout_of(run.schema), settings or run.settings)
-    early = np.count_nonzero(np.maximum.accumulate(told.at) < start)
-    trainings, started = trainer.add(told[:early]), time.process_time()
-    trainings += trainer.add(told[early:])
-    seconds, ensembles = time.process_time() - started, [(one.at, one.ensemble) for one in trainings]
-    return apply_in_turn(ensembles, run.decisions, times), seconds
+    trainings = trainer.add(run.trainers_input if examples is None else examples)
+    return apply_in_turn([(one.at, one.ensemble) for one in trainings], run.decisions, run.decisions.time)
 
 
 def apply_in_turn(ensembles, features, times):
@@ -70,8 +63,12 @@ def river_forest(run):
 
     for start in range(0, len(times), 200):
         due = int(np.searchsorted(examples.at, times[start]))
-        lessons, questions, started = records(learned, due), records(start, start + 200), time.process_time()
-        for record, is_fraud in zip(lessons, fraud[learned:due], strict=True):
+        due_records, questions, started = (
+            records(learned, due),
+            records(start, start + 200),
+            time.process_time(),
+        )
+        for record, is_fraud in zip(due_records, fraud[learned:due], strict=True):
             model.learn_one(record, is_fraud)
         probability[start : start + 200] = [
             model.predict_proba_one(record).get(True, 0) for record in questions

@@ -42,9 +42,9 @@ TUNED = {
 }
 
 
-def refitted(told, start, true_curve, recipe, seed=0):
+def refitted(examples, start, true_curve, recipe, seed=0):
     """P for every row from `start` on, and the CPU seconds of training from then on."""
-    rows, reports = told[told.kind == Kind.OPEN], told[told.fraud]
+    rows, reports = examples[examples.kind == Kind.OPEN], examples[examples.fraud]
     reported_at = pd.Series(reports.at, reports.id_hash).reindex(rows.id_hash).to_numpy(float)
     codes = (pd.factorize(column)[0].astype(np.float32) for column in rows.categories.T)
     codes = [column for column in codes if column.max() < recipe.most_values]
@@ -57,7 +57,9 @@ def refitted(told, start, true_curve, recipe, seed=0):
         chance = np.where(fraud, 1, share)
         chosen = usable & (random.random(len(rows)) < chance)
         weight = ((rows.amount.clip(0) + np.median(rows.amount[usable]) / 4) ** recipe.money / chance)[chosen]
-        sample = SimpleNamespace(fraud=fraud[chosen], weight=weight / weight.mean(), reported=known[chosen])
+        sample = SimpleNamespace(
+            fraud=fraud[chosen], weight=weight / weight.mean(), completeness=known[chosen]
+        )
         model = _fit(matrix[chosen], range(rows.numbers.shape[1], matrix.shape[1]), sample, recipe, seed)
         seconds += time.process_time() - started
         if (scored := (rows.time >= moment) & (rows.time < following)).any():

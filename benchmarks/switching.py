@@ -11,7 +11,6 @@ import confluent_kafka
 import msgspec
 import numpy as np
 
-import streamcs
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
 from benchmarks.throughput import ROUNDS, score_backlog
@@ -43,31 +42,6 @@ def cost_of_a_challenger(dataset):
         [(name, spread(times)) for name, times in micros.items()],
     )
     return {"throughput_with_challenger": ratio(*micros.values())}
-
-
-def blocking(dataset):
-    runs = {
-        "Alerts do not block": {},
-        "They block, and silence counts as honest": {"alerts_block": True},
-        "They block, and count as unknown": {"alerts_block": True, "unverified_alerts": "unknown"},
-        "They block, with a hold-out of 5%": {"hold_out": 0.05},
-    }
-    rows = []
-    for name, settings in runs.items():
-        summary = streamcs.backtest(
-            dataset.frame, measure_from=dataset.start / 1e6, **dataset.given | settings
-        )
-        calibration, booked = summary.predicted_fraud_amount / summary.fraud_amount, summary.ledger_benefit
-        between = " ({:,.0f} to {:,.0f})".format(*summary.ledger_interval) if summary.ledger_interval else ""
-        money = (
-            summary.benefit,
-            summary.benefit if booked is None else booked,
-            summary.suppressed_benefit["held_out"],
-        )
-        true, booked, cost = (f"{figure:,.0f}" for figure in money)
-        rows.append((name, f"{calibration:.2f}", true, booked + between, cost))
-    show(dataset.name, ("Run", "Calibration", "True benefit", "The ledger's", "The hold-out's cost"), rows)
-    return {"calibration_with_hold_out": calibration}
 
 
 def gateway(dataset):

@@ -109,7 +109,7 @@ class Accounts:
             figures["ledger_benefit"] = round(ledger.benefit, 2)
             figures["ledger_interval"] = [round(ledger.benefit + sign * ledger.margin, 2) for sign in (-1, 1)]
         else:
-            fraud_ratio = 0.0
+            fraud_ratio = self._engine.trainer.alert_reports.unconfirmed_fraud_ratio
             figures["ledger_benefit"] = round(ledger.estimated_benefit(fraud_ratio), 2)
         return figures
 

@@ -7,8 +7,6 @@ from streamcs.engine.engine import Engine
 from streamcs.settings import Settings
 from streamcs.settings.readers import spelled
 
-_FEW_CHUNKS = 6
-
 
 def note_about_maturity(settings: Settings, engine: Engine) -> str | None:
     """A note for when workers with these settings would wait longer for labels than the engine does."""
@@ -37,21 +35,16 @@ def warnings_about(summary: Summary, engine: Engine) -> Iterator[str]:
 def _about_members(summary: Summary, engine: Engine) -> Iterator[str]:
     settings = engine.settings
     trainer = engine.trainer
-    if not trainer.chunks:
-        source = f"the base rate of {settings.base_rate:g}"
-        advice = "a shorter --label-delay"
-        if summary.members_trained:
-            source = "a provisional member"
-            if trainer.fill >= 40:
-                advice = f"a smaller --chunk-size, such as {trainer.fill // 4}"
+    if not summary.members_trained:
         yield (
-            f"No chunk filled: {trainer.fill:,} transactions reached the trainer, and a chunk is "
-            f"{settings.rows_per_chunk:,}. Decisions came from {source}. Set {advice}."
+            f"No member was trained: {trainer.fill:,} transactions reached the trainer, and too few of "
+            f"their labels were due. Decisions came from the base rate of {settings.base_rate:g}. "
+            "Give more transactions, or a shorter --label-delay."
         )
-    elif trainer.chunks < _FEW_CHUNKS and not settings.chunk_size and settings.recipe.is_boosted:
+    elif not trainer.chunks and settings.chunk_size:
         yield (
-            "So few chunks filled that members grew stale. On a stream this slow, "
-            f"set a smaller --chunk-size, such as {settings.rows_per_chunk // 4}."
+            f"No chunk of {settings.chunk_size:,} filled, so decisions came from a provisional member. "
+            "Without --chunk-size, members are trained as often as this stream needs."
         )
 
 

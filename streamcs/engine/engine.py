@@ -21,12 +21,10 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.features.entity_risk import EntityRisk, no_evidence
 from streamcs.features.featuriser import layout_of
-from streamcs.intake.stream_time import EventClock
+from streamcs.intake.stream_time import EventClock, capped
 from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trained, Trainer
-from streamcs.policy.policy import Policy
 from streamcs.policy.prices import Prices
-from streamcs.records.actions import NO_RULE
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.labels import Label, Labels
@@ -95,10 +93,6 @@ class Engine:
         self._ageing = [DecisionQueue() for _ in self._waits]
         # A label is queued by how many of the waits it outlasts, so that it is applied between the right two.
         self._arriving = [LabelQueue() for _ in range(len(self._waits) + 1)]
-        # Where no label depends on an alert, members learn as they would with no rules, so that two
-        # backtests differ by their rules alone.
-        learns_without_rules = rulebook and not self.file_labels.depend_on_alerts
-        self._policy_without_rules = Policy(settings) if learns_without_rules else None
 
     @property
     def pending(self) -> DecisionQueue:
@@ -148,8 +142,6 @@ class Engine:
             **nest("trainer", self.trainer.arrays()),
             "waiting": np.array([len(queue) for queue in self._ageing]),
         }
-        if self._policy_without_rules:
-            arrays |= nest("unruled", self._policy_without_rules.arrays())
         for number, queue in enumerate(self._arriving):
             arrays |= nest(f"post.{number}", queue.labels.stored())
         if self.log.batches:
@@ -162,8 +154,6 @@ class Engine:
         self.labeller.load(part("labeller", arrays))
         self.trainer.load(part("trainer", arrays), members)
         self.ensemble = self.trainer.ensemble
-        if self._policy_without_rules:  # if the rules are new, the scorer's policy has had none so far
-            self._policy_without_rules.load(part("unruled", arrays) or part("scorer.triage", arrays))
         for number, queue in enumerate(self._arriving):
             queue.labels = Labels.of(part(f"post.{number}", arrays))
         if stored := part("past", arrays):
@@ -177,7 +167,8 @@ class Engine:
         first_wait = self._waits[0].span
         size = min(_LARGEST_BLOCK, int(np.searchsorted(scored_at, scored_at[0] + first_wait, "right")))
         if self.settings.recipe.learns_before_maturity:
-            size = min(size, self.trainer.room)
+            times = capped(transactions.time[:size], scored_at[:size])
+            size = min(size, self.trainer.rows_until_training(times))
         rows = transactions[:size].having(time=scored_at[:size])
         earliest_label = self.file_labels.arrival_times(rows, alert=np.ones(size, bool))
         first_news = np.minimum.accumulate(np.minimum(earliest_label, rows.time + first_wait))
@@ -228,12 +219,8 @@ class Engine:
 
     def _record(self, transactions: Transactions, decisions: Decisions) -> None:
         """Give new decisions to the labeller, log them, and queue their labels."""
-        learned_from = decisions
-        if self._policy_without_rules:
-            no_rules = np.full(len(decisions), NO_RULE, np.int8)
-            learned_from = self._policy_without_rules.choose(decisions, no_rules).applied_to(decisions)
         evidence = self.labeller.record(
-            learned_from,
+            decisions,
             self.settings.cost,
             log_offsets(decisions),
             is_example=self.settings.recipe.learns_before_maturity,
@@ -244,10 +231,10 @@ class Engine:
         for queue in self._ageing:
             queue.batches.append(decisions)
 
-        label = self.file_labels.labels(transactions, learned_from)
-        may_be_looked_up = np.isin(label, (Label.FRAUD, Label.UNKNOWN)) | learned_from.alert
+        label = self.file_labels.labels(transactions, decisions)
+        may_be_looked_up = np.isin(label, (Label.FRAUD, Label.UNKNOWN)) | decisions.alert
         self.log.append(decisions if self._keeps_every_decision else decisions[may_be_looked_up])
-        at = self.file_labels.arrival_times(transactions, learned_from.alert)
+        at = self.file_labels.arrival_times(transactions, decisions.alert)
         self._queue(Labels(decisions.id_hash, label, at=at, time=at), decisions.scored_at)
 
     def _queue(self, labels: Labels, scored_at: Array) -> None:

@@ -19,12 +19,6 @@ class FileLabels:
         self._label_delay = micros(settings.label_delay)
         self._feedback_delay = None if settings.feedback_delay is None else micros(settings.feedback_delay)
 
-    @property
-    def depend_on_alerts(self) -> bool:
-        return (
-            self._feedback_delay is not None or self._prices.alerts_block or not self._prices.trusts_silence
-        )
-
     def labels(self, transactions: Transactions, decisions: Decisions) -> Array:
         """The label that each would get after this decision on it."""
         label = transactions.label

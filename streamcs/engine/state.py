@@ -43,7 +43,7 @@ class _Head(msgspec.Struct):
     lists: list[str]
 
 
-_FORMAT = Format("state", 1, _Head)
+_FORMAT = Format("state", 2, _Head)
 
 
 class State:

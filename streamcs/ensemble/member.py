@@ -39,6 +39,7 @@ class Header(msgspec.Struct, frozen=True):
     # With these a member is bound by its inputs' names. Without them it needs the same fingerprint.
     hash_check: str = ""
     versions: tuple[tuple[str, int], ...] = ()
+    shift: float = 0.0  # the part of the bias that corrects for the errors of earlier members
 
     @classmethod
     def of(cls, layout: Layout, link: Link, bias: float, inputs: list[Input], fraud: Array) -> Self:

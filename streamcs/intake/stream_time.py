@@ -40,7 +40,8 @@ def corroborated(time: Array) -> Array:
 
 def time_reached(time: Array) -> int:
     """The time that these transactions have reached. It is not the latest of them, which may be a stray."""
-    return int(np.quantile(time, 0.99, method="lower"))
+    last_few = time[-200:]  # on a slow stream, a hundredth of them all is days
+    return int(max(np.quantile(some, 0.99, method="lower") for some in (time, last_few)))
 
 
 class StreamClock:

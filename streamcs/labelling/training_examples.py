@@ -36,6 +36,7 @@ def corrections(decisions: Decisions, standing: Standing, labelled_at: Array, st
         time=time,
         alert=entries.alert,
         chance=(weight > 0) / np.maximum(weight, 1),  # zero for a payment that others stand for
+        probability=decisions.probability.astype(np.float32),
     )
 
 

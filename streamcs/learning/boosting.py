@@ -1,8 +1,11 @@
 """The default member: gradient-boosted trees, trained by LightGBM and flattened."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import lightgbm
+import msgspec
 import numpy as np
 
 from streamcs.columns.compiled import Array
@@ -15,11 +18,11 @@ from streamcs.learning.likelihood import best_shift, bias_of, objective, smoothe
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
-TREES = 220
+TREES = 220  # of the largest size. Smaller trees are for fewer frauds, and there are fewer of them
 FRAUDS_PER_LEAF = 50
 _FEWEST_LEAVES = 8
 _MOST_LEAVES = 40
-_LONGEST_STEP = 0.08
+_STEP = 0.08
 # In frauds. With them an easy problem gets small trees, which are quicker to train and to apply.
 _RESTRAINTS = {"lambda_l2": 4, "min_sum_hessian_in_leaf": 1, "min_gain_to_split": 2}
 PARAMETERS: dict[str, Any] = {
@@ -42,7 +45,8 @@ _AMOUNT_BINS = 255
 TAIL = 0.95  # the amounts above this quantile get bins of their own
 
 
-def train_boosted(memory: Memory, layout: Layout, seed: int) -> Member:
+def train_boosted(memory: Memory, layout: Layout, seed: int, shift: float = 0.0) -> Member:
+    """`shift` is added to the log odds that the trees give."""
     fraud = memory.fraud
     if min(fraud.sum(), (~fraud).sum()) < _FEWEST_TO_SPLIT:
         rate = smoothed_rate(fraud / memory.inclusion, memory.completeness / memory.inclusion)
@@ -54,7 +58,8 @@ def train_boosted(memory: Memory, layout: Layout, seed: int) -> Member:
         # of the frauds, so they err about twice as much as the member's will.
         bias += best_shift(_out_of_sample_scores(encoded, memory, seed), memory) / 2
     trees = trees_of(fit(encoded, memory, seed))
-    return flatten(trees, encoded, layout, fraud, "logistic", bias)
+    member = flatten(trees, encoded, layout, fraud, "logistic", bias + shift)
+    return replace(member, header=msgspec.structs.replace(member.header, shift=shift))
 
 
 def encode(memory: Memory, layout: Layout) -> list[Encoded]:
@@ -78,7 +83,8 @@ def fit(encoded: list[Encoded], memory: Memory, seed: int) -> lightgbm.Booster:
     booster = lightgbm.Booster(parameters, lightgbm.Dataset(encoding.matrix(encoded), params=parameters))
     derivatives = objective(memory)
     rounds_without_split = 0
-    for _ in range(TREES):
+    rounds = math.ceil(TREES * math.sqrt(parameters["num_leaves"] / _MOST_LEAVES))
+    for _ in range(rounds):
         found_no_split = booster.update(fobj=derivatives)
         rounds_without_split = rounds_without_split + 1 if found_no_split else 0
         if rounds_without_split == _ROUNDS_TO_TRY_EVERY_COLUMN:
@@ -99,13 +105,13 @@ def _out_of_sample_scores(encoded: list[Encoded], memory: Memory, seed: int) -> 
 
 
 def _capacity(frauds: int) -> dict[str, Any]:
-    """Large trees and long steps learn a few frauds by heart, and then give new ones far too low a P."""
+    """Large trees learn a few frauds by heart, and then give new ones far too low a P."""
     leaves = min(max(frauds // FRAUDS_PER_LEAF, _FEWEST_LEAVES), _MOST_LEAVES)
     # In full, the restraints would keep a handful of frauds from teaching anything.
     restraint = min(1, frauds / (FRAUDS_PER_LEAF * _FEWEST_LEAVES))
     return {
         "num_leaves": leaves,
-        "learning_rate": _LONGEST_STEP * (leaves / _MOST_LEAVES) ** 0.5,
+        "learning_rate": _STEP,
         "min_data_in_leaf": leaves // 2,
         **{name: value * restraint for name, value in _RESTRAINTS.items()},
     }

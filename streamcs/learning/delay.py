@@ -15,11 +15,13 @@ from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import DAY, HOUR, NEVER
+from streamcs.learning.delay_prior import share_within
 from streamcs.records.examples import Examples
 
 MOST_REPORTS = 20_000
 _MOSTLY = 0.8  # of the frauds of some time have been reported
 _DAYS_REPORTED = (1, 3, 7, 14, 30, 60, 90)
+_SIGNIFICANT = 3  # standard deviations
 _POOLED = 5  # imaginary reports that pull the curves of alerted and approved frauds towards their common one
 
 
@@ -64,8 +66,8 @@ class Curve(NamedTuple):
         return np.asarray(self.shares[np.searchsorted(self.delays, age, "right")])
 
     def age_at(self, share: float) -> int:
-        """The age by which this share is reported."""
-        return int(self.delays[np.argmax(self.shares[1:] >= share)])
+        """The age by which this share is reported, or the longest delay so far if that is too short."""
+        return int(self.delays.take(np.searchsorted(self.shares[1:], share), mode="clip"))
 
 
 class _Counts(NamedTuple):
@@ -115,17 +117,23 @@ class Delays:
         """The curve of all frauds together."""
         if not len(self.reports):
             return Curve(np.array([self.maturity]), np.array([0.0, 1.0]))
-        return self._curve_from(self._hazard)
+        return self._curve_from(self._hazard, self.reports)
+
+    @property
+    def stream_age(self) -> int:
+        """How long there have been transactions whose reports could be seen, up to the horizon."""
+        return self.now - int(self.traffic.time[0]) + HOUR // 2 if len(self.traffic) else 0
 
     @property
     def is_young(self) -> bool:
         """Whether the slow reports are yet to be seen, so that the curve ends too early."""
-        return not len(self.traffic) or self.now - int(self.traffic.time[0]) < self.maturity
+        return not len(self.traffic) or self.stream_age < self.maturity
 
     @property
     def mostly_reported_after(self) -> int:
         """The age by which most frauds are known."""
-        return self.curve.age_at(_MOSTLY)
+        age = self.curve.age_at(_MOSTLY)
+        return age if self.curve.shares[-1] >= _MOSTLY else max(age, self.maturity)
 
     @property
     def by_day(self) -> dict[str, float]:
@@ -174,14 +182,25 @@ class Delays:
     @cached_property
     def _curves_by_alert(self) -> list[Curve]:
         """The curve of the frauds that were approved, and that of those with an alert."""
-        if not len(self.reports):
+        if not self._alerts_differ:
             return [self.curve, self.curve]
         curves = []
         for alert in (False, True):
-            counts = self._counts(self.reports[self.reports.alert == alert])
+            reports = self.reports[self.reports.alert == alert]
+            counts = self._counts(reports)
             hazard = (counts.took_it + _POOLED * self._hazard) / (counts.could_have + _POOLED)
-            curves.append(self._curve_from(hazard))
+            curves.append(self._curve_from(hazard, reports))
         return curves
+
+    @cached_property
+    def _alerts_differ(self) -> bool:
+        """Whether frauds with an alert are reported at another pace than the rest, by a log-rank test."""
+        everyone = self._counts(self.reports)
+        alerted = self._counts(self.reports[self.reports.alert])
+        share = alerted.could_have / everyone.could_have
+        excess = (alerted.took_it - everyone.took_it * share).sum()
+        variance = (everyone.took_it * share * (1 - share) * (1 - self._hazard)).sum()
+        return bool(abs(excess) > _SIGNIFICANT * np.sqrt(variance) + 0.5)
 
     @cached_property
     def _delays_seen(self) -> Array:
@@ -201,8 +220,15 @@ class Delays:
         too_young = np.searchsorted(ages, self._delays_seen)
         return _Counts(took_it=no_slower - quicker, could_have=no_slower - too_young)
 
-    def _curve_from(self, hazard: Array) -> Curve:
+    def _curve_from(self, hazard: Array, reports: Reports) -> Curve:
+        """The hazard gives its shape. The reports, with the prior, say how far up it has got."""
         could_have = self._counts(self.reports).could_have
         hazard = hazard * could_have / (could_have + 1)  # so that a single report proves nothing
         shares = np.cumprod(1 - hazard[::-1])[::-1]
-        return Curve(self._delays_seen, np.append(shares, 1.0))
+        return Curve(self._delays_seen, np.append(shares, 1.0) * self._share_so_far(reports))
+
+    def _share_so_far(self, reports: Reports) -> float:
+        if not len(self.traffic) or self.stream_age > self.horizon - DAY:
+            return 1.0
+        ages = np.maximum(self.now, reports.at) - reports.time
+        return share_within(self.stream_age, self.horizon, reports.at - reports.time, ages)

@@ -18,7 +18,7 @@ HOLD_REASONS = ("labels", "amounts", "column", "member")
 PATIENCE = 2  # after this many chunks in a row have been held back, the change is taken to be real
 
 _SAMPLED_ROWS = 2_000
-_FEWEST_ROWS = 200  # with fewer there is nothing to judge
+FEWEST_ROWS = 200  # with fewer there is nothing to judge
 _MOST_VALUES = 100  # a category with more is taken for names, which come and go
 _LARGEST_SHIFT = 0.5  # the share of a column's values that may move
 _LARGEST_RISE = 20  # times, of the fraud rate. An attack can raise it a long way
@@ -43,7 +43,7 @@ class Gate:
 
     def judge(self, chunk: Examples, member: Member | None, labels: LabelCounts) -> HeldBack | None:
         """`labels` counts the rows that have just become mostly reported, as the chunk's own are not yet."""
-        if len(chunk) < _FEWEST_ROWS:
+        if len(chunk) < FEWEST_ROWS:
             return None
         rows = chunk[:: max(1, len(chunk) // _SAMPLED_ROWS)]
         sample = Features(rows.numbers[:, : self._layout.fields].copy(), rows.categories.copy())
@@ -84,11 +84,11 @@ class Gate:
         self._held_in_a_row = 0
         # A column that moves with every chunk, such as a counter, soon stops counting.
         self._usual_shifts = np.maximum(shifts, self._usual_shifts * 0.8)
-        if labels.rows >= _FEWEST_ROWS:
+        if labels.rows >= FEWEST_ROWS:
             self._accepted_labels = labels
 
     def _check_labels(self, labels: LabelCounts) -> HeldBack | None:
-        if min(labels.rows, self._accepted_labels.rows) < _FEWEST_ROWS:
+        if min(labels.rows, self._accepted_labels.rows) < FEWEST_ROWS:
             return None
         before = self._accepted_labels.frauds / self._accepted_labels.rows
         now = labels.frauds / labels.rows
@@ -107,7 +107,7 @@ class Gate:
         return HeldBack("amounts" if moved[0] == 0 else "column", detail)
 
     def _check_member(self, rows: Examples, member: Member | None, labels: LabelCounts) -> HeldBack | None:
-        if not member or labels.rows < _FEWEST_ROWS:
+        if not member or labels.rows < FEWEST_ROWS:
             return None
         rate = labels.frauds / labels.rows
         predicted = Ensemble({"": member}, self._layout, "").probability(rows).mean()

@@ -7,11 +7,16 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import logit
 
 from streamcs.columns.compiled import Array
 from streamcs.learning.memory import Memory
 
 _SHIFTS = np.linspace(-1, 2, 61)  # in log odds
+
+
+def log_odds(probability: Array) -> Array:
+    return np.asarray(logit(probability.astype(float).clip(1e-6, 1 - 1e-6)))
 
 
 def smoothed_rate(frauds: Array, known: Array) -> float:

@@ -15,6 +15,8 @@ from streamcs.records.transactions import Features
 MOST_FRAUDS = 10_000
 MOST_LEGITIMATE = 60_000
 LEGITIMATE_PER_MEMBER = 11_000
+_LEGITIMATE_PER_FRAUD = 5  # more than this adds little, beyond the fewest
+_FEWEST_LEGITIMATE = 6_000
 
 MONEY = 0.6  # the power of the amount in a row's weight
 SUSPICION = 0.55  # the power of P in a legitimate row's priority
@@ -51,15 +53,17 @@ class Memory(Features):
     time: Array
     alert: Array
     completeness: Array  # were it a fraud, the chance that it would have been reported by now
+    probability: Array  # the P that it was given, or NaN if that is not on record
 
     @classmethod
     def of_chunk(cls, chunk: Examples, probability: Array, random: np.random.Generator) -> Self:
         """`probability` is the current ensemble's: a legitimate row that it suspects has more to teach."""
         rows = len(chunk)
         amount = np.maximum(chunk.amount, 0)
-        usual_amount = max(float(np.median(amount[chunk.is_row])), 1e-6)
+        usual = chunk.is_row if chunk.is_row.any() else slice(None)
+        usual_amount = max(float(np.median(amount[usual])), 1e-6) if rows else 1.0
         importance = (amount + usual_amount / 4) ** MONEY
-        usual_probability = max(float(probability[chunk.is_row].mean()), 1e-12)
+        usual_probability = max(float(probability[usual].mean()), 1e-12) if rows else 1.0
         suspicion = (probability / usual_probability + 0.1) ** SUSPICION
         return cls(
             numbers=chunk.numbers,
@@ -74,18 +78,25 @@ class Memory(Features):
             time=chunk.time,
             alert=chunk.alert,
             completeness=np.ones(rows),
+            probability=chunk.probability,
         )
 
     @classmethod
     def of(cls, arrays: Mapping[str, Any]) -> Self:
         rows = len(arrays["age"])
-        settled = {  # version 1 held only settled rows, and so lacks these
+        defaults = {  # for what earlier versions lack. The first held only settled rows
             "id_hash": np.zeros(rows, np.uint64),
             "time": np.full(rows, -NEVER),
             "alert": np.zeros(rows, bool),
             "reported": np.ones(rows),
+            "probability": np.full(rows, np.nan, np.float32),
         }
-        return super().of({**settled, **arrays})
+        return super().of({**defaults, **arrays})
+
+    @property
+    def amount(self) -> Array:
+        """It is the first feature. A refund counts as nothing."""
+        return np.asarray(self.numbers[:, 0].clip(0))
 
     @property
     def weight(self) -> Array:
@@ -100,6 +111,8 @@ class Memory(Features):
         """
         if not len(ids):
             return self
+        if not len(self):
+            return replacements
         by_time = np.argsort(self.time, kind="stable")
         position = np.searchsorted(self.time[by_time], replacements.time, "right")
         neighbours = by_time[(position - 1).clip(0)]
@@ -146,7 +159,8 @@ class Memory(Features):
         drawn = self.having(draw=self.inclusion * (1 - random.random(len(self))))
         drawn = drawn[self.fraud | (self.completeness > _LEAST_COMPLETENESS)]
         priority = drawn.priority * np.maximum(drawn.completeness, drawn.fraud)
-        return drawn._thinned_to(LEGITIMATE_PER_MEMBER, priority)
+        enough = max(_FEWEST_LEGITIMATE, _LEGITIMATE_PER_FRAUD * int(self.fraud.sum()))
+        return drawn._thinned_to(min(enough, LEGITIMATE_PER_MEMBER), priority)
 
     def _thinned_to(self, most_legitimate: int, priority: Array) -> Self:
         """Priority sampling: keep the rows whose priority is highest against their draws."""

@@ -13,14 +13,16 @@ from streamcs.ensemble.member import Member
 from streamcs.intake.stream_time import time_reached
 from streamcs.learning.delay import Delays
 from streamcs.learning.filling import filled
-from streamcs.learning.gate import Gate, HeldBack
+from streamcs.learning.fitter import Fitter
+from streamcs.learning.gate import FEWEST_ROWS, Gate, HeldBack
 from streamcs.learning.memory import Memory
+from streamcs.learning.report_rate import AlertReports
+from streamcs.learning.schedule import FIRST_PROVISIONAL, Schedule
 from streamcs.records.examples import Examples, Kind
 from streamcs.schema import Layout
 from streamcs.settings import Settings
 
-FIRST_PROVISIONAL = 100  # rows
-_SHORTEST_GAP = 500  # rows between provisional members, once they no longer grow by half
+_COMPARABLE = 0.7  # a provisional member stays while it has seen this share of the newest one's frauds
 
 
 class Trained(NamedTuple):
@@ -43,7 +45,7 @@ class _LabelsSoFar(NamedTuple):
 class Trainer:
     """Each full chunk trains a member, which replaces the oldest.
 
-    Until the first chunk is full, a provisional member is trained on the part that there is. A correction
+    The schedule also calls for members that are trained with the part of a chunk that there is. A correction
     is no row of a chunk. It waits until the chunks reach its time, so the order of arrival changes nothing.
 
     >>> trainer = Trainer(layout, Settings(chunk_size=100, ensemble_size=2))
@@ -62,9 +64,12 @@ class Trainer:
         self.sequence = 0  # how many members have been accepted
         self._layout = layout
         self._settings = settings
-        self._buffer: list[Examples] = []
+        self._schedule = Schedule(settings)
+        self._buffer: list[Examples] = []  # the chunk that is filling, less any rows that the gate held back
+        self._judged = 0  # how many of those rows the gate has already passed
         self._corrections: list[Examples] = []
         self._gate = Gate(layout)
+        self._fitter = Fitter(layout, fewest_labels=min(FIRST_PROVISIONAL, settings.rows_per_chunk) / 2)
         self._held_spans = np.empty(
             (0, 2), np.int64
         )  # the first and last times of chunks that were held back
@@ -77,14 +82,13 @@ class Trainer:
 
     @property
     def room(self) -> int:
-        """How many more rows it takes to start a training."""
-        due = self._settings.rows_per_chunk
-        if not self.chunks and self._settings.recipe.is_boosted:
-            provisional = FIRST_PROVISIONAL
-            while provisional <= self.fill:
-                provisional += min(provisional // 2, max(_SHORTEST_GAP, due // 16))
-            due = min(due, provisional)
-        return max(1, due - self.fill)
+        """How many more rows it takes to start a training, at most."""
+        return self._schedule.room(self.fill, self.chunks)
+
+    @property
+    def alert_reports(self) -> AlertReports:
+        """How many of the frauds that get an alert are reported, as of the last training."""
+        return self._fitter.alert_reports
 
     @property
     def delays_so_far(self) -> Delays:
@@ -96,7 +100,12 @@ class Trainer:
     def until_training(self, examples: Examples) -> int | None:
         """How many of these examples it takes to start a training, if they are enough."""
         rows = np.flatnonzero(examples.is_row)
-        return int(rows[self.room - 1]) + 1 if len(rows) >= self.room else None
+        needed = self.rows_until_training(examples.time[rows])
+        return int(rows[needed - 1]) + 1 if needed <= len(rows) else None
+
+    def rows_until_training(self, times: Array) -> int:
+        """How many rows it takes to start a training, if the next ones have these times."""
+        return self._schedule.rows_until_refresh(times[: self.room]) or self.room
 
     def add(self, examples: Examples, *, fits: bool = True) -> list[Trained]:
         """Buffer the examples, and train as chunks fill. Without `fits`, only the memory is kept up."""
@@ -107,7 +116,9 @@ class Trainer:
             taken = window[:enough]
             examples = examples[len(taken) :]
             _append(self._buffer, taken[taken.is_row])
-            self.fill += int(taken.is_row.sum())
+            rows = int(taken.is_row.sum())
+            self.fill += rows
+            self._schedule.rows_since_training += rows
             if self._settings.recipe.is_boosted:
                 _append(self._corrections, taken[~taken.is_row])
             trained = self._train(fits) if enough else None
@@ -125,11 +136,14 @@ class Trainer:
         return {
             "counts": np.array([self.chunks, self.sequence, self._is_provisional]),
             "held": self._held_spans,
+            "chunk": np.array([self.fill, self._judged]),
+            "schedule": self._schedule.as_array(),
             **nest("buffer", _stored(self._buffer)),
             **nest("corrections", _stored(self._corrections)),
             **nest("memory", {} if self.memory is None else self.memory.stored()),
             **nest("delays", self.delays.arrays()),
             **nest("gate", self._gate.arrays()),
+            **nest("fitter", self._fitter.arrays()),
         }
 
     def load(self, arrays: Mapping[str, Array], members: Mapping[str, Member]) -> None:
@@ -137,42 +151,48 @@ class Trainer:
         self.chunks, self.sequence, self._is_provisional = arrays["counts"].tolist()
         self._buffer = _loaded(part("buffer", arrays))
         self._corrections = _loaded(part("corrections", arrays))
-        self.fill = sum(len(batch) for batch in self._buffer)
+        buffered = sum(len(batch) for batch in self._buffer)
+        self.fill, self._judged = arrays["chunk"].tolist() if "chunk" in arrays else (buffered, 0)
+        self._schedule.load(arrays.get("schedule"))
         memory = part("memory", arrays)
         self.memory = Memory.of(memory) if memory else None
         if delays := part("delays", arrays):  # version 1 had none
             self.delays = self.delays.loaded(delays)
             self._held_spans = arrays["held"]
         self._gate.load(part("gate", arrays))
+        self._fitter.load(part("fitter", arrays))
 
     def _train(self, fits: bool) -> Trained | None:
         chunk = Examples.concat(self._buffer)
-        is_full = len(chunk) >= self._settings.rows_per_chunk
-        seed = self._settings.seed + self.chunks
+        self._buffer = [chunk]
+        is_full = self.fill >= self._settings.rows_per_chunk
+        seed = self._settings.seed + self.chunks + (0 if is_full else self.fill)
         if self._settings.recipe.is_boosted:
             member, held_back = self._boosted_member(chunk, seed, is_full, fits)
         else:
             member = self._single_tree(chunk, seed) if fits else None
             held_back = None
 
+        if member and not held_back:
+            self._replace_oldest(member)
+            self._is_provisional = not is_full and not self.chunks
         if is_full:
             self._buffer = []
             self.fill = 0
+            self._judged = 0
             self.chunks += 1
-        else:
-            self._buffer = [chunk]
-        if member and not held_back:
-            self._replace_oldest(member)
-            self._is_provisional = not is_full
         if not member and not held_back:
             return None
         return Trained(int(chunk.at[-1]), self.ensemble, is_provisional=not is_full, held_back=held_back)
 
     def _replace_oldest(self, member: Member) -> None:
+        older = list(self.members.items())
+        if self._is_provisional:  # these may have learned from far less
+            fewest_frauds = _COMPARABLE * member.header.frauds if self._schedule.has_refreshes else np.inf
+            older = [(name, one) for name, one in older if one.header.frauds > fewest_frauds]
         self.sequence += 1
-        members = [] if self._is_provisional else list(self.members.items())
-        members.append((f"{self._settings.site}-{self.sequence}", member))
-        self.members = dict(members[-self._settings.members_kept :])
+        newest = (f"{self._settings.site}-{self.sequence}", member)
+        self.members = dict([*older, newest][-self._settings.members_kept :])
 
     def _single_tree(self, chunk: Examples, seed: int) -> Member:
         from streamcs.learning.single_tree import train_tree  # its library takes a second to import
@@ -183,40 +203,47 @@ class Trainer:
     def _boosted_member(
         self, chunk: Examples, seed: int, is_full: bool, fits: bool
     ) -> tuple[Member | None, HeldBack | None]:
-        """Train on the memory with this chunk added. Only a full chunk that passes the gate stays in it."""
-        from streamcs.learning.boosting import train_boosted  # its library takes a second to import
-
+        """Train on the memory with this chunk added. The chunk stays in the memory only once it is full."""
         random = np.random.default_rng(seed)
-        delays, due, later = self._labels_so_far(chunk)
-        replacements = due[(due.kind == Kind.CORRECTION) & ~self._was_held_back(due.time)]
-        examples = Examples.concat([chunk, replacements])
-        newest = Memory.of_chunk(examples, self.ensemble.probability(examples), random)
-        rows = newest[: len(chunk)]
-        corrected_rows = newest[len(chunk) :]
-
-        memory = rows if self.memory is None else Memory.concat([self.memory, rows])
-        memory = memory.corrected(due.id_hash, corrected_rows)
-        memory = memory.aged(delays, elapsed=delays.now - self.delays.now)
+        labels = self._labels_so_far(chunk)
+        self._schedule.trained(labels.delays.now, labels.delays.stream_age)
+        memory = self._memory_with(chunk, labels, random)
         newly_reported = memory.counts(memory.age == 0)
         memory = memory.thinned()
 
-        sample = memory.sample(random)
-        has_labels = sample.counts().rows > min(FIRST_PROVISIONAL, self._settings.rows_per_chunk) / 2
-        member = None
-        if fits and has_labels:
-            member = train_boosted(filled(sample, 1 / sample.inclusion, random), self._layout, seed)
-        if not is_full:
-            return member, None
+        self._fitter.forecasts = self._fitter.forecasts.adding(chunk, self.ensemble, labels.delays.now)
+        to_learn_from = self._fitter.with_hidden_labels(memory, labels.delays, seed)
+        member = self._fitter.member(to_learn_from, random, seed) if fits else None
 
-        self.delays = delays
-        self._corrections = [later]
-        held_back = self._gate.judge(chunk, member, newly_reported)
-        if held_back:
-            self._leave_out(chunk, due.id_hash, corrected_rows)
-        else:
+        held_back = None
+        unjudged = chunk[self._judged :]
+        if is_full or (self._schedule.has_refreshes and len(unjudged) >= FEWEST_ROWS):
+            held_back = self._gate.judge(unjudged, member, newly_reported)
+            if held_back:
+                self._leave_out(unjudged)
+                memory = self._memory_with(chunk[: self._judged], labels, random).thinned()
+            else:
+                self._judged = len(chunk)
+        if is_full:
             self.memory = memory
-            self._held_spans = self._held_spans[self._held_spans[:, 1] > delays.now - delays.horizon]
+            self.delays = labels.delays
+            self._corrections = [labels.later]
+            self._held_spans = self._held_spans[
+                self._held_spans[:, 1] > self.delays.now - self.delays.horizon
+            ]
         return member, held_back
+
+    def _memory_with(self, rows: Examples, labels: _LabelsSoFar, random: np.random.Generator) -> Memory:
+        """The memory, one chunk older, with these rows and the corrections that are due."""
+        delays, due, _ = labels
+        replacements = due[(due.kind == Kind.CORRECTION) & ~self._was_held_back(due.time)]
+        examples = Examples.concat([rows, replacements])
+        newest = Memory.of_chunk(examples, self.ensemble.probability(examples), random)
+        memory = newest[: len(rows)]
+        if self.memory is not None:
+            memory = Memory.concat([self.memory, memory])
+        memory = memory.corrected(due.id_hash, newest[len(rows) :])
+        return memory.aged(delays, elapsed=delays.now - self.delays.now)
 
     def _labels_so_far(self, chunk: Examples) -> _LabelsSoFar:
         times = chunk.time[chunk.kind == Kind.OPEN]
@@ -228,14 +255,13 @@ class Trainer:
         due = newest_first[last_of_each]
         return _LabelsSoFar(self.delays.updated(chunk, due, now), due, later=corrections[~is_due])
 
-    def _leave_out(self, chunk: Examples, corrected_ids: Array, corrected_rows: Memory) -> None:
-        """Keep a chunk that was held back out of the memory. Corrections to earlier rows still apply."""
-        times = chunk.time[chunk.kind == Kind.OPEN]
-        if self.memory is None or not len(times):
-            return
-        start = int(np.quantile(times, 0.01, method="lower"))  # the very earliest may be a stray
-        self._held_spans = np.vstack([self._held_spans, [start, self.delays.now]])
-        self.memory = self.memory.corrected(corrected_ids, corrected_rows[corrected_rows.time < start])
+    def _leave_out(self, rows: Examples) -> None:
+        """Drop the newest rows, which the gate held back, and note their times, to drop their reports."""
+        self._buffer = [self._buffer[0][: self._judged]]
+        times = rows.time[rows.kind == Kind.OPEN]
+        if len(times):
+            start = np.quantile(times, 0.01, method="lower")  # the very earliest may be a stray
+            self._held_spans = np.vstack([self._held_spans, [start, time_reached(times)]])
 
     def _was_held_back(self, time: Array) -> Array:
         starts, ends = self._held_spans.T

@@ -33,6 +33,7 @@ class Examples(Features):
     time: Array  # of the transaction, or -NEVER if it is settled
     alert: Array
     chance: Array  # below 1 for a held-out payment, which also stands for those that were blocked
+    probability: Array  # the P that it was given, or NaN if that is not on record
 
     @classmethod
     def settled(cls, numbers: Array, categories: Array, amount: Array, fraud: Array, at: Array) -> Self:
@@ -49,13 +50,15 @@ class Examples(Features):
             time=np.full(rows, -NEVER),
             alert=np.zeros(rows, bool),
             chance=np.ones(rows),
+            probability=np.full(rows, np.nan, np.float32),
         )
 
     @classmethod
     def of(cls, arrays: Mapping[str, Any]) -> Self:
         if "kind" not in arrays:  # version 1 of the format had only settled examples
             return cls.settled(**arrays)
-        return super().of(arrays)
+        unrecorded = np.full(len(arrays["kind"]), np.nan, np.float32)  # version 2 had no P
+        return super().of({"probability": unrecorded, **arrays})
 
     @property
     def is_row(self) -> Array:

@@ -89,7 +89,7 @@ class _Commentary:
 
 def demo_settings(given: WorkerSettings) -> WorkerSettings:
     """The simulator's columns, with an IP address as a third entity, and chargebacks as the only labels."""
-    settings = WorkerSettings(**COLUMNS, cost=given.cost, seed=given.seed, chunk_size=10_000)
+    settings = WorkerSettings(**COLUMNS, cost=given.cost, seed=given.seed)
     return replace(
         settings,
         label=None,

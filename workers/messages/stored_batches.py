@@ -100,6 +100,6 @@ class BatchFormat(Generic[Batch]):
 
 
 DECISIONS = BatchFormat(Format("decision batch", 2, Stamp), Decisions, LOG_BYTES)
-EXAMPLES = BatchFormat(Format("example batch", 2, Stamp), Examples)
+EXAMPLES = BatchFormat(Format("example batch", 3, Stamp), Examples)
 ENTITY_EVENTS = BatchFormat(Format("sighting batch", 1, Stamp), EntityEvents)
 EVIDENCE = BatchFormat(Format("evidence batch", 1, Stamp), Evidence)

@@ -199,9 +199,16 @@ def test_labels_beyond_the_window_are_counted(payments, caplog):
     assert "7 labels came too late" in caplog.text
 
 
-def test_a_slow_stream_is_told_to_use_smaller_chunks(payments, caplog, few_trees):
-    decide(payments[:13_000], chunk_size=None)
-    assert "members grew stale" in caplog.text and "--chunk-size, such as 3125" in caplog.text
+def test_a_slow_stream_is_refreshed_while_its_chunk_fills_whatever_the_size_of_a_block(
+    monkeypatch, caplog, few_trees
+):
+    payments = streamcs.simulate(days=100, per_day=50, seed=3)
+    whole = decide(payments, chunk_size=None)[1]
+    days_in_use = pd.to_datetime(whole.time).groupby(whole.ensemble).agg(np.ptp) / DAY
+    assert days_in_use.max() < 14.5 and not caplog.text
+
+    monkeypatch.setattr(engine, "_LARGEST_BLOCK", 7)
+    assert decide(payments[:3001], chunk_size=None)[1].equals(whole[:3001])
 
 
 def test_a_label_file_with_only_a_header_is_named_as_the_cause(payments):

@@ -112,7 +112,7 @@ def test_a_payment_that_was_blocked_is_neither_honest_nor_held_against_the_incum
     )
 
 
-def test_a_hold_out_keeps_p_and_the_ledger_true_where_alerts_hide_their_labels():
+def test_p_and_the_ledger_stay_true_where_alerts_hide_their_labels_with_a_hold_out_or_without():
     random, size = np.random.default_rng(0), 40_000
     rows = pd.DataFrame(
         {"time": np.arange(size) * 60, "amount": random.uniform(200, 400, size), "x": random.random(size)}
@@ -129,10 +129,11 @@ def test_a_hold_out_keeps_p_and_the_ledger_true_where_alerts_hide_their_labels()
         return summary.predicted_fraud_amount / summary.fraud_amount
 
     blind = streamcs.backtest(rows, alerts_block=True, **settings)
-    assert calibration(blind) < 0.7 and blind.ledger_benefit < 0 < blind.benefit
+    assert calibration(blind) == pytest.approx(1, abs=0.2) and blind.ledger_confirmed_benefit == 0
+    assert blind.ledger_benefit == pytest.approx(blind.benefit, rel=0.3)
     held = streamcs.backtest(rows, hold_out=0.1, hold_out_cap=400, **settings)
     low, high = held.ledger_interval
-    assert calibration(held) == pytest.approx(1, abs=0.15) and blind.benefit < low < held.benefit < high
+    assert calibration(held) == pytest.approx(1, abs=0.15) and low < held.benefit < high
     decided = pd.read_csv("decisions.csv")
     is_held = decided.outcome == "held_out"
     assert is_held[decided.risk > 90].mean() == pytest.approx(0.1, abs=0.015)

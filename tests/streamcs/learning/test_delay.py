@@ -75,3 +75,19 @@ def test_a_backtest_reports_both_estimates(shape, few_trees):
         assert summary.reported_by_day[str(days)] == pytest.approx((delays <= days * DAY).mean(), abs=0.05)
     unreported = payments.amount[reported > payments.time.max()].sum()
     assert summary.unreported_fraud_amount == pytest.approx(unreported, rel=0.2)
+
+
+@pytest.mark.parametrize("days", [10, 20, 40])
+def test_a_young_curve_allows_for_the_reports_that_are_slower_than_the_stream_is_old(days):
+    rows = examples(20_000)
+    delays = SHAPES["lognormal"](len(rows), np.random.default_rng(100))
+    curve = estimated(in_time(rows, delays, days=days)).curve
+    assert curve(np.array(days * DAY)) == pytest.approx((delays <= days * DAY).mean(), rel=0.25)
+
+
+@pytest.mark.parametrize("median", [DAY // 24, DAY])
+@pytest.mark.parametrize("spread", [0, 0.8])
+def test_quick_labels_soon_outweigh_the_prior(median, spread):
+    rows = examples(2000)
+    delays = (median * np.random.default_rng(100).lognormal(0, spread, len(rows))).astype(np.int64)
+    assert estimated(in_time(rows, delays, days=7)).curve(np.array(7 * DAY)) > 0.9

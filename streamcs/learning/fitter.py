@@ -1,0 +1,67 @@
+"""Makes a boosted member from the memory, allowing for labels that alerts hide and for past errors of P."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamcs.columns.compiled import Array
+from streamcs.columns.container import nest, part
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.ensemble.member import Member
+from streamcs.learning.delay import Delays
+from streamcs.learning.filling import filled
+from streamcs.learning.level import Forecasts
+from streamcs.learning.memory import Memory
+from streamcs.learning.report_rate import AlertReports, with_report_rates
+from streamcs.schema import Layout
+
+# A second opinion on alerts costs one more member, so it is had only while the frauds are this few.
+_FEWEST_FOR_OPINION = 20
+_MOST_FOR_OPINION = 1000
+
+
+class Fitter:
+    def __init__(self, layout: Layout, fewest_labels: float) -> None:
+        """There is no member until the labels of more than `fewest_labels` rows can be known."""
+        self.forecasts = Forecasts()
+        self.alert_reports = AlertReports()
+        self._layout = layout
+        self._fewest_labels = fewest_labels
+
+    def with_hidden_labels(self, memory: Memory, delays: Delays, seed: int) -> Memory:
+        """The memory, in which an alert's silence counts only as far as its fraud would be reported."""
+
+        def second_opinion(alerts: Memory) -> Array | None:
+            return self._p_from_approved(memory, alerts, seed)
+
+        by_maturity = float(delays.curve(np.array(delays.maturity)))
+        memory, self.alert_reports = with_report_rates(
+            memory, self.alert_reports, second_opinion, by_maturity
+        )
+        return memory
+
+    def member(self, memory: Memory, random: np.random.Generator, seed: int) -> Member | None:
+        return self._fit(memory, random, seed, self.forecasts.next_shift(memory))
+
+    def arrays(self) -> dict[str, Array]:
+        return nest("forecasts", self.forecasts.stored()) | {"alert_reports": np.array(self.alert_reports)}
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        if arrays:  # earlier versions had none
+            self.forecasts = Forecasts.of(part("forecasts", arrays))
+            self.alert_reports = AlertReports(*arrays["alert_reports"].tolist())
+
+    def _p_from_approved(self, memory: Memory, alerts: Memory, seed: int) -> Array | None:
+        approved = memory[~memory.alert]
+        if approved.fraud.sum() < _FEWEST_FOR_OPINION or memory.fraud.sum() >= _MOST_FOR_OPINION:
+            return None
+        member = self._fit(approved, np.random.default_rng(seed), seed, shift=0.0)
+        return Ensemble({"": member}, self._layout, "").probability(alerts) if member else None
+
+    def _fit(self, memory: Memory, random: np.random.Generator, seed: int, shift: float) -> Member | None:
+        from streamcs.learning.boosting import train_boosted  # its library takes a second to import
+
+        sample = memory.sample(random)
+        if sample.counts().rows <= self._fewest_labels:
+            return None
+        return train_boosted(filled(sample, 1 / sample.inclusion, random), self._layout, seed, shift)

@@ -1,0 +1,83 @@
+"""Corrects the level of each new member's P by how the earlier members' P turned out.
+
+Trees know their own frauds better than the next ones, and fraud drifts, so members err in the same direction
+for weeks on end. The P that each row was given is on record, and was a true forecast of its label.
+"""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from scipy.special import expit
+
+from streamcs.columns.batch import Columns
+from streamcs.columns.compiled import Array
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.learning.likelihood import log_odds
+from streamcs.learning.memory import Memory
+from streamcs.records.examples import Examples
+
+_SHIFTS = np.linspace(-1.5, 1.5, 61)  # in log odds
+PRIOR_FRAUDS = 5  # imaginary reports, just as many as were predicted
+RECENT_FRAUDS = 400  # a row counts for 1/e once this many later frauds are known
+_MOST_PERIODS = 1000
+_ROWS_COMPARED = 1000
+
+
+@dataclass(frozen=True)
+class Forecasts(Columns):
+    """A row for each period between two trainings, about the ensemble that was in use."""
+
+    until: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    shift: Array = field(default_factory=lambda: np.empty(0))  # of the recorded P, from that of its trees
+    frauds: Array = field(default_factory=lambda: np.empty(0, np.int64))  # the most that a member had seen
+
+    def adding(self, chunk: Examples, ensemble: Ensemble, now: int) -> Self:
+        """With the period that ends now, whose rows are the newest of the chunk."""
+        start = self.until.max(initial=np.iinfo(np.int64).min)
+        rows = np.flatnonzero((chunk.time > start) & np.isfinite(chunk.probability))
+        if now <= start or not len(rows):
+            return self
+        headers = [member.header for member in ensemble.members.values()]
+        shift = 0.0
+        if headers:
+            sample = chunk[rows[:: max(1, len(rows) // _ROWS_COMPARED)]]
+            shift = float(np.mean([header.shift for header in headers])) + _lead_of_record(sample, ensemble)
+        frauds = max((header.frauds for header in headers), default=0)
+        period = type(self)(np.array([now]), np.array([shift]), np.array([frauds]))
+        return self.concat([self, period])[-_MOST_PERIODS:]
+
+    def next_shift(self, memory: Memory) -> float:
+        """What to add to the log odds of a member that is trained on this memory.
+
+        It is the shift with which the trees' forecasts would have predicted the fraud money reported since.
+        """
+        period = np.searchsorted(self.until, memory.time)
+        rows = np.flatnonzero((period < len(self)) & np.isfinite(memory.probability))
+        if not memory.fraud[rows].any():
+            return 0.0
+        rows = rows[np.argsort(-memory.time[rows], kind="stable")]  # the newest first
+        period = period[rows]
+        fraud = memory.fraud[rows]
+        inclusion = memory.inclusion[rows]
+
+        recency = np.exp(-np.cumsum(fraud / inclusion) / RECENT_FRAUDS)
+        # A member that had seen far fewer frauds says little of how the next one will err.
+        likeness = np.minimum(1, self.frauds[period] / memory.fraud.sum())
+        amount = memory.amount[rows]
+        amount = amount.clip(max=np.quantile(amount[fraud], 0.95))  # or one large fraud would decide
+        weight = recency * likeness * amount / max(amount[fraud].mean(), 1e-9) / inclusion
+
+        of_trees = log_odds(memory.probability[rows]) - self.shift[period]
+        predicted = expit(of_trees + _SHIFTS[:, None]) @ (weight * memory.completeness[rows])
+        surplus = predicted - weight @ fraud + PRIOR_FRAUDS * np.expm1(_SHIFTS)
+        return float(_SHIFTS[np.argmin(np.abs(surplus))])
+
+
+def _lead_of_record(rows: Examples, ensemble: Ensemble) -> float:
+    """How far the recorded P is above this ensemble's own, as a logarithm.
+
+    It is zero unless the scorers used another ensemble, as when this is a challenger or they are pinned.
+    """
+    amount = rows.amount.clip(0)
+    return float(np.log((amount @ rows.probability + 1e-9) / (amount @ ensemble.probability(rows) + 1e-9)))

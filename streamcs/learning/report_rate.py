@@ -1,0 +1,130 @@
+"""The alert report rate: the chance that a fraud which got an alert is ever reported.
+
+It is 1 where payments go through whatever the alert. Where an alert stops its payment no chargeback can come,
+and it is 0. Nobody has to say which, because the reports show it: P and the approved transactions nearest to
+an alert say how many frauds the alerts hold, and the rate is the share of those that has been reported.
+
+A team's practice seldom changes, and P is never exact. So the rate is a hidden Markov chain over stretches of
+time, and it leaves 1 only on evidence that an error in P cannot explain.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from streamcs.columns.compiled import Array
+from streamcs.learning.likelihood import log_odds
+from streamcs.learning.memory import Memory
+
+_RATES = np.array([1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 200])  # finer steps would be lost in the error of P
+_PRIOR = np.array([0.65, 0.1, 0.04, 0.03, 0.03, 0.15])
+_PERSISTENCE = 3  # what is added to the prior of a rate below 1 once it is believed
+_CHANGE = 0.002  # the chance that the practice changes from one stretch to the next
+
+_REPORTS_PER_STRETCH = 8  # that are expected
+_MOST_STRETCHES = 60
+
+# How far the frauds among the alerts may be from what P predicts, as standard deviations of the logarithm.
+_ERROR_IN_A_STRETCH = 0.3
+_ERROR_THROUGHOUT = 0.15
+
+_PLAINLY_REPORTED = 0.75  # once this share of all alerts is reported, no second opinion could lower the rate
+_NEAR = 8  # an approved row is near the alerts if its risk is within this factor of the lowest of theirs
+_SHIFTS = np.linspace(-3, 3, 61)  # in log odds
+_SHIFT_SPREAD = 0.5
+
+# Members that have taken hidden frauds for legitimate give too low a P, which then explains the silence.
+# So this gives another P for some alerts if it can, learned from approved rows alone.
+SecondOpinion = Callable[[Memory], Array | None]
+
+
+class AlertReports(NamedTuple):
+    """What is believed of the reports of alerted frauds."""
+
+    rate: float = 1.0  # for the latest alerts
+    earliest_rate: float = 1.0  # for the oldest in the memory
+    # Of the risk of the mature alerts that have no label, the share that is fraud. Until more is known, all.
+    unconfirmed_fraud_ratio: float = 1.0
+
+
+def with_report_rates(
+    memory: Memory, before: AlertReports, second_opinion: SecondOpinion, by_maturity: float
+) -> tuple[Memory, AlertReports]:
+    """The memory, with each alert's completeness multiplied by the rate of its time, and the new belief.
+
+    `by_maturity` is the delay curve's value at maturity.
+    """
+    rows = np.flatnonzero(memory.alert & np.isfinite(memory.probability))
+    if not len(rows):
+        return memory, before
+    rows = rows[np.argsort(memory.time[rows], kind="stable")]
+    alerts = memory[rows]
+    fraud_chance = expit(log_odds(alerts.probability) + _shift_of_p(memory, alerts))
+    known = alerts.completeness / alerts.inclusion
+    stretch = _stretches(fraud_chance * known)
+    reported = np.bincount(stretch, alerts.fraud / alerts.inclusion)
+    expected = np.bincount(stretch, fraud_chance * known)
+    if reported.sum() < _PLAINLY_REPORTED * known.sum():
+        other_chance = second_opinion(alerts)
+        if other_chance is not None:
+            expected = np.maximum(expected, np.bincount(stretch, other_chance * known))
+    rates = _rates(reported, expected, before.earliest_rate)[stretch]
+
+    completeness = memory.completeness.copy()
+    completeness[rows] *= rates
+    report_chance = rates * np.maximum(alerts.completeness, by_maturity)
+    ratio = _unconfirmed_fraud_ratio(alerts, fraud_chance, report_chance)
+    return memory.having(completeness=completeness), AlertReports(rates[-1].item(), rates[0].item(), ratio)
+
+
+def _unconfirmed_fraud_ratio(alerts: Memory, fraud_chance: Array, report_chance: Array) -> float:
+    """The fraud money to expect of the alerts that stay silent, over the risk to expect of them."""
+    money = alerts.amount / alerts.inclusion
+    silent_fraud = money @ (fraud_chance * (1 - report_chance))
+    silent_risk = money @ (alerts.probability * (1 - fraud_chance * report_chance))
+    return float(silent_fraud / silent_risk) if silent_risk else 1.0
+
+
+def _shift_of_p(memory: Memory, alerts: Memory) -> float:
+    """The shift in log odds with which P best explains the reports of the approved rows near the alerts."""
+    low_risk = np.quantile(alerts.probability * alerts.amount, 0.1)
+    rows = ~memory.alert & (memory.probability * memory.amount > low_risk / _NEAR)
+    report_chance = expit(log_odds(memory.probability[rows]) + _SHIFTS[:, None]) * memory.completeness[rows]
+    expected = report_chance @ (1 / memory.inclusion[rows])
+    reported = (memory.fraud[rows] / memory.inclusion[rows]).sum()
+    fit = reported * np.log(expected + 1e-9) - expected - (_SHIFTS / _SHIFT_SPREAD) ** 2 / 2
+    return float(_SHIFTS[np.argmax(fit)])
+
+
+def _stretches(expected: Array) -> Array:
+    """The number of each row's stretch of time. The stretches expect equal numbers of reports."""
+    total = expected.sum()
+    count = int(np.clip(total // _REPORTS_PER_STRETCH, 1, _MOST_STRETCHES))
+    share_before = (np.cumsum(expected) - expected) / max(total, 1e-9)
+    return np.asarray(np.minimum(share_before * count, count - 1).astype(int))
+
+
+def _rates(reported: Array, expected: Array, believed: float) -> Array:
+    """Each stretch's likeliest rate. The first leans to what was `believed`, since P now rests on that."""
+    first_prior = _PRIOR + _PERSISTENCE * (believed == _RATES) if believed < 1 else _PRIOR
+    errors = np.linspace(-3, 3, 13)  # in standard deviations
+    factors = np.exp(errors * _ERROR_THROUGHOUT)
+    # These have an axis for the stretch, one for the error throughout, and one for the rate.
+    mean = expected[:, None, None] * factors[:, None] * _RATES + 1e-9
+    shape = 1 / _ERROR_IN_A_STRETCH**2
+    count = reported[:, None, None]
+    log_likelihood = count * np.log(mean) - (count + shape) * np.log(mean + shape)  # negative binomial
+
+    step = np.log((1 - _CHANGE) * np.eye(len(_RATES)) + _CHANGE * _PRIOR)  # from a row's rate to a column's
+    forward = np.empty_like(mean)
+    backward = np.zeros_like(mean)
+    forward[0] = np.log(first_prior) - errors[:, None] ** 2 / 2 + log_likelihood[0]
+    for at in range(1, len(mean)):
+        forward[at] = logsumexp(forward[at - 1][:, :, None] + step, axis=1) + log_likelihood[at]
+    for at in reversed(range(len(mean) - 1)):
+        backward[at] = logsumexp((backward[at + 1] + log_likelihood[at + 1])[:, None, :] + step, axis=2)
+
+    posterior = logsumexp(forward + backward, axis=1)
+    return np.asarray(_RATES[posterior.argmax(axis=1)])

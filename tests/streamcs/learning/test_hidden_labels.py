@@ -1,0 +1,39 @@
+"""Alerts that stop their payments bring no chargebacks, and nobody says which do."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from streamcs.engine.engine import Engine
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Label
+from streamcs.settings import Settings
+from tests.samples import parse
+
+ROWS, SECONDS_APART = 16_000, 600
+BLOCKING = {
+    "never": (lambda rows: np.zeros(len(rows), bool), 1),
+    "always": (lambda rows: np.ones(len(rows), bool), 0),
+    "half": (lambda rows: rows.id_hash % 2 == 0, 0.5),
+    "from midway": (lambda rows: rows.offset > ROWS / 2, 0),
+    "until midway": (lambda rows: rows.offset < ROWS / 2, 1),
+}
+
+
+@pytest.mark.parametrize(("blocks", "last_rate"), BLOCKING.values(), ids=BLOCKING)
+def test_the_report_rate_is_found_and_p_stays_calibrated(blocks, last_rate):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": range(ROWS), "time": 10**9 + np.arange(ROWS) * SECONDS_APART})
+    frame = frame.assign(amount=random.lognormal(5.3, 0.6, ROWS), x=random.random(ROWS))
+    true_p = np.where(frame.x > 0.85, 0.6, 0.01)
+    frame["label"] = (random.random(ROWS) < true_p) * 1
+    settings = Settings(numbers=("x",), label_delay="3d", chunk_size=2000)
+    engine = Engine(settings)
+    engine.file_labels.labels = lambda rows, decided: np.where(
+        decided.alert & blocks(decided), np.int8(Label.NONE), rows.label
+    )
+    decided = Decisions.concat([scored.decisions for scored in engine.run(parse(frame, settings))])
+
+    late = slice(-ROWS // 4, None)
+    assert engine.trainer.alert_reports.rate == pytest.approx(last_rate, abs=0.01)
+    assert decided.risk[late].sum() / (true_p * frame.amount)[late].sum() == pytest.approx(1, abs=0.2)
