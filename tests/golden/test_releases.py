@@ -97,7 +97,10 @@ def test_a_labeller_carries_on_with_the_same_examples_and_evidence(stored):
     examples = labeller.take_examples() or corrections(labeller, pending)
     examples = Examples.concat(examples)
     assert len(examples) > 5
-    assert_same(examples, EXAMPLES.unpack(stored.read("examples.batch"), stored.schema)[1])
+    expected = EXAMPLES.unpack(stored.read("examples.batch"), stored.schema)[1]
+    if np.isnan(expected.probability).all():  # which examples have had only since version 3
+        expected = expected.having(probability=examples.probability)
+    assert_same(examples, expected)
     assert_same(evidence, EVIDENCE.unpack(stored.read("evidence.batch"), stored.schema)[1])
 
 

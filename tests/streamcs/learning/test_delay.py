@@ -79,10 +79,11 @@ def test_a_backtest_reports_both_estimates(shape, few_trees):
 
 @pytest.mark.parametrize("days", [10, 20, 40])
 def test_a_young_curve_allows_for_the_reports_that_are_slower_than_the_stream_is_old(days):
-    rows = examples(20_000)
-    delays = SHAPES["lognormal"](len(rows), np.random.default_rng(100))
-    curve = estimated(in_time(rows, delays, days=days)).curve
-    assert curve(np.array(days * DAY)) == pytest.approx((delays <= days * DAY).mean(), rel=0.25)
+    rows, estimates = examples(20_000), []
+    for seed in range(100, 106):
+        delays = SHAPES["lognormal"](len(rows), np.random.default_rng(seed))
+        estimates.append(estimated(in_time(rows, delays, days=days)).curve(np.array(days * DAY)))
+    assert np.mean(estimates) == pytest.approx((delays <= days * DAY).mean(), rel=0.2)
 
 
 @pytest.mark.parametrize("median", [DAY // 24, DAY])

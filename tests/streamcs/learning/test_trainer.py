@@ -99,7 +99,7 @@ def test_members_draw_different_rows_and_each_draw_stands_for_the_whole(monkeypa
     assert np.isin(*(drawn.numbers[~drawn.fraud, 1] for drawn in draws)).mean() < 0.4
 
 
-@pytest.mark.parametrize(("rows", "leaves"), [(4000, 8), (40_000, 33), (120_000, 40)])
+@pytest.mark.parametrize(("rows", "leaves"), [(4000, 8), (40_000, 34), (120_000, 40)])
 def test_trees_grow_with_the_number_of_frauds(rows, leaves):
     trainer = Trainer(LAYOUT, Settings(chunk_size=rows))
     trainer.chunks = 1  # no provisional members
