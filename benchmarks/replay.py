@@ -37,7 +37,7 @@ def replay(dataset):
             )
             time.sleep(2)  # for the recording rules
             (shown,), (counted,) = map(
-                prometheus.query, ("streamcs:benefit_money:sum", "sum(streamcs_alerts_total)")
+                prometheus.query, ("streamcs:booked_benefit_money:sum", "sum(streamcs_alerts_total)")
             )
         alerts = site.messages(site.topics.alerts)
         faults = audit.lost_and_doubled(site, frame[schema.id].astype(str)) | {

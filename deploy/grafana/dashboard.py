@@ -8,7 +8,14 @@ from grafana_foundation_sdk.models.common import BigValueColorMode
 from grafana_foundation_sdk.models.dashboard import DataSourceRef
 
 SOURCE = DataSourceRef(type_val="prometheus", uid="prometheus")
-BENEFIT = "streamcs:benefit_money:sum"
+CONFIRMED = "streamcs:confirmed_benefit_money:sum"
+ESTIMATED = "streamcs:benefit_money:sum"
+ONLY_IF_KNOWN = " It is blank while alerts block with no hold-out, or silence would show as a loss."
+
+
+def if_known(query):
+    """The query, but only while alerted frauds get reported or a hold-out stands in for them."""
+    return f"({query}) and on () streamcs:outcomes_are_known:bool"
 
 
 def money(account):
@@ -43,29 +50,40 @@ def panel(kind, title, description, unit, queries):
 
 
 def figure(title, description, unit, **queries):
+    """A panel that shows one number."""
     return panel(stat, title, description, unit, queries).color_mode(BigValueColorMode.NONE).span(4).height(4)
 
 
 def graph(title, description, unit, queries, span=8):
+    """A panel with a line for each query. The queries are given by their legends."""
     return panel(timeseries, title, description, unit, queries).span(span).height(8)
 
 
-LEAD, MARGIN = f"{versus('benefit')} - {versus('rival_benefit')}", "streamcs:comparison_margin_money:sum"
+LEAD = f"{versus('benefit')} - {versus('rival_benefit')}"
+MARGIN = "streamcs:comparison_margin_money:sum"
 ROWS = {
     "Money": [
         figure(
-            "Realised benefit", "Recovered, less reversals and cost, once mature.", "locale", realised=BENEFIT
+            "Confirmed benefit",
+            "What the mature alerts that have a label gained.",
+            "locale",
+            confirmed=CONFIRMED,
         ),
-        figure("Expected benefit", "What those same alerts promised.", "locale", expected=money("expected")),
+        figure(
+            "Estimated benefit",
+            "The confirmed benefit, and an estimate for the mature alerts that got no label.",
+            "locale",
+            estimated=ESTIMATED,
+        ),
         figure(
             "Pending benefit",
-            "What alerts that are not mature promise.",
+            "An estimate for the alerts that are not mature.",
             "locale",
             pending=money("pending_expected"),
         ),
         figure(
             "Recovered",
-            "Net of reversals.",
+            "Alerted frauds that were reported, net of reversals.",
             "locale",
             recovered=f"{money('recovered')} - {money('reversed')}",
         ),
@@ -73,9 +91,21 @@ ROWS = {
         figure("Missed", "Matured fraud money that raised no alert.", "locale", missed=money("missed")),
         graph(
             "Benefit",
-            "Totals since the deployment began. Perfect alerts on exactly the frauds above the cost.",
+            "Totals so far. Expected is what the alerts promised, and perfect is the most that was possible.",
             "short",
-            {"realised": BENEFIT, "expected": money("expected"), "perfect": money("perfect")},
+            {
+                "confirmed": CONFIRMED,
+                "estimated": ESTIMATED,
+                "expected": money("expected"),
+                "perfect": if_known(money("perfect")),
+            },
+            span=12,
+        ),
+        graph(
+            "Alerted frauds that get reported",
+            "An estimate. It is 100% if alerts do not stop payments, or if analysts label every alert.",
+            "percentunit",
+            {"share": "streamcs:alert_report_ratio:last"},
             span=12,
         ),
         graph(
@@ -83,14 +113,14 @@ ROWS = {
             "An estimate, which is in none of the booked figures.",
             "short",
             {"estimate": "max(streamcs_unreported_fraud_money)"},
-            span=6,
+            span=12,
         ),
         graph(
             "How soon fraud is reported",
             "The estimated share of frauds that is known by each age.",
             "percentunit",
             {"day {{days}}": "max by (days) (streamcs_fraud_reported_ratio)"},
-            span=6,
+            span=12,
         ),
     ],
     "Alerts and the ensemble": [
@@ -105,19 +135,19 @@ ROWS = {
         ),
         graph(
             "Precision",
-            "The share of matured alerts that were fraud, and that got no verdict.",
+            "The share of mature alerts that were reported as fraud, and the share that got no label.",
             "percentunit",
             {
                 "precision": f"{count('caught')} / clamp_min({count('alerts')}, 1)",
-                "no verdict": f"{count('unverified_alerts')} "
+                "no label": f"{count('unverified_alerts')} "
                 f"/ clamp_min({count('alerts')} + {count('unknown')}, 1)",
             },
         ),
         graph(
             "Calibration",
-            "Fraud money over matured transactions. The two lines should rise together.",
+            "Fraud money over mature transactions. The two lines should rise together." + ONLY_IF_KNOWN,
             "short",
-            {"predicted": money("predicted"), "observed": "streamcs:fraud_money:sum"},
+            {"predicted": if_known(money("predicted")), "observed": if_known("streamcs:fraud_money:sum")},
         ),
         graph(
             "Ensemble age",
@@ -136,22 +166,22 @@ ROWS = {
     "Beside the incumbent and challengers": [
         graph(
             "Benefit of each",
-            "On the matured transactions that both judged.",
+            "On the mature transactions that both judged." + ONLY_IF_KNOWN,
             "short",
             {
-                "ours, beside {{rival}}": versus("benefit"),
-                "{{rival}}": versus("rival_benefit"),
-                "ours with as many alerts as {{rival}}": versus("benefit_at_rival_alerts"),
+                "ours, beside {{rival}}": if_known(versus("benefit")),
+                "{{rival}}": if_known(versus("rival_benefit")),
+                "ours with as many alerts as {{rival}}": if_known(versus("benefit_at_rival_alerts")),
             },
         ),
         graph(
             "Our lead in benefit",
-            "With its 95% interval. While that includes zero, it is too close to call.",
+            "With its 95% interval. While that includes zero, it is too close to call." + ONLY_IF_KNOWN,
             "short",
             {
-                "over {{rival}}": LEAD,
-                "at least, over {{rival}}": f"{LEAD} - {MARGIN}",
-                "at most, over {{rival}}": f"{LEAD} + {MARGIN}",
+                "over {{rival}}": if_known(LEAD),
+                "at least, over {{rival}}": if_known(f"{LEAD} - {MARGIN}"),
+                "at most, over {{rival}}": if_known(f"{LEAD} + {MARGIN}"),
             },
         ),
         graph(
@@ -193,9 +223,9 @@ ROWS = {
         ),
         graph(
             "Benefit added by each rule",
-            "Over matured transactions. A line below zero is a rule that loses money.",
+            "Over matured transactions. A line below zero is a rule that loses money." + ONLY_IF_KNOWN,
             "short",
-            {"{{rule}}": "streamcs:rule_added_money:sum"},
+            {"{{rule}}": if_known("streamcs:rule_added_money:sum")},
         ),
     ],
     "Data and health": [

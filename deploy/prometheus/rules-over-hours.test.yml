@@ -6,7 +6,7 @@ group_eval_order: [streamcs-ledger, streamcs-alerts]
 tests:
   - interval: 5m
     input_series:
-      - {series: 'streamcs_ensemble_age_seconds', values: 1200000+300x60}
+      - {series: 'streamcs_ensemble_age_seconds', values: 1804800+300x60}
     alert_rule_test:
       - {alertname: StreamcsEnsembleStale, eval_time: 2h}
       - alertname: StreamcsEnsembleStale
@@ -14,13 +14,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket}
             exp_annotations:
-              summary: The ensemble in use is more than 14 days old.
+              summary: The ensemble in use is more than 21 days old.
               runbook: docs/monitoring.md#streamcsensemblestale
 
   - interval: 5m
     input_series:
-      - {series: 'streamcs_ledger_money{account="recovered", partition="0"}', values: 0+200x288 57600x400}
-      - {series: 'streamcs_ledger_money{account="cost", partition="0"}', values: 0+90x690}
+      - {series: 'streamcs_ledger_money{account="confirmed", partition="0"}', values: 0+200x288 57600x400}
+      - {series: 'streamcs_ledger_money{account="unconfirmed_risk", partition="0"}', values: 0+300x690}
+      - {series: 'streamcs_ledger_money{account="unconfirmed_cost", partition="0"}', values: 0+90x690}
+      - {series: 'streamcs_unconfirmed_fraud_ratio', values: 0x690}
     alert_rule_test:
       - {alertname: StreamcsBenefitNegative, eval_time: 24h}
       - alertname: StreamcsBenefitNegative
@@ -74,3 +76,23 @@ tests:
             exp_annotations:
               summary: The rule wide loses money, or would if it were not in shadow.
               runbook: docs/monitoring.md#streamcsrulelosesmoney
+
+  # Alerts block, so their frauds are never reported. That silence raises nothing, nor does a revised ratio.
+  - interval: 5m
+    input_series:
+      - {series: 'streamcs_alert_report_ratio', values: 0.02x400}
+      - {series: 'streamcs_unconfirmed_fraud_ratio', values: 1x299 0.4x100}
+      - {series: 'streamcs_ledger_money{account="confirmed", partition="0"}', values: 0x400}
+      - {series: 'streamcs_ledger_money{account="recovered", partition="0"}', values: 0x400}
+      - {series: 'streamcs_ledger_money{account="reversed", partition="0"}', values: 0x400}
+      - {series: 'streamcs_ledger_money{account="cost", partition="0"}', values: 0+90x400}
+      - {series: 'streamcs_ledger_money{account="unconfirmed_cost", partition="0"}', values: 0+90x400}
+      - {series: 'streamcs_ledger_money{account="unconfirmed_risk", partition="0"}', values: 1000000+300x400}
+      - {series: 'streamcs_ledger_money{account="predicted", partition="0"}', values: 0+400x400}
+      - {series: 'streamcs_ledger_money{account="missed", partition="0"}', values: 0+100x400}
+      - {series: 'streamcs_ledger_transactions{kind="frauds", partition="0"}', values: 0+1x400}
+      - {series: 'streamcs_rule_added_money{rule="wide", partition="0"}', values: 0-90x400}
+    alert_rule_test:
+      - {alertname: StreamcsBenefitNegative, eval_time: 33h}
+      - {alertname: StreamcsCalibrationDrift, eval_time: 33h}
+      - {alertname: StreamcsRuleLosesMoney, eval_time: 33h}

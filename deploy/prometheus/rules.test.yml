@@ -107,9 +107,26 @@ tests:
       - {series: 'streamcs_ledger_money{account="recovered", partition="0", instance="b"}', values: _ 500 stale _x10 700}
       - {series: 'streamcs_ledger_money{account="cost", partition="1", instance="c"}', values: 90x15}
     promql_expr_test:
-      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 1m, exp_samples: [{value: 410}]}
-      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 10m, exp_samples: [{value: 410}]}
-      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 14m, exp_samples: [{value: 610}]}
+      - {expr: 'streamcs:booked_benefit_money:sum + 0', eval_time: 1m, exp_samples: [{value: 410}]}
+      - {expr: 'streamcs:booked_benefit_money:sum + 0', eval_time: 10m, exp_samples: [{value: 410}]}
+      - {expr: 'streamcs:booked_benefit_money:sum + 0', eval_time: 14m, exp_samples: [{value: 610}]}
+
+  # The estimate takes the ratio as 1 until a trainer gives one, holds it when the trainer goes, and gives
+  # way to a hold-out.
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_ledger_money{account="confirmed", partition="0"}', values: 100x30}
+      - {series: 'streamcs_ledger_money{account="unconfirmed_risk", partition="0"}', values: 1000x30}
+      - {series: 'streamcs_ledger_money{account="unconfirmed_cost", partition="0"}', values: 180x30}
+      - {series: 'streamcs_ledger_money{account="recovered", partition="0"}', values: 777x30}
+      - {series: 'streamcs_ledger_money{account="cost", partition="0"}', values: 270x30}
+      - {series: 'streamcs_unconfirmed_fraud_ratio', values: _ _ 0.5 stale}
+      - {series: 'streamcs_ledger_transactions{kind="held_out", partition="0"}', values: 0x20 1x10}
+    promql_expr_test:
+      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 1m, exp_samples: [{value: 920}]}
+      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 15m, exp_samples: [{value: 420}]}
+      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 25m, exp_samples: [{value: 507}]}
+      - {expr: 'streamcs:confirmed_benefit_money:sum + 0', eval_time: 25m, exp_samples: [{value: 100}]}
 
   - interval: 1m
     input_series:

@@ -11,10 +11,43 @@ groups:
         expr: sum by (account) (streamcs:ledger_money:by_partition)
       - record: streamcs:ledger_transactions:sum
         expr: sum by (kind) (streamcs:ledger_transactions:by_partition)
-      - record: streamcs:benefit_money:sum
+      # The trainer's two estimates keep their last values while no trainer is active.
+      - record: streamcs:alert_report_ratio:last
+        expr: max(streamcs_alert_report_ratio) or streamcs:alert_report_ratio:last or vector(1)
+      - record: streamcs:unconfirmed_fraud_ratio:last
+        expr: max(streamcs_unconfirmed_fraud_ratio) or streamcs:unconfirmed_fraud_ratio:last or vector(1)
+      # Each of these two is 1 while it holds, and absent otherwise.
+      - record: streamcs:has_hold_out:bool
+        expr: group(streamcs:ledger_transactions:sum{kind="held_out"} > 0)
+      - record: streamcs:outcomes_are_known:bool
+        expr: group(streamcs:alert_report_ratio:last >= 1) or streamcs:has_hold_out:bool
+      # What the alerts that have a label gained.
+      - record: streamcs:confirmed_benefit_money:sum
+        expr: sum(streamcs:ledger_money:sum{account="confirmed"})
+      # This takes an alert with no label for a false one, so it is too low if alerts block with no hold-out.
+      - record: streamcs:booked_benefit_money:sum
         expr: >
           sum(streamcs:ledger_money:sum{account="recovered"})
           - sum(streamcs:ledger_money:sum{account=~"reversed|cost"})
+      # The estimate of the whole benefit: from the hold-out if there is one, and else from the trainer's ratio.
+      - record: streamcs:benefit_money:sum
+        expr: >
+          (streamcs:booked_benefit_money:sum and streamcs:has_hold_out:bool)
+          or (
+            streamcs:confirmed_benefit_money:sum
+            + streamcs:unconfirmed_fraud_ratio:last * sum(streamcs:ledger_money:sum{account="unconfirmed_risk"})
+            - sum(streamcs:ledger_money:sum{account="unconfirmed_cost"})
+          )
+      # The same for the alerts that matured in the last day. A new ratio revises the whole past, so this is
+      # not the day's change in the series above.
+      - record: streamcs:benefit_money:delta1d
+        expr: >
+          (delta(streamcs:booked_benefit_money:sum[1d]) and streamcs:has_hold_out:bool)
+          or (
+            delta(streamcs:confirmed_benefit_money:sum[1d])
+            + streamcs:unconfirmed_fraud_ratio:last * sum(delta(streamcs:ledger_money:sum{account="unconfirmed_risk"}[1d]))
+            - sum(delta(streamcs:ledger_money:sum{account="unconfirmed_cost"}[1d]))
+          )
       - record: streamcs:fraud_money:sum
         expr: >
           sum(streamcs:ledger_money:sum{account=~"recovered|missed"})
@@ -77,11 +110,11 @@ groups:
           summary: A scorer has no member, and scores by the base rate.
           runbook: docs/monitoring.md#streamcsensemblemissing
       - alert: StreamcsEnsembleStale
-        expr: max(streamcs_ensemble_age_seconds) > 14 * 86400
+        expr: max(streamcs_ensemble_age_seconds) > 21 * 86400
         for: 1h
         labels: {severity: ticket}
         annotations:
-          summary: The ensemble in use is more than 14 days old.
+          summary: The ensemble in use is more than 21 days old.
           runbook: docs/monitoring.md#streamcsensemblestale
       - alert: StreamcsMemberRejected
         expr: >
@@ -92,14 +125,16 @@ groups:
           summary: A member was held back or refused.
           runbook: docs/monitoring.md#streamcsmemberrejected
       - alert: StreamcsBenefitNegative
-        expr: delta(streamcs:benefit_money:sum[1d]) < 0
+        expr: streamcs:benefit_money:delta1d < 0
         for: 6h
         labels: {severity: ticket}
         annotations:
           summary: The alerts that matured in the last day cost more than they recovered.
           runbook: docs/monitoring.md#streamcsbenefitnegative
       - alert: StreamcsRuleLosesMoney
-        expr: delta(streamcs:rule_added_money:sum[1d]) < 0 and streamcs:rule_added_money:sum < 0
+        expr: >
+          delta(streamcs:rule_added_money:sum[1d]) < 0 and streamcs:rule_added_money:sum < 0
+          and on () streamcs:outcomes_are_known:bool
         for: 6h
         labels: {severity: ticket}
         annotations:
@@ -128,6 +163,7 @@ groups:
             / sum(delta(streamcs:fraud_money:sum[3d]))
           )) > 1
           and sum(delta(streamcs:ledger_transactions:sum{kind="frauds"}[3d])) >= 30
+          and streamcs:outcomes_are_known:bool
         for: 6h
         labels: {severity: ticket}
         annotations:

@@ -164,9 +164,9 @@ SERVERLESS_CONFIGS = {
 }
 
 
-def test_topics_are_created_and_checked_where_few_settings_may_be_set_or_seen(deploy, monkeypatch):
-    """A real broker stands behind the restrictions, and its one replica is passed off as three."""
-    site = deploy(partitions=0)
+@pytest.fixture
+def serverless(monkeypatch):
+    """Calling this puts the restrictions in front of the real broker, whose one replica passes for three."""
     create = KafkaAdminClient.create_topics
     describe_configs = KafkaAdminClient.describe_configs
     describe_topics = KafkaAdminClient.describe_topics
@@ -198,11 +198,25 @@ def test_topics_are_created_and_checked_where_few_settings_may_be_set_or_seen(de
                 partition["replica_nodes"] = [1, 2, 3]
         return topics
 
-    monkeypatch.setattr(KafkaAdminClient, "create_topics", create_within_policy)
-    monkeypatch.setattr(KafkaAdminClient, "describe_configs", describe_few_configs)
-    monkeypatch.setattr(KafkaAdminClient, "describe_topics", describe_three_replicas)
+    def restrict():
+        monkeypatch.setattr(KafkaAdminClient, "create_topics", create_within_policy)
+        monkeypatch.setattr(KafkaAdminClient, "describe_configs", describe_few_configs)
+        monkeypatch.setattr(KafkaAdminClient, "describe_topics", describe_three_replicas)
+
+    return restrict
+
+
+def test_topics_are_created_where_few_settings_may_be_set(deploy, serverless):
+    site = deploy(partitions=0)
+    serverless()
     assert site.topics.checkpoints in create_topics(site.cluster, 2, 3)
-    assert not [*topic_problems(site.cluster), *durability_problems(site.cluster)]
+    assert not list(topic_problems(site.cluster))
+
+
+def test_a_setting_that_the_broker_does_not_report_is_no_problem(deploy, serverless):
+    site = deploy()
+    serverless()
+    assert not list(durability_problems(site.cluster))
 
 
 def test_records_are_read_from_tiered_storage_that_is_slower_than_the_usual_wait(deploy, monkeypatch):

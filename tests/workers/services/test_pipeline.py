@@ -99,8 +99,26 @@ def test_prometheus_shows_the_ledger_to_the_cent_and_feeds_every_panel(deploy, p
             for target in panel.get("targets", [])
         }
         benefit = pytest.approx([audit.independent_benefit(site, frauds)], abs=0.005)
-        benefit_panel = queries["Realised benefit", "realised"]
-        wait_for(lambda: prometheus.query(benefit_panel) == benefit, "the benefit panel to show the ledger's")
+        wait_for(
+            lambda: prometheus.query("streamcs:booked_benefit_money:sum") == benefit, "the ledger's total"
+        )
+        # An alert is confirmed if it has a label: the frauds, and the one that was reversed.
+        alerted = {alert["id"] for alert in site.messages(site.topics.alerts)}
+        confirmed = pytest.approx([sum(frauds[id] - 90 for id in alerted & frauds.keys()) - 90], abs=0.005)
+        benefit_panel = queries["Confirmed benefit", "confirmed"]
+        assert prometheus.query(benefit_panel) == confirmed
+        silent = [
+            alert for alert in site.messages(site.topics.alerts) if alert["id"] not in {*frauds, caught[1]}
+        ]
+
+        def estimate():
+            ratio = workers["trainer"].metric("unconfirmed_fraud_ratio")
+            return confirmed.expected[0] + sum(ratio * alert["risk"] - 90 for alert in silent)
+
+        estimated_panel = queries["Estimated benefit", "estimated"]
+        wait_for(
+            lambda: prometheus.query(estimated_panel) == pytest.approx([estimate()], abs=1), "the estimate"
+        )
         wait_for(lambda: prometheus.query("streamcs:labels_unknown_id:sum") == [1], "the unknown id to show")
         assert prometheus.query("sum(streamcs_alerts_total)") == [len(site.messages(site.topics.alerts))]
         for name, query in queries.items():
@@ -123,7 +141,7 @@ def test_prometheus_shows_the_ledger_to_the_cent_and_feeds_every_panel(deploy, p
             )
         labeller.kill()
         wait_for(lambda: prometheus.query('up{job="labeller"}') == [0], "Prometheus to miss the labeller")
-        assert prometheus.query(benefit_panel) == benefit
+        assert prometheus.query(benefit_panel) == confirmed
     assert audit.unlike_the_library(site) == 0
     assert site.start("labeller").ready().metric("ledger_money", account="reversed") == reversed_amount
 
