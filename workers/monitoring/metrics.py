@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, disable_created_metrics
-from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from streamcs.columns.compiled import Array
@@ -15,6 +15,7 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.intake.rejects import REASONS
 from streamcs.learning.delay import Delays
 from streamcs.learning.gate import HOLD_REASONS
+from streamcs.learning.report_rate import AlertReports
 from streamcs.reading.files.json_records import RECORD_REASONS
 from streamcs.reading.files.sheet import SKIPS
 from streamcs.records.actions import SUPPRESSING_REASONS, Reason
@@ -213,9 +214,11 @@ class GatewayMetrics(RuleMetrics):
             self._seconds.observe(seconds)
 
 
-class TrainerMetrics(Metrics):
+class TrainerMetrics(Metrics, Collector):
     def __init__(self) -> None:
         super().__init__()
+        self.alert_reports: AlertReports | None = None  # a standby has none
+        self.registry.register(self)
         self.active = self.gauge("trainer_active", "1 for the active trainer, 0 for a standby.")
         self.fill = self.gauge("chunk_fill_ratio", "How full the next chunk is.")
         self.published = self.counter("members_published", "Members trained and published.")
@@ -232,6 +235,20 @@ class TrainerMetrics(Metrics):
             buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300),
             registry=self.registry,
         )
+
+    def collect(self) -> Iterator[Metric]:
+        """These two gauges have no sample on a standby, since any value would be taken for an estimate."""
+        rate = GaugeMetricFamily(
+            "streamcs_alert_report_ratio", "The chance that an alerted fraud is reported."
+        )
+        ratio = GaugeMetricFamily(
+            "streamcs_unconfirmed_fraud_ratio", "The share of the risk of unlabelled alerts that is fraud."
+        )
+        reports = self.alert_reports
+        if reports:
+            rate.add_metric([], reports.rate)
+            ratio.add_metric([], reports.unconfirmed_fraud_ratio)
+        yield from (rate, ratio)
 
     def set_delays(self, delays: Delays | None) -> None:
         """Show the delay curve. A standby has none."""

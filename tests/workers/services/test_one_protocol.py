@@ -1,7 +1,5 @@
 """The backtest, `seed` and the workers learn the same from one file and its chargebacks."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -54,12 +52,12 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     workers[-1].reaches(0.1, "fraud_reported_ratio", days="14").reaches(1, "unreported_fraud_money")
     workers[-1].stop()  # which saves its memory
 
-    drivers, engine = [], run.Engine
+    engines, engine = [], run.Engine
     monkeypatch.setattr(
-        run, "Engine", lambda *given, **more: drivers.append(engine(*given, **more)) or drivers[0]
+        run, "Engine", lambda *given, **more: engines.append(engine(*given, **more)) or engines[0]
     )
-    run.run_backtest(arguments[0], replace(live.settings), Progress(), arguments[2])
-    expected = drivers[0].trainer
+    run.run_backtest(run.Inputs(arguments[0], labels=arguments[2]), live.settings, Progress())
+    expected = engines[0].trainer
     assert expected.memory.fraud.sum() > 100 and np.ptp(expected.memory.completeness) > 0.9
     for trainer in (published(seeded), published(live)):
         for name, column in expected.memory.arrays().items():
@@ -78,12 +76,15 @@ def test_a_chargeback_for_the_seeded_past_is_learned_once_with_its_features(depl
     for rows in (known, late):
         site.send(site.topics.labels, records_of(rows[["id"]].assign(label=1)), "id")
     (record,) = wait_for(lambda: site.read(site.topics.labelled), "the corrections")
-    told = EXAMPLES.unpack(record.value, site.schema)[1]
-    assert (told.kind == Kind.CORRECTION).all() and told.numbers[:, 0] == pytest.approx(late.amount)
+    corrections = EXAMPLES.unpack(record.value, site.schema)[1]
+    assert (corrections.kind == Kind.CORRECTION).all() and corrections.numbers[:, 0] == pytest.approx(
+        late.amount
+    )
 
 
-def test_the_labeller_vouches_once_for_each_quiet_transaction_across_a_kill(deploy):
+def test_the_labeller_presumes_each_quiet_transaction_legitimate_once_across_a_kill(deploy):
     site = deploy(**COLUMNS, partitions=1)
+    site.features.register()  # as a scorer does before it writes the log
     rows = parse(simulate(days=3, per_day=100)[:200], site.settings)
     scorer, ensemble = Scorer(site.schema, site.settings), Ensemble({}, layout_of(site.schema), "")
     decided = scorer.score(rows, ensemble, EntityRisk(site.schema), rows.time)
