@@ -44,7 +44,8 @@ class LabelFile:
         if not given.time_format and settings.time_format in ("day-first", "month-first"):
             given = replace(given, time_format=settings.time_format)
         given = replace(given, time_zone=settings.time_zone)
-        labels, sources = read_labels(data, history.schema, given, history.scratch, progress)
+        schema = replace(history.schema, label=given.label or history.schema.label)
+        labels, sources = read_labels(data, schema, given, history.scratch, progress)
         _check_matches(sources, history, earlier, progress)
         return cls(labels, sources)
 

@@ -48,10 +48,10 @@ def read_labels(data: Data, schema: Schema, given: Settings, scratch: Path, prog
     """Every row is a fraud, unless its file has a label column. Raises `NoRows` if all are empty."""
     alike = sources_by_columns(Source(data, scratch, given, are_labels=True))
     samples = [take_sample(source.sheets(), what="labels") for source in alike]
-    all_columns = [name for sample in samples for name in sample.fields]
-    for setting in ("label_id", "label_time"):  # which some file must have, though not each
-        if getattr(given, setting):
-            _find(getattr(given, setting), list(dict.fromkeys(all_columns)), setting)
+    are_only_verdicts = all(_is_of_verdicts(sample, schema) for sample in samples)
+    if given.label_time and not are_only_verdicts:  # some file must have it, though not each
+        all_columns = dict.fromkeys(name for sample in samples for name in sample.fields)
+        _find(given.label_time, list(all_columns), "label_time")
     sources = [
         _read_source(source, sample, schema, given, progress)
         for source, sample in zip(alike, samples, strict=True)
@@ -73,6 +73,14 @@ def sources_by_columns(source: Source) -> list[Source]:
     if not files:
         raise NoRows("There are no labels to read.", is_empty=True)
     return [Source.joined(alike) for alike in files.values()]
+
+
+def _is_of_verdicts(sample: Sample, schema: Schema) -> bool:
+    """Whether these are verdicts, in another shape than the labels that the settings describe."""
+    has_verdicts = any(spelled_like(name, sample.fields) for name in VERDICT_NAMES)
+    return (
+        has_verdicts and schema.label not in VERDICT_NAMES and not spelled_like(schema.label, sample.fields)
+    )
 
 
 def _read_source(

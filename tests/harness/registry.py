@@ -37,6 +37,8 @@ class Registry(JsonHandler):
         if self.server.is_down:
             return self.answer(503, {"error_code": 503})
         self.server.asked.append(dict(self.headers))
+        if name in self.server.errors:
+            return self.answer(self.server.errors[name], {"error_code": self.server.errors[name]})
         if kind == "subjects":  # every one that is referred to has been deleted
             found = [one for one in schemas if one["subject"] == unquote(name) and "deleted" in query]
         else:

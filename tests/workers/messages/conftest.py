@@ -6,5 +6,5 @@ from tests.harness.registry import Registry
 
 @pytest.fixture
 def registry():
-    with serving(Registry, schemas=[], asked=[], is_down=False) as server:
+    with serving(Registry, schemas=[], asked=[], is_down=False, errors={}) as server:
         yield server

@@ -4,11 +4,18 @@ import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_id_serializer
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from streamcs.schema import Schema
+from streamcs_workers.errors import Failure
+from streamcs_workers.kafka.records import Records
+from streamcs_workers.messages.intake import Intake
+from streamcs_workers.operations.latest_records import give_up
+from streamcs_workers.settings import WorkerSettings
 from tests.harness.registry import AUTH
 
 FIELDS = [
@@ -85,3 +92,28 @@ def test_a_schema_that_is_broken_or_unknown_costs_its_records_and_is_asked_for_o
     scorer = site.start("scorer", STREAMCS_REGISTRY_AUTH=AUTH).reaches(1, "alerts_total")
     scorer.reaches(100, "dead_letters_total", reason="bad_wire_format")
     assert len(registry.asked) <= 10  # twice each, if a minute ends meanwhile
+
+
+def read(registry, schema_ids, pause):
+    settings = WorkerSettings(registry_url=registry.url, registry_auth=AUTH)
+    body = json.dumps({"id": "a", "time": 1, "amount": 5}).encode()
+    records = Records.of_values([b"\0" + number.to_bytes(4) + body for number in schema_ids])
+    return Intake(Schema.of(settings), settings, pause).transactions(records)
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 422, 500])
+def test_whatever_a_working_registry_answers_for_one_id_costs_only_that_record(registry, status):
+    registry.schemas.append({"schemaType": "JSON", "schema": "{}"})
+    registry.errors["7"] = status
+    pauses = []
+    transactions, dead_letters = read(registry, [7, 2**31, 2**32 - 1, 1], pauses.append)
+    assert transactions.id.to_pylist() == ["a"] and sum(pauses) < 2
+    assert [reject.reason for reject in dead_letters.rejects] == ["bad_wire_format"] * 3
+
+
+@pytest.mark.parametrize("errors", [{"7": 429}, {"7": 500, "0": 500}, {"7": 404, "0": 404}])
+def test_an_outage_or_a_wrong_address_makes_no_dead_letter(registry, errors, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    registry.errors.update(errors)
+    with pytest.raises(Failure, match="does not answer"):
+        read(registry, [7], give_up)

@@ -132,9 +132,11 @@ def test_changes_reach_a_running_scorer_and_can_be_rolled_back(deploy):
         site.run("lists", "rollback", "stolen")
     assert [decided_by(6, card)[1] for card in ("new", "card-5")] == [False, True]
 
-    publish(site, "")
+    (site.folder / "rules.toml").write_text("# nothing yet\n")
+    assert "turn all rules off" in site.run("rules", "publish", "rules.toml", status=2).stderr
+    site.run("rules", "rollback", "0")
     assert decided_by(7, "card-5") == (None, False)
-    site.run("rules", "rollback")
+    site.run("rules", "rollback", "2")
     assert (
         site.run("rules", "show").stdout == RULES
         and "back to version 2" in site.run("rules", "history").stdout
@@ -153,3 +155,33 @@ def test_changes_reach_a_running_scorer_and_can_be_rolled_back(deploy):
         "another hash_key"
         in site.run("lists", "add", "stolen", "x", status=1, STREAMCS_HASH_KEY="other").stderr
     )
+
+
+def test_a_slip_is_refused_and_addresses_match_in_any_spelling(deploy):
+    site = deploy(partitions=1, categories=["channel"], sensitive=["email", "ip"])
+    assert (
+        "No published rule uses @blocked" in site.run("lists", "add", "blocked", "Bad.Guy@Example.com").stderr
+    )
+    assert "Did you mean 'blocked'" in site.run("lists", "add", "blokced", "x", status=2).stderr
+    site.run("lists", "add", "blocked2", "x", "--new")
+    rule = '[[rule]]\nname = "blocked"\nwhen = "{}"\naction = "alert"'
+    (site.folder / "rules.toml").write_text(rule.format("channel > 5"))
+    assert "'channel' is text" in site.run("rules", "publish", "rules.toml", status=2).stderr
+    publish(site, rule.format("email in @blocked or ip in @blocked"))
+    assert not site.run("lists", "add", "blocked", "192.0.2.0/24").stderr
+    assert "yes" in site.run("lists", "show", "192.0.2.77").stdout
+
+    site.send(site.topics.lists, [{"list": "blokced", "add": "x"}])
+    fields = [
+        {"email": "bad.guy@example.com"},
+        {"ip": "192.0.2.9"},
+        {"ip": "192.0.3.9", "email": "x@example.com"},
+    ]
+    site.send(
+        site.topics.transactions,
+        [{"id": row, "time": 1, "amount": 1} | some for row, some in enumerate(fields)],
+    )
+    site.start("scorer").reaches(3, "transactions_total").reaches(
+        1, "dead_letters_total", reason="bad_list_change"
+    )
+    assert [alert["id"] for alert in site.messages(site.topics.alerts)] == ["0", "1"]

@@ -1,0 +1,70 @@
+"""Disputes and analysts' verdicts, given together, add up alike in a backtest, in daily files and live."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import streamcs
+from streamcs.daily import score_files
+from streamcs.engine.state import State
+from streamcs.progress import Progress
+from tests.faults import audit
+from tests.samples import records_of
+
+# With no member, P is the base rate, so each payment above 180 gets an alert.
+SETTINGS = {
+    "id": "id",
+    "label_id": "charge",
+    "label": "reason",
+    "fraud_value": ["fraudulent"],
+    "base_rate": 0.5,
+}
+AMOUNTS = {"a": 1000, "b": 2000, "c": 4000, "d": 8000, "e": 16_000, "f": 32_000, "g": 100, "h": 50}
+PAYMENTS = pd.DataFrame({"id": list(AMOUNTS), "time": 1_700_000_000, "amount": AMOUNTS.values()})
+DISPUTES = pd.DataFrame(
+    [
+        ("a", "fraudulent"),
+        ("a", "duplicate"),
+        ("b", "fraudulent"),
+        ("c", "duplicate"),
+        ("g", "fraudulent"),
+        ("a", 1),
+    ],
+    columns=["charge", "reason"],
+).assign(id="the dispute's own")
+VERDICTS = pd.DataFrame(
+    [("b", "no"), ("d", "yes"), ("e", "no"), ("a", "unknown")], columns=["id", "is_fraud"]
+)
+EXPECTED = {"frauds": 3, "benefit": 1000 + 8000 - 6 * 90}  # a, d and g are fraud, and g gets no alert
+
+
+def test_their_totals_agree(deploy):
+    files = ["disputes.csv", "verdicts.csv"]
+    DISPUTES.to_csv(files[0], index=False)
+    VERDICTS.to_csv(files[1], index=False)
+    summary = streamcs.backtest(PAYMENTS, labels=files, **SETTINGS)
+    assert {"frauds": summary.frauds, "benefit": summary.benefit} == EXPECTED
+
+    detector = streamcs.Detector(**SETTINGS, maturity="1d")
+    detector.score(PAYMENTS)
+    detector.save("state")
+    later = PAYMENTS[-1:].assign(id="later", time=PAYMENTS.time + 3 * 86_400)
+    for payments, labels in (([], files[:1]), ([], files[1:]), (later, None)):
+        state = State.load("state", {})
+        list(score_files(state, payments, labels, Progress()))
+        Path("state").write_bytes(state.packed())
+    ledger = state.engine.labeller.ledger
+    assert {"frauds": ledger.totals["frauds"], "benefit": ledger.benefit} == EXPECTED
+
+    site = deploy(**SETTINGS, maturity="1s")
+    site.send(site.topics.transactions, records_of(PAYMENTS), "id")
+    site.start("scorer").reaches(len(PAYMENTS), "transactions_total")
+    labeller = site.start("labeller").reaches(len(PAYMENTS), "ledger_transactions", kind="transactions")
+    site.send(site.topics.labels, records_of(DISPUTES) + records_of(VERDICTS))
+    labeller.reaches(3, "skipped_records_total", reason="other_reason").reaches(7, "labels")
+    labeller.until(
+        lambda: labeller.metric("ledger_transactions", kind="frauds") == EXPECTED["frauds"], "the frauds"
+    )
+    assert audit.ledger_benefit([labeller]) == pytest.approx(EXPECTED["benefit"])
+    assert not site.read(site.topics.dead_letters)
