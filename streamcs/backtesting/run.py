@@ -108,7 +108,12 @@ def run_backtest(inputs: Inputs, given: Settings, progress: Progress, outputs: O
     )
     challenger_alerts = _challenger_alerts(inputs, given, progress)
     with History(
-        inputs.data, given, progress, labelled=inputs.labels is None, stores_hashes=bool(outputs.state)
+        inputs.data,
+        given,
+        progress,
+        labelled=inputs.labels is None,
+        stores_hashes=bool(outputs.state),
+        chooses_entities=True,
     ) as history:
         return _Backtest(history, inputs, outputs, given, progress, challenger_alerts).run()
 

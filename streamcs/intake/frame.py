@@ -32,7 +32,8 @@ class Frame:
 
     def completed_settings(self, given: Settings, progress: Progress) -> Settings:
         """The settings for this frame and all that follow it, with what was left open detected from it."""
-        findings = complete_settings(self.sample(given), given, needs_label=False)
+        sheets = chosen([self._sheet], given)
+        findings = complete_settings(self.sample(given), given, needs_label=False, sheets=sheets)
         findings.tell(progress)
         return with_key_if_needed(findings, progress)
 

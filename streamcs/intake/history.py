@@ -47,11 +47,13 @@ class History(ExitStack):
         labelled: bool = True,
         rows_before: int | None = None,
         stores_hashes: bool = False,
+        chooses_entities: bool = False,
     ) -> None:
         """The settings that were left open are detected from a sample of the data.
 
         With `rows_before`, the data carries on from that many earlier rows, whose settings are complete.
         With `stores_hashes`, the settings get a `hash_key` if a column turns out to be sensitive.
+        With `chooses_entities`, they get entities if the user has left those open.
         """
         super().__init__()
         self._given = settings
@@ -66,7 +68,8 @@ class History(ExitStack):
             self.scratch = Path(on_failure.enter_context(tempfile.TemporaryDirectory(prefix="streamcs-")))
             self.source = Source(data, self.scratch, settings)
             if self._is_first:
-                self.findings = complete_settings(self.sample, settings, needs_label=labelled)
+                sheets = chosen(self.source.sheets(), settings) if chooses_entities else None
+                self.findings = complete_settings(self.sample, settings, needs_label=labelled, sheets=sheets)
             else:
                 self.findings = Findings(settings)
                 self._check_later_dates()

@@ -23,7 +23,11 @@ class Settings:
     time: str | None = setting(None, text, "Column of the time, or several joined by +.")
     amount: str | None = setting(None, text, "Column of the amount.")
     label: str | None = setting(None, text, "Column of the label.")
-    entity: tuple[str, ...] = setting((), texts, "COL[+COL] that gets a history. The first keys the topic.")
+    entity: tuple[str, ...] = setting(
+        readers.Open(),
+        readers.entities,
+        "COL[+COL] that gets a history, or none. The first keys the topic. A backtest and init choose them.",
+    )
     ignore: tuple[str, ...] = setting((), texts, "Column that is no feature.")
     numbers: tuple[str, ...] = setting((), texts, "Feature that is a number.")
     categories: tuple[str, ...] = setting((), texts, "Feature that is a category.")
@@ -156,7 +160,15 @@ class Settings:
         values = {
             item.name: getattr(self, item.name) for item in fields(Settings) if not item.metadata["secret"]
         }
-        return {name: readers.written(value) for name, value in values.items() if value not in (None, ())}
+        written = {name: readers.written(value) for name, value in values.items() if value not in (None, ())}
+        if not self.entity and not self.leaves_entities_open:
+            written["entity"] = []
+        return written
+
+    @property
+    def leaves_entities_open(self) -> bool:
+        """Whether the user has neither named entities nor said that there are none."""
+        return isinstance(self.entity, readers.Open)
 
     @property
     def recipe(self) -> Recipe:

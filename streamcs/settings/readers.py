@@ -48,6 +48,17 @@ def texts(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text(item) for item in value))
 
 
+class Open(tuple[str, ...]):
+    """No names, because the user gave none. Unlike an empty list, it leaves streamcs to choose."""
+
+
+def entities(value: object) -> tuple[str, ...]:
+    if isinstance(value, Open):
+        return value
+    names = texts(value)
+    return () if names == ("none",) else names
+
+
 def duration(value: object) -> timedelta:
     if isinstance(value, timedelta) and value >= timedelta(0):
         return value

@@ -9,7 +9,7 @@ from tests.samples import records_of, traces_of, with_card_numbers
 
 PAYMENTS = with_card_numbers(simulate(days=16, per_day=150, seed=2))
 PAST, TODAY, LIVE = PAYMENTS[:1800], PAYMENTS[1800:2000], PAYMENTS[2000:]
-STOLEN = LIVE.card.iloc[0]
+STOLEN = TODAY.card.iloc[0]
 RULES = '[[rule]]\nname = "stolen"\nwhen = "card in @stolen"\naction = "alert"'
 BY_HAND = """
 id = "id"
@@ -52,7 +52,7 @@ def test_only_the_records_that_are_kept_as_they_came_hold_one(settings, brokers,
             (site.folder / "streamcs.toml").write_text(BY_HAND)
         ruled = "--rules rules.toml --list stolen=IN/stolen.txt"
         run(f"backtest IN/past.csv {ruled} --state state --decisions past.csv --report report.html --json")
-        assert "***" in run("score IN/today.csv --state state --decisions today.csv")
+        assert "card ***" in run("score IN/today.csv --state state --decisions today.csv")
         run(f"explain {TODAY.id.iloc[0]} --state state --json")
         run(f"explain {PAST.id.iloc[-1]} IN/past.csv --json")
         run("topics create")
@@ -68,7 +68,7 @@ def test_only_the_records_that_are_kept_as_they_came_hold_one(settings, brokers,
         workers.reaches(len(LIVE), "ledger_transactions", kind="transactions").reaches(
             1, "dead_letters_total"
         )
-        payment = records_of(LIVE[:1])[0] | {"id": "asked"}
+        payment = records_of(LIVE[:1])[0] | {"id": "asked", "card": STOLEN}
         status, answer = workers.post("/v1/transactions", payment)
         assert (status, answer["rule"], answer["fields"]["card"]) == (200, "stolen", f"***{STOLEN[-4:]}")
         assert "yes" in run(f"lists show {STOLEN}")

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import streamcs
 from streamcs.daily import score_files
 from streamcs.engine.state import State
 from streamcs.progress import Progress
+from streamcs.records.labels import Label
 from tests.faults import audit
 from tests.samples import records_of
 
@@ -47,15 +49,17 @@ def test_their_totals_agree(deploy):
     assert {"frauds": summary.frauds, "benefit": summary.benefit} == EXPECTED
 
     detector = streamcs.Detector(**SETTINGS, maturity="1d")
-    detector.score(PAYMENTS)
+    alert = detector.score(PAYMENTS).alert
     detector.save("state")
     later = PAYMENTS[-1:].assign(id="later", time=PAYMENTS.time + 3 * 86_400)
     for payments, labels in (([], files[:1]), ([], files[1:]), (later, None)):
         state = State.load("state", {})
         list(score_files(state, payments, labels, Progress()))
         Path("state").write_bytes(state.packed())
-    ledger = state.engine.labeller.ledger
-    assert {"frauds": ledger.totals["frauds"], "benefit": ledger.benefit} == EXPECTED
+    # A state keeps no totals, so they are worked out from the labels that it holds.
+    cases = state.engine.labeller.cases.get(state.schema.hasher(pa.array(list(AMOUNTS))))
+    is_fraud = cases["label"] == Label.FRAUD
+    assert {"frauds": is_fraud.sum(), "benefit": (PAYMENTS.amount * is_fraud - 90)[alert].sum()} == EXPECTED
 
     site = deploy(**SETTINGS, maturity="1s")
     site.send(site.topics.transactions, records_of(PAYMENTS), "id")

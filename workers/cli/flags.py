@@ -129,7 +129,12 @@ def connected(settings: WorkerSettings) -> Iterator["Cluster"]:
 
 
 def _flag(setting: Field[Any], panel: str, is_shown: bool) -> inspect.Parameter:
-    is_repeatable = setting.metadata["read"] in (readers.texts, readers.rate_table, readers.table)
+    is_repeatable = setting.metadata["read"] in (
+        readers.texts,
+        readers.entities,
+        readers.rate_table,
+        readers.table,
+    )
     help = setting.metadata["help"]
     if is_repeatable:
         help += " Repeatable."

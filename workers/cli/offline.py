@@ -132,7 +132,10 @@ def _settings_from_files(settings: WorkerSettings, files: list[Path], labels: li
 
     from ..settings.starter_toml import first_settings
 
-    with terminal_progress() as progress, History(files, settings, progress, labelled=False) as history:
+    with (
+        terminal_progress() as progress,
+        History(files, settings, progress, labelled=False, chooses_entities=True) as history,
+    ):
         findings = history.findings
         if labels:
             findings = replace(findings, settings=with_label_settings(history.load(), labels, progress))
@@ -151,7 +154,7 @@ def _settings_from_topic(settings: WorkerSettings) -> str:
 
     with terminal_progress() as progress, connected(settings) as cluster:
         sample = sample_topic(cluster)
-        findings = complete_settings(sample, settings, needs_label=False)
+        findings = complete_settings(sample, settings, needs_label=False, sheets=[sample.as_sheet()])
         findings.tell(progress)
     return first_settings(sample, findings, is_whole=False)
 

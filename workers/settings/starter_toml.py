@@ -9,9 +9,9 @@ import tomlkit
 
 from streamcs.reading.inference.complete_settings import Findings
 from streamcs.reading.inference.sample import Sample
-from streamcs.reading.inference.suggestions import fitting_chunk_size, likely_entities, likely_sensitive
+from streamcs.reading.inference.suggestions import fitting_chunk_size, likely_sensitive
 from streamcs.settings import DEFAULT_MATURITY, Settings
-from streamcs.settings.readers import spelled
+from streamcs.settings.readers import Budget, spelled
 
 from .loading import FORMAT_VERSION
 
@@ -44,7 +44,7 @@ _LONGEST_LIST_ON_ONE_LINE = 80
 def first_settings(sample: Sample, found: Findings, *, is_whole: bool) -> str:
     """The completed settings, with guesses at the rest. `is_whole` says that all the data was seen."""
     settings = found.settings
-    entities = settings.entity or likely_entities(sample, settings)
+    entities = tuple(settings.entity)
     sensitive = settings.sensitive + likely_sensitive(sample, settings)
     chunk_size = settings.chunk_size
     if is_whole and not chunk_size:
@@ -103,7 +103,7 @@ def _toml(value: object) -> str:
         table = tomlkit.inline_table()
         table.update(value)
         return table.as_string()
-    if type(value) is tuple:  # and not a named one, such as a budget
+    if isinstance(value, tuple) and not isinstance(value, Budget):
         is_long = len(repr(value)) > _LONGEST_LIST_ON_ONE_LINE
         return str(tomlkit.item(list(value)).multiline(is_long).as_string())
     if isinstance(value, int | float):

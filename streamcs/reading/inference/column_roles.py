@@ -105,7 +105,8 @@ def _named_columns(columns: Collection[str], settings: Settings, needs_label: bo
 
     named: dict[str, Any] = {}
     for setting in _SETTINGS_OF_SEVERAL:
-        named[setting] = tuple(find(name, setting) for name in getattr(settings, setting))
+        given = getattr(settings, setting)
+        named[setting] = tuple(find(name, setting) for name in given) if given else given
     for setting in _SETTINGS_OF_ONE_COLUMN:
         name = getattr(settings, setting)
         may_be_elsewhere = setting in ("label", "label_time") and not needs_label

@@ -1,11 +1,14 @@
 """Completes the settings from a sample of the data, and says what it chose and what worries it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from streamcs.errors import listed
 from streamcs.progress import Progress
+from streamcs.reading.files.sheet import Sheet
 from streamcs.reading.inference import label_formats, money_formats, time_formats
 from streamcs.reading.inference.column_roles import plainly_labels, resolve_roles
+from streamcs.reading.inference.entities import choose_entities
 from streamcs.reading.inference.feature_kinds import kind_of_feature
 from streamcs.reading.inference.leaks import find_leaks
 from streamcs.reading.inference.misreadings import misreadings
@@ -38,8 +41,13 @@ class Findings:
             progress.warn(warning)
 
 
-def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = True) -> Findings:
-    """Fill in what `given` leaves open. Ambiguous data is refused, with the setting that settles it."""
+def complete_settings(
+    sample: Sample, given: Settings, *, needs_label: bool = True, sheets: Iterable[Sheet] | None = None
+) -> Findings:
+    """Fill in what `given` leaves open. Ambiguous data is refused, with the setting that settles it.
+
+    Given the `sheets` that the sample is from, it also chooses the entities, if those are open.
+    """
     settings, detected = resolve_roles(sample, given, needs_label=needs_label)
     all_cards = card_columns(sample)
     cards = _unlisted(all_cards, settings)
@@ -51,12 +59,21 @@ def complete_settings(sample: Sample, given: Settings, *, needs_label: bool = Tr
     if needs_label:
         label_formats.check_labels(sample, settings)
     label_formats.check_flags(sample, settings)
-    settings = _with_features(sample, settings)
+    with_features = _with_features(sample, settings)
+    if sheets is not None and given.leaves_entities_open and given.recipe.has_history_features:
+        settings = replace(settings, entity=choose_entities(sheets, sample, with_features))
+        with_features = _with_entities_as_categories(sample, settings, with_features)
+    settings = with_features
 
     detected += [
         name for name in ("time_format", "time_zone") if getattr(settings, name) != getattr(given, name)
     ]
     notes = _notes(sample, given, settings, detected)
+    if settings.entity and not given.entity:
+        notes.append(
+            f"Keeping a history for {listed(settings.entity)}. To choose otherwise, name each with --entity, "
+            "or give --entity none."
+        )
     if cards:
         notes.append(f"Card numbers are in {listed(cards)}, which is therefore sensitive.")
     if spare_labels:
@@ -108,6 +125,15 @@ def _with_features(sample: Sample, settings: Settings) -> Settings:
     schema = Schema.of(replace(settings, **kinds))  # type: ignore[arg-type]
     numbers = tuple(name for name in schema.numbers if name not in schema.ages)
     return replace(settings, numbers=numbers, categories=schema.categories, ages=tuple(sorted(schema.ages)))
+
+
+def _with_entities_as_categories(sample: Sample, settings: Settings, found: Settings) -> Settings:
+    """The features that were `found`, as they would be had the user named the entities in the `settings`."""
+    unlisted = set(found.numbers).intersection(settings.entity).difference(settings.numbers)
+    codes = {name for name in unlisted if kind_of_feature(name, sample, settings) == "categories"}
+    numbers = tuple(name for name in found.numbers if name not in codes)
+    found = replace(found, entity=settings.entity, numbers=numbers, categories=(*found.categories, *codes))
+    return replace(found, categories=Schema.of(found).categories)
 
 
 def _notes(sample: Sample, given: Settings, settings: Settings, detected: list[str]) -> list[str]:

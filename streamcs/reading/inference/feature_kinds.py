@@ -62,6 +62,11 @@ def holds_numbers(texts: pa.StringArray, decimal: str | None) -> bool:
     return bool(np.isfinite(numbers).sum() > 20 * np.isinf(numbers).sum())
 
 
+def words_of(name: str) -> list[str]:
+    """A column's name in lower-case words, whether it is written card_id, cardId or Card ID."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
 def _last_word(name: str) -> str:
-    words = _WORD.findall(name)
-    return str(words[-1]).lower() if words else ""
+    words = words_of(name)
+    return words[-1] if words else ""

@@ -51,6 +51,10 @@ class Sample:
         values = self.fields[name].unique()
         return list(values.filter(pc.not_equal(values, ""))[:most].to_pylist())
 
+    def as_sheet(self) -> Sheet:
+        rows = len(next(iter(self.fields.values())))
+        return Sheet("the sample", dict(self.fields), np.arange(rows))
+
     def decimal_in(self, name: str, settings: Settings) -> str | None:
         """The decimal mark of a column. One that was typed has been turned into text with a point."""
         return "." if name in self.typed else settings.decimal

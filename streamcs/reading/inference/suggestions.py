@@ -1,4 +1,4 @@
-"""Which columns are entities and which are sensitive. But for card numbers, a person should confirm each."""
+"""Which columns are sensitive, and what chunk size fits. A person should confirm the guesses."""
 
 import re
 
@@ -8,20 +8,11 @@ from streamcs.reading.values.text import as_key
 from streamcs.schema import plain
 from streamcs.settings import Settings
 
-_ENTITY_SUFFIX = r"(id|no|num|number|hash|token|key|name|info|\d)?"
-_KINDS_OF_ENTITY = (  # payers first, since the first entity keys the topic
-    r"card|cc|pan|creditcard",
-    r"account|acct|iban|customer|cust|user|client|sender|payer|nameorig",
-    r"merchant|terminal|shop|store|receiver|payee|counterparty|namedest",
-    r"device|email|ip|ipaddress",
-)
 _SENSITIVE_NAME = re.compile(
     r"(card|cc|creditcard|account|acct|phone)(no|num|number)|pan|iban|cvv|cvc|ssn|dob|.*birth.*|phone|mobile"
     r"|(customer|user|billing|shipping)?(email|address|street|(first|last|full)name)|name|first|last|ip|ipaddress"
 )
 _EMAIL_OR_IBAN = re.compile(r"[^@\s]+@[^@\s]+\.\w+|[A-Z]{2}\d\d[A-Z0-9]{11,30}")
-_FEWEST_VALUES = 3
-_MOST_ENTITIES = 3
 _CHUNK_STEP = 500
 
 
@@ -33,21 +24,6 @@ def card_columns(sample: Sample) -> list[str]:
         if are_cards(is_card_number(values).sum(), is_long_number(values).sum()):
             columns.append(name)
     return columns
-
-
-def likely_entities(sample: Sample, settings: Settings) -> tuple[str, ...]:
-    """Of each kind, the column with the most values that still recur."""
-    columns = (*settings.numbers, *settings.categories, *settings.sensitive)
-    entities = []
-    for kind in _KINDS_OF_ENTITY:
-        named = [name for name in columns if re.fullmatch(f"({kind}){_ENTITY_SUFFIX}", plain(name))]
-        sizes = {name: len(sample.distinct(name)) for name in named}
-        recurring = [
-            name for name in named if _FEWEST_VALUES <= sizes[name] < 0.98 * len(sample.fields[name])
-        ]
-        if recurring:
-            entities.append(sorted(recurring, key=sizes.__getitem__)[-1])
-    return tuple(entities[:_MOST_ENTITIES])
 
 
 def likely_sensitive(sample: Sample, settings: Settings) -> tuple[str, ...]:

@@ -52,7 +52,7 @@ def test_a_state_that_stored_no_currency_finds_it_in_its_decisions():
     state = State.load("state", {})
     state.settings = state.engine.settings = replace(state.settings, rates=None)
     Path("state").write_bytes(state.packed())
-    assert b"rates" not in state.packed()
+    assert b'"rates":' not in state.packed()
     assert (streamcs.Detector.load("state").score(second).outcome == "rejected").tolist() == [False] * 59 + [
         True
     ]
