@@ -55,15 +55,19 @@ def ledger_benefit(labellers):
 
 def unlike_the_library(site):
     """How many logged decisions differ, in a feature, P or the outcome, from an undisturbed library run."""
-    inputs, evidence = site.read(site.topics.transactions), site.batches(site.topics.evidence, EVIDENCE)
+    inputs = site.read(site.topics.transactions)
+    evidence = site.batches(site.topics.evidence, EVIDENCE)
     return sum(differing(*pair) for pair in rerun(site, inputs, site.logged(), evidence, site.ensembles()))
 
 
 def rerun(site, inputs, logged, evidence, ensembles):
     """Each logged batch, after the library's. That takes its ensemble, evidence and rules from the log."""
-    schema, settings, offsets = site.schema, site.settings, [offset for offset, _ in evidence]
+    schema = site.schema
+    settings = site.settings
+    offsets = [offset for offset, _ in evidence]
     partitions = site.cluster.partitions(site.topics.transactions)
-    editor, parsed = Editor(site.cluster), {}
+    editor = Editor(site.cluster)
+    parsed = {}
 
     @cache
     def rulebook(version):
@@ -82,16 +86,21 @@ def rerun(site, inputs, logged, evidence, ensembles):
         parsed[partition], _ = Intake(schema, settings, None, raw_fields).transactions(records)
     activity = expected_activity(site, parsed)
     for partition, rows in parsed.items():
-        scorer, learned = Scorer(schema, settings, partition, partitions), None
+        scorer = Scorer(schema, settings, partition, partitions)
+        learned = None
         for stamp, decisions in (batch[1:] for batch in logged if batch[0] == partition):
             seen = bisect_left(offsets, stamp.evidence_offset)
             if learned is None or seen < learned:  # a new owner can be behind the last
-                risk, learned = EntityRisk(schema, settings.time_to_mature), 0
+                risk = EntityRisk(schema, settings.time_to_mature)
+                learned = 0
             if seen > learned:
                 risk.learn(Evidence.concat([batch for _, batch in evidence[learned:seen]]))
-            some, rows, learned = rows[: len(decisions)], rows[len(decisions) :], seen
+            some = rows[: len(decisions)]
+            rows = rows[len(decisions) :]
+            learned = seen
             counted, activity[partition] = np.split(activity[partition], [len(some)])
-            ensemble, at = ensembles[stamp.ensemble], decisions.scored_at[: len(some)]
+            ensemble = ensembles[stamp.ensemble]
+            at = decisions.scored_at[: len(some)]
             yield (
                 scorer.score(some, ensemble, risk, at, rulebook=rulebook(stamp.rules), activity=counted),
                 decisions,
@@ -100,7 +109,8 @@ def rerun(site, inputs, logged, evidence, ensembles):
 
 def expected_activity(site, parsed):
     """The input's rows, each counted once. The topic gives only the order of their first events."""
-    activity, shared = Activity(site.schema), site.batches(site.topics.activity, ENTITY_EVENTS)
+    activity = Activity(site.schema)
+    shared = site.batches(site.topics.activity, ENTITY_EVENTS)
     places = [(partition, offset) for partition, rows in parsed.items() for offset in rows.offset.tolist()]
     numbers = {place: number for number, place in enumerate(places)}
     order = [
@@ -138,7 +148,9 @@ def chunk_faults(site):
 
 def gaps_in_chunks(examples, manifests, settings):
     """Each manifest's offsets must stand after exactly the rows of its chunks: no gap, and no overlap."""
-    is_row, faults, chunks = np.concatenate([batch.is_row for _, batch in examples]), 0, 0
+    is_row = np.concatenate([batch.is_row for _, batch in examples])
+    faults = 0
+    chunks = 0
     for manifest in manifests:
         ((offset, used),) = manifest.offsets
         before = sum(len(batch.at) for at, batch in examples if at < offset) + used

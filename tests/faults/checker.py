@@ -23,10 +23,8 @@ from tests.harness.processes import wait_for
 
 LAST = 200  # transactions that are sent when all else is done, and so must see all that was learned
 STALE_SECONDS = 90
-_MONEY, _COUNTS = (
-    ("recovered", "reversed", "cost", "missed", "perfect"),
-    ("transactions", "frauds", "alerts", "caught"),
-)
+_MONEY = ("recovered", "reversed", "cost", "missed", "perfect")
+_COUNTS = ("transactions", "frauds", "alerts", "caught")
 
 
 @dataclass
@@ -67,11 +65,13 @@ def conclude(site, traffic, labellers, settle=lambda: None, say=lambda text: Non
         except TimeoutError as error:
             say(f"{error}; checking what there is")
 
-    traffic.stop(), finish()
+    traffic.stop()
+    finish()
     evidence = site.read(site.topics.evidence)
     learned = site.manifests()[-1].version, evidence[-1].offset + 1 if evidence else 0
     time.sleep(2)
-    traffic.send(LAST, is_clean=True), finish()
+    traffic.send(LAST, is_clean=True)
+    finish()
     return Outputs(
         site.read(site.topics.transactions),
         site.logged(),
@@ -91,7 +91,8 @@ def conclude(site, traffic, labellers, settle=lambda: None, say=lambda text: Non
 
 
 def faults_in(outputs, traffic, site):
-    sent, settings = {record["id"]: record for record in traffic.records}, site.settings
+    sent = {record["id"]: record for record in traffic.records}
+    settings = site.settings
     pairs = list(audit.rerun(site, outputs.inputs, outputs.logged, outputs.evidence, outputs.ensembles))
     expected = Decisions.concat([expected for expected, _ in pairs])
     due = Counter(expected[expected.alert].id.to_pylist())
@@ -162,7 +163,8 @@ def _by_stale_ensembles(outputs, traffic):
 
 def _wrong_evidence(outputs, traffic, hashed):
     """All told, each transaction speaks once, for or against its card and merchant."""
-    frauds, said = traffic.frauds, Counter()
+    frauds = traffic.frauds
+    said = Counter()
     for _, batch in outputs.evidence:
         for label, changes in enumerate((batch.legitimate, batch.fraud)):
             for entities, amount, change in zip(
@@ -179,7 +181,8 @@ def _wrong_evidence(outputs, traffic, hashed):
 
 def _wrong_examples(outputs, traffic, expected, hashed):
     """Each is a row once, every word on it has the features that it was due, and the last word is true."""
-    examples, frauds = Examples.concat([batch for _, batch in outputs.examples]), traffic.frauds
+    examples = Examples.concat([batch for _, batch in outputs.examples])
+    frauds = traffic.frauds
     ids = {hashed(record["id"]): record["id"] for record in traffic.records}
     rows = {id: row for row, id in enumerate(expected.id_hash.tolist())}
     due = expected[np.array([rows.get(id, 0) for id in examples.id_hash.tolist()])]
@@ -198,7 +201,8 @@ def _wrong_examples(outputs, traffic, expected, hashed):
 
 
 def _wrong_ledger(ledger, traffic, alerted, cost):
-    ids, cost = traffic.frauds, Decimal(str(cost))
+    ids = traffic.frauds
+    cost = Decimal(str(cost))
     frauds = {one["id"]: Decimal(str(one["amount"])) for one in traffic.records if one["id"] in ids}
     caught = [amount for id, amount in frauds.items() if id in alerted]
     money = {

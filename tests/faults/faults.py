@@ -21,8 +21,12 @@ ROLES = ("rekeyer", "scorer", "labeller", "trainer")
 
 class Faults:
     def __init__(self, site, brokers, traffic, seed):
-        self._site, self._brokers, self._traffic, self._random = site, brokers, traffic, random.Random(seed)
-        self._session, self._state = site.settings.session_timeout.total_seconds(), site.folder / "state"
+        self._site = site
+        self._brokers = brokers
+        self._traffic = traffic
+        self._random = random.Random(seed)
+        self._session = site.settings.session_timeout.total_seconds()
+        self._state = site.folder / "state"
         self._state.mkdir()
         mount = ["mount", "-t", "tmpfs", "-o", "size=256m", "tmpfs", self._state]
         self._has_own_disk = subprocess.run(mount, capture_output=True).returncode == 0
@@ -116,7 +120,8 @@ class Faults:
 
     def fill_disk(self):
         """A labeller says so and exits. Where no disk can be mounted, its files may not grow instead."""
-        labellers, ballast = self.workers["labeller"], self._state / "ballast"
+        labellers = self.workers["labeller"]
+        ballast = self._state / "ballast"
         if self._has_own_disk:
             with suppress(OSError), ballast.open("wb", 0) as file:
                 while file.write(bytes(1 << 20)):
@@ -174,7 +179,9 @@ class Faults:
         return worker
 
     def _end(self, worker):
-        worker.kill(), worker.proxy.kill(), worker.proxy.wait()
+        worker.kill()
+        worker.proxy.kill()
+        worker.proxy.wait()
 
     def _replace(self, *workers):
         for worker in workers:

@@ -25,8 +25,11 @@ FIELDS = {"trusted": "merchant", "stolen": "card"}
 
 class RuleTraffic:
     def __init__(self, site, seed):
-        self._site, self._random = site, random.Random(seed)
-        self.texts, self.published, self.entries = {"": []}, [], {name: [] for name in FIELDS}
+        self._site = site
+        self._random = random.Random(seed)
+        self.texts = {"": []}
+        self.published = []
+        self.entries = {name: [] for name in FIELDS}
 
     def change(self, turn, records):
         """Every few turns, some value of the latest records joins a list, or an earlier one leaves it."""
@@ -62,15 +65,18 @@ def ledger_shown(shown):
 
 def faults_in(outputs, traffic, site, expected, last):
     """The rules topic gives only the order of the changes, and `expected` the features and the risks."""
-    sent, frauds, cost = {one["id"]: one for one in traffic.records}, traffic.frauds, site.settings.cost
-    hashed, busy = cache(site.schema.hasher.one), layout_of(site.schema).numbers.index(BUSY)
+    sent = {one["id"]: one for one in traffic.records}
+    frauds = traffic.frauds
+    cost = site.settings.cost
+    hashed = cache(site.schema.hasher.one)
+    busy = layout_of(site.schema).numbers.index(BUSY)
     columns = expected.id, expected.numbers[:, busy], expected.risk > cost, expected.alert
     known = {id: facts for id, *facts in zip(*(column.tolist() for column in columns), strict=True)}
-    versions, named = (
-        _versions(outputs.changes, traffic.rules.texts),
-        {a["id"]: a.get("rule") for a in outputs.alerts},
-    )
-    wrong_hits, wrong_names, ledger = 0, 0, Counter()
+    versions = _versions(outputs.changes, traffic.rules.texts)
+    named = {a["id"]: a.get("rule") for a in outputs.alerts}
+    wrong_hits = 0
+    wrong_names = 0
+    ledger = Counter()
     for _, stamp, decisions in outputs.logged:
         rules, lists = versions[stamp.rules]
         for id, logged in zip(decisions.id.to_pylist(), decisions.hits.to_pylist(), strict=True):

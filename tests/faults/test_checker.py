@@ -50,7 +50,10 @@ def test_a_scorer_stuck_on_the_base_rate_zeroed_examples_and_no_evidence_are_eac
 
 def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
     outputs, traffic, site = sound
-    logged, alerts, examples, ledger = outputs.logged, outputs.alerts, outputs.examples, outputs.ledger
+    logged = outputs.logged
+    alerts = outputs.alerts
+    examples = outputs.examples
+    ledger = outputs.ledger
 
     def restamped(**stamp):
         return [(at, msgspec.structs.replace(old, **stamp), some) for at, old, some in logged]

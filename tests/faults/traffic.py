@@ -21,7 +21,8 @@ POISON = (
     b'{"id": "deep", "time": 1, "amount": 1, "a": ' + b"[" * 5000 + b"]" * 5000 + b"}",
     b"[1, 2, 3]",
 )
-PER_DAY, _AT_ONCE = 2000, 100
+PER_DAY = 2000
+_AT_ONCE = 100
 
 
 class Traffic(threading.Thread):
@@ -32,14 +33,20 @@ class Traffic(threading.Thread):
 
     def __init__(self, site, seed, rate=100, has_rules=True):
         super().__init__(daemon=True)
-        self._site, self._random, self._rate = site, random.Random(seed), rate
+        self._site = site
+        self._random = random.Random(seed)
+        self._rate = rate
         self._coming = (
             record for day in simulate_days(2000, PER_DAY, seed, 400) for record in records_of(day)
         )
-        self._poison, self._due = cycle([*POISON, *POISON[3:] * 10]), defaultdict(list)
-        self._stopping, self._lock = threading.Event(), threading.Lock()
+        self._poison = cycle([*POISON, *POISON[3:] * 10])
+        self._due = defaultdict(list)
+        self._stopping = threading.Event()
+        self._lock = threading.Lock()
         site.callback(self._stopping.set)
-        self.records, self.labels, self.poison = [], [], []
+        self.records = []
+        self.labels = []
+        self.poison = []
         self.rules = RuleTraffic(site, seed) if has_rules else None
 
     @property
@@ -60,12 +67,15 @@ class Traffic(threading.Thread):
         self._send_labels([label for turn in sorted(self._due) for label in self._due.pop(turn)])
 
     def send(self, count, *, is_clean=False):
-        topics, key = self._site.topics, "id" if self._site.topics.source else "card"
+        topics = self._site.topics
+        key = "id" if self._site.topics.source else "card"
         with self._lock:
             for _ in range(count // _AT_ONCE):
-                some, turn = [next(self._coming) for _ in range(_AT_ONCE)], len(self.records) // _AT_ONCE
+                some = [next(self._coming) for _ in range(_AT_ONCE)]
+                turn = len(self.records) // _AT_ONCE
                 for record in [record for record in some if record.pop("is_fraud") and not is_clean]:
-                    labels, due = self._random.choices([[1], [1, 1], [1, 0]], [8, 1, 1])[0], turn
+                    labels = self._random.choices([[1], [1, 1], [1, 0]], [8, 1, 1])[0]
+                    due = turn
                     for label in labels:
                         due += self._random.choice([0, 1, 5, 40])
                         self._due[due].append({"id": record["id"], "is_fraud": label})

@@ -135,7 +135,9 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     site = deploy(**COLUMNS, **settings, snapshot_interval="2s", hash_key=None)
     payments = payments[:15_000]
     is_first_release = release == installed(RELEASES[0])
-    matured, pending, later = payments[:7000], payments[7000:10_000], payments[10_000:]
+    matured = payments[:7000]
+    pending = payments[7000:10_000]
+    later = payments[10_000:]
 
     def send(rows):
         site.send(site.topics.transactions, records_of(rows.drop(columns="is_fraud")), "card")
@@ -146,7 +148,9 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     if is_first_release:
         site.cluster.admin.delete_topics([site.topics.checkpoints])  # it had none
     scorer, labeller, trainer = [site.start(role, PYTHONPATH=release) for role in ROLES]
-    report(matured), report(pending[::2]), send(matured)
+    report(matured)
+    report(pending[::2])
+    send(matured)
     trainer.until(lambda: any(manifest.chunks == 2 for manifest in site.manifests()), "two chunks")
     last = site.manifests()[-1]
     scorer.reaches(1, "ensemble_info", version=last.version)
@@ -161,7 +165,9 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     saved = {record.key.split(b"/")[0].decode() for record in site.read(site.topics.state)}
     assert saved == set(ROLES) and booked != 0
 
-    report(pending[1::2]), report(later), send(later)
+    report(pending[1::2])
+    report(later)
+    send(later)
     if is_first_release:
         assert (
             f"{site.topics.checkpoints} does not exist"
@@ -172,7 +178,8 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     alerts = [alert for alert in site.messages(site.topics.alerts) if alert["id"] in set(later.id)]
     assert {alert["ensemble"] for alert in alerts} == {last.version}
 
-    labeller, trainer = site.start("labeller", "--cases-in-memory", 1000), site.start("trainer")
+    labeller = site.start("labeller", "--cases-in-memory", 1000)
+    trainer = site.start("trainer")
     labeller.reaches(len(payments), "ledger_transactions", kind="transactions")
     trainer.until(lambda: site.manifests()[-1].chunks == 5, "five chunks")
     frauds = dict(payments[payments.is_fraud == 1][["id", "amount"]].values)

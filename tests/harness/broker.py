@@ -52,7 +52,9 @@ class Broker:
             f"{jars()}/*",
         ]
         self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
-        self.folder, self.port, controller = Path(folder), port or free_port(), voters[node]
+        self.folder = Path(folder)
+        self.port = port or free_port()
+        controller = voters[node]
         self.address = f"127.0.0.1:{self.port}"
         properties = dict(properties)
         listeners = [f"PLAINTEXT://{self.address}", f"CONTROLLER://127.0.0.1:{controller}"]
@@ -131,7 +133,8 @@ class ThreeBrokers(ExitStack):
 
     def __init__(self, folder, properties=IMPATIENT):
         super().__init__()
-        voters, self.nodes = {node: free_port() for node in (1, 2, 3)}, []
+        voters = {node: free_port() for node in (1, 2, 3)}
+        self.nodes = []
         for node in voters:
             (own := Path(folder) / f"broker-{node}").mkdir()
             self.nodes.append(Broker(own, properties, node=node, voters=voters))

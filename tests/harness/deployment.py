@@ -39,7 +39,8 @@ class Worker:
     """One worker, or `run`, with its log and its metrics port."""
 
     def __init__(self, deployment, role, flags, variables, patch):
-        self.role, self.port = role, free_port()
+        self.role = role
+        self.port = free_port()
         self._log = deployment.folder / f"{role}-{self.port}.log"
         arguments = [role, "--metrics-port", self.port, *flags]
         variables = {"TMPDIR": str(deployment.folder), "XDG_STATE_HOME": str(deployment.folder), **variables}
@@ -172,7 +173,8 @@ class Deployment(ExitStack):
             consumer.seek_to_beginning()
             # The uncommitted ends: a dead worker's open transaction hides later commits until it is aborted.
             ends = wait_for(lambda: self._ends(places), f"the ends of {topic}")
-            records, deadline = [], time.monotonic() + 120
+            records = []
+            deadline = time.monotonic() + 120
             while any(consumer.position(place) < ends[place].offset for place in places):
                 assert time.monotonic() < deadline, f"a transaction in {topic} never ended"
                 records += [record for some in consumer.poll(50).values() for record in some]
@@ -200,10 +202,8 @@ class Deployment(ExitStack):
         ]
 
     def ensembles(self):
-        layout, manifests = (
-            self.features.layout,
-            {manifest.version: manifest for manifest in self.manifests()},
-        )
+        layout = self.features.layout
+        manifests = {manifest.version: manifest for manifest in self.manifests()}
         ensembles = {
             version: Ensemble(self.store.members(one), layout, version)
             for version, one in manifests.items()

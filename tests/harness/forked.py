@@ -54,8 +54,11 @@ class Forked:
 def _run(arguments, code, folder, variables, logs):
     for stream, log in enumerate(logs, 1):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
-    os.chdir(folder), os.environ.clear(), os.environ.update(variables)
-    sys.argv, tempfile.tempdir = ["streamcs", *arguments], None
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    sys.argv = ["streamcs", *arguments]
+    tempfile.tempdir = None
     threading.Thread(
         target=lambda: (multiprocessing.parent_process().join(), os._exit(1)), daemon=True
     ).start()

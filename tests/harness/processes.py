@@ -25,7 +25,8 @@ _HOW_TO_GET = {
     "promtool": "Prometheus (apt-get install prometheus)",
 }
 _PR_SET_PDEATHSIG = 1
-_random, _ports_given = random.SystemRandom(), set()
+_random = random.SystemRandom()
+_ports_given = set()
 _loopback = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

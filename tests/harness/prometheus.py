@@ -12,7 +12,8 @@ class Prometheus:
 
     def __init__(self, folder, ports, interval="1s", port=None):
         """`ports` maps each job's name to its workers' ports."""
-        folder, self.port = Path(folder), port or free_port()
+        folder = Path(folder)
+        self.port = port or free_port()
         config = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yml").read_text())
         config["global"] = {"scrape_interval": interval, "evaluation_interval": interval}
         config["rule_files"] = [str(ROOT / "deploy/prometheus" / name) for name in config["rule_files"]]

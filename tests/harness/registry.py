@@ -21,7 +21,8 @@ class JsonHandler(BaseHTTPRequestHandler):
 
 class Registry(JsonHandler):
     def do_POST(self):
-        schemas, subject = self.server.schemas, unquote(urlsplit(self.path).path.split("/")[2])
+        schemas = self.server.schemas
+        subject = unquote(urlsplit(self.path).path.split("/")[2])
         schemas.append(
             json.loads(self.rfile.read(int(self.headers["Content-Length"]))) | {"subject": subject}
         )
@@ -30,8 +31,10 @@ class Registry(JsonHandler):
         )
 
     def do_GET(self):
-        address, schemas = urlsplit(self.path), self.server.schemas
-        (kind, name), query = address.path.removeprefix("/schemas").split("/")[1:3], parse_qs(address.query)
+        address = urlsplit(self.path)
+        schemas = self.server.schemas
+        (kind, name) = address.path.removeprefix("/schemas").split("/")[1:3]
+        query = parse_qs(address.query)
         if self.headers["Authorization"] != f"Basic {base64.b64encode(AUTH.encode()).decode()}":
             return self.answer(401, {"error_code": 401})
         if self.server.is_down:

@@ -17,7 +17,8 @@ def installed(commit):
     if not folder.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            source, target = Path(scratch, "source.zip"), Path(scratch, "target")
+            source = Path(scratch, "source.zip")
+            target = Path(scratch, "target")
             if subprocess.run([program("git"), "-C", ROOT, "archive", "-o", source, commit]).returncode:
                 raise Missing(f"needs a clone that holds commit {commit}")
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]

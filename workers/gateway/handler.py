@@ -98,7 +98,7 @@ class Handler:
             raise Refusal(503, "Kafka has not taken the label.") from None
 
     async def _through_kafka(self, request: PendingRequest, deadline: float) -> bytes:
-        self._pending.unsent.put(request)
+        self._pending.add(request)
         try:
             async with asyncio.timeout_at(deadline):
                 return await asyncio.wrap_future(request.reply)

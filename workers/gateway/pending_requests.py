@@ -7,7 +7,6 @@ import threading
 from collections import OrderedDict
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import NamedTuple
 
 from ..messages.answers import DECIDED_BEFORE, id_part
@@ -62,14 +61,27 @@ class PendingRequests:
     """An answer's key stands for both the id and the body, so only an identical repeat can get it."""
 
     def __init__(self) -> None:
-        self.unsent: SimpleQueue[PendingRequest] = SimpleQueue()
+        self._unsent: dict[PendingRequest, None] = {}  # in the order of their arrival
         self._waiting: dict[bytes, set[PendingRequest]] = {}  # by the key of the answer
         self._first_uses: OrderedDict[bytes, _FirstUse] = OrderedDict()  # by the id's part of that key
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._waiting) or not self.unsent.empty()
+        return bool(self._waiting) or bool(self._unsent)
+
+    def add(self, request: PendingRequest) -> None:
+        with self._lock:
+            self._unsent[request] = None
+            self._lock.notify()
+
+    def take_unsent(self, seconds: float) -> list[PendingRequest]:
+        """All the requests that are yet to be sent. If there is none, it waits this long for one."""
+        with self._lock:
+            self._lock.wait_for(lambda: self._unsent, seconds)
+            requests = list(self._unsent)
+            self._unsent.clear()
+            return requests
 
     def wait_for_answer(self, request: PendingRequest, key: bytes) -> bool:
         """Returns whether the transaction has to be sent. If not, the request has its reply already."""
@@ -108,6 +120,7 @@ class PendingRequests:
         """The request has been answered, or its deadline has passed."""
         with self._lock:
             request.reply.cancel()
+            self._unsent.pop(request, None)  # nothing takes them while Kafka is down
             others = self._waiting.get(request.key, set())
             others.discard(request)
             if not others:

@@ -1,8 +1,6 @@
 """Checks the pending requests and writes them to their topics, on a thread of its own."""
 
 import threading
-from contextlib import suppress
-from queue import Empty
 
 from streamcs.schema import Schema
 
@@ -44,7 +42,7 @@ class Sender:
     def _run(self, closed: threading.Event) -> None:
         try:
             while not closed.is_set():
-                requests = self._take_requests()
+                requests = self._pending.take_unsent(0.2)
                 if not requests:
                     continue
                 self._send_transactions([request for request in requests if not request.is_label])
@@ -55,16 +53,6 @@ class Sender:
 
     def _fail(self, error: Exception) -> None:
         self.error = self.error or error
-
-    def _take_requests(self) -> list[PendingRequest]:
-        """All that are waiting to be sent, and whose deadline has not passed."""
-        unsent = self._pending.unsent
-        requests = []
-        with suppress(Empty):
-            requests.append(unsent.get(timeout=0.2))
-            for _ in range(unsent.qsize()):
-                requests.append(unsent.get_nowait())
-        return [request for request in requests if not request.reply.done()]
 
     def _send_transactions(self, requests: list[PendingRequest]) -> None:
         if not requests:

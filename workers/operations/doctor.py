@@ -106,9 +106,10 @@ def _check_workers(cluster: Cluster) -> Iterator[Finding]:
     manifest = store.catalog.latest(site)
     has_been_used = {
         "scorer": bool(PositionCopies(cluster, "scorer", topics.transactions).read()),
-        "labeller": bool(PositionCopies(cluster, "labeller", topics.decisions).read()),
         "trainer": bool(manifest and manifest.state),
     }
+    if cluster.settings.needs_labeller:
+        has_been_used["labeller"] = bool(PositionCopies(cluster, "labeller", topics.decisions).read())
     if topics.source:
         has_been_used["rekeyer"] = bool(PositionCopies(cluster, "rekeyer", topics.source).read())
     for role, is_needed in has_been_used.items():

@@ -119,7 +119,7 @@ class GatewayLoop:
 
     def _deliver(self, records: Records) -> None:
         for key, answer in zip(records.key.to_pylist(), records.value.to_pylist(), strict=True):
-            if key != heartbeats.KEY:
+            if key and answer is not None and key != heartbeats.KEY:
                 self.http.pending.deliver(key, answer)
 
     def _update_rules(self) -> None:

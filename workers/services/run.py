@@ -33,7 +33,11 @@ _LONGEST_PAUSE_SECONDS = 60
 
 
 def roles_for(settings: WorkerSettings) -> list[str]:
-    roles = ["scorer", "labeller", "trainer"]
+    roles = ["scorer", "trainer"]
+    if settings.needs_labeller:
+        roles.append("labeller")
+    else:
+        _log.info("The trainer reads %s directly, so no labeller starts.", settings.labelled_topic)
     if settings.source_topic:
         roles.append("rekeyer")
     if settings.gateway_token:

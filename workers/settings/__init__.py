@@ -93,3 +93,10 @@ class WorkerSettings(Settings):
             raise InputError("session_timeout and stall_timeout must be at least 1s.")
         if self.source_topic and not (self.recipe.has_history_features and self.entity):
             raise InputError("source_topic needs an entity to key by. Name it in transactions_topic instead.")
+
+    @property
+    def needs_labeller(self) -> bool:
+        """It is not needed where the user sends whole labelled transactions straight to the trainer. Its
+        own examples would count each of those a second time, as legitimate."""
+        has_entities = bool(self.entity) and self.recipe.has_history_features
+        return not self.labelled_topic or has_entities or bool(self.labels_topic)

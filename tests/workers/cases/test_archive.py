@@ -21,14 +21,16 @@ from tests.streamcs.labelling.test_labeller import SCHEMA, decided, labels
 
 def filed(path, ids, time=0):
     ids, cases = np.unique(np.array(ids, np.uint64)), np.zeros(len(set(ids)), CASE)
-    cases["log_offset"], cases["time"] = ids >> np.uint64(1), time
+    cases["log_offset"] = ids >> np.uint64(1)
+    cases["time"] = time
     list(write(path, ((ids[at : at + 7], cases[at : at + 7]) for at in range(0, len(ids), 7))))
     return SortedFile(path)
 
 
 def found(file, ids):
     ids = np.array(ids, np.uint64)
-    cases, is_missing = np.zeros(len(ids), CASE), np.ones(len(ids), bool)
+    cases = np.zeros(len(ids), CASE)
+    is_missing = np.ones(len(ids), bool)
     file.find(ids, cases, is_missing)
     assert (cases["log_offset"] == (ids >> np.uint64(1)) * ~is_missing).all()
     return set(ids[~is_missing].tolist())
@@ -40,10 +42,8 @@ IDS = st.lists(st.integers(1, 2**64 - 2) | st.integers(1, 300), max_size=200)
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(IDS, IDS, st.sampled_from([2, 1000]))
 def test_a_file_finds_exactly_its_ids_and_a_merge_keeps_the_newer(tmp_path, monkeypatch, old, new, fences):
-    (
-        monkeypatch.setattr(sorted_file, "_MOST_FENCES", fences),
-        monkeypatch.setattr(sorted_file, "_BLOCKS_AT_ONCE", 2),
-    )
+    monkeypatch.setattr(sorted_file, "_MOST_FENCES", fences)
+    monkeypatch.setattr(sorted_file, "_BLOCKS_AT_ONCE", 2)
     files = [filed(tmp_path / "new", new, 2), filed(tmp_path / "old", old, 1)]
     assert found(files[0], old + new) == set(new)
     slices = list(merged(files, lambda cases: cases["log_offset"] % 5 == 0))
@@ -52,9 +52,11 @@ def test_a_file_finds_exactly_its_ids_and_a_merge_keeps_the_newer(tmp_path, monk
 
 
 def test_any_damage_to_a_file_is_noticed(tmp_path):
-    random, path = np.random.default_rng(0), tmp_path / "file"
+    random = np.random.default_rng(0)
+    path = tmp_path / "file"
     ids = random.integers(1, 2**64 - 1, 100, np.uint64).tolist()
-    sound, block = filed(path, ids).path.read_bytes(), sorted_file.BLOCK.itemsize
+    sound = filed(path, ids).path.read_bytes()
+    block = sorted_file.BLOCK.itemsize
     flipped = [bytearray(sound) for _ in range(200)]
     for data in flipped:
         data[random.integers(len(sound))] ^= 1 << random.integers(8)
@@ -82,8 +84,10 @@ def partition_of(options, topic, log, cursors, snapshot=None):
     labeller = Labeller(SCHEMA, options, lambda places: [log[at] for at in places])
     archive = Archive(labeller.cases, topic, options, 0)
     if snapshot:
-        labeller.load(snapshot), archive.load(snapshot)
-    labeller.cases.reached, fetched = cursors.reached, archive.open()
+        labeller.load(snapshot)
+        archive.load(snapshot)
+    labeller.cases.reached = cursors.reached
+    fetched = archive.open()
     checkpoint = LabellerCheckpoint(fingerprint="", replay_from=cursors, cursors=cursors)
     return LabellerPartition(checkpoint, labeller, archive, options), fetched
 
@@ -91,7 +95,10 @@ def partition_of(options, topic, log, cursors, snapshot=None):
 @pytest.mark.parametrize("seed", range(4))
 def test_filing_restarts_and_lost_files_change_nothing_and_the_disk_stays_bounded(tmp_path, seed):
     options = WorkerSettings(maturity="10d", label_window="5d", cases_in_memory=40, state_dir=str(tmp_path))
-    random, topic, log, cursors = np.random.default_rng(seed), Topic(), [], Cursors(0, 0, [])
+    random = np.random.default_rng(seed)
+    topic = Topic()
+    log = []
+    cursors = Cursors(0, 0, [])
     ids = random.integers(1, 2**63, 3300, np.uint64)
     plain = Labeller(SCHEMA, options, lambda places: [log[at] for at in places])
     partition, _ = partition_of(options, topic, log, cursors)
@@ -113,10 +120,12 @@ def test_filing_restarts_and_lost_files_change_nothing_and_the_disk_stays_bounde
             said.append([column.tolist() for batch in batches for column in batch.arrays().values()])
         assert said[0] == said[1] and plain.ledger.totals == partition.labeller.ledger.totals
 
-        partition.offset, partition.recorded_until = day + 1, day * DAY
+        partition.offset = day + 1
+        partition.recorded_until = day * DAY
         partition.archive.merge(0)
         if random.random() < 0.6:
-            snapshot, before = partition.snapshot(), partition.labeller
+            snapshot = partition.snapshot()
+            before = partition.labeller
             plain.close(day * DAY)
             for blob in partition.expired:
                 del topic[blob]
@@ -124,7 +133,8 @@ def test_filing_restarts_and_lost_files_change_nothing_and_the_disk_stays_bounde
                 for path in list(tmp_path.rglob("*.cases")) if fate < 0.1 else ():
                     path.unlink()
                 partition, fetched = partition_of(options, topic, log, cursors, snapshot)
-                partition.labeller.ledger, partition.labeller.counts = before.ledger, before.counts
+                partition.labeller.ledger = before.ledger
+                partition.labeller.counts = before.counts
                 assert fetched == (len(topic) if fate < 0.1 else 0)
     assert +plain.counts == +partition.labeller.counts and plain.waiting == partition.labeller.waiting > 0
     partition.archive.merge(np.inf)

@@ -21,7 +21,8 @@ def test_clients_and_topics_with_a_broker_lost_and_back(tmp_path):
         Deployment(brokers.address, tmp_path, 3, session_timeout="60s") as site,
         Deployment(brokers.address, tmp_path, 0) as other,
     ):
-        admin, reader = site.cluster.admin, Reader(site.cluster, site.topics.transactions)
+        admin = site.cluster.admin
+        reader = Reader(site.cluster, site.topics.transactions)
         group = Group(site.cluster, "scorer", site.topics.transactions)
         outbox = Outbox(site.cluster, "scorer", group)
         wait_for(lambda: group.poll(0.1) or group.assignment, "a place in the group")

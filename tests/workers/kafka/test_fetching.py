@@ -24,7 +24,8 @@ from tests.harness.processes import program
 from tests.samples import mutated
 
 PLACE = TopicPartition("topic", 3)
-APPEND_TIME, CONTROL = 0x08, 0x20
+APPEND_TIME = 0x08
+CONTROL = 0x20
 BYTES = st.none() | st.binary(max_size=8) | st.just(b"long" * 60)
 HEADERS = st.lists(st.tuples(st.text(max_size=3), BYTES), max_size=2)
 # Each has its distance from the last, which compaction may have widened.
@@ -51,10 +52,8 @@ def sealed(batch):
 
 
 def batch_of(first, rows, codec=0, producer=-1, flags=0):
-    builder, delta = (
-        DefaultRecordBatchBuilder(2, codec, producer >= 0, producer, *[min(producer, 0)] * 2, 1 << 20),
-        -1,
-    )
+    builder = DefaultRecordBatchBuilder(2, codec, producer >= 0, producer, *[min(producer, 0)] * 2, 1 << 20)
+    delta = -1
     for step, *rest in rows:
         builder.append(delta := delta + step, *rest)
     batch = builder.build()
@@ -63,7 +62,10 @@ def batch_of(first, rows, codec=0, producer=-1, flags=0):
 
 
 def log_of(steps):
-    log, offset, begun, aborted = b"", 0, {}, []
+    log = b""
+    offset = 0
+    begun = {}
+    aborted = []
     for kind, producer, codec, rows in steps:
         if kind in ("commit", "abort"):
             if (first := begun.pop(producer, None)) is not None and kind == "abort":
@@ -80,7 +82,8 @@ def log_of(steps):
 
 
 def ours(log, start=0, most=100, **options):
-    fetched, records = PartitionRecords(start, PLACE, MemoryRecords(log), **options), []
+    fetched = PartitionRecords(start, PLACE, MemoryRecords(log), **options)
+    records = []
     while fetched:
         records += [record for some in fetched.take(most) for record in some]
     return records, fetched.next_fetch_offset
@@ -104,17 +107,17 @@ def theirs(log, start=0, **options):
 )
 def test_any_log_reads_as_the_client_reads_it(steps, start, most, isolation_level, cut):
     log, aborted = log_of(steps)
-    log, options = (
-        log[: len(log) - cut],
-        {"isolation_level": isolation_level, "aborted_transactions": aborted},
-    )
+    log = log[: len(log) - cut]
+    options = {"isolation_level": isolation_level, "aborted_transactions": aborted}
     start = min(start, next((batch.last_offset for batch in MemoryRecords(log)), 0))
     assert ours(log, start, most, **options) == theirs(log, start, **options)
 
 
 def test_fuzzed_batches_read_alike_or_fail_alike():
     """FUZZ_CASES makes it a long run. The checksum is made right, or it would catch everything."""
-    draw, read, cases = random.Random(0), 0, int(os.environ.get("FUZZ_CASES", 5000))
+    draw = random.Random(0)
+    read = 0
+    cases = int(os.environ.get("FUZZ_CASES", 5000))
     rows = [
         (1, 5, b"key", b"value" * 9, [("name", b"x"), ("", None)]),
         (3, 2**40, None, None, []),
@@ -171,7 +174,8 @@ def test_the_format_from_before_transactions(codec):
 
 
 def test_every_codec_and_a_header_that_is_not_utf8_on_a_broker(deploy):
-    site, codecs = deploy(), ["none", "gzip", "snappy", "lz4", "zstd"]
+    site = deploy()
+    codecs = ["none", "gzip", "snappy", "lz4", "zstd"]
     for codec in codecs:
         command = [
             program("kcat"),

@@ -22,7 +22,9 @@ def test_a_burst_of_look_ups_holds_only_the_answers_in_flight(deploy, request):
     site = deploy(partitions=1)
     site.cluster.send([(site.topics.alerts, bytes(60_000))])
     lookup = Lookup(site.cluster, site.topics.alerts)
-    request.addfinalizer(gc.enable), request.addfinalizer(tracemalloc.stop)
-    gc.disable(), tracemalloc.start()  # a worker collects only between its steps
+    request.addfinalizer(gc.enable)
+    request.addfinalizer(tracemalloc.stop)
+    gc.disable()
+    tracemalloc.start()  # a worker collects only between its steps
     assert sum(len(record.value) for record in lookup.at(0, [0] * 500)) == 30_000_000
     assert tracemalloc.get_traced_memory()[0] < 10_000_000

@@ -30,7 +30,8 @@ from tests.harness.registry import JsonHandler
 
 pytestmark = pytest.mark.kafka
 MODULE = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
-SECRET, TOKEN_SECONDS = "client-secret", 6
+SECRET = "client-secret"
+TOKEN_SECONDS = 6
 
 
 class TokenEndpoint(JsonHandler):
@@ -98,7 +99,8 @@ def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_pat
         # As with an assumed role on Amazon MSK, the next session has another principal. Each open
         # connection is then refused when it re-authenticates.
         endpoint.principal = "fraud-in-a-new-session"
-        workers[0].reaches(4000, "transactions_total"), traffic.stop()
+        workers[0].reaches(4000, "transactions_total")
+        traffic.stop()
         workers[1].reaches(len(traffic.records), "ledger_transactions", kind="transactions").reaches(
             len(traffic.labels), "labels"
         )
@@ -114,7 +116,8 @@ def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_pat
 
 def test_msk_names_what_it_lacks(monkeypatch):
     """No MSK cluster was ever tried."""
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true"), monkeypatch.setenv("AWS_CONFIG_FILE", "none")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", "none")
     monkeypatch.delenv("AWS_DEFAULT_REGION", raising=False)
     for protocol, cause in (("SASL_PLAINTEXT", "SASL_SSL"), ("SASL_SSL", "AWS_DEFAULT_REGION")):
         with pytest.raises(InputError, match=cause):

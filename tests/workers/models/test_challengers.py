@@ -16,7 +16,8 @@ boosting.train_boosted = lambda rows, *rest: train(rows.having(fraud=shuffled(ro
 
 def test_a_bad_challenger_loses_in_shadow_and_a_good_one_is_promoted_under_traffic(deploy, payments):
     site = deploy(**COLUMNS, chunk_size=4000, maturity="1s", cost=30)
-    scorer, labeller = site.start("scorer"), site.start("labeller")
+    scorer = site.start("scorer")
+    labeller = site.start("labeller")
     site.start("trainer", "--chunk-size", 50_000, "--ensemble-size", 1, patch=SHUFFLED)
     site.start("trainer", "--site", "good")
 
@@ -29,7 +30,8 @@ def test_a_bad_challenger_loses_in_shadow_and_a_good_one_is_promoted_under_traff
         return json.loads(site.run("models", "compare", "--json").stdout)
 
     assert "no challenger" in site.run("models", "promote", status=1).stderr
-    send(payments[:8000]), settled(8000)
+    send(payments[:8000])
+    settled(8000)
     scorer.until(
         lambda: site.manifests() and (good := site.store.catalog.latest("good")) and good.chunks == 2,
         "members",
@@ -47,7 +49,8 @@ def test_a_bad_challenger_loses_in_shadow_and_a_good_one_is_promoted_under_traff
     send(payments[17_000:18_000])
     scorer.until(lambda: "Judging with local" in scorer.log, "the switch")
     scorer.reaches(18_000, "transactions_total").kill()
-    send(later := payments[18_000:]), site.start("scorer")
+    send(later := payments[18_000:])
+    site.start("scorer")
     after = settled(len(payments))["local against good"]
     assert after["interval"][0] > 0 and after["benefit"] > 0
     alerts = [alert for alert in site.messages(site.topics.alerts) if alert["id"] in set(later.id)]

@@ -51,7 +51,8 @@ def test_a_rollback_reaches_a_running_scorer_and_outlasts_restart_and_compaction
         {site.topics.models: {"num_partitions": 2, "replication_factor": 1, "configs": eager}}
     )
     site.run("topics", "create")
-    publish(site, 1, 0.1), publish(site, 2, 0.2)
+    publish(site, 1, 0.1)
+    publish(site, 2, 0.2)
     scorer = site.start("scorer")
     assert next_alert(site, scorer, "local-2") == ("local-2", 0.2)
     site.run("models", "pin")
@@ -82,10 +83,8 @@ def test_corrupt_foreign_and_newer_members_are_refused_and_the_last_good_ensembl
     site = deploy()
     good = publish(site, 1, 0.1)
     scorer = site.start("scorer").ready()
-    members, packed = (
-        Blobs(site.cluster, site.topics.models, MEMBERS),
-        site.store.members(good)["local-1"].packed,
-    )
+    members = Blobs(site.cluster, site.topics.models, MEMBERS)
+    packed = site.store.members(good)["local-1"].packed
     newer = Format("member", 2, str).pack("from the future")
     for number, data in enumerate((packed[:-1] + b"\1", newer), 2):
         blobs = {"bad": members.put("member/bad", data)}
@@ -104,7 +103,8 @@ def test_corrupt_foreign_and_newer_members_are_refused_and_the_last_good_ensembl
 
 def test_a_replaced_trainers_manifest_is_refused(deploy):
     site = deploy()
-    old, new = site.store.start_epoch("local"), Store(site.cluster).start_epoch("local")
+    old = site.store.start_epoch("local")
+    new = Store(site.cluster).start_epoch("local")
     publish(site, 1, 0.1, epoch=new)
     with pytest.raises(Replaced):
         publish(site, 2, 0.9, epoch=old)
@@ -112,7 +112,8 @@ def test_a_replaced_trainers_manifest_is_refused(deploy):
 
 
 def test_a_blob_larger_than_a_message_comes_back_whole(deploy):
-    site, data = deploy(), np.random.default_rng(0).bytes(3_500_000)
+    site = deploy()
+    data = np.random.default_rng(0).bytes(3_500_000)
     blobs = Blobs(site.cluster, site.topics.models, MEMBERS)
     assert blobs.get(blobs.put("large", data)) == data
 
@@ -147,7 +148,8 @@ def test_two_sites_share_members_and_nothing_else(deploy, payments, tmp_path):
         trainer.until(
             lambda site=site, chunks=chunks: any(item.chunks == chunks for item in site.manifests()), "chunks"
         ).stop()
-    ours, theirs = north.manifests()[-1], south.manifests()[-1]
+    ours = north.manifests()[-1]
+    theirs = south.manifests()[-1]
     scorer = north.start("scorer").reaches(1, "ensemble_info", version=f"{ours.version}+{theirs.version}")
     assert scorer.metric("ensemble_members") == 3
     north.send(north.topics.transactions, records_of(payments[-3000:]))

@@ -56,8 +56,10 @@ def test_the_workers_restart_one_at_a_time_and_scoring_never_stops(deploy):
     workers[2].until(lambda: {"distance_km", "merchant@fraud_rate_30d"} <= inputs_of(site), "the new inputs")
     new = site.manifests()[-1]
     assert "channel" not in inputs_of(site) and new.fingerprint != old.fingerprint
-    site.run("models", "pin", old.version), scoring_with(old.version)
-    site.run("models", "pin", new.version), scoring_with(new.version)
+    site.run("models", "pin", old.version)
+    scoring_with(old.version)
+    site.run("models", "pin", new.version)
+    scoring_with(new.version)
     assert "loads, and fits" in site.run("doctor").stdout
 
     restart([1, 3, 0, 2])

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import pytest
 
+from streamcs_workers.gateway.pending_requests import PendingRequest, PendingRequests
 from tests.harness.broker import Broker
 from tests.harness.deployment import TOKEN, Deployment
 from tests.harness.processes import get
@@ -20,9 +21,11 @@ def payment(id, amount=1000):
 
 def test_every_accepted_request_ends_in_one_decision_whatever_is_killed(deploy):
     site = deploy(entity=["card"], base_rate=0.2, snapshot_interval="1s")
-    patient, hasty = site.start("gateway", "--deadline", "60s"), site.start("gateway", "--fallback", "alert")
+    patient = site.start("gateway", "--deadline", "60s")
+    hasty = site.start("gateway", "--fallback", "alert")
     scorer = site.start("scorer").ready()
-    patient.ready(), hasty.ready()
+    patient.ready()
+    hasty.ready()
     with ThreadPoolExecutor(8) as callers:
         first = list(callers.map(lambda n: patient.post(PATH, payment(n // 2, 100 * (n // 2))), range(40)))
     assert first[::2] == first[1::2] and [answer["alert"] for _, answer in first[::2]] == [
@@ -126,6 +129,15 @@ def test_only_an_identical_repeat_gets_the_first_answer(deploy):
         caller.sendall(head.encode() + b'{"id": ')
     gateway.reaches(refused + 1, "gateway_requests_total", result="refused").stop()
     assert "Traceback" not in gateway.log and "ERROR" not in gateway.log
+
+
+def test_requests_that_nothing_sends_do_not_pile_up():
+    pending = PendingRequests()
+    given_up, waiting = (PendingRequest(b"{}", is_label=False) for _ in range(2))
+    pending.add(given_up)
+    pending.add(waiting)
+    pending.remove(given_up)
+    assert pending.take_unsent(0) == [waiting] and not pending.is_busy
 
 
 RULES = """

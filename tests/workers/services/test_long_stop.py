@@ -20,11 +20,14 @@ from tests.harness.processes import wait_for
 
 def test_deleted_offsets_expired_labels_and_lost_files_lose_nothing(deploy):
     site = deploy(**COLUMNS, chunk_size=1000, maturity="1s", base_rate=0.2, cases_in_memory=200)
-    admin, traffic, roles = site.cluster.admin, Traffic(site, seed=1), ("scorer", "labeller", "trainer")
+    admin = site.cluster.admin
+    traffic = Traffic(site, seed=1)
+    roles = ("scorer", "labeller", "trainer")
 
     def work_off(count, *flags):
         scorer, labeller, trainer = (site.start(role, *flags) for role in roles)
-        traffic.send(count), traffic.stop()
+        traffic.send(count)
+        traffic.stop()
         labeller.reaches(len(traffic.records), "ledger_transactions", kind="transactions")
         labeller.reaches(len(traffic.labels), "labels")
         trainer.until(lambda: audit.chunk_faults(site) == (0, len(traffic.records)), "every chunk")
@@ -32,7 +35,10 @@ def test_deleted_offsets_expired_labels_and_lost_files_lose_nothing(deploy):
 
     scorer, labeller, trainer = work_off(5000)
     # Each partition has dropped the labels that the other claimed, by the time that it is saved.
-    time.sleep(1), labeller.stop(), scorer.kill(), trainer.kill()
+    time.sleep(1)
+    labeller.stop()
+    scorer.kill()
+    trainer.kill()
     saved = [record for record in site.read(site.topics.state) if record.value]
     snapshots = {
         one.key[:10]: SNAPSHOT.unpack(one.value)[1]
@@ -67,7 +73,8 @@ def test_deleted_offsets_expired_labels_and_lost_files_lose_nothing(deploy):
 
 def test_a_topic_is_read_past_the_empty_markers_that_compaction_leaves(deploy):
     site = deploy(partitions=0)
-    topic, admin = site.topics.checkpoints, site.cluster.admin
+    topic = site.topics.checkpoints
+    admin = site.cluster.admin
     eager = {
         "cleanup.policy": "compact",
         "segment.ms": "100",
@@ -81,7 +88,9 @@ def test_a_topic_is_read_past_the_empty_markers_that_compaction_leaves(deploy):
     site.callback(abandon, producer)
     producer.init_transactions()
     for value in (b"first", b"second"):
-        producer.begin_transaction(), producer.send(topic, value, b"key"), producer.commit_transaction()
+        producer.begin_transaction()
+        producer.send(topic, value, b"key")
+        producer.commit_transaction()
     reader = Reader(site.cluster, topic)
     for _ in range(12):  # the cleaner takes a pass for the records, and more for their markers
         site.send(topic, [b"last"])

@@ -20,7 +20,8 @@ from streamcs_workers.timing import wall_time
 from tests.harness.processes import wait_for
 from tests.samples import NO_ENTITIES, parse, records_of
 
-CHUNK, CHUNKS = 2000, 4
+CHUNK = 2000
+CHUNKS = 4
 SETTINGS = {"label": None, "label_time": "reported_at", "chunk_size": CHUNK, "maturity": "30d"}
 
 
@@ -34,7 +35,8 @@ def files(tmp_path):
 
 
 def published(site):
-    manifest, trainer = site.manifests()[-1], Trainer(layout_of(site.schema), site.settings)
+    manifest = site.manifests()[-1]
+    trainer = Trainer(layout_of(site.schema), site.settings)
     state = Blobs(site.cluster, site.topics.state).get(manifest.state)
     trainer.load(SNAPSHOT.unpack(state)[1], site.store.members(manifest))
     return trainer
@@ -52,7 +54,8 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     workers[-1].reaches(0.1, "fraud_reported_ratio", days="14").reaches(1, "unreported_fraud_money")
     workers[-1].stop()  # which saves its memory
 
-    engines, engine = [], run.Engine
+    engines = []
+    engine = run.Engine
     monkeypatch.setattr(
         run, "Engine", lambda *given, **more: engines.append(engine(*given, **more)) or engines[0]
     )
@@ -71,7 +74,8 @@ def test_a_chargeback_for_the_seeded_past_is_learned_once_with_its_features(depl
     payments, arguments = files
     site = deploy(**COLUMNS | SETTINGS | {"label_window": "36000d"})
     site.run("seed", *arguments)
-    known, late = payments[payments.is_fraud == 1][-1:], payments[payments.is_fraud == 0].iloc[[500, -1]]
+    known = payments[payments.is_fraud == 1][-1:]
+    late = payments[payments.is_fraud == 0].iloc[[500, -1]]
     site.start("labeller").ready()
     for rows in (known, late):
         site.send(site.topics.labels, records_of(rows[["id"]].assign(label=1)), "id")
@@ -86,7 +90,8 @@ def test_the_labeller_presumes_each_quiet_transaction_legitimate_once_across_a_k
     site = deploy(**COLUMNS, partitions=1)
     site.features.register()  # as a scorer does before it writes the log
     rows = parse(simulate(days=3, per_day=100)[:200], site.settings)
-    scorer, ensemble = Scorer(site.schema, site.settings), Ensemble({}, layout_of(site.schema), "")
+    scorer = Scorer(site.schema, site.settings)
+    ensemble = Ensemble({}, layout_of(site.schema), "")
     decided = scorer.score(rows, ensemble, EntityRisk(site.schema), rows.time)
 
     def log(some, days_ago):
@@ -97,7 +102,9 @@ def test_the_labeller_presumes_each_quiet_transaction_legitimate_once_across_a_k
         batches = [EVIDENCE.unpack(one.value, site.schema)[1] for one in site.read(site.topics.evidence)]
         return [sum(int(getattr(some, name).sum()) for some in batches) for name in ("legitimate", "fraud")]
 
-    log(decided[:50], 31), log(decided[50:120], 8), log(decided[120:], 6)
+    log(decided[:50], 31)
+    log(decided[50:120], 8)
+    log(decided[120:], 6)
     labeller = site.start("labeller").until(lambda: evidence() == [120, 0], "the quiet ones")
     labeller.reaches(50, "ledger_transactions", kind="transactions").kill()
     site.send(site.topics.labels, [{"id": rows.id[at].as_py(), "is_fraud": 1} for at in (60, 130)])

@@ -19,7 +19,8 @@ from tests.samples import NO_ENTITIES, assert_fits_schema, records_of
 def test_labelled_transactions_train_members_that_raise_the_librarys_alerts(deploy, payments):
     site = deploy(**NO_ENTITIES, chunk_size=3000, ensemble_size=3, scores_topic=f"scores-{id(payments)}")
     records = records_of(payments)
-    trainer, scorer = site.start("trainer"), site.start("scorer", "--log-format", "json").ready()
+    trainer = site.start("trainer")
+    scorer = site.start("scorer", "--log-format", "json").ready()
     site.send(site.topics.transactions, [{"id": "cold", "time": 1, "amount": 50_000}])
     scorer.reaches(1, "cold_start_transactions_total")
 
@@ -87,7 +88,8 @@ def test_prometheus_shows_the_ledger_to_the_cent_and_feeds_every_panel(deploy, p
         late = payments[payments.is_fraud == 0].iloc[0]
         corrections = [(caught[0], 1), (caught[1], 0), (late.id, 1), ("nobody", 1)]
         site.send(site.topics.labels, [{"id": id, "is_fraud": fraud} for id, fraud in corrections] + [b"{"])
-        reversed_amount, frauds[late.id] = frauds.pop(caught[1]), late.amount
+        reversed_amount = frauds.pop(caught[1])
+        frauds[late.id] = late.amount
         labeller.reaches(1, "dead_letters_total", reason="bad_json").reaches(1, "labels", outcome="reversed")
         assert labeller.metric("ledger_money", account="reversed") == reversed_amount
         assert [labeller.metric("labels", outcome=outcome) for outcome in ("duplicate", "reversed")] == [1, 1]
@@ -148,7 +150,8 @@ def test_prometheus_shows_the_ledger_to_the_cent_and_feeds_every_panel(deploy, p
 
 def test_history_gives_members_and_warm_entities_but_no_alerts(deploy, payments, tmp_path):
     site = deploy(**COLUMNS, chunk_size=4000, maturity="3d")
-    past, future = payments[:20_000], records_of(payments[20_000:])
+    past = payments[:20_000]
+    future = records_of(payments[20_000:])
     past.to_csv(tmp_path / "past.csv", index=False)
     site.send(site.topics.transactions, [{"id": "past", "time": 1, "amount": 1e9}])
     site.run("seed", tmp_path / "past.csv")
@@ -166,7 +169,8 @@ def test_history_gives_members_and_warm_entities_but_no_alerts(deploy, payments,
     )
     alerted = {alert["id"] for alert in site.messages(site.topics.alerts)}
     assert alerted and alerted <= {record["id"] for record in future}
-    numbers, names = site.decisions().numbers, layout_of(site.schema).numbers
+    numbers = site.decisions().numbers
+    names = layout_of(site.schema).numbers
     # Each card's history goes on from the file's: the time since its last payment is the input's own.
     hours = payments.groupby("card").time.diff().dt.total_seconds().set_axis(payments.id) / 3600
     expected = hours[site.decisions().id.to_pylist()]
@@ -197,7 +201,8 @@ def test_history_gives_members_and_warm_entities_but_no_alerts(deploy, payments,
 
 
 def test_messages_from_kcat_are_scored_under_every_codec(deploy, brokers):
-    site, codecs = deploy(base_rate=0.5), ("none", "gzip", "snappy", "lz4", "zstd")
+    site = deploy(base_rate=0.5)
+    codecs = ("none", "gzip", "snappy", "lz4", "zstd")
     for codec in codecs:
         # One batch of more than a megabyte, once it is uncompressed.
         lines = (

@@ -13,9 +13,11 @@ from tests.samples import records_of
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=60), st.randoms(use_true_random=False))
 def test_however_a_backlog_is_fetched_it_leaves_in_time_order(partitions, random):
     left = {at: [time for time, one in enumerate(partitions) if one == at] for at in range(3)}
-    merge, taken = TimeMerge([0, 1, 2]), []
+    merge = TimeMerge([0, 1, 2])
+    taken = []
     for now in range(200):
-        at, count = random.randrange(3) if now < 100 else now % 3, random.randint(1, 5)
+        at = random.randrange(3) if now < 100 else now % 3
+        count = random.randint(1, 5)
         if left[at]:
             merge.add(at, np.array(left[at][:count]), now)
             del left[at][:count]
@@ -26,7 +28,8 @@ def test_however_a_backlog_is_fetched_it_leaves_in_time_order(partitions, random
 
 def test_a_stray_or_unreadable_time_holds_nothing_up():
     merge = TimeMerge([0, 1])
-    merge.add(0, np.array([1, 10**15, NEVER, 4, NEVER]), 0), merge.add(1, np.array([2, 5]), 0)
+    merge.add(0, np.array([1, 10**15, NEVER, 4, NEVER]), 0)
+    merge.add(1, np.array([2, 5]), 0)
     assert [len(times) for times in merge.take().values()] == [5, 1]
 
 
@@ -44,10 +47,8 @@ def test_a_topic_keyed_by_id_gives_the_features_of_one_keyed_by_card(deploy, pay
     assert "name it in source_topic" in keyed.run("doctor", *as_it_is, status=1).stdout
     assert "FIX" not in site.run("doctor").stdout
 
-    scorers, rekeyers = (
-        [one.start("scorer") for one in (keyed, site)],
-        [site.start("rekeyer") for _ in range(2)],
-    )
+    scorers = [one.start("scorer") for one in (keyed, site)]
+    rekeyers = [site.start("rekeyer") for _ in range(2)]
     scorers[1].reaches(len(records) - 2000, "transactions_total")
     site.cluster.admin.create_partitions({source: 7})
     for rekeyer in rekeyers:

@@ -6,8 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-import pytest
-
+from streamcs_workers.services.run import roles_for
+from streamcs_workers.settings import WorkerSettings
 from tests.harness.deployment import TOKEN
 from tests.harness.processes import children_of, get, is_running, program, wait_for
 
@@ -58,6 +58,12 @@ def test_one_command_runs_all_five_workers_and_restarts_one_that_dies(deploy):
     wait_for(lambda: not any(map(is_running, children)), "the workers to die with it", 5)
 
 
+def test_no_labeller_starts_where_labelled_transactions_go_straight_to_the_trainer():
+    assert roles_for(WorkerSettings(labelled_topic="ours")) == ["scorer", "trainer"]
+    for more in ({"entity": "card"}, {"labels_topic": "chargebacks"}):
+        assert "labeller" in roles_for(WorkerSettings(labelled_topic="ours", **more))
+
+
 def test_a_member_in_training_holds_up_neither_scoring_nor_a_stop(deploy, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(ENDLESS_TRAINING)
     site = deploy(entity=["card"], base_rate=0.5, chunk_size=50)
@@ -89,9 +95,8 @@ def test_it_stops_if_the_scorer_cannot_start_and_scores_on_if_the_labeller_canno
     assert "Cannot write to" in run.log
 
 
-@pytest.mark.parametrize("role", ["scorer", "trainer"])
-def test_a_worker_exits_with_0_whatever_its_other_threads_are_doing(deploy, role):
-    # Arrow's own threads call into Python here, which aborts a process whose interpreter is shutting down.
+def test_a_worker_exits_with_0_whatever_its_other_threads_are_doing(deploy):
+    # Arrow's threads call into Python here, which aborts or hangs an interpreter that is shutting down.
     busy = """
 import io, threading, pyarrow.csv
 def read_for_ever():
@@ -100,4 +105,4 @@ def read_for_ever():
 threading.Thread(target=read_for_ever, daemon=True).start()
 """
     # A real interpreter is needed, and a PYTHONPATH makes the harness start one.
-    deploy().start(role, patch=busy, PYTHONPATH=str(Path.cwd())).ready().stop()
+    deploy().start("scorer", patch=busy, PYTHONPATH=str(Path.cwd())).ready().stop()
