@@ -1,6 +1,6 @@
 """Finds the key of a deployment's hashes, where `hash_key` is not set.
 
-A new deployment always gets one. Its settings may hash card numbers without saying so, and the key can
+A new deployment gets one. Its settings may hash card numbers without saying so, and the key can
 never change afterwards.
 """
 
@@ -14,6 +14,7 @@ from streamcs.progress import Progress
 from .errors import Failure
 from .kafka.cluster import Cluster
 from .kafka.reader import Reader
+from .kafka.topic_names import MEMBERS
 from .settings import WorkerSettings
 
 _log = logging.getLogger(__name__)
@@ -28,6 +29,9 @@ def with_first_key(cluster: Cluster, is_from_earlier_release: bool) -> WorkerSet
     """The settings for a deployment that has no stored feature set to say which key it has."""
     if is_from_earlier_release or rules_have_key(cluster, ""):
         return cluster.settings
+    # Members of a site that has no key, shared or imported, are of use only without one.
+    if was_made_with(_first_value(cluster, cluster.topics.models, MEMBERS), ""):
+        return cluster.settings
     return with_new_key(cluster.settings, _LoggedWarnings())
 
 
@@ -41,8 +45,21 @@ def has_stored_work(cluster: Cluster) -> bool:
 
 
 def rules_have_key(cluster: Cluster, hash_key: str) -> bool:
-    """Whether there are rules or lists, and they were stored with this key. A change's header names it."""
+    """Whether there are rules or lists, and they were stored with this key."""
+    return was_made_with(_first_value(cluster, cluster.topics.rules, partition=0), hash_key)
+
+
+def was_made_with(stored: bytes, hash_key: str) -> bool:
+    """For a change to the rules, a member or an export. The header of each has its key's check."""
+    return Hasher(hash_key).check.encode() in stored
+
+
+def _first_value(cluster: Cluster, topic: str, partition: int) -> bytes:
+    """Empty if there is none, or if this user may not see the topic."""
     with suppress(Failure), Cluster(cluster.settings) as own:
-        for records in Reader(own, cluster.topics.rules).read_all():
-            return Hasher(hash_key).check.encode() in (records.value[0].as_py() or b"")
-    return False
+        reader = Reader(own, topic)
+        for records in reader.read(partition, reader.starts()[partition], reader.ends()[partition]):
+            for record in records:
+                if record.value:
+                    return record.value
+    return b""

@@ -11,9 +11,7 @@ import pandas as pd
 import pytest
 
 from streamcs import Detector
-from streamcs.features.featuriser import layout_of
 from streamcs.simulator import COLUMNS
-from streamcs_workers.models.bundle import read_bundle
 from tests.faults import audit
 from tests.harness import few_trees
 from tests.harness.processes import environment
@@ -160,8 +158,9 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     for worker in (labeller, scorer, trainer):
         worker.stop()
     site.run("models", "export", "export", PYTHONPATH=release)
-    _, exported = read_bundle((site.folder / "export").read_bytes(), layout_of(site.schema))
-    assert exported.keys() == last.members.keys()
+    newcomer = deploy(**COLUMNS, site="new", trusted_sites=["local"], hash_key=None)
+    newcomer.run("models", "import", site.folder / "export")
+    newcomer.start("scorer").reaches(len(last.members), "ensemble_members").stop()
     saved = {record.key.split(b"/")[0].decode() for record in site.read(site.topics.state)}
     assert saved == set(ROLES) and booked != 0
 

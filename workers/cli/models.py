@@ -125,13 +125,10 @@ def import_(
     settings: WorkerSettings, file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 ) -> None:
     """Publish another site's exported ensemble here."""
-    from ..feature_sets import FeatureSets
     from ..models.bundle import import_bundle
-    from ..models.store import Store
 
     with connected(settings) as cluster:
-        layout = FeatureSets(cluster).layout
-        manifest = import_bundle(Store(cluster), file.read_bytes(), layout, settings.site)
+        manifest = import_bundle(cluster, file.read_bytes())
     say(f"Imported {manifest.version}. Scorers use it if trusted_sites holds {manifest.site!r}.")
 
 

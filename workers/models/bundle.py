@@ -1,6 +1,7 @@
 """A site's ensemble in one file, for sites that share no broker."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import msgspec
 import numpy as np
@@ -11,6 +12,10 @@ from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
 from streamcs.schema import Layout
 
+from ..deployment_key import was_made_with
+from ..errors import Failure
+from ..feature_sets import FeatureSets
+from ..kafka.cluster import Cluster
 from .catalog import Manifest, site_of
 from .store import Store
 
@@ -46,14 +51,23 @@ def read_bundle(data: bytes, layout: Layout) -> tuple[Manifest, dict[str, Member
     return manifest, members
 
 
-def import_bundle(store: Store, data: bytes, layout: Layout, own_site: str) -> Manifest:
+def import_bundle(cluster: Cluster, data: bytes) -> Manifest:
     """Publish another site's ensemble in this deployment's models topic."""
-    manifest, members = read_bundle(data, layout)
+    manifest, members = read_bundle(data, _features_for(cluster, data).layout)
+    store = Store(cluster)
     store.refresh()
     latest = store.catalog.latest(manifest.site)
-    if manifest.site == own_site or (latest and latest.state):
+    if manifest.site == cluster.settings.site or (latest and latest.state):
         raise InputError(
             f"The site {manifest.site!r} trains here. Each site needs a name of its own: set site."
         )
     epoch = store.start_epoch(manifest.site)
     return store.publish(msgspec.structs.replace(manifest, epoch=epoch), members)
+
+
+def _features_for(cluster: Cluster, data: bytes) -> FeatureSets:
+    """A deployment whose key is not yet settled goes without one, if the export was made without."""
+    if was_made_with(data, ""):
+        with suppress(Failure):
+            return FeatureSets(cluster, finds_key=False)
+    return FeatureSets(cluster)

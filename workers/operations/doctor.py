@@ -54,7 +54,7 @@ def _check_what_is_stored(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _check_hash_key(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
-    """Only a deployment that an earlier release began can be without a key."""
+    """A deployment has no key only if it, or what it began from, was made by an earlier release."""
     if cluster.settings.hash_key:
         return
     remedy = "A new deployment gets a key: seed a new prefix, or run `streamcs seed --start-over`."

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -47,7 +48,7 @@ def test_a_bad_challenger_loses_in_shadow_and_a_good_one_is_promoted_under_traff
     send(payments[14_000:17_000])
     assert "The evidence is enough" in site.run("models", "promote").stdout
     send(payments[17_000:18_000])
-    scorer.until(lambda: "Judging with local" in scorer.log, "the switch")
+    scorer.until(lambda: re.search(r"Scoring with local-\d+ too, in shadow", scorer.log), "the switch")
     scorer.reaches(18_000, "transactions_total").kill()
     send(later := payments[18_000:])
     site.start("scorer")

@@ -164,5 +164,6 @@ def test_two_sites_share_members_and_nothing_else(deploy, payments, tmp_path):
     island = deploy(**settings, site="island", trusted_sites=["south"])
     island.run("models", "import", tmp_path / "south.scs")
     island.start("scorer").reaches(1, "ensemble_info", version=theirs.version)
-    refused = island.run("models", "import", tmp_path / "south.scs", status=2, STREAMCS_HASH_KEY="another")
+    stranger = deploy(**settings | {"hash_key": "another"}, site="stranger")
+    refused = stranger.run("models", "import", tmp_path / "south.scs", status=2)
     assert "hash_key" in refused.stderr

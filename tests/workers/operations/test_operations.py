@@ -63,9 +63,9 @@ def test_sensitive_fields_are_masked_and_stored_nowhere(deploy):
         "pass_through": ["pan", "shop"],
     }
     site = deploy(**settings, base_rate=0.5, maturity="0s", chunk_size=10, snapshot_interval="1s")
-    assert (
-        site.start("scorer").process.wait(60) == 2
-    )  # a hash of a card number with no secret can be reversed
+    # A hash of a card number with no secret can be reversed, so a scorer that can keep no key refuses.
+    keyless = site.start("scorer", XDG_CONFIG_HOME=str(site.folder / "streamcs.toml"))
+    assert keyless.process.wait(60) == 2 and "STREAMCS_HASH_KEY" in keyless.log
     workers = [site.start(role, STREAMCS_HASH_KEY="secret-key") for role in ("scorer", "labeller", "trainer")]
     site.send(
         site.topics.transactions,
