@@ -1,5 +1,6 @@
 """A worker's membership of its consumer group, and a group's offsets as seen from outside."""
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from types import SimpleNamespace
@@ -7,8 +8,9 @@ from typing import Any, NamedTuple
 
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from kafka.coordinator.assignors.range import RangePartitionAssignor
+from kafka.errors import RetriableError
 
-from .cluster import TIMEOUT_MS, Cluster
+from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster
 from .reader import Polled, lags, poll
 
 _SECONDS_TO_JOIN = 0.25
@@ -49,7 +51,14 @@ class GroupOffsets:
 
 def count_members(cluster: Cluster, group_id: str) -> int:
     """A worker that was killed counts until its session times out."""
-    return len(cluster.admin.describe_groups([group_id])[group_id]["members"])
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        try:
+            return len(cluster.admin.describe_groups([group_id])[group_id]["members"])
+        except RetriableError:  # a new cluster has no coordinator until a moment after one is first asked for
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
 
 
 class _AllToOne(RangePartitionAssignor):  # type: ignore[misc]
