@@ -54,8 +54,8 @@ ONCE = {
     "failover": failover.failover,
     "reaction": rules.reaction,
 }
-SUFFIXES = {"ieee": "_wide"}
-NEED_ENTITIES = {
+SUFFIXES = {"handbook": "", "simulated": "", "ieee": "_wide"}
+ON_A_BROKER = {
     "stages",
     "throughput",
     "reasons",
@@ -84,17 +84,19 @@ def main():
         arguments.output.parent.mkdir(parents=True, exist_ok=True)
         arguments.output.write_text(json.dumps(figures, indent=2) + "\n")
 
+    def measure(dataset):
+        suffix = SUFFIXES.get(dataset.name, f"_{dataset.name}")
+        keyed = dataset.but(hash_key="benchmark")  # as every deployment is
+        for section in [section for section in sections if section in FOR_EACH_DATASET]:
+            if section not in ON_A_BROKER:
+                add(FOR_EACH_DATASET[section](dataset), suffix)
+            elif dataset.given.get("entity"):
+                add(FOR_EACH_DATASET[section](keyed), suffix)
+
     with tempfile.TemporaryDirectory() as scratch:
-        for dataset in data.datasets(arguments, scratch) if FOR_EACH_DATASET.keys() & sections else ():
-            for section in sections:
-                if section in FOR_EACH_DATASET and (
-                    dataset.given.get("entity") or section not in NEED_ENTITIES
-                ):
-                    is_narrow = dataset.name in ("handbook", "simulated")
-                    add(
-                        FOR_EACH_DATASET[section](dataset),
-                        "" if is_narrow else SUFFIXES.get(dataset.name, f"_{dataset.name}"),
-                    )
+        if FOR_EACH_DATASET.keys() & sections:
+            for dataset in data.datasets(arguments, scratch):
+                measure(dataset)
         for section in sections:
             if section in ONCE:
                 add(ONCE[section](Path(scratch)))

@@ -18,7 +18,7 @@ from streamcs_workers.timing import wall_time
 from tests.harness.processes import cpu_seconds, memory_megabytes
 
 CASES, ROUNDS, PER_ROUND, AT_ONCE = 20_000_000, 3, 500_000, 250_000
-OLDEST, NEWEST = 29 * DAY, 8 * DAY  # so that all are vouched for, and none is mature
+OLDEST, NEWEST = 29 * DAY, 8 * DAY  # so that all are presumed legitimate, and none is mature
 SESSION_SECONDS = 15
 _KINDS = ("transactions", "pending_transactions")
 _ROWS_PER_BATCH = 20_000 // PARTITIONS  # as from a scorer that is working flat out
@@ -90,7 +90,7 @@ def open_cases(dataset):
 
         ours, theirs, count = [], [], live.left // ROUNDS
         for round in range(1, ROUNDS + 1):
-            # As many mature as are recorded and vouched for.
+            # As many mature as are recorded and presumed legitimate.
             maturity = (wall_time() - log.scored_at(round * PER_ROUND)) // 10**6
             log.send(PER_ROUND), log.report(PER_ROUND)
             labeller = site.start("labeller", "--state-dir", state, "--maturity", f"{maturity}s")

@@ -46,7 +46,7 @@ from tests.golden.write import corrections, public_names
 from tests.samples import parse
 
 
-@pytest.fixture(params=["0.1", "0.2"])
+@pytest.fixture(params=["0.1", "0.2", "0.3"])
 def stored(request):
     folder = Path(__file__).parent / request.param
     settings = load_settings({}, folder / "streamcs.toml")
@@ -120,7 +120,7 @@ def test_a_label_for_a_case_of_the_first_release_reaches_its_entities_without_th
         np.testing.assert_array_equal(getattr(evidence, name), stored[name][rows])
 
 
-@pytest.mark.parametrize("stored", ["0.2"], indirect=True)
+@pytest.mark.parametrize("stored", ["0.2", "0.3"], indirect=True)
 def test_filed_cases_and_the_checkpoints_topic_open_whole(stored):
     labeller = stored.restored(Labeller(stored.schema, stored.settings), "labeller")
     filed = SEGMENT.unpack(stored.read("cases.segment"))[1]
@@ -139,7 +139,7 @@ def test_filed_cases_and_the_checkpoints_topic_open_whole(stored):
     assert FEATURE_SET.unpack(stored.read("feature-set"))[0].as_schema(bare) == stored.schema
 
 
-@pytest.mark.parametrize("stored", ["0.2"], indirect=True)
+@pytest.mark.parametrize("stored", ["0.2", "0.3"], indirect=True)
 def test_rules_lists_and_sightings_open_whole(stored):
     schema, published = stored.schema, Published()
     parts = (SimpleNamespace(key=b"key/0", value=stored.read(f"{name}.change")) for name in ("list", "rules"))
@@ -172,8 +172,9 @@ def test_rules_lists_and_sightings_open_whole(stored):
     assert (fresh.answers(0, offsets)[5:, 0] > 0).all()
 
 
-def test_a_saved_state_opens_whole():
-    folder = Path(__file__).parent / "0.2"
+@pytest.mark.parametrize("release", ["0.2", "0.3"])
+def test_a_saved_state_opens_whole(release):
+    folder = Path(__file__).parent / release
     detector = streamcs.Detector.load(
         folder / "state", hash_key=load_settings({}, folder / "streamcs.toml").hash_key
     )
