@@ -56,7 +56,10 @@ PROTOCOLS = {
         },
         1_672_531_200,  # 2023-01-01
     ),
-    "ulb": ({"time": "Time", "amount": "Amount", "label": "Class", "label_delay": "1h", "entity": ()}, 86_400),
+    "ulb": (
+        {"time": "Time", "amount": "Amount", "label": "Class", "label_delay": "1h", "entity": ()},
+        86_400,
+    ),
     "simulated": (COLUMNS, (START + 40 * DAY) // SECOND),
 }
 

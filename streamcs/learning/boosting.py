@@ -18,11 +18,11 @@ from streamcs.learning.likelihood import best_shift, bias_of, objective, smoothe
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
-TREES = 220  # of the largest size. Smaller trees are for fewer frauds, and there are fewer of them
+TREES = 220
 FRAUDS_PER_LEAF = 50
 _FEWEST_LEAVES = 8
 _MOST_LEAVES = 40
-_STEP = 0.08
+_LONGEST_STEP = 0.08
 # In frauds. With them an easy problem gets small trees, which are quicker to train and to apply.
 _RESTRAINTS = {"lambda_l2": 4, "min_sum_hessian_in_leaf": 1, "min_gain_to_split": 2}
 PARAMETERS: dict[str, Any] = {
@@ -83,8 +83,7 @@ def fit(encoded: list[Encoded], memory: Memory, seed: int) -> lightgbm.Booster:
     booster = lightgbm.Booster(parameters, lightgbm.Dataset(encoding.matrix(encoded), params=parameters))
     derivatives = objective(memory)
     rounds_without_split = 0
-    rounds = math.ceil(TREES * math.sqrt(parameters["num_leaves"] / _MOST_LEAVES))
-    for _ in range(rounds):
+    for _ in range(TREES):
         found_no_split = booster.update(fobj=derivatives)
         rounds_without_split = rounds_without_split + 1 if found_no_split else 0
         if rounds_without_split == _ROUNDS_TO_TRY_EVERY_COLUMN:
@@ -105,13 +104,13 @@ def _out_of_sample_scores(encoded: list[Encoded], memory: Memory, seed: int) -> 
 
 
 def _capacity(frauds: int) -> dict[str, Any]:
-    """Large trees learn a few frauds by heart, and then give new ones far too low a P."""
+    """Large trees and long steps learn a few frauds by heart, and then give new ones far too low a P."""
     leaves = min(max(frauds // FRAUDS_PER_LEAF, _FEWEST_LEAVES), _MOST_LEAVES)
     # In full, the restraints would keep a handful of frauds from teaching anything.
     restraint = min(1, frauds / (FRAUDS_PER_LEAF * _FEWEST_LEAVES))
     return {
         "num_leaves": leaves,
-        "learning_rate": _STEP,
+        "learning_rate": _LONGEST_STEP * math.sqrt(leaves / _MOST_LEAVES),
         "min_data_in_leaf": leaves // 2,
         **{name: value * restraint for name, value in _RESTRAINTS.items()},
     }

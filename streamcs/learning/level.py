@@ -12,13 +12,15 @@ from scipy.special import expit
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
+from streamcs.columns.units import DAY
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.learning.likelihood import log_odds
 from streamcs.learning.memory import Memory
 from streamcs.records.examples import Examples
 
 _SHIFTS = np.linspace(-1.5, 1.5, 61)  # in log odds
-PRIOR_FRAUDS = 5  # imaginary reports, just as many as were predicted
+USUAL_SHIFT = 0.5  # the standard deviation of its prior
+_DAILY_SWING = 0.7  # of the logarithm of a day's fraud money, as attacks come and go
 RECENT_FRAUDS = 400  # a row counts for 1/e once this many later frauds are known
 _MOST_PERIODS = 1000
 _ROWS_COMPARED = 1000
@@ -50,7 +52,8 @@ class Forecasts(Columns):
     def next_shift(self, memory: Memory) -> float:
         """What to add to the log odds of a member that is trained on this memory.
 
-        It is the shift with which the trees' forecasts would have predicted the fraud money reported since.
+        It goes towards the shift with which the trees' forecasts would have predicted the fraud money
+        that has been reported since, as far as chance cannot explain the difference.
         """
         period = np.searchsorted(self.until, memory.time)
         rows = np.flatnonzero((period < len(self)) & np.isfinite(memory.probability))
@@ -66,12 +69,19 @@ class Forecasts(Columns):
         likeness = np.minimum(1, self.frauds[period] / memory.fraud.sum())
         amount = memory.amount[rows]
         amount = amount.clip(max=np.quantile(amount[fraud], 0.95))  # or one large fraud would decide
-        weight = recency * likeness * amount / max(amount[fraud].mean(), 1e-9) / inclusion
+        money = recency * likeness * amount / inclusion
 
         of_trees = log_odds(memory.probability[rows]) - self.shift[period]
-        predicted = expit(of_trees + _SHIFTS[:, None]) @ (weight * memory.completeness[rows])
-        surplus = predicted - weight @ fraud + PRIOR_FRAUDS * np.expm1(_SHIFTS)
-        return float(_SHIFTS[np.argmin(np.abs(surplus))])
+        predicted = expit(of_trees + _SHIFTS[:, None]) @ (money * memory.completeness[rows])
+        reported = money @ fraud
+        if not reported:
+            return 0.0
+        _, day = np.unique(memory.time[rows] // DAY, return_inverse=True)
+        by_day = np.bincount(day, money * fraud)
+        # This is the variance of the logarithm of what is reported.
+        chance_variation = (money**2 @ fraud + _DAILY_SWING**2 * by_day @ by_day) / reported**2
+        misfit = np.log(predicted / reported + 1e-9) ** 2 / chance_variation + (_SHIFTS / USUAL_SHIFT) ** 2
+        return float(_SHIFTS[np.argmin(misfit)])
 
 
 def _lead_of_record(rows: Examples, ensemble: Ensemble) -> float:

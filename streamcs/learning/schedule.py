@@ -17,7 +17,7 @@ _FEWEST_NEW_ROWS = 20
 
 
 class Schedule:
-    """Until the first chunk is full, a provisional member is trained each time that the rows grow by half.
+    """Until the first chunk is full, a provisional member is trained again and again as the rows grow.
 
     A chunk can take months to fill, while reports go on arriving. So unless the user has set `chunk_size`,
     the ensemble is also refreshed every few days, by the transactions' own times.
@@ -34,7 +34,7 @@ class Schedule:
         """How many more rows it takes to start a training, if no refresh comes first."""
         due = self._chunk_size
         if not chunks and self._has_provisionals:
-            longest_gap = due if self.has_refreshes else max(_SHORTEST_GAP, due // 16)
+            longest_gap = max(_SHORTEST_GAP, due // 16)
             provisional = FIRST_PROVISIONAL
             while provisional <= fill:
                 provisional += min(provisional // 2, longest_gap)

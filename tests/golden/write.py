@@ -125,7 +125,7 @@ def write(folder):
     payments.loc[payments.amount > 150, "is_fraud"] = 1
     payments[-10:].to_csv(folder / "next.csv", index=False)
     rows, engine, fingerprint = (
-        parse(payments, settings),
+        parse(payments, settings, raw_fields=("card",)),
         Engine(settings),
         layout_of(schema).fingerprint,
     )

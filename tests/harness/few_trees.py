@@ -7,7 +7,7 @@ from streamcs.learning.boosting import FEW_FRAUDS
 VARIABLE = "TEST_FEW_TREES"
 CHANGES = {
     "TREES": 28,
-    "_STEP": 0.4,
+    "_LONGEST_STEP": 0.4,
     "_FEWEST_TO_CHECK": FEW_FRAUDS,  # so each is fitted once
 }
 _COMMANDS_THAT_TRAIN = ("backtest", "demo", "explain", "rules", "score", "seed", "trainer")
