@@ -168,7 +168,7 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
         start("rekeyer", "PLAIN")
         site.send(
             site.topics.source,
-            [{"id": n, "time": n, "amount": 500, "card": "c"} for n in range(20)] + [b"{"],
+            [{"id": n, "time": n, "amount": 10 if n % 10 else 500, "card": "c"} for n in range(20)] + [b"{"],
         )
         for topic in (site.topics.labels, site.topics.labelled):
             site.send(topic, [b"{"])
@@ -190,7 +190,7 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
             assert (
                 PASSWORD not in worker.log and "ERROR" not in worker.log and "topics create" not in worker.log
             )
-        assert len(site.messages(site.topics.alerts)) == 21
+        assert len(site.messages(site.topics.alerts)) == 3
 
 
 @pytest.mark.parametrize(

@@ -67,13 +67,13 @@ def test_sensitive_fields_are_masked_and_stored_nowhere(deploy):
     keyless = site.start("scorer", XDG_CONFIG_HOME=str(site.folder / "streamcs.toml"))
     assert keyless.process.wait(60) == 2 and "STREAMCS_HASH_KEY" in keyless.log
     workers = [site.start(role, STREAMCS_HASH_KEY="secret-key") for role in ("scorer", "labeller", "trainer")]
+    fields = {"pan": "4111111111111111", "email": "a@b.example", "shop": "x"}
+    # Most are approved, since alerts that get no label tell the trainer nothing.
     site.send(
-        site.topics.transactions,
-        transactions(20, pan="4111111111111111", email="a@b.example", shop="x"),
-        "pan",
+        site.topics.transactions, transactions(1, **fields) + transactions(19, 1, amount=10, **fields), "pan"
     )
     workers[2].reaches(2, "members_published_total")
-    assert site.messages(site.topics.alerts)[0]["fields"] == {"pan": "***", "shop": "x"}
+    assert site.messages(site.topics.alerts)[0]["fields"] == {"pan": "***1111", "shop": "x"}
     outputs = (
         getattr(site.topics, name)
         for name in ("alerts", "decisions", "labelled", "evidence", "models", "state")
