@@ -58,8 +58,10 @@ class Settings:
         "Decimals that amounts leave out: 2 for cents, or each currency's by 'stripe', 'adyen' or "
         "'currency' (ISO).",
     )
-    payment_sign: str = setting(
-        "positive", choice("positive", "negative"), "Payments are positive or negative. The rest are refunds."
+    payment_sign: str | None = setting(
+        None,
+        choice("positive", "negative"),
+        "Payments are positive or negative, and the rest refunds: positive, unless a file shows otherwise.",
     )
     encoding: str | None = setting(
         None, readers.encoding, "Of text files that are not UTF-8 or UTF-16, such as cp1252."
@@ -76,8 +78,10 @@ class Settings:
     legitimate_value: tuple[str, ...] = setting(
         (), texts, "A label of your own that means legitimate, and so can undo a fraud."
     )
-    blank_labels: str = setting(
-        "unknown", choice("unknown", "legitimate"), "A blank label is unknown or legitimate."
+    blank_labels: str | None = setting(
+        None,
+        choice("unknown", "legitimate"),
+        "A blank label is unknown or legitimate: unknown, unless a file marks only its frauds.",
     )
     max_bad_share: float = setting(0.05, number(0, 1), "A file with a larger share of bad rows fails.")
 

@@ -70,7 +70,9 @@ def test_only_the_records_that_are_kept_as_they_came_hold_one(settings, brokers,
         )
         payment = records_of(LIVE[:1])[0] | {"id": "asked", "card": STOLEN}
         status, answer = workers.post("/v1/transactions", payment)
-        assert (status, answer["rule"], answer["fields"]["card"]) == (200, "stolen", f"***{STOLEN[-4:]}")
+        assert (status, answer["rule"]) == (200, "stolen")
+        alerts = {alert["id"]: alert for alert in site.messages(site.topics.alerts)}
+        assert alerts["asked"]["fields"]["card"] == f"***{STOLEN[-4:]}"
         assert "yes" in run(f"lists show {STOLEN}")
         for line in ("explain asked --json", "dead-letters list", "rules history", "rules try rules.toml"):
             run(line)

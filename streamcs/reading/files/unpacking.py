@@ -69,8 +69,8 @@ def _as_utf8(content: IO[bytes], name: str, scratch: Path, encoding: str) -> Pat
             shutil.copyfileobj(io.TextIOWrapper(content, encoding, newline=""), text)
     except UnicodeError:
         raise refusal from None
-    if b"\0" in head_of(Path(text.name)):  # it is not text at all
-        raise refusal
+    if b"\0" in head_of(Path(text.name)):
+        raise InputError(f"{name} is not CSV or JSON: it holds NUL bytes. Remove them, or see --encoding.")
     return Path(text.name)
 
 

@@ -18,6 +18,8 @@ from streamcs.reading.values import times
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
+_ANNOUNCED_FORMATS = ("time_format", "time_zone", "payment_sign", "blank_labels")
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -65,9 +67,7 @@ def complete_settings(
         with_features = _with_entities_as_categories(sample, settings, with_features)
     settings = with_features
 
-    detected += [
-        name for name in ("time_format", "time_zone") if getattr(settings, name) != getattr(given, name)
-    ]
+    detected += [name for name in _ANNOUNCED_FORMATS if getattr(settings, name) != getattr(given, name)]
     notes = _notes(sample, given, settings, detected)
     if settings.entity and not given.entity:
         notes.append(
@@ -108,6 +108,10 @@ def _with_formats(sample: Sample, settings: Settings) -> Settings:
 
     settings = replace(settings, decimal=decimal, time_format=time_format)
     settings = replace(settings, time_zone=time_formats.find_time_zone(sample, settings))
+    if not settings.payment_sign and money_formats.are_payments_negative(sample, settings):
+        settings = replace(settings, payment_sign="negative")
+    if not settings.blank_labels and label_formats.marks_only_frauds(sample, settings):
+        settings = replace(settings, blank_labels="legitimate")
     return money_formats.with_currency_pinned(sample, settings)
 
 

@@ -7,6 +7,7 @@ from streamcs.errors import InputError, listed
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values.flags import is_yes_or_no, read_flags
 from streamcs.reading.values.labels import UNREADABLE, read_label_column
+from streamcs.reading.values.text import as_key, is_blank
 from streamcs.records.labels import Label
 from streamcs.settings import Settings
 
@@ -22,6 +23,16 @@ def check_labels(sample: Sample, settings: Settings) -> None:
             f"{name!r} holds {listed(sample.distinct(name))}. "
             "Set fraud_value to each that means fraud (--fraud-value)."
         )
+
+
+def marks_only_frauds(sample: Sample, settings: Settings) -> bool:
+    """Whether the label column has frauds, is blank in most rows, and never says legitimate."""
+    if not settings.label or settings.label not in sample.fields:
+        return False
+    texts = sample.fields[settings.label]
+    labels = read_label_column(texts, settings)
+    is_mostly_blank = is_blank(as_key(texts)).mean() > 0.5
+    return bool(is_mostly_blank) and Label.FRAUD in labels and Label.LEGITIMATE not in labels
 
 
 def check_flags(sample: Sample, settings: Settings) -> None:

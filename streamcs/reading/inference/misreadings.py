@@ -8,10 +8,8 @@ import numpy as np
 from streamcs.reading.inference.column_roles import named_like
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values.currencies import misfits
-from streamcs.reading.values.labels import read_label_column
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import matches
-from streamcs.records.labels import Label
 from streamcs.settings import Settings
 
 _ROUNDED_ID = r"^-?\d[.,]\d+E\+(1[1-9]|[2-9]\d)$"
@@ -23,7 +21,7 @@ _MOST_STEPS = 10_000  # a year of hours
 
 
 def misreadings(sample: Sample, settings: Settings) -> list[str]:
-    checks = (_rounded_ids, _several_events, _amounts, _time_unit, _blank_labels)
+    checks = (_rounded_ids, _several_events, _amounts, _time_unit)
     return [warning for check in checks for warning in check(sample, settings)]
 
 
@@ -64,7 +62,7 @@ def _amounts(sample: Sample, settings: Settings) -> Iterator[str]:
         yield f"{name!r} may be in minor units. If it is, set minor_units (--minor-units 2)."
     yield from misfits(codes, settings.minor_units)
 
-    refund_sign = "negative" if settings.payment_sign == "positive" else "positive"
+    refund_sign = "positive" if settings.payment_sign == "negative" else "negative"
     is_refund = amounts < 0 if refund_sign == "negative" else amounts > 0
     if is_refund.sum() > len(amounts) / 2:
         yield (
@@ -84,16 +82,4 @@ def _time_unit(sample: Sample, settings: Settings) -> Iterator[str]:
         yield (
             f"{name!r} ends at {last:g} and is read as seconds, so labels have no time to arrive. "
             "If it counts minutes, hours or days, set time_format (--time-format hours)."
-        )
-
-
-def _blank_labels(sample: Sample, settings: Settings) -> Iterator[str]:
-    name = settings.label or ""
-    if name not in sample.fields:
-        return
-    labels = read_label_column(sample.fields[name], settings)
-    if Label.UNKNOWN in labels and Label.FRAUD in labels and Label.LEGITIMATE not in labels:
-        yield (
-            f"{name!r} marks only frauds. Blanks are unknown, so they are neither learned from nor "
-            "priced. If they are legitimate, set blank_labels (--blank-labels legitimate)."
         )

@@ -17,6 +17,7 @@ from streamcs.reading.values.text import as_key, as_text, is_blank, matches
 from streamcs.settings import Settings
 
 _VALUES_JUDGED = 5_000
+_FEWEST_FOR_A_SIGN = 100
 _BASE64 = re.compile(r"([\w+/]{4})*[\w+/]{2}[\w+/=][\w+/=]")
 _HAS_LETTERS_OR_SIGNS = r"[^-+\d.,\s]"
 
@@ -52,6 +53,13 @@ def find_decimal(sample: Sample, amount: str) -> str | None:
         if more:
             return "." if marks["."] == more else ","
     return None
+
+
+def are_payments_negative(sample: Sample, settings: Settings) -> bool:
+    """Whether too many amounts are negative for them to be refunds, as on a bank's statement."""
+    amounts = sample.numbers(settings.amount or "", settings)
+    amounts = amounts[np.isfinite(amounts) & (amounts != 0)]
+    return len(amounts) >= _FEWEST_FOR_A_SIGN and bool((amounts < 0).mean() > 0.9)
 
 
 def with_currency_pinned(sample: Sample, settings: Settings) -> Settings:

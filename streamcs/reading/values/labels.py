@@ -1,5 +1,7 @@
 """Labels as people write them."""
 
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 
@@ -24,7 +26,7 @@ _USUAL_WORDS = {
 
 def read_label_column(column: pa.Array, settings: Settings) -> Array:
     """The labels that stand beside their transactions. With `fraud_value`, any other word is legitimate."""
-    words = {"": Label[settings.blank_labels.upper()]}
+    words = {"": Label.LEGITIMATE if settings.blank_labels == "legitimate" else Label.UNKNOWN}
     if not settings.fraud_value:
         return _read(column, words | _USUAL_WORDS | _words_in_settings(settings), UNREADABLE)
     words |= dict.fromkeys(_UNKNOWN, Label.UNKNOWN)
@@ -63,5 +65,6 @@ def _read(column: pa.Array, words: dict[str, Label], otherwise: int) -> Array:
 
 
 def _plain(text: str) -> str:
-    word = text.strip().casefold().replace("_", " ").replace("non-fraud", "non fraud")
+    word = unicodedata.normalize("NFKC", text).strip().removesuffix(".")
+    word = word.casefold().replace("_", " ").replace("non-fraud", "non fraud")
     return word[0] if word in _ONE_OR_ZERO_WITH_DECIMALS else word

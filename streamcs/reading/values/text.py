@@ -16,7 +16,7 @@ _NULL_WORDS = pa.array(["null", "NULL", "None", "nan", "NaN", "N/A", "n/a", "#N/
 _EMPTY = pa.scalar("")
 _LARGEST_WHOLE_FLOAT = 2**63
 _LONGEST_SHOWN = 1_000
-_FIRST_BYTE_OF_ACCENTS = 0xCC  # of U+0300 in UTF-8. Text that has only earlier characters is composed already
+_FIRST_BYTE_BEYOND_ASCII = 0x80
 
 
 def as_text(column: pa.Array) -> pa.StringArray:
@@ -36,11 +36,11 @@ def as_text(column: pa.Array) -> pa.StringArray:
 
 
 def as_key(column: pa.Array) -> pa.StringArray:
-    """The text that is hashed: `as_exact_key`, with each letter and its accents composed into one."""
+    """The text that is hashed: `as_exact_key`, with accents composed and no-break spaces made plain."""
     texts = as_exact_key(column)
-    if buffers(texts).content.max(initial=0) < _FIRST_BYTE_OF_ACCENTS:
+    if buffers(texts).content.max(initial=0) < _FIRST_BYTE_BEYOND_ASCII:
         return texts
-    return pc.utf8_normalize(texts, "NFC")
+    return pc.replace_substring(pc.utf8_normalize(texts, "NFC"), "\N{NO-BREAK SPACE}", " ")
 
 
 def as_exact_key(column: pa.Array) -> pa.StringArray:

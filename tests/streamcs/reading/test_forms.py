@@ -101,6 +101,7 @@ FORMS = {
     ),
     "minor units": (amounts(lambda value: round(100 * value)), {"minor_units": 2}),
     "yes/no": labelled("Yes", "no"),
+    "full-width words with a full stop": labelled("Ｙｅｓ.", "No."),
     "Y/N": labelled("Y", "N"),
     "true/false": labelled("TRUE", "False"),
     "fraud/legit": labelled("fraud", "legit"),
@@ -116,8 +117,8 @@ FORMS = {
         ),
         {"fraud_value": ["cb", "stolen"]},
     ),
-    "marked or blank": (labelled("Y", ""), {"blank_labels": "legitimate"}),
-    "negative payments": (amounts(lambda value: -value), {"payment_sign": "negative"}),
+    "marked or blank": labelled("Y", ""),
+    "negative payments": amounts(lambda value: -value),
     "iso with Z": timed("%Y-%m-%dT%H:%M:%SZ"),
     "iso with a zone": timed(
         "%Y-%m-%dT%H:%M:%S+05:30", CLEAN.assign(time=CLEAN.time + pd.Timedelta("330min"))
@@ -165,9 +166,7 @@ REFUSED = {
 
 DOUBTFUL = {
     "--minor-units 2": text(CLEAN.assign(amount=(100 * CLEAN.amount).round().astype(int), currency="usd")),
-    "--payment-sign negative": amounts(lambda value: -value),
     "--time-format hours": text(CLEAN.assign(time=(SECONDS - SECONDS[0]) // 3600)),
-    "--blank-labels legitimate": labelled("Y", ""),
 }
 
 
@@ -221,6 +220,12 @@ def test_each_doubtful_form_gets_a_warning_whose_advice_reads_it_right(advice, c
     assert not caplog.text
     for field in ("fraud_amount", "alert_all_benefit", "members_trained"):
         assert getattr(summary, field) == getattr(clean[0], field)
+
+
+def test_a_sign_or_a_meaning_of_blanks_that_the_user_sets_stands(caplog):
+    assert run(labelled("Y", ""), blank_labels="unknown")[0].unlabelled == (CLEAN.is_fraud == 0).sum()
+    assert run(amounts(lambda value: -value), payment_sign="positive")[0].fraud_amount < 0
+    assert "--payment-sign negative" in caplog.text
 
 
 def test_a_currency_nested_in_the_amount_is_not_taken_for_it(clean):

@@ -155,6 +155,7 @@ def test_whole_columns_give_what_a_row_at_a_time_does(condition):
         ("email == 'Bad.Guy@Example.com'", {"email": ["bad.guy@example.COM", "guy@example.com"]}, [1, 0]),
         ("email:domain in ('Mail.Test', 'x')", {"email": ["a@mail.test", "a@b.test"]}, [1, 0]),
         ("email != other", {"email": ["A@b.test", "a@b.test"], "other": ["a@B.test", "c@b.test"]}, [0, 1]),
+        ("shop == 'A B'", {"shop": ["A\u00a0B", "AB"]}, [1, 0]),
         ("shop == 'Tok_A'", {"shop": ["Tok_A", "tok_a"]}, [1, 0]),
         ("shop == 'Caf\u00e9'", {"shop": ["Cafe\u0301", "Caf\u00e9", "Cafe"]}, [1, 1, 0]),
         ("shop == 'Cafe\u0301'", {"shop": ["Cafe\u0301", "Caf\u00e9", "Cafe"]}, [1, 1, 0]),
