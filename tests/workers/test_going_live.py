@@ -29,6 +29,7 @@ def commands():
 @pytest.mark.kafka
 def test_the_page_leads_to_alerts_a_new_member_and_a_booked_benefit(brokers, tmp_path, few_trees):
     payments = simulate(days=52, per_day=600)
+    payments["is_fraud"] |= payments.amount > 500  # the last eight days have too few frauds for a sure profit
     serials = dict(zip(payments.card.unique(), count(1)))
     payments["email"] = payments.card.map(lambda card: f"customer{serials[card]}@example.com")
     payments["card"] = payments.card.map(lambda card: card_number(serials[card]))
