@@ -59,7 +59,7 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     monkeypatch.setattr(
         run, "Engine", lambda *given, **more: engines.append(engine(*given, **more)) or engines[0]
     )
-    run.run_backtest(run.Inputs(arguments[0], labels=arguments[2]), live.settings, Progress())
+    run.run_backtest(run.Inputs(arguments[0], labels=arguments[2]), live.settings, Progress(), run.Outputs())
     expected = engines[0].trainer
     assert expected.memory.fraud.sum() > 100 and np.ptp(expected.memory.completeness) > 0.9
     for trainer in (published(seeded), published(live)):
