@@ -34,6 +34,8 @@ class Fitter:
         def second_opinion(alerts: Memory) -> Array | None:
             return self._p_from_approved(memory, alerts, seed)
 
+        is_forecast = self.forecasts.were_learned(memory.time)
+        memory = memory.having(probability=np.where(is_forecast, memory.probability, np.nan))
         by_maturity = float(delays.curve(np.array(delays.maturity)))
         memory, self.alert_reports = with_report_rates(
             memory, self.alert_reports, second_opinion, by_maturity

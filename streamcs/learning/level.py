@@ -49,6 +49,12 @@ class Forecasts(Columns):
         period = type(self)(np.array([now]), np.array([shift]), np.array([frauds]))
         return self.concat([self, period])[-_MOST_PERIODS:]
 
+    def were_learned(self, time: Array) -> Array:
+        """Which of these times had a P from members that had seen a fraud. Before that, P is only a guess."""
+        if not len(self):
+            return np.zeros(len(time), bool)
+        return np.asarray(self.frauds.take(np.searchsorted(self.until, time), mode="clip") > 0)
+
     def next_shift(self, memory: Memory) -> float:
         """What to add to the log odds of a member that is trained on this memory.
 

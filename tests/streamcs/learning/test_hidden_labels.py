@@ -38,3 +38,12 @@ def test_the_report_rate_is_found_and_p_stays_calibrated(blocks, last_rate):
     assert engine.trainer.alert_reports.rate == pytest.approx(last_rate, abs=0.01)
     calibration = decided.risk[late].sum() / (true_p * frame.amount)[late].sum()
     assert 0.7 < calibration < 1.2  # where all block from the start, no large fraud is ever seen
+
+
+def test_a_base_rate_that_is_too_high_is_not_taken_for_blocking():
+    frame = pd.DataFrame({"id": range(4000), "time": 10**9 + np.arange(4000) * SECONDS_APART})
+    frame = frame.assign(amount=1000, label=(frame.id % 100 == 0) * 1)
+    settings = Settings(label_delay="3d", base_rate=0.5, chunk_size=1000)
+    engine = Engine(settings)
+    *_, last = engine.run(parse(frame, settings))
+    assert engine.trainer.alert_reports.rate == 1 and not last.decisions.alert.any()
