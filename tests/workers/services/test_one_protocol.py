@@ -62,12 +62,25 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     run.run_backtest(run.Inputs(arguments[0], labels=arguments[2]), live.settings, Progress(), run.Outputs())
     expected = engines[0].trainer
     assert expected.memory.fraud.sum() > 100 and np.ptp(expected.memory.completeness) > 0.9
-    for trainer in (published(seeded), published(live)):
-        for name, column in expected.memory.arrays().items():
-            np.testing.assert_array_equal(getattr(trainer.memory, name), column, name)
-        assert [(name, one.packed) for name, one in trainer.members.items()] == [
-            (name, one.packed) for name, one in expected.members.items()
-        ]
+    assert_same(published(seeded), expected)
+
+    # The trainer also learns from the P that each row was given, and live that depends on the moment. So
+    # the live trainer is held to the backtest in all else, and wholly to one that is given its examples.
+    trainer = published(live)
+    for name in expected.memory.arrays().keys() - {"probability", "priority"}:
+        np.testing.assert_array_equal(getattr(trainer.memory, name), getattr(expected.memory, name), name)
+    undisturbed = Trainer(layout_of(live.schema), live.settings)
+    for _, examples in live.batches(live.topics.labelled, EXAMPLES):
+        undisturbed.add(examples)
+    assert_same(trainer, undisturbed)
+
+
+def assert_same(trainer, expected):
+    for name, column in expected.memory.arrays().items():
+        np.testing.assert_array_equal(getattr(trainer.memory, name), column, name)
+    assert [(name, one.packed) for name, one in trainer.members.items()] == [
+        (name, one.packed) for name, one in expected.members.items()
+    ]
 
 
 def test_a_chargeback_for_the_seeded_past_is_learned_once_with_its_features(deploy, files):
