@@ -1,4 +1,4 @@
-"""A file of past transactions has every label at once. This says which would have come in life, and when."""
+"""A file of past transactions has every label at once. This says which would have arrived, and when."""
 
 import numpy as np
 

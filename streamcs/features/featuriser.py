@@ -2,6 +2,10 @@
 
 To add a kind of feature, write a `Group` in a module of its own, put it at the end of GROUPS, and add its
 columns in `Featuriser.featurise`. One that learns from labels goes in `entity_risk.GROUPS` instead.
+A count or sum over an entity's history goes in `velocity.py`, whose tables the scorer already saves.
+
+Stored feature sets must keep their fingerprints, so give a new feature a switch in the schema that is off for
+them, as `has_activity` is.
 """
 
 from dataclasses import replace
@@ -73,7 +77,7 @@ class Featuriser:
     ) -> Features:
         """All the features of these transactions, in the order of GROUPS.
 
-        `velocity` is given, since a batch can span partitions. So is `activity`, unless this one is alone.
+        `velocity` is given, since a batch can span partitions. So is `activity`, if there are other scorers.
         """
         own = Features(Fields.of(rows), rows.categories)
         from_labels = risk.look_up(rows.entities, signatures(own, self._schema), time, rows.amount, evidence)

@@ -25,7 +25,7 @@ def signature_words(schema: Schema) -> int:
 
 
 def signatures(features: Features, schema: Schema) -> Array:
-    """A deployment signs the fields that it began with, so that old signatures compare with new ones."""
+    """A few bits of each field. Only a deployment's first fields are used, so old and new ones compare."""
     signed_numbers, signed_categories = schema.signed
     numbers = features.numbers
     categories = features.categories

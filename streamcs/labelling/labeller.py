@@ -110,7 +110,8 @@ class Labeller:
     ) -> Evidence:
         """Open a case for each new id. `log_offset` is where the log has each decision.
 
-        Without `is_example`, the trainer gets them only when they are mature. History earns nothing.
+        Without `is_example`, the trainer gets them only when they are mature. With `is_history`, they are
+        left out of the ledger.
         """
         ids = decisions.id_hash
         time = capped(decisions.time, decisions.scored_at)
@@ -183,7 +184,7 @@ class Labeller:
         return self._pass_on(labels[rows], change.take(rows))
 
     def presume_legitimate(self, decisions: Decisions, end: int = _END_OF_LOG) -> Evidence:
-        """A week with no report already speaks for a transaction's entities. A report takes that back."""
+        """Count week-old transactions with no report as legitimate in their entities' fraud rates."""
         due, change = self._advance(decisions, end, Stage.PRESUMED_LEGITIMATE)
         return evidence_of(change, EntityFacts.about(due, self._schema), due.scored_at + QUIET_WEEK)
 
@@ -196,7 +197,7 @@ class Labeller:
         return self._book(change, due, matured_at)
 
     def take_examples(self) -> list[Examples]:
-        """The examples since the last call. Blocked payments that held-out ones stand for are left out."""
+        """The examples since the last call. With a hold-out, it takes the place of the blocked payments."""
         batches = [batch.subset(np.flatnonzero(batch.chance > 0)) for batch in self._examples]
         self._examples = []
         return [batch for batch in batches if len(batch)]
@@ -272,7 +273,9 @@ class Labeller:
             logged_change = change.take(rows)
             self._book_by_name(logged_change, logged)
             after = logged_change.after
-            corrections = training_examples.corrections(logged, after, labels.time[rows], self._stream_time)
+            corrections = training_examples.labelled_examples(
+                logged, after, labels.time[rows], self._stream_time
+            )
             self._examples.append(corrections[after.cases["is_example"]])
             facts = EntityFacts.about(logged, self._schema)
             evidence.append(evidence_of(logged_change, facts, labels.at[rows]))

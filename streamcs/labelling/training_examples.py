@@ -1,4 +1,4 @@
-"""Turns decisions and labels into training examples. A chargeback becomes one in `corrections`."""
+"""Turns decisions and labels into training examples. A chargeback becomes one in `labelled_examples`."""
 
 import numpy as np
 
@@ -16,7 +16,9 @@ def training_label(entries: Entries) -> Array:
     return np.where(entries.is_unknown, Label.UNKNOWN, np.where(entries.is_fraud, Label.FRAUD, Label.NONE))
 
 
-def corrections(decisions: Decisions, standing: Standing, labelled_at: Array, stream_time: int) -> Examples:
+def labelled_examples(
+    decisions: Decisions, standing: Standing, labelled_at: Array, stream_time: int
+) -> Examples:
     """Each decision's features as they were scored, with the label that its case has now.
 
     A label that gives no time of its own is taken to have come at `stream_time`, if that is known.
@@ -42,7 +44,7 @@ def corrections(decisions: Decisions, standing: Standing, labelled_at: Array, st
 
 def open_examples(decisions: Decisions, standing: Standing, labelled_at: Array, stream_time: int) -> Examples:
     """A row with no report for each new decision, followed at once by a report that came before it."""
-    labelled = corrections(decisions, standing, labelled_at, stream_time)
+    labelled = labelled_examples(decisions, standing, labelled_at, stream_time)
     opened = labelled.having(
         kind=np.full(len(labelled), Kind.OPEN, np.int8),
         fraud=np.zeros(len(labelled), bool),

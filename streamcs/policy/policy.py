@@ -24,7 +24,7 @@ class Choices(Columns):
     action: Array
     reason: Array
     threshold: Array
-    chance: Array
+    chance: Array  # that the payment goes through, which under a hold-out is not certain
 
     def applied_to(self, scored: Decisions) -> Decisions:
         return scored.having(**self.arrays())
