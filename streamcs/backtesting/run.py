@@ -22,10 +22,11 @@ from streamcs.engine.state_file import StateFile
 from streamcs.errors import FormatError, InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
+from streamcs.intake.label_settings import with_report_time
 from streamcs.learning.trainer import Trained
 from streamcs.output import create, refuse_to_overwrite
 from streamcs.progress import Progress
-from streamcs.reading.files.source import Data
+from streamcs.reading.files.source import Data, can_be_read_again
 from streamcs.reading.values import times
 from streamcs.rules.list_file import ListData, files_of
 from streamcs.rules.rule_file import rulebook_of
@@ -106,6 +107,8 @@ def run_backtest(inputs: Inputs, given: Settings, progress: Progress, outputs: O
         [inputs.data, inputs.labels, inputs.rules, *list_files],
         [outputs.decisions, outputs.report, outputs.rejects, outputs.state],
     )
+    if inputs.labels is not None:
+        given = with_report_time(given, inputs.labels, progress)
     challenger_alerts = _challenger_alerts(inputs, given, progress)
     with History(
         inputs.data,
@@ -239,17 +242,16 @@ def _challenger_alerts(inputs: Inputs, given: Settings, progress: Progress) -> A
     """If there is a challenger, backtest it, and return the numbers of the rows that it alerts on."""
     if inputs.challenger is None:
         return None
-    if isinstance(inputs.data, list) and Path("-") in inputs.data:
-        raise InputError("A challenger reads the transactions again, so they must be in a file.")
+    if not can_be_read_again(inputs.data) or not can_be_read_again(inputs.labels):
+        raise InputError("A challenger reads the transactions and labels again, so they must be in a file.")
     progress.note("First, the challenger.")
     alerts = [np.empty(0, np.int64)]
 
     def note_alerts(scored: Scored, _: Schema) -> None:
         alerts.append(scored.decisions.offset[scored.decisions.alert])
 
-    alerts_block = (
-        inputs.alerts_block or given.hold_out > 0
-    )  # it lives in the same world, whatever its settings
+    # The same labels are hidden from it as from the champion, whatever its own settings.
+    alerts_block = inputs.alerts_block or given.hold_out > 0
     its_inputs = Inputs(inputs.data, inputs.labels, inputs.rules, inputs.lists, alerts_block)
     its_settings = type(given).of(vars(given) | dict(inputs.challenger))
     run_backtest(its_inputs, its_settings, progress, Outputs(watcher=note_alerts))

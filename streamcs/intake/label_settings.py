@@ -1,7 +1,9 @@
-"""Guesses, for `streamcs init`, the settings that files of labels need. A person should check them."""
+"""Finds the settings that files of labels need, where the user has left them open."""
 
 import re
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +13,7 @@ from streamcs.intake.label_fields import VERDICT_NAMES
 from streamcs.intake.label_file import LabelFile
 from streamcs.intake.label_reading import sources_by_columns
 from streamcs.progress import Progress
-from streamcs.reading.files.source import Data, Source
+from streamcs.reading.files.source import Data, Source, can_be_read_again
 from streamcs.reading.inference.column_roles import spelled_like
 from streamcs.reading.inference.sample import Sample, take_sample
 from streamcs.reading.values import times
@@ -22,12 +24,30 @@ from streamcs.settings import Settings
 _NAME_OF_A_TIME = re.compile(
     r"(?!.*(due|deadline|respond|payment|charge(?!back)|transaction|order)).*(time|date|created|reported|at$).*"
 )
+_NAME_OF_A_REPORT = re.compile(r"report|dispute|chargeback|label|received|notif")
 _SAYS_FRAUD = re.compile(r"(?i)(?<!not.)(?<!non.)(?<!no.)fraud|unauthori[sz]ed")
 _MOST_REASONS = 50
 
 
+def with_report_time(settings: Settings, labels: Data, progress: Progress) -> Settings:
+    """Set `label_time` if a column's name plainly says that it is the time of each report.
+
+    A name such as `date` is not enough. Were it the payment's own, every label would be known too early.
+    """
+    is_open = not settings.label_time and settings.label_delay == Settings().label_delay
+    if not is_open or not can_be_read_again(labels):
+        return settings
+    with tempfile.TemporaryDirectory(prefix="streamcs-") as scratch:
+        for source in sources_by_columns(Source(labels, Path(scratch), settings, are_labels=True)):
+            column = _time_column(take_sample(source.sheets(), what="labels"))
+            if column and _NAME_OF_A_REPORT.search(plain(column)):
+                progress.note(f"Each label arrives at its {column!r}.")
+                return replace(settings, label_time=column)
+    return settings
+
+
 def with_label_settings(history: History, labels: Data, progress: Progress) -> Settings:
-    """The history's settings, with the columns of these labels where those were left open.
+    """The history's settings, with guesses at these labels' columns, which `init` writes for checking.
 
     The history must be loaded. Labels that cannot be read with the result are refused.
     """

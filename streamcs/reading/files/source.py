@@ -126,6 +126,14 @@ class Spellings:
         return respelled
 
 
+def can_be_read_again(data: "Data | None") -> bool:
+    """Whether a second `Source` would see the same rows, which it would not in standard input or a pipe."""
+    paths = [data] if isinstance(data, str | PathLike) else data
+    if not isinstance(paths, Sequence):
+        return True
+    return not any(str(path) == "-" or Path(path).is_fifo() for path in paths)
+
+
 def _files_at(path: Path, scratch: Path) -> list[_File]:
     if str(path) == "-":
         return [_File("standard input", copy_of(sys.stdin.buffer, scratch))]

@@ -172,3 +172,16 @@ def test_alerts_whose_chargebacks_are_still_to_come_are_open_and_show_no_loss(ca
             money(cut.benefit) not in text.replace(f"-{money(cut.benefit)}", "")
             and f">{money(may['benefit'])}" not in text
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "is_used"), [("reported_at", True), ("Dispute Date", True), ("date", False)]
+)
+def test_the_time_of_each_report_is_found_only_where_its_name_says_so(name, is_used, few_trees):
+    time = pd.date_range("2024-01-01", periods=1200, freq="2h")
+    payments = pd.DataFrame({"id": range(1200), "time": time, "amount": 400.0})
+    reports = pd.DataFrame({"id": range(1200), name: time + pd.Timedelta(days=20)})[::10]
+
+    found = streamcs.backtest(payments, labels=reports)
+
+    assert found.reported_by_day["7"] == approx(0 if is_used else 1, abs=0.05)
