@@ -15,10 +15,10 @@ from streamcs_workers.models.follower import Follower
 Follower._usable = lambda self, site: None
 """,
     "labeller": """
-from streamcs.labelling.labeller import Labeller
-news, evidence = Labeller._news, Labeller._evidence
-Labeller._news = lambda *given: (said := news(*given)).having(numbers=told.numbers * 0)
-Labeller._evidence = lambda *given: evidence(*given)[:0]
+from streamcs.labelling import labeller, training_examples
+examples, evidence = training_examples.labelled_examples, labeller.evidence_of
+training_examples.labelled_examples = lambda *given: (it := examples(*given)).having(numbers=it.numbers * 0)
+labeller.evidence_of = lambda *given: evidence(*given)[:0]
 """,
 }
 

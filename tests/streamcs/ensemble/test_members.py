@@ -192,8 +192,8 @@ def test_members_with_different_inputs_are_bound_by_name_and_averaged(payments, 
         decided = Decisions.concat(
             [scored.decisions for scored in engine.run(parse(payments[:5000], settings))]
         )
-        (member,) = engine.ensemble.members.values()
-        return member, engine.ensemble.layout, decided
+        *_, newest = engine.ensemble.members.values()
+        return newest, engine.ensemble.layout, decided
 
     (few, narrow, few_rows), (many, wide, rows) = learned(entity=(), categories=("channel",)), learned()
     expected = (alone(few, narrow).probability(few_rows) + alone(many, wide).probability(rows)) / 2
