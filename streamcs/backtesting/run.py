@@ -226,6 +226,8 @@ class _Backtest:
 
     def _summary(self) -> Summary:
         settings = self._given.written()
+        settings["payment_sign"] = self._history.settings.payment_sign or "positive"
+        settings["blank_labels"] = self._history.settings.blank_labels or "unknown"
         if self._inputs.measure_from is not None:
             settings["measure_from"] = iso(self._measure_from)
         return Summary(

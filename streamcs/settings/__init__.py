@@ -100,7 +100,9 @@ class Settings:
 
     preset: str = setting("default", choice(*RECIPES), "'paper' is the papers' recipe.")
     chunk_size: int | None = setting(
-        None, whole(10, 5_000_000), "Transactions per member: 12,500, or 50,000 for 'paper'."
+        None,
+        whole(10, 5_000_000),
+        "Transactions per member: 12,500, or 50,000 for 'paper'. Setting it turns refreshes off.",
     )
     ensemble_size: int | None = setting(None, whole(1, 256), "Members averaged: 3, or 8 for 'paper'.")
     leaf_estimate: str = setting(

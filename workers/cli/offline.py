@@ -143,7 +143,7 @@ def _settings_from_files(settings: WorkerSettings, files: list[Path], labels: li
             progress.warn(
                 "No column looks like the label. If one is, name it with --label: it is a feature now."
             )
-        return first_settings(history.sample, findings, is_whole=True)
+        return first_settings(history.sample, findings)
 
 
 def _settings_from_topic(settings: WorkerSettings) -> str:
@@ -156,7 +156,7 @@ def _settings_from_topic(settings: WorkerSettings) -> str:
         sample = sample_topic(cluster)
         findings = complete_settings(sample, settings, needs_label=False, sheets=[sample.as_sheet()])
         findings.tell(progress)
-    return first_settings(sample, findings, is_whole=False)
+    return first_settings(sample, findings)
 
 
 def _settings_from_state(settings: WorkerSettings, state: Path) -> str:

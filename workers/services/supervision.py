@@ -53,17 +53,20 @@ def run_alone(role: str, settings: WorkerSettings) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: health.stopping.set())
 
-    def expose(registry: CollectorRegistry) -> None:
+    def expose(registry: CollectorRegistry) -> str:
         host, port = address_of(role, settings)
-        _log.info("Metrics are at %s/metrics.", serve(host, port, registry, health.status))
+        return serve(host, port, registry, health.status)
 
     run_worker(role, settings, health, expose)
 
 
 def run_worker(
-    role: str, settings: WorkerSettings, health: Health, expose: Callable[[CollectorRegistry], None]
+    role: str, settings: WorkerSettings, health: Health, expose: Callable[[CollectorRegistry], str | None]
 ) -> NoReturn:
-    """Work until `health` says to stop, and end the process. `expose` is given the worker's metrics."""
+    """Work until `health` says to stop, and end the process.
+
+    `expose` is given the worker's metrics. It returns their address, if they have one of their own.
+    """
     start_logging(role, settings.log_format)
     collect_garbage_rarely()
     health.start_watchdog()
@@ -72,8 +75,8 @@ def run_worker(
         worker: Worker = import_module(f".{role}", __package__).worker(settings)
         stalled = worker.metrics.gauge("stalled_seconds", "Time since the worker last made progress.")
         stalled.set_function(lambda: health.idle_seconds)
-        expose(worker.metrics.registry)
-        _stay_connected(worker, settings, health)
+        address = expose(worker.metrics.registry)
+        _stay_connected(worker, settings, health, address)
     except Stopped:
         pass
     except (Failure, FormatError, InputError, KafkaError) as error:
@@ -106,7 +109,7 @@ def end_process(status: int) -> NoReturn:
     os._exit(status)
 
 
-def _stay_connected(worker: Worker, settings: WorkerSettings, health: Health) -> None:
+def _stay_connected(worker: Worker, settings: WorkerSettings, health: Health, address: str | None) -> None:
     """A failure at the start ends the worker at once. Later ones are ridden out, until it stalls."""
     has_started = False
     while not health.stopping.is_set():
@@ -114,7 +117,7 @@ def _stay_connected(worker: Worker, settings: WorkerSettings, health: Health) ->
             with Cluster(settings) as cluster:
                 loop = worker.connect(cluster, health)
                 if not has_started:
-                    _log.info("Started.")
+                    _log.info(f"Started. Metrics are at {address}/metrics." if address else "Started.")
                     gc.freeze()
                     has_started = True
                 _step_until_stopped(loop, health)

@@ -9,7 +9,7 @@ import tomlkit
 
 from streamcs.reading.inference.complete_settings import Findings
 from streamcs.reading.inference.sample import Sample
-from streamcs.reading.inference.suggestions import fitting_chunk_size, likely_sensitive
+from streamcs.reading.inference.suggestions import likely_sensitive
 from streamcs.settings import DEFAULT_MATURITY, Settings
 from streamcs.settings.readers import Budget, spelled
 
@@ -36,19 +36,15 @@ _COMMENTS = {
     "pass_through": "Columns that are copied into alerts.",
     "fraud_value": "Check these. They are the labels, or the reasons for a dispute, that mean fraud.",
     "rates": "What one unit of each currency is worth in the currency of the cost. Any other is rejected.",
-    "chunk_size": "Transactions per member.",
 }
 _LONGEST_LIST_ON_ONE_LINE = 80
 
 
-def first_settings(sample: Sample, found: Findings, *, is_whole: bool) -> str:
-    """The completed settings, with guesses at the rest. `is_whole` says that all the data was seen."""
+def first_settings(sample: Sample, found: Findings) -> str:
+    """The completed settings, with guesses at the rest."""
     settings = found.settings
     entities = tuple(settings.entity)
     sensitive = settings.sensitive + likely_sensitive(sample, settings)
-    chunk_size = settings.chunk_size
-    if is_whole and not chunk_size:
-        chunk_size = fitting_chunk_size(sample.rows, settings)
 
     def still_features(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name for name in names if name not in (*found.leaks, *sensitive))
@@ -63,7 +59,6 @@ def first_settings(sample: Sample, found: Findings, *, is_whole: bool) -> str:
         ages=still_features(settings.ages),
         pass_through=settings.pass_through
         or tuple(name for entity in entities for name in entity.split("+")),
-        chunk_size=chunk_size,
     )
     return as_toml(settings, found.warnings)
 

@@ -1,4 +1,4 @@
-"""Which columns are sensitive, and what chunk size fits. A person should confirm the guesses."""
+"""Which columns are sensitive. A person should confirm the guesses."""
 
 import re
 
@@ -13,7 +13,6 @@ _SENSITIVE_NAME = re.compile(
     r"|(customer|user|billing|shipping)?(email|address|street|(first|last|full)name)|name|first|last|ip|ipaddress"
 )
 _EMAIL_OR_IBAN = re.compile(r"[^@\s]+@[^@\s]+\.\w+|[A-Z]{2}\d\d[A-Z0-9]{11,30}")
-_CHUNK_STEP = 500
 
 
 def card_columns(sample: Sample) -> list[str]:
@@ -37,9 +36,3 @@ def likely_sensitive(sample: Sample, settings: Settings) -> tuple[str, ...]:
     return tuple(
         name for name in (*settings.numbers, *settings.categories, *settings.ages) if is_sensitive(name)
     )
-
-
-def fitting_chunk_size(rows: int, settings: Settings) -> int:
-    """The default, unless the data would not fill enough chunks for the ensemble to roll."""
-    fitting = rows // (2 * settings.members_kept) // _CHUNK_STEP * _CHUNK_STEP
-    return max(_CHUNK_STEP, min(settings.rows_per_chunk, fitting))

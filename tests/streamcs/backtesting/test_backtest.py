@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -112,7 +113,9 @@ def test_a_chargeback_file_gives_what_the_label_column_gives(payments, caplog, f
         maturity="1d",
     )
     inline = decide(payments)
-    assert joined[0] == inline[0] and joined[1].equals(inline[1])
+    for month, lines in inline[0].by_month.items():  # beside these, chargebacks give the open alerts
+        assert lines.items() <= joined[0].by_month[month].items()
+    assert replace(joined[0], by_month=inline[0].by_month) == inline[0] and joined[1].equals(inline[1])
     assert f"1 of the {len(chargebacks)} labels name an id that no transaction has" in caplog.text
 
 

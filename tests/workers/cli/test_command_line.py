@@ -102,6 +102,7 @@ def test_init_writes_settings_that_the_backtest_takes(run, payments, few_trees):
         "numbers": ['a "quoted" name', "distance_km"],
         "decimal": ",",
     }
+    assert "chunk_size" not in written  # which would turn refreshes off
     assert "--force" in run("init", "data.csv", status=2).err
     first, second = run("backtest", "data.csv", "--json"), run("backtest", "data.csv", "--json")
     assert first == second and json.loads(first.out)["benefit"] > 0
