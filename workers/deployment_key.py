@@ -5,6 +5,7 @@ never change afterwards.
 """
 
 import logging
+import re
 from contextlib import suppress
 
 from streamcs.columns.hashing import Hasher
@@ -30,7 +31,7 @@ def with_first_key(cluster: Cluster, is_from_earlier_release: bool) -> WorkerSet
     if is_from_earlier_release or rules_have_key(cluster, ""):
         return cluster.settings
     # Members of a site that has no key, shared or imported, are of use only without one.
-    if was_made_with(_first_value(cluster, cluster.topics.models, MEMBERS), ""):
+    if may_be_unkeyed(_first_value(cluster, cluster.topics.models, MEMBERS)):
         return cluster.settings
     return with_new_key(cluster.settings, _LoggedWarnings())
 
@@ -52,6 +53,12 @@ def rules_have_key(cluster: Cluster, hash_key: str) -> bool:
 def was_made_with(stored: bytes, hash_key: str) -> bool:
     """For a change to the rules, a member or an export. The header of each has its key's check."""
     return Hasher(hash_key).check.encode() in stored
+
+
+def may_be_unkeyed(members: bytes) -> bool:
+    """For a member or an export. Those of version 0.1 do not say whether they had a key."""
+    says_nothing = bool(members) and not re.search(rb'"hash_check":"\w', members)
+    return says_nothing or was_made_with(members, "")
 
 
 def _first_value(cluster: Cluster, topic: str, partition: int) -> bytes:

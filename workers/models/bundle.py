@@ -12,7 +12,7 @@ from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
 from streamcs.schema import Layout
 
-from ..deployment_key import was_made_with
+from ..deployment_key import may_be_unkeyed
 from ..errors import Failure
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
@@ -67,7 +67,7 @@ def import_bundle(cluster: Cluster, data: bytes) -> Manifest:
 
 def _features_for(cluster: Cluster, data: bytes) -> FeatureSets:
     """A deployment whose key is not yet settled goes without one, if the export was made without."""
-    if was_made_with(data, ""):
+    if may_be_unkeyed(data):
         with suppress(Failure):
             return FeatureSets(cluster, finds_key=False)
     return FeatureSets(cluster)

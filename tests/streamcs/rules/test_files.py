@@ -39,7 +39,7 @@ def saved(content, name="file"):
         pd.DataFrame({"card": VALUES}).to_parquet(),
         pd.DataFrame({"value": VALUES, "why": "lost"}).to_json(orient="records", lines=True),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_every_form_of_a_list_has_the_same_entries(content):
     assert read_list(saved(content), SETTINGS).key.tolist() == [*map(Schema.of(SETTINGS).hasher.one, VALUES)]
