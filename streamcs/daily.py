@@ -31,6 +31,8 @@ def score_files(
     """
     engine = state.engine
     table = DecisionTable(engine)
+    if state.new_verdicts:
+        progress.note(f"Took up {state.new_verdicts:,} verdicts from the console.")
     has_label_column = bool(state.settings.label) and labels is None
     with History(
         data, state.settings, progress, labelled=has_label_column, rows_before=state.rows

@@ -1,6 +1,7 @@
 """An engine that outlives its process: all that it has learned and remembers, in one file."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,7 @@ from streamcs.columns.container import Format, nest, part
 from streamcs.engine.changed_settings import changed_settings
 from streamcs.engine.engine import Engine, Scored
 from streamcs.engine.past_ensembles import PastEnsembles, Period
+from streamcs.engine.verdict_file import VerdictFile
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
@@ -54,6 +56,7 @@ class State:
         self.settings = engine.settings
         self.schema = engine.schema
         self.rows = 0  # how many have been read, with those that were rejected
+        self.new_verdicts = 0  # how many were taken up when it was loaded
         self._past_ensembles = PastEnsembles([], {}, decided=0)
 
     def run(self, transactions: Transactions, limit: int | None = None) -> Iterator[Scored]:
@@ -71,6 +74,25 @@ class State:
                 ensemble = Ensemble(members, layout_of(self.schema), version, self.settings.base_rate)
                 yield batch[row : row + 1], ensemble
             first_of_batch += len(batch)
+
+    @property
+    def decided(self) -> int:
+        """How many decisions there have ever been. The log has the last of them."""
+        return self._past_ensembles.decided
+
+    def logged_after(self, decided: int) -> Iterator[tuple[Decisions, Ensemble]]:
+        """The logged decisions that came after so many, in runs that one ensemble made."""
+        if decided >= self.decided or not self.engine.log.batches:
+            return
+        logged = Decisions.concat(self.engine.log.batches)
+        first_logged = self.decided - len(logged)
+        starts = [period.first_decision for period in self._past_ensembles.periods]
+        for start, end in pairwise([*starts, self.decided]):
+            start = max(start, decided, first_logged)
+            if start < end:
+                version, members = self._past_ensembles.that_made(start)
+                ensemble = Ensemble(members, layout_of(self.schema), version, self.settings.base_rate)
+                yield logged[start - first_logged : end - first_logged], ensemble
 
     def packed(self) -> bytes:
         engine = self.engine
@@ -105,15 +127,17 @@ class State:
         rules: FilePath | None = None,
         lists: Mapping[str, ListData] | None = None,
     ) -> Self:
-        """As `unpack`, from a file."""
+        """As `unpack`, from a file. It takes up the verdicts that the console has left beside that file."""
         try:
-            return cls.unpack(Path(path).read_bytes(), changes, rules, lists)
+            state = cls.unpack(Path(path).read_bytes(), changes, rules, lists)
         except OSError as error:
             raise InputError(
                 f"Cannot read {path}: {error.strerror}. `streamcs backtest --state` makes the first state."
             ) from None
         except FormatError as error:
             raise InputError(f"Cannot use {path}: {error}.") from None
+        state.new_verdicts = VerdictFile(Path(path)).apply_to(state.engine)
+        return state
 
     @classmethod
     def unpack(

@@ -12,8 +12,9 @@ from streamcs.columns.compiled import Array
 from streamcs.intake.rejects import Rejects
 from streamcs.reading.values import labels
 from streamcs.reading.values.derived import WithBlanks
-from streamcs.reading.values.text import as_key, as_text, is_blank
+from streamcs.reading.values.text import as_key, as_text, is_blank, map_distinct
 from streamcs.records.labels import Label
+from streamcs.records.verdicts import VERDICT_FIELD, VERDICT_WORDS
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -26,7 +27,7 @@ class LabelFields:
     def __init__(self, schema: Schema, settings: Settings) -> None:
         self._settings = settings
         self.ids = tuple(dict.fromkeys([settings.label_id or schema.id, schema.id]))
-        self.answers = tuple(dict.fromkeys([schema.label, *VERDICT_NAMES]))
+        self.answers = tuple(dict.fromkeys([schema.label, *VERDICT_NAMES, VERDICT_FIELD]))
         self.times = (settings.label_time,) if settings.label_time else ()
 
     def read_ids(self, fields: WithBlanks) -> pa.Array:
@@ -39,7 +40,7 @@ class LabelFields:
         """What each row says. Rows that have none of the `answers` are a plain list of frauds."""
         if not any(name in fields for name in self.answers):
             return np.full(fields.rows, Label.FRAUD, np.int8)
-        own_name, *verdict_names = self.answers
+        own_name, *verdict_names, _ = self.answers
         own = fields[own_name]
         has_own = ~is_blank(as_key(own))
         if self._settings.fraud_value:
@@ -57,6 +58,15 @@ class LabelFields:
             rejects.add(is_answer & (verdict == labels.UNREADABLE), "bad_label", name)
             label = np.where(is_answer, verdict, label)
 
+        label = np.where(label == Label.NONE, _read_console_verdicts(fields, rejects), label)
         label = np.where(label == Label.NONE, if_silent, label)
         rejects.add(label == Label.NONE, "other_reason", "the record")
         return label
+
+
+def _read_console_verdicts(fields: WithBlanks, rejects: Rejects) -> Array:
+    words = {"": Label.NONE, **VERDICT_WORDS}
+    texts = as_key(fields[VERDICT_FIELD])
+    verdicts = map_distinct(texts, lambda word: words.get(word, labels.UNREADABLE), np.int8)
+    rejects.add(verdicts == labels.UNREADABLE, "bad_label", VERDICT_FIELD)
+    return verdicts

@@ -20,7 +20,7 @@ CASE = np.dtype(
         ("terms", "<u2"),  # an index into the labeller's `Terms`
         ("waiting", "<u2"),  # how many labels came before the decision
         ("stage", "i1"),
-        ("label", "i1"),
+        ("label", "i1"),  # with any verdict from the console, as records/verdicts.py packs the two
         ("action", "u1"),
         ("is_booked", "?"),  # false for seeded history, which earns nothing
         ("is_example", "?"),  # the trainer got it when it was decided, and so needs each change to its label

@@ -34,7 +34,8 @@ from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
-from streamcs.records.labels import Label, Labels, keeping_frauds
+from streamcs.records.labels import Label, Labels
+from streamcs.records.verdicts import as_kept, label_that_stands
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -154,9 +155,9 @@ class Labeller:
         return Evidence.concat(evidence)
 
     def label(self, labels: Labels) -> Evidence:
-        """Apply labels in order. The last for an id stands, but "unknown" never undoes a fraud."""
+        """Apply labels in order. The last for an id stands, within the ranks of records/verdicts.py."""
         before = self._open_cases(labels.id_hash, labels.at)
-        labels = keeping_frauds(labels, before["label"])
+        labels = as_kept(labels, before["label"])
         ids, first, case_of_label = np.unique(labels.id_hash, return_index=True, return_inverse=True)
         cases = before.take(first)
 
@@ -303,8 +304,9 @@ class Labeller:
     def _count_labels(self, before: Array, labels: Labels) -> None:
         is_decided = before["stage"] != Stage.WAITING
         is_mature = before["stage"] == Stage.MATURED
-        is_first = before["label"] == Label.NONE
-        is_same = before["label"] == labels.label
+        stood_before = label_that_stands(before["label"])
+        is_same = stood_before == label_that_stands(labels.label)
+        is_first = (stood_before == Label.NONE) & ~is_same
         self.counts.update(
             read=len(labels),
             on_time=int((is_first & is_decided & ~is_mature).sum()),

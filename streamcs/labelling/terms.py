@@ -8,6 +8,7 @@ from streamcs.columns.compiled import Array
 from streamcs.labelling.cases import Stage
 from streamcs.ledger.entries import Entries
 from streamcs.policy.prices import Prices
+from streamcs.records.verdicts import label_that_stands
 
 
 class Terms:
@@ -37,7 +38,7 @@ class Terms:
         return Entries(
             is_booked=cases["is_booked"].copy(),
             is_mature=cases["stage"] == Stage.MATURED,
-            label=cases["label"].copy(),
+            label=label_that_stands(cases["label"]),
             action=action,
             exposure=cases["exposure"].copy(),
             risk=cases["risk"].copy(),

@@ -14,6 +14,7 @@ from streamcs.intake.label_reading import read_labels
 from streamcs.progress import Progress
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Labels
+from streamcs.records.verdicts import as_plain_labels
 from streamcs.rules.lists import Entries
 from streamcs.rules.rule_file import RuleFile
 from streamcs.rules.rulebook import Rulebook
@@ -122,7 +123,7 @@ def _topic_labels(cluster: Cluster, schema: Schema, progress: Progress) -> _Know
     batches = [intake.labels(records)[0] for records in reader.read_all()]
     if not sum(map(len, batches)):
         raise Failure(f"{reader.topic} holds no label. Give them with --labels FILE.")
-    labels = Labels.concat(batches)
+    labels = as_plain_labels(Labels.concat(batches))
     if not any(reader.starts()):
         return _KnownLabels(LabelFile(labels), since=-NEVER)
     since = int(labels.at.min())

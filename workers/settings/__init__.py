@@ -81,6 +81,19 @@ class WorkerSettings(Settings):
         "pass", choice("pass", "alert"), "The answer after that, unless a rule decides: pass or alert."
     )
 
+    console_host: str = setting("127.0.0.1", text, "Address of the console.")
+    console_port: int = setting(8070, whole(1, 65535), "Its port.")
+    console_url: str | None = setting(None, text, "Where people reach it, if that is through a proxy.")
+    console_database: str | None = setting(
+        None,
+        text,
+        "A postgresql:// URL, or a file. Default: a file in state_dir, or by the state.",
+        secret=True,
+    )
+    oidc_issuer: str | None = setting(None, text, "URL of the OpenID provider that people may sign in with.")
+    oidc_client_id: str | None = setting(None, text, "The console's client id there.")
+    oidc_client_secret: str | None = setting(None, text, "Its client secret.", secret=True)
+
     metrics_host: str = setting("127.0.0.1", text, "Address of /metrics, /healthz and /readyz.")
     metrics_port: int | None = setting(
         None, whole(0, 65535), "Its port: 9107 for run, or 9108 to 9112 by worker."
@@ -91,6 +104,8 @@ class WorkerSettings(Settings):
         super().__post_init__()
         if min(self.session_timeout, self.stall_timeout) < timedelta(seconds=1):
             raise InputError("session_timeout and stall_timeout must be at least 1s.")
+        if bool(self.oidc_issuer) != bool(self.oidc_client_id):
+            raise InputError("oidc_issuer and oidc_client_id go together. Set both.")
         if self.source_topic and not (self.recipe.has_history_features and self.entity):
             raise InputError("source_topic needs an entity to key by. Name it in transactions_topic instead.")
 
