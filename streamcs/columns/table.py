@@ -36,9 +36,10 @@ class Table:
 
     def find_or_add(self, keys: Array, is_live: Callable[[Array], Array]) -> Array:
         """The slot of each key, made if need be. Rows that are not live give way before the table grows."""
-        if self.size + len(keys) > len(self.keys) * _LOAD_BEFORE_REBUILD or self.size > self._most:
+        room = len(self.keys) * _LOAD_BEFORE_REBUILD - self.size
+        if self.size > self._most or (len(keys) > room and self._count_absent(keys) > room):
             kept = self._slots_to_keep(is_live)
-            self._rebuild(self.keys[kept], self.rows.take(kept), room=len(keys))
+            self._rebuild(self.keys[kept], self.rows.take(kept), room=int(np.count_nonzero(keys)))
         slots, added = _probe(self.keys, np.ascontiguousarray(keys), True)
         self.size += added
         return slots
@@ -60,6 +61,10 @@ class Table:
     @property
     def _columns(self) -> tuple[str, ...]:
         return self.rows.dtype.names or ()
+
+    def _count_absent(self, keys: Array) -> int:
+        """A key that comes twice counts twice."""
+        return int(np.count_nonzero(keys[self.find(keys) == ABSENT]))
 
     def _slots_to_keep(self, is_live: Callable[[Array], Array]) -> Array:
         live = np.flatnonzero((self.keys != 0) & is_live(self.rows))

@@ -41,6 +41,8 @@ def _part_of(member: Member, layout: Layout, starts: Counter[str]) -> kernel.For
     trees["root"] = member.roots + starts["nodes"]
     trees["splits"] = np.column_stack([bounds[:-1], bounds[1:]])
 
+    children = np.column_stack([split_nodes + 1, member.right[split_nodes]])
+
     return kernel.Forest(
         members=summary,
         inputs=_inputs(member, layout, starts["keys"]),
@@ -50,6 +52,7 @@ def _part_of(member: Member, layout: Layout, starts: Counter[str]) -> kernel.For
         nodes=nodes,
         splits=_splits(member, split_nodes),
         values=member.value,
+        changes=member.value[children] - member.value[split_nodes, None],
     )
 
 

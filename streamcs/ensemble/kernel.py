@@ -37,6 +37,7 @@ class Forest(NamedTuple):
     nodes: Array
     splits: Array
     values: Array  # one for each node
+    changes: Array  # for each split, how the value changes on going left, and on going right
 
 
 @compiled
@@ -187,34 +188,73 @@ def contributions(forest: Forest, numbers: Array, categories: Array) -> tuple[fl
     credits are then scaled, so that they add up to its change in probability.
     """
     members = forest.members
-    inputs = forest.inputs
-    trees = forest.trees
-    nodes = forest.nodes
-    values = forest.values
     shares = np.zeros((len(numbers), numbers.shape[1] + categories.shape[1]))
-    block = np.empty((widest(members), 1), np.float32)
-    credit = np.empty(widest(members))
+    width = min(BLOCK, len(numbers))
+    block = np.empty((widest(members), width), np.float32)
+    credit = np.empty((widest(members), width))
+    leaves = np.empty(width, np.float32)
     baseline = 0.0
     for member in members:
-        own_inputs = inputs[member["inputs"][0] : member["inputs"][1]]
-        own_trees = trees[member["trees"][0] : member["trees"][1]]
+        own_inputs = forest.inputs[member["inputs"][0] : member["inputs"][1]]
+        own_trees = forest.trees[member["trees"][0] : member["trees"][1]]
         at_roots = member["bias"]
         for tree in own_trees:
-            at_roots += values[tree["root"]]
-        start = link(at_roots, member["is_logistic"])
-        baseline += start / len(members)
-        for row in range(len(numbers)):
-            gather(forest, own_inputs, numbers, categories, row, 1, block)
+            at_roots += forest.values[tree["root"]]
+        base = link(at_roots, member["is_logistic"])
+        baseline += base / len(members)
+        for start in range(0, len(numbers), BLOCK):
+            rows = min(BLOCK, len(numbers) - start)
+            gather(forest, own_inputs, numbers, categories, start, rows, block)
             credit[:] = 0
-            for tree in own_trees:
-                node = int(tree["root"])
-                while nodes[node]["input"] != LEAF:
-                    below = child(nodes, node, block, 0)
-                    credit[nodes[node]["input"]] += values[below] - values[node]
-                    node = below
-            moved = credit.sum()
-            scale = (link(at_roots + moved, member["is_logistic"]) - start) / moved if moved else 0.0
-            for at in range(len(own_inputs)):
-                feature = own_inputs[at]["column"] + own_inputs[at]["is_category"] * numbers.shape[1]
-                shares[row, feature] += credit[at] * scale / len(members)
+            _credit_steps(forest, own_trees, block, rows, leaves, credit)
+            for row in range(rows):
+                moved = credit[:, row].sum()
+                scale = (link(at_roots + moved, member["is_logistic"]) - base) / moved if moved else 0.0
+                for at in range(len(own_inputs)):
+                    feature = own_inputs[at]["column"] + own_inputs[at]["is_category"] * numbers.shape[1]
+                    shares[start + row, feature] += credit[at, row] * scale / len(members)
     return baseline, shares
+
+
+@inner
+def _credit_steps(
+    forest: Forest, trees: Array, block: Array, rows: int, leaves: Array, credit: Array
+) -> None:
+    """Add each step's change in value to the line of `credit` for the input that it tested."""
+    nodes = forest.nodes
+    values = forest.values
+    for tree in trees:
+        first = tree["splits"][0]
+        last = tree["splits"][1]
+        if rows >= FEWEST_TO_SWEEP and 0 < last - first <= MOST_SPLITS_TO_SWEEP:
+            _sweep_with_credit(forest, first, last, block, rows, leaves, credit)
+            continue
+        for row in range(rows):
+            node = int(tree["root"])
+            while nodes[node]["input"] != LEAF:
+                below = child(nodes, node, block, row)
+                credit[nodes[node]["input"], row] += values[below] - values[node]
+                node = below
+
+
+@inner
+def _sweep_with_credit(
+    forest: Forest, first: int, last: int, block: Array, rows: int, leaves: Array, credit: Array
+) -> None:
+    leaves[:] = forest.splits[first]["leaf"]
+    for at in range(first, last):
+        split = forest.splits[at]
+        line = np.uint32(split["input"])
+        threshold = split["threshold"]
+        missing_right = split["missing_left"] == 0
+        leaf = split["leaf"]
+        right_leaf = split["right_leaf"]
+        to_left = forest.changes[at, 0]
+        to_right = forest.changes[at, 1]
+        for row in range(np.uint32(rows)):
+            value = block[line, row]
+            goes_right = (value > threshold) | ((value != value) & missing_right)
+            is_here = leaves[row] == leaf
+            change = to_right if goes_right else to_left
+            credit[line, row] += change if is_here else 0.0
+            leaves[row] = right_leaf if is_here & goes_right else leaves[row]

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of, wordings
 from streamcs.records.decisions import Decisions
@@ -53,32 +55,27 @@ class Explainer:
         `sources` holds each record's raw fields, since a decision has only the hashes of categories.
         """
         baseline, shares = ensemble.contributions(decisions)
-        strengths = shares if raising else -shares
-        strongest = np.argsort(-strengths, axis=1, kind="stable")[:, :most].tolist()
-        explanations = []
-        for row, probability in enumerate(decisions.probability.tolist()):
-            reasons = [
-                self._reason(feature, shares.item(row, feature), decisions, row, sources[row])
-                for feature in strongest[row]
-                if strengths.item(row, feature) > 0
-            ]
-            explained = baseline + sum(reason.contribution for reason in reasons)
-            explanations.append(Explanation(baseline, reasons, remainder=probability - explained))
-        return explanations
+        rows, features = _strongest(shares if raising else -shares, most)
+        # Features are numbered as in `contributions`: the numbers first, and then the categories.
+        is_number = features < len(self._layout.numbers)
+        numbers = np.zeros(len(rows))
+        numbers[is_number] = _numbers_as_shown(decisions, rows[is_number], features[is_number])
+        chosen_shares = shares[rows, features]
 
-    def _reason(
-        self, feature: int, share: float, decisions: Decisions, row: int, source: Mapping[str, Any]
-    ) -> Reason:
-        """Features are numbered as in `contributions`: the numbers first, and then the categories."""
-        category = feature - len(self._layout.numbers)
-        if category >= 0:
-            is_missing = not decisions.categories[row, category]
-            return _category_reason(self._layout.categories[category], share, is_missing, source)
-        if feature == 0:  # the amount, which the features hold with less precision
-            number = decisions.amount.item(row)
-        else:
-            number = float(f"{decisions.numbers.item(row, feature):.7g}")
-        return self._number_reason(self._layout.numbers[feature], share, number)
+        reasons: list[list[Reason]] = [[] for _ in range(len(decisions))]
+        for row, feature, share, number in zip(
+            rows.tolist(), features.tolist(), chosen_shares.tolist(), numbers.tolist(), strict=True
+        ):
+            category = feature - len(self._layout.numbers)
+            if category < 0:
+                reason = self._number_reason(self._layout.numbers[feature], share, number)
+            else:
+                is_missing = not decisions.categories[row, category]
+                reason = _category_reason(self._layout.categories[category], share, is_missing, sources[row])
+            reasons[row].append(reason)
+        explained = baseline + np.bincount(rows, chosen_shares, len(decisions))
+        remainders = (decisions.probability - explained).tolist()
+        return list(map(Explanation, repeat(baseline), reasons, remainders))
 
     def _number_reason(self, field: str, share: float, number: float) -> Reason:
         wording = self._wordings[field]
@@ -87,6 +84,25 @@ class Explainer:
         day = _WEEKDAYS[int(number) - 1] if field == "@weekday" else ""
         text = wording.present.format(value=number, day=day, entity=wording.entity, amount=self._amount)
         return Reason(field, number, share, text)
+
+
+def _strongest(strengths: Array, most: int) -> tuple[Array, Array]:
+    """The rows and columns of each row's largest positive values, largest first."""
+    remaining = strengths.copy()
+    every_row = np.arange(len(remaining))
+    columns = np.empty((len(remaining), most), np.int64)
+    is_positive = np.empty(columns.shape, bool)
+    for rank in range(most):
+        columns[:, rank] = remaining.argmax(axis=1)
+        is_positive[:, rank] = remaining[every_row, columns[:, rank]] > 0
+        remaining[every_row, columns[:, rank]] = 0
+    return is_positive.nonzero()[0], columns[is_positive]
+
+
+def _numbers_as_shown(decisions: Decisions, rows: Array, features: Array) -> Array:
+    """A feature has seven digits. The amount, which is the first, is known more exactly."""
+    rounded = [float(f"{number:.7g}") for number in decisions.numbers[rows, features].tolist()]
+    return np.where(features == 0, decisions.amount[rows], rounded)
 
 
 def _category_reason(field: str, share: float, is_missing: bool, source: Mapping[str, Any]) -> Reason:

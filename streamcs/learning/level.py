@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.learning.likelihood import log_odds
+from streamcs.learning.likelihood import log_odds, totals_by_shift
 from streamcs.learning.memory import Memory
 from streamcs.records.examples import Examples
 
@@ -78,7 +77,7 @@ class Forecasts(Columns):
         money = recency * likeness * amount / inclusion
 
         of_trees = log_odds(memory.probability[rows]) - self.shift[period]
-        predicted = expit(of_trees + _SHIFTS[:, None]) @ (money * memory.completeness[rows])
+        predicted = totals_by_shift(of_trees, _SHIFTS, money * memory.completeness[rows])
         reported = money @ fraud
         if not reported:
             return 0.0

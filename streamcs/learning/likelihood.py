@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import logit
 
-from streamcs.columns.compiled import Array
+from streamcs.columns.compiled import Array, compiled
 from streamcs.learning.memory import Memory
 
 _SHIFTS = np.linspace(-1, 2, 61)  # in log odds
@@ -38,11 +38,36 @@ def objective(memory: Memory) -> Callable[..., tuple[Array, Array]]:
     completeness = np.where(memory.fraud, 1, memory.completeness)
 
     def derivatives(score: Array, _: object = None) -> tuple[Array, Array]:
-        p = 1 / (1 + np.exp(-(score + bias).clip(-30, 30)))
-        counts_for = weight * completeness * (1 - p) / (1 - completeness * p)
-        return counts_for * (p - fraud), counts_for * p * (1 - p)
+        odds_against = np.exp(-(score + bias).clip(-30, 30))
+        return _derivatives(odds_against, fraud, weight, completeness)
 
     return derivatives
+
+
+@compiled
+def _derivatives(
+    odds_against: Array, fraud: Array, weight: Array, completeness: Array
+) -> tuple[Array, Array]:
+    gradient = np.empty(len(fraud), np.float32)
+    hessian = np.empty(len(fraud), np.float32)
+    for row in range(len(fraud)):
+        p = 1 / (1 + odds_against[row])
+        counts_for = weight[row] * completeness[row] * (1 - p) / (1 - completeness[row] * p)
+        gradient[row] = counts_for * (p - fraud[row])
+        hessian[row] = counts_for * p * (1 - p)
+    return gradient, hessian
+
+
+@compiled
+def totals_by_shift(scores: Array, shifts: Array, weight: Array) -> Array:
+    """For each shift of these log odds, the weighted sum of the probabilities."""
+    factors = np.exp(-shifts)
+    totals = np.zeros(len(shifts))
+    for row in range(len(scores)):
+        odds_against = math.exp(-scores[row])
+        for at in range(len(shifts)):
+            totals[at] += weight[row] / (1 + odds_against * factors[at])
+    return totals
 
 
 def best_shift(scores: Array, memory: Memory) -> float:
@@ -51,6 +76,6 @@ def best_shift(scores: Array, memory: Memory) -> float:
 
     def misfit(shift: float) -> float:
         gradient, _ = derivatives(scores + shift)
-        return float(abs(gradient.sum() + shift))  # adding the shift is a prior that it is small
+        return float(abs(gradient.sum(dtype=float) + shift))  # adding the shift is a prior that it is small
 
     return float(min(_SHIFTS, key=misfit))

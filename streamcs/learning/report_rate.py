@@ -12,10 +12,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
 from streamcs.columns.compiled import Array
-from streamcs.learning.likelihood import log_odds
+from streamcs.learning.likelihood import log_odds, totals_by_shift
 from streamcs.learning.memory import Memory
 
 _RATES = np.array([1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 200])  # finer steps would be lost in the error of P
@@ -91,8 +91,8 @@ def _shift_of_p(memory: Memory, alerts: Memory) -> float:
     """The shift in log odds with which P best explains the reports of the approved rows near the alerts."""
     low_risk = np.quantile(alerts.probability * alerts.amount, 0.1)
     rows = ~memory.alert & (memory.probability * memory.amount > low_risk / _NEAR)
-    report_chance = expit(log_odds(memory.probability[rows]) + _SHIFTS[:, None]) * memory.completeness[rows]
-    expected = report_chance @ (1 / memory.inclusion[rows])
+    known = memory.completeness[rows] / memory.inclusion[rows]
+    expected = totals_by_shift(log_odds(memory.probability[rows]), _SHIFTS, known)
     reported = (memory.fraud[rows] / memory.inclusion[rows]).sum()
     fit = reported * np.log(expected + 1e-9) - expected - (_SHIFTS / _SHIFT_SPREAD) ** 2 / 2
     return float(_SHIFTS[np.argmax(fit)])
@@ -122,9 +122,10 @@ def _rates(reported: Array, expected: Array, believed: float) -> Array:
     backward = np.zeros_like(mean)
     forward[0] = np.log(first_prior) - errors[:, None] ** 2 / 2 + log_likelihood[0]
     for at in range(1, len(mean)):
-        forward[at] = logsumexp(forward[at - 1][:, :, None] + step, axis=1) + log_likelihood[at]
+        forward[at] = np.logaddexp.reduce(forward[at - 1][:, :, None] + step, axis=1) + log_likelihood[at]
     for at in reversed(range(len(mean) - 1)):
-        backward[at] = logsumexp((backward[at + 1] + log_likelihood[at + 1])[:, None, :] + step, axis=2)
+        ahead = backward[at + 1] + log_likelihood[at + 1]
+        backward[at] = np.logaddexp.reduce(ahead[:, None, :] + step, axis=2)
 
-    posterior = logsumexp(forward + backward, axis=1)
+    posterior = np.logaddexp.reduce(forward + backward, axis=1)
     return np.asarray(_RATES[posterior.argmax(axis=1)])

@@ -15,6 +15,7 @@ from ..messages.stored_batches import EVIDENCE
 from .loop import ROWS_PER_MESSAGE
 
 _log = logging.getLogger(__name__)
+_ROWS_AT_ONCE = 16_384  # a table makes room for all the keys of a batch
 
 
 class EvidenceFollower:
@@ -49,5 +50,6 @@ class EvidenceFollower:
                 batches.append(evidence)
             except FormatError as error:
                 _log.error("Skipped %s: %s.", record.location, error)
-        self.risk.learn(Evidence.concat(batches))
+        for piece in Evidence.concat(batches).pieces(_ROWS_AT_ONCE):
+            self.risk.learn(piece)
         self.backlog += sum(map(len, batches)) + ROWS_PER_MESSAGE * len(batches)
