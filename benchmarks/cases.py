@@ -113,7 +113,7 @@ def open_cases(dataset):
 
 def _work_off(labeller, recorded, matured):
     """CPU seconds, from when it owns its partitions until it has caught up."""
-    labeller.until(lambda: "Owns" in labeller.log, "its partitions")
+    labeller.until(lambda: "Owns partitions [0" in labeller.log, "its partitions")
     started = cpu_seconds(labeller.process.pid)
 
     def is_done():

@@ -8,6 +8,7 @@ import numpy as np
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.features.signature import signatures
+from streamcs.labelling.ageing import AgeingDecisions
 from streamcs.labelling.cases import Stage
 from streamcs.labelling.change import Change, Standing
 from streamcs.records.decisions import Decisions
@@ -26,7 +27,11 @@ class EntityFacts(Columns):
 
     @classmethod
     def about(cls, decisions: Decisions, schema: Schema) -> Self:
-        return cls(decisions.id_hash, decisions.entities, signatures(decisions, schema), decisions.amount)
+        if isinstance(decisions, AgeingDecisions):
+            signature = decisions.signature
+        else:
+            signature = signatures(decisions, schema)
+        return cls(decisions.id_hash, decisions.entities, signature, decisions.amount)
 
 
 def evidence_of(change: Change, facts: EntityFacts, at: Array) -> Evidence:

@@ -10,6 +10,7 @@ from streamcs.records.decisions import Decisions
 
 # Given sorted offsets in the decision log, it yields the batches that are still there, in order.
 ReadLog = Callable[[Array], Iterable[Decisions]]
+_MOST_SLICES = 32  # each keeps its whole batch in memory
 
 
 class Found(NamedTuple):
@@ -23,8 +24,15 @@ def look_up(ids: Array, log_offsets: Array, read_log: ReadLog) -> Found | None:
     if not len(log_offsets):
         return None
     wanted = np.unique(ids)
-    batches = [batch[matches(batch.id_hash, wanted)[0]] for batch in read_log(log_offsets)]
-    if not any(len(batch) for batch in batches):
+    batches: list[Decisions] = []
+    for batch in read_log(log_offsets):
+        rows, _ = matches(batch.id_hash, wanted)
+        if len(rows):
+            # Most batches have one of these ids, and a slice costs far less than a choice of rows.
+            batches.append(batch[rows[0] : rows[0] + 1] if len(rows) == 1 else batch[rows])
+        if len(batches) > _MOST_SLICES:
+            batches = [Decisions.concat(batches)]
+    if not batches:
         return None
     logged = Decisions.concat(batches)
     logged_ids, first = np.unique(logged.id_hash, return_index=True)

@@ -15,6 +15,7 @@ from streamcs.features.change import carried_over
 from streamcs.features.featuriser import layout_of
 from streamcs.features.shared_activity import EntityEvents
 from streamcs.features.signature import signature_words
+from streamcs.labelling.ageing import AgeingDecisions
 from streamcs.limits import LOG_BYTES, MESSAGE_BYTES
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
@@ -100,6 +101,7 @@ class BatchFormat(Generic[Batch]):
 
 
 DECISIONS = BatchFormat(Format("decision batch", 2, Stamp), Decisions, LOG_BYTES)
+AGEING = BatchFormat(Format("ageing batch", 1, Stamp), AgeingDecisions)
 EXAMPLES = BatchFormat(Format("example batch", 3, Stamp), Examples)
 ENTITY_EVENTS = BatchFormat(Format("sighting batch", 1, Stamp), EntityEvents)
 EVIDENCE = BatchFormat(Format("evidence batch", 1, Stamp), Evidence)

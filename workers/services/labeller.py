@@ -1,8 +1,7 @@
 """The labeller worker: the decision log and labels in; examples, evidence and the ledger out.
 
-It reads each partition of the log at the head, as a member of its group, and again after each of the
-labeller's waits. A label that changes a case also looks its decision up there.
-Every labeller reads every label.
+It reads each partition of the log once, as a member of its group, and keeps what ageing needs in an
+`AgeingLog`. A label that changes a case looks its decision up in the log. Every labeller reads every label.
 """
 
 import json
@@ -33,6 +32,7 @@ from ..kafka.lookup import Lookup
 from ..kafka.position_copies import PositionCopies
 from ..kafka.reader import Polled, Reader, report_gap
 from ..kafka.records import Fetch, Records
+from ..memory import keep_freed_memory
 from ..messages.dead_letters import DeadLetters
 from ..messages.intake import Intake
 from ..messages.stored_batches import EVIDENCE, EXAMPLES, Stamp
@@ -40,10 +40,10 @@ from ..monitoring.health import Health
 from ..monitoring.ledger_metrics import Books, LabellerMetrics
 from ..settings import WorkerSettings
 from ..timing import Every
+from .ageing_log import AgeingLog
 from .checkpoints import read_checkpoint
 from .claims import Claims
 from .decision_log import DecisionLog
-from .delayed_reader import DelayedReader
 from .label_feed import LabelFeed
 from .labeller_partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition, SettingsInForce
 from .labeller_replay import record_decisions, replay_decisions, replay_labels
@@ -71,8 +71,6 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._labels = LabelFeed(cluster, health.beat)
         self._decision_log = DecisionLog(cluster, features, health.beat, fetch_max_wait_ms=1)
         self._lookup = Lookup(cluster, topics.decisions, health.beat)
-        waits = Labeller(features.schema, cluster.settings).waits
-        self._delayed = {wait.stage: DelayedReader(DecisionLog(cluster, features)) for wait in waits}
         self._claims = Claims(cluster) if self._decision_log.reader.partitions > 1 else None
         self._evidence = Reader(cluster, topics.evidence)
         self._side_ledgers = PositionCopies(cluster, SIDE_LEDGER, topics.decisions)
@@ -118,7 +116,9 @@ class LabellerLoop(Loop[LabellerPartition]):
         """The partition as of its checkpoint, where all since the snapshot was done under these settings."""
         labeller = Labeller(self.schema, settings)
         archive = Archive(labeller.cases, self.blobs, settings, number)
+        ageing = AgeingLog(number, self._decision_log, self.blobs, self.features)
         if snapshot:
+            ageing.load(snapshot)
             labeller.load(snapshot)
             archive.load(snapshot)
         fetched = archive.open()
@@ -127,13 +127,15 @@ class LabellerLoop(Loop[LabellerPartition]):
         intake = self._intake
         if settings is not self.settings:
             intake = Intake(Schema.of(settings), settings, self.health.pause)
+        partition = LabellerPartition(checkpoint, labeller, archive, ageing, self.settings)
         replay_labels(labeller, checkpoint, self._labels.reader, intake)
-        replay_decisions(labeller, checkpoint, self._decision_log, number)
+        replay_decisions(partition, self._decision_log, number)
 
         # The totals are stored whole, so whatever the replay added to them is replaced.
         labeller.ledger.load(checkpoint.ledger, Prices.of(self.settings))
         labeller.counts = Counter(checkpoint.counts)
         labeller.side_ledger = SideLedger(self._side_totals(number) if checkpoint.has_side_ledger else {})
+        partition.side_totals = labeller.side_ledger.totals
         labeller.read_log = partial(self._look_up, number)
         labeller.claimed = [] if self._claims else None
 
@@ -141,9 +143,11 @@ class LabellerLoop(Loop[LabellerPartition]):
             checkpoint.examples_from = None
         elif checkpoint.examples_from is None:
             checkpoint.examples_from = checkpoint.cursors.recorded
+        if checkpoint.examples_from is not None:
+            ageing.recent_from = max(checkpoint.examples_from, checkpoint.replay_from.recorded)
         for cursors in (checkpoint.replay_from, checkpoint.cursors):  # the labels topic may have grown
             cursors.labels += [0] * (self._labels.reader.partitions - len(cursors.labels))
-        return LabellerPartition(checkpoint, labeller, archive, self.settings)
+        return partition
 
     def _side_totals(self, partition: int) -> Any:
         if self._stored_side_totals is None:
@@ -157,10 +161,8 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._publish_books(set(self.owned))
         if not self.owned:
             return
-        cursors = {number: partition.checkpoint.cursors for number, partition in self.owned.items()}
-        for stage, delayed in self._delayed.items():
-            delayed.follow({number: its.reached[stage] for number, its in cursors.items()})
-        by_labels_partition = zip(*(its.labels for its in cursors.values()), strict=True)
+        cursors = [partition.checkpoint.cursors for partition in self.owned.values()]
+        by_labels_partition = zip(*(its.labels for its in cursors), strict=True)
         self._labels.follow([min(offsets) for offsets in by_labels_partition])
 
     # One step.
@@ -182,11 +184,9 @@ class LabellerLoop(Loop[LabellerPartition]):
             evidence += self._record_new(self.owned[number], fetch.records)
 
         self.metrics.set_lag(self.topics.labels, self._labels.note_progress())
-        for delayed in self._delayed.values():
-            delayed.poll()
         for number, partition in self.owned.items():
             reached_before = partition.checkpoint.cursors.reached
-            evidence += self._age_decisions(number, partition)
+            evidence += self._age_decisions(partition)
             if partition.checkpoint.cursors.reached != reached_before:
                 changed.add(number)
 
@@ -219,11 +219,9 @@ class LabellerLoop(Loop[LabellerPartition]):
                 self._dead_letters.append(dead_letters)
 
     def _record_new(self, partition: LabellerPartition, records: Records) -> list[Evidence]:
-        evidence = record_decisions(partition.labeller, partition.checkpoint, self._decision_log, records)
+        evidence = record_decisions(partition, self._decision_log, records)
         rows = records.value.nbytes // _BYTES_PER_DECISION
         partition.checkpoint.backlog += 1 + ROWS_PER_MESSAGE * len(records) + rows
-        if len(records):
-            partition.recorded_until = self._decision_log.decisions_in(records[-1:]).scored_at.item(-1)
         return evidence
 
     def _look_up(self, partition: int, offsets: Array) -> Iterator[Decisions]:
@@ -235,7 +233,7 @@ class LabellerLoop(Loop[LabellerPartition]):
                     "%s no longer holds a labelled decision. Run: streamcs doctor", self.topics.decisions
                 )
 
-    def _age_decisions(self, number: int, partition: LabellerPartition) -> Iterator[Evidence]:
+    def _age_decisions(self, partition: LabellerPartition) -> Iterator[Evidence]:
         """Presume legitimate, and mature, the decisions that have waited long enough."""
         checkpoint = partition.checkpoint
         labeller = partition.labeller
@@ -243,13 +241,14 @@ class LabellerLoop(Loop[LabellerPartition]):
             # Time moves in strides, so that totals are stored now and then rather than with every batch.
             stride = max(1, min(_LONGEST_STRIDE, wait.span // 100))
             scored_by = (self._labels.complete_until - wait.span) // stride * stride
-            due, end = self._delayed[wait.stage].take(number, partition.offset, scored_by)
+            start = checkpoint.cursors.reached[wait.stage]
+            due, end = partition.ageing.due(wait.stage, start, partition.offset, scored_by)
             if due:
-                yield wait.step(Decisions.concat(due), end)
-            if end > checkpoint.cursors.reached[wait.stage]:
+                yield wait.step(due, end)
+            if end > start:
                 checkpoint.cursors.reach(wait.stage, end)
                 labeller.cases.reached = checkpoint.cursors.reached
-                rows_to_replay = sum(map(len, due)) if labeller.inherited else 0
+                rows_to_replay = len(due) if due and labeller.inherited else 0
                 checkpoint.backlog += 1 + rows_to_replay
 
     def _send(self, evidence: list[Evidence]) -> None:
@@ -316,5 +315,6 @@ class LabellerLoop(Loop[LabellerPartition]):
 
 
 def worker(settings: WorkerSettings) -> Worker:
+    keep_freed_memory()
     metrics = LabellerMetrics()
     return Worker(metrics, partial(LabellerLoop, metrics=metrics))

@@ -16,6 +16,7 @@ from ..cases.archive import Archive
 from ..kafka.blobs import Blob
 from ..kafka.group import Position
 from ..settings import WorkerSettings
+from .ageing_log import AgeingLog
 from .checkpoints import Checkpoint
 from .loop import Partition
 
@@ -94,14 +95,20 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
     """`settings` are today's, which every snapshot records."""
 
     def __init__(
-        self, checkpoint: LabellerCheckpoint, labeller: Labeller, archive: Archive, settings: WorkerSettings
+        self,
+        checkpoint: LabellerCheckpoint,
+        labeller: Labeller,
+        archive: Archive,
+        ageing: AgeingLog,
+        settings: WorkerSettings,
     ) -> None:
         super().__init__(checkpoint.cursors.recorded, checkpoint)
         self.labeller = labeller
         self.archive = archive
+        self.ageing = ageing
         self.recorded_until = 0  # when its latest decision was made
         self.side_totals = labeller.side_ledger.totals  # as they were last stored
-        self.expired: list[Blob] = []  # the segments that the last snapshot dropped
+        self.expired: list[Blob] = []  # the segments and stretches that the last snapshot dropped
         self._settings = settings
         self._claimed: list[Array] = []
 
@@ -131,10 +138,12 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
             labeller.cases.put(ids, cases)
         # A case from release 0.1 has no offset in the log, by which to know that it is mature.
         self.expired = [] if labeller.inherited else self.archive.expire()
+        self.expired += self.ageing.store(self.checkpoint.cursors.matured, self.offset)
 
         self.update_checkpoint()
         self.checkpoint.replay_from = self.checkpoint.cursors.copy()
-        return labeller.arrays() | self.archive.arrays() | SettingsInForce.of(self._settings).arrays()
+        stored = self.archive.arrays() | self.ageing.arrays()
+        return labeller.arrays() | stored | SettingsInForce.of(self._settings).arrays()
 
     def changed_side_totals(self) -> Position | None:
         """The totals of the rules and rivals in their stored form, if they have changed."""

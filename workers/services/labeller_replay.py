@@ -16,7 +16,7 @@ from ..kafka.reader import Reader
 from ..kafka.records import Records
 from ..messages.intake import Intake
 from .decision_log import DecisionLog, Logged
-from .labeller_partition import LabellerCheckpoint
+from .labeller_partition import LabellerCheckpoint, LabellerPartition
 
 
 class _Treatment(NamedTuple):
@@ -27,10 +27,9 @@ class _Treatment(NamedTuple):
     is_example: bool
 
 
-def record_decisions(
-    labeller: Labeller, checkpoint: LabellerCheckpoint, log: DecisionLog, records: Records
-) -> list[Evidence]:
+def record_decisions(partition: LabellerPartition, log: DecisionLog, records: Records) -> list[Evidence]:
     """Open the cases of the decisions in these messages of the log."""
+    checkpoint = partition.checkpoint
 
     def treatment_of(logged: Logged) -> _Treatment:
         is_example = checkpoint.examples_from is not None and logged.offset >= checkpoint.examples_from
@@ -39,11 +38,16 @@ def record_decisions(
     evidence = []
     for treatment, alike in groupby(map(log.unpack, records), treatment_of):
         offsets, _, batches = zip(*alike, strict=True)
+        decisions = Decisions.concat(batches)
+        log_offset = np.repeat(offsets, [len(batch) for batch in batches])
+        partition.recorded_until = decisions.scored_at.item(-1)
+        if treatment.is_example:
+            partition.ageing.add(decisions, log_offset)
         evidence.append(
-            labeller.record(
-                Decisions.concat(batches),
+            partition.labeller.record(
+                decisions,
                 treatment.cost,
-                log_offset=np.repeat(offsets, [len(batch) for batch in batches]),
+                log_offset,
                 is_example=treatment.is_example,
                 is_history=treatment.is_history,
             )
@@ -61,16 +65,15 @@ def replay_labels(labeller: Labeller, checkpoint: LabellerCheckpoint, topic: Rea
             labeller.label(labels)
 
 
-def replay_decisions(
-    labeller: Labeller, checkpoint: LabellerCheckpoint, log: DecisionLog, partition: int
-) -> None:
-    start = checkpoint.replay_from
-    end = checkpoint.cursors
-    for records in log.reader.read(partition, start.recorded, end.recorded):
-        record_decisions(labeller, checkpoint, log, records)
+def replay_decisions(partition: LabellerPartition, log: DecisionLog, number: int) -> None:
+    labeller = partition.labeller
+    start = partition.checkpoint.replay_from
+    end = partition.checkpoint.cursors
+    for records in log.reader.read(number, start.recorded, end.recorded):
+        record_decisions(partition, log, records)
         labeller.take_examples()
     if labeller.inherited:  # cases from release 0.1. All others know their age from their offsets in the log
         for wait in labeller.waits:
-            for due in log.read(partition, start.reached[wait.stage], end.reached[wait.stage]):
+            for due in log.read(number, start.reached[wait.stage], end.reached[wait.stage]):
                 wait.step(due, start.recorded)
                 labeller.take_examples()

@@ -14,6 +14,7 @@ from streamcs_workers.cases.archive import Archive
 from streamcs_workers.cases.sorted_file import SortedFile, merged, write
 from streamcs_workers.errors import Damaged, Failure
 from streamcs_workers.kafka.blobs import Blob
+from streamcs_workers.services.ageing_log import AgeingLog
 from streamcs_workers.services.labeller_partition import Cursors, LabellerCheckpoint, LabellerPartition
 from streamcs_workers.settings import WorkerSettings
 from tests.streamcs.labelling.test_labeller import SCHEMA, decided, labels
@@ -89,7 +90,8 @@ def partition_of(options, topic, log, cursors, snapshot=None):
     labeller.cases.reached = cursors.reached
     fetched = archive.open()
     checkpoint = LabellerCheckpoint(fingerprint="", replay_from=cursors, cursors=cursors)
-    return LabellerPartition(checkpoint, labeller, archive, options), fetched
+    ageing = AgeingLog(0, log=None, blobs=topic, features=None)  # it is given nothing to keep
+    return LabellerPartition(checkpoint, labeller, archive, ageing, options), fetched
 
 
 @pytest.mark.parametrize("seed", range(4))
