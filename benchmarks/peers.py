@@ -20,7 +20,7 @@ import pandas as pd
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from streamcs_workers.kafka.cluster import FETCHING, LARGE_FETCH, Cluster
-from streamcs_workers.kafka.group import Group
+from streamcs_workers.kafka.group import Group, Position
 from streamcs_workers.kafka.outbox import Outbox
 from streamcs_workers.memory import keep_freed_memory
 from streamcs_workers.settings.loading import load_settings
@@ -187,14 +187,17 @@ def passthrough(cluster, job):
     while True:
         polled, assignment = group.poll(0.05), group.assignment
         if assignment and assignment is not current:
-            for partition in (current := assignment).partitions:
+            current = assignment
+            outbox.take_over(assignment)
+            for partition in assignment.partitions:
                 group.start(partition, job["starts"][partition])
             print("ready", flush=True)
         elif polled:
+            outbox.begin([(cluster.topics.alerts, 0)])
             for fetch in polled.values():
                 for record in fetch.records[fetch.records.offset % 10 == 0]:
                     outbox.send(cluster.topics.alerts, record.value, record.headers[0][1])
-            outbox.commit({at: (fetch.end, "") for at, fetch in polled.items()}, assignment)
+            outbox.commit({at: Position(fetch.end) for at, fetch in polled.items()}, assignment)
 
 
 def _polls(cluster, job, handle):

@@ -12,11 +12,13 @@ import tempfile
 import time
 from collections import Counter
 from itertools import chain, cycle, islice
+from pathlib import Path
 
 from streamcs.simulator import COLUMNS
-from tests.faults import checker
+from tests.faults import checker, hand_over
 from tests.faults.faults import ROLES, Faults
 from tests.faults.traffic import Traffic
+from tests.harness import forked
 from tests.harness.broker import IMPATIENT, ThreeBrokers
 from tests.harness.deployment import Deployment
 
@@ -96,15 +98,21 @@ def main():
     given = parser.parse_args()
     folder = tempfile.mkdtemp(prefix="faults-")
     print(f"The logs are in {folder}, which is kept if the run fails.")
+    forked.is_always_used = True
+    waits, unsound = hand_over.measure(Path(folder))
     counts, recoveries = run(
         folder, plan(given.faults, given.seed), given.seed, lambda text: print(text, flush=True)
     )
+    counts["scores lost or doubled in a hand-over"] = unsound
     for name, count in counts.items():
         print(f"{count:>8,.0f} {name}")
     for role, seconds in recoveries.items():
         print(
             f"{role}: ready again in {statistics.median(seconds):.1f} s (median), at most {max(seconds):.1f}"
         )
+    for what, seconds in waits.items():
+        rounds = ", ".join(f"{one:.2f}" for one in seconds)
+        print(f"The longest wait for a decision {what}: {max(seconds):.2f} s (by round: {rounds})")
     if not any(counts.values()):
         shutil.rmtree(folder)
     return int(any(counts.values()))

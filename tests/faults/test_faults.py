@@ -18,10 +18,20 @@ from streamcs_workers.kafka.outbox import Outbox
 flush = Outbox.flush
 Outbox.flush = lambda self, *topic: os._exit(9) if self._unconfirmed and flush(self, *topic) else {}
 """
+DIES_WITH_PARTITION_1 = """
+import os
+from streamcs_workers.kafka.producer import Producer
+send = Producer.send_offsets_to_transaction
+def send_and_die(self, offsets, generation):
+    send(self, offsets, generation)
+    if self.config["transactional_id"].endswith(".1") and any(one.offset for one in offsets.values()):
+        os._exit(9)
+Producer.send_offsets_to_transaction = send_and_die
+"""
 DROPS_ALERTS = """
 from streamcs_workers.kafka.outbox import Outbox
-send = Outbox.send
-Outbox.send = lambda self, topic, *rest, **more: "alerts" in topic or send(self, topic, *rest, **more)
+send = Outbox.send_bulk
+Outbox.send_bulk = lambda self, topic, *rest: "alerts" in topic or send(self, topic, *rest)
 """
 
 
@@ -44,6 +54,19 @@ def test_a_death_before_the_commit_doubles_alerts_only_at_least_once(deploy, del
     }
 
 
+def test_a_successor_ends_the_transaction_that_a_dead_scorer_left_open(deploy):
+    """The successor's own transactional id is another, since it has partition 0 too."""
+    never_times_out = "from streamcs_workers.kafka import outbox; outbox._SESSIONS_PER_TRANSACTION = 15\n"
+    site = deploy(base_rate=0.5)
+    scorers = [site.start("scorer", patch=never_times_out + DIES_WITH_PARTITION_1) for _ in range(2)]
+    wait_for(lambda: any("Owns partitions [1]" in scorer.log for scorer in scorers), "the two to share")
+    site.send(site.topics.transactions, RECORDS, partition=1)
+    wait_for(lambda: any(scorer.process.poll() == 9 for scorer in scorers), "one to die")
+    (successor,) = [scorer for scorer in scorers if scorer.process.poll() is None]
+    successor.reaches(50, "transactions_total", seconds=30)
+    assert not any(audit.lost_and_doubled(site, [record["id"] for record in RECORDS]).values())
+
+
 def test_the_audit_reports_alerts_that_a_broken_commit_lost(deploy):
     site = deploy(partitions=1, base_rate=0.5)
     site.send(site.topics.transactions, RECORDS)
@@ -54,7 +77,7 @@ def test_the_audit_reports_alerts_that_a_broken_commit_lost(deploy):
 def test_a_zombie_frozen_inside_its_transaction_is_fenced(deploy):
     freezes = """
 import os, signal
-from streamcs_workers.kafka.failover import Producer
+from streamcs_workers.kafka.producer import Producer
 send = Producer.send_offsets_to_transaction
 def frozen_once(self, offsets, generation):
     if any(offset.offset == 50 for offset in offsets.values()):

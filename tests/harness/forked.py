@@ -11,12 +11,15 @@ from unittest import mock
 
 from tests.harness.processes import ROOT, code_for, environment, spawn, streamcs
 
+is_always_used = False  # otherwise it is only for tests
+
 
 def launch(arguments, folder, variables, logs, patch=""):
-    """A benchmark or a long fault run starts each process afresh, as does a test of another release."""
+    """A benchmark starts each process afresh, as does a test of another release."""
     for log in logs:
         log.touch()
-    if "PYTEST_CURRENT_TEST" not in os.environ or "PYTHONPATH" in variables:
+    is_wanted = is_always_used or "PYTEST_CURRENT_TEST" in os.environ
+    if not is_wanted or "PYTHONPATH" in variables:
         return spawn(streamcs(*arguments, patch=patch), *logs, cwd=folder, env=environment(**variables))
     return Forked(
         [*map(str, arguments)], code_for(arguments[0], patch), folder, environment(**variables), logs

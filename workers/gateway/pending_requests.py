@@ -11,12 +11,8 @@ from typing import NamedTuple
 
 from ..messages.answers import DECIDED_BEFORE, id_part
 
-REMEMBERED = 100_000  # answers
+REMEMBERED = 100_000  # answers. Older ones are looked for in their topic
 _CHANGED = "This id belongs to a payment with other fields. Send a changed payment under a new id."
-_NOT_AT_HAND = (
-    "This id has been decided, either for other fields or too long ago to answer again. "
-    "Send a changed payment under a new id. See: streamcs explain"
-)
 
 
 class Refusal(Exception):
@@ -101,6 +97,9 @@ class PendingRequests:
             self._waiting.setdefault(key, set()).add(request)
             return True
 
+    def is_awaited(self, key: bytes) -> bool:
+        return key in self._waiting
+
     def deliver(self, key: bytes, answer: bytes) -> None:
         """Take in a record of the answers topic, whichever gateway asked for it."""
         with self._lock:
@@ -112,7 +111,7 @@ class PendingRequests:
                 self._remember(_FirstUse(key, answer))
             for request in self._waiting.pop(key, ()):
                 if answer == DECIDED_BEFORE:
-                    request.refuse(409, _NOT_AT_HAND)
+                    request.refuse(409, _CHANGED)
                 else:
                     request.answer(answer)
 

@@ -17,8 +17,10 @@ from streamcs.limits import LOG_BYTES
 from ..errors import Failure, Unreachable
 from ..settings import WorkerSettings
 from .client_settings import passed_through, security_options
-from .failover import Consumer, Producer
+from .failover import Consumer
+from .producer import Producer
 from .records import Headers
+from .socket_reads import Selector
 from .topic_names import Topics
 
 TIMEOUT_SECONDS = 30
@@ -86,6 +88,7 @@ class Cluster(ExitStack):
             "bootstrap_timeout_ms": 10_000,
             "reconnect_backoff_max_ms": 1_000,
             "metrics_enabled": False,
+            "selector": Selector,
             "allow_auto_create_topics": False,
             **security_options(settings),
         }
@@ -96,7 +99,7 @@ class Cluster(ExitStack):
         self.callback(_quietly, lambda: consumer.close(autocommit=False, timeout_ms=2_000))
         return consumer
 
-    def new_producer(self, **options: Any) -> KafkaProducer:
+    def new_producer(self, **options: Any) -> Producer:
         """A new producer. The caller closes it, with `abandon`."""
         defaults = {
             "enable_idempotence": self.settings.delivery == "exactly-once",
@@ -107,7 +110,8 @@ class Cluster(ExitStack):
             "max_block_ms": TIMEOUT_MS,
             "retry_backoff_ms": 20,
         }
-        return self._connect(Producer, defaults | options)
+        producer: Producer = self._connect(Producer, defaults | options)
+        return producer
 
     @cached_property
     def producer(self) -> KafkaProducer:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import KafkaConnectionError, KafkaTimeoutError, RetriableError
+from kafka import KafkaConsumer, TopicPartition
+from kafka.errors import KafkaConnectionError, RetriableError
 from kafka.net.compat import KafkaNetClient
 
 from .fetching import PartitionRecords
@@ -26,7 +26,9 @@ async def refresh_leaders(network: Any) -> None:
         await network.cluster.request_update()
 
 
-class _Connections(KafkaNetClient):  # type: ignore[misc]
+class Connections(KafkaNetClient):  # type: ignore[misc]
+    """A producer's connections."""
+
     def await_ready(self, node_id: int, timeout_ms: int = 30_000) -> bool:
         """The sender retries a transactional request on False, but drops it on an exception."""
         try:
@@ -34,26 +36,6 @@ class _Connections(KafkaNetClient):  # type: ignore[misc]
         except KafkaConnectionError:
             time.sleep(_PAUSE_SECONDS)
             return False
-
-
-class Producer(KafkaProducer):  # type: ignore[misc]
-    """A producer whose transactions survive the loss of their coordinator, and whose waits have an end."""
-
-    def __init__(self, **config: Any) -> None:
-        config.setdefault("kafka_client", _Connections)
-        super().__init__(**config)
-
-    def send_offsets_to_transaction(self, offsets: Mapping[Any, Any], generation: Any) -> None:
-        self._wait_for(self._transaction_manager.send_offsets_to_transaction(offsets, generation))
-
-    def commit_transaction(self) -> None:
-        """A commit that timed out may have landed. The group's offsets say whether it did."""
-        self._wait_for(self._transaction_manager.begin_commit())
-
-    def _wait_for(self, result: Any) -> None:
-        self._sender.wakeup()
-        if not result.wait(self.config["max_block_ms"]):
-            raise KafkaTimeoutError("the transaction's coordinator did not answer")
 
 
 class Consumer(KafkaConsumer):  # type: ignore[misc]

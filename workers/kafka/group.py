@@ -14,6 +14,7 @@ from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster
 from .reader import Polled, lags, poll
 
 _SECONDS_TO_JOIN = 0.25
+_HEARTBEAT_MS = 250  # a member learns from its next heartbeat that another has come or gone
 
 
 class Assignment(NamedTuple):
@@ -93,11 +94,12 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
         self.consumer = cluster.consumer(
             group_id=cluster.group_id(name),
             session_timeout_ms=session_ms,
-            heartbeat_interval_ms=min(1000, session_ms // 4),
+            heartbeat_interval_ms=_HEARTBEAT_MS,
             max_poll_interval_ms=max(session_ms, stall_ms),
             **options,
         )
         self.consumer.subscribe([topic], listener=self)
+        self.consumer.partitions_for_topic(topic)  # or its first join could share out no partitions
 
     @property
     def assignment(self) -> Assignment | None:
@@ -129,7 +131,9 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
             # The client drops a join that ends between two polls. If new metadata had caused that join,
             # it sees no need for another, and stays outside the group for ever.
             self.consumer._coordinator.request_rejoin()
-            seconds = max(seconds, _SECONDS_TO_JOIN)
+            # The consumer's own poll would wait on after the join, for partitions that are paused.
+            self.consumer._coordinator.poll(1000 * max(seconds, _SECONDS_TO_JOIN))
+            return {}
         return poll(self.consumer, self._settings, seconds)
 
     def committed(self, partition: int) -> Position | None:

@@ -1,39 +1,75 @@
 """Commits a batch's outputs together with its input offsets."""
 
-import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from kafka import KafkaProducer
+from kafka import TopicPartition
 from kafka.errors import CommitFailedError, TransactionalIdAuthorizationFailedError
 
+from streamcs.columns.compiled import Array
+
 from ..errors import Failure
+from .bulk import Bulk
 from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster, abandon
+from .fencing import fence
 from .group import Assignment, Group, Position
 from .position_copies import PositionCopies
+from .producer import Producer
 from .records import Headers
+from .topic_names import POSITIONS
 
-# Each process has its own transactional id. The group's generation is what fences a zombie.
-_PROCESS_NAME = uuid.uuid4().hex[:12]
+_SESSIONS_PER_TRANSACTION = 2.5  # by default that outlasts the loss of a broker
 
 
 class Outbox:
     """A worker sends its outputs here, and then either commits them or discards them.
 
-    With exactly-once delivery they go in one Kafka transaction, which the first send begins.
+    With exactly-once delivery they go in one Kafka transaction, which `begin` or the first send opens.
+    The group's generation is what fences a zombie.
     """
+
+    _producer: Producer
+    _assignment: Assignment
 
     def __init__(self, cluster: Cluster, role: str, group: Group) -> None:
         self.position_copies = PositionCopies(cluster, role, group.topic)
         self._cluster = cluster
-        self._role = role
+        self._id_prefix = f"{cluster.settings.prefix}.{role}."
         self._group = group
         self._is_transactional = cluster.settings.delivery == "exactly-once"
+        self._has_producer = False
         self._is_in_transaction = False
         self._unconfirmed: list[Any] = []  # the futures of sends
+        self._copied: dict[int, Position] = {}  # the positions whose copies have been sent
         self._on_commit: list[Callable[[], object]] = []
-        self._producer = self._new_producer()
-        cluster.callback(lambda: abandon(self._producer))
+        cluster.callback(self.discard)
+
+    def take_over(self, assignment: Assignment) -> None:
+        """Get ready to send for these partitions, and abort what a dead owner of any of them left open.
+
+        A worker's transactional id names its first partition, so that whoever gets that partition next knows
+        it. An open transaction would hold back the successor and every reader until it timed out.
+        """
+        self.discard()
+        if not assignment.partitions:
+            return
+        self._assignment = assignment
+        if self._is_transactional:
+            own_id, *other_ids = (f"{self._id_prefix}{number}" for number in sorted(assignment.partitions))
+            self._producer = self._transactional_producer(own_id)
+            fence(self._cluster, other_ids)
+        else:
+            self._producer = self._cluster.new_producer()
+        self._has_producer = True
+
+    def begin(self, expected: Iterable[tuple[str, int]] = ()) -> None:
+        """Open the transaction while the work is being done. `expected` has topics and their partitions."""
+        if self._is_transactional and not self._is_in_transaction:
+            partitions = [(self._cluster.topics.checkpoints, POSITIONS), *expected]
+            self._producer.open_transaction(
+                map(TopicPartition._make, partitions), self._assignment.generation
+            )
+            self._is_in_transaction = True
 
     def send(
         self,
@@ -43,8 +79,19 @@ class Outbox:
         headers: Headers | None = None,
         partition: int | None = None,
     ) -> None:
-        self._begin()
+        self.begin()
         self._unconfirmed.append(self._producer.send(topic, value, key, headers, partition))
+
+    def send_bulk(self, topic: str, records: Bulk, partitions: Array | None = None) -> None:
+        """Send many records to these partitions, or else by their keys."""
+        if len(records):
+            self.begin()
+            self._unconfirmed += self._producer.send_bulk(topic, records, partitions)
+
+    def expect_to_commit(self, positions: Mapping[int, Position]) -> None:
+        """Let these positions' copies travel with the outputs. `commit` corrects any that were wrong."""
+        if self._is_transactional:
+            self._send_copies(positions)
 
     def on_commit(self, action: Callable[[], object]) -> None:
         """Run this after the next commit, unless the work is discarded."""
@@ -53,7 +100,7 @@ class Outbox:
     def flush(self, topic: str | None = None) -> dict[int, range]:
         """Wait for every send, and raise if one failed, which the client's commit would not.
 
-        Returns the offsets that were written to `topic`, by partition.
+        Returns the offsets that `send` wrote to `topic`, by partition.
         """
         if self._unconfirmed:
             self._producer.flush(TIMEOUT_SECONDS)
@@ -70,8 +117,7 @@ class Outbox:
         """Commit what was sent, with each partition's position. It fails if the assignment is stale."""
         if not self._is_transactional:
             self.flush()  # or a position's copy could be stored although its outputs were not
-        for message in self.position_copies.messages(positions):
-            self.send(*message)
+        self._send_copies(positions)
         self.flush()
         if self._group.assignment is not assignment:
             raise CommitFailedError("the group moved on")
@@ -80,48 +126,48 @@ class Outbox:
             for partition, position in positions.items()
         }
         if self._is_transactional:
-            self._begin()
             self._producer.send_offsets_to_transaction(offsets, assignment.generation)
             self._producer.commit_transaction()
             self._is_in_transaction = False
         else:
             self._group.consumer.commit(offsets, TIMEOUT_MS)
+        self._copied = {}
         actions = self._on_commit
         self._on_commit = []
         for action in actions:
             action()
 
     def discard(self) -> None:
-        """Give up what was sent since the last commit.
+        """Give up what was sent since the last commit. Nothing can be sent until the next `take_over`.
 
-        Offsets that were refused survive an abort, so the producer is replaced. Its successor aborts.
+        Offsets that were refused survive an abort, so the producer is given up too. Its successor aborts.
         """
-        abandon(self._producer)
-        self._unconfirmed = []
-        self._on_commit = []
+        if self._has_producer:
+            abandon(self._producer)
+        self._has_producer = False
         self._is_in_transaction = False
-        self._producer = self._new_producer()
+        self._unconfirmed = []
+        self._copied = {}
+        self._on_commit = []
 
-    def _begin(self) -> None:
-        if self._is_transactional and not self._is_in_transaction:
-            self._producer.begin_transaction()
-            self._is_in_transaction = True
+    def _send_copies(self, positions: Mapping[int, Position]) -> None:
+        news = {number: new for number, new in positions.items() if self._copied.get(number) != new}
+        for message in self.position_copies.messages(news):
+            self.send(*message)
+        self._copied |= news
 
-    def _new_producer(self) -> KafkaProducer:
-        if not self._is_transactional:
-            return self._cluster.new_producer()
-        settings = self._cluster.settings
-        id_prefix = f"{settings.prefix}.{self._role}."
+    def _transactional_producer(self, transactional_id: str) -> Producer:
+        session_ms = self._cluster.settings.session_timeout.total_seconds() * 1000
         producer = self._cluster.new_producer(
-            transactional_id=id_prefix + _PROCESS_NAME,
-            # A dead worker's open transaction holds readers back, so it ends with the session.
-            transaction_timeout_ms=int(settings.session_timeout.total_seconds() * 1000),
+            transactional_id=transactional_id,
+            transaction_timeout_ms=int(_SESSIONS_PER_TRANSACTION * session_ms),
         )
         try:
             producer.init_transactions()
         except BaseException as error:
             abandon(producer)
             if isinstance(error, TransactionalIdAuthorizationFailedError):
-                raise Failure(f"This user has no ACL to write the transactional ids {id_prefix}*.") from None
+                message = f"This user has no ACL to write the transactional ids {self._id_prefix}*."
+                raise Failure(message) from None
             raise
         return producer

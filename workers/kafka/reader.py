@@ -87,6 +87,12 @@ class Reader:
         """Where each partition's committed records end. An open transaction holds this back."""
         return self._offsets(self._consumer.end_offsets)
 
+    def offset_at(self, partition: int, timestamp: int) -> int | None:
+        """The offset of the first record that is no older than this many milliseconds, if there is one."""
+        wanted = TopicPartition(self.topic, partition)
+        found = self._consumer.offsets_for_times({wanted: timestamp}, TIMEOUT_MS)[wanted]
+        return found.offset if found else None
+
     def follow(self, offsets: Mapping[int, int]) -> None:
         """From now on, poll these partitions from these offsets, and no others."""
         self._consumer.assign([TopicPartition(self.topic, partition) for partition in offsets])

@@ -142,7 +142,7 @@ def _decode_legacy(batch: Batch, topic: str, partition: int) -> Records:
 
 def _decode_current(batches: Sequence[Batch], topic: str, partition: int) -> Records:
     contents, bodies = zip(*map(_unpack, batches), strict=True)
-    data = np.frombuffer(b"".join(contents), np.uint8)
+    data = np.frombuffer(contents[0] if len(contents) == 1 else b"".join(contents), np.uint8)
     if len(data) > _MOST_BYTES:
         raise ValueError("it is too large")
     is_sound, offset, timestamp, ends, is_null, packed = _read_records(data, np.array(bodies, np.int64))
@@ -198,7 +198,7 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
 
 
 @inner
-def _skip_bytes(data: Array, at: int, end: int) -> tuple[int, int]:
+def skip_bytes(data: Array, at: int, end: int) -> tuple[int, int]:
     """The length of some bytes, which is negative for a null, and the index after them."""
     size, at = _varint(data, at, end)
     if size > end - at:
@@ -210,10 +210,10 @@ def _skip_bytes(data: Array, at: int, end: int) -> tuple[int, int]:
 def _skip_headers(data: Array, at: int, end: int, count: int) -> int:
     """The index after this many headers. That is past `end` if they are malformed."""
     while count > 0 and at < end:
-        name_size, at = _skip_bytes(data, at, end)
+        name_size, at = skip_bytes(data, at, end)
         if name_size < 0:
             return end + 1
-        _, at = _skip_bytes(data, at, end)
+        _, at = skip_bytes(data, at, end)
         count -= 1
     return end + 1 if count else at
 
@@ -240,7 +240,7 @@ def _read_records(data: Array, bodies: Array) -> tuple[bool, Array, Array, Array
             offset[row] = first_offset + offset_delta
             timestamp[row] = first_timestamp + timestamp_delta * has_record_times
             for part in range(_KEY, _VALUE + 1):
-                part_size, at = _skip_bytes(data, at, end)
+                part_size, at = skip_bytes(data, at, end)
                 is_null[part, row] = part_size < 0
                 part_size = max(part_size, 0)
                 starts[part, row] = at - part_size

@@ -76,6 +76,10 @@ class Records(Columns):
             has_it[has_it] = [header in _parse_headers(wire) for wire in candidates]
         return has_it
 
+    def key_starts_with(self, prefix: bytes) -> Array:
+        matches: Array = pc.starts_with(self.key, prefix).fill_null(False).to_numpy(zero_copy_only=False)
+        return matches
+
     def __iter__(self) -> Iterator[Record]:
         *columns, headers = (column.tolist() for column in self.arrays().values())
         return map(Record._make, zip(*columns, map(_parse_headers, headers), strict=True))

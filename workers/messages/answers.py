@@ -9,12 +9,13 @@ import msgspec
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.reasons import Reason
 
-from ..kafka.records import Headers, Records
+from ..kafka.records import Headers, Record, Records
 from .alerts import Alert, Score
 
 HEADER = ("streamcs-answer", b"1")  # on a transaction that wants an answer
 _DIGEST_HEADER = "streamcs-digest"  # on the same transaction: a digest of its fields
 DECIDED_BEFORE = b""  # the answer to an id that the scorer has already decided
+_DECIDED_AT_HEADER = "streamcs-decided-at"  # on that answer: when, in milliseconds
 
 
 class Answer(Score, kw_only=True):
@@ -51,6 +52,16 @@ def digest_of(body: bytes, hash_key: str | None) -> bytes:
 
 def request_headers(digest: bytes) -> Headers:
     return [HEADER, (_DIGEST_HEADER, digest)]
+
+
+def decided_at_headers(micros: int) -> Headers:
+    return [(_DECIDED_AT_HEADER, b"%d" % (micros // 1000))]
+
+
+def decided_at(notice: Record) -> int | None:
+    """When the id of a `DECIDED_BEFORE` was first decided, in milliseconds. Earlier releases did not say."""
+    milliseconds = dict(notice.headers).get(_DECIDED_AT_HEADER)
+    return int(milliseconds) if milliseconds else None
 
 
 def answer_key(id_hash: int, digest: bytes | None) -> bytes:

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from streamcs.columns.compiled import Array
 from streamcs.reading.values.text import as_key
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
@@ -19,8 +23,9 @@ def routings(rows: Transactions, schema: Schema, partitions: int, *, has_rekeyer
     """
     if not has_rekeyer:
         return [Routing(key, None) for key in plain_keys(rows, schema)]
-    hashes = zip(rows.entities[:, 0].tolist(), rows.id_hash.tolist(), strict=True)
-    return [hashed_key(entity or id, partitions) for entity, id in hashes]
+    first_entity = rows.entities[:, 0]
+    keys, targets = hashed_keys(np.where(first_entity, first_entity, rows.id_hash), partitions)
+    return [Routing(*routing) for routing in zip(keys.to_pylist(), targets.tolist(), strict=True)]
 
 
 def plain_keys(rows: Transactions, schema: Schema) -> list[bytes]:
@@ -34,6 +39,8 @@ def plain_keys(rows: Transactions, schema: Schema) -> list[bytes]:
     return [key.encode() for key in keys]
 
 
-def hashed_key(key: int, partitions: int) -> Routing:
-    """As the rekeyer sends a transaction whose first entity has this hash."""
-    return Routing(b"%016x" % key, key % partitions)
+def hashed_keys(hashes: Array, partitions: int) -> tuple[pa.BinaryArray, Array]:
+    """The keys and partitions that the rekeyer gives transactions whose first entities have these hashes."""
+    in_hex = hashes.astype(">u8").tobytes().hex().encode()
+    keys = pa.array(np.frombuffer(in_hex, "S16"), pa.binary())
+    return keys, (hashes % np.uint64(partitions)).astype(np.int64)

@@ -33,6 +33,10 @@ class AnsweredIds:
         is_retry[first_tries] = False
         return is_retry
 
+    def first_asked_at(self, id_hash: Array) -> Array:
+        """When each of these ids, which are remembered, was first asked about."""
+        return np.asarray(self._table.rows["until"][self._table.find(id_hash)] - WINDOW)
+
     def arrays(self) -> dict[str, Array]:
         return nest("requests", self._table.arrays())
 

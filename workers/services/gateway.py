@@ -14,6 +14,7 @@ from ..errors import Unreachable
 from ..feature_sets import FeatureSets
 from ..gateway import api, pending_requests
 from ..gateway.fallback import FallbackRules
+from ..gateway.first_answers import FirstAnswers
 from ..gateway.handler import Handler
 from ..gateway.pending_requests import PendingRequests
 from ..gateway.sender import Sender
@@ -73,14 +74,16 @@ class GatewayLoop:
         warm_up(health.beat)
         self.http = http or HttpSide(features.schema, settings, metrics)
         self._update_rules()
+        self._first_answers = FirstAnswers(cluster, self.http.pending)
         self._recall_answers()
         self._sender = Sender(cluster, self.http.pending, features.schema, settings)
         self._broker_heard_at = time.monotonic()
         self.http.server.start()
 
     def step(self) -> None:
-        if self._sender.error:
-            raise self._sender.error
+        error = self._sender.error or self._first_answers.error
+        if error:
+            raise error
         for fetch in self._answers.poll(0.05).values():
             self._deliver(fetch.records)
             self._scorers.hear(fetch.records)
@@ -118,9 +121,17 @@ class GatewayLoop:
         self._answers.follow({0: end})
 
     def _deliver(self, records: Records) -> None:
-        for key, answer in zip(records.key.to_pylist(), records.value.to_pylist(), strict=True):
-            if key and answer is not None and key != heartbeats.KEY:
-                self.http.pending.deliver(key, answer)
+        pending = self.http.pending
+        for row, (key, answer) in enumerate(
+            zip(records.key.to_pylist(), records.value.to_pylist(), strict=True)
+        ):
+            if not key or key == heartbeats.KEY:
+                continue
+            if answer:
+                pending.deliver(key, answer)
+            elif pending.is_awaited(key):
+                (notice,) = records[row : row + 1]
+                self._first_answers.look_for(notice)
 
     def _update_rules(self) -> None:
         with self.http.fallback_rules.lock:

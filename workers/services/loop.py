@@ -193,6 +193,7 @@ class Loop(ABC, Generic[Owned]):
         """Restore the partitions of a new assignment, and start to read them."""
         before = self.owned
         self.owned = {}
+        self.outbox.take_over(assignment)
         last_position = self.last_positions()
         for number in sorted(assignment.partitions):
             committed = last_position(number)

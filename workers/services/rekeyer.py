@@ -16,13 +16,14 @@ from streamcs.errors import InputError
 from streamcs.reading.files.sheet import Reject
 
 from ..feature_sets import FeatureSets
+from ..kafka.bulk import Bulk
 from ..kafka.cluster import Cluster
 from ..kafka.group import Position
 from ..kafka.reader import Polled
-from ..kafka.records import NO_RECORDS, Headers, Records
+from ..kafka.records import NO_RECORDS, Records
 from ..messages.dead_letters import DeadLetters
 from ..messages.intake import Intake
-from ..messages.keys import hashed_key
+from ..messages.keys import hashed_keys
 from ..monitoring.health import Health
 from ..monitoring.metrics import Metrics
 from ..settings import WorkerSettings
@@ -146,10 +147,10 @@ class RekeyerLoop(Loop[SourcePartition]):
             self.outbox.send(self.topics.dead_letters, message)
         self.outbox.on_commit(partial(dead_letters.report, self.metrics))
 
-        for record, key_hash in zip(dead_letters.others, keys[~is_large].tolist(), strict=True):
-            headers: Headers = [(name, value or b"") for name, value in record.headers]
-            key, partition = hashed_key(key_hash, self._target_partitions)
-            self.outbox.send(self.topics.transactions, record.value, key, headers, partition)
+        readable = dead_letters.others
+        keys, partitions = hashed_keys(keys[~is_large], self._target_partitions)
+        copies = Bulk(keys, readable.value, readable.headers)
+        self.outbox.send_bulk(self.topics.transactions, copies, partitions)
 
 
 def worker(settings: WorkerSettings) -> Worker:

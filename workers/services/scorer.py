@@ -22,6 +22,7 @@ from streamcs.scoring.scorer import PartitionRows, Scorer
 
 from ..errors import Failure
 from ..feature_sets import FeatureSets
+from ..kafka.bulk import Bulk
 from ..kafka.cluster import LARGE_FETCH, Cluster
 from ..kafka.group import Position
 from ..kafka.reader import Polled, report_gap
@@ -81,6 +82,12 @@ class ScorerLoop(Loop[ScorerPartition]):
         cluster.require(topics.alerts, topics.answers, topics.dead_letters, topics.state, topics.scores)
         self.metrics = metrics
         self._partitions = cluster.partitions(topics.transactions)
+        self._results_partitions = [
+            (topic, number)
+            for topic in (topics.alerts, topics.scores)
+            if topic
+            for number in range(cluster.partitions(topic))
+        ]
         self._alerts = AlertWriter(schema, cluster.settings)
         self._intake = Intake(schema, cluster.settings, health.pause, self._alerts.raw_fields)
         self._rules = RuleFollower(cluster, features, metrics, health.beat)
@@ -121,16 +128,16 @@ class ScorerLoop(Loop[ScorerPartition]):
         changed = self._read_updates() if self._time_for_updates() else set()
         if not polled:
             return changed
-        batch = self._parse(Records.concat([fetch.records for fetch in polled.values()]))
+        records = Records.concat([fetch.records for fetch in polled.values()])
+        self.outbox.begin(self._likely_outputs(records))
+        batch = self._parse(records)
         is_retry = self._find_retries(batch)
         first_tries = batch.rows(~is_retry) if is_retry.any() else batch
         if len(first_tries.transactions):
             decisions = self._score(first_tries, ensembles)
             self._send_results(first_tries, decisions, ensembles.champion)
         if is_retry.any():  # after this batch's answers, one of which may be to the first try
-            retries = batch.rows(is_retry)
-            for key in answers.answer_keys(retries.transactions.id_hash, retries.records):
-                self.outbox.send(self.topics.answers, answers.DECIDED_BEFORE, key, partition=0)
+            self._send_notices(batch.rows(is_retry))
         return changed | set(polled)
 
     def report_progress(self) -> None:
@@ -182,6 +189,15 @@ class ScorerLoop(Loop[ScorerPartition]):
                 self.owned[0].checkpoint.lists_offset = lists_offset
                 return {0}
         return set()
+
+    def _likely_outputs(self, records: Records) -> list[tuple[str, int]]:
+        """The topics and partitions that these records will probably lead to."""
+        outputs = [(self.topics.decisions, number) for number in np.unique(records.partition).tolist()]
+        if len(records):
+            outputs += self._results_partitions
+        if records.headers.total_values_length:
+            outputs.append((self.topics.answers, 0))
+        return outputs
 
     def _parse(self, records: Records) -> _Batch:
         """The records that can be scored. The others are sent as dead letters."""
@@ -267,10 +283,13 @@ class ScorerLoop(Loop[ScorerPartition]):
             rules=self._rules.published.version,
         )
         messages = []
+        expected = {}
         for number, rows in batch.by_partition():
             self.owned[number].checkpoint.backlog += rows.stop - rows.start + ROWS_PER_MESSAGE
-            for turn, message in enumerate(DECISIONS.pack(decisions[rows], stamp)):
-                messages.append((turn, number, message))
+            packed = list(DECISIONS.pack(decisions[rows], stamp))
+            messages += [(turn, number, message) for turn, message in enumerate(packed)]
+            expected[number] = self.owned[number].position_after_logging(len(packed))
+        self.outbox.expect_to_commit(expected)
         # The partitions take turns, since one request to the broker carries one message of each.
         for _, number, message in sorted(messages):
             self.outbox.send(self.topics.decisions, message, partition=number)
@@ -278,14 +297,17 @@ class ScorerLoop(Loop[ScorerPartition]):
     def _send_results(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
         """Send the answers, alerts and scores, and note where the log now ends."""
         self._send_answers(batch, decisions, ensemble)
-        for alert in self._alerts.alerts(batch.transactions, decisions, ensemble):
-            self.outbox.send(self.topics.alerts, encode(alert), alert.id.encode())
+        alerts = [encode(alert) for alert in self._alerts.alerts(batch.transactions, decisions, ensemble)]
+        if alerts:
+            self.outbox.send_bulk(
+                self.topics.alerts, Bulk.of_values(decisions.id.filter(decisions.alert), alerts)
+            )
         if self.topics.scores:
-            for score in scores(decisions, ensemble.version):
-                self.outbox.send(self.topics.scores, encode(score), score.id.encode())
+            every_score = [encode(score) for score in scores(decisions, ensemble.version)]
+            self.outbox.send_bulk(self.topics.scores, Bulk.of_values(decisions.id, every_score))
         self.outbox.on_commit(lambda: self._count(batch, decisions, ensemble))
         for number, offsets in self.outbox.flush(self.topics.decisions).items():
-            self.owned[number].note_logged(offsets)
+            self.owned[number].checkpoint.note_logged(offsets)
 
     def _send_answers(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
         rows = np.flatnonzero(decisions.marks & Mark.ASKED)
@@ -298,6 +320,16 @@ class ScorerLoop(Loop[ScorerPartition]):
             self.outbox.send(
                 self.topics.answers, encode(answers.answer(score, explanation)), key, partition=0
             )
+
+    def _send_notices(self, retries: _Batch) -> None:
+        """Say when each of these ids was decided, so that a gateway can find its first answer."""
+        for number, rows in retries.by_partition():
+            id_hash = retries.transactions.id_hash[rows]
+            keys = answers.answer_keys(id_hash, retries.records[rows])
+            moments = self.owned[number].answered.first_asked_at(id_hash).tolist()
+            for key, moment in zip(keys, moments, strict=True):
+                headers = answers.decided_at_headers(moment)
+                self.outbox.send(self.topics.answers, answers.DECIDED_BEFORE, key, headers, partition=0)
 
     def _count(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
         """Update the metrics with a batch that has been committed."""

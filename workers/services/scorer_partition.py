@@ -10,6 +10,7 @@ from streamcs.records.decisions import Decisions
 from streamcs.scoring.scorer import Scorer
 
 from ..kafka.blobs import Blob
+from ..kafka.group import Position
 from .answered_ids import AnsweredIds
 from .checkpoints import Checkpoint
 from .loop import Partition
@@ -26,6 +27,12 @@ class ScorerCheckpoint(Checkpoint, kw_only=True):
     evidence_offset: int = msgspec.field(name="risk_offset", default=0)
     activity_offset: int | None = None
     lists_offset: int | None = None
+
+    def note_logged(self, offsets: range) -> None:
+        """The partition's latest decisions were written at these offsets of the log."""
+        if self.replay_from == self.log_end:  # which is a commit marker, and may be long gone
+            self.replay_from = offsets.start
+        self.log_end = offsets.stop
 
 
 class ScorerPartition(Partition[ScorerCheckpoint]):
@@ -58,9 +65,9 @@ class ScorerPartition(Partition[ScorerCheckpoint]):
             self.answered.retries(committed.id_hash, committed.marks, committed.scored_at)
             highest_offset = highest_so_far[-1]
 
-    def note_logged(self, offsets: range) -> None:
-        """This partition's latest decisions were written at these offsets of the log."""
-        checkpoint = self.checkpoint
-        if checkpoint.replay_from == checkpoint.log_end:  # which is a commit marker, and may be long gone
-            checkpoint.replay_from = offsets.start
-        checkpoint.log_end = offsets.stop
+    def position_after_logging(self, messages: int) -> Position:
+        """What will be committed if this many messages come straight after the last commit's marker."""
+        start = self.checkpoint.log_end + 1
+        expected = msgspec.structs.replace(self.checkpoint)
+        expected.note_logged(range(start, start + messages))
+        return Position(self.offset, expected.text())

@@ -17,7 +17,7 @@ from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 
 from ..cases import blocks
-from ..kafka import record_batches
+from ..kafka import bulk, record_batches
 
 
 def warm_up(beat: Callable[[], None] = lambda: None) -> None:
@@ -44,3 +44,4 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
         beat()
     blocks.compile_loops()
     record_batches.compile_loops()
+    bulk.compile_loops()

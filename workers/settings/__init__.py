@@ -60,7 +60,7 @@ class WorkerSettings(Settings):
     on_gap: str = setting(
         "stop", choice("stop", "continue"), "When needed records are gone: stop or continue."
     )
-    session_timeout: timedelta = setting(timedelta(seconds=15), duration, "When a silent worker is replaced.")
+    session_timeout: timedelta = setting(timedelta(seconds=6), duration, "When a silent worker is replaced.")
     stall_timeout: timedelta = setting(timedelta(minutes=2), duration, "When a stalled worker exits.")
     snapshot_interval: timedelta = setting(timedelta(hours=1), duration, "Longest time between snapshots.")
     state_dir: str | None = setting(None, text, "Where labellers cache their cases: ~/.local/state/streamcs.")

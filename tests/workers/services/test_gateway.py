@@ -51,7 +51,11 @@ def test_every_accepted_request_ends_in_one_decision_whatever_is_killed(deploy):
     gateways = [site.start("gateway", "--deadline", "60s", patch=patch) for patch in ("", forgetful)]
     scorer = site.start("scorer")
     assert gateways[0].ready().post(PATH, payment("a")) == (status, answer) and answer["outcome"] == "alert"
-    assert [gateways[1].ready().post(PATH, one)[0] for one in (payment("a"), payment(3, 300))] == [409, 409]
+    assert gateways[1].ready().post(PATH, payment(3, 301))[0] == 409
+    assert [gateways[1].post(PATH, one) for one in (payment("a"), payment(3, 300))] == [
+        (200, answer),
+        first[6],
+    ]
     assert Counter(site.decisions().id.to_pylist()) == Counter(["a", "b", *map(str, range(20))])
     assert len(site.messages(site.topics.alerts)) == 17 and not scorer.metric("miskeyed_transactions_total")
 

@@ -1,0 +1,121 @@
+"""kafka-python's producer, with fewer trips to the broker. This rests on the internals of its version 3.0."""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from kafka import KafkaProducer, TopicPartition
+from kafka.errors import ConcurrentTransactionsError, KafkaTimeoutError
+from kafka.producer.future import FutureRecordMetadata
+from kafka.producer.producer_batch import ProducerBatch
+from kafka.producer.transaction_manager import AddOffsetsToTxnHandler, Priority, TxnOffsetCommitHandler
+from kafka.record.memory_records import MemoryRecordsBuilder
+
+from streamcs.columns.compiled import Array
+
+from .bulk import Bulk, Encoded, encode
+from .failover import Connections
+
+
+class _AddGroup(AddOffsetsToTxnHandler):  # type: ignore[misc]
+    """Adds a consumer group to the transaction. The client's own goes on to send the group's offsets.
+
+    It is a transaction's first request, which is refused until the one before has its markers. That takes
+    far less than the client's usual pause.
+    """
+
+    priority = Priority.INIT_PRODUCER_ID  # ahead of the partitions
+    _pause_seconds = 0.001
+
+    def handle_response(self, response: Any) -> None:
+        manager = self.transaction_manager
+        if not response.error_code:
+            manager._transaction_started = True
+            self.result.done()
+        elif response.error_code == ConcurrentTransactionsError.errno and self._pause_seconds < 0.02:
+            manager._lock.wait(self._pause_seconds)  # a sleep that lets go of the lock
+            self._pause_seconds *= 1.5
+            manager._enqueue_request(self)
+        else:
+            super().handle_response(response)
+
+
+class Producer(KafkaProducer):  # type: ignore[misc]
+    """A producer that takes records in bulk, and opens a transaction while its caller works.
+
+    Its transactions survive the loss of their coordinator, and its waits have an end.
+    """
+
+    def __init__(self, **config: Any) -> None:
+        config.setdefault("kafka_client", Connections)
+        super().__init__(**config)
+        # A batch that is too large fails whole. Splitting it needs a future for each of its records.
+        self._sender._can_split = lambda batch, error: False
+
+    def send_bulk(self, topic: str, records: Bulk, partitions: Array | None = None) -> list[Any]:
+        """Send records to these partitions, or else by their keys. Returns a future for each batch."""
+        count = len(self.partitions_for(topic))
+        if partitions is None:
+            partitions = records.partitions(count)
+        batches = encode(records, partitions, self.config["batch_size"])
+        futures = [self._append(TopicPartition(topic, batch.partition), batch) for batch in batches]
+        self._sender.wakeup()
+        return futures
+
+    def open_transaction(self, partitions: Iterable[TopicPartition], generation: Any) -> None:
+        """Begin a transaction, and tell its coordinator of these partitions and this group without waiting.
+
+        It may write to other partitions too, at the cost of another trip.
+        """
+        manager = self._transaction_manager
+        with manager._lock:
+            self.begin_transaction()
+            for partition in partitions:
+                manager.maybe_add_partition_to_transaction(partition)
+            self._add_group = _AddGroup(manager, generation, {})
+            manager._enqueue_request(self._add_group)
+        self._sender.wakeup()
+
+    def send_offsets_to_transaction(self, offsets: Mapping[Any, Any], generation: Any) -> None:
+        """The transaction must have come from `open_transaction`."""
+        self._wait_for(self._add_group.result)
+        manager = self._transaction_manager
+        with manager._lock:
+            manager._maybe_fail_with_error()
+            manager._pending_txn_offset_commits = dict(offsets)
+            handler = TxnOffsetCommitHandler(manager, generation, dict(offsets), result=None)
+            manager._enqueue_request(handler)
+        self._sender.wakeup()
+        self._wait_for(handler.result)
+
+    def commit_transaction(self) -> None:
+        """A commit that timed out may have landed. The group's offsets say whether it did."""
+        result = self._transaction_manager.begin_commit()
+        self._sender.wakeup()
+        self._wait_for(result)
+
+    def _wait_for(self, result: Any) -> None:
+        if not result.wait(self.config["max_block_ms"]):
+            raise KafkaTimeoutError("the transaction's coordinator did not answer")
+
+    def _append(self, partition: TopicPartition, encoded: Encoded) -> Any:
+        """Queue a batch as the client's `send` would, and return the future of its first record."""
+        self._ensure_valid_record_size(len(encoded.data))
+        if self.config["transactional_id"]:
+            self._transaction_manager.maybe_add_partition_to_transaction(partition)
+        accumulator = self._accumulator
+        records = MemoryRecordsBuilder(2, accumulator.config["compression_attrs"], self.config["batch_size"])
+        records.skip(encoded.rows)
+        now = int(time.time() * 1000)
+        builder = records._builder
+        builder._buffer += encoded.data.data
+        builder._num_records = encoded.rows
+        builder._last_offset = encoded.rows - 1
+        builder._first_timestamp = now
+        builder._max_timestamp = now
+        batch = ProducerBatch(partition, records)
+        future = FutureRecordMetadata(batch.produce_future, 0, now, None, -1, -1, -1)
+        with accumulator._tp_lock(partition):
+            accumulator._batches[partition].append(batch)
+            accumulator._incomplete.add(batch)
+        return future
