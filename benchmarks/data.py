@@ -16,6 +16,7 @@ from streamcs.columns.units import DAY, SECOND, micros
 from streamcs.engine.engine import Engine
 from streamcs.intake.history import History
 from streamcs.progress import Progress
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Label
@@ -142,7 +143,7 @@ def drive(settings, transactions, start=0, blocks=None):
         ensembles,
         Examples.concat(batches),
         sum(seconds),
-        engine.trainer.alert_reports,
+        engine.trainer.alert_reports[Action.REVIEW],
     )
 
 

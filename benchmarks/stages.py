@@ -13,6 +13,7 @@ from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.features.velocity import Velocity
 from streamcs.intake.intake import Intake
+from streamcs.policy.prices import Prices
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs_workers.kafka.group import Group
 from streamcs_workers.monitoring.health import Health
@@ -38,7 +39,9 @@ STAGES = {
 def stages(dataset):
     with deployed(dataset) as site, ExitStack() as timers:
         live, health = Live(dataset, site), Health(600)
-        loop = ScorerLoop(site.cluster, health, ScorerMetrics(layout_of(site.schema), site.settings.cost))
+        loop = ScorerLoop(
+            site.cluster, health, ScorerMetrics(layout_of(site.schema), Prices.of(site.settings))
+        )
         while health.not_ready:
             loop.step()
         rows, messages = live.take(count := min(live.left, 300_000))

@@ -47,10 +47,13 @@ def score_files(
     elif data:
         progress.warn("There are no transactions to score.")
     if label_file:
-        progress.note(f"Read {len(label_file.labels):,} labels.")
+        progress.note(f"Read {len(label_file.labels) + len(label_file.step_up_results):,} labels.")
         if rows is not None:
             rows = _with_own_labels(engine, rows, label_file)
         _expect_other_labels(engine, label_file)
+        if len(label_file.step_up_results):  # one for a payment of today's waits for it
+            now = np.full(len(label_file.step_up_results), engine.clock.now)
+            engine.receive(label_file.step_up_results.having(at=now, time=now))
     if rows is not None:
         for scored in state.run(rows):
             yield table.of(scored)

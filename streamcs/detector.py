@@ -25,7 +25,7 @@ from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
-_COLUMNS = ("id", "probability", "amount", "risk", "alert", "ensemble", "outcome", "reasons")
+_COLUMNS = ("id", "probability", "amount", "risk", "alert", "ensemble", "outcome", "reasons", "action")
 _ONLY_IN_FILES = ["time", "threshold", "rules_hit"]
 _progress = Progress()
 
@@ -57,8 +57,9 @@ class Detector:
     def score(self, transactions: pd.DataFrame, *, force: bool = False) -> pd.DataFrame:
         """A decision for each row, under the same index.
 
-        The columns are id, probability, amount, risk, alert, ensemble, outcome, reasons, the pass-through
-        fields and, with rules, rule. A row that cannot be read has the outcome "rejected", and no alert.
+        The columns are id, probability, amount, risk, alert, ensemble, outcome, reasons, action, the
+        pass-through fields and, with rules, rule. A row that cannot be read has the outcome "rejected", no
+        alert and no action.
 
         If there is a label column, each label is learned `label_delay` after its transaction. A row with no
         label counts as legitimate once it is mature.
@@ -151,7 +152,7 @@ class Detector:
         rulebook = rulebook_of(
             self._rules, self._lists, Schema.of(settings), settings, sample=frame.sample(settings)
         )
-        return State(Engine(settings, rulebook=rulebook))
+        return State(Engine(settings, rulebook=rulebook, is_live=True))
 
 
 def _warn_of(rejects: list[Reject], index: pd.Index) -> None:

@@ -13,7 +13,7 @@ from streamcs.columns.units import DAY
 from streamcs.intake.intake import Intake
 from streamcs.policy.prices import Prices
 from streamcs.reading.files.tables import flat_fields, table_of
-from streamcs.records.decisions import Decisions
+from streamcs.records.decisions import RAW_FIELDS, Decisions
 from streamcs.records.examples import Examples, Kind
 from streamcs.records.rule_hits import HITS
 from streamcs.schema import Layout, Schema
@@ -54,9 +54,10 @@ def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0, chance=1.0):
         action=np.broadcast_to(alert, rows).astype(np.uint8),
         reason=np.zeros(rows, np.uint8),
         hits=pa.nulls(rows, HITS),
-        marks=np.zeros(rows, np.uint8),
+        marks=np.zeros(rows, np.uint16),
         chance=np.full(rows, chance),
         comparison=pa.nulls(rows, pa.string()),
+        shown=pa.nulls(rows, RAW_FIELDS),
     )
 
 
@@ -93,7 +94,7 @@ def in_time(rows, delay, days=100):
 
 
 def metric_names():
-    workers = (ScorerMetrics(LAYOUT, 90), LabellerMetrics(), TrainerMetrics(), GatewayMetrics())
+    workers = (ScorerMetrics(LAYOUT, Prices(90)), LabellerMetrics(), TrainerMetrics(), GatewayMetrics())
     families = (family for metrics in workers for family in metrics.registry.collect())
     return {family.name + "_total" * (family.type == "counter") for family in families}
 

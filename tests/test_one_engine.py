@@ -74,7 +74,7 @@ def through_the_engine(stream, monkeypatch):
 
 
 def described(examples):
-    columns = (examples.id_hash, examples.kind, examples.fraud, examples.chance, examples.alert)
+    columns = (examples.id_hash, examples.kind, examples.fraud, examples.chance, examples.action)
     numbers = np.nan_to_num(examples.numbers, nan=-1)
     numbers[examples.amount == STRAY_AMOUNT] = 0  # its history is read as of when it is scored
     features = map(bytes, numbers)

@@ -87,8 +87,13 @@ ROWS = {
             "locale",
             recovered=f"{money('recovered')} - {money('reversed')}",
         ),
-        figure("Investigation cost", "Of the matured alerts.", "locale", cost=money("cost")),
-        figure("Missed", "Matured fraud money that raised no alert.", "locale", missed=money("missed")),
+        figure(
+            "Cost of alerts",
+            "The fees and the lost sales of those that are mature.",
+            "locale",
+            cost=money("cost"),
+        ),
+        figure("Missed", "Matured fraud money that was not stopped.", "locale", missed=money("missed")),
         graph(
             "Benefit",
             "Totals so far. Expected is what the alerts promised, and perfect is the most that was possible.",
@@ -105,7 +110,7 @@ ROWS = {
             "Alerted frauds that get reported",
             "An estimate. It is 100% if alerts do not stop payments, or if analysts label every alert.",
             "percentunit",
-            {"share": "streamcs:alert_report_ratio:last"},
+            {"{{action}}": "streamcs:alert_report_ratio:last"},
             span=12,
         ),
         graph(
@@ -121,6 +126,33 @@ ROWS = {
             "percentunit",
             {"day {{days}}": "max by (days) (streamcs_fraud_reported_ratio)"},
             span=12,
+        ),
+    ],
+    "Actions": [
+        graph(
+            "Actions an hour",
+            "All but approving.",
+            "short",
+            {"{{action}}": "3600 * " + rate('actions_total{action!="approve"}', "action")},
+        ),
+        graph(
+            "Benefit by action",
+            "A declined payment seldom gets a label, so most of that benefit is an estimate.",
+            "short",
+            {
+                "{{action}}, confirmed": 'streamcs:action_money:sum{account="confirmed"}',
+                "{{action}}, estimated": "streamcs:action_benefit_money:sum",
+            },
+        ),
+        graph(
+            "Step-ups",
+            "What their results show, beside the settings.",
+            "percentunit",
+            {
+                "stops, measured": "streamcs:step_up_stops:ratio",
+                "abandons, measured": "streamcs:step_up_abandons:ratio",
+                "{{rate}}, as set": "max by (rate) (streamcs_step_up_setting_ratio)",
+            },
         ),
     ],
     "Alerts and the ensemble": [

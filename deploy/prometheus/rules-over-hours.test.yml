@@ -19,10 +19,10 @@ tests:
 
   - interval: 5m
     input_series:
-      - {series: 'streamcs_ledger_money{account="confirmed", partition="0"}', values: 0+200x288 57600x400}
-      - {series: 'streamcs_ledger_money{account="unconfirmed_risk", partition="0"}', values: 0+300x690}
-      - {series: 'streamcs_ledger_money{account="unconfirmed_cost", partition="0"}', values: 0+90x690}
-      - {series: 'streamcs_unconfirmed_fraud_ratio', values: 0x690}
+      - {series: 'streamcs_action_money{action="review", account="confirmed", partition="0"}', values: 0+200x288 57600x400}
+      - {series: 'streamcs_action_money{action="review", account="unconfirmed_risk", partition="0"}', values: 0+300x690}
+      - {series: 'streamcs_action_money{action="review", account="unconfirmed_cost", partition="0"}', values: 0+90x690}
+      - {series: 'streamcs_unconfirmed_fraud_ratio{action="review"}', values: 0x690}
     alert_rule_test:
       - {alertname: StreamcsBenefitNegative, eval_time: 24h}
       - alertname: StreamcsBenefitNegative
@@ -80,14 +80,14 @@ tests:
   # Alerts block, so their frauds are never reported. That silence raises nothing, nor does a revised ratio.
   - interval: 5m
     input_series:
-      - {series: 'streamcs_alert_report_ratio', values: 0.02x400}
-      - {series: 'streamcs_unconfirmed_fraud_ratio', values: 1x299 0.4x100}
-      - {series: 'streamcs_ledger_money{account="confirmed", partition="0"}', values: 0x400}
+      - {series: 'streamcs_alert_report_ratio{action="review"}', values: 0.02x400}
+      - {series: 'streamcs_unconfirmed_fraud_ratio{action="review"}', values: 1x299 0.4x100}
+      - {series: 'streamcs_action_money{action="review", account="confirmed", partition="0"}', values: 0x400}
       - {series: 'streamcs_ledger_money{account="recovered", partition="0"}', values: 0x400}
       - {series: 'streamcs_ledger_money{account="reversed", partition="0"}', values: 0x400}
       - {series: 'streamcs_ledger_money{account="cost", partition="0"}', values: 0+90x400}
-      - {series: 'streamcs_ledger_money{account="unconfirmed_cost", partition="0"}', values: 0+90x400}
-      - {series: 'streamcs_ledger_money{account="unconfirmed_risk", partition="0"}', values: 1000000+300x400}
+      - {series: 'streamcs_action_money{action="review", account="unconfirmed_cost", partition="0"}', values: 0+90x400}
+      - {series: 'streamcs_action_money{action="review", account="unconfirmed_risk", partition="0"}', values: 1000000+300x400}
       - {series: 'streamcs_ledger_money{account="predicted", partition="0"}', values: 0+400x400}
       - {series: 'streamcs_ledger_money{account="missed", partition="0"}', values: 0+100x400}
       - {series: 'streamcs_ledger_transactions{kind="frauds", partition="0"}', values: 0+1x400}

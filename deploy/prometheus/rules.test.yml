@@ -115,12 +115,12 @@ tests:
   # way to a hold-out.
   - interval: 1m
     input_series:
-      - {series: 'streamcs_ledger_money{account="confirmed", partition="0"}', values: 100x30}
-      - {series: 'streamcs_ledger_money{account="unconfirmed_risk", partition="0"}', values: 1000x30}
-      - {series: 'streamcs_ledger_money{account="unconfirmed_cost", partition="0"}', values: 180x30}
+      - {series: 'streamcs_action_money{action="review", account="confirmed", partition="0"}', values: 100x30}
+      - {series: 'streamcs_action_money{action="review", account="unconfirmed_risk", partition="0"}', values: 1000x30}
+      - {series: 'streamcs_action_money{action="review", account="unconfirmed_cost", partition="0"}', values: 180x30}
       - {series: 'streamcs_ledger_money{account="recovered", partition="0"}', values: 777x30}
       - {series: 'streamcs_ledger_money{account="cost", partition="0"}', values: 270x30}
-      - {series: 'streamcs_unconfirmed_fraud_ratio', values: _ _ 0.5 stale}
+      - {series: 'streamcs_unconfirmed_fraud_ratio{action="review"}', values: _ _ 0.5 stale}
       - {series: 'streamcs_ledger_transactions{kind="held_out", partition="0"}', values: 0x20 1x10}
     promql_expr_test:
       - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 1m, exp_samples: [{value: 920}]}
@@ -154,3 +154,23 @@ tests:
             exp_annotations:
               summary: Over 1% of payments get the fallback, and no decision in time.
               runbook: docs/monitoring.md#streamcsgatewayfallsback
+
+  # Each action has its own estimate, and step-ups' rates are measured over all partitions.
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_action_money{action="review", account="confirmed", partition="0"}', values: 100x9}
+      - {series: 'streamcs_action_money{action="review", account="unconfirmed_risk", partition="0"}', values: 1000x9}
+      - {series: 'streamcs_action_money{action="review", account="unconfirmed_cost", partition="0"}', values: 90x9}
+      - {series: 'streamcs_action_money{action="step_up", account="confirmed", partition="0"}', values: -5x9}
+      - {series: 'streamcs_action_money{action="step_up", account="unconfirmed_risk", partition="0"}', values: 500x9}
+      - {series: 'streamcs_action_money{action="step_up", account="unconfirmed_cost", partition="0"}', values: 200x9}
+      - {series: 'streamcs_unconfirmed_fraud_ratio{action="review"}', values: 0x9}
+      - {series: 'streamcs_step_up_outcomes{kind="expected_frauds", partition="0"}', values: 30x9}
+      - {series: 'streamcs_step_up_outcomes{kind="expected_frauds", partition="1"}', values: 10x9}
+      - {series: 'streamcs_step_up_outcomes{kind="passed_frauds", partition="0"}', values: 10x9}
+      - {series: 'streamcs_step_up_outcomes{kind="expected_honest", partition="0"}', values: 400x9}
+      - {series: 'streamcs_step_up_outcomes{kind="passed_honest", partition="0"}', values: 350x9}
+    promql_expr_test:
+      - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 5m, exp_samples: [{value: 305}]}
+      - {expr: 'streamcs:step_up_stops:ratio + 0', eval_time: 5m, exp_samples: [{value: 0.75}]}
+      - {expr: 'streamcs:step_up_abandons:ratio + 0', eval_time: 5m, exp_samples: [{value: 0.125}]}

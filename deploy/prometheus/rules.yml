@@ -11,19 +11,33 @@ groups:
         expr: sum by (account) (streamcs:ledger_money:by_partition)
       - record: streamcs:ledger_transactions:sum
         expr: sum by (kind) (streamcs:ledger_transactions:by_partition)
+      - record: streamcs:action_money:by_partition
+        expr: max by (action, account, partition) (streamcs_action_money) or streamcs:action_money:by_partition
+      - record: streamcs:action_money:sum
+        expr: sum by (action, account) (streamcs:action_money:by_partition)
       # The trainer's two estimates keep their last values while no trainer is active.
       - record: streamcs:alert_report_ratio:last
-        expr: max(streamcs_alert_report_ratio) or streamcs:alert_report_ratio:last or vector(1)
+        expr: >
+          max by (action) (streamcs_alert_report_ratio) or streamcs:alert_report_ratio:last
+          or label_replace(vector(1), "action", "review", "", "")
       - record: streamcs:unconfirmed_fraud_ratio:last
-        expr: max(streamcs_unconfirmed_fraud_ratio) or streamcs:unconfirmed_fraud_ratio:last or vector(1)
+        expr: >
+          max by (action) (streamcs_unconfirmed_fraud_ratio) or streamcs:unconfirmed_fraud_ratio:last
+          or group by (action) (streamcs:action_money:sum)
       # Each of these two is 1 while it holds, and absent otherwise.
       - record: streamcs:has_hold_out:bool
         expr: group(streamcs:ledger_transactions:sum{kind="held_out"} > 0)
       - record: streamcs:outcomes_are_known:bool
-        expr: group(streamcs:alert_report_ratio:last >= 1) or streamcs:has_hold_out:bool
+        expr: group(min(streamcs:alert_report_ratio:last) >= 1) or streamcs:has_hold_out:bool
       # What the alerts that have a label gained.
       - record: streamcs:confirmed_benefit_money:sum
-        expr: sum(streamcs:ledger_money:sum{account="confirmed"})
+        expr: sum(streamcs:action_money:sum{account="confirmed"})
+      # That, and an estimate for the other mature alerts, by action.
+      - record: streamcs:action_benefit_money:sum
+        expr: >
+          sum by (action) (streamcs:action_money:sum{account="confirmed"})
+          + streamcs:unconfirmed_fraud_ratio:last * sum by (action) (streamcs:action_money:sum{account="unconfirmed_risk"})
+          - sum by (action) (streamcs:action_money:sum{account="unconfirmed_cost"})
       # This takes an alert with no label for a false one, so it is too low if alerts block with no hold-out.
       - record: streamcs:booked_benefit_money:sum
         expr: >
@@ -33,11 +47,7 @@ groups:
       - record: streamcs:benefit_money:sum
         expr: >
           (streamcs:booked_benefit_money:sum and streamcs:has_hold_out:bool)
-          or (
-            streamcs:confirmed_benefit_money:sum
-            + streamcs:unconfirmed_fraud_ratio:last * sum(streamcs:ledger_money:sum{account="unconfirmed_risk"})
-            - sum(streamcs:ledger_money:sum{account="unconfirmed_cost"})
-          )
+          or sum(streamcs:action_benefit_money:sum)
       # The same for the alerts that matured in the last day. A new ratio revises the whole past, so this is
       # not the day's change in the series above.
       - record: streamcs:benefit_money:delta1d
@@ -45,9 +55,20 @@ groups:
           (delta(streamcs:booked_benefit_money:sum[1d]) and streamcs:has_hold_out:bool)
           or (
             delta(streamcs:confirmed_benefit_money:sum[1d])
-            + streamcs:unconfirmed_fraud_ratio:last * sum(delta(streamcs:ledger_money:sum{account="unconfirmed_risk"}[1d]))
-            - sum(delta(streamcs:ledger_money:sum{account="unconfirmed_cost"}[1d]))
+            + sum(streamcs:unconfirmed_fraud_ratio:last * on (action) delta(streamcs:action_money:sum{account="unconfirmed_risk"}[1d]))
+            - sum(delta(streamcs:action_money:sum{account="unconfirmed_cost"}[1d]))
           )
+      # The measured counterparts of step_up_stops and step_up_abandons.
+      - record: streamcs:step_up_outcomes:sum
+        expr: sum by (kind) (max by (kind, partition) (streamcs_step_up_outcomes))
+      - record: streamcs:step_up_stops:ratio
+        expr: >
+          clamp_min(1 - sum(streamcs:step_up_outcomes:sum{kind="passed_frauds"})
+          / sum(streamcs:step_up_outcomes:sum{kind="expected_frauds"} > 0), 0)
+      - record: streamcs:step_up_abandons:ratio
+        expr: >
+          clamp_min(1 - sum(streamcs:step_up_outcomes:sum{kind="passed_honest"})
+          / sum(streamcs:step_up_outcomes:sum{kind="expected_honest"} > 0), 0)
       - record: streamcs:fraud_money:sum
         expr: >
           sum(streamcs:ledger_money:sum{account=~"recovered|missed"})

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from streamcs.backtesting.action_figures import ActionFigures
 from streamcs.backtesting.bookkeeper import Bookkeeper
 from streamcs.backtesting.budget_figures import BudgetFigures
 from streamcs.backtesting.open_alerts import OpenAlerts
@@ -17,7 +18,8 @@ from streamcs.ledger.comparison import INCUMBENT
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.statement import Details, Statement
-from streamcs.records.actions import SUPPRESSING_REASONS, Action, Reason
+from streamcs.policy.policy import wanted_actions
+from streamcs.records.actions import SUPPRESSING_REASONS, Reason
 from streamcs.records.decisions import Decisions
 
 
@@ -31,6 +33,7 @@ class Accounts:
         self._books = Bookkeeper(settings, measure_from, listener=self._post_details)
         self._forgone = {reason: Ledger() for reason in SUPPRESSING_REASONS}
         self._open_alerts = OpenAlerts(settings)
+        self._actions = ActionFigures(settings, measure_from)
         self._transactions = 0
         self._cold_start_transactions = 0
 
@@ -41,7 +44,7 @@ class Accounts:
         if settings.stops_card:
             self._stopped_cards = StoppedCards(settings.stops_card, settings.feedback_delay)
         self._workers_books = None
-        if engine.prices.alerts_block:
+        if engine.hidden_labels.reviews_block or settings.actions != ("review",):
             self._workers_books = Bookkeeper(settings, measure_from, has_hindsight=False)
 
     def add(self, scored: Scored) -> Array:
@@ -56,10 +59,11 @@ class Accounts:
         self._open_alerts.add(transactions, decisions.scored_at)
         is_stopped = self._stopped_cards.frauds_on_them(decisions, label) if self._stopped_cards else None
         is_first = self._books.add(decisions, label, is_stopped)
-        cost = self._engine.settings.cost
-        entries = Entries.with_hindsight(label, decisions.action, decisions.exposure, decisions.risk, cost)
+        prices = self._engine.prices
+        entries = Entries.with_hindsight(label, decisions.action, decisions.exposure, decisions.risk, prices)
         self._rivals.add(transactions, decisions, entries, is_first)
         self._add_forgone(decisions, entries, is_measured)
+        self._actions.add(decisions, label)
         if self._workers_books:
             self._workers_books.add(decisions, self._engine.file_labels.labels(transactions, decisions))
         if self._rules:
@@ -89,6 +93,7 @@ class Accounts:
             "unreported_fraud_amount": round(delays.unreported, 2),
         }
         figures |= self._open_alerts.summary(delays.curve, statement["by_month"])
+        figures |= self._actions.summary(statement["benefit"], statement["lost_sales"])
         if self._rules:
             figures["rules"] = self._rules.summary()
             figures["benefit_without_rules"] = self._rules.benefits[0]
@@ -104,18 +109,21 @@ class Accounts:
         return figures
 
     def _as_workers_would_book_it(self, ledger: Ledger) -> dict[str, Any]:
-        figures: dict[str, Any] = {"ledger_confirmed_benefit": round(ledger.money("confirmed"), 2)}
+        figures: dict[str, Any] = {"ledger_confirmed_benefit": round(ledger.confirmed_benefit, 2)}
         if self._engine.settings.hold_out:
             figures["ledger_benefit"] = round(ledger.benefit, 2)
-            figures["ledger_interval"] = [round(ledger.benefit + sign * ledger.margin, 2) for sign in (-1, 1)]
+            figures["ledger_interval"] = [
+                round(ledger.benefit + sign * ledger.uncertainty, 2) for sign in (-1, 1)
+            ]
         else:
-            fraud_ratio = self._engine.trainer.alert_reports.unconfirmed_fraud_ratio
-            figures["ledger_benefit"] = round(ledger.estimated_benefit(fraud_ratio), 2)
+            fraud_ratios = self._engine.trainer.unconfirmed_fraud_ratios
+            figures["ledger_benefit"] = round(ledger.estimated_benefit(fraud_ratios), 2)
         return figures
 
     def _post_details(self, cases: Array, entries: Entries, sign: int) -> None:
         self.statement.post(entries, Details(cases["time"], cases["amount"], cases["group"]), sign)
         self._open_alerts.post(entries, cases["time"], sign)
+        self._actions.post(entries, cases["amount"], sign)
         if self._budget:
             self._budget.post(entries, cases["time"], sign)
         if self._stopped_cards:
@@ -123,9 +131,12 @@ class Accounts:
 
     def _add_forgone(self, decisions: Decisions, entries: Entries, is_measured: Array) -> None:
         """Book each suppressed alert as if it had been raised."""
+        is_suppressed = is_measured & decisions.is_suppressed
+        if not is_suppressed.any():
+            return
+        wanted = wanted_actions(self._engine.prices, entries.risk, entries.exposure, decisions.rule_actions())
         for reason, ledger in self._forgone.items():
-            suppressed = entries[is_measured & (decisions.reason == reason)]
-            raised = suppressed.having(action=np.full(len(suppressed), Action.REVIEW))
+            raised = entries.having(action=wanted)[is_suppressed & (decisions.reason == reason)]
             if reason == Reason.DUPLICATE:  # its money went to the first alert on the id
                 raised = raised.having(exposure=np.zeros(len(raised)))
             ledger.post(raised)

@@ -12,6 +12,7 @@ from streamcs.labelling.duplicates import counted_rows
 from streamcs.ledger.card_groups import group_of
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.ledger import Ledger
+from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
 from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
@@ -52,7 +53,7 @@ class Bookkeeper:
         """Without hindsight, give it only the labels that workers would get. It books as they do."""
         self.ledger = Ledger()
         self.alerts = 0
-        self._cost = settings.cost
+        self._hidden_labels = HiddenLabels.of(settings)
         self._prices = Prices.of(settings)
         self._horizon = micros(with_maturity(settings).label_horizon)
         self._measure_from = measure_from
@@ -110,10 +111,15 @@ class Bookkeeper:
         if not len(cases):
             return
         action = cases["action"]
-        entries = Entries.with_hindsight(cases["label"], action, cases["exposure"], cases["risk"], self._cost)
+        entries = Entries.with_hindsight(
+            cases["label"], action, cases["exposure"], cases["risk"], self._prices
+        )
         if not self._has_hindsight:
             chance = cases["chance"]
-            entries = entries.having(chance=chance, hides_label=self._prices.hides_label(action, chance))
+            is_blocked = self._hidden_labels.is_known_to_be_blocked(action, chance)
+            entries = entries.having(
+                chance=chance, is_blocked=is_blocked, has_hindsight=~entries.has_hindsight
+            )
         if sign > 0:
             self.ledger.post(entries)
         else:

@@ -14,6 +14,7 @@ from streamcs.columns.units import NEVER, iso, micros
 from streamcs.learning.delay import Curve
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.statement import Lines
+from streamcs.policy.prices import share_of
 from streamcs.records.labels import Label
 from streamcs.records.transactions import Transactions
 from streamcs.settings import Settings
@@ -23,9 +24,9 @@ _COMPLETE = 0.95  # once this share of reports would have come, silence is taken
 
 class _SilentAlert(NamedTuple):
     time: int
-    exposure: float
-    risk: float
-    cost: float
+    probability: float
+    cost: float  # if it is honest
+    more_if_fraud: float
 
 
 class OpenAlerts:
@@ -44,9 +45,13 @@ class OpenAlerts:
         self._has_silence |= not is_labelled.all()
 
     def post(self, entries: Entries, time: Array, sign: int) -> None:
-        for row in np.flatnonzero(entries.alert & (entries.label == Label.NONE)).tolist():
-            columns = (time, entries.exposure, entries.risk, entries.cost)
-            self._silent[_SilentAlert(*(column.item(row) for column in columns))] += sign
+        is_silent = entries.alert & (entries.label == Label.NONE)
+        silent = entries[is_silent]
+        cost = -silent.gain_of(silent.action)
+        if_fraud = silent.prices.gain(silent.action, silent.exposure, silent.exposure)
+        columns = (time[is_silent], share_of(silent.exposure, silent.risk), cost, if_fraud + cost)
+        for alert in map(_SilentAlert, *(column.tolist() for column in columns)):
+            self._silent[alert] += sign
 
     def summary(self, curve: Curve, by_month: dict[str, Lines]) -> dict[str, Any]:
         """Nothing if the labels are complete. Otherwise the totals, and the months with their own added."""
@@ -75,7 +80,9 @@ class OpenAlerts:
         }
 
     def _expected(self, alert: _SilentAlert, curve: Curve) -> float:
-        """The fraud money to expect of it, given that there has been no report so far."""
-        probability = alert.risk / alert.exposure if alert.exposure else 0.0
+        """What to expect of it beyond its cost, given that there has been no report so far."""
         completeness = float(curve(np.array(self._labels_end - alert.time)))
-        return alert.risk * (1 - completeness) / max(1 - probability * completeness, 1e-9)
+        fraud_chance = (
+            alert.probability * (1 - completeness) / max(1 - alert.probability * completeness, 1e-9)
+        )
+        return fraud_chance * alert.more_if_fraud

@@ -27,10 +27,9 @@ class RulePrices:
         self._rulebook = rulebook
         self._measure_from = measure_from
         policies = [settings] * (2 + len(rulebook.rules))
-        self._variants = [
-            Variants(policies, settings, measure_from, partition, partitions)
-            for partition in range(partitions)
-        ]
+        self._variants = [Variants(policies, settings, measure_from) for _ in range(partitions)]
+        for variants in self._variants[1:]:
+            variants.share_budgets_of(self._variants[0])
         self._hits = Counter[str]()
         self._labelled_hits = Counter[str]()
         self._right_hits = Counter[str]()

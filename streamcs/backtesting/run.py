@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from streamcs.backtesting.accounts import Accounts
-from streamcs.backtesting.rivals import Rivals
+from streamcs.backtesting.rivals import ChallengerAlerts, Rivals
 from streamcs.backtesting.summary import Summary
 from streamcs.backtesting.warnings import note_about_maturity, warnings_about
-from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso
 from streamcs.engine.decision_table import DecisionFile, DecisionTable
 from streamcs.engine.engine import Engine, Scored
@@ -86,8 +84,8 @@ def backtest(
     `data` and `labels` are a DataFrame, a file, a folder or a list of files. `decisions`, `report`,
     `rejects` and `state` are files to write. `rules` is a TOML file, and `lists` maps each list that it names
     to a file or to the values. `challenger` has the settings in which a second run differs, to be
-    compared with this one. With `alerts_block`, an alerted payment gets no label. `force` lets
-    `state` replace one that has later days in it. Other keywords are settings, such as `cost` or `entity`.
+    compared with this one. With `alerts_block`, a reviewed payment gets no label, like a declined one.
+    `force` lets `state` replace one that has later days in it. Other keywords are settings, such as `cost`.
     """
     inputs = Inputs(data, labels, rules, lists, alerts_block, measure_from, challenger)
     outputs = Outputs(
@@ -131,7 +129,7 @@ class _Backtest:
         outputs: Outputs,
         given: Settings,
         progress: Progress,
-        challenger_alerts: Array | None,
+        challenger_alerts: ChallengerAlerts | None,
     ) -> None:
         settings = history.settings
         self._history = history
@@ -202,7 +200,7 @@ class _Backtest:
         names = [*self._engine.settings.pass_through, *self._rivals.raw_fields]
         if self._engine.rulebook:
             names += self._engine.rulebook.fields
-        if self._decision_file or self._outputs.watcher:
+        if self._decision_file or self._state_file or self._outputs.watcher:
             names += self._table.raw_fields
         if self._report:
             names += self._report.raw_fields
@@ -240,24 +238,25 @@ class _Backtest:
         )
 
 
-def _challenger_alerts(inputs: Inputs, given: Settings, progress: Progress) -> Array | None:
-    """If there is a challenger, backtest it, and return the numbers of the rows that it alerts on."""
+def _challenger_alerts(inputs: Inputs, given: Settings, progress: Progress) -> ChallengerAlerts | None:
+    """If there is a challenger, backtest it, and return its alerts."""
     if inputs.challenger is None:
         return None
     if not can_be_read_again(inputs.data) or not can_be_read_again(inputs.labels):
         raise InputError("A challenger reads the transactions and labels again, so they must be in a file.")
     progress.note("First, the challenger.")
-    alerts = [np.empty(0, np.int64)]
+    alerts: ChallengerAlerts = {}
 
     def note_alerts(scored: Scored, _: Schema) -> None:
-        alerts.append(scored.decisions.offset[scored.decisions.alert])
+        its_alerts = scored.decisions[scored.decisions.alert]
+        alerts.update(zip(its_alerts.offset.tolist(), its_alerts.action.tolist(), strict=True))
 
     # The same labels are hidden from it as from the champion, whatever its own settings.
     alerts_block = inputs.alerts_block or given.hold_out > 0
     its_inputs = Inputs(inputs.data, inputs.labels, inputs.rules, inputs.lists, alerts_block)
     its_settings = type(given).of(vars(given) | dict(inputs.challenger))
     run_backtest(its_inputs, its_settings, progress, Outputs(watcher=note_alerts))
-    return np.concatenate(alerts)
+    return alerts
 
 
 def _refuse_to_lose_days(file: StateFile, end_of_backtest: int) -> None:

@@ -8,6 +8,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, micros
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.money import MICRO, micro_sum
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label
 
@@ -23,9 +24,9 @@ class StoppedCards:
         self._money = 0
 
     def frauds_on_them(self, decisions: Decisions, label: Array) -> Array:
-        """Which of these are frauds on a card that is stopped. An alert on a fraud stops its card."""
+        """Which of these are frauds on a card that is stopped. A review of a fraud stops its card."""
         is_stopped = np.zeros(len(decisions), bool)
-        is_alert = decisions.alert
+        is_alert = decisions.action == Action.REVIEW
         cards = decisions.entities[:, 0]
         for row in np.flatnonzero((label == Label.FRAUD) & (cards != 0)).tolist():
             card = cards.item(row)

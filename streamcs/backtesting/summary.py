@@ -12,7 +12,7 @@ class Summary:
 
     fraud_amount = caught_amount + missed_amount + refund_amount
     recovered = caught_amount + fees_saved, and missed = missed_amount + fees_lost
-    benefit = recovered - investigation_cost
+    benefit = recovered - investigation_cost - step_up_fees - lost_sales
     """
 
     transactions: int
@@ -44,6 +44,10 @@ class Summary:
     refund_amount: float = 0.0  # of refunds that are labelled as fraud, which is negative
     fees_saved: float = 0.0
     fees_lost: float = 0.0
+    step_up_fees: float = 0.0
+    lost_sales: float = 0.0  # the margin on the honest payments that were turned away
+    actions: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's count and benefit
+    traffic: dict[str, float | None] = field(default_factory=dict)  # what got through, and who did not
     predicted_fees: float = 0.0
     benefit_interval: list[float] = field(default_factory=list)
     dates: list[str] = field(default_factory=list)
@@ -56,6 +60,8 @@ class Summary:
     left_out: dict[str, int] | None = field(default=None, compare=False)
     perfect_benefit_within_budget: float | None = None
     further_slots: list[dict[str, float]] | None = None
+    # If the true margin is another: the benefit of these same decisions, and that with the setting right.
+    other_margins: list[dict[str, float]] | None = None
     frauds_stopped: int | None = None
     stopped_estimate: float | None = None  # a part of what was missed, and no part of the benefit
     rules: dict[str, dict[str, Any]] | None = None
@@ -102,6 +108,15 @@ class Summary:
         }
 
     @property
+    def only_reviews(self) -> bool:
+        """Whether every alert is a review, as by default."""
+        return self.actions.keys() <= {"approve", "review"}
+
+    @property
+    def cost_of_alerts(self) -> float:
+        return self.investigation_cost + self.step_up_fees + self.lost_sales
+
+    @property
     def _has_fees(self) -> bool:
         return bool(self.fees_saved or self.fees_lost)
 
@@ -116,9 +131,19 @@ class Summary:
             )
             lines.append(("Confirmed benefit", self.confirmed_benefit))
         else:
-            lines.append((f"Cost of {self.priced_alerts:,} alerts", 0 - self.investigation_cost))
+            lines += self._cost_lines()
             lines.append(("Benefit", self.benefit))
         return lines
+
+    def _cost_lines(self) -> list[MoneyLine]:
+        if self.only_reviews:
+            return [(f"Cost of {self.priced_alerts:,} alerts", 0 - self.investigation_cost)]
+        costs = {
+            "Cost of reviews": self.investigation_cost,
+            "Fees for step-ups": self.step_up_fees,
+            "Sales lost, at the margin": self.lost_sales,
+        }
+        return [(title, -cost) for title, cost in costs.items() if cost]
 
     def _fraud_lines(self) -> list[MoneyLine]:
         lines = [("Caught", self.caught_amount)]

@@ -16,16 +16,15 @@ from streamcs.settings import Settings
 class Variants:
     """Each has its own policy, since other alerts mean other repeats and another use of the budget."""
 
-    def __init__(
-        self,
-        variants: Sequence[Settings],
-        settings: Settings,
-        measure_from: int,
-        partition: int = 0,
-        partitions: int = 1,
-    ) -> None:
-        self._policies = [Policy(variant, partition, partitions) for variant in variants]
+    def __init__(self, variants: Sequence[Settings], settings: Settings, measure_from: int) -> None:
+        self._policies = [Policy(variant) for variant in variants]
         self._books = [Bookkeeper(settings, measure_from) for _ in variants]
+
+    def share_budgets_of(self, other: "Variants") -> None:
+        """For another partition's decisions: each of these takes its slots from the other's like variant."""
+        for policy, others_policy in zip(self._policies, other._policies, strict=True):
+            if others_policy.budget:
+                policy.share_budget(others_policy.budget)
 
     @property
     def benefits(self) -> list[float]:

@@ -9,10 +9,11 @@ import pyarrow.csv
 from streamcs.engine.engine import Engine, Scored
 from streamcs.intake.masks import Masks
 from streamcs.output import FORMULA, inert
-from streamcs.records.actions import OUTCOMES
+from streamcs.records.actions import ACTION_WORDS, OUTCOMES
 from streamcs.records.labels import Label
 from streamcs.scoring.narration import Narrator
 
+_ACTIONS = pa.array(ACTION_WORDS)
 _OUTCOMES = pa.array(OUTCOMES)
 
 
@@ -49,10 +50,11 @@ class DecisionTable:
         if self._settings.hold_out:
             columns["chance"] = decisions.chance
         for name in self._settings.pass_through:
-            title = f"fields.{name}" if name in (*columns, "reasons") else name
+            title = f"fields.{name}" if name in (*columns, "reasons", "action") else name
             columns[title] = self._masks.column(transactions.source, name)
         is_notable = decisions.was_worth_an_alert | (transactions.label == Label.FRAUD)
         columns["reasons"] = self._narrator.of_rows(transactions, decisions, ensemble, is_notable)
+        columns["action"] = _ACTIONS.take(decisions.action)
         return pa.table(columns)
 
 

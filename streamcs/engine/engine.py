@@ -24,7 +24,9 @@ from streamcs.features.featuriser import layout_of
 from streamcs.intake.stream_time import EventClock, capped
 from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trained, Trainer
+from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.labels import Label, Labels
@@ -56,6 +58,9 @@ def with_maturity(settings: Settings) -> Settings:
 class Engine:
     """Everything about it follows from the settings, which must be complete.
 
+    If it `is_live`, its decisions are acted on, and so are booked in the labeller's ledger. A backtest keeps
+    its own books, by the file's labels.
+
     A backtest can add that `alerts_block`. If no labels will come but the transactions' own, it can also
     save memory by not keeping every decision. A deployment gives its `schema`, which may be older.
     """
@@ -66,17 +71,18 @@ class Engine:
         *,
         rulebook: Rulebook | None = None,
         schema: Schema | None = None,
+        is_live: bool = False,
         alerts_block: bool = False,
         keeps_every_decision: bool = True,
         on_trained: Callable[[Trained], None] = lambda trained: None,
     ) -> None:
         settings = with_maturity(settings)
         schema = schema or Schema.of(settings)
-        prices = Prices.of(settings)
         self.settings = settings
         self.schema = schema
         self.rulebook = rulebook
-        self.prices = replace(prices, alerts_block=alerts_block or prices.alerts_block)
+        self.prices = Prices.of(settings)
+        self.hidden_labels = HiddenLabels.of(settings, alerts_block)
         self.clock = EventClock()
         self.log = DecisionLog(retention=micros(settings.label_horizon))
 
@@ -86,10 +92,11 @@ class Engine:
         self.trainer = Trainer(layout_of(schema), settings)
         self.ensemble = self.trainer.ensemble
 
+        self._is_live = is_live
         self._keeps_every_decision = keeps_every_decision
         self._on_trained = on_trained
         self._waits = self.labeller.waits
-        self.file_labels = FileLabels(settings, self.prices, presumed_after=self._waits[0].span)
+        self.file_labels = FileLabels(settings, self.hidden_labels, presumed_after=self._waits[0].span)
         self._ageing = [DecisionQueue() for _ in self._waits]
         # A label is queued by how many of the waits it outlasts, so that it is applied between the right two.
         self._arriving = [LabelQueue() for _ in range(len(self._waits) + 1)]
@@ -170,7 +177,7 @@ class Engine:
             times = capped(transactions.time[:size], scored_at[:size])
             size = min(size, self.trainer.rows_until_training(times))
         rows = transactions[:size].having(time=scored_at[:size])
-        earliest_label = self.file_labels.arrival_times(rows, alert=np.ones(size, bool))
+        earliest_label = self.file_labels.arrival_times(rows, is_reviewed=np.ones(size, bool))
         first_news = np.minimum.accumulate(np.minimum(earliest_label, rows.time + first_wait))
         return 1 + int(np.count_nonzero(rows.time[1:] <= first_news[:-1]))
 
@@ -221,10 +228,10 @@ class Engine:
         """Give new decisions to the labeller, log them, and queue their labels."""
         evidence = self.labeller.record(
             decisions,
-            self.settings.cost,
+            self.prices,
             log_offsets(decisions),
             is_example=self.settings.recipe.learns_before_maturity,
-            is_history=True,  # a backtest keeps the books itself, by the file's labels
+            is_history=not self._is_live,
         )
         if len(evidence):
             self.entity_risk.learn(evidence)
@@ -234,7 +241,7 @@ class Engine:
         label = self.file_labels.labels(transactions, decisions)
         may_be_looked_up = np.isin(label, (Label.FRAUD, Label.UNKNOWN)) | decisions.alert
         self.log.append(decisions if self._keeps_every_decision else decisions[may_be_looked_up])
-        at = self.file_labels.arrival_times(transactions, decisions.alert)
+        at = self.file_labels.arrival_times(transactions, decisions.action == Action.REVIEW)
         self._queue(Labels(decisions.id_hash, label, at=at, time=at), decisions.scored_at)
 
     def _queue(self, labels: Labels, scored_at: Array) -> None:

@@ -21,6 +21,7 @@ from streamcs.features.featuriser import layout_of
 from streamcs.intake.hash_key import with_stored_key
 from streamcs.intake.past_currency import with_past_currency
 from streamcs.intake.stream_time import EventClock
+from streamcs.ledger.side_ledger import SideLedger
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 from streamcs.rules.list_file import ListData
@@ -43,9 +44,11 @@ class _Head(msgspec.Struct):
     members: list[str]  # of the present ensemble
     rules: str | None
     lists: list[str]
+    ledger: dict[str, int] = {}  # version 2 kept no books
+    side_ledger: dict[str, Any] = {}
 
 
-_FORMAT = Format("state", 2, _Head)
+_FORMAT = Format("state", 3, _Head)
 
 
 class State:
@@ -116,6 +119,8 @@ class State:
             members=list(engine.trainer.members),
             rules=engine.rulebook.text if engine.rulebook else None,
             lists=list(lists),
+            ledger=dict(engine.labeller.ledger.totals),
+            side_ledger=dict(engine.labeller.side_ledger.totals),
         )
         return _FORMAT.pack(head, arrays)
 
@@ -163,8 +168,10 @@ class State:
         )
 
         packed_members = {name: array.tobytes() for name, array in part("member", arrays).items()}
-        engine = Engine(settings, rulebook=rulebook)
+        engine = Engine(settings, rulebook=rulebook, is_live=True)
         engine.load(arrays, {name: Member.unpack(packed_members[name]) for name in head.members})
+        engine.labeller.ledger.load(head.ledger, settings)
+        engine.labeller.side_ledger = SideLedger(head.side_ledger)
         engine.clock = EventClock(*head.clock)
         engine.settings = with_past_currency(engine.settings, engine.log.batches)
         state = cls(engine)

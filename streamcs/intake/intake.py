@@ -23,12 +23,13 @@ from streamcs.reading.files.sheet import Reject
 from streamcs.reading.inference.missing_columns import FileColumns, check_columns
 from streamcs.reading.values import labels, times
 from streamcs.reading.values.derived import WithBlanks
-from streamcs.reading.values.flags import is_yes_or_no, read_blocked, read_flags
+from streamcs.reading.values.flags import is_yes_or_no, read_blocked, read_flags, read_named_alerts
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, as_text, is_blank
 from streamcs.reading.values.zones import zone_named
-from streamcs.records.labels import Label, Labels
-from streamcs.records.transactions import Mark, Transactions
+from streamcs.records.actions import Action
+from streamcs.records.labels import Label, Labels, StepUp
+from streamcs.records.transactions import INCUMBENT_MARKS, Mark, Transactions
 from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 
@@ -139,7 +140,7 @@ class Intake:
         return Checked(transactions, rejects.found)
 
     def labels(self, fields: Fields, arrived_at: Array | None, rows: int) -> CheckedLabels:
-        """Labels that come apart from their transactions: disputes, analysts' verdicts, or both.
+        """Labels that come apart from their transactions: disputes, analysts' verdicts and step-ups' results.
 
         Without `arrived_at`, each arrives at its own time. With it, that time need not be readable.
         """
@@ -147,13 +148,19 @@ class Intake:
         rejects = Rejects(rows)
         id_name = self.label_fields.ids[0]
         ids, id_hashes = self._checked_ids(self.label_fields.read_ids(fields), id_name, rejects)
-        label = self.label_fields.read_labels(fields, rejects)
+        result = self.label_fields.read_step_up_results(fields, rejects)
+        label = self.label_fields.read_labels(fields, result != StepUp.NONE, rejects)
         if arrived_at is None:
             time = arrived_at = self._label_times(fields, rejects)
         else:
             time = self._label_times(fields, Rejects(rows))
-        checked = Labels(id_hash=id_hashes, label=label, at=arrived_at, time=time)
-        return CheckedLabels(checked[rejects.is_good], rejects.found, ids.filter(rejects.is_good))
+        # A record may have both a result and a label, and then it gives two rows.
+        both = np.column_stack([result, label]).astype(np.int8)
+        kept, which = np.nonzero((both != Label.NONE) & rejects.is_good[:, None])
+        checked = Labels(
+            id_hash=id_hashes[kept], label=both[kept, which], at=arrived_at[kept], time=time[kept]
+        )
+        return CheckedLabels(checked, rejects.found, ids.take(kept))
 
     def keys_and_times(self, fields: Fields, rows: int) -> tuple[Array, Array]:
         """The hash of the first entity, or of the id where that is blank, and the time or else NEVER."""
@@ -223,7 +230,7 @@ class Intake:
     def _marks(self, fields: WithBlanks) -> Array:
         """What the user's other systems did with each payment."""
         settings = self.settings
-        marks = np.zeros(fields.rows, np.uint8)
+        marks = np.zeros(fields.rows, np.uint16)
         if settings.blocked:
             is_blocked = read_blocked(fields[settings.blocked], settings.decimal) == 1
             marks[is_blocked] |= Mark.BLOCKED
@@ -236,8 +243,17 @@ class Intake:
                 is_judged = ~np.isinf(values)
                 is_alert = values >= settings.incumbent_threshold
             marks[is_judged] |= Mark.INCUMBENT
-            marks[is_judged & is_alert] |= Mark.INCUMBENT_ALERT
+            actions = self._incumbents_alerts(fields[settings.incumbent])
+            marks |= INCUMBENT_MARKS.of(actions * (is_judged & is_alert))
         return marks
+
+    def _incumbents_alerts(self, column: pa.Array) -> Array:
+        """The action that each verdict names. Where it names none, or its costs are not set, a review."""
+        actions = read_named_alerts(column)
+        for action in (Action.STEP_UP, Action.DECLINE):
+            if self.settings.costs_lacking(action.word):
+                actions[actions == action] = Action.REVIEW
+        return actions
 
     def _source(self, fields: WithBlanks) -> pa.Array:
         if not self.raw_fields:

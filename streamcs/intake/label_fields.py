@@ -1,7 +1,8 @@
 """The fields of a label that arrives on its own. Disputes and analysts' verdicts are taken side by side.
 
 A dispute has the fields that the settings name: `label_id`, and a `label` whose `fraud_value` is fraud.
-A verdict has the transaction's own id field, and says yes or no under one of the usual names.
+A verdict has the transaction's own id field, and says yes or no under one of the usual names. The result
+of a step-up has that id field too.
 """
 
 import numpy as np
@@ -13,12 +14,13 @@ from streamcs.intake.rejects import Rejects
 from streamcs.reading.values import labels
 from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.text import as_key, as_text, is_blank, map_distinct
-from streamcs.records.labels import Label
+from streamcs.records.labels import Label, StepUp
 from streamcs.records.verdicts import VERDICT_FIELD, VERDICT_WORDS
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
 VERDICT_NAMES = ("is_fraud", "fraud", "verdict", "label")
+STEP_UP_RESULT = "step_up_result"
 
 
 class LabelFields:
@@ -36,9 +38,19 @@ class LabelFields:
             ids = pc.if_else(is_blank(as_key(ids)), as_text(fields[name]), as_text(ids))
         return ids
 
-    def read_labels(self, fields: WithBlanks, rejects: Rejects) -> Array:
-        """What each row says. Rows that have none of the `answers` are a plain list of frauds."""
-        if not any(name in fields for name in self.answers):
+    def read_step_up_results(self, fields: WithBlanks, rejects: Rejects) -> Array:
+        if STEP_UP_RESULT not in fields:
+            return np.full(fields.rows, StepUp.NONE, np.int8)
+        results = labels.read_step_up_results(fields[STEP_UP_RESULT])
+        rejects.add(results == labels.UNREADABLE, "bad_label", STEP_UP_RESULT)
+        return results
+
+    def read_labels(self, fields: WithBlanks, has_result: Array, rejects: Rejects) -> Array:
+        """What each row says, which may be nothing if it has a step-up's result.
+
+        Rows that have no field for either are a plain list of frauds.
+        """
+        if not any(name in fields for name in (*self.answers, STEP_UP_RESULT)):
             return np.full(fields.rows, Label.FRAUD, np.int8)
         own_name, *verdict_names, _ = self.answers
         own = fields[own_name]
@@ -59,8 +71,8 @@ class LabelFields:
             label = np.where(is_answer, verdict, label)
 
         label = np.where(label == Label.NONE, _read_console_verdicts(fields, rejects), label)
-        label = np.where(label == Label.NONE, if_silent, label)
-        rejects.add(label == Label.NONE, "other_reason", "the record")
+        label = np.where((label == Label.NONE) & ~has_result, if_silent, label)
+        rejects.add((label == Label.NONE) & ~has_result, "other_reason", "the record")
         return label
 
 

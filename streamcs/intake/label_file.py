@@ -21,10 +21,15 @@ from streamcs.settings import Settings
 
 
 class LabelFile:
-    """The one label that stands for each transaction, in the order of the ids' hashes."""
+    """The one label that stands for each transaction, in the order of the ids' hashes.
+
+    The results of step-ups are kept apart, in the order in which they came.
+    """
 
     def __init__(self, labels: Labels, sources: Iterable[LabelSource] = ()) -> None:
-        self.labels = _final_labels(labels)
+        self.labels = _final_labels(labels[~labels.are_step_up_results])
+        results = labels[labels.are_step_up_results]
+        self.step_up_results = results[np.argsort(results.at, kind="stable")]
         self._sources = list(sources)
         self.is_used = np.zeros(len(self.labels), bool)  # whether each has been looked up
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamcs.errors import InputError, listed
 from streamcs.intake.intake import Intake
-from streamcs.intake.label_fields import VERDICT_NAMES, LabelFields
+from streamcs.intake.label_fields import STEP_UP_RESULT, VERDICT_NAMES, LabelFields
 from streamcs.progress import Progress
 from streamcs.reading.files.bad_rows import BadRows
 from streamcs.reading.files.sheet import SKIPS, BadRow
@@ -76,7 +76,9 @@ def sources_by_columns(source: Source) -> list[Source]:
 
 
 def _is_of_verdicts(sample: Sample, schema: Schema) -> bool:
-    """Whether these are verdicts, in another shape than the labels that the settings describe."""
+    """Whether these are verdicts or step-ups' results, in another shape than the settings' labels."""
+    if spelled_like(STEP_UP_RESULT, sample.fields):
+        return True
     has_verdicts = any(spelled_like(name, sample.fields) for name in VERDICT_NAMES)
     return (
         has_verdicts and schema.label not in VERDICT_NAMES and not spelled_like(schema.label, sample.fields)
@@ -145,6 +147,8 @@ def _answer_columns(sample: Sample, schema: Schema, given: Settings) -> dict[str
             is_unreadable = label_values.read_verdicts(sample.fields[column]) == label_values.UNREADABLE
             if is_unreadable.mean() < 0.5:
                 columns[name] = column
+    if results := spelled_like(STEP_UP_RESULT, sample.fields):
+        columns[STEP_UP_RESULT] = results
     if given.label and not columns:
         find_column(schema.label, sample.fields, "the label file's label")
     return columns

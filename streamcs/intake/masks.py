@@ -35,14 +35,16 @@ class Masks:
         if not pa.types.is_struct(source.type):
             return [{} for _ in rows]
         names = [field.name for field in source.type]
-        columns = [self._masked(name, source.field(name), rows) for name in names]
+        columns = [self.some(source, name, rows) for name in names]
         return rows_as_text(pa.StructArray.from_arrays(columns, names))
 
     def column(self, source: pa.StructArray, name: str) -> pa.StringArray:
         """One of a batch's raw fields, as text."""
-        return self._masked(name, source.field(name), np.arange(len(source)))
+        return self.some(source, name, np.arange(len(source)))
 
-    def _masked(self, name: str, column: pa.Array, rows: Array) -> pa.StringArray:
+    def some(self, source: pa.StructArray, name: str, rows: Array) -> pa.StringArray:
+        """These rows of one of a batch's raw fields, as text."""
+        column = source.field(name)
         some = column.take(rows)
         is_sensitive = is_masked(name, self._settings)
         texts = pa.repeat(MASK, len(rows)) if is_sensitive else as_text(some)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamcs.columns.compiled import Array
 from streamcs.features.signature import signatures
-from streamcs.records.decisions import Decisions
+from streamcs.records.decisions import RAW_FIELDS, Decisions
 from streamcs.schema import Schema
 
 
@@ -40,6 +40,7 @@ def _blank_columns(rows: int) -> dict[str, Any]:
         "numbers": np.empty((rows, 0), np.float32),
         "categories": np.empty((rows, 0), np.uint64),
         "id": pa.nulls(rows, pa.string()),
+        "shown": pa.nulls(rows, RAW_FIELDS),
         "offset": np.zeros(rows, np.int8),
         "time": np.zeros(rows, np.int8),
         "threshold": np.zeros(rows, np.int8),

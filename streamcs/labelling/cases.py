@@ -1,4 +1,4 @@
-"""A case is the 45 bytes that the labeller keeps of one id. The decision log has the rest."""
+"""A case is the 46 bytes that the labeller keeps of one id. The decision log has the rest."""
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
@@ -24,6 +24,7 @@ CASE = np.dtype(
         ("action", "u1"),
         ("is_booked", "?"),  # false for seeded history, which earns nothing
         ("is_example", "?"),  # the trainer got it when it was decided, and so needs each change to its label
+        ("step_up", "i1"),  # its result
     ]
 )
 STORED_NAMES = {

@@ -16,7 +16,7 @@ from streamcs.columns.container import nest, part
 from streamcs.columns.units import NEVER, micros
 from streamcs.features.entity_risk import no_evidence
 from streamcs.features.evidence import QUIET_WEEK
-from streamcs.intake.stream_time import capped, corroborated
+from streamcs.intake.stream_time import capped
 from streamcs.labelling import training_examples
 from streamcs.labelling.cases import CASE, NOT_IN_LOG, Cases, Stage, is_blank, minute_of
 from streamcs.labelling.change import Change
@@ -25,10 +25,12 @@ from streamcs.labelling.early_labels import EarlyLabels
 from streamcs.labelling.entity_evidence import EntityFacts, evidence_of
 from streamcs.labelling.first_release import migrated
 from streamcs.labelling.lookup import ReadLog, look_up, matches
+from streamcs.labelling.stray_dates import StrayDates
 from streamcs.labelling.terms import Terms
 from streamcs.labelling.training_examples import training_label
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
+from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
 from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
@@ -39,7 +41,7 @@ from streamcs.records.verdicts import as_kept, label_that_stands
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
-LABEL_OUTCOMES = ("on_time", "early", "late", "duplicate", "reversed")
+LABEL_OUTCOMES = ("on_time", "early", "late", "duplicate", "reversed", "step_up_result")
 _MOST_WAITING = 2**16 - 1
 _END_OF_LOG = 2**63 - 1
 
@@ -59,7 +61,7 @@ class Labeller:
 
     >>> decided = decisions(id=["a", "b"], amount=[100, 400])
     >>> labeller = Labeller(schema, Settings(), read_log=lambda offsets: [decided])
-    >>> _ = labeller.record(decided, cost=90, log_offset=0)
+    >>> _ = labeller.record(decided, Prices(cost=90), log_offset=0)
     >>> labeller.label(frauds(decided[1:])).fraud.tolist()  # evidence against its card, at once
     [1]
     >>> [(examples.amount.tolist(), examples.fraud.tolist()) for examples in labeller.take_examples()]
@@ -82,10 +84,10 @@ class Labeller:
         self.inherited: EntityFacts | None = None  # of the first release's cases, which are not in the log
         self._schema = schema
         self._label_window = micros(settings.label_window)
-        self._terms = Terms(Prices.of(settings))
+        self._terms = Terms(HiddenLabels.of(settings))
         self._early_labels = EarlyLabels()
         self._examples: list[Examples] = []
-        self._latest = {"id_hash": np.zeros(3, np.uint64), "time": np.full(3, NEVER)}  # three decisions
+        self._dates = StrayDates()
 
     @property
     def waits(self) -> list[Wait]:
@@ -103,7 +105,7 @@ class Labeller:
     def record(
         self,
         decisions: Decisions,
-        cost: float,
+        prices: Prices,
         log_offset: Array | int,
         *,
         is_example: bool = True,
@@ -127,7 +129,7 @@ class Labeller:
 
         new = decisions.subset(opening)
         before = cases.take(opening)
-        after = self._decided(before, new, cost, is_history)
+        after = self._decided(before, new, prices, is_history)
         after["stage"] = Stage.PENDING
         after["waiting"] = 0
         after["time"] = time[opening]
@@ -146,16 +148,44 @@ class Labeller:
         if is_example:
             labelled_at = np.where(had_label, before["time"], -NEVER)
             self._examples.append(
-                training_examples.open_examples(new, change.after, labelled_at, self._stream_time)
+                training_examples.open_examples(new, change.after, labelled_at, self._dates.stream_time)
             )
 
         if len(first_alerts):
-            evidence.append(self._record_alerts(decisions[first_alerts], cost, is_history))
-        self._correct_stray_dates(ids, time)
+            evidence.append(self._record_alerts(decisions[first_alerts], prices, is_history))
+        self._dates.correct(self.cases, ids, time)
         return Evidence.concat(evidence)
 
     def label(self, labels: Labels) -> Evidence:
         """Apply labels in order. The last for an id stands, within the ranks of records/verdicts.py."""
+        is_result = labels.are_step_up_results
+        if not is_result.any():
+            return self._apply_labels(labels)
+        evidence = [self._apply_step_up_results(labels[is_result])]
+        if not is_result.all():
+            evidence.append(self._apply_labels(labels[~is_result]))
+        return Evidence.concat(evidence)
+
+    def _apply_step_up_results(self, results: Labels) -> Evidence:
+        """The last result for an id stands. It changes the books, but says nothing of fraud."""
+        ids, first, case_of_result = np.unique(results.id_hash, return_index=True, return_inverse=True)
+        before = self._open_cases(results.id_hash, results.at).take(first)
+        after = before.copy()
+        after["step_up"][case_of_result] = results.label
+        is_early = (before["stage"] == Stage.WAITING)[case_of_result]
+        self._keep_waiting(after, case_of_result[is_early], results.at[is_early])
+        self.cases.put(ids, after)
+        self._claim(results.id_hash[~is_early])
+        self.counts.update(read=len(results), step_up_result=int((~is_early).sum()))
+        change = Change.between(before, after, self._terms)
+        self.ledger.correct(change.before.entries, change.after.entries)
+
+        # That a payment went through makes its silence count, which matters only once it has waited.
+        is_news = change.before.entries.is_unknown != change.after.entries.is_unknown
+        rows = np.flatnonzero(is_news & (before["stage"] >= Stage.PRESUMED_LEGITIMATE))
+        return self._pass_on(results[first[rows]], change.take(rows))
+
+    def _apply_labels(self, labels: Labels) -> Evidence:
         before = self._open_cases(labels.id_hash, labels.at)
         labels = as_kept(labels, before["label"])
         ids, first, case_of_label = np.unique(labels.id_hash, return_index=True, return_inverse=True)
@@ -172,6 +202,7 @@ class Labeller:
 
         is_early = before["stage"] == Stage.WAITING
         is_news = training_label(change.before.entries) != training_label(change.after.entries)
+        is_news |= change.before.entries.is_unknown != change.after.entries.is_unknown
         cases["time"][case_of_label[is_early & is_news]] = labels.time[is_early & is_news]
         self._keep_waiting(cases, case_of_label[is_early], labels.at[is_early])
         self.cases.put(ids, cases)
@@ -222,7 +253,7 @@ class Labeller:
             **self.cases.arrays(),
             **self._terms.arrays(),
             "waiting_until": self._early_labels.as_array(),
-            **nest("latest", self._latest),
+            **nest("latest", self._dates.latest),
             **nest("inherited", self.inherited.stored() if self.inherited else {}),
         }
 
@@ -232,24 +263,24 @@ class Labeller:
         self.cases.load(arrays)
         self._terms.load(arrays)
         self._early_labels.load(arrays["waiting_until"])
-        self._latest |= part("latest", arrays)
+        self._dates.load(part("latest", arrays))
         inherited = part("inherited", arrays)
         self.inherited = EntityFacts.of(inherited) if inherited else None
 
-    def _decided(self, cases: Array, decisions: Decisions, cost: float, is_history: bool) -> Array:
+    def _decided(self, cases: Array, decisions: Decisions, prices: Prices, is_history: bool) -> Array:
         """A copy of the cases that holds these decisions."""
         cases = cases.copy()
-        cases["terms"] = self._terms.indexes(cost, decisions.chance)
+        cases["terms"] = self._terms.indexes(prices, decisions.chance)
         cases["is_booked"] = not is_history
         cases["exposure"] = decisions.exposure
         cases["risk"] = decisions.risk
         cases["action"] = decisions.action
         return cases
 
-    def _record_alerts(self, alerts: Decisions, cost: float, is_history: bool) -> Evidence:
+    def _record_alerts(self, alerts: Decisions, prices: Prices, is_history: bool) -> Evidence:
         """These ids were approved at first, and a later try has now got an alert."""
         before = self.cases.get(alerts.id_hash)
-        after = self._decided(before, alerts, cost, is_history)
+        after = self._decided(before, alerts, prices, is_history)
         self.cases.put(alerts.id_hash, after)
         return self._book(Change.between(before, after, self._terms), alerts, alerts.scored_at)
 
@@ -275,7 +306,7 @@ class Labeller:
             self._book_by_name(logged_change, logged)
             after = logged_change.after
             corrections = training_examples.labelled_examples(
-                logged, after, labels.time[rows], self._stream_time
+                logged, after, labels.time[rows], self._dates.stream_time
             )
             self._examples.append(corrections[after.cases["is_example"]])
             facts = EntityFacts.about(logged, self._schema)
@@ -314,25 +345,6 @@ class Labeller:
             duplicate=int((is_decided & is_same).sum()),
             reversed=int((is_decided & ~is_first & ~is_same).sum()),
         )
-
-    @property
-    def _stream_time(self) -> int:
-        """The time that the last three decisions have all reached, or NEVER before there is any."""
-        return int(self._latest["time"].min())
-
-    def _correct_stray_dates(self, ids: Array, time: Array) -> None:
-        """Pull back a date that its neighbours show to be ahead, or its evidence would age its entities."""
-        ids = np.append(self._latest["id_hash"], ids)
-        time = np.append(self._latest["time"], time)
-        self._latest = {"id_hash": ids[-3:], "time": time[-3:]}
-        believed = corroborated(time)
-        judged = slice(1, -2)
-        strays = np.flatnonzero((believed < time[judged]) & (ids[judged] != 0))
-        if len(strays):
-            stray_ids, case_of_stray = np.unique(ids[judged][strays], return_inverse=True)
-            cases = self.cases.get(stray_ids)
-            np.minimum.at(cases["time"], case_of_stray, believed[strays])
-            self.cases.put(stray_ids, cases)
 
     def _open_cases(self, ids: Array, at: Array) -> Array:
         """Each id's case, which is blank if it had closed by then."""

@@ -7,51 +7,61 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.labelling.cases import Stage
 from streamcs.ledger.entries import Entries
+from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
 from streamcs.records.verdicts import label_that_stands
 
 
 class Terms:
-    """Each pair of a review's cost and a chance of going through that there has been.
+    """Each pair of prices and a chance of going through that there has been.
 
-    There are only a few, so a case holds an index into them in place of two numbers.
+    There are only a few, so a case holds an index into them in place of all those numbers.
     """
 
-    def __init__(self, prices: Prices) -> None:
-        self._prices = prices
-        self._pairs: list[tuple[float, float]] = []
+    def __init__(self, hidden_labels: HiddenLabels) -> None:
+        self._hidden_labels = hidden_labels
+        self._pairs: list[tuple[tuple[float, ...], float]] = []
 
-    def indexes(self, cost: float, chances: Array) -> Array:
+    def indexes(self, prices: Prices, chances: Array) -> Array:
         indexes = np.zeros(len(chances), np.uint16)
         distinct = [1.0] if (chances == 1).all() else np.unique(chances).tolist()
         for chance in distinct:
-            if (cost, chance) not in self._pairs:
-                self._pairs.append((cost, chance))
-            indexes[chances == chance] = self._pairs.index((cost, chance))
+            pair = (prices.as_numbers(), chance)
+            if pair not in self._pairs:
+                self._pairs.append(pair)
+            indexes[chances == chance] = self._pairs.index(pair)
         return indexes
 
     def entries(self, cases: Array) -> Entries:
         """Where these cases stand in the books. The columns are copied, as their fields are unaligned."""
-        costs, chances = np.transpose(self._pairs or [(0.0, 1.0)])  # a blank case has the index 0
+        pairs = self._pairs or [(Prices(cost=0).as_numbers(), 1.0)]  # a blank case has the index 0
+        prices, chances = zip(*pairs, strict=True)
+        terms = cases["terms"].astype(np.intp)
         action = cases["action"].copy()
-        chance = chances.take(cases["terms"])
+        chance = np.take(chances, terms)
         return Entries(
             is_booked=cases["is_booked"].copy(),
             is_mature=cases["stage"] == Stage.MATURED,
             label=label_that_stands(cases["label"]),
+            step_up=cases["step_up"].copy(),
             action=action,
             exposure=cases["exposure"].copy(),
             risk=cases["risk"].copy(),
-            cost=costs.take(cases["terms"]),
+            own_prices=np.take(prices, terms, axis=0),
             chance=chance,
-            hides_label=self._prices.hides_label(action, chance),
+            is_blocked=self._hidden_labels.is_known_to_be_blocked(action, chance),
+            has_hindsight=np.zeros(len(cases), bool),
         )
 
     def arrays(self) -> dict[str, Array]:
-        costs, chances = np.array(self._pairs, float).reshape(-1, 2).T
-        return {"costs": costs, "chances": chances}
+        prices = np.array([prices for prices, _ in self._pairs], float).reshape(-1, len(Prices._fields))
+        chances = np.array([chance for _, chance in self._pairs], float)
+        return {"costs": prices, "chances": chances}
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        costs = arrays["costs"]
-        chances = arrays.get("chances", np.ones(len(costs)))  # the first release had no hold-out
-        self._pairs = list(zip(costs.tolist(), chances.tolist(), strict=True))
+        rows = arrays["costs"]
+        if rows.ndim == 1:  # earlier releases had only the cost of a review
+            rows = rows[:, None]
+        chances = arrays.get("chances", np.ones(len(rows)))  # the first release had no hold-out
+        prices = [Prices(*row).as_numbers() for row in rows.tolist()]
+        self._pairs = list(zip(prices, chances.tolist(), strict=True))

@@ -13,7 +13,7 @@ from streamcs.records.labels import Label
 
 def training_label(entries: Entries) -> Array:
     """FRAUD, UNKNOWN or NONE. To the trainer a legitimate row is one with no report, weighed by its age."""
-    return np.where(entries.is_unknown, Label.UNKNOWN, np.where(entries.is_fraud, Label.FRAUD, Label.NONE))
+    return np.select([entries.is_unteachable, entries.is_fraud], [Label.UNKNOWN, Label.FRAUD], Label.NONE)
 
 
 def labelled_examples(
@@ -33,10 +33,10 @@ def labelled_examples(
         amount=decisions.amount,
         fraud=entries.is_fraud,
         at=np.maximum(time, at),
-        kind=np.where(entries.is_unknown, np.int8(Kind.WITHDRAWAL), np.int8(Kind.CORRECTION)),
+        kind=np.where(entries.is_unteachable, np.int8(Kind.WITHDRAWAL), np.int8(Kind.CORRECTION)),
         id_hash=decisions.id_hash,
         time=time,
-        alert=entries.alert,
+        action=entries.action,
         chance=(weight > 0) / np.maximum(weight, 1),  # zero for a payment that others stand for
         probability=decisions.probability.astype(np.float32),
     )

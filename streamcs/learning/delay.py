@@ -16,42 +16,47 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import DAY, HOUR, NEVER
 from streamcs.learning.delay_prior import share_within
+from streamcs.records.actions import Action
 from streamcs.records.examples import Examples
 
 MOST_REPORTS = 20_000
 _MOSTLY = 0.8  # of the frauds of some time have been reported
 _DAYS_REPORTED = (1, 3, 7, 14, 30, 60, 90)
 _SIGNIFICANT = 3  # standard deviations
-_POOLED = 5  # imaginary reports that pull the curves of alerted and approved frauds towards their common one
+_POOLED = 5  # imaginary reports that pull the curves of reviewed and approved frauds towards their common one
 
 
 @dataclass(frozen=True)
 class Reports(Columns):
     """Frauds that have been reported."""
 
+    STORED_NAMES = {"is_reviewed": "alert"}
+
     id_hash: Array = field(default_factory=lambda: np.empty(0, np.uint64))
     time: Array = field(default_factory=lambda: np.empty(0, np.int64))  # of the transaction
     at: Array = field(default_factory=lambda: np.empty(0, np.int64))  # of the report
-    alert: Array = field(default_factory=lambda: np.empty(0, bool))
+    is_reviewed: Array = field(default_factory=lambda: np.empty(0, bool))
     amount: Array = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True)
 class Traffic(Columns):
-    """The money of each hour's transactions, in one row for those with an alert and one for the rest."""
+    """The money of each hour's transactions, in one row for those with a review and one for the rest."""
+
+    STORED_NAMES = {"is_reviewed": "alert"}
 
     time: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    alert: Array = field(default_factory=lambda: np.empty(0, bool))
+    is_reviewed: Array = field(default_factory=lambda: np.empty(0, bool))
     amount: Array = field(default_factory=lambda: np.empty(0))
 
     def adding(self, rows: Examples) -> "Traffic":
         hour = np.append(self.time, rows.time) // HOUR
-        alert = np.append(self.alert, rows.alert)
-        amount = np.append(self.amount, rows.amount.clip(0))
-        keys, key_of_row = np.unique(2 * hour + alert, return_inverse=True)
+        is_reviewed = np.append(self.is_reviewed, rows.action == Action.REVIEW)
+        amount = np.append(self.amount, rows.amount.clip(0) * (rows.action != Action.DECLINE))
+        keys, key_of_row = np.unique(2 * hour + is_reviewed, return_inverse=True)
         return Traffic(
             time=keys // 2 * HOUR + HOUR // 2,
-            alert=keys % 2 == 1,
+            is_reviewed=keys % 2 == 1,
             amount=np.bincount(key_of_row, amount).astype(float),
         )
 
@@ -79,7 +84,7 @@ class _Counts(NamedTuple):
 
 @dataclass(frozen=True)
 class Delays:
-    """Analysts confirm alerts long before a chargeback comes, so alerted frauds have a curve of their own.
+    """Analysts give verdicts long before a chargeback comes, so reviewed frauds have a curve of their own.
 
     Three of these frauds took 2, but two are so recent that a report that took 8 would not be here yet.
 
@@ -100,7 +105,7 @@ class Delays:
         """With these new transactions and changes to labels."""
         unchanged = self.reports[~np.isin(self.reports.id_hash, corrections.id_hash)]
         frauds = corrections[corrections.fraud & (corrections.time >= self.since)]
-        new = Reports(frauds.id_hash, frauds.time, frauds.at, frauds.alert, frauds.amount)
+        new = Reports(frauds.id_hash, frauds.time, frauds.at, frauds.action == Action.REVIEW, frauds.amount)
         reports = Reports.concat([unchanged, new])
         reports = reports[reports.time > now - 2 * self.horizon]
         reports = reports[np.argsort(reports.id_hash)[:MOST_REPORTS]]  # the smallest hashes are a fair sample
@@ -143,11 +148,11 @@ class Delays:
         shares = self.curve(np.array(_DAYS_REPORTED) * DAY).round(4).tolist()
         return dict(zip(map(str, _DAYS_REPORTED), shares, strict=True))
 
-    def completeness(self, time: Array, alert: Array) -> Array:
+    def completeness(self, time: Array, is_reviewed: Array) -> Array:
         """For each transaction: were it a fraud, the chance that it would have been reported by now."""
         age = self.now - time
-        approved_curve, alerted_curve = self._curves_by_alert
-        completeness = np.where(alert, alerted_curve(age), approved_curve(age))
+        approved_curve, reviewed_curve = self._curves_by_review
+        completeness = np.where(is_reviewed, reviewed_curve(age), approved_curve(age))
         return np.where(time < self.since, 1.0, completeness)
 
     @property
@@ -156,12 +161,12 @@ class Delays:
         reports = self.reports
         is_sample = len(reports) == MOST_REPORTS
         share_sampled = float(reports.id_hash.max()) / 2**64 if is_sample else 1.0
-        completeness = self.completeness(self.traffic.time, self.traffic.alert)
+        completeness = self.completeness(self.traffic.time, self.traffic.is_reviewed)
         total = 0.0
-        for alert in (False, True):
-            is_counted = (reports.alert == alert) & (reports.time > self.now - self.horizon)
+        for is_reviewed in (False, True):
+            is_counted = (reports.is_reviewed == is_reviewed) & (reports.time > self.now - self.horizon)
             reported_money = reports.amount[is_counted].clip(0).sum() / share_sampled
-            money = self.traffic.amount * (self.traffic.alert == alert)
+            money = self.traffic.amount * (self.traffic.is_reviewed == is_reviewed)
             if known_money := money @ completeness:
                 total += reported_money / known_money * (money @ (1 - completeness))
         return float(total)
@@ -180,25 +185,25 @@ class Delays:
         return replace(self, now=now, since=since, reports=reports, traffic=traffic)
 
     @cached_property
-    def _curves_by_alert(self) -> list[Curve]:
-        """The curve of the frauds that were approved, and that of those with an alert."""
-        if not self._alerts_differ:
+    def _curves_by_review(self) -> list[Curve]:
+        """The curve of the frauds that were approved, and that of those with a review."""
+        if not self._reviews_differ:
             return [self.curve, self.curve]
         curves = []
-        for alert in (False, True):
-            reports = self.reports[self.reports.alert == alert]
+        for is_reviewed in (False, True):
+            reports = self.reports[self.reports.is_reviewed == is_reviewed]
             counts = self._counts(reports)
             hazard = (counts.took_it + _POOLED * self._hazard) / (counts.could_have + _POOLED)
             curves.append(self._curve_from(hazard, reports))
         return curves
 
     @cached_property
-    def _alerts_differ(self) -> bool:
-        """Whether frauds with an alert are reported at another pace than the rest, by a log-rank test."""
+    def _reviews_differ(self) -> bool:
+        """Whether frauds with a review are reported at another pace than the rest, by a log-rank test."""
         everyone = self._counts(self.reports)
-        alerted = self._counts(self.reports[self.reports.alert])
-        share = alerted.could_have / everyone.could_have
-        excess = (alerted.took_it - everyone.took_it * share).sum()
+        reviewed = self._counts(self.reports[self.reports.is_reviewed])
+        share = reviewed.could_have / everyone.could_have
+        excess = (reviewed.took_it - everyone.took_it * share).sum()
         variance = (everyone.took_it * share * (1 - share) * (1 - self._hazard)).sum()
         return bool(abs(excess) > _SIGNIFICANT * np.sqrt(variance) + 0.5)
 

@@ -12,7 +12,8 @@ from streamcs.learning.delay import Delays
 from streamcs.learning.filling import filled
 from streamcs.learning.level import Forecasts
 from streamcs.learning.memory import Memory
-from streamcs.learning.report_rate import AlertReports, with_report_rates
+from streamcs.learning.report_rate import AlertReports, first_beliefs, with_report_rates
+from streamcs.records.actions import ALERTS, Action
 from streamcs.schema import Layout
 
 # A second opinion on alerts costs one more member, so it is had only while the frauds are this few.
@@ -21,10 +22,11 @@ _MOST_FOR_OPINION = 1000
 
 
 class Fitter:
-    def __init__(self, layout: Layout, fewest_labels: float) -> None:
+    def __init__(self, layout: Layout, fewest_labels: float, step_up_stops: float | None) -> None:
         """There is no member until the labels of more than `fewest_labels` rows can be known."""
         self.forecasts = Forecasts()
-        self.alert_reports = AlertReports()
+        self.alert_reports = {Action.REVIEW: AlertReports()}  # and for each other action, once it is taken
+        self._first_beliefs = first_beliefs(step_up_stops)
         self._layout = layout
         self._fewest_labels = fewest_labels
 
@@ -37,24 +39,29 @@ class Fitter:
         is_forecast = self.forecasts.were_learned(memory.time)
         memory = memory.having(probability=np.where(is_forecast, memory.probability, np.nan))
         by_maturity = float(delays.curve(np.array(delays.maturity)))
-        memory, self.alert_reports = with_report_rates(
-            memory, self.alert_reports, second_opinion, by_maturity
-        )
+        for action in ALERTS:
+            if (memory.action == action).any():
+                before = self.alert_reports.get(action, self._first_beliefs[action])
+                memory, self.alert_reports[action] = with_report_rates(
+                    memory, action, before, second_opinion, by_maturity
+                )
         return memory
 
     def member(self, memory: Memory, random: np.random.Generator, seed: int) -> Member | None:
         return self._fit(memory, random, seed, self.forecasts.next_shift(memory))
 
     def arrays(self) -> dict[str, Array]:
-        return nest("forecasts", self.forecasts.stored()) | {"alert_reports": np.array(self.alert_reports)}
+        beliefs = {action.word: np.array(belief) for action, belief in self.alert_reports.items()}
+        return nest("forecasts", self.forecasts.stored()) | nest("alert_reports", beliefs)
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         if arrays:  # earlier versions had none
             self.forecasts = Forecasts.of(part("forecasts", arrays))
-            self.alert_reports = AlertReports(*arrays["alert_reports"].tolist())
+            for word, belief in part("alert_reports", arrays).items():
+                self.alert_reports[Action[word.upper()]] = AlertReports(*belief.tolist())
 
     def _p_from_approved(self, memory: Memory, alerts: Memory, seed: int) -> Array | None:
-        approved = memory[~memory.alert]
+        approved = memory[memory.action == Action.APPROVE]
         if approved.fraud.sum() < _FEWEST_FOR_OPINION or memory.fraud.sum() >= _MOST_FOR_OPINION:
             return None
         member = self._fit(approved, np.random.default_rng(seed), seed, shift=0.0)

@@ -9,6 +9,7 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
 from streamcs.learning.delay import Delays
+from streamcs.records.actions import Action
 from streamcs.records.examples import Examples
 from streamcs.records.transactions import Features
 
@@ -41,7 +42,7 @@ class LabelCounts(NamedTuple):
 class Memory(Features):
     """A priority sample that favours recent, large and suspect payments."""
 
-    STORED_NAMES = {"inclusion": "chance", "completeness": "reported"}
+    STORED_NAMES = {"inclusion": "chance", "completeness": "reported", "action": "alert"}
 
     fraud: Array
     importance: Array  # depends on the amount alone, so weighting by it leaves P a probability
@@ -51,7 +52,7 @@ class Memory(Features):
     inclusion: Array  # the chance that a row like this one is in the sample
     id_hash: Array
     time: Array
-    alert: Array
+    action: Array
     completeness: Array  # were it a fraud, the chance that it would have been reported by now
     probability: Array  # the P that it was given, or NaN if that is not on record
 
@@ -76,7 +77,7 @@ class Memory(Features):
             inclusion=chunk.chance,
             id_hash=chunk.id_hash,
             time=chunk.time,
-            alert=chunk.alert,
+            action=chunk.action,
             completeness=np.ones(rows),
             probability=chunk.probability,
         )
@@ -91,7 +92,8 @@ class Memory(Features):
             "reported": np.ones(rows),
             "probability": np.full(rows, np.nan, np.float32),
         }
-        return super().of({**defaults, **arrays})
+        memory = super().of({**defaults, **arrays})
+        return memory.having(action=memory.action.astype(np.uint8))  # earlier versions had only reviews
 
     @property
     def amount(self) -> Array:
@@ -128,7 +130,7 @@ class Memory(Features):
         first_age = np.where(is_mostly_reported, 0, _NOT_AGEING)
         aged = self.having(
             age=np.where(self.age == _NOT_AGEING, first_age, self.age + step),
-            completeness=delays.completeness(self.time, self.alert),
+            completeness=delays.completeness(self.time, self.action == Action.REVIEW),
         )
         if delays.is_young and is_settled.any():  # the settled rows show how much fraud is yet to come
             settled = aged.counts(is_settled)

@@ -4,8 +4,9 @@ It is 1 where payments go through whatever the alert. Where an alert stops its p
 and it is 0. Nobody has to say which, because the reports show it: P and the approved transactions nearest to
 an alert say how many frauds the alerts hold, and the rate is the share of those that has been reported.
 
-A team's practice seldom changes, and P is never exact. So the rate is a hidden Markov chain over stretches of
-time, and it leaves 1 only on evidence that an error in P cannot explain.
+Each action has its own rate. At first a review is taken to stop nothing, a decline everything, and a step-up
+what the settings say. A team's practice seldom changes, and P is never exact. So the rate is a hidden Markov
+chain over stretches of time, and it moves only on evidence that an error in P cannot explain.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from scipy.special import expit
 from streamcs.columns.compiled import Array
 from streamcs.learning.likelihood import log_odds, totals_by_shift
 from streamcs.learning.memory import Memory
+from streamcs.records.actions import Action
 
 _RATES = np.array([1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 200])  # finer steps would be lost in the error of P
 _PRIOR = np.array([0.65, 0.1, 0.04, 0.03, 0.03, 0.15])
@@ -41,7 +43,7 @@ SecondOpinion = Callable[[Memory], Array | None]
 
 
 class AlertReports(NamedTuple):
-    """What is believed of the reports of alerted frauds."""
+    """What is believed of the reports of the frauds that get one action."""
 
     rate: float = 1.0  # for the latest alerts
     earliest_rate: float = 1.0  # for the oldest in the memory
@@ -49,14 +51,29 @@ class AlertReports(NamedTuple):
     unconfirmed_fraud_ratio: float = 1.0
 
 
+def first_beliefs(step_up_stops: float | None) -> dict[Action, AlertReports]:
+    of_step_up = max(1 - (step_up_stops or 1), _RATES[-1])
+    return {
+        Action.REVIEW: AlertReports(),
+        Action.STEP_UP: AlertReports(of_step_up, of_step_up),
+        Action.DECLINE: AlertReports(_RATES[-1], _RATES[-1]),
+    }
+
+
 def with_report_rates(
-    memory: Memory, before: AlertReports, second_opinion: SecondOpinion, by_maturity: float
+    memory: Memory, action: Action, before: AlertReports, second_opinion: SecondOpinion, by_maturity: float
 ) -> tuple[Memory, AlertReports]:
-    """The memory, with each alert's completeness multiplied by the rate of its time, and the new belief.
+    """The memory, with these alerts' completeness multiplied by the rate of their time, and the new belief.
 
     `by_maturity` is the delay curve's value at maturity.
     """
-    rows = np.flatnonzero(memory.alert & np.isfinite(memory.probability))
+    has_action = memory.action == action
+    has_p = np.isfinite(memory.probability)
+    if action != Action.REVIEW:  # with no P to go by, these are believed to have done what they are for
+        memory = memory.having(
+            completeness=memory.completeness * np.where(has_action & ~has_p, before.rate, 1)
+        )
+    rows = np.flatnonzero(has_action & has_p)
     if not len(rows):
         return memory, before
     rows = rows[np.argsort(memory.time[rows], kind="stable")]
@@ -66,7 +83,7 @@ def with_report_rates(
     stretch = _stretches(fraud_chance * known)
     reported = np.bincount(stretch, alerts.fraud / alerts.inclusion)
     expected = np.bincount(stretch, fraud_chance * known)
-    if reported.sum() < _PLAINLY_REPORTED * known.sum():
+    if action == Action.REVIEW and reported.sum() < _PLAINLY_REPORTED * known.sum():
         other_chance = second_opinion(alerts)
         if other_chance is not None:
             expected = np.maximum(expected, np.bincount(stretch, other_chance * known))
@@ -90,7 +107,7 @@ def _unconfirmed_fraud_ratio(alerts: Memory, fraud_chance: Array, report_chance:
 def _shift_of_p(memory: Memory, alerts: Memory) -> float:
     """The shift in log odds with which P best explains the reports of the approved rows near the alerts."""
     low_risk = np.quantile(alerts.probability * alerts.amount, 0.1)
-    rows = ~memory.alert & (memory.probability * memory.amount > low_risk / _NEAR)
+    rows = (memory.action == Action.APPROVE) & (memory.probability * memory.amount > low_risk / _NEAR)
     known = memory.completeness[rows] / memory.inclusion[rows]
     expected = totals_by_shift(log_odds(memory.probability[rows]), _SHIFTS, known)
     reported = (memory.fraud[rows] / memory.inclusion[rows]).sum()
@@ -108,11 +125,13 @@ def _stretches(expected: Array) -> Array:
 
 def _rates(reported: Array, expected: Array, believed: float) -> Array:
     """Each stretch's likeliest rate. The first leans to what was `believed`, since P now rests on that."""
-    first_prior = _PRIOR + _PERSISTENCE * (believed == _RATES) if believed < 1 else _PRIOR
+    rates = _RATES.copy()
+    rates[np.argmin(np.abs(np.log(_RATES / believed)))] = believed  # a step-up's is as its setting says
+    first_prior = _PRIOR + _PERSISTENCE * (believed == rates) if believed < 1 else _PRIOR
     errors = np.linspace(-3, 3, 13)  # in standard deviations
     factors = np.exp(errors * _ERROR_THROUGHOUT)
     # These have an axis for the stretch, one for the error throughout, and one for the rate.
-    mean = expected[:, None, None] * factors[:, None] * _RATES + 1e-9
+    mean = expected[:, None, None] * factors[:, None] * rates + 1e-9
     shape = 1 / _ERROR_IN_A_STRETCH**2
     count = reported[:, None, None]
     log_likelihood = count * np.log(mean) - (count + shape) * np.log(mean + shape)  # negative binomial
@@ -128,4 +147,4 @@ def _rates(reported: Array, expected: Array, believed: float) -> Array:
         backward[at] = np.logaddexp.reduce(ahead[:, None, :] + step, axis=2)
 
     posterior = np.logaddexp.reduce(forward + backward, axis=1)
-    return np.asarray(_RATES[posterior.argmax(axis=1)])
+    return np.asarray(rates[posterior.argmax(axis=1)])

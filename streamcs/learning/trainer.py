@@ -18,6 +18,7 @@ from streamcs.learning.gate import FEWEST_ROWS, Gate, HeldBack
 from streamcs.learning.memory import Memory
 from streamcs.learning.report_rate import AlertReports
 from streamcs.learning.schedule import FIRST_PROVISIONAL, Schedule
+from streamcs.records.actions import Action
 from streamcs.records.examples import Examples, Kind
 from streamcs.schema import Layout
 from streamcs.settings import Settings
@@ -69,7 +70,8 @@ class Trainer:
         self._judged = 0  # how many of those rows the gate has already passed
         self._corrections: list[Examples] = []
         self._gate = Gate(layout)
-        self._fitter = Fitter(layout, fewest_labels=min(FIRST_PROVISIONAL, settings.rows_per_chunk) / 2)
+        fewest_labels = min(FIRST_PROVISIONAL, settings.rows_per_chunk) / 2
+        self._fitter = Fitter(layout, fewest_labels, settings.step_up_stops)
         self._held_spans = np.empty(
             (0, 2), np.int64
         )  # the first and last times of chunks that were held back
@@ -86,9 +88,15 @@ class Trainer:
         return self._schedule.room(self.fill, self.chunks)
 
     @property
-    def alert_reports(self) -> AlertReports:
-        """How many of the frauds that get an alert are reported, as of the last training."""
-        return self._fitter.alert_reports
+    def alert_reports(self) -> Mapping[Action, AlertReports]:
+        """How many of the frauds that get each action are reported, as of the last training."""
+        return dict(self._fitter.alert_reports)
+
+    @property
+    def unconfirmed_fraud_ratios(self) -> dict[Action, float]:
+        """For the ledger's estimate. Step-ups need none, since no label takes one out of the unconfirmed."""
+        beliefs = self._fitter.alert_reports.items()
+        return {action: its.unconfirmed_fraud_ratio for action, its in beliefs if action != Action.STEP_UP}
 
     @property
     def delays_so_far(self) -> Delays:

@@ -15,6 +15,7 @@ from streamcs.columns.compiled import Array
 from streamcs.ledger.card_groups import GROUPS, group_of, interval_95, variance_of_sum
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.money import MICRO, micro_sum, micro_sums
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 
 INCUMBENT = "incumbent"
@@ -42,53 +43,61 @@ _LEAST_RISK = 0.01
 class Comparison(Columns):
     """Transactions that both sides judged."""
 
-    ours: Array  # whether we alerted
+    ours: Array  # our action
     theirs: Array
     risk: Array
     group: Array
     loss: Array
-    alert_gain: Array
+    gains: Array  # a column for each action
+    best_alert: Array  # the one that we would choose, if we had to alert
     weight: Array  # how many transactions it stands for, which is none if it cannot be priced
     is_unpriced: Array
 
     @classmethod
     def between(cls, ours: Array, theirs: Array, decisions: Decisions, entries: Entries) -> Self:
+        wanted = entries.prices.best_action(entries.risk, entries.exposure)
         return cls(
             ours=ours,
             theirs=theirs,
             risk=decisions.risk,
             group=group_of(decisions),
             loss=entries.loss,
-            alert_gain=entries.alert_gain,
+            gains=np.column_stack([entries.gain_of(action) for action in Action]),
+            best_alert=np.maximum(wanted, Action.REVIEW),
             weight=entries.weight * ~entries.is_unpriced,
             is_unpriced=entries.is_unpriced,
         )
 
     def totals(self) -> Counter[str]:
         counts = np.rint(self.weight)
-        gain = self.weight * self.alert_gain
         loss = self.weight * self.loss
-        only_ours = (self.loss > 0) & self.ours & ~self.theirs
-        only_theirs = (self.loss > 0) & self.theirs & ~self.ours
+        our_gain = self._gain_of(self.ours)
+        their_gain = self._gain_of(self.theirs)
+        we_alert = self.ours != Action.APPROVE
+        they_alert = self.theirs != Action.APPROVE
+        only_ours = (self.loss > 0) & we_alert & ~they_alert
+        only_theirs = (self.loss > 0) & they_alert & ~we_alert
         totals = Counter(
             transactions=int(counts.sum()),
-            alerts=int(counts[self.ours].sum()),
-            rival_alerts=int(counts[self.theirs].sum()),
+            alerts=int(counts[we_alert].sum()),
+            rival_alerts=int(counts[they_alert].sum()),
             only_ours=int(counts[only_ours].sum()),
             only_rival=int(counts[only_theirs].sum()),
-            unknown_rival_alerts=int(np.count_nonzero(self.theirs & self.is_unpriced)),
-            benefit=micro_sum(gain[self.ours]),
-            rival_benefit=micro_sum(gain[self.theirs]),
+            unknown_rival_alerts=int(np.count_nonzero(they_alert & self.is_unpriced)),
+            benefit=micro_sum(our_gain[we_alert]),
+            rival_benefit=micro_sum(their_gain[they_alert]),
             only_ours_money=micro_sum(loss[only_ours]),
             only_rival_money=micro_sum(loss[only_theirs]),
         )
         differ = self.ours != self.theirs
-        our_lead = np.where(self.ours, gain, -gain)
         band = (np.log10(self.risk.clip(_LEAST_RISK) / _LEAST_RISK) * _BANDS_PER_DECADE).astype(int)
-        totals.update(_named("group", micro_sums(our_lead[differ], self.group[differ])))
-        totals.update(_named("gain", micro_sums(gain, band)))
+        totals.update(_named("group", micro_sums((our_gain - their_gain)[differ], self.group[differ])))
+        totals.update(_named("gain", micro_sums(self._gain_of(self.best_alert), band)))
         totals.update(_named("rows", micro_sums(counts, band)))
         return totals
+
+    def _gain_of(self, action: Array) -> Array:
+        return np.asarray(self.weight * self.gains[np.arange(len(self)), action])
 
 
 def compared(totals: Mapping[str, int]) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
-from streamcs.policy.prices import Prices
+from streamcs.policy.prices import Effect, Prices, share_of
 from streamcs.records.actions import Action
-from streamcs.records.labels import Label
+from streamcs.records.labels import Label, StepUp
 
 
 @dataclass(frozen=True)
@@ -19,32 +19,38 @@ class Entries(Columns):
     is_booked: Array  # false for seeded history, which earns nothing
     is_mature: Array
     label: Array
+    step_up: Array  # its result, if one has come
     action: Array
     exposure: Array
     risk: Array
-    cost: Array  # of a review, when the decision was made
+    own_prices: Array  # a row of the `Prices` that held when the decision was made
     chance: Array  # that the payment would go through
-    hides_label: Array  # having no label proves nothing, since the payment was stopped
+    is_blocked: Array  # by the settings or by another system's word, so that no chargeback can come
+    has_hindsight: Array  # its label is the truth, whatever was done with it
 
     @classmethod
-    def with_hindsight(cls, label: Array, action: Array, exposure: Array, risk: Array, cost: float) -> Self:
-        """Entries for a backtest, whose file says what each transaction was, whatever was done with it."""
+    def with_hindsight(
+        cls, label: Array, action: Array, exposure: Array, risk: Array, prices: Prices
+    ) -> Self:
+        """Entries for a backtest, whose file says what each transaction was."""
         rows = len(label)
         return cls(
             is_booked=np.ones(rows, bool),
             is_mature=np.ones(rows, bool),
             label=label,
+            step_up=np.zeros(rows, np.int8),
             action=action,
             exposure=exposure,
             risk=risk,
-            cost=np.full(rows, cost),
+            own_prices=np.tile(prices.as_numbers(), (rows, 1)),
             chance=np.ones(rows),
-            hides_label=np.zeros(rows, bool),
+            is_blocked=np.zeros(rows, bool),
+            has_hindsight=np.ones(rows, bool),
         )
 
     @property
     def prices(self) -> Prices:
-        return Prices(self.cost)
+        return Prices(*self.own_prices.T)
 
     @property
     def alert(self) -> Array:
@@ -55,9 +61,24 @@ class Entries(Columns):
         return np.asarray(self.label == Label.FRAUD)
 
     @property
+    def has_result(self) -> Array:
+        """The step-ups that are known to have been passed, failed or abandoned."""
+        return np.asarray((self.action == Action.STEP_UP) & (self.step_up != StepUp.NONE))
+
+    @property
+    def has_passed(self) -> Array:
+        return np.asarray((self.action == Action.STEP_UP) & (self.step_up == StepUp.PASSED))
+
+    @property
+    def is_unteachable(self) -> Array:
+        """Those that the trainer must leave out. It weighs the silence of the other alerts itself."""
+        return np.asarray((self.label == Label.UNKNOWN) | (self.is_blocked & (self.label == Label.NONE)))
+
+    @property
     def is_unknown(self) -> Array:
         """Those that can be taken neither as fraud nor as legitimate."""
-        return np.asarray((self.label == Label.UNKNOWN) | (self.hides_label & (self.label == Label.NONE)))
+        may_be_stopped = (self.action > Action.REVIEW) & ~self.has_passed & ~self.has_hindsight
+        return np.asarray(self.is_unteachable | (may_be_stopped & (self.label == Label.NONE)))
 
     @property
     def loss(self) -> Array:
@@ -65,9 +86,45 @@ class Entries(Columns):
         return np.asarray(self.exposure * self.is_fraud)
 
     @property
-    def alert_gain(self) -> Array:
-        """What an alert on each gained by its label, or would have."""
-        return self.prices.gain(Action.REVIEW, self.loss)
+    def expected_loss(self) -> Array:
+        """The risk, brought up to date by Bayes's rule where a step-up has a result."""
+        if not self.has_result.any():
+            return self.risk
+        prices = self.prices
+        probability = share_of(self.exposure, self.risk)
+        if_fraud = np.where(self.has_passed, 1 - prices.step_up_stops, prices.step_up_stops)
+        if_honest = np.where(self.has_passed, 1 - prices.step_up_abandons, prices.step_up_abandons)
+        of_result = probability * if_fraud + (1 - probability) * if_honest
+        updated = self.risk * if_fraud / np.maximum(of_result, 1e-12)
+        return np.where(self.has_result, updated, self.risk)
+
+    @property
+    def alert_action(self) -> Array:
+        """Its action or, for a payment that was held out, that of the alerts which it stands for."""
+        is_held_out = self.was_in_the_draw & ~self.alert
+        if not is_held_out.any():
+            return self.action
+        wanted = self.prices.best_action(self.risk, self.exposure)
+        return np.where(is_held_out, np.maximum(wanted, Action.REVIEW), self.action)
+
+    @property
+    def effect(self) -> Effect:
+        """That of its `alert_action`. Once a step-up has a result, the rates no longer matter."""
+        fee, stops, turns_away = self.prices.effect(self.alert_action)
+        has_result = self.has_result
+        was_stopped = ~self.has_passed
+        return Effect(
+            fee, np.where(has_result, was_stopped, stops), np.where(has_result, was_stopped, turns_away)
+        )
+
+    def gain_of(self, action: Array | Action) -> Array:
+        """What this action would have gained on each, by its label."""
+        return self.prices.gain(action, self.loss, self.exposure)
+
+    @property
+    def best_gain(self) -> Array:
+        """What the best of the allowed actions gains, for one who knows the label."""
+        return self.gain_of(self.prices.best_action(self.loss, self.exposure))
 
     @property
     def was_in_the_draw(self) -> Array:

@@ -1,123 +1,61 @@
-"""The ledger's accounts, and what a decision posts to each. Workers and backtests keep the same ones."""
+"""The total of each of the ledger's accounts, and the figures that follow from them."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
-from streamcs.columns.compiled import Array
+from streamcs.ledger import postings
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.money import MICRO, micro_sum
-from streamcs.policy.prices import Prices
-from streamcs.records.labels import Label
+from streamcs.ledger.postings import account_of
+from streamcs.policy.hidden_labels import HiddenLabels
+from streamcs.records.actions import ALERTS, Action
+from streamcs.settings import Settings
 
-MONEY = (
-    "recovered",
-    "reversed",
-    "cost",
-    "missed",
-    "perfect",
-    "out_of_reach",
-    "predicted",
-    "expected",
-    "pending_expected",
-    "pending_recovered",
-    "hold_out_cost",
-    "confirmed",
-    "unconfirmed_risk",
-    "unconfirmed_cost",
-)
-COUNTS = (
-    "transactions",
-    "frauds",
-    "alerts",
-    "caught",
-    "unverified_alerts",
-    "unknown",
-    "pending_transactions",
-    "pending_alerts",
-    "held_out",
-)
 _Z_95 = 1.96
 
-
-class Posting(NamedTuple):
-    """What some entries add to one account."""
-
-    rows: Array  # a mask of the entries that add anything
-    amounts: Array | None = None  # one for every entry. With none, each adds 1
-
-    @property
-    def values(self) -> Array:
-        """What each of `rows` adds."""
-        if self.amounts is None:
-            return np.ones(np.count_nonzero(self.rows))
-        return np.asarray(self.amounts[self.rows])
-
-    @property
-    def number(self) -> int:
-        """The total, for an account that counts transactions."""
-        if self.amounts is None:
-            return int(np.count_nonzero(self.rows))
-        return int(np.rint(self.values).sum())
+# From the trainer: of the risk of an action's unconfirmed alerts, the share that is fraud. If not given, all.
+FraudRatios = Mapping[Action, float]
 
 
-def postings(entries: Entries) -> dict[str, Posting]:
-    """What these entries add to each account. A fraud that was held out counts for all that it stands for."""
-    mature = entries.is_booked & entries.is_mature
-    pending = entries.is_booked & ~entries.is_mature
-    unknown = mature & entries.is_unpriced
-    settled = mature & ~unknown
-    fraud = settled & entries.is_fraud
-    alert = entries.alert
-    held_out = settled & ~alert & entries.was_in_the_draw
-    confirmed = mature & alert & (entries.is_fraud | (entries.label == Label.LEGITIMATE))
-    unconfirmed = mature & alert & ~confirmed
+class ActionFigures(NamedTuple):
+    """What one action has earned."""
 
-    cost = entries.prices.cost_of(entries.action)
-    weight = entries.weight
-    caught = entries.alerts_stood_for
-    gain = entries.alert_gain
-    expected_gain = entries.prices.gain(entries.action, entries.risk)
-    return {
-        "recovered": Posting(fraud, entries.exposure * caught),
-        "cost": Posting(settled & alert, cost),
-        "missed": Posting(fraud & ~alert, entries.exposure),
-        "perfect": Posting(fraud & (gain > 0), weight * gain),
-        "out_of_reach": Posting(fraud & (gain <= 0), weight * entries.exposure),
-        "predicted": Posting(settled, entries.risk),
-        "expected": Posting(settled & alert, expected_gain),
-        "pending_expected": Posting(pending & alert, expected_gain),
-        "pending_recovered": Posting(pending & alert & entries.is_fraud, entries.exposure),
-        "hold_out_cost": Posting(held_out, gain),
-        "confirmed": Posting(confirmed, gain),
-        "unconfirmed_risk": Posting(unconfirmed, entries.risk),
-        "unconfirmed_cost": Posting(unconfirmed, cost),
-        "transactions": Posting(settled),
-        "frauds": Posting(fraud, weight),
-        "alerts": Posting(settled & alert),
-        "caught": Posting(fraud, caught),
-        "unverified_alerts": Posting(mature & alert & (entries.label == Label.NONE)),
-        "unknown": Posting(unknown),
-        "pending_transactions": Posting(pending),
-        "pending_alerts": Posting(pending & alert),
-        "held_out": Posting(held_out),
-    }
+    mature: int
+    confirmed: float
+    estimated: float  # the confirmed benefit, and an estimate for its other mature alerts
+    pending: int
+    pending_expected: float
+
+
+class StepUpRates(NamedTuple):
+    """What came of the step-ups that have a result. The two rates are None until some are mature.
+
+    A fraudster may abandon a challenge and an honest customer may fail one. So the rates compare those
+    that passed, whose labels are known, with the frauds and honest customers that P expected among them all.
+    """
+
+    passed: int
+    failed: int
+    abandoned: int
+    stops: float | None
+    abandons: float | None
 
 
 class Ledger:
-    """The total of each account. Money is in millionths."""
+    """Money is in millionths."""
 
     def __init__(self) -> None:
         self.totals = Counter[str]()
 
-    def load(self, totals: Mapping[str, int], prices: Prices) -> None:
+    def load(self, totals: Mapping[str, int], settings: Settings) -> None:
         """Take over stored totals."""
         self.totals = Counter(totals)
-        if "confirmed" not in totals and totals:
-            self.totals.update(_confirmed_apart(self.totals, prices))
+        has_alerts = any(self.totals[name] for name in ("alerts", "pending_alerts", "unverified_alerts"))
+        is_by_action = any(account_of(action, "mature") in totals for action in ALERTS)
+        if has_alerts and not is_by_action:
+            self.totals.update(_as_reviews(self.totals, settings))
 
     def post(self, entries: Entries) -> None:
         self.totals.update(_totals(entries))
@@ -135,7 +73,7 @@ class Ledger:
         self.take_back(before)
         is_reversed = before.is_booked & before.is_mature & before.is_fraud & ~after.is_fraud
         if is_reversed.any():
-            money = micro_sum((before.exposure * before.alerts_stood_for)[is_reversed])
+            money = micro_sum(postings.benefit_postings(before[is_reversed])["recovered"].values)
             self.totals.update(recovered=money, reversed=money)
 
     def money(self, account: str) -> float:
@@ -143,15 +81,38 @@ class Ledger:
 
     @property
     def benefit(self) -> float:
-        """The benefit, if an alert that got no label was a false one. Where alerts block, it was not."""
+        """The benefit, if a review that got no label was a false one. Where reviews block, it was not."""
         return (self.totals["recovered"] - self.totals["reversed"] - self.totals["cost"]) / MICRO
 
-    def estimated_benefit(self, unconfirmed_fraud_ratio: float) -> float:
-        """The confirmed benefit, and an estimate for the other alerts. The ratio is the trainer's."""
-        unconfirmed = unconfirmed_fraud_ratio * self.money("unconfirmed_risk") - self.money(
-            "unconfirmed_cost"
-        )
-        return self.money("confirmed") + unconfirmed
+    def by_action(self, fraud_ratios: FraudRatios) -> dict[Action, ActionFigures]:
+        """The figures of each action that has been taken, but for approving, which earns nothing."""
+        figures = {action: self._figures_of(action, fraud_ratios.get(action, 1.0)) for action in ALERTS}
+        return {action: its for action, its in figures.items() if its.mature or its.pending}
+
+    @property
+    def confirmed_benefit(self) -> float:
+        """What the mature alerts are known to have gained."""
+        return sum(figures.confirmed for figures in self.by_action({}).values())
+
+    def estimated_benefit(self, fraud_ratios: FraudRatios) -> float:
+        """The confirmed benefit, and an estimate for the other mature alerts."""
+        return sum(figures.estimated for figures in self.by_action(fraud_ratios).values())
+
+    @property
+    def step_up_rates(self) -> StepUpRates | None:
+        """None until a step-up has a result."""
+
+        def total(name: str) -> int:
+            return self.totals[account_of(Action.STEP_UP, name)]
+
+        def share_not_passed(kind: str) -> float | None:
+            expected = total(f"expected_{kind}")
+            return max(0.0, 1 - total(f"passed_{kind}") / expected) if expected else None
+
+        passed, failed, abandoned = map(total, postings.STEP_UP_COUNTS)
+        if not passed + failed + abandoned:
+            return None
+        return StepUpRates(passed, failed, abandoned, share_not_passed("frauds"), share_not_passed("honest"))
 
     @property
     def observed(self) -> float:
@@ -159,37 +120,69 @@ class Ledger:
         return (self.totals["recovered"] - self.totals["reversed"] + self.totals["missed"]) / MICRO
 
     @property
-    def margin(self) -> float:
+    def uncertainty(self) -> float:
         """With a hold-out, the benefit is within this of the truth 19 times in 20. Otherwise it is zero."""
         return _Z_95 * math.sqrt(max(0, self.totals["variance"]))
+
+    def _figures_of(self, action: Action, fraud_ratio: float) -> ActionFigures:
+        def money(name: str) -> float:
+            return self.money(account_of(action, name))
+
+        return ActionFigures(
+            mature=self.totals[account_of(action, "mature")],
+            confirmed=money("confirmed"),
+            estimated=money("confirmed")
+            + fraud_ratio * money("unconfirmed_risk")
+            - money("unconfirmed_cost"),
+            pending=self.totals[account_of(action, "pending")],
+            pending_expected=money("pending_expected"),
+        )
 
 
 def _totals(entries: Entries) -> dict[str, int]:
     if not entries.is_booked.any():
         return {}
-    posted = postings(entries)
+    posted = postings.traffic_postings(entries)
+    notable = entries[postings.is_notable(entries)]
+    if len(notable):
+        posted |= postings.benefit_postings(notable)
+        posted |= postings.action_postings(notable)
+        posted |= postings.step_up_postings(notable)
     totals = {
-        account: posting.number if account in COUNTS else micro_sum(posting.values)
+        account: posting.number if postings.is_count(account) else micro_sum(posting.values)
         for account, posting in posted.items()
     }
-    # Horvitz and Thompson's variance of the hold-out's estimate, in whole units of money squared.
-    drawn = posted["held_out"].rows & entries.is_fraud
-    variances = (1 - entries.chance[drawn]) * (entries.exposure[drawn] / entries.chance[drawn]) ** 2
-    totals["variance"] = sum(round(variance) for variance in variances.tolist())
+    if totals.get("held_out"):
+        totals["variance"] = _variance(notable[posted["held_out"].rows & notable.is_fraud])
     return totals
 
 
-def _confirmed_apart(totals: Counter[str], prices: Prices) -> dict[str, int]:
-    """The accounts that earlier releases lacked. Each alert with no label is taken to be an average one."""
+def _variance(held_out_frauds: Entries) -> int:
+    """Horvitz and Thompson's variance of the hold-out's estimate, in whole units of money squared."""
+    chance = held_out_frauds.chance
+    exposure = held_out_frauds.exposure
+    effect = held_out_frauds.effect
+    at_stake = effect.stops * exposure + effect.turns_away * held_out_frauds.prices.sale(exposure)
+    variances = (1 - chance) * (at_stake / chance) ** 2
+    return sum(round(variance) for variance in variances.tolist())
+
+
+def _as_reviews(totals: Counter[str], settings: Settings) -> dict[str, int]:
+    """Earlier releases had only reviews. Each that has no label is taken to be an average one."""
+    hidden = HiddenLabels.of(settings)
     unconfirmed = totals["unverified_alerts"]
-    mean_cost = totals["cost"] / totals["alerts"] if totals["alerts"] else float(prices.cost) * MICRO
+    mean_cost = totals["cost"] / totals["alerts"] if totals["alerts"] else settings.cost * MICRO
     mean_risk = mean_cost + totals["expected"] / max(totals["alerts"], 1)
-    were_charged = prices.trusts_silence or prices.alerts_block
+    were_charged = hidden.trusts_silence or hidden.reviews_block
     cost_of_confirmed = totals["cost"] - round(unconfirmed * mean_cost) * were_charged
     # With a hold-out, what was recovered is itself an estimate.
     confirmed = 0 if totals["held_out"] else totals["recovered"] - totals["reversed"] - cost_of_confirmed
-    return {
+    accounts = {
         "confirmed": confirmed,
         "unconfirmed_risk": round(unconfirmed * mean_risk),
         "unconfirmed_cost": round(unconfirmed * mean_cost),
+        "pending_expected": totals["pending_expected"],
+        "mature": totals["alerts"] + unconfirmed * (not were_charged),
+        "pending": totals["pending_alerts"],
     }
+    return {account_of(Action.REVIEW, name): total for name, total in accounts.items()}

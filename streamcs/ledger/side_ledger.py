@@ -9,14 +9,12 @@ import pyarrow.compute as pc
 from streamcs.ledger.comparison import INCUMBENT, Comparison
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.money import micro_sums
-from streamcs.records.actions import Reason
+from streamcs.policy.policy import wanted_actions
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
-from streamcs.records.transactions import Mark
+from streamcs.records.transactions import CHALLENGER_MARKS, INCUMBENT_MARKS, Mark
 
-RULE_COUNTS = (
-    "hits",
-    "right",
-)  # a rule that alerts is right about a fraud, and one that passes about the rest
+RULE_COUNTS = ("hits", "right")  # a rule that alerts is right about a fraud, and any other about the rest
 Totals = Mapping[str, Mapping[str, Mapping[str, int]]]  # by "rules" or "rivals", by name, and by account
 
 
@@ -69,7 +67,9 @@ class SideLedger:
         matched = hits.count_by_rule(counts)
         right = hits.count_by_rule(counts * hits.is_right(entries.is_fraud))
         rules = hits.rule.dictionary_encode()
-        added = micro_sums(hits.effect * (weight * entries.alert_gain)[hits.row], rules.indices.to_numpy())
+        of_hits = entries[hits.row]
+        gain = of_hits.gain_of(hits.action_with) - of_hits.gain_of(hits.action_without)
+        added = micro_sums(weight[hits.row] * gain, rules.indices.to_numpy())
         for code, rule in enumerate(rules.dictionary.to_pylist()):
             self.rules[rule].update(
                 hits=sign * matched[rule], right=sign * right[rule], added=sign * added[code]
@@ -84,12 +84,13 @@ def _comparisons(decisions: Decisions, entries: Entries) -> Iterator[tuple[str, 
     """Each rival's name, with the transactions that it judged."""
     judged = (decisions.marks & Mark.INCUMBENT) != 0
     if judged.any():
-        ours = entries.alert | (decisions.reason == Reason.HELD_OUT)  # which stands for our alerts
-        theirs = (decisions.marks & Mark.INCUMBENT_ALERT) != 0
+        ours = entries.alert_action  # a payment that was held out stands for our alerts
+        theirs = INCUMBENT_MARKS.action_in(decisions.marks)
         yield INCUMBENT, Comparison.between(ours, theirs, decisions, entries)[judged]
     for name in decisions.comparison.drop_null().unique().to_pylist():
         judged = pc.equal(decisions.comparison, name).fill_null(False).to_numpy(zero_copy_only=False)
         # None of a challenger's alerts is ever suppressed, so ours are counted before that too.
-        ours = decisions.was_worth_an_alert
-        theirs = (decisions.marks & Mark.CHALLENGER_ALERT) != 0
+        wanted = wanted_actions(entries.prices, decisions.risk, decisions.exposure, decisions.rule_actions())
+        ours = np.where(decisions.was_worth_an_alert, np.maximum(wanted, Action.REVIEW), Action.APPROVE)
+        theirs = CHALLENGER_MARKS.action_in(decisions.marks)
         yield name, Comparison.between(ours, theirs, decisions, entries)[judged]

@@ -11,19 +11,13 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, NEVER, iso
 from streamcs.ledger.card_groups import GROUPS, interval_95
 from streamcs.ledger.entries import Entries
-from streamcs.ledger.ledger import Posting, postings
 from streamcs.ledger.money import MICRO, micro_sums
+from streamcs.ledger.postings import Posting, benefit_postings, traffic_postings
 from streamcs.records.actions import Action
 
 _COUNT_LINES = ("frauds", "frauds_caught", "priced_alerts")
-_MONEY_LINES = (
-    "caught_amount",
-    "missed_amount",
-    "refund_amount",
-    "fees_saved",
-    "fees_lost",
-    "investigation_cost",
-)
+_COSTS = ("investigation_cost", "step_up_fees", "lost_sales")
+_MONEY_LINES = ("caught_amount", "missed_amount", "refund_amount", "fees_saved", "fees_lost", *_COSTS)
 # These are reported for the whole run and drawn by day, but are not lines of a month.
 _YARDSTICKS = ("perfect_benefit", "alert_all_benefit", "predicted_fraud_amount", "predicted_fees")
 
@@ -57,7 +51,9 @@ class Statement:
             for day, total in micro_sums(posting.values, days[posting.rows]).items():
                 self._by_day[day][line] += sign * total
         priced = entries.alert & ~entries.is_unknown
-        for group, total in micro_sums(entries.alert_gain[priced], details.group[priced]).items():
+        for group, total in micro_sums(
+            entries.gain_of(entries.action)[priced], details.group[priced]
+        ).items():
             self._benefit_by_group[group] += sign * total
 
     @property
@@ -92,27 +88,31 @@ class Statement:
 
 def _lines(entries: Entries, amount: Array) -> dict[str, Posting]:
     """The ledger's own postings, with each exposure split into the payment's amount and the fee."""
-    accounts = postings(entries)
+    accounts = traffic_postings(entries) | benefit_postings(entries)
     fraud = accounts["frauds"].rows
     settled = accounts["transactions"].rows
-    caught = fraud & entries.alert
-    missed = accounts["missed"].rows
+    honest = settled & ~fraud
+    effect = entries.effect
     paid = amount.clip(0)
-    fee = entries.exposure - paid
+    fraud_fee = entries.exposure - paid
     predicted = np.divide(entries.risk * paid, entries.exposure, out=np.zeros(len(paid)), where=paid > 0)
-    could_pay = entries.prices.best_action(entries.exposure) == Action.REVIEW  # were P as high as 1
+    review_could_pay = entries.exposure > entries.prices.cost
     return {
         "frauds": accounts["frauds"],
         "frauds_caught": accounts["caught"],
         "priced_alerts": accounts["alerts"],
-        "caught_amount": Posting(caught, paid),
-        "missed_amount": Posting(missed, paid),
+        "caught_amount": Posting(fraud, effect.stops * paid),
+        "missed_amount": Posting(fraud, (1 - effect.stops) * paid),
         "refund_amount": Posting(fraud, amount - paid),
-        "fees_saved": Posting(caught, fee),
-        "fees_lost": Posting(missed, fee),
-        "investigation_cost": accounts["cost"],
+        "fees_saved": Posting(fraud, effect.stops * fraud_fee),
+        "fees_lost": Posting(fraud, (1 - effect.stops) * fraud_fee),
+        "investigation_cost": Posting(settled & (entries.action == Action.REVIEW), effect.fee),
+        "step_up_fees": Posting(settled & (entries.action == Action.STEP_UP), effect.fee),
+        "lost_sales": Posting(
+            honest & entries.alert, effect.turns_away * entries.prices.sale(entries.exposure)
+        ),
         "perfect_benefit": accounts["perfect"],
-        "alert_all_benefit": Posting(settled & could_pay, entries.alert_gain),
+        "alert_all_benefit": Posting(settled & review_could_pay, entries.gain_of(Action.REVIEW)),
         "predicted_fraud_amount": Posting(settled, predicted),
         "predicted_fees": Posting(settled, entries.risk - predicted),
     }
@@ -128,5 +128,5 @@ def _with_sums(cents: dict[str, int]) -> Lines:
     cents["fraud_amount"] = cents["caught_amount"] + cents["missed_amount"] + cents["refund_amount"]
     cents["recovered"] = cents["caught_amount"] + cents["fees_saved"]
     cents["missed"] = cents["missed_amount"] + cents["fees_lost"]
-    cents["benefit"] = cents["recovered"] - cents["investigation_cost"]
+    cents["benefit"] = cents["recovered"] - sum(cents[line] for line in _COSTS)
     return {line: total // 100 if line in _COUNT_LINES else total / 100 for line, total in cents.items()}

@@ -35,10 +35,11 @@ class HoldOut:
             return None
         may_go_through = ~is_by_rule & (scored.amount <= self._largest_amount)
         chance = self._share * may_go_through * self.chances_if_approved(scored)
-        return Draw(chance, is_drawn=self._uniform(scored.id_hash) < chance)
+        return Draw(chance, is_drawn=uniform_from(scored.id_hash, self._seed) < chance)
 
-    def _uniform(self, id_hash: Array) -> Array:
-        """From the id's keyed hash: a retry gets the same draw, and without the key no one can foresee it."""
-        mixed = (id_hash ^ U64(self._seed * 0x9E3779B9)) * U64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> U64(32))) * U64(0xD6E8FEB86659FD93)
-        return np.asarray(mixed / 2.0**64)
+
+def uniform_from(id_hash: Array, seed: int) -> Array:
+    """A draw from each id's keyed hash. A retry gets the same, and no one without the key can foresee it."""
+    mixed = (id_hash ^ U64(seed * 0x9E3779B9)) * U64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> U64(32))) * U64(0xD6E8FEB86659FD93)
+    return np.asarray(mixed / 2.0**64)

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
-from streamcs.policy.budget import ReviewBudget
-from streamcs.policy.hold_out import HoldOut
+from streamcs.policy.budget import ReviewBudget, SlotRequests, Slots
+from streamcs.policy.hold_out import Draw, HoldOut
 from streamcs.policy.prices import Prices
-from streamcs.policy.recent_alerts import Candidate, RecentAlerts
+from streamcs.policy.recent_alerts import Candidates, RecentAlerts
 from streamcs.records.actions import NO_RULE, Action, Reason
 from streamcs.records.decisions import Decisions
 from streamcs.settings import Settings
@@ -29,82 +30,133 @@ class Choices(Columns):
     def applied_to(self, scored: Decisions) -> Decisions:
         return scored.having(**self.arrays())
 
-    def suppress(self, row: int, reason: Reason) -> None:
-        self.action[row] = Action.APPROVE
-        self.reason[row] = reason
+    def overrule(self, rows: Array, action: Array | Action, reason: Reason) -> None:
+        self.action[rows] = action
+        self.reason[rows] = reason
 
 
-def wanted_actions(prices: Prices, risk: Array, rule_actions: Array) -> Array:
+class _NextBest(NamedTuple):
+    """What some transactions get if they cannot have a review."""
+
+    action: Array
+    gain: Array
+
+
+def wanted_actions(prices: Prices, risk: Array, exposure: Array, rule_actions: Array) -> Array:
     """The action of the rule that decides each transaction, or where none does, the one that pays best."""
-    return np.where(rule_actions == NO_RULE, prices.best_action(risk), rule_actions).astype(np.uint8)
+    best = prices.best_action(risk, exposure)
+    return np.where(rule_actions == NO_RULE, best, rule_actions).astype(np.uint8)
 
 
 class Policy:
-    """One partition's policy. It remembers that partition's alerts, and spends its share of the budget."""
+    """One partition's policy. It has a `budget` of its own, until it is told to share one."""
 
-    def __init__(self, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.prices = Prices.of(settings)
-        self._cost = settings.cost
+        self.budget = ReviewBudget(settings.budget) if settings.budget else None
+        self._slots: Slots | None = self.budget
         self._recent_alerts = RecentAlerts(settings.suppress_repeats)
-        self._budget = ReviewBudget.share_of(settings.budget, partition, partitions)
         self._hold_out = HoldOut(settings)
 
-    def choose(self, scored: Decisions, rule_actions: Array) -> Choices:
-        """Start from what the rules and the prices want, and then suppress the alerts that must not go out.
+    def share_budget(self, slots: Slots) -> None:
+        """From now on, ask for these slots. Whoever has them must count what its own `budget` spent."""
+        self.budget = None
+        self._slots = slots
 
-        Each alert bears on the next, so those few rows are taken one at a time.
-        """
+    def choose(self, scored: Decisions, rule_actions: Array) -> Choices:
+        """Start from what the rules and the prices want, and then set aside what must not be done."""
         is_by_rule = rule_actions != NO_RULE
         choices = Choices(
-            action=wanted_actions(self.prices, scored.risk, rule_actions),
+            action=wanted_actions(self.prices, scored.risk, scored.exposure, rule_actions),
             reason=np.where(is_by_rule, np.uint8(Reason.RULE), np.uint8(Reason.COST_RULE)),
-            threshold=np.full(len(scored), self._cost),
+            threshold=self.prices.threshold(scored.exposure),
             chance=self._hold_out.chances_if_approved(scored),
         )
-        hold_out = self._hold_out.draw(scored, is_by_rule)
-        wanted = np.flatnonzero(choices.action != Action.APPROVE)
-        for candidate in self._recent_alerts.candidates(scored, wanted):
-            row = candidate.row
-            if self._recent_alerts.is_duplicate(candidate):
-                choices.suppress(row, Reason.DUPLICATE)
-            elif self._recent_alerts.is_repeat(candidate):
-                choices.suppress(row, Reason.REPEAT)
-            elif not is_by_rule[row]:  # a rule's alert needs no slot, and is never held out
-                choices.threshold[row] = self._threshold(candidate)
-                if candidate.risk <= choices.threshold[row]:
-                    choices.suppress(row, Reason.OVER_BUDGET)
-                elif hold_out and hold_out.is_drawn[row]:
-                    choices.suppress(row, Reason.HELD_OUT)
-            self._remember(candidate, choices.action.item(row), choices.reason.item(row))
-        if hold_out:
-            was_in_the_draw = (choices.action != Action.APPROVE) | (choices.reason == Reason.HELD_OUT)
-            choices.chance[was_in_the_draw] = hold_out.chance[was_in_the_draw]
+        candidates = self._recent_alerts.candidates(scored, np.flatnonzero(choices.action != Action.APPROVE))
+        if not candidates:
+            return choices
+        draw = self._hold_out.draw(scored, is_by_rule)
+        for run in candidates.in_unrelated_runs():
+            self._without_duplicates(run, choices)
+            self._without_repeats(run, choices, scored)
+            self._within_budget(run, choices, scored, draw)
+            self._let_some_through(run, choices, draw)
+            self._remember(run, choices.action, choices.reason)
         return choices
 
     def replay(self, logged: Decisions) -> None:
         """Remember decisions from before a restart, whatever today's settings would make of them."""
-        for candidate in self._recent_alerts.candidates(logged, np.flatnonzero(logged.was_worth_an_alert)):
-            self._remember(candidate, logged.action.item(candidate.row), logged.reason.item(candidate.row))
+        candidates = self._recent_alerts.candidates(logged, np.flatnonzero(logged.was_worth_an_alert))
+        if not candidates:
+            return
+        for run in candidates.in_unrelated_runs():
+            self._remember(run, logged.action, logged.reason)
+        if self.budget:
+            is_granted = (logged.action == Action.REVIEW) & (logged.reason == Reason.COST_RULE)
+            asked = candidates[(is_granted | (logged.reason == Reason.OVER_BUDGET))[candidates.row]]
+            worth = logged.risk[asked.row] - self._next_best(logged, asked.row).gain
+            self.budget.record(asked.time, worth, is_granted[asked.row])
 
     def arrays(self) -> dict[str, Array]:
-        budget = self._budget.arrays() if self._budget else {}
+        budget = self.budget.arrays() if self.budget else {}
         return self._recent_alerts.arrays() | nest("allowance", budget)
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self._recent_alerts.load(arrays)
         stored_budget = part("allowance", arrays)
-        if self._budget and stored_budget:
-            self._budget.load(stored_budget)
+        if self.budget and stored_budget:
+            self.budget.load(stored_budget)
 
-    def _threshold(self, candidate: Candidate) -> float:
-        """The risk that it must exceed: the cost, or more when the budget is scarce."""
-        if not self._budget:
-            return self._cost
-        return max(self._cost, self._budget.threshold(candidate.time, candidate.now))
+    def _without_duplicates(self, run: Candidates, choices: Choices) -> None:
+        is_duplicate = self._recent_alerts.is_duplicate(run)
+        if is_duplicate.any():
+            duplicates = run[is_duplicate]
+            action = self._recent_alerts.actions_for_retries(duplicates)
+            choices.overrule(duplicates.row, action, Reason.DUPLICATE)
 
-    def _remember(self, candidate: Candidate, action: int, reason: int) -> None:
-        is_alert = action != Action.APPROVE
-        if is_alert:
-            self._recent_alerts.add(candidate)
-        if self._budget and reason in (Reason.COST_RULE, Reason.OVER_BUDGET):
-            self._budget.record(candidate.time, candidate.risk, is_granted=is_alert)
+    def _without_repeats(self, run: Candidates, choices: Choices, scored: Decisions) -> None:
+        """A card that has just had a review gets no other."""
+        rows = run.row[(choices.action[run.row] == Action.REVIEW) & self._recent_alerts.is_repeat(run)]
+        if len(rows):
+            choices.overrule(rows, self._next_best(scored, rows).action, Reason.REPEAT)
+
+    def _within_budget(self, run: Candidates, choices: Choices, scored: Decisions, draw: Draw | None) -> None:
+        """A slot goes where a review gains most over the next best action. A rule's review needs none."""
+        if not self._slots:
+            return
+        asking = run[(choices.action[run.row] == Action.REVIEW) & (choices.reason[run.row] != Reason.RULE)]
+        rows = asking.row
+        if not len(rows):
+            return
+        next_best = self._next_best(scored, rows)
+        requests = SlotRequests(
+            id_hash=scored.id_hash[rows],
+            offset=scored.offset[rows],
+            time=asking.time,
+            now=asking.now,
+            worth=scored.probability[rows] * scored.exposure[rows] - next_best.gain,
+            takes_slot=~draw.is_drawn[rows] if draw else np.ones(len(rows), bool),
+        )
+        bars = self._slots.bars(requests)
+        choices.threshold[rows] = np.maximum(self.prices.cost, bars) + next_best.gain
+        is_refused = requests.worth <= bars
+        choices.overrule(rows[is_refused], next_best.action[is_refused], Reason.OVER_BUDGET)
+
+    def _let_some_through(self, run: Candidates, choices: Choices, draw: Draw | None) -> None:
+        """The hold-out draws from the alerts that the prices chose. The others have no chance."""
+        if not draw:
+            return
+        alerts = run.row[choices.action[run.row] != Action.APPROVE]
+        is_in_the_draw = choices.reason[alerts] == Reason.COST_RULE
+        choices.chance[alerts] = draw.chance[alerts] * is_in_the_draw
+        choices.overrule(alerts[is_in_the_draw & draw.is_drawn[alerts]], Action.APPROVE, Reason.HELD_OUT)
+
+    def _remember(self, run: Candidates, action: Array, reason: Array) -> None:
+        alerts = run[(action[run.row] != Action.APPROVE) & (reason[run.row] != Reason.DUPLICATE)]
+        self._recent_alerts.add(alerts, action[alerts.row])
+
+    def _next_best(self, scored: Decisions, rows: Array) -> _NextBest:
+        exposure = scored.exposure[rows]
+        risk = scored.probability[rows] * exposure
+        action = self.prices.without_review().best_action(risk, exposure)
+        return _NextBest(action, self.prices.gain(action, risk, exposure))

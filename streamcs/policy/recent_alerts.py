@@ -1,81 +1,97 @@
 """Remembers recent alerts, so that a retried id or a card that is being investigated gets no second one."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import NamedTuple
+from itertools import pairwise
 
 import numpy as np
 
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, micros
 from streamcs.intake.stream_time import StreamClock, capped
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 
 DUPLICATE_WINDOW = 7 * DAY
 
-# `lead` is how far the alert's own time was ahead of the stream's clock.
-_ROW = np.dtype([("until", "<i8"), ("lead", "<i8")])
+# `retry` is the action for a retry of the id. `lead` is how far a review was dated ahead of the clock.
+_ID_ROW = np.dtype([("until", "<i8"), ("retry", "u1")])
+_CARD_ROW = np.dtype([("until", "<i8"), ("lead", "<i8")])
 
 
-class Candidate(NamedTuple):
-    """A transaction that is worth an alert."""
+@dataclass(frozen=True)
+class Candidates(Columns):
+    """Transactions that are worth an alert."""
 
-    row: int  # in its batch
-    risk: float
-    time: int  # its own, or the stream's if that is later
-    now: int  # the stream's clock
-    id_slot: int
-    card_slot: int  # ABSENT if it has no card, or if repeats are not suppressed
+    row: Array  # in their batch
+    time: Array  # its own, or the stream's if that is later
+    now: Array  # the stream's clock
+    id_slot: Array
+    card_slot: Array  # ABSENT if it has no card, or if repeats are not suppressed
+
+    def in_unrelated_runs(self) -> Iterator["Candidates"]:
+        """In order, cut wherever an id or a card comes again. Within a run, no alert bears on another."""
+        last_related = np.maximum(_last_with_same(self.id_slot), _last_with_same(self.card_slot))
+        starts = [0]
+        for at in np.flatnonzero(last_related >= 0).tolist():
+            if last_related[at] >= starts[-1]:
+                starts.append(at)
+        return (self[start:end] for start, end in pairwise([*starts, len(self)]) if end > start)
 
 
 class RecentAlerts:
-    """One partition's alerts, by id and by card. A card is whatever the first entity is."""
+    """One partition's alerts by id, and its reviews by card. A card is whatever the first entity is."""
 
     def __init__(self, suppress_repeats: timedelta | None) -> None:
         self._repeat_window = micros(suppress_repeats) if suppress_repeats else 0
-        self._ids = Table(_ROW)
-        self._cards = Table(_ROW)
+        self._ids = Table(_ID_ROW)
+        self._cards = Table(_CARD_ROW)
         self._clock = StreamClock()
 
-    def candidates(self, batch: Decisions, rows: Array) -> Iterator[Candidate]:
-        """Advance the clock over the whole batch, and return these rows of it, ready to be checked."""
+    def candidates(self, batch: Decisions, rows: Array) -> Candidates | None:
+        """Advance the clock over the whole batch, and return these rows of it, if there are any."""
         start = self._clock.now
         time, clock = self._clock.advance(capped(batch.time, batch.scored_at))
         if not len(rows):
-            return iter(())
+            return None
 
         def is_recent(alerts: Array) -> Array:
             return np.asarray(alerts["until"] > start)
 
         cards = batch.entities[rows, 0] if self._repeat_window else np.zeros(len(rows), np.uint64)
-        return map(
-            Candidate,
-            rows.tolist(),
-            batch.risk[rows].tolist(),
-            np.maximum(time, clock)[rows].clip(0).tolist(),
-            clock[rows].clip(0).tolist(),
-            self._ids.find_or_add(batch.id_hash[rows], is_recent).tolist(),
-            self._cards.find_or_add(cards, is_recent).tolist(),
+        return Candidates(
+            row=rows,
+            time=np.maximum(time[rows], clock[rows]).clip(0),
+            now=clock[rows].clip(0),
+            id_slot=self._ids.find_or_add(batch.id_hash[rows], is_recent),
+            card_slot=self._cards.find_or_add(cards, is_recent),
         )
 
-    def is_duplicate(self, candidate: Candidate) -> bool:
-        return bool(self._ids.rows["until"][candidate.id_slot] > candidate.time)
+    def is_duplicate(self, candidates: Candidates) -> Array:
+        return np.asarray(self._ids.rows["until"][candidates.id_slot] > candidates.time)
 
-    def is_repeat(self, candidate: Candidate) -> bool:
-        if candidate.card_slot == ABSENT:
-            return False
-        until, lead = self._cards.rows[candidate.card_slot].item()
-        alerted_at = until - self._repeat_window
-        if alerted_at > candidate.time:  # that alert was dated ahead, so the clock says when it really was
-            until -= lead
-        return bool(until > candidate.time)
+    def actions_for_retries(self, duplicates: Candidates) -> Array:
+        """A payment cannot escape a step-up or a decline by being sent again. It needs no second review."""
+        return np.asarray(self._ids.rows["retry"][duplicates.id_slot])
 
-    def add(self, alert: Candidate) -> None:
-        self._ids.rows["until"][alert.id_slot] = alert.time + DUPLICATE_WINDOW
-        if alert.card_slot != ABSENT:
-            self._cards.rows[alert.card_slot] = (alert.time + self._repeat_window, alert.time - alert.now)
+    def is_repeat(self, candidates: Candidates) -> Array:
+        reviews = self._cards.rows[candidates.card_slot]
+        was_dated_ahead = reviews["until"] - self._repeat_window > candidates.time
+        until = reviews["until"] - reviews["lead"] * was_dated_ahead  # the clock says when it really was
+        return np.asarray((candidates.card_slot != ABSENT) & (until > candidates.time))
+
+    def add(self, alerts: Candidates, action: Array) -> None:
+        is_review = action == Action.REVIEW
+        self._ids.rows["until"][alerts.id_slot] = alerts.time + DUPLICATE_WINDOW
+        self._ids.rows["retry"][alerts.id_slot] = np.where(is_review, Action.APPROVE, action)
+        if self._repeat_window:
+            reviews = alerts[is_review & (alerts.card_slot != ABSENT)]
+            self._cards.rows["until"][reviews.card_slot] = reviews.time + self._repeat_window
+            self._cards.rows["lead"][reviews.card_slot] = reviews.time - reviews.now
 
     def arrays(self) -> dict[str, Array]:
         return {
@@ -88,3 +104,12 @@ class RecentAlerts:
         self._clock.state = arrays["clock"].copy()
         self._ids.load(part("alerted", arrays))
         self._cards.load(part("investigated", arrays))
+
+
+def _last_with_same(slots: Array) -> Array:
+    """For each slot, the position of the last one before it that is the same, or -1."""
+    order = np.argsort(slots, kind="stable")
+    is_same = (np.diff(slots[order]) == 0) & (slots[order[1:]] != ABSENT)
+    positions = np.full(len(slots), -1)
+    positions[order[1:][is_same]] = order[:-1][is_same]
+    return positions

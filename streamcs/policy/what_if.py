@@ -9,35 +9,40 @@ from streamcs.policy.prices import Prices
 from streamcs.records.actions import Action, Reason
 from streamcs.records.decisions import Decisions
 from streamcs.records.rule_hits import Hits
-from streamcs.records.transactions import Mark
+from streamcs.records.transactions import CHALLENGER_MARKS
 
 
 def with_challenger(decisions: Decisions, probability: Array, comparison: str, prices: Prices) -> Decisions:
-    """Mark those that a challenger with this P would have alerted on, under the same rules."""
-    wanted = wanted_actions(prices, probability * decisions.exposure, decisions.rule_actions())
-    marks = decisions.marks | (wanted != Action.APPROVE) * np.uint8(Mark.CHALLENGER_ALERT)
+    """Mark each with the action that a challenger with this P would have taken, under the same rules."""
+    exposure = decisions.exposure
+    wanted = wanted_actions(prices, probability * exposure, exposure, decisions.rule_actions())
+    marks = decisions.marks | CHALLENGER_MARKS.of(wanted)
     return decisions.having(marks=marks, comparison=pa.repeat(comparison, len(decisions)))
 
 
 def with_effects(hits: Hits, decisions: Decisions, prices: Prices) -> Hits:
-    """Note whether each hit added an alert or took one away, or would have if it were not in shadow."""
+    """Note how each hit changed its transaction's action, or would have if it were not in shadow."""
     deciding = hits.deciding()
     # These have a value for each hit, which is about the hit's transaction.
     rule_action = hits.rule_actions(len(decisions))[hits.row]
     next_rule_action = hits.rule_actions(len(decisions), without=deciding)[hits.row]
     risk = decisions.risk[hits.row]
-    was_alert = decisions.alert[hits.row]
-    was_alerted_before = np.isin(decisions.reason, (Reason.DUPLICATE, Reason.REPEAT))[hits.row]
+    exposure = decisions.exposure[hits.row]
+    action = decisions.action[hits.row]
+    reason = decisions.reason[hits.row]
 
-    def alerts_under(imagined: Array) -> Array:
-        would_alert = (wanted_actions(prices, risk, imagined) != Action.APPROVE) & ~was_alerted_before
-        return np.where(imagined == rule_action, was_alert, would_alert).astype(np.int8)
-
-    without_the_hit = np.where(hits.shadow, rule_action, next_rule_action)
-    effect = alerts_under(hits.action) - alerts_under(without_the_hit)
+    def action_under(imagined: Array) -> Array:
+        wanted = wanted_actions(prices, risk, exposure, imagined)
+        is_repeated_review = (reason == Reason.REPEAT) & (wanted == Action.REVIEW)
+        is_unchanged = (imagined == rule_action) | (reason == Reason.DUPLICATE) | is_repeated_review
+        return np.where(is_unchanged, action, wanted)
 
     # A rule that comes after the deciding one is never reached.
     deciding_hit = np.full(len(decisions), len(hits))
     deciding_hit[hits.row[deciding]] = deciding
     is_reached = np.arange(len(hits)) <= deciding_hit[hits.row]
-    return hits.having(effect=effect * is_reached)
+
+    action_with = action_under(hits.action)
+    action_without = action_under(np.where(hits.shadow, rule_action, next_rule_action))
+    has_effect = is_reached & (action_with != action_without)
+    return hits.having(action_with=action_with * has_effect, action_without=action_without * has_effect)

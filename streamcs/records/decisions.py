@@ -12,6 +12,8 @@ from streamcs.records.actions import NO_RULE, Action, Reason
 from streamcs.records.rule_hits import HITS, Hits
 from streamcs.records.transactions import Features, Transactions
 
+RAW_FIELDS = pa.map_(pa.string(), pa.string())
+
 
 @dataclass(frozen=True)
 class Decisions(Features):
@@ -35,6 +37,7 @@ class Decisions(Features):
     marks: Array
     chance: Array  # that the payment would go through, as far as that is known
     comparison: pa.StringArray  # if a challenger judged it too, the name of that comparison
+    shown: pa.MapArray  # if it was worth an alert, the raw fields that people are shown
 
     @classmethod
     def undecided(
@@ -69,9 +72,14 @@ class Decisions(Features):
         return np.asarray(self.action != Action.APPROVE)
 
     @property
+    def is_new_alert(self) -> Array:
+        """The alerts that go out. A duplicate may be declined again, but its id has had its alert."""
+        return np.asarray(self.alert & (self.reason != Reason.DUPLICATE))
+
+    @property
     def is_suppressed(self) -> Array:
-        """Which were worth an alert, and were approved all the same."""
-        return np.asarray(self.reason >= Reason.DUPLICATE)
+        """Which were worth an alert, and raised none."""
+        return np.asarray((self.reason >= Reason.DUPLICATE) & ~self.is_new_alert)
 
     @property
     def was_worth_an_alert(self) -> Array:
@@ -80,7 +88,7 @@ class Decisions(Features):
     @property
     def outcome(self) -> Array:
         """Each one's index in OUTCOMES."""
-        return np.where(self.is_suppressed, self.reason, self.action)
+        return np.where(self.is_suppressed, self.reason, self.alert)
 
     @property
     def has_hits(self) -> bool:
@@ -105,19 +113,26 @@ class Decisions(Features):
                 names[row] = name
         return names
 
+    def raw_fields(self) -> list[dict[str, str | None]]:
+        """What is `shown` of each, masked and by the fields' names. For most it is nothing."""
+        return [{name: text or None for name, text in pairs or ()} for pairs in self.shown.to_pylist()]
+
     def approved(self) -> Self:
         """The same transactions, as if no rule had matched and none had been worth an alert."""
         return self.having(
             action=np.full_like(self.action, Action.APPROVE),
             reason=np.full_like(self.reason, Reason.COST_RULE),
             hits=pa.nulls(len(self), HITS),
+            shown=pa.nulls(len(self), RAW_FIELDS),
         )
 
     def stored(self) -> dict[str, Any]:
-        """The outcome stands for the action and the reason. A column that is not in use is left out."""
+        """A column that is not in use is left out. With only reviews, the outcome says what the action is."""
         arrays = super().stored()
-        del arrays["action"], arrays["reason"]
-        arrays["outcome"] = self.outcome
+        arrays["outcome"] = np.where(self.reason >= Reason.DUPLICATE, self.reason, self.alert)
+        del arrays["reason"]
+        if not (self.action > Action.REVIEW).any():
+            del arrays["action"]
         if not self.has_hits:
             del arrays["hits"]
         if not self.marks.any():
@@ -126,6 +141,8 @@ class Decisions(Features):
             del arrays["chance"]
         if self.comparison.null_count == len(self):
             del arrays["contest"]
+        if self.shown.null_count == len(self):
+            del arrays["shown"]
         return arrays
 
     @classmethod
@@ -134,12 +151,13 @@ class Decisions(Features):
         outcome = columns.pop("outcome", None)
         if not isinstance(outcome, np.ndarray):
             raise TypeError("there is no column of outcomes")
-        is_suppressed = outcome >= Reason.DUPLICATE
-        columns["action"] = np.where(is_suppressed, np.uint8(Action.APPROVE), outcome)
-        columns["reason"] = np.where(is_suppressed, outcome, np.uint8(Reason.COST_RULE))
+        is_overruled = outcome >= Reason.DUPLICATE
+        columns.setdefault("action", np.where(is_overruled, np.uint8(Action.APPROVE), outcome))
+        columns["reason"] = np.where(is_overruled, outcome, np.uint8(Reason.COST_RULE))
         decisions = super().of(_unused_columns(len(outcome)) | columns)
+        decisions = decisions.having(marks=np.asarray(decisions.marks, np.uint16))  # version 2 had 8 bits
         if decisions.has_hits:
-            decisions.reason[~is_suppressed & (decisions.rule_actions() != NO_RULE)] = Reason.RULE
+            decisions.reason[~is_overruled & (decisions.rule_actions() != NO_RULE)] = Reason.RULE
         return decisions
 
 
@@ -147,7 +165,8 @@ def _unused_columns(rows: int) -> dict[str, Any]:
     """What the optional columns hold where there are no rules, other systems, hold-out or challenger."""
     return {
         "hits": pa.nulls(rows, HITS),
-        "marks": np.zeros(rows, np.uint8),
+        "marks": np.zeros(rows, np.uint16),
         "chance": np.ones(rows),
         "comparison": pa.nulls(rows, pa.string()),
+        "shown": pa.nulls(rows, RAW_FIELDS),
     }

@@ -25,13 +25,15 @@ class Kind(IntEnum):
 class Examples(Features):
     """Training examples, and changes to earlier ones."""
 
+    STORED_NAMES = {"action": "alert"}
+
     amount: Array
     fraud: Array
     at: Array  # when this became known
     kind: Array
     id_hash: Array
     time: Array  # of the transaction, or -NEVER if it is settled
-    alert: Array
+    action: Array
     chance: Array  # below 1 for a held-out payment, which also stands for those that were blocked
     probability: Array  # the P that it was given, or NaN if that is not on record
 
@@ -48,7 +50,7 @@ class Examples(Features):
             kind=np.full(rows, Kind.SETTLED, np.int8),
             id_hash=np.zeros(rows, np.uint64),
             time=np.full(rows, -NEVER),
-            alert=np.zeros(rows, bool),
+            action=np.zeros(rows, np.uint8),
             chance=np.ones(rows),
             probability=np.full(rows, np.nan, np.float32),
         )
@@ -58,7 +60,8 @@ class Examples(Features):
         if "kind" not in arrays:  # version 1 of the format had only settled examples
             return cls.settled(**arrays)
         unrecorded = np.full(len(arrays["kind"]), np.nan, np.float32)  # version 2 had no P
-        return super().of({"probability": unrecorded, **arrays})
+        action = arrays["alert"].astype(np.uint8)  # it had only reviews
+        return super().of({"probability": unrecorded, **arrays, "alert": action})
 
     @property
     def is_row(self) -> Array:

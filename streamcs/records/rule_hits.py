@@ -1,6 +1,7 @@
 """The rules that matched a batch of transactions, and the form that they take in a batch of decisions."""
 
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Self
 
 import numpy as np
@@ -10,13 +11,17 @@ from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.records.actions import NO_RULE, Action
 
-# The words for actions in a file of rules.
-ACTIONS = {"alert": Action.REVIEW, "pass": Action.APPROVE}
-
-# The type of the column that lists each decision's hits. There, an action is 1 to alert or -1 to pass.
+# The type of the column that lists each decision's hits. There, the action is -1 to approve.
 HITS = pa.list_(
     pa.struct({"rule": pa.string(), "action": pa.int8(), "shadow": pa.bool_(), "effect": pa.int8()})
 )
+
+# There, an effect is the number of the action with the rule, less that of the action without it. No two
+# pairs of these numbers have the same difference.
+_EFFECT_NUMBERS = np.array([0, 1, 3, 7], np.int8)
+_ACTIONS_BY_EFFECT = np.zeros((15, 2), np.uint8)
+for _pair in permutations(Action, 2):
+    _ACTIONS_BY_EFFECT[np.subtract(*_EFFECT_NUMBERS.take(_pair))] = _pair
 
 
 @dataclass(frozen=True)
@@ -27,25 +32,30 @@ class Hits(Columns):
     rule: pa.StringArray
     action: Array
     shadow: Array
-    effect: Array  # 1 if the rule added an alert, -1 if it took one away, and otherwise 0
+    # The transaction's action with this rule, and without it. Both are APPROVE if it changed nothing.
+    action_with: Array
+    action_without: Array
 
     @classmethod
     def from_column(cls, column: pa.ListArray) -> Self:
         rule, action, shadow, effect = column.flatten().flatten()
         hits_per_row = np.diff(column.offsets.to_numpy())
+        action_with, action_without = _ACTIONS_BY_EFFECT[effect.to_numpy()].T
         return cls(
             row=np.repeat(np.arange(len(column)), hits_per_row),
             rule=rule,
-            action=np.where(action.to_numpy() > 0, Action.REVIEW, Action.APPROVE).astype(np.int8),
+            action=action.to_numpy().clip(Action.APPROVE).astype(np.int8),
             shadow=shadow.to_numpy(zero_copy_only=False),
-            effect=effect.to_numpy(),
+            action_with=action_with,
+            action_without=action_without,
         )
 
     def as_column(self, rows: int) -> pa.ListArray:
         """The list of hits for each of this many transactions."""
         starts = np.searchsorted(self.row, np.arange(rows + 1)).astype(np.int32)
-        action = np.where(self.action == Action.APPROVE, -1, 1).astype(np.int8)
-        hits = pa.StructArray.from_arrays([self.rule, action, self.shadow, self.effect], type=HITS.value_type)
+        action = np.where(self.action == Action.APPROVE, -1, self.action).astype(np.int8)
+        effect = _EFFECT_NUMBERS[self.action_with] - _EFFECT_NUMBERS[self.action_without]
+        hits = pa.StructArray.from_arrays([self.rule, action, self.shadow, effect], type=HITS.value_type)
         return pa.ListArray.from_arrays(starts, hits, HITS)
 
     def deciding(self, without: Array | None = None) -> Array:
@@ -65,7 +75,7 @@ class Hits(Columns):
         return actions
 
     def is_right(self, is_fraud: Array) -> Array:
-        """Which hits were right, given which transactions were fraud. To pass is right for all others."""
+        """Which hits were right, given which transactions were fraud. To approve is right for all others."""
         return np.asarray(is_fraud[self.row] == (self.action != Action.APPROVE))
 
     def count_by_rule(self, counts: Array) -> dict[str, int]:

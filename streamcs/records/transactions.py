@@ -1,6 +1,7 @@
 """Transactions as the intake gives them to the scorer."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow as pa
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
+from streamcs.records.actions import Action
 
 
 class Mark:
@@ -15,9 +17,28 @@ class Mark:
 
     BLOCKED = 1  # another system declined it
     INCUMBENT = 2  # the incumbent judged it
-    INCUMBENT_ALERT = 4
-    CHALLENGER_ALERT = 8
     ASKED = 16  # it came through the gateway, where a caller waits for the answer
+
+
+class RivalMarks(NamedTuple):
+    """The further bits that hold a rival's action. A step-up or a decline has the bit of an alert too."""
+
+    alert: int
+    step_up: int
+    decline: int
+
+    def of(self, action: Array) -> Array:
+        """The marks for these actions."""
+        by_action = (0, self.alert, self.alert | self.step_up, self.alert | self.decline)
+        return np.array(by_action, np.uint16).take(action)
+
+    def action_in(self, marks: Array) -> Array:
+        is_set = [(marks & bit) != 0 for bit in (self.decline, self.step_up, self.alert)]
+        return np.select(is_set, [Action.DECLINE, Action.STEP_UP, Action.REVIEW]).astype(np.uint8)
+
+
+INCUMBENT_MARKS = RivalMarks(alert=4, step_up=32, decline=64)
+CHALLENGER_MARKS = RivalMarks(alert=8, step_up=128, decline=256)
 
 
 @dataclass(frozen=True)

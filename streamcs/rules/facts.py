@@ -29,6 +29,7 @@ class Vocabulary:
     def __init__(self, schema: Schema, settings: Settings, text_fields: Collection[str] = ()) -> None:
         """To compare one of the `text_fields` as a number is a mistake, since that rule could never hit."""
         self.schema = schema
+        self.settings = settings
         self.hasher = schema.hasher
         self.decimal = settings.decimal
         self._text_fields = text_fields

@@ -12,7 +12,7 @@ from streamcs.errors import InputError, suggestion
 from streamcs.reading.conditions.condition import Condition
 from streamcs.reading.conditions.grammar import Mistake
 from streamcs.reading.inference.sample import Sample
-from streamcs.records.rule_hits import ACTIONS
+from streamcs.records.actions import ACTION_WORDS, ACTIONS_BY_WORD
 from streamcs.rules.facts import Vocabulary, text_fields
 from streamcs.rules.list_file import ListData, read_list
 from streamcs.rules.lists import Lists, list_name
@@ -46,9 +46,14 @@ class RuleFile(NamedTuple):
             raise InputError(f"Cannot read {path}: it is not UTF-8.") from None
 
     def rulebook(self, vocabulary: Vocabulary, lists: Lists, mistakes: list[str] | None = None) -> Rulebook:
-        """A condition that cannot be used is an error. Given `mistakes`, it is noted there and left out."""
+        """A rule that cannot be used is an error. Given `mistakes`, it is noted there and left out."""
         rules = []
         for table in self._tables():
+            if message := vocabulary.settings.costs_lacking(table["action"]):
+                if mistakes is None:
+                    raise InputError(f"{self.name}, rule {table['name']!r}: {message}")
+                mistakes.append(f"rule {table['name']!r}: {' '.join(message.split())}")
+                continue
             try:
                 condition = Condition(table["when"], vocabulary, lists)
             except Mistake as mistake:
@@ -135,8 +140,8 @@ def _fault_in(table: dict[str, Any]) -> str | None:
             return f"it needs {key}, as text."
     if len(table["name"]) > _LONGEST_NAME or not table["name"].isprintable():
         return f"a name is one line of at most {_LONGEST_NAME} characters."
-    if table["action"] not in ACTIONS:
-        return f"action is 'alert' or 'pass', not {table['action']!r}."
+    if table["action"] not in ACTIONS_BY_WORD:
+        return f"action is one of {', '.join(ACTION_WORDS)}, not {table['action']!r}."
     if not isinstance(table.get("shadow", False), bool):
         return "shadow is true or false."
     return None

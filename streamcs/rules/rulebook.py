@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.reading.conditions.condition import Condition
+from streamcs.records.actions import ACTIONS_BY_WORD
 from streamcs.records.decisions import Decisions
-from streamcs.records.rule_hits import ACTIONS, Hits
+from streamcs.records.rule_hits import Hits
 from streamcs.rules.facts import Facts, Vocabulary
 from streamcs.rules.lists import Lists
 
@@ -34,7 +35,7 @@ class Rulebook:
         self.fields_not_logged = tuple(dict.fromkeys(needed))
         self._vocabulary = vocabulary
         self._names = pa.array([rule.name for rule in rules], pa.string())
-        self._actions = np.array([ACTIONS[rule.action] for rule in rules], np.int8)
+        self._actions = np.array([ACTIONS_BY_WORD[rule.action] for rule in rules], np.int8)
         self._shadows = np.array([rule.is_shadow for rule in rules], bool)
 
     def hits(self, decisions: Decisions, source: pa.StructArray | None) -> Hits:
@@ -51,5 +52,6 @@ class Rulebook:
             rule=self._names.take(rules),
             action=self._actions[rules],
             shadow=self._shadows[rules],
-            effect=np.zeros(len(rows), np.int8),
+            action_with=np.zeros(len(rows), np.uint8),
+            action_without=np.zeros(len(rows), np.uint8),
         )

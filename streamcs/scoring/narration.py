@@ -20,6 +20,7 @@ _SUPPRESSED = {
     Reason.REPEAT: "suppress_repeats held it back, after an earlier alert.",
     Reason.HELD_OUT: "The hold-out let it through.",
 }
+_OTHER_ALERTS = {Action.STEP_UP: "It got a step-up.", Action.DECLINE: "It was declined."}
 
 
 class Narrator:
@@ -75,6 +76,9 @@ def _sentence(decisions: Decisions, row: int, cause: str) -> str:
     probability = decisions.probability.item(row)
     exposure = decisions.exposure.item(row)
     threshold = decisions.threshold.item(row)
+    action = Action(decisions.action.item(row))
+    if action in _OTHER_ALERTS:
+        cause = f"{_OTHER_ALERTS[action]} {cause}"
     if reason == Reason.OVER_BUDGET and np.isinf(threshold):
         return f"The budget dropped it: no slot was left. {cause}"
     if reason == Reason.OVER_BUDGET:
@@ -82,7 +86,7 @@ def _sentence(decisions: Decisions, row: int, cause: str) -> str:
         return f"The budget dropped it: its risk was {risk}, and the bar was {money(threshold)}. {cause}"
     if reason in _SUPPRESSED:
         return f"{_SUPPRESSED[reason]} {cause}"
-    if reason == Reason.RULE or decisions.action.item(row) != Action.APPROVE:
+    if reason == Reason.RULE or action != Action.APPROVE:
         return cause
     if exposure <= threshold:
         return "It was too small to pay for an alert."

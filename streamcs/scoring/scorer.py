@@ -19,6 +19,7 @@ from streamcs.records.evidence import Evidence
 from streamcs.records.transactions import Transactions
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
+from streamcs.scoring.raw_fields import RawFields
 from streamcs.settings import Settings
 
 
@@ -43,9 +44,10 @@ class Scorer:
     [0.0, 1.0, 2.0]
     """
 
-    def __init__(self, schema: Schema, settings: Settings, partition: int = 0, partitions: int = 1) -> None:
+    def __init__(self, schema: Schema, settings: Settings) -> None:
         self.featuriser = Featuriser(schema)
-        self.policy = Policy(settings, partition, partitions)
+        self.policy = Policy(settings)
+        self.raw_fields = RawFields(schema, settings)
 
     def score(
         self,
@@ -81,7 +83,7 @@ class Scorer:
         if hits:
             hits = with_effects(hits, decisions, prices)
             decisions = decisions.having(hits=hits.as_column(len(decisions)))
-        return decisions
+        return self.raw_fields.kept_with(decisions, transactions.source)
 
     def replay(self, logged: Decisions) -> None:
         """Reach the state that these decisions led to, without deciding on them again."""

@@ -13,6 +13,11 @@ from streamcs.settings.recipe import RECIPES, Recipe
 
 DEFAULT_MATURITY = timedelta(days=30)
 LEAF_ESTIMATES = ("raw", "smoothed", "curtailed", "curtailed-smoothed")
+# The costs of each action that only the user can know, and that so have no default.
+_COSTS_NEEDED = {
+    "step_up": ("margin", "step_up_fee", "step_up_stops", "step_up_abandons"),
+    "decline": ("margin",),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,12 +90,31 @@ class Settings:
     )
     max_bad_share: float = setting(0.05, number(0, 1), "A file with a larger share of bad rows fails.")
 
-    cost: float = setting(90.0, number(0, 1e9), "What one alert costs to investigate.")
+    actions: tuple[str, ...] = setting(
+        ("review",), readers.actions, "What may be done besides approving: review, step_up or decline."
+    )
+    cost: float = setting(90.0, number(0, 1e9), "What one review costs.")
+    margin: float | None = setting(
+        None,
+        number(0.0001, 1000),
+        "What turning away an honest payment costs, as a share of its amount, goodwill included.",
+    )
+    step_up_fee: float | None = setting(
+        None, number(0, 1e9), "What one challenge costs, such as 3-D Secure's."
+    )
+    step_up_stops: float | None = setting(
+        None, number(0.01, 1), "The share of frauds that a challenge stops."
+    )
+    step_up_abandons: float | None = setting(
+        None, number(0, 1), "The share of honest customers who give up at a challenge."
+    )
     fraud_fee: float = setting(0.0, number(0, 1e9), "Extra loss per missed fraud, such as a chargeback fee.")
     base_rate: float = setting(0.005, number(0, 1), "P(fraud) until the first member exists.")
-    budget: Budget | None = setting(None, readers.alert_budget, "Most alerts per period: 200/day or 10/hour.")
+    budget: Budget | None = setting(
+        None, readers.alert_budget, "Most reviews per period: 200/day or 10/hour."
+    )
     suppress_repeats: timedelta | None = setting(
-        None, duration, "After an alert, how long its first entity raises no other."
+        None, duration, "After a review, how long its first entity gets no other."
     )
     stops_card: timedelta | None = setting(
         None, duration, "How long a confirmed alert stops its first entity. A backtest prices that apart."
@@ -114,7 +138,7 @@ class Settings:
     label_delay: timedelta = setting(timedelta(days=7), duration, "How late a file's labels arrive.")
     label_id: str | None = setting(None, text, "Column of the transaction's id in labels, if not as in id.")
     label_time: str | None = setting(None, text, "Column of the time at which each label arrived.")
-    feedback_delay: timedelta | None = setting(None, duration, "How soon an alert gets its label.")
+    feedback_delay: timedelta | None = setting(None, duration, "How soon a review gets its verdict.")
     maturity: timedelta | None = setting(
         None,
         duration,
@@ -126,7 +150,7 @@ class Settings:
         "How long a label waits for its transaction, and how long after maturity one still counts.",
     )
     unverified_alerts: str = setting(
-        "legitimate", choice("legitimate", "unknown"), "An alert with no verdict is legitimate or unknown."
+        "legitimate", choice("legitimate", "unknown"), "A review with no verdict is legitimate or unknown."
     )
 
     def __post_init__(self) -> None:
@@ -140,7 +164,19 @@ class Settings:
             object.__setattr__(self, item.name, read)
         self._check_combinations()
 
+    def costs_lacking(self, action: str) -> str | None:
+        """If this action cannot be priced, a message that explains each setting that it needs."""
+        lacking = [name for name in _COSTS_NEEDED.get(action, ()) if getattr(self, name) is None]
+        if not lacking:
+            return None
+        helps = {item.name: item.metadata["help"] for item in fields(self)}
+        lines = [f"  {name}: {helps[name]}" for name in lacking]
+        return "\n".join([f"To {action.replace('_', ' ')} needs costs that only you can know. Set:", *lines])
+
     def _check_combinations(self) -> None:
+        for action in self.actions:
+            if message := self.costs_lacking(action):
+                raise InputError(message)
         if self.leaf_estimate != "curtailed" and self.recipe.is_boosted:
             raise InputError("leaf_estimate applies to single trees. Set preset to 'paper' as well.")
         for name in ("suppress_repeats", "stops_card"):

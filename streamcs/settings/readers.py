@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 Reader = Callable[[Any], Any]  # raises a ValueError that says what it expected
 _UNITS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds")
 TIME_FORMATS = ("day-first", "month-first", *_UNITS, "spreadsheet")
+_ACTIONS = ("review", "step_up", "decline")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _LONGEST_SECONDS = 100 * 365 * 86_400
 
 
 class Budget(NamedTuple):
-    """At most so many alerts in each period."""
+    """At most so many reviews in each period."""
 
     alerts: int
     period: timedelta
@@ -57,6 +58,14 @@ def entities(value: object) -> tuple[str, ...]:
         return value
     names = texts(value)
     return () if names == ("none",) else names
+
+
+def actions(value: object) -> tuple[str, ...]:
+    """In their usual order. Approving is always allowed, so it need not be named."""
+    named = {word.lower().replace("-", "_").replace(" ", "_") for word in texts(value)} - {"approve"}
+    if not named or not named <= set(_ACTIONS):
+        raise ValueError(f"expected one or more of {', '.join(_ACTIONS)}")
+    return tuple(action for action in _ACTIONS if action in named)
 
 
 def duration(value: object) -> timedelta:

@@ -1,15 +1,17 @@
 """Single checks of what the workers committed, for any test. The checker has the whole of them."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from decimal import Decimal
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from streamcs.features.activity import Activity
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.intake.stream_time import capped
+from streamcs.policy.budget import ReviewBudget, SlotRequests
 from streamcs.records.evidence import Evidence
 from streamcs.records.transactions import Transactions
 from streamcs.rules.facts import Vocabulary
@@ -19,6 +21,7 @@ from streamcs_workers.kafka.records import Records
 from streamcs_workers.messages.intake import Intake
 from streamcs_workers.messages.stored_batches import ENTITY_EVENTS, EVIDENCE, EXAMPLES
 from streamcs_workers.rules.editor import Editor
+from streamcs_workers.services.budget import SLOT_REQUESTS
 from streamcs_workers.timing import wall_time
 
 
@@ -65,7 +68,7 @@ def rerun(site, inputs, logged, evidence, ensembles):
     schema = site.schema
     settings = site.settings
     offsets = [offset for offset, _ in evidence]
-    partitions = site.cluster.partitions(site.topics.transactions)
+    bars = expected_bars(site) if settings.budget else {}
     editor = Editor(site.cluster)
     parsed = {}
 
@@ -86,7 +89,9 @@ def rerun(site, inputs, logged, evidence, ensembles):
         parsed[partition], _ = Intake(schema, settings, None, raw_fields).transactions(records)
     activity = expected_activity(site, parsed)
     for partition, rows in parsed.items():
-        scorer = Scorer(schema, settings, partition, partitions)
+        scorer = Scorer(schema, settings)
+        if settings.budget:
+            scorer.policy.share_budget(AnsweredSlots(bars[partition]))
         learned = None
         for stamp, decisions in (batch[1:] for batch in logged if batch[0] == partition):
             seen = bisect_left(offsets, stamp.evidence_offset)
@@ -105,6 +110,27 @@ def rerun(site, inputs, logged, evidence, ensembles):
                 scorer.score(some, ensemble, risk, at, rulebook=rulebook(stamp.rules), activity=counted),
                 decisions,
             )
+
+
+class AnsweredSlots(NamedTuple):
+    by_offset: dict
+
+    def bars(self, requests):
+        return np.array([self.by_offset.get(offset, np.inf) for offset in requests.offset.tolist()])
+
+
+def expected_bars(site):
+    """By partition and offset: what one budget, never restarted, answers to each first request for a slot."""
+    budget = ReviewBudget(site.settings.budget)
+    bars = defaultdict(dict)
+    for record in site.read(site.topics.budget):
+        asker, arrays = SLOT_REQUESTS.unpack(record.value)
+        if asker.joins:
+            continue
+        requests = SlotRequests.of(arrays)
+        new = requests[~np.isin(requests.offset, [*bars[asker.partition]])]
+        bars[asker.partition].update(zip(new.offset.tolist(), budget.bars(new).tolist(), strict=True))
+    return bars
 
 
 def expected_activity(site, parsed):
@@ -131,6 +157,7 @@ def differing(expected, decisions):
     if len(expected) != len(decisions):
         return len(decisions)
     same = (expected.probability == decisions.probability) & (expected.outcome == decisions.outcome)
+    same &= expected.action == decisions.action
     return int((~(same & same_features(expected, decisions))).sum())
 
 

@@ -18,13 +18,15 @@ from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples
 from streamcs_workers.messages.stored_batches import EVIDENCE, EXAMPLES
 from streamcs_workers.rules.editor import Editor
+from tests import gains
 from tests.faults import audit, rules
 from tests.harness.processes import wait_for
 
 LAST = 200  # transactions that are sent when all else is done, and so must see all that was learned
 STALE_SECONDS = 90
 _MONEY = ("recovered", "reversed", "cost", "missed", "perfect")
-_COUNTS = ("transactions", "frauds", "alerts", "caught")
+_COUNTS = ("transactions", "frauds", "alerts", "caught", "unknown")
+_RESULTS = ("passed", "failed", "abandoned")
 
 
 @dataclass
@@ -54,7 +56,9 @@ def conclude(site, traffic, labellers, settle=lambda: None, say=lambda text: Non
         chunks = max((manifest.chunks for manifest in site.manifests()), default=0)
         return (
             audit.ledgers_shown(labellers) == site.cluster.partitions(site.topics.decisions)
-            and shown("ledger_transactions", kind="transactions") >= len(traffic.records)
+            and shown("ledger_transactions", kind="transactions")
+            + shown("ledger_transactions", kind="unknown")
+            >= len(traffic.records)
             and shown("labels") >= len(traffic.labels)
             and chunks >= len(traffic.records) // site.settings.rows_per_chunk
         )
@@ -83,7 +87,9 @@ def conclude(site, traffic, labellers, settle=lambda: None, say=lambda text: Non
         site.ensembles(),
         {account: shown("ledger_money", account=account) for account in _MONEY}
         | {kind: shown("ledger_transactions", kind=kind) for kind in _COUNTS}
-        | {"labels": shown("labels")},
+        | {result: shown("step_up_results", result=result) for result in _RESULTS}
+        | {action: shown("action_transactions", action=action, kind="mature") for action in gains.ACTIONS[1:]}
+        | {"labels": shown("labels"), "confirmed": shown("action_money", account="confirmed")},
         Editor(site.cluster).history,
         rules.ledger_shown(shown),
         learned,
@@ -95,12 +101,16 @@ def faults_in(outputs, traffic, site):
     settings = site.settings
     pairs = list(audit.rerun(site, outputs.inputs, outputs.logged, outputs.evidence, outputs.ensembles))
     expected = Decisions.concat([expected for expected, _ in pairs])
-    due = Counter(expected[expected.alert].id.to_pylist())
-    raised = Counter(alert["id"] for alert in outputs.alerts)
+    actions = dict(
+        zip(expected.id.to_pylist(), np.take(gains.ACTIONS, expected.action).tolist(), strict=True)
+    )
+    unknown = _unknown(traffic, actions)
+    due = Counter((id, action) for id, action in actions.items() if action != "approve")
+    raised = Counter((alert["id"], alert["action"]) for alert in outputs.alerts)
     decided = Counter(id for *_, decisions in outputs.logged for id in decisions.id.to_pylist())
     copies = Counter(record.value for record in outputs.inputs)
     by_model = [alert for alert in outputs.alerts if "rule" not in alert]
-    per_day = Counter(sent[alert["id"]]["time"][:10] for alert in by_model)
+    per_day = Counter(sent[alert["id"]]["time"][:10] for alert in by_model if alert["action"] == "review")
     return {
         "records changed on their way": sum(copies[json.dumps(one).encode()] != 1 for one in traffic.records),
         "transactions lost": len(sent.keys() - decided.keys()),
@@ -115,21 +125,41 @@ def faults_in(outputs, traffic, site):
         "alerts lost": (due - raised).total(),
         "alerts doubled or undue": (raised - due).total(),
         "alerts that break the cost rule": sum(
-            alert["probability"] * sent[alert["id"]]["amount"] <= settings.cost for alert in by_model
+            _breaks_the_cost_rule(alert, sent[alert["id"]]["amount"], settings) for alert in by_model
         ),
         "alerts over the budget": sum(max(0, count - settings.budget.alerts) for count in per_day.values()),
         "dead letters wrong": _unlike(
             Counter(letter["value"] and base64.b64decode(letter["value"]) for letter in outputs.dead_letters),
             Counter(traffic.poison),
         ),
-        "evidence wrong": _wrong_evidence(outputs, traffic, site.schema.hasher.one),
+        "evidence wrong": _wrong_evidence(outputs, traffic, unknown, site.schema.hasher.one),
         **_wrong_examples(outputs, traffic, expected, site.schema.hasher.one),
         "gaps or overlaps in chunks": audit.gaps_in_chunks(outputs.examples, outputs.manifests, settings),
         "members short of k": min(settings.members_kept, len(sent) // settings.rows_per_chunk)
         - len(outputs.manifests[-1].members),
-        **rules.faults_in(outputs, traffic, site, expected, _last(outputs, traffic)),
-        "cents or counts wrong in the ledger": _wrong_ledger(outputs.ledger, traffic, due, settings.cost),
+        **rules.faults_in(outputs, traffic, site, expected, unknown, _last(outputs, traffic)),
+        "cents or counts wrong in the ledger": _wrong_ledger(
+            outputs.ledger, traffic, actions, unknown, settings
+        ),
     }
+
+
+def _unknown(traffic, actions):
+    """The ids with no label, whose payments may have been stopped."""
+    labelled = traffic.last("is_fraud")
+    results = traffic.last("step_up_result")
+    return {
+        id
+        for id, action in actions.items()
+        if id not in labelled
+        and (action == "decline" or (action == "step_up" and results.get(id) != "passed"))
+    }
+
+
+def _breaks_the_cost_rule(alert, amount, settings):
+    """Only a review may give way, and then to the best of the rest."""
+    choices = [gains.best(alert["probability"], amount, settings, without) for without in (None, "review")]
+    return alert["action"] not in choices
 
 
 def _unlike(one, other):
@@ -161,8 +191,8 @@ def _by_stale_ensembles(outputs, traffic):
     return sum(map(len, [*slow, *last]))
 
 
-def _wrong_evidence(outputs, traffic, hashed):
-    """All told, each transaction speaks once, for or against its card and merchant."""
+def _wrong_evidence(outputs, traffic, unknown, hashed):
+    """All told, each transaction that is not unknown speaks once, for or against its card and merchant."""
     frauds = traffic.frauds
     said = Counter()
     for _, batch in outputs.evidence:
@@ -175,6 +205,7 @@ def _wrong_evidence(outputs, traffic, hashed):
     due = (
         (hashed(one["card"]), hashed(one["merchant"]), one["amount"], one["id"] in frauds)
         for one in traffic.records
+        if one["id"] not in unknown
     )
     return _unlike(said, Counter(due))
 
@@ -200,24 +231,36 @@ def _wrong_examples(outputs, traffic, expected, hashed):
     }
 
 
-def _wrong_ledger(ledger, traffic, alerted, cost):
-    ids = traffic.frauds
-    cost = Decimal(str(cost))
-    frauds = {one["id"]: Decimal(str(one["amount"])) for one in traffic.records if one["id"] in ids}
-    caught = [amount for id, amount in frauds.items() if id in alerted]
-    money = {
-        "recovered": sum(caught),
-        "cost": cost * len(alerted),
-        "missed": sum(frauds.values()) - sum(caught),
-        "perfect": sum(amount - cost for amount in frauds.values() if amount > cost),
-    }
-    counts = {
-        "transactions": traffic.records,
-        "frauds": frauds,
-        "alerts": alerted,
-        "caught": caught,
-        "labels": traffic.labels,
-    }
+def _wrong_ledger(ledger, traffic, actions, unknown, settings):
+    frauds = traffic.frauds
+    labelled = traffic.last("is_fraud")
+    results = traffic.last("step_up_result")
+    money = Counter()
+    counts = Counter(labels=len(traffic.labels), unknown=len(unknown))
+    for record in traffic.records:
+        id = record["id"]
+        amount = Decimal(str(record["amount"]))
+        action = actions.get(id, "approve")
+        result = results.get(id) if action == "step_up" else None
+        counts.update([action, result])
+        if id in unknown:
+            continue
+        is_fraud = id in frauds
+        gain = gains.exact_gain(action, is_fraud, amount, settings)
+        fee = -gains.exact_gain(action, False, 0, settings)
+        if result:  # it is known whether this one was stopped
+            gain = (
+                gains.exact_gain("approve" if result == "passed" else "decline", is_fraud, amount, settings)
+                - fee
+            )
+        saved = (gain + fee) * is_fraud
+        money.update(recovered=saved, cost=saved - gain, missed=amount * is_fraud - saved)
+        money["perfect"] += gains.exact_gain(
+            gains.best(is_fraud, amount, settings), is_fraud, amount, settings
+        )
+        money["confirmed"] += gain * bool(result or (id in labelled and action != "step_up"))
+        counts.update(transactions=1, frauds=is_fraud, alerts=action != "approve", caught=saved > 0)
     shown = ledger | {"recovered": ledger["recovered"] - ledger["reversed"]}
     cents = sum(round(100 * abs(shown[name] - float(total))) for name, total in money.items())
-    return cents + sum(abs(shown[name] - len(some)) for name, some in counts.items())
+    counted = (*_COUNTS, *_RESULTS, *gains.ACTIONS[1:], "labels")
+    return cents + sum(abs(shown[name] - counts[name]) for name in counted)

@@ -2,18 +2,18 @@
 
 import random
 from collections import Counter
-from decimal import Decimal
 from functools import cache
 
 from streamcs.features.featuriser import layout_of
 from streamcs_workers.rules.changes import Change, Head
+from tests import gains
 
 BUSY = "merchant@distinct_card_1d"
 # Each condition, and what it means for a record and the lists that hold it.
 RULES = {
     "trusted": ("pass", "merchant in @trusted", lambda one, lists: "trusted" in lists),
-    "stolen": ("alert", "card in @stolen", lambda one, lists: "stolen" in lists),
-    "busy": ("alert", f"{BUSY} > 6 and amount > 300", lambda one, _: one[BUSY] > 6 and one["amount"] > 300),
+    "stolen": ("decline", "card in @stolen", lambda one, lists: "stolen" in lists),
+    "busy": ("step_up", f"{BUSY} > 6 and amount > 300", lambda one, _: one[BUSY] > 6 and one["amount"] > 300),
     "large": (
         "alert",
         "amount > 500 and channel != 'chip'",
@@ -63,14 +63,14 @@ def ledger_shown(shown):
     }
 
 
-def faults_in(outputs, traffic, site, expected, last):
+def faults_in(outputs, traffic, site, expected, unknown, last):
     """The rules topic gives only the order of the changes, and `expected` the features and the risks."""
     sent = {one["id"]: one for one in traffic.records}
     frauds = traffic.frauds
-    cost = site.settings.cost
+    settings = site.settings
     hashed = cache(site.schema.hasher.one)
     busy = layout_of(site.schema).numbers.index(BUSY)
-    columns = expected.id, expected.numbers[:, busy], expected.risk > cost, expected.alert
+    columns = expected.id, expected.numbers[:, busy], expected.probability, expected.action
     known = {id: facts for id, *facts in zip(*(column.tolist() for column in columns), strict=True)}
     versions = _versions(outputs.changes, traffic.rules.texts)
     named = {a["id"]: a.get("rule") for a in outputs.alerts}
@@ -80,23 +80,24 @@ def faults_in(outputs, traffic, site, expected, last):
     for _, stamp, decisions in outputs.logged:
         rules, lists = versions[stamp.rules]
         for id, logged in zip(decisions.id.to_pylist(), decisions.hits.to_pylist(), strict=True):
-            count, is_worth, alert = known[id]
+            count, probability, action = known[id]
             record = sent[id] | {BUSY: count}
             holding = [name for name in lists if hashed(record[FIELDS[name]]) in lists[name]]
             hits = {name: is_shadow for name, is_shadow in rules if RULES[name][2](record, holding)}
             wrong_hits += [*hits] != [hit["rule"] for hit in logged or ()]
             wrong_names += id in named and named[id] != _deciding(hits)
-            for name, is_shadow in hits.items():
-                other = _deciding(hits | {name: not is_shadow})
-                would = (
-                    alert
-                    if _action(other) == _action(_deciding(hits))
-                    else _action(other, is_worth) == "alert"
+            for name, is_shadow in hits.items() if id not in unknown else ():
+                switched = _action(_deciding(hits | {name: not is_shadow}))
+                would = gains.ACTIONS[action]
+                if switched != _action(_deciding(hits)):
+                    would = switched or gains.best(probability, record["amount"], settings)
+                as_it_was, if_switched = (
+                    gains.exact_gain(one, id in frauds, record["amount"], settings)
+                    for one in (gains.ACTIONS[action], would)
                 )
-                gain = Decimal(str(record["amount"])) * (id in frauds) - Decimal(str(cost))
-                ledger[name, "added"] += gain * (would - alert if is_shadow else alert - would)
+                ledger[name, "added"] += if_switched - as_it_was if is_shadow else as_it_was - if_switched
                 ledger[name, "hits"] += 1
-                ledger[name, "right"] += (id in frauds) == (RULES[name][0] == "alert")
+                ledger[name, "right"] += (id in frauds) == (_action(name) != "approve")
     return {
         "changes to rules or lists lost or doubled": _wrong_changes(outputs.changes, traffic.rules, hashed),
         "decisions by stale rules": sum(
@@ -114,8 +115,9 @@ def _deciding(hits):
     return next((name for name, is_shadow in hits.items() if not is_shadow), None)
 
 
-def _action(rule, is_worth=None):
-    return RULES[rule][0] if rule else {None: "model", True: "alert", False: "pass"}[is_worth]
+def _action(rule):
+    word = rule and RULES[rule][0]
+    return {"pass": "approve", "alert": "review"}.get(word, word)
 
 
 def _versions(changes, texts):

@@ -62,6 +62,8 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
         return [(offset, change(batch)) for offset, batch in examples]
 
     cheap = min(traffic.records, key=lambda record: record["amount"])
+    by_model = next(alert for alert in alerts if "rule" not in alert)
+    assert {alert["action"] for alert in alerts if "rule" not in alert} == {"review", "step_up", "decline"}
     damage = {
         "records changed on their way": {"inputs": outputs.inputs + outputs.inputs[:5]},
         "transactions lost": {"logged": logged[:-1]},
@@ -73,8 +75,8 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
         "decisions on stale evidence": {"logged": restamped(evidence_offset=0)},
         "alerts lost": {"alerts": alerts[1:]},
         "alerts doubled or undue": {"alerts": alerts + alerts[:1]},
-        "alerts that break the cost rule": {"alerts": [*alerts, alerts[0] | {"id": cheap["id"]}]},
-        "alerts over the budget": {"alerts": alerts + alerts[:1] * 60},
+        "alerts that break the cost rule": {"alerts": [*alerts, by_model | {"id": cheap["id"]}]},
+        "alerts over the budget": {"alerts": alerts + [by_model | {"action": "review"}] * 60},
         "dead letters wrong": {"dead_letters": outputs.dead_letters[:1] * len(outputs.dead_letters)},
         "evidence wrong": {"evidence": outputs.evidence + outputs.evidence[-1:]},
         "examples lost or doubled": {

@@ -28,7 +28,7 @@ _AT_ONCE = 100
 class Traffic(threading.Thread):
     """Flows until it is stopped. 1% is poison. Labels come early, late, twice, and are taken back.
 
-    Rules and lists change as it goes.
+    Rules and lists change as it goes. A fifth of the transactions get a step-up's result, due or not.
     """
 
     def __init__(self, site, seed, rate=100, has_rules=True):
@@ -52,9 +52,11 @@ class Traffic(threading.Thread):
     @property
     def frauds(self):
         """The ids whose last label says so."""
-        return {
-            id for id, fraud in {label["id"]: label["is_fraud"] for label in self.labels}.items() if fraud
-        }
+        return {id for id, fraud in self.last("is_fraud").items() if fraud}
+
+    def last(self, field):
+        """By id, the last value of a field in the labels topic."""
+        return {label["id"]: label[field] for label in self.labels if field in label}
 
     def run(self):
         while not self._stopping.wait(_AT_ONCE / self._rate):
@@ -79,6 +81,11 @@ class Traffic(threading.Thread):
                     for label in labels:
                         due += self._random.choice([0, 1, 5, 40])
                         self._due[due].append({"id": record["id"], "is_fraud": label})
+                if "step_up" in self._site.settings.actions and not is_clean:
+                    for record in self._random.sample(some, _AT_ONCE // 5):
+                        result = self._random.choice(["passed", "passed", "failed", "abandoned"])
+                        due = turn + self._random.choice([0, 1, 40])
+                        self._due[due].append({"id": record["id"], "step_up_result": result})
                 self._send_labels(self._due.pop(turn, []))
                 self._site.send(topics.incoming, some, key)
                 self.records += some

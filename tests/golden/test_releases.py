@@ -21,15 +21,18 @@ from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trainer
 from streamcs.ledger.comparison import compared
 from streamcs.ledger.side_ledger import SideLedger
+from streamcs.policy.budget import SlotRequests
 from streamcs.policy.prices import Prices
+from streamcs.policy.shared_budget import SharedBudget
 from streamcs.policy.what_if import with_effects
+from streamcs.records.actions import Action
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Label, Labels
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
-from streamcs_workers.cases.archive import SEGMENT, Segment
+from streamcs_workers.cases.archive import Segment, read_segment
 from streamcs_workers.feature_sets import FEATURE_SET
 from streamcs_workers.kafka.blobs import Blob
 from streamcs_workers.kafka.group import Position
@@ -37,6 +40,7 @@ from streamcs_workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, E
 from streamcs_workers.models.bundle import read_bundle
 from streamcs_workers.models.catalog import CHALLENGE, MANIFEST
 from streamcs_workers.rules.changes import Assembler, Published
+from streamcs_workers.services.budget import SLOT_REQUESTS
 from streamcs_workers.services.checkpoints import SNAPSHOT
 from streamcs_workers.services.claims import CLAIM
 from streamcs_workers.services.labeller_partition import LabellerCheckpoint
@@ -83,7 +87,7 @@ def test_a_scorer_carries_on_with_the_same_decisions(stored):
     )
     rows = parse(pd.read_csv(stored.folder / "next.csv"), settings)
     stamp, logged = DECISIONS.unpack(stored.read("next.batch"), schema)
-    assert (stamp.evidence_offset, stamp.cost) == (7, 20) and np.ptp(logged.probability) > 0
+    assert (stamp.evidence_offset, stamp.prices.cost) == (7, 20) and np.ptp(logged.probability) > 0
     assert_same(scorer.score(rows, ensemble, risk, rows.time), logged)
 
 
@@ -123,11 +127,11 @@ def test_a_label_for_a_case_of_the_first_release_reaches_its_entities_without_th
 @pytest.mark.parametrize("stored", ["0.2", "0.3"], indirect=True)
 def test_filed_cases_and_the_checkpoints_topic_open_whole(stored):
     labeller = stored.restored(Labeller(stored.schema, stored.settings), "labeller")
-    filed = SEGMENT.unpack(stored.read("cases.segment"))[1]
-    cases, kept = filed["cases"].view(CASE), labeller.cases.get(filed["ids"])
+    ids, cases = read_segment(stored.read("cases.segment"))
+    kept = labeller.cases.get(ids)
     same = [name for name in CASE.names if name not in ("stage", "label")]
     assert len(cases) > 200 and cases[same].tolist() == kept[same].tolist()
-    assert CLAIM.unpack(stored.read("claim"))[1]["ids"].tolist() == filed["ids"][:3].tolist()
+    assert CLAIM.unpack(stored.read("claim"))[1]["ids"].tolist() == ids[:3].tolist()
     assert msgspec.json.decode(stored.read("segments.json"), type=list[Segment]) == [
         Segment(1, "name", Blob("key", 1, 2, 3), 2, 3)
     ]
@@ -170,6 +174,31 @@ def test_rules_lists_and_sightings_open_whole(stored):
     offsets = np.append(events.offset[::2], later.offset[::2])
     np.testing.assert_allclose(restored.answers(0, offsets), fresh.answers(0, offsets), rtol=1e-6)
     assert (fresh.answers(0, offsets)[5:, 0] > 0).all()
+
+
+@pytest.mark.parametrize("stored", ["0.1", "0.2"], indirect=True)
+def test_decisions_from_before_there_were_more_actions_read_as_approve_or_review(stored):
+    stamp, logged = DECISIONS.unpack(stored.read("pending.batch"), stored.schema)
+    outcome = DECISIONS.format.unpack(stored.read("pending.batch"))[1]["outcome"]
+    assert logged.action.tolist() == [Action.REVIEW if one == 1 else Action.APPROVE for one in outcome]
+    assert logged.alert.any() and stamp.prices == Prices(cost=20)
+
+
+@pytest.mark.parametrize("stored", ["0.3"], indirect=True)
+def test_every_action_and_the_shared_budget_open_whole(stored):
+    stamp, decided = DECISIONS.unpack(stored.read("actions.batch"), stored.schema)
+    assert stamp.prices == Prices(20, 0, 0.5, 0.1, 0.9, 0.2, True, True, True)
+    assert decided.action.tolist() == (decided.offset % 4).tolist()
+    cards = pd.read_csv(stored.folder / "next.csv").card
+    assert decided.raw_fields() == [
+        {"card": it} if alert else {} for it, alert in zip(cards, decided.alert, strict=True)
+    ]
+
+    asker, arrays = SLOT_REQUESTS.unpack(stored.read("slot-requests"))
+    restored = stored.restored(SharedBudget(stored.settings.budget), "budget")
+    for budget in (restored, SharedBudget(stored.settings.budget)):
+        bars = budget.answer(SlotRequests.of(arrays), asker.partition, asker.turn, asker.slots)
+        assert bars.tolist() == [0] * 5 + [np.inf] * 5
 
 
 @pytest.mark.parametrize("release", ["0.2", "0.3"])

@@ -1,7 +1,7 @@
 """Writes a golden file of each stored format into a new folder: python -m tests.golden.write FOLDER"""
 
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,9 @@ from streamcs.engine.engine import Engine
 from streamcs.features.featuriser import layout_of
 from streamcs.features.shared_activity import EntityEvents, SharedActivity
 from streamcs.labelling.labeller import Labeller
+from streamcs.policy.budget import SlotRequests
+from streamcs.policy.prices import Prices
+from streamcs.policy.shared_budget import SharedBudget
 from streamcs.policy.what_if import with_challenger
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label, Labels
@@ -22,6 +25,7 @@ from streamcs.rules.facts import Vocabulary
 from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
+from streamcs.scoring.raw_fields import RawFields
 from streamcs.scoring.scorer import Scorer
 from streamcs_workers.cases.archive import SEGMENT, Segment
 from streamcs_workers.cli import app
@@ -36,6 +40,7 @@ from streamcs_workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, E
 from streamcs_workers.models.bundle import pack_bundle
 from streamcs_workers.models.catalog import CHALLENGE, MANIFEST, Challenge, Manifest
 from streamcs_workers.rules.changes import Change, Head
+from streamcs_workers.services.budget import SLOT_REQUESTS, Asker
 from streamcs_workers.services.checkpoints import SNAPSHOT
 from streamcs_workers.services.claims import CLAIM
 from streamcs_workers.services.labeller_partition import Cursors, LabellerCheckpoint
@@ -58,6 +63,7 @@ label_delay = "12h"
 chunk_size = 200
 ensemble_size = 1
 """
+STEP_UP = {"step_up_fee": 0.1, "step_up_stops": 0.9, "step_up_abandons": 0.2}
 RULES = """\
 version = 1
 
@@ -117,6 +123,24 @@ def ruled_and_listed(schema, settings, rows, engine):
     ), entries
 
 
+def with_every_action(schema, settings, rows, engine):
+    """Decisions with each action, and the requests for slots that they might have made."""
+    settings = replace(settings, actions="review,step_up,decline", margin=0.5, **STEP_UP)
+    decided = Scorer(schema, settings).score(rows, engine.ensemble, engine.entity_risk, rows.time)
+    decided = decided.having(action=(decided.offset % 4).astype(np.uint8), reason=decided.reason * 0)
+    decided = RawFields(schema, replace(settings, pass_through="card")).kept_with(decided, rows.source)
+    stamp = Stamp(layout_of(schema).fingerprint, all_prices=Prices.of(settings).as_numbers())
+    requests = SlotRequests(
+        decided.id_hash, decided.offset, rows.time, rows.time, rows.amount, rows.amount > 0
+    )
+    (budget := SharedBudget(settings.budget)).answer(requests, partition=1, turn=2, slots=5)
+    return {
+        "actions.batch": next(DECISIONS.pack(decided, stamp)),
+        "slot-requests": SLOT_REQUESTS.pack(Asker(1, 2, 5), requests.stored()),
+        "budget.snapshot": SNAPSHOT.pack(stamp.fingerprint, budget.arrays()),
+    }
+
+
 def write(folder):
     folder.mkdir()
     (folder / "streamcs.toml").write_text(SETTINGS)
@@ -143,7 +167,7 @@ def write(folder):
     decided = engine.scorer.score(rows[-10:], engine.ensemble, engine.entity_risk, rows.time[-10:])
     evidence = engine.labeller.mature(pending)
     (examples,) = corrections(engine.labeller, pending)
-    stamp = Stamp(fingerprint, engine.ensemble.version, 7, settings.cost)
+    stamp = Stamp(fingerprint, engine.ensemble.version, 7, all_prices=engine.prices.as_numbers())
     for name, log, batch in (
         ("pending", DECISIONS, pending),
         ("next", DECISIONS, decided),
@@ -190,9 +214,10 @@ def write(folder):
     ):
         change = Change(Head(at=1, hash_check=layout_of(schema).hash_check, **head), some)
         ((_, files[f"{name}.change"], *_),) = change.messages("")
-    (labeller_too := Labeller(schema, settings)).record(ruled, settings.cost, 0), labeller_too.mature(ruled)
+    (labeller_too := Labeller(schema, settings)).record(ruled, engine.prices, 0), labeller_too.mature(ruled)
     files["side-ledger.json"] = msgspec.json.encode(labeller_too.side_ledger.totals)
     files["lineup"] = CHALLENGE.pack(Challenge("local", "new"))
+    files |= with_every_action(schema, settings, rows[-10:], engine)
     ids, cases = engine.labeller.cases.take_recent()
     files |= {
         "cases.segment": SEGMENT.pack("name", {"ids": ids, "cases": cases.view(np.uint8)}),

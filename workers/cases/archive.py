@@ -25,7 +25,7 @@ from ..kafka.blobs import Blob, Blobs
 from ..settings import WorkerSettings
 from .sorted_file import Slice, SortedFile, merged, write
 
-SEGMENT = Format("case segment", 1, str)  # the head is its name
+SEGMENT = Format("case segment", 2, str)  # the head is its name
 _LARGEST_SEGMENT = 250_000
 _MERGE_RATIO = 8  # a file is merged with the newer ones when it is less than this many times their size
 
@@ -55,6 +55,14 @@ def state_folder(settings: WorkerSettings) -> Path:
         return Path(settings.state_dir)
     home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
     return Path(home, "streamcs")
+
+
+def read_segment(packed: bytes) -> Slice:
+    """Version 1's cases lack the last byte, which is a step-up's result."""
+    _, arrays = SEGMENT.unpack(packed)
+    stored = arrays["cases"].reshape(len(arrays["ids"]), -1)
+    padded = np.pad(stored, [(0, 0), (0, CASE.itemsize - stored.shape[1])])
+    return Slice(arrays["ids"], padded.ravel().view(CASE))
 
 
 class Archive:
@@ -93,8 +101,7 @@ class Archive:
             if isinstance(source, _LocalFile):
                 self._files.append(source)
             else:
-                _, arrays = SEGMENT.unpack(self._blobs.get(source.blob))
-                self._write_file(source.number, source.name, Slice(arrays["ids"], arrays["cases"].view(CASE)))
+                self._write_file(source.number, source.name, read_segment(self._blobs.get(source.blob)))
                 self.merge(math.inf)
         return sum(isinstance(source, Segment) for source in sources)
 

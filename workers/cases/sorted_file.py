@@ -17,7 +17,7 @@ from streamcs.labelling.cases import CASE
 from ..errors import Damaged
 from .blocks import BLOCK, CASE_BYTES, PADDING, ROWS, Index, checksums, fill_index, find_cases
 
-VERSION = 1
+VERSION = 2
 _MOST_FENCES = 1 << 16
 _BLOCKS_AT_ONCE = 1024
 

@@ -27,6 +27,7 @@ from .terminal import say, terminal_progress
 
 DAYS = 120
 PER_DAY = 2_500
+MARGIN = 0.3
 RULES = Path(__file__).with_name("demo-rules.toml")
 SHIFT = START + DAYS // 2 * DAY  # when the fraudsters change their tactics
 
@@ -36,7 +37,7 @@ class _Commentary:
 
     def __init__(self, settings: WorkerSettings, progress: Progress) -> None:
         schema = Schema.of(settings)
-        self.metrics = ScorerMetrics(layout_of(schema), settings.cost)
+        self.metrics = ScorerMetrics(layout_of(schema), Prices.of(settings))
         self.frozen_books = Bookkeeper(settings, SHIFT)
         self._alerts = AlertWriter(schema, replace(settings, reasons=1))
         self._progress = progress
@@ -62,7 +63,7 @@ class _Commentary:
             self._frozen = scored.ensemble
             self._tell(SHIFT, "the fraudsters turn from stolen card numbers to account takeover.")
         rescored = scored.decisions.having(probability=self._frozen.probability(scored.decisions))
-        decided = rescored.having(action=self._prices.best_action(rescored.risk))
+        decided = rescored.having(action=self._prices.best_action(rescored.risk, rescored.exposure))
         self.frozen_books.add(decided, scored.transactions.label)
 
     def _tell_of_rules(self, decisions: Decisions) -> None:
@@ -71,7 +72,7 @@ class _Commentary:
                 self._rules_seen.add(rule)
                 self._tell(
                     decisions.time[row],
-                    f"the rule {rule!r} alerts on {money(decisions.amount[row])}, where P is "
+                    f"the rule {rule!r} declines {money(decisions.amount[row])}, where P is "
                     f"{decisions.probability[row]:.2f}: one IP address has tried over 20 cards in an hour.",
                 )
 
@@ -89,7 +90,7 @@ class _Commentary:
 
 def demo_settings(given: WorkerSettings) -> WorkerSettings:
     """The simulator's columns, with an IP address as a third entity, and chargebacks as the only labels."""
-    settings = WorkerSettings(**COLUMNS, cost=given.cost, seed=given.seed)
+    settings = WorkerSettings(**COLUMNS, cost=given.cost, seed=given.seed, margin=MARGIN)
     return replace(
         settings,
         label=None,
@@ -104,7 +105,8 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
     settings = demo_settings(given)
     say(
         f"streamcs demo: {DAYS} days of SIMULATED card payments. "
-        f"Only frauds are reported, half within two weeks, and an alert costs {settings.cost:g}."
+        f"Only frauds are reported, half within two weeks, and a review costs {settings.cost:g}. "
+        f"Declining an honest payment costs {MARGIN:.0%} of its amount."
     )
     with terminal_progress() as progress:
         commentary = _Commentary(settings, progress)

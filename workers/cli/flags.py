@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 PANELS = {
     "id": "Columns",
     "currency": "Formats",
-    "cost": "Policy",
+    "actions": "Policy",
     "preset": "Learning",
     "label_delay": "Labels",
     "brokers": "Kafka",

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamcs.features.featuriser import layout_of
 from streamcs.features.fields import Fields
+from streamcs.records.actions import ACTIONS_BY_WORD, Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 from streamcs.rules.rulebook import Rule, Rulebook
@@ -52,10 +53,11 @@ class FallbackRules:
         ]
 
     def _fallback(self, request: PendingRequest, rule: Rule | None) -> Fallback:
-        action = rule.action if rule else self._settings.fallback
+        action = ACTIONS_BY_WORD[rule.action if rule else self._settings.fallback]
         return Fallback(
             version=VERSION,
-            alert=action == "alert",
+            alert=action != Action.APPROVE,
+            action=action.word,
             outcome="fallback",
             fallback=True,
             accepted=request.is_accepted,

@@ -71,6 +71,8 @@ def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:
         topics.checkpoints: Needs(3, is_exact=True, compaction=_CHECKPOINT_COMPACTION),
         topics.dead_letters: Needs(1, retention=settings.time_to_mature + _SPARE_TIME),
     }
+    if settings.budget:
+        by_topic[topics.budget] = Needs(1, is_exact=True, retention=retention)
     if topics.scores:
         by_topic[topics.scores] = Needs(partitions)
     return by_topic

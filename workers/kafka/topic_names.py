@@ -32,6 +32,7 @@ class Topics:
     dead_letters: str
     checkpoints: str
     activity: str
+    budget: str
     rules: str
     lists: str
     answers: str
@@ -53,6 +54,7 @@ class Topics:
             dead_letters=f"{prefix}.dead-letters",
             checkpoints=f"{prefix}.checkpoints",
             activity=f"{prefix}.activity",
+            budget=f"{prefix}.budget",
             rules=f"{prefix}.rules",
             lists=f"{prefix}.lists",
             answers=f"{prefix}.answers",

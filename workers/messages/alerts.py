@@ -1,7 +1,7 @@
 """The alerts and scores that other programs read. docs/schemas/ is generated from these."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -10,10 +10,11 @@ from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.reasons import Explainer, Explanation, Reason
 from streamcs.intake.masks import Masks
-from streamcs.records.actions import OUTCOMES
+from streamcs.records.actions import ACTION_WORDS, OUTCOMES
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
+from streamcs.scoring.raw_fields import RawFields
 
 from ..settings import WorkerSettings
 
@@ -33,6 +34,7 @@ class _Decision(msgspec.Struct, omit_defaults=True):
     threshold: float | None
     ensemble: str
     cold_start: bool
+    action: Literal["approve", "review", "step_up", "decline"]
 
 
 class Score(_Decision):
@@ -44,7 +46,7 @@ class Score(_Decision):
 
 
 class Alert(_Decision):
-    """A transaction that is worth investigating. `id` is the transaction's, and is the message's key."""
+    """A transaction to review, step up or decline. `id` is the transaction's, and is the message's key."""
 
     baseline: float | None
     reasons: list[Reason]
@@ -73,11 +75,10 @@ class AlertWriter:
         self._explainer = Explainer(schema)
         self._masks = Masks(settings)
         self._settings = settings
-        for_reasons = schema.categories if settings.reasons else ()
-        self.raw_fields = tuple(dict.fromkeys([*settings.pass_through, *for_reasons]))
+        self.raw_fields = RawFields(schema, settings).names
 
     def alerts(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> Iterator[Alert]:
-        return self.explained(transactions, decisions, ensemble, np.flatnonzero(decisions.alert))
+        return self.explained(transactions, decisions, ensemble, np.flatnonzero(decisions.is_new_alert))
 
     def explained(
         self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, rows: Array
@@ -118,4 +119,7 @@ def _shared_fields(decisions: Decisions, version: str) -> Iterator[tuple[Any, ..
         strict=True,
     )
     is_cold_start = version == COLD_START
-    return ((VERSION, *row, version, is_cold_start) for row in rows)
+    actions = [ACTION_WORDS[action] for action in decisions.action.tolist()]
+    return (
+        (VERSION, *row, version, is_cold_start, action) for row, action in zip(rows, actions, strict=True)
+    )

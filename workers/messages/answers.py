@@ -31,6 +31,7 @@ class Fallback(msgspec.Struct, omit_defaults=True):
 
     version: int
     alert: bool
+    action: str
     outcome: str
     fallback: bool
     accepted: bool

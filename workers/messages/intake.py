@@ -11,6 +11,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
 from streamcs.intake import intake
+from streamcs.intake.label_fields import STEP_UP_RESULT
 from streamcs.reading.files.json_records import Decoded, RecordDecoder, Refusal
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values.currencies import misfits
@@ -53,8 +54,9 @@ class Intake:
         first_entity = schema.entities[0] if schema.entities else ()
         self._key_decoder = RecordDecoder([schema.id, *schema.time, *zone, *first_entity])
         names = self._checks.label_fields
-        self.label_fields = (*names.ids, *names.answers, *names.times, *zone)
-        self._label_decoder = RecordDecoder(self.label_fields, required=names.answers, takes_updates=True)
+        answers = (*names.answers, STEP_UP_RESULT)
+        self.label_fields = (*names.ids, *answers, *names.times, *zone)
+        self._label_decoder = RecordDecoder(self.label_fields, required=answers, takes_updates=True)
 
     @property
     def transaction_fields(self) -> tuple[str, ...]:

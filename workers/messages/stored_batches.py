@@ -17,6 +17,7 @@ from streamcs.features.shared_activity import EntityEvents
 from streamcs.features.signature import signature_words
 from streamcs.labelling.ageing import AgeingDecisions
 from streamcs.limits import LOG_BYTES, MESSAGE_BYTES
+from streamcs.policy.prices import Prices
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
@@ -32,9 +33,15 @@ class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
     fingerprint: str
     ensemble: str = ""
     evidence_offset: int = 0  # entity risk had been built from the evidence before this offset
-    cost: float = 0.0
+    cost: float = 0.0  # version 2 had no other price
     is_history: bool = False  # `seed` wrote it
     rules: int = 0  # the version of the rules and lists
+    all_prices: tuple[float, ...] = ()
+
+    @property
+    def prices(self) -> Prices:
+        """Those under which the decisions were made."""
+        return Prices(*self.all_prices) if self.all_prices else Prices(self.cost)
 
 
 @dataclass(frozen=True)
@@ -100,7 +107,7 @@ class BatchFormat(Generic[Batch]):
         return batch
 
 
-DECISIONS = BatchFormat(Format("decision batch", 2, Stamp), Decisions, LOG_BYTES)
+DECISIONS = BatchFormat(Format("decision batch", 3, Stamp), Decisions, LOG_BYTES)
 AGEING = BatchFormat(Format("ageing batch", 1, Stamp), AgeingDecisions)
 EXAMPLES = BatchFormat(Format("example batch", 3, Stamp), Examples)
 ENTITY_EVENTS = BatchFormat(Format("sighting batch", 1, Stamp), EntityEvents)

@@ -36,6 +36,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     offsets: list[tuple[int, int]] = []
     # The trainer's memory, in the site's own state topic, as of the first manifest that names it.
     state: Blob | None = None
+    unconfirmed_fraud_ratios: dict[str, float] = {}  # by action, for estimates of the benefit
 
 
 class Challenge(msgspec.Struct, frozen=True):

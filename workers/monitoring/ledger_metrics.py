@@ -8,10 +8,13 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from streamcs.labelling.labeller import LABEL_OUTCOMES
+from streamcs.ledger import postings
 from streamcs.ledger.comparison import COMPARED_COUNTS, COMPARED_MONEY, compared, variance
-from streamcs.ledger.ledger import COUNTS, MONEY
 from streamcs.ledger.money import MICRO
+from streamcs.ledger.postings import COUNTS, MONEY, account_of
 from streamcs.ledger.side_ledger import RULE_COUNTS, Totals
+from streamcs.records.actions import ALERTS, Action
+from streamcs.settings import Settings
 
 from .metrics import Metrics
 
@@ -20,6 +23,13 @@ _GAUGES = {
     "ledger_money": ("The ledger's totals, in the currency of the cost.", ["account"]),
     "ledger_transactions": ("The ledger's counts.", ["kind"]),
     "ledger_benefit_variance": ("Of the benefit, where a hold-out makes it an estimate.", []),
+    "action_money": ("What each action has gained, confirmed and not.", ["action", "account"]),
+    "action_transactions": ("Each action's alerts, mature and pending.", ["action", "kind"]),
+    "step_up_results": ("Step-ups, by their result.", ["result"]),
+    "step_up_outcomes": (
+        "Of the mature ones with a result: those expected by P, and those that passed.",
+        ["kind"],
+    ),
     "labels": ("Labels for this partition's decisions, by what became of them.", ["outcome"]),
     "labels_read": ("Labels read, for whichever partition.", []),
     "labels_unclaimed": ("Labels that waited in vain for a decision of this partition.", []),
@@ -50,6 +60,15 @@ class LabellerMetrics(Metrics, Collector):
         super().__init__()
         self.books: dict[int, Books] = {}  # by partition
         self.registry.register(self)
+        self._step_up_settings = self.gauge(
+            "step_up_setting_ratio", "What the settings say of step-ups.", "rate"
+        )
+
+    def set_step_up_settings(self, settings: Settings) -> None:
+        """These stand beside the rates that are measured."""
+        for rate, share in (("stops", settings.step_up_stops), ("abandons", settings.step_up_abandons)):
+            if share is not None:
+                self._step_up_settings.labels(rate).set(share)
 
     def collect(self) -> Iterator[Metric]:
         families = {
@@ -57,7 +76,11 @@ class LabellerMetrics(Metrics, Collector):
             for name, (help, labels) in _GAUGES.items()
         }
         for partition, books in list(self.books.items()):
-            for sample in (*_ledger_samples(books), *_side_ledger_samples(books.side_ledger)):
+            for sample in (
+                *_ledger_samples(books),
+                *_action_samples(books.ledger),
+                *_side_ledger_samples(books.side_ledger),
+            ):
                 families[sample.gauge].add_metric([str(partition), *sample.labels], sample.value)
         yield from families.values()
 
@@ -75,6 +98,21 @@ def _ledger_samples(books: Books) -> Iterator[_Sample]:
         yield _Sample("labels", [outcome], counts.get(outcome, 0))
     yield _Sample("labels_read", [], counts.get("read", 0))
     yield _Sample("labels_unclaimed", [], counts.get("unclaimed", 0))
+
+
+def _action_samples(ledger: Mapping[str, int]) -> Iterator[_Sample]:
+    def total(action: Action, name: str) -> int:
+        return ledger.get(account_of(action, name), 0)
+
+    for action in ALERTS:
+        for account in postings.ACTION_MONEY:
+            yield _Sample("action_money", [action.word, account], total(action, account) / MICRO)
+        for kind in postings.ACTION_COUNTS:
+            yield _Sample("action_transactions", [action.word, kind], total(action, kind))
+    for result in postings.STEP_UP_COUNTS:
+        yield _Sample("step_up_results", [result], total(Action.STEP_UP, result))
+    for kind in postings.STEP_UP_SUMS:
+        yield _Sample("step_up_outcomes", [kind], total(Action.STEP_UP, kind) / MICRO)
 
 
 def _side_ledger_samples(side_ledger: Totals) -> Iterator[_Sample]:

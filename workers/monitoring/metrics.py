@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, disable_created_metrics
-from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from streamcs.columns.compiled import Array
@@ -15,10 +15,11 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.intake.rejects import REASONS
 from streamcs.learning.delay import Delays
 from streamcs.learning.gate import HOLD_REASONS
-from streamcs.learning.report_rate import AlertReports
+from streamcs.learning.trainer import Trainer
+from streamcs.policy.prices import Prices
 from streamcs.reading.files.json_records import RECORD_REASONS
 from streamcs.reading.files.sheet import SKIPS
-from streamcs.records.actions import SUPPRESSING_REASONS, Reason
+from streamcs.records.actions import ACTION_WORDS, SUPPRESSING_REASONS, Reason
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Layout
 
@@ -84,14 +85,19 @@ class RuleMetrics(Metrics):
 
 
 class ScorerMetrics(RuleMetrics):
-    def __init__(self, layout: Layout, cost: float) -> None:
+    def __init__(self, layout: Layout, prices: Prices) -> None:
         super().__init__()
-        self._cost = cost
+        self._prices = prices
         self._transactions = self.counter("transactions", "Transactions scored.")
         self._cold_starts = self.counter("cold_start_transactions", "Transactions scored by the base rate.")
         self._alerts = self.counter("alerts", "Alerts raised.")
-        self._recovered = self.counter("expected_recovered_money", "The sum of P × amount over alerts.")
-        self._spent = self.counter("investigation_cost_money", "The cost of the alerts raised.")
+        self._recovered = self.counter(
+            "expected_recovered_money", "The fraud money that the alerts should stop."
+        )
+        self._spent = self.counter(
+            "investigation_cost_money", "Their fees, and the sales that they should lose."
+        )
+        self._actions = self.counter("actions", "Transactions, by what was done.", action=ACTION_WORDS)
         suppressing = [reason.name.lower() for reason in SUPPRESSING_REASONS]
         self._suppressed = self.counter("suppressed_alerts", "Alerts withheld.", reason=suppressing)
         self._rule_hits = self.counter("rule_hits", "Transactions that a rule matched.", rule=())
@@ -125,13 +131,15 @@ class ScorerMetrics(RuleMetrics):
         if not ensemble.members:
             self._cold_starts.inc(len(decisions))
 
-        is_alert = decisions.alert
-        alerts = int(is_alert.sum())
-        self._alerts.inc(alerts)
-        self._spent.inc(alerts * self._cost)
-        self._recovered.inc(float(decisions.risk[is_alert].sum()))
+        for action, count in zip(ACTION_WORDS, np.bincount(decisions.action).tolist(), strict=False):
+            self._actions.labels(action).inc(count)
+        alerts = np.flatnonzero(decisions.is_new_alert)
+        if len(alerts):
+            self._count_alerts(
+                decisions.action[alerts], decisions.probability[alerts], decisions.exposure[alerts]
+            )
 
-        by_reason = np.bincount(decisions.reason, minlength=len(Reason)).tolist()
+        by_reason = np.bincount(decisions.reason[decisions.is_suppressed], minlength=len(Reason)).tolist()
         for reason in SUPPRESSING_REASONS:
             if by_reason[reason]:
                 self._suppressed.labels(reason.name.lower()).inc(by_reason[reason])
@@ -140,6 +148,13 @@ class ScorerMetrics(RuleMetrics):
             for name, count in hits.count_by_rule(np.ones(len(hits), int)).items():
                 self._rule_hits.labels(name).inc(count)
         self._fields.count(decisions, ensemble)
+
+    def _count_alerts(self, action: Array, probability: Array, exposure: Array) -> None:
+        fee, stops, turns_away = self._prices.effect(action)
+        lost_sales = turns_away * (1 - probability) * self._prices.sale(exposure)
+        self._alerts.inc(len(action))
+        self._recovered.inc(float((stops * probability * exposure).sum()))
+        self._spent.inc(float((fee + lost_sales).sum()))
 
 
 class _FieldMetrics:
@@ -214,11 +229,15 @@ class GatewayMetrics(RuleMetrics):
             self._seconds.observe(seconds)
 
 
-class TrainerMetrics(Metrics, Collector):
+class TrainerMetrics(Metrics):
     def __init__(self) -> None:
         super().__init__()
-        self.alert_reports: AlertReports | None = None  # a standby has none
-        self.registry.register(self)
+        self._report_rate = self.gauge(
+            "alert_report_ratio", "The chance that a fraud which got this action is reported.", "action"
+        )
+        self._fraud_ratio = self.gauge(
+            "unconfirmed_fraud_ratio", "The share of the risk of unlabelled alerts that is fraud.", "action"
+        )
         self.active = self.gauge("trainer_active", "1 for the active trainer, 0 for a standby.")
         self.fill = self.gauge("chunk_fill_ratio", "How full the next chunk is.")
         self.published = self.counter("members_published", "Members trained and published.")
@@ -236,19 +255,16 @@ class TrainerMetrics(Metrics, Collector):
             registry=self.registry,
         )
 
-    def collect(self) -> Iterator[Metric]:
-        """These two gauges have no sample on a standby, since any value would be taken for an estimate."""
-        rate = GaugeMetricFamily(
-            "streamcs_alert_report_ratio", "The chance that an alerted fraud is reported."
-        )
-        ratio = GaugeMetricFamily(
-            "streamcs_unconfirmed_fraud_ratio", "The share of the risk of unlabelled alerts that is fraud."
-        )
-        reports = self.alert_reports
-        if reports:
-            rate.add_metric([], reports.rate)
-            ratio.add_metric([], reports.unconfirmed_fraud_ratio)
-        yield from (rate, ratio)
+    def set_beliefs(self, trainer: Trainer | None) -> None:
+        """A standby shows none, since any value would be taken for an estimate."""
+        if not trainer:
+            self._report_rate.clear()
+            self._fraud_ratio.clear()
+            return
+        for action, belief in trainer.alert_reports.items():
+            self._report_rate.labels(action.word).set(belief.rate)
+        for action, ratio in trainer.unconfirmed_fraud_ratios.items():
+            self._fraud_ratio.labels(action.word).set(ratio)
 
     def set_delays(self, delays: Delays | None) -> None:
         """Show the delay curve. A standby has none."""

@@ -32,7 +32,10 @@ def learn_from_files(
             )
         history.load()
         label_file = None if labels is None else LabelFile.beside(history, labels, settings, progress)
-        as_if_live = replace(history.settings, maturity=settings.time_to_mature, hold_out=0)
+        # No action of ours stopped a past payment, so none may hide its label.
+        as_if_live = replace(
+            history.settings, maturity=settings.time_to_mature, hold_out=0, actions=("review",)
+        )
         engine = Engine(as_if_live, schema=schema)
         limit = engine.clock.limit(history.times())
         done = 0

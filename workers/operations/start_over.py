@@ -31,6 +31,7 @@ def start_over(cluster: Cluster) -> int | None:
         topics.decisions,
         topics.evidence,
         topics.activity,
+        topics.budget,
         topics.answers,
         topics.state,
         topics.checkpoints,

@@ -17,7 +17,6 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import SECOND
 from streamcs.labelling.labeller import Labeller
 from streamcs.ledger.side_ledger import SideLedger
-from streamcs.policy.prices import Prices
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
@@ -66,6 +65,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         topics = cluster.topics
         cluster.require(topics.state, topics.dead_letters)
         self.metrics = metrics
+        metrics.set_step_up_settings(cluster.settings)
         self._intake = Intake(features.schema, cluster.settings, health.pause)
         self._labelled_partitions = cluster.partitions(topics.labelled)
         self._labels = LabelFeed(cluster, health.beat)
@@ -132,7 +132,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         replay_decisions(partition, self._decision_log, number)
 
         # The totals are stored whole, so whatever the replay added to them is replaced.
-        labeller.ledger.load(checkpoint.ledger, Prices.of(self.settings))
+        labeller.ledger.load(checkpoint.ledger, self.settings)
         labeller.counts = Counter(checkpoint.counts)
         labeller.side_ledger = SideLedger(self._side_totals(number) if checkpoint.has_side_ledger else {})
         partition.side_totals = labeller.side_ledger.totals

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcs.labelling.labeller import Labeller
+from streamcs.policy.prices import Prices
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 
@@ -22,7 +23,7 @@ from .labeller_partition import LabellerCheckpoint, LabellerPartition
 class _Treatment(NamedTuple):
     """Neighbouring messages that agree in these are recorded in one call."""
 
-    cost: float
+    prices: Prices
     is_history: bool
     is_example: bool
 
@@ -33,7 +34,7 @@ def record_decisions(partition: LabellerPartition, log: DecisionLog, records: Re
 
     def treatment_of(logged: Logged) -> _Treatment:
         is_example = checkpoint.examples_from is not None and logged.offset >= checkpoint.examples_from
-        return _Treatment(logged.stamp.cost, logged.stamp.is_history, is_example)
+        return _Treatment(logged.stamp.prices, logged.stamp.is_history, is_example)
 
     evidence = []
     for treatment, alike in groupby(map(log.unpack, records), treatment_of):
@@ -46,7 +47,7 @@ def record_decisions(partition: LabellerPartition, log: DecisionLog, records: Re
         evidence.append(
             partition.labeller.record(
                 decisions,
-                treatment.cost,
+                treatment.prices,
                 log_offset,
                 is_example=treatment.is_example,
                 is_history=treatment.is_history,

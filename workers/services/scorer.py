@@ -14,6 +14,7 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of
 from streamcs.features.shared_activity import EntityEvents
 from streamcs.intake.stream_time import capped
+from streamcs.policy.prices import Prices
 from streamcs.policy.what_if import with_challenger
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark, Transactions
@@ -81,6 +82,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         topics = cluster.topics
         cluster.require(topics.alerts, topics.answers, topics.dead_letters, topics.state, topics.scores)
         self.metrics = metrics
+        self._prices = Prices.of(cluster.settings)
         self._partitions = cluster.partitions(topics.transactions)
         self._results_partitions = [
             (topic, number)
@@ -103,13 +105,21 @@ class ScorerLoop(Loop[ScorerPartition]):
         super().__init__(cluster, topics.transactions, features, health, metrics)
         if not schema.numbers and not schema.categories:
             _log.warning("No numbers or categories are set, so other fields are not used. Run: streamcs init")
-        if schema.entities:
+        if schema.entities or self._shared.slots:
             self._restore_shared_history()
 
     def restore(self, partition: int, committed: Position | None) -> ScorerPartition:
+        restored = self._restored(partition, committed)
+        if self._shared.slots:
+            self._shared.slots.share_with(
+                restored.scorer.policy, partition, lambda: restored.checkpoint.log_end
+            )
+        return restored
+
+    def _restored(self, partition: int, committed: Position | None) -> ScorerPartition:
         if partition >= self._decision_log.reader.partitions:
             raise Failure(f"{self.topics.decisions} needs as many partitions as {self.topics.transactions}.")
-        scorer = Scorer(self.schema, self.settings, partition, self._partitions)
+        scorer = Scorer(self.schema, self.settings)
         checkpoint = read_checkpoint(committed, ScorerCheckpoint, self.features, self.settings)
         if not committed or not checkpoint:
             return self._first_state(partition, committed, scorer)
@@ -155,6 +165,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         checkpoint.shared_snapshot = self.save_snapshot("risk", snapshot.arrays, checkpoint.shared_snapshot)
         checkpoint.evidence_offset = snapshot.evidence_offset
         checkpoint.activity_offset = snapshot.activity_offset
+        checkpoint.budget_offset = snapshot.budget_offset
         return {0} | super().take_snapshots()
 
     def _restore_shared_history(self) -> None:
@@ -162,7 +173,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         saved = read_checkpoint(committed, ScorerCheckpoint, self.features, self.settings)
         saved = saved or ScorerCheckpoint(fingerprint=self.fingerprint)
         self.load_snapshot(saved.shared_snapshot, self._shared.load)
-        self._shared.catch_up(saved.evidence_offset, saved.activity_offset)
+        self._shared.catch_up(saved.evidence_offset, saved.activity_offset, saved.budget_offset)
 
     def _first_state(self, partition: int, committed: Position | None, scorer: Scorer) -> ScorerPartition:
         log_end = self._decision_log.reader.ends()[partition]
@@ -180,7 +191,7 @@ class ScorerLoop(Loop[ScorerPartition]):
 
     def _read_updates(self) -> set[int]:
         """Take in new evidence, activity, rules and lists. Returns the partitions to commit."""
-        if self.schema.entities:
+        if self.schema.entities or self._shared.slots:
             self._shared.poll()
         self._rules.poll()
         if 0 in self.owned:
@@ -212,7 +223,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         readable = dead_letters.others
         is_from_gateway = readable.with_header(answers.HEADER)
         if is_from_gateway.any():
-            marks = transactions.marks | is_from_gateway * np.uint8(Mark.ASKED)
+            marks = transactions.marks | is_from_gateway * np.uint16(Mark.ASKED)
             transactions = transactions.having(marks=marks)
         return _Batch(transactions, readable)
 
@@ -243,7 +254,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         )
         if ensembles.challenger:
             probability = ensembles.challenger.probability(decisions)
-            decisions = with_challenger(decisions, probability, ensembles.title, scorer.policy.prices)
+            decisions = with_challenger(decisions, probability, ensembles.title, self._prices)
         self._send_to_log(batch, decisions, ensembles.champion)
         return decisions
 
@@ -279,7 +290,7 @@ class ScorerLoop(Loop[ScorerPartition]):
             fingerprint=self.fingerprint,
             ensemble=ensemble.version,
             evidence_offset=self._shared.evidence.offset,
-            cost=self.settings.cost,
+            all_prices=self._prices.as_numbers(),
             rules=self._rules.published.version,
         )
         messages = []
@@ -348,5 +359,5 @@ class ScorerLoop(Loop[ScorerPartition]):
 
 def worker(settings: WorkerSettings) -> Worker:
     keep_freed_memory()
-    metrics = ScorerMetrics(layout_of(Schema.of(settings)), settings.cost)
+    metrics = ScorerMetrics(layout_of(Schema.of(settings)), Prices.of(settings))
     return Worker(metrics, partial(ScorerLoop, metrics=metrics))

@@ -26,6 +26,7 @@ class ScorerCheckpoint(Checkpoint, kw_only=True):
     shared_snapshot: Blob | None = msgspec.field(name="risk", default=None)
     evidence_offset: int = msgspec.field(name="risk_offset", default=0)
     activity_offset: int | None = None
+    budget_offset: int | None = None
     lists_offset: int | None = None
 
     def note_logged(self, offsets: range) -> None:

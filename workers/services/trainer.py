@@ -95,7 +95,7 @@ class TrainerLoop:
         self._metrics.active.set(0)
         self._metrics.fill.set(0)
         self._metrics.set_delays(None)
-        self._metrics.alert_reports = None
+        self._metrics.set_beliefs(None)
 
     def _report_progress(self) -> None:
         labelled = self._resources.labelled
@@ -108,7 +108,7 @@ class TrainerLoop:
             self._health.beat()
         if training and not training.is_busy:
             self._metrics.fill.set(training.trainer.fill / self._rows_per_chunk)
-            self._metrics.alert_reports = training.trainer.alert_reports
+            self._metrics.set_beliefs(training.trainer)
             if self._time_to_estimate():
                 self._metrics.set_delays(training.trainer.delays_so_far)
             training.save_if_old()

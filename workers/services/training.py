@@ -224,7 +224,13 @@ def publish_trainer(trainer: Trainer, manifest: Manifest, store: Store, state: B
         )
     version = f"{manifest.site}-{trainer.sequence}"
     trained_at = manifest.trained_at if version == manifest.version else time.time()
+    ratios = {action.word: ratio for action, ratio in trainer.unconfirmed_fraud_ratios.items()}
     updated = msgspec.structs.replace(
-        manifest, version=version, trained_at=trained_at, chunks=trainer.chunks, state=snapshot
+        manifest,
+        version=version,
+        trained_at=trained_at,
+        chunks=trainer.chunks,
+        state=snapshot,
+        unconfirmed_fraud_ratios=ratios,
     )
     return store.publish(updated, trainer.members)

@@ -39,7 +39,7 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
         beat()
         ensemble.contributions(decisions)
         scorer.replay(decisions)
-        labeller.record(decisions, settings.cost, 0)
+        labeller.record(decisions, scorer.policy.prices, 0)
         entity_risk.learn(labeller.mature(decisions))
         beat()
     blocks.compile_loops()

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from streamcs.errors import InputError
+from streamcs.records.actions import ACTIONS_BY_WORD
 from streamcs.settings import Settings
 from streamcs.settings.readers import choice, duration, name, setting, table, text, texts, whole
 
@@ -78,7 +79,7 @@ class WorkerSettings(Settings):
         timedelta(milliseconds=500), duration, "How long a request waits for its decision."
     )
     fallback: str = setting(
-        "pass", choice("pass", "alert"), "The answer after that, unless a rule decides: pass or alert."
+        "approve", choice(*ACTIONS_BY_WORD), "The action after that, unless a rule decides."
     )
 
     console_host: str = setting("127.0.0.1", text, "Address of the console.")

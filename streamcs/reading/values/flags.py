@@ -8,9 +8,12 @@ import pyarrow as pa
 from streamcs.columns.compiled import Array
 from streamcs.reading.values.numbers import UNREADABLE, read_numbers
 from streamcs.reading.values.text import as_key, map_distinct
+from streamcs.records.actions import Action
 
-_STOPPED = "yes y t block blocked decline declined deny denied reject rejected refuse refused"
-_REVIEWED = "alert alerted flag flagged review manual_review refer referred challenge challenged fraud"
+_YES = "yes y t"
+_DECLINED = "block blocked decline declined deny denied reject rejected refuse refused"
+_CHALLENGED = "challenge challenged step_up stepped_up step-up 3ds"
+_REVIEWED = "alert alerted flag flagged review manual_review refer referred fraud"
 # The payment did not go through, but it was not the fraud system that stopped it.
 _FAILED = "issuer_declined invalid failed error cancelled canceled"
 _PASSED = (
@@ -23,8 +26,11 @@ def _words(*, yes: tuple[str, ...], no: tuple[str, ...]) -> dict[str, float]:
     return dict.fromkeys(" ".join(yes).split(), 1.0) | dict.fromkeys(" ".join(no).split(), 0.0)
 
 
-_IS_ALERT = _words(yes=(_STOPPED, _REVIEWED), no=(_FAILED, _PASSED))
-_IS_BLOCKED = _words(yes=(_STOPPED, _FAILED), no=(_REVIEWED, _PASSED))
+_IS_ALERT = _words(yes=(_YES, _DECLINED, _CHALLENGED, _REVIEWED), no=(_FAILED, _PASSED))
+_IS_BLOCKED = _words(yes=(_YES, _DECLINED, _FAILED), no=(_CHALLENGED, _REVIEWED, _PASSED))
+_ALERTS = dict.fromkeys(_DECLINED.split(), Action.DECLINE) | dict.fromkeys(
+    _CHALLENGED.split(), Action.STEP_UP
+)
 
 
 def read_flags(column: pa.Array, decimal: str | None) -> Array:
@@ -33,6 +39,13 @@ def read_flags(column: pa.Array, decimal: str | None) -> Array:
     A blank is NaN, and anything else is `UNREADABLE`.
     """
     return _numbers_or_words(column, decimal, _IS_ALERT)
+
+
+def read_named_alerts(column: pa.Array) -> Array:
+    """The action that each of the incumbent's alerts is: a review, unless its word says otherwise."""
+    if pa.types.is_floating(column.type):  # a score, whose values would each be looked up
+        return np.full(len(column), Action.REVIEW, np.uint8)
+    return map_distinct(as_key(column), lambda text: _ALERTS.get(_plain(text), Action.REVIEW), np.uint8)
 
 
 def read_blocked(column: pa.Array, decimal: str | None) -> Array:
@@ -47,7 +60,7 @@ def is_yes_or_no(values: Array) -> Array:
 
 def _numbers_or_words(column: pa.Array, decimal: str | None, words: Mapping[str, float]) -> Array:
     def read_word(text: str) -> float:
-        return words.get(text.lower().replace(" ", "_"), UNREADABLE)
+        return words.get(_plain(text), UNREADABLE)
 
     values = read_numbers(column, decimal)
     word_rows = np.flatnonzero(np.isinf(values))
@@ -55,3 +68,7 @@ def _numbers_or_words(column: pa.Array, decimal: str | None, words: Mapping[str,
         values = values.copy()
         values[word_rows] = map_distinct(as_key(column.take(word_rows)), read_word, float)
     return values
+
+
+def _plain(text: str) -> str:
+    return text.lower().replace(" ", "_")

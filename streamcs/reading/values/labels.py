@@ -1,13 +1,14 @@
 """Labels as people write them."""
 
 import unicodedata
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
 from streamcs.reading.values.text import as_key, map_distinct
-from streamcs.records.labels import Label
+from streamcs.records.labels import STEP_UP_RESULTS, Label, StepUp
 from streamcs.settings import Settings
 
 UNREADABLE = -1
@@ -55,12 +56,17 @@ def read_verdicts(column: pa.Array) -> Array:
     return _read(column, {"": Label.NONE} | _USUAL_WORDS, UNREADABLE)
 
 
+def read_step_up_results(column: pa.Array) -> Array:
+    """A blank gives `StepUp.NONE`."""
+    return _read(column, {"": StepUp.NONE} | {result.word: result for result in STEP_UP_RESULTS}, UNREADABLE)
+
+
 def _words_in_settings(settings: Settings) -> dict[str, Label]:
     legitimate = {_plain(word): Label.LEGITIMATE for word in settings.legitimate_value}
     return legitimate | {_plain(word): Label.FRAUD for word in settings.fraud_value}
 
 
-def _read(column: pa.Array, words: dict[str, Label], otherwise: int) -> Array:
+def _read(column: pa.Array, words: Mapping[str, int], otherwise: int) -> Array:
     return map_distinct(as_key(column), lambda text: words.get(_plain(text), otherwise), np.int8)
 
 

@@ -85,9 +85,11 @@ def test_the_interval_covers_the_true_difference_though_frauds_come_in_bursts():
         card = np.repeat(np.arange(300), 5)
         ours, lost = (random.random(300) < 0.5)[card], 500.0 * (random.random(300) < 0.4)[card]
         ones, group = np.ones(len(card)), random.integers(32, size=300)[card]
-        low, high = compared(
-            Comparison(ours, ~ours, ones, group, lost, lost - 90, ones, ours & False).totals()
-        )["interval"]
+        gains, action = np.column_stack([0 * lost, lost - 90]), ours.astype(int)
+        comparison = Comparison(
+            action, 1 - action, ones, group, lost, gains, 0 * action + 1, ones, ours & False
+        )
+        low, high = compared(comparison.totals())["interval"]
         covered += low < 0 < high
     assert 180 <= covered < 200
 

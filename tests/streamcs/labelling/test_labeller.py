@@ -10,6 +10,7 @@ from streamcs.labelling.labeller import Labeller
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.ledger import Ledger
 from streamcs.policy.prices import Prices
+from streamcs.records.actions import Action
 from streamcs.records.examples import Examples, Kind
 from streamcs.records.labels import Label, Labels
 from streamcs.schema import Schema
@@ -36,7 +37,7 @@ class Logging(Labeller):
 
     def record(self, decisions, cost, offset=None):
         self.log[at := len(self.log) if offset is None else offset] = decisions
-        return super().record(decisions, cost, at, is_example=offset is not None)
+        return super().record(decisions, Prices(cost), at, is_example=offset is not None)
 
 
 def examples_of(labeller):
@@ -134,7 +135,7 @@ def test_the_fee_counts_for_frauds_but_not_for_refunds(labeller):
 
 def test_the_ledger_does_not_overflow():
     ledger, yes, large = Ledger(), np.ones(100, bool), np.full(100, 9e11)
-    ledger.post(Entries.with_hindsight(np.full(100, FRAUD), yes, large, large, cost=0))
+    ledger.post(Entries.with_hindsight(np.full(100, FRAUD), yes, large, large, Prices(0)))
     assert ledger.benefit == 9e13
 
 
@@ -237,7 +238,7 @@ def test_a_payment_that_was_held_out_stands_for_the_blocked_ones():
     schema, settings = SCHEMA, Settings(maturity="1d")
     decisions = decided([1, 2, 3, 4], alert=[True, True, False, True], chance=[0.25, 0.25, 0.25, 0])
     labeller = Labeller(schema, settings, lambda _: [decisions])
-    labeller.record(decisions, 90, 0), labeller.label(labels((1, FRAUD), (3, FRAUD)))
+    labeller.record(decisions, Prices(90), 0), labeller.label(labels((1, FRAUD), (3, FRAUD)))
     (restored := Labeller(schema, settings, lambda _: [decisions])).load(labeller.arrays())
     assert [(some.id_hash.tolist(), some.chance.tolist()) for some in labeller.take_examples()] == [
         ([3], [0.25])
@@ -245,9 +246,9 @@ def test_a_payment_that_was_held_out_stands_for_the_blocked_ones():
     restored.mature(decisions)
     ledger = restored.ledger
     assert (ledger.benefit, ledger.money("hold_out_cost"), ledger.observed) == (3 * 500 - 2 * 90, 410, 2000)
-    assert ledger.totals["unknown"] == 1 and ledger.margin == pytest.approx(1.96 * 2000 * 0.75**0.5)
+    assert ledger.totals["unknown"] == 1 and ledger.uncertainty == pytest.approx(1.96 * 2000 * 0.75**0.5)
     restored.label(labels((3, LEGITIMATE)))
-    assert (ledger.benefit, ledger.money("hold_out_cost"), ledger.margin) == (-180, -90, 0)
+    assert (ledger.benefit, ledger.money("hold_out_cost"), ledger.uncertainty) == (-180, -90, 0)
 
 
 @given(st.lists(st.sampled_from([FRAUD, LEGITIMATE, UNKNOWN]), min_size=1, max_size=6), st.integers(1, 6))
@@ -265,12 +266,18 @@ def test_silence_is_never_confirmed_and_earlier_totals_are_split_alike(labeller)
     labeller.record(batch := decided([1, 2, 3, 4, 5], alert=[True, True, True, True, False]), 90)
     labeller.label(labels((1, FRAUD), (2, LEGITIMATE)))
     labeller.mature(batch)
-    ledger, new_accounts = labeller.ledger, ("confirmed", "unconfirmed_risk", "unconfirmed_cost")
+    ledger, new_accounts = (
+        labeller.ledger,
+        ("review confirmed", "review unconfirmed_risk", "review unconfirmed_cost"),
+    )
     assert [ledger.money(name) for name in new_accounts] == [500 - 180, 500, 180]
-    assert (ledger.estimated_benefit(0), ledger.estimated_benefit(1)) == (ledger.benefit, 320 + 500 - 180)
+    assert (ledger.estimated_benefit({Action.REVIEW: 0}), ledger.estimated_benefit({})) == (
+        ledger.benefit,
+        320 + 500 - 180,
+    )
 
-    earlier = {name: total for name, total in ledger.totals.items() if name not in new_accounts}
-    (upgraded := Ledger()).load(earlier, Prices(90))
+    earlier = {name: total for name, total in ledger.totals.items() if not name.startswith("review ")}
+    (upgraded := Ledger()).load(earlier, Settings())
     assert upgraded.totals == ledger.totals
     labeller.label(labels((3, FRAUD), at=9 * DAY))
     assert [ledger.money(name) for name in new_accounts] == [1000 - 270, 250, 90]

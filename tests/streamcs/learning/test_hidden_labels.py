@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from streamcs.engine.engine import Engine
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label
 from streamcs.settings import Settings
@@ -35,7 +36,7 @@ def test_the_report_rate_is_found_and_p_stays_calibrated(blocks, last_rate):
     decided = Decisions.concat([scored.decisions for scored in engine.run(parse(frame, settings))])
 
     late = slice(-ROWS // 4, None)
-    assert engine.trainer.alert_reports.rate == pytest.approx(last_rate, abs=0.01)
+    assert engine.trainer.alert_reports[Action.REVIEW].rate == pytest.approx(last_rate, abs=0.01)
     calibration = decided.risk[late].sum() / (true_p * frame.amount)[late].sum()
     assert 0.7 < calibration < 1.2  # where all block from the start, no large fraud is ever seen
 
@@ -46,4 +47,4 @@ def test_a_base_rate_that_is_too_high_is_not_taken_for_blocking():
     settings = Settings(label_delay="3d", base_rate=0.5, chunk_size=1000)
     engine = Engine(settings)
     *_, last = engine.run(parse(frame, settings))
-    assert engine.trainer.alert_reports.rate == 1 and not last.decisions.alert.any()
+    assert engine.trainer.alert_reports[Action.REVIEW].rate == 1 and not last.decisions.alert.any()

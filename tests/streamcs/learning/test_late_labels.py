@@ -45,7 +45,7 @@ def test_quick_verdicts_on_alerts_alone_bias_neither_the_alerted_nor_the_rest():
 
     rows = examples(60_000)
     delay = np.where(is_alerted(rows), 4 * HOUR, chargebacks(len(rows)))
-    trainer, _ = trained_on(in_time(rows.having(alert=is_alerted(rows)), delay, days=70))
+    trainer, _ = trained_on(in_time(rows.having(action=is_alerted(rows).astype(np.uint8)), delay, days=70))
     with_every_label, _ = trained_on(rows)
     for some in (FRESH[is_alerted(FRESH)], FRESH[~is_alerted(FRESH)]):
         assert calibration(trainer, some) == pytest.approx(calibration(with_every_label, some), rel=0.08)

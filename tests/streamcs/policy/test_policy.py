@@ -44,13 +44,6 @@ def test_a_budget_goes_to_the_best_rather_than_the_first():
     assert 2 * first < 0.9 * best < (risk[granted] - 90).sum()
 
 
-def test_the_partitions_shares_add_up_to_the_budget():
-    shares = [
-        decide(Policy(Settings(budget="10/hour"), at, 4), [100] * 20, [0] * 20) == "alert" for at in range(4)
-    ]
-    assert [share.sum() for share in shares] == [3, 3, 2, 2]
-
-
 @given(
     st.lists(
         st.tuples(st.integers(0, 1000), st.integers(0, 6 * HOUR), st.integers(1, 30)), min_size=2, max_size=60

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import streamcs
-from streamcs.records.transactions import Mark
+from streamcs.records.transactions import INCUMBENT_MARKS, Mark
 from streamcs.settings import Settings
 from tests.samples import as_base64, parse, records_of
 
@@ -310,5 +310,5 @@ def test_stripes_outcomes_say_what_was_blocked_and_what_radar_flagged():
     outcomes = ["authorized", "manual_review", "blocked", "issuer_declined", "invalid", "failed"]
     rows = parse(CLEAN[:6].assign(outcome=outcomes), Settings(blocked="outcome", incumbent="outcome"))
     assert ((rows.marks & Mark.BLOCKED) != 0).tolist() == [0, 0, 1, 1, 1, 1]
-    assert ((rows.marks & Mark.INCUMBENT_ALERT) != 0).tolist() == [0, 1, 1, 0, 0, 0]
+    assert ((rows.marks & INCUMBENT_MARKS.alert) != 0).tolist() == [0, 1, 1, 0, 0, 0]
     assert streamcs.backtest(CLEAN[:6].assign(outcome=outcomes), blocked="outcome").rejected == 0

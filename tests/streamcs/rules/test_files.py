@@ -101,7 +101,7 @@ def test_replacing_a_list_takes_only_the_difference():
         (RULE.replace("[[rule]]", "[[rules]]"), "and has 'rules'"),
         (RULE + "shaddow = true", "rule 1: unknown key 'shaddow'. Did you mean 'shadow'"),
         (RULE + 'shadow = "false"', "shadow is true or false"),
-        (RULE.replace('"alert"', '"block"'), "'alert' or 'pass'"),
+        (RULE.replace('"alert"', '"block"'), "one of approve, review, step_up, decline"),
         (RULE.replace('"a"', '"a\\nb"'), "one line"),
         (RULE.replace('when = "amount > 1"', ""), "needs when"),
         (RULE[:-2], "not valid TOML"),

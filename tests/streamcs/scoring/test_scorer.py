@@ -6,6 +6,7 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.labelling.labeller import Labeller
+from streamcs.policy.prices import Prices
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
@@ -55,7 +56,7 @@ def test_a_postdated_transaction_gives_no_postdated_evidence(batch):
     decided, schema = decide(strayed[:40])
     labeller = Labeller(schema, Settings())
     for some in decided.pieces(batch):
-        labeller.record(some, 90, 0)
+        labeller.record(some, Prices(90), 0)
     assert np.abs(labeller.mature(decided).time / 1e6 - times[:40]).max() <= 360
 
 

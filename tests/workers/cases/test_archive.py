@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from streamcs.columns.units import DAY
 from streamcs.labelling.cases import CASE
 from streamcs.labelling.labeller import Labeller
+from streamcs.policy.prices import Prices
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Label
@@ -111,7 +112,7 @@ def test_filing_restarts_and_lost_files_change_nothing_and_the_disk_stays_bounde
         words = labels(*zip(about, random.choice(list(Label)[1:], 12), strict=True), at=day * DAY)
         said = []
         for labeller in (plain, partition.labeller):
-            evidence = [labeller.label(words), labeller.record(log[day], 90 + day // 50, day)]
+            evidence = [labeller.label(words), labeller.record(log[day], Prices(90 + day // 50), day)]
             for wait in labeller.waits:
                 if (due := day - wait.span // DAY) >= 0:
                     evidence.append(wait.step(log[due], due + 1))
@@ -154,7 +155,7 @@ def test_by_default_the_files_are_in_a_folder_that_outlasts_a_restart(tmp_path, 
     monkeypatch.setenv("HOME", str(tmp_path))
     partition, _ = partition_of(WorkerSettings(cases_in_memory=10), Topic(), [], Cursors(0, 0, []))
     partition.labeller.record(
-        decided(np.arange(1, 21, dtype=np.uint64), np.ones(20), np.zeros(20, bool), 0, 0), 90, 0
+        decided(np.arange(1, 21, dtype=np.uint64), np.ones(20), np.zeros(20, bool), 0, 0), Prices(90), 0
     )
     partition.snapshot()
     assert list((tmp_path / ".local/state/streamcs").rglob("*.cases"))
