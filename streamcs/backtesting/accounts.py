@@ -19,7 +19,7 @@ from streamcs.ledger.entries import Entries
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.statement import Details, Statement
 from streamcs.policy.policy import wanted_actions
-from streamcs.records.actions import SUPPRESSING_REASONS, Reason
+from streamcs.records.actions import SUPPRESSING_REASONS, Action, Reason
 from streamcs.records.decisions import Decisions
 
 
@@ -82,7 +82,7 @@ class Accounts:
             "transactions": self._transactions,
             "cold_start_transactions": self._cold_start_transactions,
             "unlabelled": ledger.totals["unknown"],
-            "alerts": self._books.alerts,
+            "alerts": int(self._books.counts[Action.REVIEW :].sum()),
             "out_of_reach": round(ledger.money("out_of_reach"), 2),
             "precision": share(ledger.totals["caught"], ledger.totals["alerts"]),
             "share_of_fraud_money_caught": share(ledger.money("recovered"), ledger.observed),
@@ -93,7 +93,7 @@ class Accounts:
             "unreported_fraud_amount": round(delays.unreported, 2),
         }
         figures |= self._open_alerts.summary(delays.curve, statement["by_month"])
-        figures |= self._actions.summary(statement["benefit"], statement["lost_sales"])
+        figures |= self._actions.summary(self._books.counts, statement["benefit"], statement["lost_sales"])
         if self._rules:
             figures["rules"] = self._rules.summary()
             figures["benefit_without_rules"] = self._rules.benefits[0]

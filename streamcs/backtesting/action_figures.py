@@ -4,9 +4,6 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from streamcs.backtesting.summary import share
 from streamcs.backtesting.variants import Variants
 from streamcs.columns.compiled import Array
 from streamcs.ledger.entries import Entries
@@ -21,8 +18,6 @@ _MARGIN_FACTORS = (0.5, 1.0, 2.0)
 class ActionFigures:
     def __init__(self, settings: Settings, measure_from: int) -> None:
         self._settings = settings
-        self._measure_from = measure_from
-        self._counts = np.zeros(len(Action), int)
         self._benefits = Counter[int]()  # this and the traffic are in millionths
         self._traffic = Counter[str]()
         self._other_margins: list[Variants] = []
@@ -31,9 +26,6 @@ class ActionFigures:
             self._other_margins = [Variants([policy], policy, measure_from) for policy in policies]
 
     def add(self, decisions: Decisions, label: Array) -> None:
-        self._counts += np.bincount(
-            decisions.action[decisions.time >= self._measure_from], minlength=len(Action)
-        )
         for variant in self._other_margins:
             variant.add(decisions, label)
 
@@ -57,16 +49,16 @@ class ActionFigures:
             self._traffic[name] += sign * micro_sum(its_share)
             self._traffic[f"{name} money"] += sign * micro_sum(its_share * amount)
 
-    def summary(self, benefit: float, lost_sales: float) -> dict[str, Any]:
+    def summary(self, counts: Array, benefit: float, lost_sales: float) -> dict[str, Any]:
         """An action that is not allowed is listed too, if a rule took it."""
         allowed = ("approve", *self._settings.actions)
         actions = {
             action.word: {
-                "count": self._counts.item(action),
+                "count": counts.item(action),
                 "benefit": round(self._benefits[action] / MICRO, 2),
             }
             for action in Action
-            if action.word in allowed or self._counts[action]
+            if action.word in allowed or counts[action]
         }
         figures: dict[str, Any] = {"actions": actions, "traffic": self._what_got_through()}
         if self._settings.margin and actions.keys() & {"step_up", "decline"}:
@@ -86,17 +78,21 @@ class ActionFigures:
         def fraud_rate(unit: str) -> float | None:
             frauds = total[f"frauds_through{unit}"]
             through = frauds + total[f"honest{unit}"] - total[f"honest_turned_away{unit}"]
-            return round(frauds / through, 6) if through else None
+            return _rate(frauds, through)
 
         return {
             "fraud_rate_by_count": fraud_rate(""),
             "fraud_rate_by_money": fraud_rate(" money"),
             "honest_turned_away": round(total["honest_turned_away"], 2),
             "honest_turned_away_amount": round(total["honest_turned_away money"], 2),
-            "honest_turned_away_share": share(total["honest_turned_away"], total["honest"]),
+            "honest_turned_away_share": _rate(total["honest_turned_away"], total["honest"]),
         }
 
 
 def _times(margin: float, factor: float) -> float:
     """Within what the setting allows."""
     return min(max(margin * factor, 0.0001), 1000)
+
+
+def _rate(part: float, whole: float) -> float | None:
+    return round(part / whole, 6) if whole else None

@@ -52,7 +52,7 @@ class Bookkeeper:
     ) -> None:
         """Without hindsight, give it only the labels that workers would get. It books as they do."""
         self.ledger = Ledger()
-        self.alerts = 0
+        self.counts = np.zeros(len(Action), int)  # of the measured decisions, by action
         self._hidden_labels = HiddenLabels.of(settings)
         self._prices = Prices.of(settings)
         self._horizon = micros(with_maturity(settings).label_horizon)
@@ -103,7 +103,7 @@ class Bookkeeper:
 
         self._post(cases.take(touched), sign=1)
         self._post(before[before["is_open"]], sign=-1)
-        self.alerts += int(decisions.alert.sum())
+        self.counts += np.bincount(decisions.action, minlength=len(Action))
         is_first[start + opening] = True
         return is_first
 

@@ -37,7 +37,7 @@ class ReportWriter:
     ) -> None:
         curve = ThresholdCurve(
             thresholds=np.array([variant.cost for variant in self._thresholds]),
-            alerts=np.array(self._variants.alerts),
+            reviews=np.array(self._variants.reviews),
             benefits=np.array(self._variants.benefits),
         )
         source = Source(

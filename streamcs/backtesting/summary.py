@@ -99,6 +99,21 @@ class Summary:
             "and the estimate prices them by P. The other figures count only the frauds reported so far."
         )
 
+    def traffic_lines(self) -> dict[str, str]:
+        """What card networks and managers ask about, by title."""
+        traffic = self.traffic
+        lines = {
+            "Fraud rate that gets through, by count": _rate(traffic.get("fraud_rate_by_count")),
+            "Fraud rate that gets through, by money": _rate(traffic.get("fraud_rate_by_money")),
+        }
+        if not self.only_reviews:
+            turned_away = (
+                f"{traffic['honest_turned_away']:,.0f}, or {_rate(traffic['honest_turned_away_share'])}"
+            )
+            lines["Honest payments turned away"] = turned_away
+            lines["… and their amount"] = f"{traffic['honest_turned_away_amount']:,.2f}"
+        return lines
+
     def money_lines(self) -> dict[str, list[MoneyLine]]:
         """Three tables for the terminal and the report, by title. The first two end with their sums."""
         return {
@@ -160,9 +175,9 @@ class Summary:
             lines.append((title, self.estimated_benefit - self.confirmed_benefit))
         if self._has_fees:
             lines.append(("Fees on the missed frauds", self.fees_lost))
-            lines.append(("Out of reach: frauds below the cost, with fees", self.out_of_reach))
-        else:
-            lines.append(("Out of reach: frauds below the cost", self.out_of_reach))
+        if self.out_of_reach or self.only_reviews:
+            with_fees = ", with fees" if self._has_fees else ""
+            lines.append((f"Out of reach: frauds below the cost{with_fees}", self.out_of_reach))
         lines.append(("Predicted fraud money: the sum of P × amount", self.predicted_fraud_amount))
         if self.stopped_estimate is not None:
             title = f"Estimate: {self.frauds_stopped} missed frauds on cards that an alert had stopped"
@@ -176,3 +191,7 @@ class Summary:
 
 def share(part: float, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None
+
+
+def _rate(part: float | None) -> str:
+    return "–" if part is None else f"{part:.3%}"

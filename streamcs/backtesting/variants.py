@@ -31,8 +31,8 @@ class Variants:
         return [round(books.ledger.benefit, 2) for books in self._books]
 
     @property
-    def alerts(self) -> list[int]:
-        return [books.alerts for books in self._books]
+    def reviews(self) -> list[int]:
+        return [books.counts.item(Action.REVIEW) for books in self._books]
 
     def add(self, decisions: Decisions, label: Array, rule_actions: Sequence[Array] | None = None) -> None:
         """`rule_actions` has each variant's own, if their rules differ."""

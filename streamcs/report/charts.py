@@ -9,19 +9,23 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY
 from streamcs.learning.delay import Delays
 from streamcs.ledger.statement import Lines
-from streamcs.report.drawing import BLUE, GREEN, GREY, ORANGE, Chart, chart, plain_ticks
+from streamcs.policy.prices import Prices
+from streamcs.records.actions import Action
+from streamcs.report.drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, Chart, chart, plain_ticks
 from streamcs.report.figures import Calibration, Figures
 from streamcs.settings import Settings
 from streamcs.settings.readers import Budget
 
 _MOST_DAYS_DRAWN = 400
+_LEAST_AMOUNT = 0.5  # that is drawn
+_ACTION_COLOURS = {Action.REVIEW: BLUE, Action.STEP_UP: GREEN, Action.DECLINE: PURPLE}
 
 
 class ThresholdCurve(NamedTuple):
     """What other thresholds would have given. The middle one is this run's."""
 
     thresholds: Array
-    alerts: Array
+    reviews: Array
     benefits: Array
 
     @property
@@ -65,8 +69,8 @@ def benefit_over_time(by_day: dict[int, Lines], complete_until: str | None) -> C
 
 def benefit_by_threshold(curve: ThresholdCurve, settings: Settings) -> Chart:
     limits = " The budget applies." if settings.budget else ""
-    caption = f"Each alert still costs {settings.cost:g}.{limits} The dot is this run."
-    x_title = "P × amount above which to alert"
+    caption = f"Each review still costs {settings.cost:g}.{limits} The dot is this run."
+    x_title = "The cost of a review that the policy assumes"
     with chart("Benefit against the threshold", caption, x_title, "Benefit") as drawn:
         _line_with_dot(drawn.axes, curve.thresholds, curve.benefits, curve.this_run)
         drawn.axes.set(xscale="log", xticks=curve.thresholds[::2])
@@ -74,10 +78,10 @@ def benefit_by_threshold(curve: ThresholdCurve, settings: Settings) -> Chart:
     return drawn
 
 
-def benefit_by_alerts(curve: ThresholdCurve, days: int) -> Chart:
+def benefit_by_reviews(curve: ThresholdCurve, days: int) -> Chart:
     caption = "What a team earns by taking more or fewer of the riskiest. The dot is this run."
-    with chart("Benefit against alerts a day", caption, "Alerts a day", "Benefit") as drawn:
-        _line_with_dot(drawn.axes, curve.alerts / days, curve.benefits, curve.this_run)
+    with chart("Benefit against reviews a day", caption, "Reviews a day", "Benefit") as drawn:
+        _line_with_dot(drawn.axes, curve.reviews / days, curve.benefits, curve.this_run)
     return drawn
 
 
@@ -85,7 +89,7 @@ def benefit_by_budget(budget: Budget, benefit: float, further_slots: list[dict[s
     sizes = np.array([budget.alerts, *(larger["alerts"] for larger in further_slots)])
     benefits = np.array([benefit, *(larger["benefit"] for larger in further_slots)])
     caption = "What a larger team would earn, with the same P. The dot is this run."
-    x_title = "Alerts a day" if budget.period.days else "Alerts an hour"
+    x_title = "Reviews a day" if budget.period.days else "Reviews an hour"
     with chart("Benefit against the budget", caption, x_title, "Benefit") as drawn:
         _line_with_dot(drawn.axes, sizes, benefits, 0)
         drawn.axes.set(xticks=sizes)
@@ -117,19 +121,28 @@ def report_delays(delays: Delays) -> Chart:
     return drawn
 
 
-def decisions(figures: Figures, cost: float) -> Chart:
+def action_map(figures: Figures, prices: Prices) -> Chart:
+    """Where each action gains most, with a sample of the payments on top."""
     kinds = ((figures.legitimate_dots, GREY, "legitimate"), (figures.fraud_dots, ORANGE, "fraud"))
-    largest = max(dots.exposure.max(initial=10 * max(cost, 1)) for dots, _, _ in kinds)
-    amounts = np.geomspace(max(cost, 0.5), largest)
-    caption = "A sample of each kind, so frauds look far commoner than they are. Above the line is an alert."
-    with chart("Decisions", caption, "Amount", "P(fraud)") as drawn:
+    largest = max(dots.amount.max(initial=10 * max(float(prices.cost), 1)) for dots, _, _ in kinds)
+    amount, probability = np.meshgrid(np.geomspace(_LEAST_AMOUNT, 1.3 * largest, 400), np.linspace(0, 1, 400))
+    exposure = prices.exposure(amount.ravel())
+    best = prices.best_action(probability.ravel() * exposure, exposure).reshape(amount.shape)
+    caption = (
+        "Each region is where an action gains most. The dots are a sample of each kind of payment, so frauds "
+        "look far commoner than they are."
+    )
+    with chart("Actions by amount and P", caption, "Amount", "P(fraud)") as drawn:
+        axes = drawn.axes
+        for action, colour in _ACTION_COLOURS.items():
+            if (best == action).any():
+                axes.contourf(amount, probability, best == action, [0.5, 1.5], colors=[colour], alpha=0.2)
+                axes.fill([], [], color=colour, alpha=0.3, linewidth=0, label=action.word.replace("_", " "))
         for dots, colour, label in kinds:
-            exposure = dots.exposure.clip(0.5)
-            drawn.axes.plot(
-                exposure, dots.probability, ".", color=colour, alpha=0.55, markersize=5, label=label
-            )
-        drawn.axes.semilogx(amounts, cost / amounts, color=BLUE, linewidth=2, label="cost ÷ amount")
-        plain_ticks(drawn.axes.xaxis)
+            amounts = dots.amount.clip(_LEAST_AMOUNT)
+            axes.plot(amounts, dots.probability, ".", color=colour, alpha=0.55, markersize=4, label=label)
+        axes.set(xscale="log", xlim=(_LEAST_AMOUNT, 1.3 * largest), ylim=(-0.02, 1.02))
+        plain_ticks(axes.xaxis)
     return drawn
 
 

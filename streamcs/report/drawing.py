@@ -18,6 +18,7 @@ from streamcs.output import money, percent
 BLUE = "#1f63b5"
 ORANGE = "#c8571b"
 GREEN = "#2a8561"
+PURPLE = "#7b4fa3"
 GREY = "#7a828c"
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -53,7 +54,7 @@ def chart(title: str, caption: str, x: str, y: str) -> Iterator[Chart]:
         yield drawn
         _, labels = drawn.axes.get_legend_handles_labels()
         if len(labels) > 1:
-            figure.legend(loc="outside upper left", ncols=3, columnspacing=1, handlelength=1.5)
+            figure.legend(loc="outside upper left", ncols=5, columnspacing=0.9, handlelength=1.3)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     document = text.getvalue()

@@ -45,7 +45,7 @@ class Dots(Columns):
     """A random sample of decisions: those with the smallest draws."""
 
     draw: Array
-    exposure: Array
+    amount: Array
     probability: Array
 
     def adding(self, more: "Dots") -> "Dots":
@@ -85,9 +85,9 @@ class Figures:
         is_fraud = transactions.label == Label.FRAUD
 
         self._add_calibration(decisions, is_fraud)
-        dots = Dots(self._random.random(len(decisions)), decisions.exposure, decisions.probability)
-        self.fraud_dots = self.fraud_dots.adding(dots[is_fraud & (dots.exposure > 0)])
-        self.legitimate_dots = self.legitimate_dots.adding(dots[~is_fraud & (dots.exposure > 0)])
+        dots = Dots(self._random.random(len(decisions)), decisions.amount, decisions.probability)
+        self.fraud_dots = self.fraud_dots.adding(dots[is_fraud & (dots.amount > 0)])
+        self.legitimate_dots = self.legitimate_dots.adding(dots[~is_fraud & (dots.amount > 0)])
 
         alerts = decisions[decisions.alert]
         if len(alerts):

@@ -8,6 +8,7 @@ import numpy as np
 from streamcs.learning.delay import Delays
 from streamcs.ledger.comparison import in_a_sentence
 from streamcs.ledger.statement import Lines
+from streamcs.policy.prices import Prices
 from streamcs.report import charts
 from streamcs.report.drawing import render_page
 from streamcs.report.figures import Figures
@@ -39,13 +40,15 @@ def render(
     drawn = []
     if by_day:
         drawn.append(charts.benefit_over_time(by_day, summary.labels_complete_until))
+        drawn.append(charts.action_map(figures, Prices.of(settings)))
+    if by_day and "review" in settings.actions:
         drawn.append(charts.benefit_by_threshold(curve, settings))
         if settings.budget:
             drawn.append(charts.benefit_by_budget(settings.budget, summary.benefit, summary.further_slots))
         else:
-            drawn.append(charts.benefit_by_alerts(curve, days))
+            drawn.append(charts.benefit_by_reviews(curve, days))
+    if by_day:
         drawn.append(charts.calibration(figures.calibration))
-        drawn.append(charts.decisions(figures, settings.cost))
     if len(delays.reports):
         drawn.append(charts.report_delays(delays))
     return render_page(

@@ -28,10 +28,10 @@ SETTINGS = COLUMNS | {
     "base_rate": 0.2,
     "cost": 30,
     "actions": "review,step_up,decline",
-    "margin": 1.5,
+    "margin": 0.3,
     "step_up_fee": 1,
     "step_up_stops": 0.6,
-    "step_up_abandons": 0.1,
+    "step_up_abandons": 0.4,
     "budget": "60/day",
     "snapshot_interval": "10s",
 }

@@ -63,7 +63,7 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
 
     cheap = min(traffic.records, key=lambda record: record["amount"])
     by_model = next(alert for alert in alerts if "rule" not in alert)
-    assert {alert["action"] for alert in alerts if "rule" not in alert} == {"review", "step_up", "decline"}
+    assert {alert["action"] for alert in alerts} == {"review", "step_up", "decline"}
     damage = {
         "records changed on their way": {"inputs": outputs.inputs + outputs.inputs[:5]},
         "transactions lost": {"logged": logged[:-1]},
@@ -95,7 +95,7 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
         "rule hits wrong": {"logged": [(*one[:2], one[2].having(hits=one[2].hits[::-1])) for one in logged]},
         "alerts that name the wrong rule": {"alerts": [alert | {"rule": "large"} for alert in alerts]},
         "cents or counts wrong in the rules' ledger": {
-            "rule_ledger": outputs.rule_ledger | {("stolen", "added"): 0}
+            "rule_ledger": outputs.rule_ledger | {("large", "added"): 0.01}
         },
         "cents or counts wrong in the ledger": {"ledger": ledger | {"missed": ledger["missed"] + 0.01}},
     }

@@ -3,12 +3,13 @@
 import math
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from streamcs.errors import InputError, listed
-from streamcs.output import create, money, refuse_to_overwrite
+from streamcs.output import create, money, percent, refuse_to_overwrite
+from streamcs.settings import Settings
 
 from ..errors import Failure
 from ..settings import WorkerSettings
@@ -25,11 +26,15 @@ from .flags import (
 )
 from .terminal import say, say_json, show_table, terminal_progress
 
+if TYPE_CHECKING:
+    from streamcs.ledger.ledger import StepUpRates
+
 app = typer.Typer()
 PANEL = "Use it on files"
-_ALERT = "\n{id} at {time:%Y-%m-%d %H:%M}: {amount:,.2f} at P {probability:.2f}, risk {risk:,.2f}"
+_ALERT = "\n{id} at {time:%Y-%m-%d %H:%M}: {action} {amount:,.2f} at P {probability:.2f}, risk {risk:,.2f}"
 _DECISION = (
-    "{id} at {time}: {outcome}. P {probability:.4f} × {amount:,.2f}{fee} gives a risk of {risk:,.2f}.\n"
+    "{id} at {time}: {action} ({outcome}). "
+    "P {probability:.4f} × {amount:,.2f}{fee} gives a risk of {risk:,.2f}.\n"
     "{why}\nScored at {scored_at} by {ensemble}, {bar}."
 )
 
@@ -52,6 +57,8 @@ def score(
     ] = False,
 ) -> None:
     """Score a day's payments, learn from its chargebacks, print the alerts, and save the state."""
+    import pyarrow.compute as pc
+
     from streamcs.daily import score_files
     from streamcs.engine.decision_table import DecisionFile
     from streamcs.engine.state import State
@@ -68,7 +75,7 @@ def score(
         with terminal_progress() as progress, ExitStack() as outputs:
             file = DecisionFile(outputs.enter_context(create(decisions, "wb"))) if decisions else None
             for table in score_files(loaded, files or [], labels, progress, force=force):
-                alerts += table.filter(table["alert"].cast("bool")).to_pylist()
+                alerts += table.filter(pc.field("outcome") == "alert").to_pylist()
                 scored += len(table)
                 if file:
                     file.write(table)
@@ -78,6 +85,8 @@ def score(
                 say_json(alert)
         elif files:
             _show_alerts(alerts, scored, loaded.settings.pass_through)
+        if not as_json and (rates := loaded.engine.labeller.ledger.step_up_rates):
+            _show_step_ups(rates, loaded.settings)
         state_file.write(loaded.packed())  # last, so that a run that dies can be repeated
 
 
@@ -100,6 +109,18 @@ def _show_alerts(alerts: list[dict[str, Any]], scored: int, pass_through: tuple[
         fields = [f"{name} {alert.get(f'fields.{name}', alert.get(name))}" for name in pass_through]
         say(", ".join([_ALERT.format_map(alert), *fields]))
         say(f"  {alert['reasons']}")
+
+
+def _show_step_ups(rates: "StepUpRates", settings: Settings) -> None:
+    say(
+        f"\nOf the step-ups so far, {rates.passed:,} were passed, "
+        f"{rates.failed:,} failed and {rates.abandoned:,} abandoned."
+    )
+    rows = [
+        ("step_up_stops", percent(settings.step_up_stops), percent(rates.stops)),
+        ("step_up_abandons", percent(settings.step_up_abandons), percent(rates.abandons)),
+    ]
+    show_table(("Rate", "As set", "Measured on the mature ones"), rows)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -12,12 +12,17 @@ from .terminal import say, show_table
 def show_summary(summary: Summary, cost: float, others: dict[str, float] | None = None) -> None:
     """`others` has the benefits of more policies to compare with, by their titles."""
     _show_policies(summary, cost, others or {})
+    if not summary.only_reviews:
+        _show_actions(summary)
     money_rows = []
     for lines in summary.money_lines().values():
         money_rows += [(title, money(amount)) for title, amount in lines]
         money_rows.append(("", ""))
     show_table(("", ""), money_rows)
-    show_table(("", ""), (_counts(summary) | _shares(summary) | _estimates(summary)).items())
+    show_table(
+        ("", ""),
+        (_counts(summary) | _shares(summary) | summary.traffic_lines() | _estimates(summary)).items(),
+    )
     if summary.labels_complete_until:
         say(summary.about_open_labels())
     show_rules(summary.rules or {})
@@ -65,8 +70,8 @@ def _show_policies(summary: Summary, cost: float, others: dict[str, float]) -> N
         benefits["The model alone, with no rules"] = summary.benefit_without_rules or 0
     benefits |= others
     benefits["Alert on nothing"] = 0.0
-    benefits[f"Alert on everything above {cost:g}"] = summary.alert_all_benefit
-    benefits["Perfect: only the frauds above the cost"] = summary.perfect_benefit
+    benefits[f"Review everything above {cost:g}"] = summary.alert_all_benefit
+    benefits["Perfect: the best action for each label"] = summary.perfect_benefit
     if summary.perfect_benefit_within_budget is not None:
         benefits["Perfect within the budget"] = summary.perfect_benefit_within_budget
     perfect = summary.perfect_benefit
@@ -75,6 +80,17 @@ def _show_policies(summary: Summary, cost: float, others: dict[str, float]) -> N
         is_comparable = perfect and not title.endswith("estimated")  # the perfect counts only reported frauds
         rows.append((title, money(benefit), percent(benefit / perfect if is_comparable else None)))
     show_table(("Policy", "Benefit", "Of perfect"), rows)
+
+
+def _show_actions(summary: Summary) -> None:
+    rows = [(action, f"{its['count']:,}", money(its["benefit"])) for action, its in summary.actions.items()]
+    show_table(("Action", "Payments", "Benefit"), rows)
+    rows = [
+        (f"{its['margin']:g}", money(its["benefit"]), money(its["benefit_if_set"]))
+        for its in summary.other_margins or ()
+    ]
+    if rows:
+        show_table(("If the margin is really", "These decisions earn", "With it set so"), rows)
 
 
 def _counts(summary: Summary) -> dict[str, str]:
