@@ -19,7 +19,7 @@ from tests import gains
 from tests.samples import assert_fits_schema, records_of
 
 COSTS = {"cost": 30, "fraud_fee": 15, "margin": 0.3}
-COSTS |= {"step_up_fee": 1, "step_up_stops": 0.6, "step_up_abandons": 0.4}
+COSTS |= {"step_up_fee": 4, "step_up_stops": 0.6, "step_up_abandons": 0.4}
 SETTINGS = COLUMNS | COSTS | {"actions": "review,step_up,decline", "base_rate": 0.2, "entity": ("card",)}
 SETTINGS |= {"hash_key": "a secret"}
 PRICED = Settings.of(SETTINGS)
@@ -125,7 +125,9 @@ def test_daily_files_and_the_workers_decide_and_book_alike(stream, deploy):
     abandons = 1 - (1 - stream.is_fraud[passed]).sum() / (0.8 * len(results))
 
     first = payments[:1].assign(id="first", time=payments.time.min() - pd.Timedelta(hours=1))
-    streamcs.backtest(first, labels=first[["id"]].assign(at=first.time), state="state", **settings)
+    streamcs.backtest(
+        first, labels=first[["id"]].assign(at=first.time, is_fraud=0), state="state", **settings
+    )
     later = payments[-3:].assign(
         id=["x", "y", "z"], amount=0, time=payments.time.max() + pd.Timedelta(days=31)
     )
