@@ -139,25 +139,14 @@ def _name_to_write(given: str, editor: "Editor", is_new: bool) -> str:
 
 
 def _warn_if_unused(name: str, editor: "Editor") -> None:
-    from streamcs.rules.rule_file import RuleFile
-
-    rules = editor.rulebook(RuleFile("the published rules", editor.published.text), mistakes=[]).rules
-    if not any(name in rule.condition.list_names for rule in rules):
+    if not editor.rules_that_use(name):
         warn(f"No published rule uses @{name} yet, so it has no effect.")
 
 
 def _whether_it_holds(name: str, value: str, editor: "Editor") -> str:
-    import numpy as np
-    import pyarrow as pa
-
     from streamcs.columns.units import NEVER, SECOND, iso
-    from streamcs.reading.conditions.matching import FieldKeys, entry_keys
 
-    lists = editor.published.lists
-    hasher = editor.features.schema.hasher
-    column = pa.array([value])
-    keys = [entry_keys(column, hasher).keys, *lists.candidates(name, FieldKeys.of(column, hasher))]
-    until = int(lists.windows(name, np.concatenate(keys))["until"].max())
+    until = editor.held_until(name, value)
     if until <= wall_time():
         return "no"
     return "yes" if until == NEVER else f"until {iso(until // SECOND * SECOND)}"

@@ -18,7 +18,6 @@ from .terminal import say, show_table, terminal_progress
 if TYPE_CHECKING:
     from streamcs.reading.inference.sample import Sample
 
-    from ..rules.changes import Change
     from ..rules.editor import Editor
 
 app = typer.Typer(help="Price, publish and roll back rules.", no_args_is_help=True)
@@ -89,10 +88,17 @@ def history(
     with editing(settings) as editor:
         changes = list(editor.changes().items())[-last:]
     rows = [
-        (version, iso(change.head.at // SECOND * SECOND), _described(change)) for version, change in changes
+        (
+            version,
+            iso(change.head.at // SECOND * SECOND),
+            change.description,
+            change.head.author,
+            change.head.reason,
+        )
+        for version, change in changes
     ]
     if rows:
-        show_table(("Version", "At", "Changed"), rows, left=3)
+        show_table(("Version", "At", "Changed", "By", "Why"), rows, left=5)
     else:
         say("Nothing has been published.")
 
@@ -156,15 +162,3 @@ def _latest_transactions(editor: "Editor") -> "Sample | None":
     with suppress(InputError, Failure, KafkaError):
         return sample_topic(editor.cluster)
     return None
-
-
-def _described(change: "Change") -> str:
-    head, entries = change
-    description = "the rules"
-    if head.list:
-        added = int((entries.until > entries.since).sum()) if entries else 0
-        removed = len(entries or ()) - added
-        description = f"@{head.list}: {added:,} added, {removed:,} removed"
-    if head.restores is not None:
-        description += f", back to version {head.restores}"
-    return description

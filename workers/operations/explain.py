@@ -12,10 +12,8 @@ from streamcs.backtesting.run import Inputs, Outputs, run_backtest
 from streamcs.columns.units import iso
 from streamcs.engine.engine import Scored
 from streamcs.engine.state import State
-from streamcs.ensemble.ensemble import COLD_START, Ensemble
-from streamcs.ensemble.member import Member
+from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.reasons import Explainer
-from streamcs.errors import FormatError
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.masks import Masks
 from streamcs.progress import Progress
@@ -31,6 +29,7 @@ from ..kafka.reader import Reader
 from ..kafka.records import Record
 from ..messages.alerts import scores
 from ..messages.stored_batches import DECISIONS
+from ..models.past_ensembles import stored_ensemble
 from ..models.store import Store
 
 _REASONS_FOR = 10
@@ -88,29 +87,12 @@ def _in_message(record: Record, id_hash: int, features: FeatureSets, store: Stor
     schema = features.find(stamp.fingerprint) or features.schema
     _, decisions = DECISIONS.unpack(record.value, schema)
     for decision in decisions[decisions.id_hash == id_hash].pieces(1):
-        ensemble = _stored_ensemble(stamp.ensemble, schema, features, store)
+        ensemble = stored_ensemble(stamp.ensemble, schema, features, store)
         description = _describe(decision, schema, stamp.ensemble, ensemble, raw_fields={})
         description["partition"] = record.partition
         description["rules_version"] = stamp.rules
         description["offset"] = decision.offset.item()
         yield description
-
-
-def _stored_ensemble(version: str, schema: Schema, features: FeatureSets, store: Store) -> Ensemble | None:
-    """None if its members are no longer all kept. A version names one manifest for each site."""
-    if version == COLD_START:
-        return None
-    members: dict[str, Member] = {}
-    for site_version in version.split("+"):
-        manifest = store.catalog.find(site_version)
-        if manifest is None:
-            return None
-        try:
-            for name, member in store.members(manifest).items():
-                members[name] = features.fitted(member, schema)
-        except FormatError:
-            return None
-    return Ensemble(members, layout_of(schema), version)
 
 
 def _describe(

@@ -4,11 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from streamcs.backtesting.rule_prices import RulePrices
 from streamcs.columns.units import NEVER, iso, micros
-from streamcs.errors import InputError, listed
 from streamcs.intake.label_file import LabelFile
 from streamcs.intake.label_reading import read_labels
 from streamcs.progress import Progress
@@ -17,7 +14,6 @@ from streamcs.records.labels import Labels
 from streamcs.records.verdicts import as_plain_labels
 from streamcs.rules.lists import Entries
 from streamcs.rules.rule_file import RuleFile
-from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -47,7 +43,7 @@ def try_on_log(
     editor = Editor(cluster)
     settings = cluster.settings
     schema = editor.features.schema
-    rulebook = _rulebook(editor, draft, lists)
+    rulebook = editor.rulebook_for_the_log(draft, lists)
     if labels:
         known = _file_labels(labels, schema, settings, progress)
     else:
@@ -83,32 +79,6 @@ def try_on_log(
         "benefit_without_rules": without_rules,
         "rules": prices.summary(),
     }
-
-
-def _rulebook(editor: Editor, draft: RuleFile, lists: dict[str, Entries]) -> Rulebook:
-    _date_entries(editor)
-    for name, entries in lists.items():
-        editor.published.lists.pop(name, None)
-        editor.published.lists.change(name, entries)
-    rulebook = editor.rulebook(draft)
-    if rulebook.fields_not_logged:
-        raise InputError(
-            f"The decision log does not keep {listed(rulebook.fields_not_logged)}. Try the draft on a file."
-        )
-    return rulebook
-
-
-def _date_entries(editor: Editor) -> None:
-    """An entry holds from when it was published until it was removed, or a list would know the future."""
-    lists = editor.published.lists
-    lists.clear()
-    for head, entries in editor.changes().values():
-        if head.list is not None:
-            entries = entries or Entries.none()
-            before = lists.windows(head.list, entries.key)
-            was_held = before["until"] > np.maximum(before["since"], head.at)
-            since = np.where(was_held, before["since"], np.maximum(entries.since, head.at))
-            lists.change(head.list, Entries(entries.key, since, np.maximum(entries.until, head.at)))
 
 
 def _file_labels(paths: list[Path], schema: Schema, settings: Settings, progress: Progress) -> _KnownLabels:

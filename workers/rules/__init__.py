@@ -1,1 +1,1 @@
-"""The rules topic, which holds every change to the rules and the lists."""
+"""Every change to the rules and the lists, which a deployment keeps in its rules topic."""

@@ -3,7 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -24,6 +24,8 @@ class Head(msgspec.Struct, kw_only=True):
     list: str | None = None  # with none, the text replaces the rules
     text: str = ""
     restores: int | None = None  # the version that a rollback went back to
+    author: str = ""  # the console signs a change with who made it, and why
+    reason: str = ""
 
 
 CHANGE = Format("rule change", 1, Head)
@@ -33,9 +35,31 @@ class Change(NamedTuple):
     head: Head
     entries: Entries | None = None
 
+    @property
+    def packed(self) -> bytes:
+        return CHANGE.pack(self.head, self.entries.arrays() if self.entries else {})
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        head, arrays = CHANGE.unpack(data)
+        return cls(head, Entries.of(arrays) if arrays else None)
+
+    @property
+    def description(self) -> str:
+        """What it changed, in a few words."""
+        head, entries = self
+        description = "the rules"
+        if head.list:
+            added = int((entries.until > entries.since).sum()) if entries else 0
+            removed = len(entries or ()) - added
+            description = f"@{head.list}: {added:,} added, {removed:,} removed"
+        if head.restores is not None:
+            description += f", back to version {head.restores}"
+        return description
+
     def messages(self, topic: str) -> Iterator[tuple[str, bytes, bytes, None, int]]:
         """The change in parts, for the topic's one partition. Each key ends with how many parts follow."""
-        data = CHANGE.pack(self.head, self.entries.arrays() if self.entries else {})
+        data = self.packed
         parts = [data[start : start + MESSAGE_BYTES] for start in range(0, len(data), MESSAGE_BYTES)]
         change_id = uuid.uuid4().hex
         for number, part in enumerate(parts, 1):
@@ -60,12 +84,12 @@ class Assembler:
 
     def _unpack(self, data: bytes) -> Change | FormatError:
         try:
-            head, arrays = CHANGE.unpack(data)
+            change = Change.unpack(data)
         except FormatError as error:
             return error
-        if head.hash_check != self._hash_check:
+        if change.head.hash_check != self._hash_check:
             return FormatError("the change was made with another hash_key")
-        return Change(head, Entries.of(arrays) if arrays else None)
+        return change
 
 
 class Published:

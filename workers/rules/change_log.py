@@ -1,0 +1,180 @@
+"""Publishes rules, changes lists, and rolls either back, wherever the changes are kept.
+
+A rollback is one more change.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamcs.errors import FormatError, InputError, listed, suggestion
+from streamcs.reading.conditions.matching import FieldKeys, entry_keys
+from streamcs.rules.facts import Vocabulary
+from streamcs.rules.lists import Entries, Lists
+from streamcs.rules.rule_file import RuleFile
+from streamcs.rules.rulebook import Rulebook
+from streamcs.schema import Schema
+from streamcs.settings import Settings
+
+from ..errors import Failure
+from ..timing import wall_time
+from .changes import Change, Head, Published
+
+
+class RolledBack(NamedTuple):
+    restored: int  # the version that came back
+    version: int  # the new one
+
+
+class ChangeLog(ABC):
+    """Every change so far. A write returns the new version, and is signed with `author` and `reason`."""
+
+    def __init__(self, schema: Schema, settings: Settings) -> None:
+        self.schema = schema
+        self.settings = settings
+        self.published = Published()
+        self.history: list[Change | FormatError] = []
+        self.author = ""
+        self.reason = ""
+
+    def now(self) -> int:
+        """The time by which a list's entries expire."""
+        return wall_time()
+
+    def rulebook(
+        self, file: RuleFile, mistakes: list[str] | None = None, text_fields: Collection[str] = ()
+    ) -> Rulebook:
+        """These rules, with the published lists."""
+        vocabulary = Vocabulary(self.schema, self.settings, text_fields)
+        return file.rulebook(vocabulary, self.published.lists, mistakes)
+
+    def rulebook_for_the_log(self, draft: RuleFile, stand_ins: Mapping[str, Entries]) -> Rulebook:
+        """A draft that can be priced on logged decisions. `stand_ins` replace the lists of their names."""
+        lists = self._dated_lists()
+        for name, entries in stand_ins.items():
+            lists.pop(name, None)
+            lists.change(name, entries)
+        rulebook = draft.rulebook(Vocabulary(self.schema, self.settings), lists)
+        if rulebook.fields_not_logged:
+            raise InputError(
+                f"The decision log does not keep {listed(rulebook.fields_not_logged)}. Try the draft on a file."
+            )
+        return rulebook
+
+    def publish(self, file: RuleFile, text_fields: Collection[str] = ()) -> int:
+        if not self.rulebook(file, text_fields=text_fields).rules:
+            raise InputError(
+                f"{file.name} has no rule, so it would turn all rules off. "
+                f"For that: streamcs rules rollback 0"
+            )
+        return self._write(text=file.text)
+
+    def change(self, name: str, entries: Entries) -> int:
+        return self._write(list_name=name, entries=entries)
+
+    def replace(self, name: str, entries: Entries, restores: int | None = None) -> int:
+        """Make a list hold just these entries."""
+        difference = self.published.lists.difference(name, entries, self.now())
+        return self._write(list_name=name, entries=difference, restores=restores)
+
+    def roll_back(self, name: str | None, version: int | None) -> RolledBack:
+        """Put a list, or else the rules, back as they were at a version, or before their last change."""
+        if version is None:
+            version = self._version_before_last_change(name)
+        earlier = self.as_of(version)
+        if name is not None:
+            return RolledBack(version, self.replace(name, earlier.lists.entries(name), restores=version))
+        self.rulebook(RuleFile(f"version {version}", earlier.text))  # which today's settings must still serve
+        return RolledBack(version, self._write(text=earlier.text, restores=version))
+
+    def as_of(self, version: int) -> Published:
+        if not 0 <= version <= len(self.history):
+            raise InputError(f"There is no version {version}. See: streamcs rules history")
+        published = Published()
+        for change in self.history[:version]:
+            published.apply(change)
+        return published
+
+    def changes(self) -> dict[int, Change]:
+        """Every change that can be read, by its version."""
+        numbered = enumerate(self.history, 1)
+        return {version: change for version, change in numbered if isinstance(change, Change)}
+
+    def last_change_to(self, name: str | None) -> int:
+        """The version that last changed a list, or else the rules. It is zero if none has."""
+        versions = [version for version, change in self.changes().items() if change.head.list == name]
+        return max(versions, default=0)
+
+    def held_until(self, name: str, value: str) -> int:
+        """Until when a list holds a value, in any of its spellings. It is zero if it never did."""
+        lists = self.published.lists
+        column = pa.array([value])
+        field = FieldKeys.of(column, self.schema.hasher)
+        keys = [entry_keys(column, self.schema.hasher).keys, *lists.candidates(name, field)]
+        return int(lists.windows(name, np.concatenate(keys))["until"].max())
+
+    def rules_that_use(self, name: str) -> list[str]:
+        """The names of the published rules that test a list."""
+        rules = self.rulebook(RuleFile("the published rules", self.published.text), mistakes=[]).rules
+        return [rule.name for rule in rules if name in rule.condition.list_names]
+
+    def existing(self, name: str) -> str:
+        """The name, if there is such a list."""
+        if name not in self.published.lists:
+            raise InputError(f"There is no list {name!r}.{suggestion(name, self.published.lists)}")
+        return name
+
+    def _version_before_last_change(self, name: str | None) -> int:
+        """Changes that were rolled back do not count, so each rollback goes further back."""
+        heads = {
+            version: change.head for version, change in self.changes().items() if change.head.list == name
+        }
+        versions = list(heads)
+        while versions and (restored := heads[versions[-1]].restores) is not None:
+            versions = [version for version in versions if version <= restored]
+        if not versions:
+            raise Failure("There is no earlier version to go back to.")
+        return versions[-2] if len(versions) > 1 else 0
+
+    def _dated_lists(self) -> Lists:
+        """An entry holds from when it was published until it was removed, or a list would know the future."""
+        lists = Lists()
+        for head, entries in self.changes().values():
+            if head.list is not None:
+                entries = entries or Entries.none()
+                before = lists.windows(head.list, entries.key)
+                was_held = before["until"] > np.maximum(before["since"], head.at)
+                since = np.where(was_held, before["since"], np.maximum(entries.since, head.at))
+                lists.change(head.list, Entries(entries.key, since, np.maximum(entries.until, head.at)))
+        return lists
+
+    def _write(
+        self,
+        *,
+        text: str = "",
+        list_name: str | None = None,
+        entries: Entries | None = None,
+        restores: int | None = None,
+    ) -> int:
+        head = Head(
+            at=wall_time(),
+            hash_check=self.schema.hasher.check,
+            list=list_name,
+            text=text,
+            restores=restores,
+            author=self.author,
+            reason=self.reason,
+        )
+        self._store(Change(head, entries))
+        return self.published.version
+
+    @abstractmethod
+    def _store(self, change: Change) -> None:
+        """Put the change into effect, and `_take_in` all up to it."""
+
+    def _take_in(self, change: Change | FormatError) -> None:
+        self.history.append(change)
+        self.published.apply(change)
