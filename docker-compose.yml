@@ -1,5 +1,6 @@
-# Kafka, the workers, simulated traffic, Prometheus and Grafana. The dashboard is at
-# http://127.0.0.1:3000. `make stack` runs the same commands, less Grafana, without Docker.
+# Kafka, the workers, the console, simulated traffic, Prometheus and Grafana. The console is at
+# http://127.0.0.1:8070, and the dashboard at http://127.0.0.1:3000.
+# `make stack` runs the same commands, less Grafana, without Docker.
 name: streamcs
 
 x-streamcs: &streamcs
@@ -97,6 +98,19 @@ services:
       <<: *health
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9112/healthz')"]
 
+  # `docker compose logs console` has the link at which the first admin chooses a password.
+  console:
+    <<: *worker
+    command: [console]
+    ports: ["127.0.0.1:8070:8070"]
+    volumes: ["./deploy/demo.toml:/etc/streamcs.toml:ro", "key:/var/lib/streamcs-key", "console:/var/lib/streamcs"]
+    environment:
+      <<: *environment
+      STREAMCS_CONSOLE_HOST: 0.0.0.0
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8070/healthz')"]
+
   # About five hours of traffic. Started again, it repeats its ids: use `docker compose down -v` first.
   traffic:
     <<: *streamcs
@@ -135,5 +149,6 @@ volumes:
   kafka:
   key:
   cases:
+  console:
   prometheus:
   grafana:

@@ -7,15 +7,16 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY streamcs streamcs
 COPY workers workers
-RUN pip install --no-cache-dir -c constraints.txt ".[registry,protobuf,msk]"
+RUN pip install --no-cache-dir -c constraints.txt ".[registry,protobuf,msk,console]"
 
 # The loops are compiled now. A read-only container copies this cache to /tmp when it starts.
 ENV NUMBA_CACHE_DIR=/opt/compiled
 WORKDIR /
 RUN python -c "from streamcs_workers.services.warm_up import warm_up; warm_up()" && chmod -R a+rX /opt/compiled
 
-# A new volume takes its owner from its folder. The first is for the labeller's files. The second is for a
-# hash key that containers share, as in docker-compose.yml. Elsewhere, set STREAMCS_HASH_KEY.
+# A new volume takes its owner from its folder. The first is for the labeller's files, or the console's
+# database. The second is for a hash key that containers share, as in docker-compose.yml.
+# Elsewhere, set STREAMCS_HASH_KEY.
 RUN install -d -o 10001 -g 10001 /var/lib/streamcs /var/lib/streamcs-key
 ENV XDG_STATE_HOME=/var/lib
 VOLUME /var/lib/streamcs

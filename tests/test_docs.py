@@ -36,7 +36,7 @@ def commands(page):
 def test_the_examples_that_need_no_broker_run(page, capsys, tmp_path, few_trees):
     log = tmp_path / "log"
     for arguments in commands(page):
-        if arguments != ["demo"]:  # which has a test of its own
+        if arguments[0] != "demo":  # which has tests of its own
             assert launch(arguments, tmp_path, {}, [log, log]).wait() == 0, log.read_text()
     for code in blocks(page, "python"):
         exec(code, {})

@@ -83,6 +83,15 @@ class State:
         """How many decisions there have ever been. The log has the last of them."""
         return self._past_ensembles.decided
 
+    @property
+    def ensemble_since(self) -> int:
+        """When the latest ensemble made its first decision, or the first that is still logged."""
+        periods = self._past_ensembles.periods
+        if not periods or not self.engine.log.batches:
+            return self.engine.clock.now
+        scored_at = np.concatenate([batch.scored_at for batch in self.engine.log.batches])
+        return int(scored_at[-min(self.decided - periods[-1].first_decision, len(scored_at))])
+
     def logged_after(self, decided: int) -> Iterator[tuple[Decisions, Ensemble]]:
         """The logged decisions that came after so many, in runs that one ensemble made."""
         if decided >= self.decided or not self.engine.log.batches:

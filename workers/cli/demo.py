@@ -1,7 +1,9 @@
 """The backtest on simulated traffic, with a running commentary."""
 
+import tempfile
 import time
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 from streamcs.backtesting.bookkeeper import Bookkeeper
@@ -21,7 +23,9 @@ from ..errors import Failure
 from ..messages.alerts import AlertWriter
 from ..monitoring.metrics import ScorerMetrics
 from ..monitoring.server import PORTS, serve
+from ..services.supervision import end_process
 from ..settings import WorkerSettings
+from .console import require_the_extra
 from .summary import show_summary
 from .terminal import say, terminal_progress
 
@@ -129,6 +133,30 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
     show_summary(summary, settings.cost, {"A model frozen before the shift": frozen_benefit})
     where = f"The report is in {report}. " if report else ""
     say(f"{where}For your own data: streamcs backtest FILE")
+
+
+def run_console_demo(given: WorkerSettings) -> None:
+    """Nothing of it outlasts the command, and it never touches a database that the settings name."""
+    require_the_extra()
+    from ..console import demo, server
+
+    settings = replace(
+        demo_settings(given),
+        maturity=timedelta(days=14),  # so that the ledger has booked some weeks by the start
+        console_host=given.console_host,
+        console_port=given.console_port,
+        console_url=given.console_url,
+    )
+    settings = replace(settings, pass_through=(*settings.pass_through, "ip"))
+    listener = server.listen(settings)
+    with tempfile.TemporaryDirectory(prefix="streamcs-demo-", ignore_cleanup_errors=True) as folder:
+        with terminal_progress() as progress:
+            simulation = demo.Demo(settings, RULES, Path(folder), progress)
+        say(f"The console is at {server.address_of(settings)}, on SIMULATED payments. Ctrl-C ends it.")
+        say(f"Sign in as {demo.NAME} with the password {simulation.password}")
+        simulation.start_traffic()
+        server.serve(settings, simulation.database, simulation.source, listener)
+    end_process(0)
 
 
 def _serve_metrics(settings: WorkerSettings, metrics: ScorerMetrics) -> str:

@@ -30,12 +30,21 @@ Report = Annotated[Path | None, typer.Option(help="Write a self-contained HTML p
 
 
 @app.command(rich_help_panel=PANEL)
-@with_settings("Monitoring")
-def demo(settings: WorkerSettings, report: Report = Path("streamcs-demo.html")) -> None:
+@with_settings("Monitoring", "Console")
+def demo(
+    settings: WorkerSettings,
+    report: Report = Path("streamcs-demo.html"),
+    console: Annotated[
+        bool, typer.Option("--console", help="Serve the console on live traffic instead.")
+    ] = False,
+) -> None:
     """Watch the ensemble follow a shift in simulated fraud. Needs no broker and no download."""
-    from .demo import run_demo
+    from .demo import run_console_demo, run_demo
 
-    run_demo(settings, report)
+    if console:
+        run_console_demo(settings)
+    else:
+        run_demo(settings, report)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,6 +1,7 @@
 """The workers, and the commands that feed them."""
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from streamcs.errors import InputError
 
 from ..memory import collect_garbage_rarely
 from ..settings import WorkerSettings
+from .console import require_the_extra
 from .flags import PANELS, Files, LabelFiles, connected, with_settings
 from .terminal import say, terminal_progress, warn
 
@@ -27,7 +29,10 @@ class SendLabels(StrEnum):
 
 @app.command(rich_help_panel=PANEL)
 @with_settings(*PANELS.values())
-def run(settings: WorkerSettings) -> None:
+def run(
+    settings: WorkerSettings,
+    console: Annotated[bool, typer.Option("--console", help="Serve the analysts' console too.")] = False,
+) -> None:
     """Go live: score, join labels and train, all under this one command.
 
     It creates the topics that are missing. It starts the rekeyer too if source_topic is set, and the
@@ -35,7 +40,12 @@ def run(settings: WorkerSettings) -> None:
     """
     from ..services.run import run_together
 
-    run_together(settings)
+    if not console:
+        run_together(settings)
+    require_the_extra()
+    from ..console.process import ConsoleProcess
+
+    run_together(settings, start_console=partial(ConsoleProcess, settings))
 
 
 @app.command(rich_help_panel=SCALING_PANEL)

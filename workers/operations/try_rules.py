@@ -4,13 +4,17 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streamcs.backtesting.rule_prices import RulePrices
+from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso, micros
 from streamcs.intake.label_file import LabelFile
 from streamcs.intake.label_reading import read_labels
+from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.progress import Progress
 from streamcs.records.decisions import Decisions
-from streamcs.records.labels import Labels
+from streamcs.records.labels import Label, Labels
 from streamcs.records.verdicts import as_plain_labels
 from streamcs.rules.lists import Entries
 from streamcs.rules.rule_file import RuleFile
@@ -62,7 +66,8 @@ def try_on_log(
         ]
         if batches:
             decisions = Decisions.concat(batches)
-            prices.add(decisions, None, known.labels.verdicts(decisions.id_hash), records.partition.item(0))
+            label = without_hidden(known.labels.verdicts(decisions.id_hash), decisions, settings)
+            prices.add(decisions, None, label, records.partition.item(0))
             priced += len(decisions)
             immature += int((decisions.scored_at > mature_until).sum())
     if not priced:
@@ -81,6 +86,14 @@ def try_on_log(
     }
 
 
+def without_hidden(label: Array, decisions: Decisions, settings: Settings) -> Array:
+    """A payment that we stopped could bring no chargeback. Without a label it is unknown, and not priced."""
+    hidden = HiddenLabels.of(settings)
+    is_blocked = hidden.is_known_to_be_blocked(decisions.action, decisions.chance)
+    is_hidden = (label == Label.NONE) & (is_blocked | hidden.would_stop(decisions))
+    return np.where(is_hidden, np.int8(Label.UNKNOWN), label)
+
+
 def _file_labels(paths: list[Path], schema: Schema, settings: Settings, progress: Progress) -> _KnownLabels:
     with tempfile.TemporaryDirectory(prefix="streamcs-") as scratch:
         read = read_labels(paths, schema, settings, Path(scratch), progress)
@@ -93,7 +106,8 @@ def _topic_labels(cluster: Cluster, schema: Schema, progress: Progress) -> _Know
     batches = [intake.labels(records)[0] for records in reader.read_all()]
     if not sum(map(len, batches)):
         raise Failure(f"{reader.topic} holds no label. Give them with --labels FILE.")
-    labels = as_plain_labels(Labels.concat(batches))
+    read = Labels.concat(batches)
+    labels = as_plain_labels(read[~read.are_step_up_results])
     if not any(reader.starts()):
         return _KnownLabels(LabelFile(labels), since=-NEVER)
     since = int(labels.at.min())

@@ -4,7 +4,7 @@ A rollback is one more change.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from streamcs.reading.conditions.matching import FieldKeys, entry_keys
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile
-from streamcs.rules.rulebook import Rulebook
+from streamcs.rules.rulebook import Rule, Rulebook
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -59,9 +59,8 @@ class ChangeLog(ABC):
             lists.change(name, entries)
         rulebook = draft.rulebook(Vocabulary(self.schema, self.settings), lists)
         if rulebook.fields_not_logged:
-            raise InputError(
-                f"The decision log does not keep {listed(rulebook.fields_not_logged)}. Try the draft on a file."
-            )
+            fields = listed(rulebook.fields_not_logged)
+            raise InputError(f"The decision log does not keep {fields}. Try the draft on a file.")
         return rulebook
 
     def publish(self, file: RuleFile, text_fields: Collection[str] = ()) -> int:
@@ -103,11 +102,6 @@ class ChangeLog(ABC):
         numbered = enumerate(self.history, 1)
         return {version: change for version, change in numbered if isinstance(change, Change)}
 
-    def last_change_to(self, name: str | None) -> int:
-        """The version that last changed a list, or else the rules. It is zero if none has."""
-        versions = [version for version, change in self.changes().items() if change.head.list == name]
-        return max(versions, default=0)
-
     def held_until(self, name: str, value: str) -> int:
         """Until when a list holds a value, in any of its spellings. It is zero if it never did."""
         lists = self.published.lists
@@ -116,10 +110,13 @@ class ChangeLog(ABC):
         keys = [entry_keys(column, self.schema.hasher).keys, *lists.candidates(name, field)]
         return int(lists.windows(name, np.concatenate(keys))["until"].max())
 
+    def published_rules(self) -> Sequence[Rule]:
+        """Those in force, less any that today's settings cannot serve."""
+        return self.rulebook(RuleFile("the published rules", self.published.text), mistakes=[]).rules
+
     def rules_that_use(self, name: str) -> list[str]:
         """The names of the published rules that test a list."""
-        rules = self.rulebook(RuleFile("the published rules", self.published.text), mistakes=[]).rules
-        return [rule.name for rule in rules if name in rule.condition.list_names]
+        return [rule.name for rule in self.published_rules() if name in rule.condition.list_names]
 
     def existing(self, name: str) -> str:
         """The name, if there is such a list."""

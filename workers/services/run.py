@@ -4,9 +4,11 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import NoReturn
+from functools import partial
+from multiprocessing.context import SpawnProcess
+from typing import NoReturn, Protocol
 
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -28,6 +30,7 @@ from .supervision import BAD_SETTINGS, report_failure
 
 _log = logging.getLogger(__name__)
 _SCORING_ROLES = ("gateway", "rekeyer", "scorer")  # a payment gets its decision without the others
+_CONSOLE = "console"  # whatever is wrong with it, the workers go on
 _SHORTEST_PAUSE_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 60
 
@@ -45,13 +48,21 @@ def roles_for(settings: WorkerSettings) -> list[str]:
     return roles
 
 
+class Child(Protocol):
+    """A process that has been started, and can say how it is."""
+
+    process: SpawnProcess
+
+    def report(self) -> Report: ...
+
+
 class _Supervised:
     """One role. A worker that exits is started again, after a pause that grows while it keeps failing."""
 
-    def __init__(self, role: str, settings: WorkerSettings) -> None:
+    def __init__(self, role: str, start: Callable[[], Child]) -> None:
         self.role = role
         self.restarts = 0
-        self._settings = settings
+        self._start_child = start
         self._has_been_ready = False
         self._pause = _SHORTEST_PAUSE_SECONDS
         self._restart_at: float | None = None
@@ -77,7 +88,7 @@ class _Supervised:
     def _is_hopeless(self, status: int) -> bool:
         """Scoring goes on while the labeller or the trainer cannot start, but not the other way round."""
         was_killed = status < 0
-        if self._has_been_ready or was_killed or status == 0:
+        if self._has_been_ready or was_killed or status == 0 or self.role == _CONSOLE:
             return False
         return status == BAD_SETTINGS or self.role in _SCORING_ROLES
 
@@ -89,7 +100,7 @@ class _Supervised:
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
 
     def _start(self) -> None:
-        self.child = ChildProcess(self.role, self._settings)
+        self.child = self._start_child()
         self._started_at = time.monotonic()
         _log.info("The %s is process %d.", self.role, self.child.process.pid)
 
@@ -105,7 +116,7 @@ class _Overview(Collector):
         not_healthy = []
         not_ready = [] if self._workers else ["it is starting"]
         for role, report in self._reports().items():
-            if report.status.not_healthy:
+            if report.status.not_healthy and role != _CONSOLE:  # or its failure would restart them all
                 not_healthy.append(f"{role}: {report.status.not_healthy}")
             if report.status.not_ready and role in _SCORING_ROLES:
                 not_ready.append(f"{role}: {report.status.not_ready}")
@@ -135,7 +146,7 @@ class _Overview(Collector):
         return {worker.role: worker.child.report() for worker in self._workers}
 
 
-def run_together(settings: WorkerSettings) -> NoReturn:
+def run_together(settings: WorkerSettings, start_console: Callable[[], Child] | None = None) -> NoReturn:
     """Run the workers until a signal comes, or until one that scoring needs turns out unable to start."""
     start_logging("run", settings.log_format)
     stopping = threading.Event()
@@ -154,7 +165,9 @@ def run_together(settings: WorkerSettings) -> NoReturn:
 
     _log.info("Metrics are at %s/metrics.", address)
     try:
-        workers += [_Supervised(role, settings) for role in roles_for(settings)]
+        workers += [_Supervised(role, partial(ChildProcess, role, settings)) for role in roles_for(settings)]
+        if start_console:
+            workers.append(_Supervised(_CONSOLE, start_console))
         status = _supervise(workers, stopping)
     finally:
         # The gateway goes first, while there is still a scorer to answer the requests that it holds.

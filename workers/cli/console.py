@@ -1,0 +1,49 @@
+"""The command that serves the analysts' console."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamcs.errors import InputError
+
+from ..settings import WorkerSettings
+from .flags import with_settings
+from .terminal import say
+
+app = typer.Typer()
+_MODULES_OF_THE_EXTRA = ("alembic", "argon2", "authlib", "httpx2", "itsdangerous", "python_multipart")
+
+
+@app.command(rich_help_panel="Run it")
+@with_settings("Console", "Kafka", "Security")
+def console(
+    settings: WorkerSettings,
+    state: Annotated[
+        Path | None, typer.Option(help="Follow this state of daily files, and not Kafka.")
+    ] = None,
+    invite: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Only print a link at which NAME, as an admin, chooses a password."
+        ),
+    ] = None,
+) -> None:
+    """Serve the analysts' web console: the queue, verdicts, search, rules and money."""
+    require_the_extra()
+    from ..console import server
+    from ..monitoring.log_lines import start_logging
+    from ..services.supervision import end_process
+
+    if invite:
+        say(server.invitation_for_admin(settings, server.open_database(settings, state), invite))
+        return
+    start_logging("console", settings.log_format)
+    server.run_console(settings, state)
+    end_process(0)
+
+
+def require_the_extra() -> None:
+    if not all(map(find_spec, _MODULES_OF_THE_EXTRA)):
+        raise InputError("The console needs its extra. Install it with: pip install '.[console]'")

@@ -1,0 +1,1 @@
+"""The analysts' web console. `app.py` puts its pages together, and `server.py` runs it."""

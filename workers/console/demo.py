@@ -1,0 +1,99 @@
+"""A console on simulated payments, which keep coming. It is the daily work, with an hour for each file."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from streamcs.backtesting.run import Inputs, Outputs, run_backtest
+from streamcs.columns.units import DAY
+from streamcs.daily import score_files
+from streamcs.engine.state import State
+from streamcs.engine.state_file import StateFile
+from streamcs.errors import InputError
+from streamcs.progress import Progress
+from streamcs.simulator import START, chargebacks, simulate_days
+
+from ..settings import WorkerSettings
+from ..timing import wall_time
+from .accounts import people
+from .accounts.people import Role
+from .server import open_database
+from .sources.state import StateSource, books_of
+from .storage import readings
+
+NAME = "demo"
+_PER_DAY = 1_200
+_DAYS_OF_BACKTEST = 20
+_DAYS_BEFORE_NOW = 50
+_SHIFT_DAY = 20  # when the fraudsters change their tactics. They test cards a day later, and every 30 days
+_DAYS_IN_ALL = 3_650
+_SECONDS_FOR_AN_HOUR = 5
+
+
+class Demo:
+    """Making one learns from the simulated past, and leaves a state and an admin in the folder."""
+
+    def __init__(self, settings: WorkerSettings, rules: Path, folder: Path, progress: Progress) -> None:
+        self._path = folder / "demo.state"
+        self._seed = settings.seed
+        self._days = _days_up_to_now(settings.seed)
+
+        past = pd.concat([next(self._days) for _ in range(_DAYS_OF_BACKTEST)])
+        progress.advance("Simulating the past", 0, _DAYS_BEFORE_NOW)
+        inputs = Inputs(past.drop(columns="is_fraud"), chargebacks(past, self._seed), rules=rules)
+        run_backtest(inputs, settings, _Silent(), Outputs(state=self._path))
+        self.database = open_database(settings, self._path)
+
+        state = State.load(self._path, {"hash_key": settings.hash_key})
+        for day in range(_DAYS_OF_BACKTEST, _DAYS_BEFORE_NOW):
+            progress.advance("Simulating the past", day, _DAYS_BEFORE_NOW)
+            self._score(state, next(self._days))
+            with self.database.writing() as connection:
+                readings.add(connection, readings.Reading(state.engine.clock.now, books_of(state)))
+        StateFile(self._path).write(state.packed())
+        self.source = StateSource(self._path, settings.hash_key)
+
+        self.password = secrets.token_urlsafe(12)
+        password_hash = people.hashed_password(self.password)
+        with self.database.writing() as connection:
+            people.add(connection, NAME, Role.ADMIN, by=NAME)
+            people.set_password(connection, NAME, password_hash)
+
+    def start_traffic(self) -> None:
+        threading.Thread(target=self._score_each_hour, daemon=True, name="traffic").start()
+
+    def _score_each_hour(self) -> None:
+        file = StateFile(self._path)
+        for day in self._days:
+            for _, payments in day.groupby(day["time"].dt.hour):
+                time.sleep(_SECONDS_FOR_AN_HOUR)
+                with suppress(InputError), file.locked():  # an hour is left out if rules are being published
+                    state = State.load(self._path, {"hash_key": self.source.settings.hash_key})
+                    self._score(state, payments)
+                    file.write(state.packed())
+
+    def _score(self, state: State, payments: pd.DataFrame) -> None:
+        """Each fraud's chargeback is given at once, with the later time at which it counts."""
+        reports = chargebacks(payments, self._seed + state.decided)
+        labels = reports if len(reports) else None
+        for _ in score_files(state, payments.drop(columns="is_fraud"), labels, _Silent()):
+            pass
+
+
+class _Silent(Progress):
+    """What a real run would say of its files is of no use to someone who has given none."""
+
+    def warn(self, message: str) -> None:
+        pass
+
+
+def _days_up_to_now(seed: int) -> Iterator[pd.DataFrame]:
+    """Dated so that the live traffic begins today."""
+    shift = pd.Timedelta(days=(wall_time() - START) // DAY - _DAYS_BEFORE_NOW)
+    for day in simulate_days(_DAYS_IN_ALL, _PER_DAY, seed, _SHIFT_DAY, card_testing=True):
+        yield day.assign(time=day["time"] + shift)

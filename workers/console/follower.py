@@ -1,0 +1,115 @@
+"""The console's work in the background: indexing, delivering verdicts, and reading the books.
+
+Of the consoles that share a database, the one that holds a lease does it. Nothing rests on there being only
+one at every moment: the index and the delivery each guard themselves.
+"""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from sqlalchemy.exc import DBAPIError
+
+from streamcs.errors import FormatError, InputError
+
+from ..errors import Failure
+from .sources.source import Source
+from .storage import index, outbox, readings
+from .storage.database import Database
+from .storage.facts import TROUBLE
+from .storage.leases import Lease
+
+_log = logging.getLogger(__name__)
+_LEASE_SECONDS = 6
+_SECONDS_AFTER_A_FAILURE = 1
+Job = Callable[[], float]  # it does a little, and returns the seconds to rest
+
+
+class Follower:
+    """Each job has a thread, so that one that waits for Kafka holds up no other."""
+
+    def __init__(self, database: Database, source: Source) -> None:
+        self._database = database
+        self._source = source
+        self._lease = Lease(database, "follower", _LEASE_SECONDS)
+        self._has_lease = threading.Event()
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._keep_lease, daemon=True, name="lease").start()
+        jobs = {"index": self.index, "delivery": self.deliver, "books": self.read_books}
+        for name, job in jobs.items():
+            threading.Thread(target=self._repeat, args=(name, job), daemon=True, name=name).start()
+
+    def stop(self) -> None:
+        """A job may be cut short anywhere, so this does not wait for them."""
+        self._stopping.set()
+        with suppress(DBAPIError):
+            self._lease.give_up()
+
+    def index(self) -> float:
+        schema = self._source.schema
+        progress = index.progress_for(self._database, schema)
+        news = self._source.news(progress.position)
+        if self._source.schema.titles == schema.titles:  # a new state may have other entities
+            index.take_in(self._database, schema, progress, news)
+        return 0 if news.is_behind else 0.2
+
+    def deliver(self) -> float:
+        with self._database.reading() as connection:
+            is_empty = not outbox.count(connection)
+        if is_empty:
+            return 0.2
+        self._source.deliver(self._database)
+        return 0
+
+    def read_books(self) -> float:
+        books = self._source.books()
+        with self._source.change_log() as log:
+            published = readings.Published.in_log(log)
+        with self._database.writing() as connection:
+            readings.PUBLISHED.put(connection, published)
+            progress = index.PROGRESS.get(connection)
+            if progress.position:  # before that, the source's clock is not known
+                readings.add(connection, readings.Reading(progress.now, books))
+        return 2
+
+    def _keep_lease(self) -> None:
+        while not self._stopping.is_set():
+            has_lease = False
+            try:
+                has_lease = self._lease.take()
+            except DBAPIError as error:
+                _log.error("The database does not answer (%s).", type(error.orig).__name__)
+            if has_lease:
+                self._has_lease.set()
+            else:
+                self._has_lease.clear()
+            self._stopping.wait(_LEASE_SECONDS / 6)
+
+    def _repeat(self, name: str, job: Job) -> None:
+        while not self._stopping.is_set():
+            if not self._has_lease.wait(1):
+                continue
+            seconds: float = _SECONDS_AFTER_A_FAILURE
+            trouble = None
+            try:
+                seconds = job()
+            except (Failure, FormatError, InputError) as error:
+                trouble = str(error)
+            except Exception:
+                _log.exception("The console's %s failed, and is tried again.", name)
+                trouble = f"The console's {name} fails. Its log says why."
+            with suppress(DBAPIError):
+                self._note(name, trouble)
+            self._stopping.wait(seconds)
+
+    def _note(self, job: str, trouble: str | None) -> None:
+        with self._database.reading() as connection:
+            if TROUBLE.get(connection).get(job) == trouble:
+                return
+        _log.warning("The console's %s: %s", job, trouble or "it works again.")
+        with self._database.writing() as connection:
+            others = {name: text for name, text in TROUBLE.get(connection).items() if name != job}
+            TROUBLE.put(connection, others | {job: trouble} if trouble else others)

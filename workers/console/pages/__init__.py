@@ -1,0 +1,1 @@
+"""A module for each page, with the routes that its forms post to."""

@@ -1,0 +1,56 @@
+"""Lays out a chart of money over time, which `parts/chart.html` draws as SVG."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from streamcs.columns.units import DAY
+
+# The edges of the plot, in a picture of 960 by 260.
+_LEFT = 76
+_RIGHT = 940
+_TOP = 12
+_BOTTOM = 232
+_TIMES_MARKED = 5
+
+
+class Mark(NamedTuple):
+    position: float
+    value: float
+
+
+class Chart(NamedTuple):
+    lines: dict[str, str]  # each one's points, as a polyline takes them
+    amounts: list[Mark]
+    times: list[Mark]
+    spans_days: bool  # so that the time of day need not be marked
+    left: int = _LEFT
+    right: int = _RIGHT
+
+
+def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Chart | None:
+    """None if there are too few times to draw a line."""
+    if len(times) < 2:
+        return None
+    values = np.array(list(lines.values()))
+    ticks = np.array(MaxNLocator(4, integer=True).tick_values(min(values.min(), 0), max(values.max(), 1)))
+
+    def across(time: float) -> float:
+        return round(float(np.interp(time, (times[0], times[-1]), (_LEFT, _RIGHT))), 1)
+
+    def down(amount: float) -> float:
+        return round(float(np.interp(amount, (ticks[0], ticks[-1]), (_BOTTOM, _TOP))), 1)
+
+    points = {
+        name: " ".join(f"{across(time)},{down(amount)}" for time, amount in zip(times, amounts, strict=True))
+        for name, amounts in lines.items()
+    }
+    marked_times = np.linspace(times[0], times[-1], _TIMES_MARKED).tolist()
+    return Chart(
+        lines=points,
+        amounts=[Mark(down(tick), tick) for tick in ticks.tolist()],
+        times=[Mark(across(time), time) for time in marked_times],
+        spans_days=times[-1] - times[0] >= _TIMES_MARKED * DAY,
+    )

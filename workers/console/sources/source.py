@@ -1,0 +1,48 @@
+"""All that the console asks of a source. One that cannot answer raises `Failure` or `InputError`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from streamcs.schema import Schema
+from streamcs.settings import Settings
+
+from ...rules.change_log import ChangeLog
+from ..news import Books, LoggedBatch, News
+from ..storage.database import Database
+from ..storage.payments import Payment
+
+
+class Source(Protocol):
+    """Its methods are called from several threads."""
+
+    name: str
+    changes_take_effect: str  # when a verdict or a rule does, in words
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def news(self, position: str) -> News:
+        """Some of what follows a position that it gave before. A blank one is the start."""
+
+    def deliver(self, database: Database) -> None:
+        """Pass on some verdicts from the outbox, and remove them from it. Each arrives once."""
+
+    def books(self) -> Books: ...
+
+    def decision(self, payment: Payment) -> LoggedBatch | None:
+        """A batch of just that one, with its ensemble. None if it is no longer kept."""
+
+    def latest_decisions(self, about: int, log_offsets: Sequence[tuple[int, int]]) -> Iterator[LoggedBatch]:
+        """About so many, in each partition's order. The index says at which offsets it found them."""
+
+    @property
+    def partitions(self) -> int: ...
+
+    def change_log(self, *, to_write: bool = False) -> AbstractContextManager[ChangeLog]:
+        """The rules and the lists, as they are now."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,134 @@
+"""Opens the database, on SQLite or PostgreSQL, and brings its schema up to date."""
+
+import logging
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, delete, event, insert, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from streamcs.errors import InputError
+
+from ...errors import Failure
+
+Item = TypeVar("Item")
+_MIGRATIONS = Path(__file__).with_name("migrations")
+logging.getLogger("alembic").setLevel(logging.WARNING)
+_WRITE_LOCK = 0x53435343  # any number that no other program locks in the same PostgreSQL database
+_SECONDS_TO_WAIT = 60
+_VALUES_IN_A_QUERY = 2_000
+
+
+class Database:
+    """Writers take turns, also between consoles. So nothing that a writer has read changes under it."""
+
+    def __init__(self, location: str | Path) -> None:
+        """`location` is a postgresql:// URL, or else the path of a file for SQLite."""
+        self.is_sqlite = "://" not in str(location)
+        self._engine = _sqlite(Path(location)) if self.is_sqlite else _postgresql(str(location))
+        self._turn_to_write = threading.Lock()  # SQLite's own wait is a poll, in which a writer can starve
+        try:
+            self._migrate()
+        except DBAPIError as error:
+            raise Failure(f"Cannot use the console's database: {error.orig}") from None
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """A view of one moment. It never waits for a writer."""
+        with self._engine.connect() as connection:
+            begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            connection.exec_driver_sql(begin)
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction, which commits if the block ends well."""
+        with self._turn_to_write, self._engine.begin() as connection:
+            lock = "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+            connection.exec_driver_sql(lock)
+            yield connection
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _migrate(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+        with self.writing() as connection:
+            config.attributes["connection"] = connection
+            try:
+                command.upgrade(config, "head")
+            except CommandError:
+                raise Failure("The console's database is from a newer release. Upgrade streamcs.") from None
+
+
+def in_pieces(values: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """So few at a time that a query may list them all."""
+    for start in range(0, len(values), _VALUES_IN_A_QUERY):
+        yield values[start : start + _VALUES_IN_A_QUERY]
+
+
+def replace_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Store rows in a table that has one key column, in the place of any that have the same keys."""
+    (key,) = table.primary_key
+    for piece in in_pieces(rows):
+        connection.execute(delete(table).where(key.in_([row[key.name] for row in piece])))
+        connection.execute(insert(table), piece)
+
+
+def insert_columns(connection: Connection, table: Table, columns: Mapping[str, Sequence[Any]]) -> None:
+    """Add many rows by the driver's quickest way. They are given as a list of values for each column."""
+    names = ", ".join(f'"{name}"' for name in columns)
+    rows = zip(*columns.values(), strict=True)
+    cursor: Any = connection.connection.cursor()
+    if connection.dialect.name == "sqlite":
+        cursor.executemany(
+            f"INSERT INTO {table.name} ({names}) VALUES ({', '.join('?' * len(columns))})", rows
+        )
+        return
+    with cursor.copy(f"COPY {table.name} ({names}) FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)
+
+
+def _sqlite(path: Path) -> Engine:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(mode=0o600)
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": _SECONDS_TO_WAIT, "isolation_level": None},  # `Database` says when to begin
+        hide_parameters=True,
+        max_overflow=-1,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")  # a verdict that was accepted survives a power cut
+        connection.execute("PRAGMA cache_size = -32000")  # in KiB: the pages of one large write
+
+    return engine
+
+
+def _postgresql(location: str) -> Engine:
+    try:
+        url = make_url(location)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InputError("console_database is a postgresql:// URL, or the path of a file.")
+    # A console that hangs in the middle of a write must not hold the others up for ever.
+    options = f"-c idle_in_transaction_session_timeout={_SECONDS_TO_WAIT}s {url.query.get('options', '')}"
+    return create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        connect_args={"options": options, "connect_timeout": 10},
+        hide_parameters=True,
+        pool_pre_ping=True,
+    )

@@ -1,0 +1,54 @@
+"""The index's copy of the labels that come from outside the console, such as chargebacks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, select
+
+from streamcs.records.labels import Label
+
+from ..news import News
+from .database import in_pieces, replace_rows
+from .keys import signed
+from .tables import labels
+
+
+class OutsideLabel(NamedTuple):
+    label: Label
+    at: int | None
+
+
+def labels_of(connection: Connection, id_hashes: Sequence[int]) -> dict[int, OutsideLabel]:
+    """The label of each that has one."""
+    found = {}
+    for piece in in_pieces(id_hashes):
+        for row in connection.execute(select(labels).where(labels.c.id_hash.in_(piece))):
+            found[row.id_hash] = OutsideLabel(Label(row.label), row.at)
+    return found
+
+
+def take_in(connection: Connection, news: News) -> list[int]:
+    """Store the labels in some news. Returns the hashes of the ids whose label has changed."""
+    ids = signed(news.labels.id_hash).tolist()
+    gone = []
+    if news.has_every_label:
+        known = {row.id_hash: row.label for row in connection.execute(select(labels))}
+        gone = list(known.keys() - ids)
+    else:
+        known = {id_hash: found.label for id_hash, found in labels_of(connection, ids).items()}
+
+    changed = {}
+    for id_hash, label, at in zip(ids, news.labels.label.tolist(), news.labels.at.tolist(), strict=True):
+        earlier = known.get(id_hash)
+        would_undo_a_fraud = label == Label.UNKNOWN and earlier == Label.FRAUD and not news.has_every_label
+        if label != earlier and not would_undo_a_fraud:
+            known[id_hash] = label
+            changed[id_hash] = {
+                "id_hash": id_hash,
+                "label": label,
+                "at": None if news.has_every_label else at,
+            }
+    replace_rows(connection, labels, list(changed.values()))
+    for piece in in_pieces(gone):
+        connection.execute(delete(labels).where(labels.c.id_hash.in_(piece)))
+    return [*changed, *gone]

@@ -1,0 +1,1 @@
+"""Alembic's migrations. The console applies them when it starts."""

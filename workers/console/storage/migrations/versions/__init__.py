@@ -1,0 +1,1 @@
+"""One module for each version of the schema. One that has been released is never edited."""

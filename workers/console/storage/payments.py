@@ -1,0 +1,99 @@
+"""Finds payments in the index: by id, by entity, and by review case."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from sqlalchemy import Connection, Select, select
+
+from streamcs.records.actions import Action
+
+from ..details import Details
+from .database import in_pieces
+from .index import PROGRESS
+from .keys import Entity
+from .tables import payments, reviews, search_keys, spellings
+
+
+class Payment(NamedTuple):
+    """One decision, as the index has it."""
+
+    day: int
+    number: int
+    id_hash: int
+    id: str
+    time: int
+    amount: float
+    probability: float
+    action: Action
+    entities: list[Entity]  # without those that are blank
+    log_partition: int
+    log_offset: int
+
+
+class Review(NamedTuple):
+    case_key: int
+    is_open: bool
+    details: Details
+
+
+class Payments:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.progress = PROGRESS.get(connection)
+
+    def with_ids(self, id_hashes: Sequence[int]) -> dict[int, Payment]:
+        """Of an id that was decided several times, the first alert counts, or else the first decision."""
+        found: dict[int, Payment] = {}
+        for piece in in_pieces(id_hashes):
+            decided = self._fetch(self._filed_under(piece))
+            for payment in sorted(decided, key=lambda one: (one.action == Action.APPROVE, one.number)):
+                found.setdefault(payment.id_hash, payment)
+        return found
+
+    def latest_under(self, key: int, most: int, skip: int = 0) -> list[Payment]:
+        """An entity's payments, the last to be scored first."""
+        newest_first = (search_keys.c.day.desc(), search_keys.c.key.desc(), search_keys.c.number.desc())
+        return self._fetch(self._filed_under([key]).order_by(*newest_first).limit(most).offset(skip))
+
+    def latest_log_offsets(self, payments_to_cover: int) -> list[tuple[int, int]]:
+        """The partitions and offsets of the log's messages that hold so many of the latest payments."""
+        recent = select(payments.c.log_partition, payments.c.log_offset)
+        recent = recent.order_by(payments.c.day.desc(), payments.c.number.desc()).limit(payments_to_cover)
+        return sorted(map(tuple, self._connection.execute(select(recent.subquery()).distinct())))
+
+    def open_in_case(self, case_key: int, most: int | None = None) -> list[Payment]:
+        """The payments of a case's open reviews, the riskiest first."""
+        is_its_payment = (payments.c.day == reviews.c.day) & (payments.c.number == reviews.c.number)
+        query = select(payments).join(reviews, is_its_payment)
+        query = query.where(reviews.c.case_key == case_key, reviews.c.is_open)
+        return self._fetch(query.order_by(reviews.c.risk.desc()).limit(most))
+
+    def review_of(self, id_hash: int) -> Review | None:
+        row = self._connection.execute(select(reviews).where(reviews.c.id_hash == id_hash)).first()
+        return (
+            Review(row.case_key, row.is_open, msgspec.json.decode(row.details, type=Details)) if row else None
+        )
+
+    def spellings(self, keys: Sequence[int]) -> dict[int, str]:
+        """The text for those of these keys that an alert has shown."""
+        rows = self._connection.execute(select(spellings).where(spellings.c.key.in_(keys)))
+        return {row.key: row.text for row in rows}
+
+    def _filed_under(self, keys: Sequence[int]) -> Select[Any]:
+        """The days are listed, so that the database looks each up and does not read through them."""
+        is_its_payment = (payments.c.day == search_keys.c.day) & (payments.c.number == search_keys.c.number)
+        is_wanted = search_keys.c.day.in_(self.progress.every_day) & search_keys.c.key.in_(keys)
+        return select(payments).select_from(search_keys).join(payments, is_its_payment).where(is_wanted)
+
+    def _fetch(self, query: Select[Any]) -> list[Payment]:
+        return [_payment(dict(row)) for row in self._connection.execute(query).mappings()]
+
+
+def _payment(row: dict[str, Any]) -> Payment:
+    hashes = np.frombuffer(row["entities"], "<i8").tolist()
+    row["entities"] = [Entity(kind, hash) for kind, hash in enumerate(hashes) if hash]
+    row["id"] = row["id"].decode()
+    row["action"] = Action(row["action"])
+    return Payment(**row)

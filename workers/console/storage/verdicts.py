@@ -1,0 +1,171 @@
+"""Gives verdicts and takes them back. Either goes into the outbox in the same transaction."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Select, insert, select, update
+
+from streamcs.errors import InputError
+from streamcs.reading.values.cards import without_card_numbers
+from streamcs.records.labels import Label
+
+from ...timing import wall_time
+from . import audit, outbox, queue, review_cases
+from .database import in_pieces
+from .labels import OutsideLabel, labels_of
+from .payments import Payment
+from .tables import reviews, verdicts
+
+LONGEST_NOTE = 4_000
+_LABELS = {"fraud": Label.FRAUD, "legitimate": Label.LEGITIMATE}
+
+
+class Submission(NamedTuple):
+    """What an analyst sends in for one or many payments. Its token makes a second click change nothing."""
+
+    token: str
+    person: str
+    verdict: str  # fraud, legitimate or unsure
+    note: str
+
+
+class GivenVerdict(NamedTuple):
+    number: int
+    submission: str
+    id_hash: int
+    id: str
+    amount: float
+    verdict: str
+    note: str
+    person: str
+    at: int
+    undone_by: str | None
+    undone_at: int | None
+
+
+class Standing(NamedTuple):
+    """What is known of one payment, from either side."""
+
+    outside: OutsideLabel | None
+    verdict: GivenVerdict | None
+
+    @property
+    def label(self) -> Label:
+        """The one that stands. A chargeback outranks a verdict, and a verdict any other label."""
+        outside = self.outside.label if self.outside else Label.NONE
+        if outside == Label.FRAUD or not self.verdict:
+            return outside
+        return _LABELS.get(self.verdict.verdict, outside)
+
+
+def give(connection: Connection, submission: Submission, payments: Sequence[Payment]) -> int:
+    """Returns how many payments the submission was for."""
+    if earlier := of_submission(connection, submission.token):
+        if earlier[0].verdict != submission.verdict or earlier[0].undone_at:
+            raise InputError("That form has been sent before. Look at the payment again, and then decide.")
+        return len(earlier)
+    if not payments:
+        raise InputError("Choose at least one payment.")
+    if len(submission.note) > LONGEST_NOTE:
+        raise InputError(f"A note has at most {LONGEST_NOTE:,} characters.")
+    id_hashes = [payment.id_hash for payment in payments]
+    _refuse_others_cases(connection, id_hashes, submission.person)
+
+    note = without_card_numbers(submission.note.strip())
+    shared = {
+        "submission": submission.token,
+        "verdict": submission.verdict,
+        "note": note,
+        "person": submission.person,
+        "at": wall_time(),
+    }
+    rows = [
+        shared | {"id_hash": one.id_hash, "id": one.id.encode(), "amount": one.amount} for one in payments
+    ]
+    connection.execute(insert(verdicts), rows)
+    for payment in payments:
+        outbox.add(connection, payment.id_hash, payment.id, submission.verdict, submission.person)
+        audit.record(connection, submission.person, f"verdict: {submission.verdict}", payment.id, note)
+    review_cases.bring_up_to_date(connection, id_hashes)
+    return len(payments)
+
+
+def undo(connection: Connection, token: str, person: str, *, may_undo_others: bool) -> list[GivenVerdict]:
+    """Take a submission back, and return its verdicts. An earlier verdict on a payment stands again."""
+    undone = [given for given in of_submission(connection, token) if not given.undone_at]
+    if not undone:
+        raise InputError("That verdict has been undone already.")
+    if undone[0].person != person and not may_undo_others:
+        raise InputError(f"Only {undone[0].person} or an admin can undo that verdict.")
+
+    id_hashes = [given.id_hash for given in undone]
+    stood_before = _latest_verdicts(connection, id_hashes)
+    connection.execute(
+        update(verdicts).where(verdicts.c.submission == token).values(undone_by=person, undone_at=wall_time())
+    )
+    stands_now = _latest_verdicts(connection, id_hashes)
+    for given in undone:
+        if stood_before[given.id_hash] == given:  # and not one that has replaced it
+            earlier = stands_now.get(given.id_hash)
+            if earlier:
+                outbox.add(connection, given.id_hash, given.id, earlier.verdict, earlier.person)
+            else:
+                outbox.add(connection, given.id_hash, given.id, "withdrawn", person)
+        audit.record(connection, person, "verdict undone", given.id, f"{given.verdict}, by {given.person}")
+    review_cases.bring_up_to_date(connection, id_hashes)
+    return undone
+
+
+def standings(connection: Connection, id_hashes: Sequence[int]) -> dict[int, Standing]:
+    outside = labels_of(connection, id_hashes)
+    latest = _latest_verdicts(connection, id_hashes)
+    return {id_hash: Standing(outside.get(id_hash), latest.get(id_hash)) for id_hash in id_hashes}
+
+
+def of_submission(connection: Connection, token: str) -> list[GivenVerdict]:
+    return _fetch(
+        connection, select(verdicts).where(verdicts.c.submission == token).order_by(verdicts.c.number)
+    )
+
+
+def on_payment(connection: Connection, id_hash: int) -> list[GivenVerdict]:
+    """Every verdict that it has had, the newest first."""
+    query = select(verdicts).where(verdicts.c.id_hash == id_hash)
+    return _fetch(connection, query.order_by(verdicts.c.number.desc()))
+
+
+def latest(
+    connection: Connection, most: int, before: int | None, person: str, verdict: str
+) -> list[GivenVerdict]:
+    """The newest first. A blank `person` or `verdict` is any."""
+    query = select(verdicts).order_by(verdicts.c.number.desc()).limit(most)
+    if before is not None:
+        query = query.where(verdicts.c.number < before)
+    if person:
+        query = query.where(verdicts.c.person == person)
+    if verdict:
+        query = query.where(verdicts.c.verdict == verdict)
+    return _fetch(connection, query)
+
+
+def _latest_verdicts(connection: Connection, id_hashes: Sequence[int]) -> dict[int, GivenVerdict]:
+    """The last verdict on each id that has not been undone."""
+    found = {}
+    for piece in in_pieces(id_hashes):
+        query = select(verdicts).where(verdicts.c.id_hash.in_(piece), verdicts.c.undone_at.is_(None))
+        for given in _fetch(connection, query.order_by(verdicts.c.number)):
+            found[given.id_hash] = given
+    return found
+
+
+def _refuse_others_cases(connection: Connection, id_hashes: Sequence[int], person: str) -> None:
+    case_keys = set[int]()
+    for piece in in_pieces(id_hashes):
+        open_reviews = select(reviews.c.case_key).where(reviews.c.id_hash.in_(piece), reviews.c.is_open)
+        case_keys.update(connection.scalars(open_reviews))
+    if others := queue.holders(connection, case_keys) - {person}:
+        raise InputError(f"{min(others)} is working on that case, so no verdict was given.")
+
+
+def _fetch(connection: Connection, query: Select[Any]) -> list[GivenVerdict]:
+    return [GivenVerdict._make(row)._replace(id=row.id.decode()) for row in connection.execute(query)]
