@@ -3,11 +3,15 @@
 import ctypes
 import gc
 import platform
+import time
 
 # The options of glibc's mallopt.
 _TRIM_THRESHOLD = -1
 _TOP_PAD = -2
 _MMAP_THRESHOLD = -3
+
+_SECONDS_BETWEEN_COLLECTIONS = 0.25
+_SHARE_FOR_COLLECTING = 0.005
 
 
 def keep_freed_memory() -> None:
@@ -22,3 +26,22 @@ def keep_freed_memory() -> None:
 def collect_garbage_rarely() -> None:
     """Imports and polls make many objects and little garbage. A worker collects by the clock instead."""
     gc.set_threshold(200_000, 20, 20)
+
+
+class GarbageCollector:
+    """Collects often, since the Kafka client's few reference cycles hold whole responses.
+
+    A collection stops every thread, and takes longer the more objects there are, as in a gateway that has
+    fallen behind. So collections get only a small share of the time.
+    """
+
+    def __init__(self) -> None:
+        self._due_at = 0.0
+
+    def collect_if_due(self) -> None:
+        if time.monotonic() < self._due_at:
+            return
+        started = time.thread_time()
+        gc.collect()
+        cost = time.thread_time() - started
+        self._due_at = time.monotonic() + max(_SECONDS_BETWEEN_COLLECTIONS, cost / _SHARE_FOR_COLLECTING)

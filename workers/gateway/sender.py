@@ -1,6 +1,7 @@
 """Checks the pending requests and writes them to their topics, on a thread of its own."""
 
 import threading
+from dataclasses import replace
 
 from streamcs.schema import Schema
 
@@ -13,7 +14,7 @@ from ..messages.keys import routings
 from ..settings import WorkerSettings
 from .pending_requests import PendingRequest, PendingRequests
 
-_SECONDS_BETWEEN_SENDS = 0.01  # parsing and sending several requests costs little more than one
+_SECONDS_BETWEEN_SENDS = 0.003  # parsing and sending several requests costs little more than one
 
 
 class Sender:
@@ -28,7 +29,9 @@ class Sender:
         self._schema = schema
         self._hash_key = settings.hash_key
         key_fields = schema.entities[0] if schema.entities else ()
-        self._intake = Intake(schema, settings, lambda _: None, key_fields)
+        # A feature that cannot be read is no reason to refuse a request, so none is parsed here.
+        without_features = replace(schema, numbers=(), categories=())
+        self._intake = Intake(without_features, settings, lambda _: None, key_fields)
         self._partitions = cluster.partitions(self._topics.transactions)
         cluster.require(self._topics.labels)
         self._producer = cluster.new_producer(linger_ms=0, max_block_ms=2_000)

@@ -3,7 +3,6 @@
 It reads every answer, and on starting the latest ones again, so any gateway can serve a retry.
 """
 
-import sys
 import time
 from dataclasses import replace
 
@@ -142,7 +141,6 @@ class GatewayLoop:
 def worker(settings: WorkerSettings) -> Worker:
     if not settings.gateway_token:
         raise InputError("The gateway needs a token for its callers. Set STREAMCS_GATEWAY_TOKEN.")
-    sys.setswitchinterval(0.001)  # a request passes through four threads
     metrics = GatewayMetrics()
     http: HttpSide | None = None
 

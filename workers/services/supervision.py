@@ -17,12 +17,11 @@ from streamcs.errors import FormatError, InputError
 from ..errors import Failure, Stopped, Unreachable
 from ..kafka.cluster import Cluster
 from ..kafka.errors import KafkaError, is_fatal
-from ..memory import collect_garbage_rarely
+from ..memory import GarbageCollector, collect_garbage_rarely
 from ..monitoring.health import Health
 from ..monitoring.log_lines import start_logging
 from ..monitoring.server import address_of, serve
 from ..settings import WorkerSettings
-from ..timing import Every
 
 if TYPE_CHECKING:
     from ..monitoring.metrics import Metrics
@@ -69,6 +68,9 @@ def run_worker(
     """
     start_logging(role, settings.log_format)
     collect_garbage_rarely()
+    sys.setswitchinterval(
+        0.001
+    )  # so that the clients' threads get on with their trips while a batch is scored
     health.start_watchdog()
     status = 0
     try:
@@ -133,9 +135,8 @@ def _stay_connected(worker: Worker, settings: WorkerSettings, health: Health, ad
 
 
 def _step_until_stopped(loop: Steps, health: Health) -> None:
-    time_to_collect = Every(0.25)  # the client's few reference cycles hold whole responses
+    garbage = GarbageCollector()
     while not health.stopping.is_set():
         loop.step()
-        if time_to_collect():
-            gc.collect()
+        garbage.collect_if_due()
     loop.finish()

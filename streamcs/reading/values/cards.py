@@ -10,6 +10,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers
 from streamcs.reading.values.text import MASK, matches
 
+_SHORTEST = 12
 _LONGEST = 19
 _LONG_NUMBER = r"^(?:\d[ -]?){11,18}\d$"
 _NUMBER_IN_TEXT = re.compile(r"[0-9]{12,19}|[0-9]{4}(?:[ -][0-9]{4,6}){2,3}")
@@ -31,6 +32,8 @@ _LEAST_SHARE_OF_CARDS = 0.5
 
 def is_long_number(texts: pa.StringArray) -> Array:
     """Whether each text has as many digits as a card number may, and nothing else but spaces or dashes."""
+    if np.diff(buffers(texts).starts).max(initial=0) < _SHORTEST:  # which spares compiling the pattern
+        return np.zeros(len(texts), bool)
     return matches(texts, _LONG_NUMBER)
 
 

@@ -42,6 +42,8 @@ _MAYBE_BASE64 = re.compile(r"[A-Z]{3}\d|\d[A-Z]{3}")  # three bytes can look lik
 def read_numbers(column: pa.Array, decimal: str | None, *, is_money: bool = False) -> Array:
     """Floats, with NaN for a blank and an infinity for what is no finite number."""
     kind = column.type
+    if pa.types.is_null(kind):  # as many fields of a small batch are
+        return np.full(len(column), np.nan)
     if pa.types.is_union(kind):
         from_texts = read_numbers(column.field(0), decimal, is_money=is_money)
         floats = read_numbers(column.field(1), decimal, is_money=is_money)
