@@ -17,11 +17,11 @@ from benchmarks.measuring import cpu_time, ratio, show, spread
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import LEAF
 from streamcs.features.featuriser import layout_of
-from streamcs.learning import boosting
+from streamcs.learning import boosting, encoding
 from streamcs.learning.flattening import flatten
-from streamcs.learning.lightgbm_trees import trees_of
-from streamcs.learning.likelihood import bias_of
+from streamcs.learning.likelihood import bias_of, objective
 from streamcs.learning.memory import Memory
+from tests.harness.lightgbm_form import as_booster
 
 ROUNDS = 7
 COMPILED = ("TL2cgen", "TL2cgen, quantized")
@@ -36,8 +36,7 @@ def size_of(members):
 
 def compiled_by_tl2cgen(booster, matrix, path, quantize):
     """For this processor, and told which way each branch usually goes."""
-    text = booster.model_to_string().replace("\nfeature_names=", "\nobjective=regression\nfeature_names=")
-    model = treelite.frontend.from_lightgbm(lightgbm.Booster(model_str=text))
+    model = treelite.frontend.from_lightgbm(booster)
     options = {"annotate_in": f"{path}.json", "quantize": quantize}
     with redirect_stdout(None), redirect_stderr(None), warnings.catch_warnings(action="ignore"):
         tl2cgen.annotate_branch(model, tl2cgen.DMatrix(matrix), f"{path}.json", nthread=1)
@@ -78,19 +77,59 @@ def _as_served(column, sample, layout):
     return [codes.get(key, column.input.unseen_code) for key in hashes.tolist()]
 
 
-def kernel(dataset):
-    run, random = dataset.run, np.random.default_rng(0)
-    layout, count = layout_of(run.schema), run.settings.members_kept
+def _sample(run):
+    """The rows of one member."""
+    random = np.random.default_rng(0)
     examples = run.examples[-200_000:]
     sample = Memory.of_chunk(examples, np.ones(len(examples)), random).sample(random)
-    sample = sample[random.permutation(len(sample))]
+    return sample[random.permutation(len(sample))]
+
+
+def training(dataset):
+    """Our boosting beside LightGBM's, with the same rows, loss and limits on a tree."""
+    sample = _sample(dataset.run)
+    encoded = boosting.encode(sample, layout_of(dataset.run.schema))
+    capacity = boosting._capacity(int(sample.fraud.sum()))
+    derivatives = objective(sample)
+    options = {
+        "objective": lambda scores, _: derivatives(scores),
+        "num_leaves": capacity.leaves,
+        "learning_rate": capacity.step,
+        "min_data_in_leaf": capacity.fewest_rows,
+        "min_sum_hessian_in_leaf": capacity.least_hessian,
+        "min_gain_to_split": capacity.least_gain,
+        "lambda_l2": capacity.l2,
+        "feature_fraction": boosting._SHARE_OF_COLUMNS,
+        "max_bin": boosting._BINS,
+        "force_col_wise": True,
+        "num_threads": 1,
+        "verbose": -1,
+    }
+    methods = {
+        "streamcs": lambda: boosting.fit(encoded, sample, 0),
+        "LightGBM": lambda: lightgbm.train(
+            options, lightgbm.Dataset(encoding.matrix(encoded)), boosting.TREES
+        ),
+    }
+    rounds = [[cpu_time(method) for method in methods.values()] for _ in range(3)]
+    ours, theirs = zip(*rounds, strict=True)
+    title = f"One member on {dataset.name}: {len(sample):,} rows of {len(encoded)} columns"
+    show(title, ("Method", "Seconds of CPU"), zip(methods, map(spread, (ours, theirs)), strict=True))
+    return {"training_vs_lightgbm": ratio(theirs, ours)}
+
+
+def kernel(dataset):
+    layout = layout_of(dataset.run.schema)
+    count = dataset.run.settings.members_kept
+    sample = _sample(dataset.run)
     encoded = boosting.encode(sample, layout)
     matrix = np.column_stack([_as_served(column, sample, layout) for column in encoded]).astype(np.float64)
     bias = bias_of(sample)
-    boosters = [boosting.fit(encoded, sample, seed) for seed in range(count)]
+    fitted = [boosting.fit(encoded, sample, seed) for seed in range(count)]
+    boosters = [as_booster(trees, len(encoded)) for trees in fitted]
     members = {
-        str(at): flatten(trees_of(booster), encoded, layout, sample.fraud, "logistic", bias)
-        for at, booster in enumerate(boosters)
+        str(at): flatten(trees, encoded, layout, sample.fraud, "logistic", bias)
+        for at, trees in enumerate(fitted)
     }
     ensemble = Ensemble(members, layout, "")
     with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:

@@ -1,19 +1,19 @@
-"""The default member: gradient-boosted trees, trained by LightGBM and flattened."""
+"""The default member: gradient-boosted trees."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
-import lightgbm
 import msgspec
 import numpy as np
 
-from streamcs.columns.compiled import Array
-from streamcs.ensemble.member import Member
+from streamcs.columns.compiled import Array, compiled
+from streamcs.ensemble.member import LEAF, Member
 from streamcs.learning import encoding
+from streamcs.learning.binning import Binned
 from streamcs.learning.encoding import Encoded
-from streamcs.learning.flattening import flatten
-from streamcs.learning.lightgbm_trees import trees_of
+from streamcs.learning.flattening import Tree, flatten
+from streamcs.learning.growing import Capacity, grow
 from streamcs.learning.likelihood import best_shift, bias_of, objective, smoothed_rate
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
@@ -24,15 +24,10 @@ _FEWEST_LEAVES = 8
 _MOST_LEAVES = 40
 _LONGEST_STEP = 0.08
 # In frauds. With them an easy problem gets small trees, which are quicker to train and to apply.
-_RESTRAINTS = {"lambda_l2": 4, "min_sum_hessian_in_leaf": 1, "min_gain_to_split": 2}
-PARAMETERS: dict[str, Any] = {
-    "objective": "none",
-    "feature_fraction": 0.4,
-    "num_threads": 1,
-    "deterministic": True,
-    "force_col_wise": True,
-    "verbose": -1,
-}
+_L2 = 4
+_LEAST_HESSIAN = 1
+_LEAST_GAIN = 2
+_SHARE_OF_COLUMNS = 0.4  # that each tree may split on
 
 _FEWEST_TO_SPLIT = 5  # rows of each class
 # Between these numbers of frauds, a member's level is checked on rows that its trees have not seen.
@@ -41,7 +36,7 @@ FEW_FRAUDS = 1000
 _ROUNDS_TO_TRY_EVERY_COLUMN = 20  # if none of them finds a split, no later round would
 
 _BINS = 63
-_AMOUNT_BINS = 255
+_AMOUNT_BINS = 250
 TAIL = 0.95  # the amounts above this quantile get bins of their own
 
 
@@ -54,10 +49,12 @@ def train_boosted(memory: Memory, layout: Layout, seed: int, shift: float = 0.0)
     encoded = encode(memory, layout)
     bias = bias_of(memory)
     if _FEWEST_TO_CHECK <= fraud.sum() < FEW_FRAUDS:
+        trees, unseen_scores = _fit_and_check(encoded, memory, seed)
         # Trees that have learned from few frauds expect too few new ones. The check's trees have only half
         # of the frauds, so they err about twice as much as the member's will.
-        bias += best_shift(_out_of_sample_scores(encoded, memory, seed), memory) / 2
-    trees = trees_of(fit(encoded, memory, seed))
+        bias += best_shift(unseen_scores, memory) / 2
+    else:
+        trees = fit(encoded, memory, seed)
     member = flatten(trees, encoded, layout, fraud, "logistic", bias + shift)
     return replace(member, header=msgspec.structs.replace(member.header, shift=shift))
 
@@ -75,42 +72,96 @@ def encode(memory: Memory, layout: Layout) -> list[Encoded]:
     return [*numbers, tail, *encoding.by_fraud_rate(memory, layout)]
 
 
-def fit(encoded: list[Encoded], memory: Memory, seed: int) -> lightgbm.Booster:
+def fit(encoded: list[Encoded], memory: Memory, seed: int) -> list[Tree]:
+    """Trees whose values add up to the log odds of fraud, less `bias_of(memory)`."""
     amount = encoded[0].input
-    parameters = PARAMETERS | _capacity(int(memory.fraud.sum()))
-    parameters["seed"] = seed
-    parameters["max_bin_by_feature"] = [_AMOUNT_BINS if one.input == amount else _BINS for one in encoded]
-    booster = lightgbm.Booster(parameters, lightgbm.Dataset(encoding.matrix(encoded), params=parameters))
+    most_bins = [_AMOUNT_BINS if column.input == amount else _BINS for column in encoded]
+    binned = Binned.of([column.values for column in encoded], most_bins)
+    splittable = binned.splittable
+    columns_per_tree = max(2, round(_SHARE_OF_COLUMNS * len(splittable)))
+    capacity = _capacity(int(memory.fraud.sum()))
+    random = np.random.default_rng(seed)
     derivatives = objective(memory)
+
+    trees = []
+    scores = np.zeros(len(memory))
+    gradient, hessian = derivatives(scores)
     rounds_without_split = 0
     for _ in range(TREES):
-        found_no_split = booster.update(fobj=derivatives)
-        rounds_without_split = rounds_without_split + 1 if found_no_split else 0
-        if rounds_without_split == _ROUNDS_TO_TRY_EVERY_COLUMN:
+        columns = np.sort(random.permutation(splittable)[:columns_per_tree])
+        tree = grow(binned, columns, gradient, hessian, capacity, scores)
+        rounds_without_split = 0 if tree else rounds_without_split + 1
+        if tree:
+            trees.append(tree)
+            gradient, hessian = derivatives(scores)
+        elif rounds_without_split == _ROUNDS_TO_TRY_EVERY_COLUMN:
             break
-    return booster
+    return trees or [Tree.of_one_leaf(len(memory))]
 
 
-def _out_of_sample_scores(encoded: list[Encoded], memory: Memory, seed: int) -> Array:
-    """Each half of the rows, scored by trees that were trained on the other half."""
-    inputs = encoding.matrix(encoded)
+def compile_loops() -> None:
+    """Run the loops that take longest to compile, on two rows."""
+    binned = Binned.of([np.array([0, 1], np.float32)], [_BINS])
+    ones = np.ones(2, np.float32)
+    grow(binned, binned.splittable, ones, ones, _capacity(frauds=1), scores=np.zeros(2))
+
+
+def _fit_and_check(encoded: list[Encoded], memory: Memory, seed: int) -> tuple[list[Tree], Array]:
+    """The trees, and the scores of each half of the rows by trees that were trained on the other half.
+
+    The three fits share nothing, so they run at once on as many cores as there are.
+    """
+
+    def scores_of(unseen: Array) -> Array:
+        half = memory[~unseen]
+        trees = fit([column._replace(values=column.values[~unseen]) for column in encoded], half, seed)
+        inputs = np.column_stack([column.values[unseen] for column in encoded])
+        scores = np.full(len(inputs), bias_of(half) - bias_of(memory))
+        for tree in trees:
+            _add_values(inputs, tree.column, tree.threshold, tree.missing_left, tree.left, tree.value, scores)
+        return scores
+
     is_odd_period = memory.periods(6) % 2 == 1
-    scores = np.zeros(len(memory))
-    for seen in (is_odd_period, ~is_odd_period):
-        half = memory[seen]
-        booster = fit([column._replace(values=column.values[seen]) for column in encoded], half, seed)
-        scores[~seen] = np.add(booster.predict(inputs[~seen], num_threads=1), bias_of(half))
-    return scores - bias_of(memory)
+    unseen_scores = np.empty(len(memory))
+    with ThreadPoolExecutor(2) as threads:
+        of_odd = threads.submit(scores_of, is_odd_period)
+        of_even = threads.submit(scores_of, ~is_odd_period)
+        trees = fit(encoded, memory, seed)
+        unseen_scores[is_odd_period] = of_odd.result()
+        unseen_scores[~is_odd_period] = of_even.result()
+    return trees, unseen_scores
 
 
-def _capacity(frauds: int) -> dict[str, Any]:
+@compiled
+def _add_values(
+    inputs: Array,
+    column: Array,
+    threshold: Array,
+    missing_left: Array,
+    left: Array,
+    value: Array,
+    scores: Array,
+) -> None:
+    """Walk each row down a tree in which each right child follows its left one."""
+    for row in range(len(inputs)):
+        node = 0
+        while column[node] != LEAF:
+            number = inputs[row, column[node]]
+            goes_left = (number <= threshold[node]) | (np.isnan(number) & missing_left[node])
+            node = left[node] + 1 - goes_left
+        scores[row] += value[node]
+
+
+def _capacity(frauds: int) -> Capacity:
     """Large trees and long steps learn a few frauds by heart, and then give new ones far too low a P."""
     leaves = min(max(frauds // FRAUDS_PER_LEAF, _FEWEST_LEAVES), _MOST_LEAVES)
     # In full, the restraints would keep a handful of frauds from teaching anything.
-    restraint = min(1, frauds / (FRAUDS_PER_LEAF * _FEWEST_LEAVES))
-    return {
-        "num_leaves": leaves,
-        "learning_rate": _LONGEST_STEP * math.sqrt(leaves / _MOST_LEAVES),
-        "min_data_in_leaf": leaves // 2,
-        **{name: value * restraint for name, value in _RESTRAINTS.items()},
-    }
+    restraint = min(1.0, max(frauds, 1) / (FRAUDS_PER_LEAF * _FEWEST_LEAVES))
+    return Capacity(
+        leaves=leaves,
+        step=_LONGEST_STEP * math.sqrt(leaves / _MOST_LEAVES),
+        fewest_rows=leaves // 2,
+        least_hessian=_LEAST_HESSIAN * restraint,
+        least_gain=_LEAST_GAIN * restraint,
+        l2=_L2 * restraint,
+    )

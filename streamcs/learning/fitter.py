@@ -8,6 +8,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
+from streamcs.learning import boosting
 from streamcs.learning.delay import Delays
 from streamcs.learning.filling import filled
 from streamcs.learning.level import Forecasts
@@ -68,9 +69,8 @@ class Fitter:
         return Ensemble({"": member}, self._layout, "").probability(alerts) if member else None
 
     def _fit(self, memory: Memory, random: np.random.Generator, seed: int, shift: float) -> Member | None:
-        from streamcs.learning.boosting import train_boosted  # its library takes a second to import
-
         sample = memory.sample(random)
         if sample.counts().rows <= self._fewest_labels:
             return None
-        return train_boosted(filled(sample, 1 / sample.inclusion, random), self._layout, seed, shift)
+        rows = filled(sample, 1 / sample.inclusion, random)
+        return boosting.train_boosted(rows, self._layout, seed, shift)

@@ -1,11 +1,12 @@
-"""Builds a member from trees as the training libraries hold them."""
+"""Builds a member from trees as training leaves them."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from streamcs.columns.batch import Columns
-from streamcs.columns.compiled import Array
+from streamcs.columns.compiled import Array, compiled
 from streamcs.ensemble.member import LEAF, Header, Link, Member
 from streamcs.learning.encoding import Encoded
 from streamcs.schema import Layout
@@ -22,6 +23,13 @@ class Tree(Columns):
     right: Array
     value: Array
     rows: Array  # how many training rows reached it
+
+    @classmethod
+    def of_one_leaf(cls, rows: int) -> Self:
+        """A tree that adds nothing."""
+        no_child = np.zeros(1, np.int64)
+        zero = np.zeros(1)
+        return cls(np.array([LEAF]), zero, np.zeros(1, bool), no_child, no_child, zero, np.array([rows]))
 
 
 def flatten(
@@ -52,19 +60,23 @@ def flatten(
 
 def _in_preorder(tree: Tree) -> Tree:
     """Each node's left child is then the next node, so only `right` is renumbered."""
-    is_split = (tree.column != LEAF).tolist()
-    left = tree.left.tolist()
-    right = tree.right.tolist()
+    order = _preorder(tree.column != LEAF, tree.left.astype(np.int64), tree.right.astype(np.int64))
+    new_number = np.zeros(len(tree), np.int64)
+    new_number[order] = np.arange(len(order))
+    return tree.having(right=new_number[tree.right])[order]
+
+
+@compiled
+def _preorder(is_split: Array, left: Array, right: Array) -> Array:
     order = []
     to_visit = [0]
     while to_visit:
         node = to_visit.pop()
         order.append(node)
         if is_split[node]:
-            to_visit += (right[node], left[node])
-    new_number = np.zeros(len(tree), np.int64)
-    new_number[order] = np.arange(len(order))
-    return tree.having(right=new_number[tree.right])[np.array(order)]
+            to_visit.append(right[node])
+            to_visit.append(left[node])
+    return np.array(order)
 
 
 def _rounded_down(thresholds: Array) -> Array:

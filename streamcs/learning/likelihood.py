@@ -30,14 +30,14 @@ def bias_of(memory: Memory) -> float:
     return math.log(rate / (1 - rate))
 
 
-def objective(memory: Memory) -> Callable[..., tuple[Array, Array]]:
-    """The function that LightGBM calls with each row's score, for the loss's gradient and Hessian."""
+def objective(memory: Memory) -> Callable[[Array], tuple[Array, Array]]:
+    """The function from each row's score to the loss's gradient and Hessian."""
     weight = memory.weight
     bias = bias_of(memory)
     fraud = memory.fraud.astype(float)
     completeness = np.where(memory.fraud, 1, memory.completeness)
 
-    def derivatives(score: Array, _: object = None) -> tuple[Array, Array]:
+    def derivatives(score: Array) -> tuple[Array, Array]:
         odds_against = np.exp(-(score + bias).clip(-30, 30))
         return _derivatives(odds_against, fraud, weight, completeness)
 

@@ -159,17 +159,23 @@ class Memory(Features):
     def sample(self, random: np.random.Generator) -> Self:
         """One member's rows. Each member draws anew, so that averaging cancels the luck of the draw."""
         drawn = self.having(draw=self.inclusion * (1 - random.random(len(self))))
-        drawn = drawn[self.fraud | (self.completeness > _LEAST_COMPLETENESS)]
         priority = drawn.priority * np.maximum(drawn.completeness, drawn.fraud)
         enough = max(_FEWEST_LEGITIMATE, _LEGITIMATE_PER_FRAUD * int(self.fraud.sum()))
-        return drawn._thinned_to(min(enough, LEGITIMATE_PER_MEMBER), priority)
+        return drawn._thinned_to(
+            min(enough, LEGITIMATE_PER_MEMBER), priority, self.completeness > _LEAST_COMPLETENESS
+        )
 
-    def _thinned_to(self, most_legitimate: int, priority: Array) -> Self:
-        """Priority sampling: keep the rows whose priority is highest against their draws."""
+    def _thinned_to(self, most_legitimate: int, priority: Array, may_stay: Array | bool = True) -> Self:
+        """Priority sampling: keep the rows whose priority is highest against their draws.
+
+        Of the legitimate rows, only those that `may_stay` take part.
+        """
+        is_legitimate = ~self.fraud & may_stay
         priority = priority * FADING ** self.age.clip(0)
         inclusion = self.inclusion.copy()
-        for rows, most in ((self.fraud, MOST_FRAUDS), (~self.fraud, most_legitimate)):
+        for rows, most in ((self.fraud, MOST_FRAUDS), (is_legitimate, most_legitimate)):
             if np.count_nonzero(rows) > most:
                 first_left_out = np.partition((priority / self.draw)[rows], -most - 1)[-most - 1]
                 inclusion[rows] = np.minimum(inclusion[rows], priority[rows] / first_left_out * (1 - 1e-12))
-        return self.having(inclusion=inclusion)[(self.draw <= inclusion) & (self.age < HORIZON)]
+        is_kept = (self.fraud | is_legitimate) & (self.draw <= inclusion) & (self.age < HORIZON)
+        return self.having(inclusion=inclusion)[is_kept]

@@ -9,6 +9,7 @@ import typer
 
 from streamcs.errors import InputError
 
+from ..memory import keep_freed_memory
 from ..settings import WorkerSettings
 from ..settings.loading import DEFAULT_FILE, read_file
 from .flags import (
@@ -92,6 +93,7 @@ def backtest(
         challenger=read_file(challenger) if challenger else None,
     )
     outputs = Outputs(decisions=decisions, report=report, rejects=rejects, state=state, force=force)
+    keep_freed_memory()
     with terminal_progress() as progress:
         summary = run_backtest(inputs, settings, progress, outputs)
     if as_json:

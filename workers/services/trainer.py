@@ -16,6 +16,7 @@ from ..kafka.cluster import Cluster
 from ..kafka.group import Group
 from ..kafka.reader import Reader
 from ..kafka.topic_names import MANIFESTS
+from ..memory import keep_freed_memory
 from ..messages.intake import Intake
 from ..messages.labelled import LabelledReader
 from ..models.store import Replaced, Store
@@ -115,5 +116,6 @@ class TrainerLoop:
 
 
 def worker(settings: WorkerSettings) -> Worker:
+    keep_freed_memory()
     metrics = TrainerMetrics()
     return Worker(metrics, partial(TrainerLoop, metrics=metrics))

@@ -11,6 +11,7 @@ from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.intake import Intake
 from streamcs.labelling.labeller import Labeller
+from streamcs.learning import boosting
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
@@ -42,6 +43,8 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
         labeller.record(decisions, scorer.policy.prices, 0)
         entity_risk.learn(labeller.mature(decisions))
         beat()
+    boosting.compile_loops()
+    beat()
     blocks.compile_loops()
     record_batches.compile_loops()
     bulk.compile_loops()

@@ -18,7 +18,6 @@ from streamcs.features.featuriser import layout_of
 from streamcs.features.velocity import Velocity
 from streamcs.learning import boosting, encoding
 from streamcs.learning.flattening import flatten
-from streamcs.learning.lightgbm_trees import trees_of
 from streamcs.learning.memory import Memory
 from streamcs.learning.single_tree import train_tree
 from streamcs.records.decisions import Decisions
@@ -26,6 +25,7 @@ from streamcs.records.transactions import Features
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS
+from tests.harness.lightgbm_form import as_booster
 from tests.samples import LAYOUT, examples, parse
 
 NUMBERS_ONLY = replace(LAYOUT, categories=())
@@ -74,12 +74,10 @@ def awkward_rows(member, rows):
 def test_the_kernel_equals_lightgbm_on_ties_and_missing_values(memory, batch):
     memory = memory.having(categories=memory.categories[:, :0])
     encoded = boosting.encode(memory, NUMBERS_ONLY)
-    booster = boosting.fit(encoded, memory, 0)
-    member = flatten(
-        trees_of(booster), encoded, NUMBERS_ONLY, memory.fraud, "logistic", boosting.bias_of(memory)
-    )
+    trees = boosting.fit(encoded, memory, 0)
+    member = flatten(trees, encoded, NUMBERS_ONLY, memory.fraud, "logistic", boosting.bias_of(memory))
     rows = awkward_rows(member, examples(4000, seed=1))
-    theirs = booster.predict(
+    theirs = as_booster(trees, len(encoded)).predict(
         rows.numbers[:, [LAYOUT.numbers.index(column.input.feature) for column in encoded]]
     )
     ensemble = alone(member, NUMBERS_ONLY)
@@ -104,7 +102,7 @@ def test_the_kernel_equals_scikit_learn_on_ties_and_missing_values(estimate, sma
 
 def test_categories_are_scored_as_they_were_encoded(memory, boosted):
     encoded = boosting.encode(memory, LAYOUT)
-    theirs = boosting.fit(encoded, memory, 0).predict(encoding.matrix(encoded))
+    theirs = as_booster(boosting.fit(encoded, memory, 0), len(encoded)).predict(encoding.matrix(encoded))
     assert alone(boosted).probability(memory) == pytest.approx(expit(theirs + boosted.header.bias), abs=1e-9)
 
 

@@ -1,0 +1,80 @@
+"""Sorts each column's values into a few bins, between which a tree may split."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcs.columns.compiled import Array, compiled
+
+MOST_BINS = 255  # one more holds the blanks
+_FEWEST_ROWS = 3  # of a bin
+
+
+class Binned(NamedTuple):
+    """Some columns, as the numbers of their bins. A column's blanks come after its last bin."""
+
+    bins: Array  # a line for each column
+    counts: Array  # of each column's bins
+    edges: Array  # a line for each column, with each bin's upper edge
+    has_blanks: Array
+
+    @classmethod
+    def of(cls, columns: Sequence[Array], most_bins: Sequence[int]) -> "Binned":
+        bins = np.empty((len(columns), len(columns[0])), np.uint8)
+        counts = np.empty(len(columns), np.int64)
+        edges = np.full((len(columns), MOST_BINS + 1), np.inf)
+        has_blanks = np.empty(len(columns), bool)
+        for at, column in enumerate(columns):
+            in_order = np.sort(column)
+            known = in_order[: in_order.searchsorted(np.float32("nan"))]
+            counts[at] = _choose_edges(known, most_bins[at], edges[at])
+            has_blanks[at] = len(known) < len(column)
+            _find_bins(np.ascontiguousarray(column), edges[at], counts[at], bins[at])
+        return cls(bins, counts, edges, has_blanks)
+
+    @property
+    def splittable(self) -> Array:
+        """The numbers of the columns that are not the same in every row."""
+        return np.flatnonzero(self.counts + self.has_blanks > 1)
+
+
+@compiled
+def _choose_edges(in_order: Array, most_bins: int, edges: Array) -> int:
+    """Fill in the edges of bins that hold about equal numbers of rows, and return how many bins there are.
+
+    A value that would fill a bin gets one to itself, and so does zero, which often means "none".
+    """
+    ends = np.append(np.flatnonzero(in_order[1:] != in_order[:-1]) + 1, len(in_order))  # of each value's rows
+    sizes = ends - np.append(0, ends[:-1])
+    if len(ends) == 1:
+        return 1
+    is_alone = (sizes * most_bins >= len(in_order)) | (in_order[ends - 1] == 0)
+    rows_left = sizes[~is_alone].sum()
+    bins_left = most_bins - is_alone.sum()
+    bins = 1
+    rows = 0
+    for at in range(len(ends) - 1):
+        rows += sizes[at]
+        fair_share = rows_left / max(bins_left, 1) if len(ends) > most_bins else 0.0
+        is_full = rows >= max(fair_share, _FEWEST_ROWS)
+        if (is_full or is_alone[at] or is_alone[at + 1]) and bins < MOST_BINS:
+            edges[bins - 1] = (np.float64(in_order[ends[at] - 1]) + in_order[ends[at]]) / 2
+            bins += 1
+            if not is_alone[at]:
+                rows_left -= rows
+                bins_left -= 1
+            rows = 0
+    return bins
+
+
+@compiled
+def _find_bins(values: Array, edges: Array, count: int, bins: Array) -> None:
+    """Comparing every row with every edge takes vector instructions, and so less time than a search."""
+    bins[:] = 0
+    for edge in edges[: count - 1]:
+        for row in range(np.uint64(len(values))):
+            bins[row] += np.uint8(values[row] > edge)
+    for row in range(len(values)):
+        if np.isnan(values[row]):
+            bins[row] = count
