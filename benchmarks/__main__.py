@@ -5,6 +5,7 @@ and one that ends in _wide is for ieee.
 """
 
 import argparse
+import gc
 import json
 import tempfile
 from pathlib import Path
@@ -17,6 +18,7 @@ from benchmarks import (
     kernel,
     latency,
     parsers,
+    pipeline,
     replay,
     rules,
     scaling,
@@ -28,9 +30,12 @@ from benchmarks import (
 
 FOR_EACH_DATASET = {
     "kernel": kernel.kernel,
+    "training": kernel.training,
     "parsers": parsers.parsers,
     "stages": stages.stages,
     "throughput": throughput.throughput,
+    "pipeline": pipeline.pipeline,
+    "run": pipeline.whole_run,
     "reasons": throughput.cost_of_reasons,
     "latency": latency.latency,
     "rules": rules.cost_of_rules,
@@ -58,6 +63,8 @@ SUFFIXES = {"handbook": "", "simulated": "", "ieee": "_wide"}
 ON_A_BROKER = {
     "stages",
     "throughput",
+    "pipeline",
+    "run",
     "reasons",
     "latency",
     "replay",
@@ -88,6 +95,7 @@ def main():
         suffix = SUFFIXES.get(dataset.name, f"_{dataset.name}")
         keyed = dataset.but(hash_key="benchmark")  # as every deployment is
         for section in [section for section in sections if section in FOR_EACH_DATASET]:
+            gc.freeze()  # or collecting among the data set's objects would pause a sender or a watcher
             if section not in ON_A_BROKER:
                 add(FOR_EACH_DATASET[section](dataset), suffix)
             elif dataset.given.get("entity"):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from benchmarks.live import PARTITIONS, Live, deployed
 from benchmarks.measuring import ratio, show, spread
-from benchmarks.throughput import score_backlog
+from benchmarks.throughput import MOST_PER_ROUND, score_backlog
 from streamcs.columns.units import DAY
 from streamcs.features.featuriser import layout_of
 from streamcs.limits import LOG_BYTES
@@ -19,7 +19,7 @@ from tests.harness.processes import cpu_seconds, memory_megabytes
 
 CASES, ROUNDS, PER_ROUND, AT_ONCE = 20_000_000, 3, 500_000, 250_000
 OLDEST, NEWEST = 29 * DAY, 8 * DAY  # so that all are presumed legitimate, and none is mature
-SESSION_SECONDS = 15
+SESSION_SECONDS = 6
 _KINDS = ("transactions", "pending_transactions")
 _ROWS_PER_BATCH = 20_000 // PARTITIONS  # as from a scorer that is working flat out
 
@@ -77,7 +77,7 @@ def open_cases(dataset):
             log.send(AT_ONCE)
             labeller.reaches(log.sent, "ledger_transactions", kind="pending_transactions")
             if log.sent in (CASES // 10, CASES):
-                time.sleep(15)  # for the merges
+                time.sleep(8)  # for the merges
                 on_disk = sum(path.stat().st_blocks * 512 for path in state.rglob("*.cases"))
                 rows[log.sent] = memory_megabytes(labeller.process.pid, "VmHWM"), on_disk / log.sent
         labeller.kill()
@@ -88,7 +88,7 @@ def open_cases(dataset):
         labeller, seconds["With its files deleted"] = start()
         labeller.stop()
 
-        ours, theirs, count = [], [], live.left // ROUNDS
+        ours, theirs, count = [], [], min(live.left // ROUNDS, MOST_PER_ROUND)
         for round in range(1, ROUNDS + 1):
             # As many mature as are recorded and presumed legitimate.
             maturity = (wall_time() - log.scored_at(round * PER_ROUND)) // 10**6

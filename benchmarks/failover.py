@@ -58,7 +58,7 @@ class Steady(threading.Thread):
 
 
 def failover(scratch):
-    settings = COLUMNS | {"base_rate": 0.2, "session_timeout": "15s"}
+    settings = COLUMNS | {"base_rate": 0.2, "session_timeout": None}
     with ThreeBrokers(scratch, {}) as brokers, Deployment(brokers.address, scratch, 6, **settings) as site:
         workers = [site.start(role).ready() for role in ("scorer", "labeller", "trainer")]
         (steady := Steady(site, workers[0])).start()

@@ -14,7 +14,7 @@ from benchmarks.measuring import ratio, show, spread
 from streamcs_workers.kafka.reader import Reader
 from tests.harness.processes import spawn, wait_for
 
-RATE, SECONDS, WARM_UP_SECONDS, ROUNDS = 2_000, 15, 3, 3
+RATE, SECONDS, WARM_UP_SECONDS, ROUNDS = 2_000, 10, 2, 3
 ALERT_RATE = 0.1  # high, so that the tail has samples
 QUANTILES = (0.5, 0.99, 0.999)
 
@@ -41,6 +41,7 @@ def latency(dataset):
     ]
     show(f"Milliseconds on {dataset.name}, at {RATE:,} a second", ("Worker", "p50", "p99", "p99.9"), rows)
     peer, steady, swapping = ([run[1] for run in runs] for runs in millis.values())
+    print(f"The ratio of the p99s, by round: {spread(np.divide(steady, peer))}")
     return {
         "p99_vs_passthrough": ratio(steady, peer),
         "p99_swapping_vs_passthrough": ratio(swapping, peer),

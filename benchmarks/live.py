@@ -1,10 +1,11 @@
 """A deployment on a real broker, seeded with the start of a data set, with the rest ready to be sent."""
 
 import json
+import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 
 import confluent_kafka
 import msgspec
@@ -42,7 +43,7 @@ class Live:
         self.dataset, self.site, self.sent = dataset, site, int(len(dataset.frame) * SEEDED)
         dataset.frame[: self.sent].to_parquet(past := site.folder / "past.parquet")
         site.run("seed", past, "--maturity", site.values.get("label_delay", "7d"))
-        self._transactions = Reader(site.cluster, site.topics.transactions)
+        self._reader = cache(lambda topic: Reader(site.cluster, topic))
 
     @property
     def left(self):
@@ -77,7 +78,7 @@ class Live:
 
     def send(self, messages):
         for at, (_, key, value) in enumerate(messages, 1):
-            self.producer.produce(self.site.topics.transactions, value, key)
+            self.producer.produce(self.site.topics.incoming, value, key)
             if not at % 20_000:
                 self.producer.flush()
         self.producer.flush()
@@ -103,16 +104,25 @@ class Live:
         self.producer.poll(0)
 
     def ends(self):
-        return self._transactions.ends()
+        return self._reader(self.site.topics.transactions).ends()
 
     def is_scored(self):
-        group = f"{self.site.settings.prefix}.scorer"
+        return self.has_committed("scorer", self.site.topics.transactions)
+
+    def has_committed(self, role, topic):
+        """Whether this worker's group is at the end of the topic."""
+        group = f"{self.site.settings.prefix}.{role}"
         offsets = self.site.cluster.admin.list_group_offsets(group)[group]
-        topic = self.site.topics.transactions
-        return [offsets[TopicPartition(topic, at)].offset for at in range(PARTITIONS)] == self.ends()
+        ends = self._reader(topic).ends()
+        return all(offsets[TopicPartition(topic, at)].offset == end for at, end in enumerate(ends))
 
     def cost_for(self, alert_rate):
         return float(np.quantile(self.dataset.run.decisions.risk[self.sent :], 1 - alert_rate))
+
+    def time_peer(self, name, starts, records):
+        """Its µs of CPU a record."""
+        command, options = self.peer(name, starts, records)
+        return float(subprocess.check_output(command, **options))
 
     def peer(self, name, starts, records):
         """The command and the options that run it."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
-from benchmarks.throughput import ROUNDS, score_backlog
+from benchmarks.throughput import MOST_PER_ROUND, ROUNDS, score_backlog
 from streamcs.features.featuriser import layout_of
 from streamcs_workers.kafka.reader import Reader
 from tests.harness.broker import any_broker
@@ -51,7 +51,7 @@ def cost_of_rules(dataset):
         (site.folder / "list.txt").write_text("\n".join(map(str, entries)))
         started = time.monotonic()
         site.run("lists", "load", "listed", "list.txt")
-        loading, count = time.monotonic() - started, live.left // (3 * ROUNDS)
+        loading, count = time.monotonic() - started, min(live.left // (3 * ROUNDS), MOST_PER_ROUND)
         texts = {"None": ""} | {
             f"{RULES} that {how} hit, and the list": "".join(hundred_rules(dataset, site.schema, share))
             for how, share in (("seldom", 0.001), ("often", 0.02))
@@ -67,7 +67,7 @@ def cost_of_rules(dataset):
     title = f"{dataset.name}: {ROUNDS} rounds of {count:,} records. The list loaded in {loading:.1f} s"
     show(title, ("Rules", "µs of CPU a record", "Alerts, %"), rows)
     none, seldom, often = micros.values()
-    return {"throughput_with_rules": ratio(none, seldom), "throughput_with_busy_rules": ratio(none, often)}
+    return {"throughput_with_rules": ratio(none, seldom), "busy_rules_vs_none": ratio(none, often)}
 
 
 def reaction(folder):

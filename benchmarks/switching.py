@@ -13,13 +13,14 @@ import numpy as np
 
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
-from benchmarks.throughput import ROUNDS, score_backlog
+from benchmarks.throughput import MOST_PER_ROUND, ROUNDS, score_backlog
 from streamcs_workers.kafka.reader import Reader
+from streamcs_workers.messages import heartbeats
 from streamcs_workers.messages.answers import HEADER
 from streamcs_workers.models.catalog import Challenge
 from tests.harness.deployment import TOKEN
 
-RATE, SECONDS, WARM_UP_SECONDS, GATEWAY_ROUNDS = 200, 20, 2, 3
+RATE, SECONDS, WARM_UP_SECONDS, GATEWAY_ROUNDS = 200, 12, 2, 3
 
 
 def cost_of_a_challenger(dataset):
@@ -30,7 +31,7 @@ def cost_of_a_challenger(dataset):
             latest, site="new", version="new-1", epoch=site.store.start_epoch("new")
         )
         site.store.publish(copy, site.store.members(latest))
-        count = live.left // (2 * ROUNDS)
+        count = min(live.left // (2 * ROUNDS), MOST_PER_ROUND)
         for _ in range(ROUNDS):
             for challenger in (None, "new"):
                 site.store.set_challenge("local", Challenge("local", challenger))
@@ -65,6 +66,7 @@ def gateway(dataset):
     late = [reply for _, reply, _ in replies if reply["fallback"]]
     print(f"Scorer killed: {len(late):,} fallbacks, {sum(one['accepted'] for one in late):,} accepted.")
     own, fronted = ([run[1] for run in runs] for runs in millis.values())
+    print(f"The ratio of the p99s, by round: {spread(np.divide(fronted, own))}")
     return {
         "gateway_p99_vs_scorer": ratio(fronted, own),
         "gateway_slowest_reply_ms": 1000 * max(seconds for *_, seconds in replies),
@@ -103,7 +105,8 @@ def _through_topics(live):
             producer.produce(site.topics.transactions, messages[sent][2], messages[sent][1], headers=[HEADER])
             sent += 1
         for answer in consumer.consume(100, 0.001):
-            seen[json.loads(answer.value())["id"]] = time.monotonic()
+            if answer.key() != heartbeats.KEY:
+                seen[json.loads(answer.value())["id"]] = time.monotonic()
     consumer.close()
     return [seen[id] - start - at / RATE for at, (id, *_) in enumerate(messages)]
 

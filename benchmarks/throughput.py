@@ -1,7 +1,6 @@
 """CPU a record of the whole scorer and of its peers, on the same records from a real broker."""
 
 import signal
-import subprocess
 import time
 from collections import defaultdict
 
@@ -15,7 +14,8 @@ from benchmarks.measuring import ratio, show, spread
 from benchmarks.peers import WARM_UP, PlainFeatures, TypedFeatures
 from tests.harness.processes import cpu_seconds
 
-ROUNDS = 5
+ROUNDS = 3
+MOST_PER_ROUND = 160_000
 PEERS = {
     "bare": "kafka-python, only consuming",
     "confluent": "confluent-kafka, only consuming",
@@ -25,35 +25,36 @@ PEERS = {
 }
 
 
+def prepare_peers(live):
+    """Train the peers' members, which have as many trees and leaves as the deployment's."""
+    site = live.site
+    past = slice(max(0, live.sent - 50_000), live.sent)
+    records = live.records(past)
+    fraud = live.dataset.run.fraud[past]
+    ours = site.store.members(site.manifests()[-1]).values()
+    frame = PlainFeatures(site.settings)(records)
+    joblib.dump(sklearn_members(frame, fraud, ours), site.folder / "members.joblib")
+    trees, leaves = size_of(ours)
+    options = {"objective": "binary", "num_leaves": leaves, "min_data_in_leaf": 10, "lambda_l2": 0.3}
+    values = [msgspec.json.encode(record) for record in records]
+    boosters = {}
+    for has_history in (False, True):
+        data = lightgbm.Dataset(TypedFeatures(site.settings, has_history)(values), fraud)
+        boosters[has_history] = [lightgbm.train(options | {"verbose": -1}, data, trees)] * len(ours)
+    joblib.dump(boosters, site.folder / "boosters.joblib")
+
+
 def throughput(dataset):
     with deployed(dataset) as site:
-        live, micros = Live(dataset, site), defaultdict(list)
-        past = slice(max(0, live.sent - 50_000), live.sent)
-        frame = PlainFeatures(site.settings)(live.records(past))
-        ours = site.store.members(site.manifests()[-1]).values()
-        joblib.dump(sklearn_members(frame, dataset.run.fraud[past], ours), site.folder / "members.joblib")
-        trees, leaves = size_of(ours)
-        options = {
-            "objective": "binary",
-            "num_leaves": leaves,
-            "min_data_in_leaf": 10,
-            "lambda_l2": 0.3,
-            "verbose": -1,
-        }
-        values, boosters = [*map(msgspec.json.encode, live.records(past))], {}
-        for has_history in (False, True):
-            data = lightgbm.Dataset(
-                TypedFeatures(site.settings, has_history)(values), dataset.run.fraud[past]
-            )
-            boosters[has_history] = [lightgbm.train(options, data, trees)] * len(ours)
-        joblib.dump(boosters, site.folder / "boosters.joblib")
-        count = live.left // ROUNDS
+        live = Live(dataset, site)
+        prepare_peers(live)
+        micros = defaultdict(list)
+        count = min(live.left // ROUNDS, MOST_PER_ROUND)
         for _ in range(ROUNDS):
             starts = live.ends()
             micros["The scorer"].append(score_backlog(live, count, ())[0])
             for peer, name in PEERS.items():
-                command, options = live.peer(peer, starts, count)
-                micros[name].append(float(subprocess.check_output(command, **options)))
+                micros[name].append(live.time_peer(peer, starts, count))
     rows = [(name, spread(times)) for name, times in micros.items()]
     show(f"{dataset.name}: {ROUNDS} rounds of {count:,} records", ("Worker", "µs of CPU a record"), rows)
     scorer, bare = micros["The scorer"], micros[PEERS["bare"]]

@@ -124,6 +124,12 @@ def memory_megabytes(pid, kind="VmRSS"):
     return sum(int(line.split()[1]) / 1024 for line in lines if line.startswith(kind))
 
 
+def proportional_megabytes(pid):
+    """Its memory, in which a page that it shares with other processes counts in part."""
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    return sum(int(line.split()[1]) / 1024 for line in lines if line.startswith("Pss:"))
+
+
 @contextmanager
 def serving(handler, **attributes):
     """A local HTTP server, on which its handler finds these attributes."""

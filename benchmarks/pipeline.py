@@ -1,0 +1,134 @@
+"""What a whole deployment costs: each worker's CPU for a transaction, and `streamcs run` busy and idle."""
+
+import json
+import signal
+import time
+from collections import defaultdict
+
+import numpy as np
+
+from benchmarks.live import Live, deployed
+from benchmarks.measuring import ratio, show, spread
+from benchmarks.throughput import PEERS, ROUNDS, prepare_peers
+from streamcs.columns.units import micros
+from tests.harness.deployment import TOKEN
+from tests.harness.processes import children_of, cpu_seconds, proportional_megabytes
+
+ROLES = ("rekeyer", "scorer", "labeller", "trainer")
+CHUNKS_PER_ROUND = 6
+RATE = 1_000
+SECONDS = 30
+
+
+class Reports:
+    """Sends a label for each fraud that was sent live, once the stream is `label_delay` past it."""
+
+    def __init__(self, live):
+        self._live = live
+        self._until = live.sent
+        self.sent = 0
+
+    def send_due(self):
+        live = self._live
+        run = live.dataset.run
+        times = run.decisions.time
+        until = max(self._until, np.searchsorted(times, times[live.sent] - micros(run.settings.label_delay)))
+        rows = self._until + np.flatnonzero(run.fraud[self._until : until])
+        schema = live.site.schema
+        for id in run.decisions.id.take(rows).to_pylist():
+            live.producer.produce(live.site.topics.labels, json.dumps({schema.id: id, schema.label: 1}))
+        live.producer.flush()
+        self._until = until
+        self.sent += len(rows)
+
+
+def pipeline(dataset):
+    """The workers take turns, so that each works flat out on a backlog, as the peer does."""
+    with deployed(dataset, source_topic=f"source-{time.time_ns()}", maturity="1s") as site:
+        live = Live(dataset, site)
+        reports = Reports(live)
+        prepare_peers(live)
+        seeded_rows = live.sent
+        seeded_chunks = site.manifests()[-1].chunks
+        workers = {role: site.start(role).ready() for role in ROLES}
+        for worker in workers.values():
+            worker.process.send_signal(signal.SIGSTOP)
+        count = min(CHUNKS_PER_ROUND, live.left // (ROUNDS + 2) // site.settings.rows_per_chunk)
+        count *= site.settings.rows_per_chunk
+
+        def is_done(role):
+            sent = live.sent - seeded_rows
+            if role == "rekeyer":
+                return live.has_committed("rekeyer", site.topics.source)
+            if role == "scorer":
+                return live.is_scored()
+            if role == "labeller":
+                return workers[role].metric("ledger_transactions", kind="transactions") >= sent
+            return site.manifests()[-1].chunks >= seeded_chunks + sent // site.settings.rows_per_chunk
+
+        micros_by_name = defaultdict(list)
+        for _ in range(1 + ROUNDS):
+            starts = live.ends()
+            live.send(live.take(count)[1])
+            reports.send_due()
+            for role, worker in workers.items():
+                started = cpu_seconds(worker.process.pid)
+                worker.process.send_signal(signal.SIGCONT)
+                worker.until(lambda role=role: is_done(role), "its backlog")
+                worker.process.send_signal(signal.SIGSTOP)
+                micros_by_name[role].append((cpu_seconds(worker.process.pid) - started) / count * 1e6)
+            micros_by_name["peer"].append(live.time_peer("confluent_worker", starts, count))
+        workers["trainer"].process.send_signal(signal.SIGCONT)
+        assert not workers["trainer"].metric("members_held_back_total")
+
+    after_warm_up = {name: np.array(times[1:]) for name, times in micros_by_name.items()}
+    together = after_warm_up["scorer"] + after_warm_up["labeller"] + after_warm_up["trainer"]
+    rows = [(f"The {role}", spread(after_warm_up[role], 1)) for role in ROLES]
+    rows += [("Scorer, labeller and trainer", spread(together, 1))]
+    rows += [(PEERS["confluent_worker"], spread(after_warm_up["peer"], 1))]
+    title = f"{dataset.name}: {ROUNDS} rounds of {count:,} transactions, with {reports.sent:,} reports"
+    show(title, ("Worker", "µs of CPU a transaction"), rows)
+    return {
+        "pipeline_vs_confluent_worker": ratio(after_warm_up["peer"], together),
+        "rekeyer_vs_scorer": ratio(after_warm_up["scorer"], after_warm_up["rekeyer"]),
+    }
+
+
+def whole_run(dataset):
+    """`streamcs run` with all five workers, at a steady rate and then with nothing to do."""
+    with deployed(dataset, source_topic=f"source-{time.time_ns()}", maturity="1s") as site:
+        live = Live(dataset, site)
+        reports = Reports(live)
+        run = site.start("run", STREAMCS_GATEWAY_TOKEN=TOKEN).ready().reaches(1, "trainer_active")
+        processes = [run.process.pid, *children_of(run.process.pid)]
+        messages = live.take(RATE * SECONDS)[1]
+
+        def send_steadily():
+            start = time.monotonic()
+            for at, (_, key, value) in enumerate(messages):
+                time.sleep(max(0, start + at / RATE - time.monotonic()))
+                live.producer.produce(site.topics.source, value, key)
+            reports.send_due()
+
+        def usage_during(work):
+            """Cores, and megabytes in which shared pages count once."""
+            started = time.monotonic()
+            cpu_before = sum(map(cpu_seconds, processes))
+            work()
+            cores = (sum(map(cpu_seconds, processes)) - cpu_before) / (time.monotonic() - started)
+            return cores, sum(map(proportional_megabytes, processes))
+
+        idle_cores, idle_megabytes = usage_during(lambda: time.sleep(SECONDS / 2))
+        busy_cores, busy_megabytes = usage_during(send_steadily)
+        run.reaches(len(messages), "transactions_total", seconds=5)
+    rows = [
+        ("Idle", f"{idle_cores:.2f}", f"{idle_megabytes:,.0f}"),
+        (f"{RATE:,} transactions a second", f"{busy_cores:.2f}", f"{busy_megabytes:,.0f}"),
+    ]
+    show(f"streamcs run on {dataset.name}", ("Traffic", "Cores", "MB"), rows)
+    return {
+        "idle_cores": idle_cores,
+        "idle_megabytes": idle_megabytes,
+        "run_cores": busy_cores,
+        "run_megabytes": busy_megabytes,
+    }
