@@ -1,5 +1,6 @@
 """Single checks of what the workers committed, for any test. The checker has the whole of them."""
 
+import json
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from decimal import Decimal
@@ -28,7 +29,10 @@ from streamcs_workers.timing import wall_time
 def lost_and_doubled(deployment, ids):
     logged = deployment.decisions()
     decided = Counter(logged.id.to_pylist())
-    alerted = Counter(alert["id"] for alert in deployment.messages(deployment.topics.alerts))
+    alerts = [
+        (one.key.decode(), json.loads(one.value)["id"]) for one in deployment.read(deployment.topics.alerts)
+    ]
+    alerted = Counter(id for key, id in alerts if key == id)  # one under another's key is as good as lost
     return {
         "transactions lost": len(set(ids) - decided.keys()),
         "decisions doubled": decided.total() - len(decided),

@@ -36,10 +36,11 @@ from streamcs_workers.cases.archive import Segment, read_segment
 from streamcs_workers.feature_sets import FEATURE_SET
 from streamcs_workers.kafka.blobs import Blob
 from streamcs_workers.kafka.group import Position
-from streamcs_workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES
+from streamcs_workers.messages.stored_batches import AGEING, DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES
 from streamcs_workers.models.bundle import read_bundle
 from streamcs_workers.models.catalog import CHALLENGE, MANIFEST
 from streamcs_workers.rules.changes import Assembler, Published
+from streamcs_workers.services.ageing_log import Stretch
 from streamcs_workers.services.budget import SLOT_REQUESTS
 from streamcs_workers.services.checkpoints import SNAPSHOT
 from streamcs_workers.services.claims import CLAIM
@@ -106,6 +107,18 @@ def test_a_labeller_carries_on_with_the_same_examples_and_evidence(stored):
         expected = expected.having(probability=examples.probability)
     assert_same(examples, expected)
     assert_same(evidence, EVIDENCE.unpack(stored.read("evidence.batch"), stored.schema)[1])
+
+
+@pytest.mark.parametrize("stored", ["0.3"], indirect=True)
+def test_decisions_without_their_features_mature_to_the_same_evidence(stored):
+    settings = replace(stored.settings, maturity=stored.settings.label_delay)
+    labeller = stored.restored(Labeller(stored.schema, settings), "labeller")
+    _, ageing = AGEING.unpack(stored.read("ageing.batch"), stored.schema)
+    evidence = labeller.mature(ageing)
+    assert len(evidence) > 5
+    assert_same(evidence, EVIDENCE.unpack(stored.read("evidence.batch"), stored.schema)[1])
+    stretches = msgspec.json.decode(stored.read("stretches.json"), type=list[Stretch])
+    assert stretches == [Stretch(4, 5, Blob("key", 1, 2, 3))]
 
 
 def test_a_label_for_a_case_of_the_first_release_reaches_its_entities_without_the_log():

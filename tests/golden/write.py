@@ -14,6 +14,7 @@ from streamcs.columns.units import NEVER
 from streamcs.engine.engine import Engine
 from streamcs.features.featuriser import layout_of
 from streamcs.features.shared_activity import EntityEvents, SharedActivity
+from streamcs.labelling.ageing import AgeingDecisions
 from streamcs.labelling.labeller import Labeller
 from streamcs.policy.budget import SlotRequests
 from streamcs.policy.prices import Prices
@@ -36,10 +37,18 @@ from streamcs_workers.messages.alerts import Alert, Score
 from streamcs_workers.messages.answers import Answer, Fallback
 from streamcs_workers.messages.dead_letters import DeadLetter
 from streamcs_workers.messages.list_changes import ListChange
-from streamcs_workers.messages.stored_batches import DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES, Stamp
+from streamcs_workers.messages.stored_batches import (
+    AGEING,
+    DECISIONS,
+    ENTITY_EVENTS,
+    EVIDENCE,
+    EXAMPLES,
+    Stamp,
+)
 from streamcs_workers.models.bundle import pack_bundle
 from streamcs_workers.models.catalog import CHALLENGE, MANIFEST, Challenge, Manifest
 from streamcs_workers.rules.changes import Change, Head
+from streamcs_workers.services.ageing_log import Stretch
 from streamcs_workers.services.budget import SLOT_REQUESTS, Asker
 from streamcs_workers.services.checkpoints import SNAPSHOT
 from streamcs_workers.services.claims import CLAIM
@@ -141,6 +150,14 @@ def with_every_action(schema, settings, rows, engine):
     }
 
 
+def ageing_files(pending, schema):
+    ageing = AgeingDecisions.about(pending, np.zeros(len(pending), np.int64), schema)
+    return {
+        "ageing.batch": AGEING.pack_piece(ageing, Stamp(layout_of(schema).fingerprint)),
+        "stretches.json": msgspec.json.encode([Stretch(4, 5, Blob("key", 1, 2, 3))]),
+    }
+
+
 def write(folder):
     folder.mkdir()
     (folder / "streamcs.toml").write_text(SETTINGS)
@@ -217,6 +234,7 @@ def write(folder):
     (labeller_too := Labeller(schema, settings)).record(ruled, engine.prices, 0), labeller_too.mature(ruled)
     files["side-ledger.json"] = msgspec.json.encode(labeller_too.side_ledger.totals)
     files["lineup"] = CHALLENGE.pack(Challenge("local", "new"))
+    files |= ageing_files(pending, schema)
     files |= with_every_action(schema, settings, rows[-10:], engine)
     ids, cases = engine.labeller.cases.take_recent()
     files |= {

@@ -1,6 +1,7 @@
 """The alerts and scores that other programs read. docs/schemas/ is generated from these."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, Literal
 
 import msgspec
@@ -55,17 +56,23 @@ class Alert(_Decision):
     rule: str | None = None
 
 
+class _Unexplained(msgspec.Struct):
+    """What an alert has in place of an explanation when `reasons` is zero."""
+
+    baseline: None = None
+    reasons: list[Reason] = []
+    remainder: None = None
+
+
 def scores(decisions: Decisions, version: str) -> Iterator[Score]:
     """A score for each decision. `version` is that of the ensemble that made them."""
-    rows = zip(
-        _shared_fields(decisions, version),
+    return map(
+        Score,
+        *_shared_columns(decisions, version),
         decisions.alert.tolist(),
-        decisions.outcome.tolist(),
+        [OUTCOMES[outcome] for outcome in decisions.outcome.tolist()],
         decisions.deciding_rules(),
-        strict=True,
     )
-    for shared, is_alert, outcome, rule in rows:
-        yield Score(*shared, is_alert, OUTCOMES[outcome], rule)  # type: ignore[call-arg]
 
 
 class AlertWriter:
@@ -78,48 +85,50 @@ class AlertWriter:
         self.raw_fields = RawFields(schema, settings).names
 
     def alerts(self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble) -> Iterator[Alert]:
-        return self.explained(transactions, decisions, ensemble, np.flatnonzero(decisions.is_new_alert))
-
-    def explained(
-        self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, rows: Array
-    ) -> Iterator[Alert]:
-        """These rows in the form of alerts, whatever was decided."""
+        """One for each decision that is a new alert, in their order."""
+        rows = np.flatnonzero(decisions.is_new_alert)
         if not len(rows):
-            return
+            return iter(())
         chosen = decisions[rows]
         raw_fields = self._masks.shown(transactions.source, rows)
-        explanations: Sequence[Explanation | None] = [None] * len(rows)
-        if self._settings.reasons:
-            explanations = self._explainer.explain(ensemble, chosen, raw_fields, self._settings.reasons)
-        shared_fields = _shared_fields(chosen, ensemble.version)
-        rules = chosen.deciding_rules()
-        for shared, explanation, raw, rule in zip(
-            shared_fields, explanations, raw_fields, rules, strict=True
-        ):
-            yield Alert(  # type: ignore[misc]
-                *shared,
-                baseline=explanation.baseline if explanation else None,
-                reasons=explanation.reasons if explanation else [],
-                remainder=explanation.remainder if explanation else None,
-                fields={name: raw[name] for name in self._settings.pass_through},
-                rule=rule,
-            )
+        explanations = self._explain(chosen, ensemble, raw_fields)
+        passed_through = self._settings.pass_through
+        return map(
+            Alert,
+            *_shared_columns(chosen, ensemble.version),
+            [explanation.baseline for explanation in explanations],
+            [explanation.reasons for explanation in explanations],
+            [explanation.remainder for explanation in explanations],
+            [{name: raw[name] for name in passed_through} for raw in raw_fields],
+            chosen.deciding_rules(),
+        )
+
+    def reasons(
+        self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, rows: Array
+    ) -> list[list[Reason]]:
+        """The reasons for the P of these rows, whatever was decided."""
+        raw_fields = self._masks.shown(transactions.source, rows)
+        return [one.reasons for one in self._explain(decisions.subset(rows), ensemble, raw_fields)]
+
+    def _explain(
+        self, decisions: Decisions, ensemble: Ensemble, raw_fields: list[dict[str, str | None]]
+    ) -> Sequence[Explanation | _Unexplained]:
+        if not self._settings.reasons:
+            return [_Unexplained()] * len(decisions)
+        return self._explainer.explain(ensemble, decisions, raw_fields, self._settings.reasons)
 
 
-def _shared_fields(decisions: Decisions, version: str) -> Iterator[tuple[Any, ...]]:
-    """For each decision, the values of `_Decision`'s fields in their order."""
-    times = np.datetime_as_string(decisions.time.view("datetime64[us]"), timezone="UTC")
-    rows = zip(
+def _shared_columns(decisions: Decisions, version: str) -> list[Iterable[Any]]:
+    """The values of each of `_Decision`'s fields, in their order."""
+    return [
+        repeat(VERSION),
         decisions.id.to_pylist(),
-        times.tolist(),
+        np.datetime_as_string(decisions.time.view("datetime64[us]"), timezone="UTC").tolist(),
         decisions.amount.tolist(),
         decisions.probability.tolist(),
         decisions.risk.tolist(),
         decisions.threshold.tolist(),
-        strict=True,
-    )
-    is_cold_start = version == COLD_START
-    actions = [ACTION_WORDS[action] for action in decisions.action.tolist()]
-    return (
-        (VERSION, *row, version, is_cold_start, action) for row, action in zip(rows, actions, strict=True)
-    )
+        repeat(version),
+        repeat(version == COLD_START),
+        [ACTION_WORDS[action] for action in decisions.action.tolist()],
+    ]

@@ -10,7 +10,7 @@ from streamcs.columns.compiled import Array
 from streamcs.ensemble.reasons import Reason
 
 from ..kafka.records import Headers, Record, Records
-from .alerts import Alert, Score
+from .alerts import Score
 
 HEADER = ("streamcs-answer", b"1")  # on a transaction that wants an answer
 _DIGEST_HEADER = "streamcs-digest"  # on the same transaction: a digest of its fields
@@ -39,8 +39,8 @@ class Fallback(msgspec.Struct, omit_defaults=True):
     warnings: list[str] = []
 
 
-def answer(score: Score, explained: Alert) -> Answer:
-    return Answer(**msgspec.structs.asdict(score), reasons=explained.reasons, fallback=False)
+def answer(score: Score, reasons: list[Reason]) -> Answer:
+    return Answer(**msgspec.structs.asdict(score), reasons=reasons, fallback=False)
 
 
 def digest_of(body: bytes, hash_key: str | None) -> bytes:

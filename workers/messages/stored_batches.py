@@ -54,7 +54,7 @@ class BatchFormat(Generic[Batch]):
 
     def pack(self, batch: Batch, stamp: Stamp) -> Iterator[bytes]:
         """The batch in order, as one or more messages."""
-        return (self.pack_piece(piece, stamp) for piece in self.pieces(batch))
+        return (self.format.pack(stamp, arrays) for arrays in self._cut(batch.stored(), len(batch)))
 
     def pack_piece(self, piece: Batch, stamp: Stamp) -> bytes:
         """The message for one of `pieces`."""
@@ -62,13 +62,22 @@ class BatchFormat(Generic[Batch]):
 
     def pieces(self, batch: Batch) -> Iterator[Batch]:
         """The batch cut into pieces that each fit in one message."""
-        size = sum(array.nbytes for array in batch.stored().values())
-        if size > self.most_bytes and len(batch) > 1:
-            count = size // self.most_bytes + 1
-            for piece in batch.pieces(math.ceil(len(batch) / count)):
-                yield from self.pieces(piece)  # rows differ in size, so a piece may still be too large
-        elif len(batch):
-            yield batch
+        start = 0
+        for arrays in self._cut(batch.stored(), len(batch)):
+            end = start + len(next(iter(arrays.values())))
+            yield batch if end - start == len(batch) else batch[start:end]
+            start = end
+
+    def _cut(self, arrays: dict[str, Any], rows: int) -> Iterator[dict[str, Any]]:
+        size = sum(array.nbytes for array in arrays.values())
+        if size > self.most_bytes and rows > 1:
+            step = math.ceil(rows / (size // self.most_bytes + 1))
+            for start in range(0, rows, step):
+                piece = {name: array[start : start + step] for name, array in arrays.items()}
+                # Rows differ in size, so a piece may still be too large.
+                yield from self._cut(piece, min(step, rows - start))
+        elif rows:
+            yield arrays
 
     def unpack(
         self, data: bytes | None, schema: Schema, find: FindSchema = lambda _: None

@@ -2,10 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,20 +14,18 @@ from streamcs.intake.stream_time import capped
 from streamcs.policy.prices import Prices
 from streamcs.policy.what_if import with_challenger
 from streamcs.records.decisions import Decisions
-from streamcs.records.transactions import Mark, Transactions
+from streamcs.records.transactions import Mark
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import PartitionRows, Scorer
 
 from ..errors import Failure
 from ..feature_sets import FeatureSets
-from ..kafka.bulk import Bulk
 from ..kafka.cluster import LARGE_FETCH, Cluster
 from ..kafka.group import Position
 from ..kafka.reader import Polled, report_gap
 from ..kafka.records import Records
 from ..memory import keep_freed_memory
 from ..messages import answers
-from ..messages.alerts import AlertWriter, encode, scores
 from ..messages.heartbeats import HeartbeatSender
 from ..messages.intake import Intake
 from ..messages.stored_batches import DECISIONS, Stamp
@@ -45,28 +40,13 @@ from ..timing import Every, wall_time
 from .checkpoints import read_checkpoint
 from .decision_log import DecisionLog
 from .loop import ROWS_PER_MESSAGE, Loop
+from .scorer_outputs import Batch, ScorerOutputs
 from .scorer_partition import ScorerCheckpoint, ScorerPartition
 from .shared_history import SharedHistory
 from .supervision import Worker
 from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
-
-
-class _Batch(NamedTuple):
-    """Transactions, and row for row the records that they came from. Each partition's rows are together."""
-
-    transactions: Transactions
-    records: Records
-
-    def rows(self, chosen: Array) -> "_Batch":
-        return _Batch(self.transactions[chosen], self.records[chosen])
-
-    def by_partition(self) -> Iterator[tuple[int, slice]]:
-        partitions = self.records.partition
-        boundaries = np.flatnonzero(np.diff(partitions, prepend=-1, append=-1)).tolist()
-        for start, end in pairwise(boundaries):
-            yield partitions.item(start), slice(start, end)
 
 
 class ScorerLoop(Loop[ScorerPartition]):
@@ -84,14 +64,8 @@ class ScorerLoop(Loop[ScorerPartition]):
         self.metrics = metrics
         self._prices = Prices.of(cluster.settings)
         self._partitions = cluster.partitions(topics.transactions)
-        self._results_partitions = [
-            (topic, number)
-            for topic in (topics.alerts, topics.scores)
-            if topic
-            for number in range(cluster.partitions(topic))
-        ]
-        self._alerts = AlertWriter(schema, cluster.settings)
-        self._intake = Intake(schema, cluster.settings, health.pause, self._alerts.raw_fields)
+        self._outputs = ScorerOutputs(cluster, schema)
+        self._intake = Intake(schema, cluster.settings, health.pause, self._outputs.raw_fields)
         self._rules = RuleFollower(cluster, features, metrics, health.beat)
         self._list_changes = Inbox(cluster, features, metrics, health.beat)
         self._decision_log = DecisionLog(cluster, features, health.beat)
@@ -139,7 +113,9 @@ class ScorerLoop(Loop[ScorerPartition]):
         if not polled:
             return changed
         records = Records.concat([fetch.records for fetch in polled.values()])
-        self.outbox.begin(self._likely_outputs(records))
+        if len(records):
+            logs = [(self.topics.decisions, number) for number, fetch in polled.items() if len(fetch.records)]
+            self.outbox.begin(logs + self._outputs.likely_partitions(records))
         batch = self._parse(records)
         is_retry = self._find_retries(batch)
         first_tries = batch.rows(~is_retry) if is_retry.any() else batch
@@ -201,20 +177,11 @@ class ScorerLoop(Loop[ScorerPartition]):
                 return {0}
         return set()
 
-    def _likely_outputs(self, records: Records) -> list[tuple[str, int]]:
-        """The topics and partitions that these records will probably lead to."""
-        outputs = [(self.topics.decisions, number) for number in np.unique(records.partition).tolist()]
-        if len(records):
-            outputs += self._results_partitions
-        if records.headers.total_values_length:
-            outputs.append((self.topics.answers, 0))
-        return outputs
-
-    def _parse(self, records: Records) -> _Batch:
+    def _parse(self, records: Records) -> Batch:
         """The records that can be scored. The others are sent as dead letters."""
         rulebook = self._rules.rulebook
         rule_fields = rulebook.fields if rulebook else ()
-        self._intake.show((*self._alerts.raw_fields, *rule_fields))
+        self._intake.show((*self._outputs.raw_fields, *rule_fields))
         transactions, dead_letters = self._intake.transactions(records)
         for message in dead_letters.messages():
             self.outbox.send(self.topics.dead_letters, message)
@@ -225,9 +192,9 @@ class ScorerLoop(Loop[ScorerPartition]):
         if is_from_gateway.any():
             marks = transactions.marks | is_from_gateway * np.uint16(Mark.ASKED)
             transactions = transactions.having(marks=marks)
-        return _Batch(transactions, readable)
+        return Batch(transactions, readable)
 
-    def _find_retries(self, batch: _Batch) -> Array:
+    def _find_retries(self, batch: Batch) -> Array:
         """Which transactions came through the gateway with an id that has had its answer."""
         id_hash = batch.transactions.id_hash
         marks = batch.transactions.marks
@@ -238,7 +205,7 @@ class ScorerLoop(Loop[ScorerPartition]):
                 is_retry[rows] = self.owned[number].answered.retries(id_hash[rows], marks[rows], now[rows])
         return is_retry
 
-    def _score(self, batch: _Batch, ensembles: Ensembles) -> Decisions:
+    def _score(self, batch: Batch, ensembles: Ensembles) -> Decisions:
         """Decide on the transactions, and send the decisions to the log."""
         now = np.full(len(batch.transactions), wall_time())
         partitions = [PartitionRows(self.owned[number].scorer, rows) for number, rows in batch.by_partition()]
@@ -258,7 +225,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._send_to_log(batch, decisions, ensembles.champion)
         return decisions
 
-    def _shared_activity(self, batch: _Batch, now: Array) -> Array | None:
+    def _shared_activity(self, batch: Batch, now: Array) -> Array | None:
         """Share the batch's entities with the other scorers, and return the shared entities' features."""
         exchange = self._shared.exchange
         if exchange is None:
@@ -285,7 +252,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         ]
         return np.concatenate(features)
 
-    def _send_to_log(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+    def _send_to_log(self, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
         stamp = Stamp(
             fingerprint=self.fingerprint,
             ensemble=ensemble.version,
@@ -305,44 +272,22 @@ class ScorerLoop(Loop[ScorerPartition]):
         for _, number, message in sorted(messages):
             self.outbox.send(self.topics.decisions, message, partition=number)
 
-    def _send_results(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+    def _send_results(self, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
         """Send the answers, alerts and scores, and note where the log now ends."""
-        self._send_answers(batch, decisions, ensemble)
-        alerts = [encode(alert) for alert in self._alerts.alerts(batch.transactions, decisions, ensemble)]
-        if alerts:
-            self.outbox.send_bulk(
-                self.topics.alerts, Bulk.of_values(decisions.id.filter(decisions.alert), alerts)
-            )
-        if self.topics.scores:
-            every_score = [encode(score) for score in scores(decisions, ensemble.version)]
-            self.outbox.send_bulk(self.topics.scores, Bulk.of_values(decisions.id, every_score))
+        self._outputs.send(self.outbox, batch, decisions, ensemble)
         self.outbox.on_commit(lambda: self._count(batch, decisions, ensemble))
         for number, offsets in self.outbox.flush(self.topics.decisions).items():
             self.owned[number].checkpoint.note_logged(offsets)
 
-    def _send_answers(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
-        rows = np.flatnonzero(decisions.marks & Mark.ASKED)
-        if not len(rows):
-            return
-        asked = decisions[rows]
-        keys = answers.answer_keys(asked.id_hash, batch.records[rows])
-        explained = self._alerts.explained(batch.transactions, decisions, ensemble, rows)
-        for key, score, explanation in zip(keys, scores(asked, ensemble.version), explained, strict=True):
-            self.outbox.send(
-                self.topics.answers, encode(answers.answer(score, explanation)), key, partition=0
-            )
+    def _send_notices(self, retries: Batch) -> None:
+        id_hash = retries.transactions.id_hash
+        first_asked_at = [
+            self.owned[number].answered.first_asked_at(id_hash[rows])
+            for number, rows in retries.by_partition()
+        ]
+        self._outputs.send_notices(self.outbox, retries, np.concatenate(first_asked_at))
 
-    def _send_notices(self, retries: _Batch) -> None:
-        """Say when each of these ids was decided, so that a gateway can find its first answer."""
-        for number, rows in retries.by_partition():
-            id_hash = retries.transactions.id_hash[rows]
-            keys = answers.answer_keys(id_hash, retries.records[rows])
-            moments = self.owned[number].answered.first_asked_at(id_hash).tolist()
-            for key, moment in zip(keys, moments, strict=True):
-                headers = answers.decided_at_headers(moment)
-                self.outbox.send(self.topics.answers, answers.DECIDED_BEFORE, key, headers, partition=0)
-
-    def _count(self, batch: _Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+    def _count(self, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
         """Update the metrics with a batch that has been committed."""
         self.metrics.latency.observe(time.time() - batch.records.timestamp / 1000)
         self.metrics.count(decisions, ensemble)

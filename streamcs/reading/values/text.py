@@ -73,10 +73,12 @@ def spell(value: object) -> str:
 
 def rows_as_text(rows: pa.StructArray) -> list[dict[str, str | None]]:
     """Each row's fields as text, with None for a blank. A very long value is cut."""
-    return [
-        {name: spell(value)[:_LONGEST_SHOWN] or None for name, value in row.items()}
-        for row in rows.to_pylist()
-    ]
+    shown: list[dict[str, str | None]] = [{} for _ in range(len(rows))]
+    for field, column in zip(rows.type, rows.flatten(), strict=True):
+        name = field.name
+        for row, value in zip(shown, column.to_pylist(), strict=True):
+            row[name] = spell(value)[:_LONGEST_SHOWN] or None
+    return shown
 
 
 def column_of(values: Sequence[Any]) -> pa.Array:

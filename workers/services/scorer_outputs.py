@@ -1,0 +1,81 @@
+"""What a scorer sends for other programs to read: alerts, scores, and the answers for the gateway."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcs.columns.compiled import Array
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.records.decisions import Decisions
+from streamcs.records.transactions import Mark, Transactions
+from streamcs.schema import Schema
+
+from ..kafka.bulk import Bulk
+from ..kafka.cluster import Cluster
+from ..kafka.outbox import Outbox
+from ..kafka.records import Records
+from ..messages import answers
+from ..messages.alerts import AlertWriter, encode, scores
+
+
+class Batch(NamedTuple):
+    """Transactions, and row for row the records that they came from. Each partition's rows are together."""
+
+    transactions: Transactions
+    records: Records
+
+    def rows(self, chosen: Array) -> "Batch":
+        return Batch(self.transactions[chosen], self.records[chosen])
+
+    def by_partition(self) -> Iterator[tuple[int, slice]]:
+        partitions = self.records.partition
+        boundaries = np.flatnonzero(np.diff(partitions, prepend=-1, append=-1)).tolist()
+        for start, end in pairwise(boundaries):
+            yield partitions.item(start), slice(start, end)
+
+
+class ScorerOutputs:
+    """The transactions must keep the `raw_fields`."""
+
+    def __init__(self, cluster: Cluster, schema: Schema) -> None:
+        self._topics = cluster.topics
+        self._writer = AlertWriter(schema, cluster.settings)
+        self.raw_fields = self._writer.raw_fields
+        self._usual_partitions = [
+            (topic, number)
+            for topic in (self._topics.alerts, self._topics.scores)
+            if topic
+            for number in range(cluster.partitions(topic))
+        ]
+
+    def likely_partitions(self, records: Records) -> list[tuple[str, int]]:
+        """The topics and partitions that these records will probably lead to."""
+        may_want_answers = records.headers.total_values_length > 0
+        return self._usual_partitions + ([(self._topics.answers, 0)] if may_want_answers else [])
+
+    def send(self, outbox: Outbox, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+        asked = np.flatnonzero(decisions.marks & Mark.ASKED)
+        if len(asked):
+            keys = list(answers.answer_keys(decisions.id_hash[asked], batch.records[asked]))
+            reasons = self._writer.reasons(batch.transactions, decisions, ensemble, asked)
+            replies = map(answers.answer, scores(decisions.subset(asked), ensemble.version), reasons)
+            in_bulk = Bulk.of_values(keys, list(map(encode, replies)))
+            outbox.send_bulk(self._topics.answers, in_bulk, partitions=np.zeros(len(asked), np.int64))
+
+        is_new_alert = decisions.is_new_alert
+        if is_new_alert.any():
+            alerts = list(map(encode, self._writer.alerts(batch.transactions, decisions, ensemble)))
+            outbox.send_bulk(self._topics.alerts, Bulk.of_values(decisions.id.filter(is_new_alert), alerts))
+
+        if self._topics.scores:
+            every_score = list(map(encode, scores(decisions, ensemble.version)))
+            outbox.send_bulk(self._topics.scores, Bulk.of_values(decisions.id, every_score))
+
+    def send_notices(self, outbox: Outbox, retries: Batch, first_asked_at: Array) -> None:
+        """Say when each of these ids was decided, so that a gateway can find its first answer."""
+        keys = answers.answer_keys(retries.transactions.id_hash, retries.records)
+        for key, moment in zip(keys, first_asked_at.tolist(), strict=True):
+            headers = answers.decided_at_headers(moment)
+            outbox.send(self._topics.answers, answers.DECIDED_BEFORE, key, headers, partition=0)
