@@ -15,7 +15,6 @@ from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 
 STRONGEST = 3
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 class Reason(msgspec.Struct):
@@ -81,8 +80,7 @@ class Explainer:
         wording = self._wordings[field]
         if math.isnan(number):
             return Reason(field, None, share, wording.missing.format(entity=wording.entity))
-        day = _WEEKDAYS[int(number) - 1] if field == "@weekday" else ""
-        text = wording.present.format(value=number, day=day, entity=wording.entity, amount=self._amount)
+        text = wording.present.format(value=wording.say(number), entity=wording.entity, amount=self._amount)
         return Reason(field, number, share, text)
 
 
@@ -109,4 +107,4 @@ def _category_reason(field: str, share: float, is_missing: bool, source: Mapping
     if is_missing:
         return Reason(field, None, share, f"{field} is missing")
     value = source.get(field)
-    return Reason(field, value, share, f"the value of {field}" if value is None else f"{field} is {value}")
+    return Reason(field, value, share, f"its {field}" if value is None else f"{field} is {value}")

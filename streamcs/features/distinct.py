@@ -15,6 +15,7 @@ from streamcs.columns.hashing import combine
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, HOUR
 from streamcs.features.group import Wording
+from streamcs.features.plain_words import count_of
 from streamcs.features.velocity import busyness, last_seen
 
 WINDOWS = (HOUR, DAY)
@@ -26,11 +27,10 @@ _ROW = np.dtype([("last", "<i8"), ("count", "<f4", 2), ("newest_time", "<i8"), (
 
 def kinds(card: str) -> dict[str, Wording]:
     """The features, for a first entity with this title."""
-    escaped = card.replace("{", "{{").replace("}", "}}")
-    counted = "this {entity} saw about {value:.0f} different values of " + escaped
+    counted = count_of(card, f"different values of {card}")
     return {
-        f"distinct_{card}_1h": Wording(f"{counted} in the last hour"),
-        f"distinct_{card}_1d": Wording(f"{counted} in the last day"),
+        f"distinct_{card}_1h": Wording("this {entity} saw {value} in the last hour", counted),
+        f"distinct_{card}_1d": Wording("this {entity} saw {value} in the last day", counted),
     }
 
 

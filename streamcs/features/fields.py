@@ -5,12 +5,16 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, HOUR
 from streamcs.features.group import Group, Wording
+from streamcs.features.plain_words import days_before, hour_of_day, number, weekday
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
 _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday
 _MISSING = "{entity} is missing"
-_CALENDAR = {"@hour": Wording("the hour is {value:.0f} UTC"), "@weekday": Wording("it is {day}")}
+_CALENDAR = {
+    "@hour": Wording("it was {value}", hour_of_day),
+    "@weekday": Wording("it was a {value}", weekday),
+}
 
 
 class Fields(Group):
@@ -19,9 +23,9 @@ class Fields(Group):
         own = {}
         for name in (schema.amount, *schema.numbers):
             if name in schema.ages:
-                own[f"{name}@age"] = Wording("{entity} is {value:,.1f} days before", _MISSING, name)
+                own[f"{name}@age"] = Wording("{entity} was {value} this payment", days_before, _MISSING, name)
             else:
-                own[name] = Wording("{entity} is {value:,.10g}", _MISSING, name)
+                own[name] = Wording("{entity} is {value}", number, _MISSING, name)
         return own | _CALENDAR
 
     @staticmethod

@@ -9,27 +9,31 @@ from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, NEVER
 from streamcs.features.evidence import Queries, Updates, most_keys, subjects
 from streamcs.features.group import Group, Wording, as_columns, blank, per_entity
+from streamcs.features.plain_words import count_of, days, multiple, share
 from streamcs.intake.stream_time import IDLE_LIMIT
 from streamcs.schema import Schema
 
-_NO_LABEL = "this {entity} has no recent labelled history"
+_NO_LABEL = "this {entity} has no recent payments whose outcome is known"
 _NO_FRAUD = "this {entity} has no recent known fraud"
 _NO_RUN = "this {entity} has no recent run of frauds"
+_RATE = "fraud made up {value} of this {entity}'s known payments in its latest "
 KINDS = {
-    "fraud_rate_1d": Wording("{value:.0%} of this {entity}'s latest day of labels were fraud", _NO_LABEL),
-    "fraud_rate_7d": Wording("{value:.0%} of this {entity}'s latest 7 days of labels were fraud", _NO_LABEL),
-    "fraud_rate_30d": Wording(
-        "{value:.0%} of this {entity}'s latest 30 days of labels were fraud", _NO_LABEL
+    "fraud_rate_1d": Wording(_RATE + "day", share, _NO_LABEL),
+    "fraud_rate_7d": Wording(_RATE + "week", share, _NO_LABEL),
+    "fraud_rate_30d": Wording(_RATE + "month", share, _NO_LABEL),
+    "legitimate_30d": Wording(
+        "this {entity} has lately had {value}", count_of("legitimate payment"), _NO_LABEL
     ),
-    "legitimate_30d": Wording("this {entity} has about {value:.0f} recent legitimate payments", _NO_LABEL),
-    "frauds_30d": Wording("this {entity} has about {value:.0f} recent known frauds", _NO_LABEL),
-    "days_since_fraud": Wording("this {entity}'s last known fraud was {value:.1f} days ago", _NO_FRAUD),
+    "frauds_30d": Wording("this {entity} has lately had {value}", count_of("known fraud"), _NO_LABEL),
+    "days_since_fraud": Wording("this {entity}'s last known fraud was {value} earlier", days, _NO_FRAUD),
     "amount_vs_legitimate": Wording(
-        "{amount} is {value:.1f} times this {entity}'s legitimate mean", _NO_LABEL
+        "{amount} is {value} this {entity}'s average legitimate payment", multiple, _NO_LABEL
     ),
-    "amount_vs_fraud": Wording("{amount} is {value:.1f} times this {entity}'s mean fraud", _NO_FRAUD),
-    "fraud_run": Wording("this {entity}'s last {value:.0f} labels were fraud", _NO_LABEL),
-    "fraud_run_days": Wording("this {entity}'s run of frauds began {value:.1f} days ago", _NO_RUN),
+    "amount_vs_fraud": Wording("{amount} is {value} this {entity}'s average fraud", multiple, _NO_FRAUD),
+    "fraud_run": Wording(
+        "this {entity} has had {value} since its last legitimate payment", count_of("fraud"), _NO_LABEL
+    ),
+    "fraud_run_days": Wording("this {entity}'s run of frauds began {value} earlier", days, _NO_RUN),
 }
 _OF_AMOUNTS = ["fraud_rate_30d", "legitimate_30d", "frauds_30d", "days_since_fraud"]
 _OF_ENTITIES_AT_AMOUNTS = ["days_since_fraud"]  # only the frauds of such a pair are kept

@@ -7,13 +7,15 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from streamcs.columns.compiled import Array
+from streamcs.features import plain_words
 from streamcs.schema import Schema
 
 
 class Wording(NamedTuple):
-    """How to tell an analyst of a feature. `{value}` is its value, and `{amount}` the amount's column."""
+    """How to tell an analyst of a feature. `{value}` is what `say` makes of it, and `{amount}` a column."""
 
     present: str
+    say: plain_words.Phrase = plain_words.number
     missing: str = "this {entity} has no recent history"
     entity: str = ""
 

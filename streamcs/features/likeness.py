@@ -6,15 +6,19 @@ from streamcs.columns.compiled import Array, compiled, inner
 from streamcs.columns.table import ABSENT, Table
 from streamcs.features.evidence import Queries, Updates, most_keys, subjects
 from streamcs.features.group import Group, Wording, per_entity
+from streamcs.features.plain_words import count_of
 from streamcs.features.signature import differing, signature_words
 from streamcs.intake.stream_time import IDLE_LIMIT
 from streamcs.schema import Schema
 
 _FRAUD = Wording(
-    "about {value:.0f} fields differ from a known fraud of this {entity}",
+    "it differs in {value} from a known fraud of this {entity}",
+    count_of("field"),
     "this {entity} has no recent known fraud",
 )
-_LEGITIMATE = Wording("about {value:.0f} fields differ from this {entity}'s closest legitimate payment")
+_LEGITIMATE = Wording(
+    "it differs in {value} from this {entity}'s closest legitimate payment", count_of("field")
+)
 REMEMBERED = 8
 # A row is the clock at its last change, how many signatures it holds, and those, newest first.
 _TOUCHED, _HELD, _FIRST = range(3)

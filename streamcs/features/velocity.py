@@ -14,19 +14,23 @@ from streamcs.columns.container import nest, part
 from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import DAY, HOUR
 from streamcs.features.group import Group, Wording, as_columns, blank, per_entity
+from streamcs.features.plain_words import count_of, deviations, hours, money, multiple
 from streamcs.intake.stream_time import IDLE_LIMIT, StreamClock
 from streamcs.schema import Schema
 
+_OTHERS = count_of("other payment")
 KINDS = {
-    "count_1h": Wording("this {entity} made about {value:.1f} transactions in the last hour"),
-    "count_1d": Wording("this {entity} made about {value:.1f} transactions in the last day"),
-    "count_7d": Wording("this {entity} made about {value:.0f} transactions in the last 7 days"),
-    "count_30d": Wording("this {entity} made about {value:.0f} transactions in the last 30 days"),
-    "spent_1d": Wording("this {entity} spent about {value:,.0f} in the last day"),
-    "amount_vs_mean": Wording("{amount} is {value:.1f} times this {entity}'s 30-day mean"),
-    "amount_deviations": Wording("{amount} is {value:+.1f} standard deviations from this {entity}'s mean"),
-    "week_vs_mean": Wording("this {entity}'s 7-day mean is {value:.2f} times its 30-day mean"),
-    "hours_since_last": Wording("this {entity} was last seen {value:,.2f} hours ago"),
+    "count_1h": Wording("this {entity} had {value} in the last hour", _OTHERS),
+    "count_1d": Wording("this {entity} had {value} in the last day", _OTHERS),
+    "count_7d": Wording("this {entity} had {value} in the last 7 days", _OTHERS),
+    "count_30d": Wording("this {entity} had {value} in the last 30 days", _OTHERS),
+    "spent_1d": Wording("this {entity}'s other payments in the last day came to {value}", money),
+    "amount_vs_mean": Wording("{amount} is {value} this {entity}'s 30-day average", multiple),
+    "amount_deviations": Wording("{amount} is {value} this {entity}'s usual range", deviations),
+    "week_vs_mean": Wording(
+        "this {entity}'s average payment this week is {value} its 30-day average", multiple
+    ),
+    "hours_since_last": Wording("this {entity}'s previous payment was {value} earlier", hours),
 }
 WINDOWS = (HOUR, DAY, 7 * DAY, 30 * DAY)
 _HOUR, _DAY, _WEEK, _MONTH = range(4)

@@ -13,7 +13,7 @@ from streamcs.learning.delay import Delays
 from streamcs.learning.filling import filled
 from streamcs.learning.level import Forecasts
 from streamcs.learning.memory import Memory
-from streamcs.learning.report_rate import AlertReports, first_beliefs, with_report_rates
+from streamcs.learning.report_rate import AlertReports, practices_by_action, with_report_rates
 from streamcs.records.actions import ALERTS, Action
 from streamcs.schema import Layout
 
@@ -27,7 +27,7 @@ class Fitter:
         """There is no member until the labels of more than `fewest_labels` rows can be known."""
         self.forecasts = Forecasts()
         self.alert_reports = {Action.REVIEW: AlertReports()}  # and for each other action, once it is taken
-        self._first_beliefs = first_beliefs(step_up_stops)
+        self._practices = practices_by_action(step_up_stops)
         self._layout = layout
         self._fewest_labels = fewest_labels
 
@@ -42,9 +42,10 @@ class Fitter:
         by_maturity = float(delays.curve(np.array(delays.maturity)))
         for action in ALERTS:
             if (memory.action == action).any():
-                before = self.alert_reports.get(action, self._first_beliefs[action])
+                practices = self._practices[action]
+                before = self.alert_reports.get(action, practices.first_belief)
                 memory, self.alert_reports[action] = with_report_rates(
-                    memory, action, before, second_opinion, by_maturity
+                    memory, action, practices, before, second_opinion, by_maturity
                 )
         return memory
 

@@ -4,9 +4,8 @@ It is 1 where payments go through whatever the alert. Where an alert stops its p
 and it is 0. Nobody has to say which, because the reports show it: P and the approved transactions nearest to
 an alert say how many frauds the alerts hold, and the rate is the share of those that has been reported.
 
-Each action has its own rate. At first a review is taken to stop nothing, a decline everything, and a step-up
-what the settings say. A team's practice seldom changes, and P is never exact. So the rate is a hidden Markov
-chain over stretches of time, and it moves only on evidence that an error in P cannot explain.
+Each action has its own rate. A team's practice seldom changes, and P is never exact. So the rate is a hidden
+Markov chain over stretches of time, and it moves only on evidence that an error in P cannot explain.
 """
 
 from collections.abc import Callable
@@ -20,8 +19,7 @@ from streamcs.learning.likelihood import log_odds, totals_by_shift
 from streamcs.learning.memory import Memory
 from streamcs.records.actions import Action
 
-_RATES = np.array([1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 200])  # finer steps would be lost in the error of P
-_PRIOR = np.array([0.65, 0.1, 0.04, 0.03, 0.03, 0.15])
+_NEVER = 1 / 200
 _PERSISTENCE = 3  # what is added to the prior of a rate below 1 once it is believed
 _CHANGE = 0.002  # the chance that the practice changes from one stretch to the next
 
@@ -51,17 +49,41 @@ class AlertReports(NamedTuple):
     unconfirmed_fraud_ratio: float = 1.0
 
 
-def first_beliefs(step_up_stops: float | None) -> dict[Action, AlertReports]:
-    of_step_up = max(1 - (step_up_stops or 1), _RATES[-1])
+class Practices(NamedTuple):
+    """The rates that one action may have, and how likely each is before there is any evidence."""
+
+    rates: Array
+    prior: Array
+
+    @property
+    def first_belief(self) -> AlertReports:
+        likeliest = self.rates.item(self.prior.argmax())
+        return AlertReports(rate=likeliest, earliest_rate=likeliest)
+
+
+def practices_by_action(step_up_stops: float | None) -> dict[Action, Practices]:
+    """Any share of reviews may block, but steps finer than a half would be lost in the error of P.
+
+    A step-up or a decline either does what the settings say, or is not acted on. Given rates in between,
+    a P that is too low would be taken for a rate that is higher, and would then stay too low.
+    """
+    of_reviews = np.array([1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, _NEVER])
+    of_step_ups = max(1 - (step_up_stops or 1), _NEVER)
+    as_a_rule_acted_on = np.array([0.05, 0.95])
     return {
-        Action.REVIEW: AlertReports(),
-        Action.STEP_UP: AlertReports(of_step_up, of_step_up),
-        Action.DECLINE: AlertReports(_RATES[-1], _RATES[-1]),
+        Action.REVIEW: Practices(of_reviews, prior=np.array([0.65, 0.1, 0.04, 0.03, 0.03, 0.15])),
+        Action.STEP_UP: Practices(np.array([1, of_step_ups]), as_a_rule_acted_on),
+        Action.DECLINE: Practices(np.array([1, _NEVER]), as_a_rule_acted_on),
     }
 
 
 def with_report_rates(
-    memory: Memory, action: Action, before: AlertReports, second_opinion: SecondOpinion, by_maturity: float
+    memory: Memory,
+    action: Action,
+    practices: Practices,
+    before: AlertReports,
+    second_opinion: SecondOpinion,
+    by_maturity: float,
 ) -> tuple[Memory, AlertReports]:
     """The memory, with these alerts' completeness multiplied by the rate of their time, and the new belief.
 
@@ -87,7 +109,7 @@ def with_report_rates(
         other_chance = second_opinion(alerts)
         if other_chance is not None:
             expected = np.maximum(expected, np.bincount(stretch, other_chance * known))
-    rates = _rates(reported, expected, before.earliest_rate)[stretch]
+    rates = _rates(reported, expected, practices, before.earliest_rate)[stretch]
 
     completeness = memory.completeness.copy()
     completeness[rows] *= rates
@@ -123,11 +145,10 @@ def _stretches(expected: Array) -> Array:
     return np.asarray(np.minimum(share_before * count, count - 1).astype(int))
 
 
-def _rates(reported: Array, expected: Array, believed: float) -> Array:
+def _rates(reported: Array, expected: Array, practices: Practices, believed: float) -> Array:
     """Each stretch's likeliest rate. The first leans to what was `believed`, since P now rests on that."""
-    rates = _RATES.copy()
-    rates[np.argmin(np.abs(np.log(_RATES / believed)))] = believed  # a step-up's is as its setting says
-    first_prior = _PRIOR + _PERSISTENCE * (believed == rates) if believed < 1 else _PRIOR
+    rates, prior = practices
+    first_prior = prior + _PERSISTENCE * (believed == rates) if believed < 1 else prior
     errors = np.linspace(-3, 3, 13)  # in standard deviations
     factors = np.exp(errors * _ERROR_THROUGHOUT)
     # These have an axis for the stretch, one for the error throughout, and one for the rate.
@@ -136,7 +157,7 @@ def _rates(reported: Array, expected: Array, believed: float) -> Array:
     count = reported[:, None, None]
     log_likelihood = count * np.log(mean) - (count + shape) * np.log(mean + shape)  # negative binomial
 
-    step = np.log((1 - _CHANGE) * np.eye(len(_RATES)) + _CHANGE * _PRIOR)  # from a row's rate to a column's
+    step = np.log((1 - _CHANGE) * np.eye(len(rates)) + _CHANGE * prior)  # from a row's rate to a column's
     forward = np.empty_like(mean)
     backward = np.zeros_like(mean)
     forward[0] = np.log(first_prior) - errors[:, None] ** 2 / 2 + log_likelihood[0]

@@ -65,6 +65,31 @@ def read_segment(packed: bytes) -> Slice:
     return Slice(arrays["ids"], padded.ravel().view(CASE))
 
 
+def find_filed(
+    id_hash: int, snapshot: Mapping[str, Array], blobs: Blobs, settings: WorkerSettings, partition: int
+) -> Array:
+    """One id's filed case, or a blank, for a reader that must not touch the labeller's files.
+
+    It reads those files if they are on this machine. Otherwise it fetches segments, the newest first.
+    """
+    archive = Archive(Cases(), blobs, settings, partition)
+    archive.load(snapshot)
+    ids = np.array([id_hash], np.uint64)
+    case = np.zeros(1, CASE)
+    is_missing = np.ones(1, bool)
+    for source in reversed(archive.sources()):
+        if isinstance(source, _LocalFile):
+            source.file.find(ids, case, is_missing)
+        else:
+            segment = read_segment(blobs.get(source.blob))
+            is_found = segment.ids == id_hash
+            if is_found.any():
+                return np.asarray(segment.cases[is_found])
+        if not is_missing.item():
+            break
+    return case
+
+
 class Archive:
     """Takes the cases that no longer fit in `cases`, and finds them again when it asks."""
 
@@ -93,7 +118,7 @@ class Archive:
         """
         with self._on_disk():
             self._home.mkdir(0o700, parents=True, exist_ok=True)
-            sources = self._sources()
+            sources = self.sources()
             in_use = {source.file.path for source in sources if isinstance(source, _LocalFile)}
             for path in set(self._folder.glob("*")) - in_use:
                 path.unlink(missing_ok=True)
@@ -145,7 +170,7 @@ class Archive:
         is_mature = segment.log_end <= self._cases.reached[Stage.MATURED]
         return is_mature and segment.closes < self._cases.closed_before
 
-    def _sources(self) -> list[_LocalFile | Segment]:
+    def sources(self) -> list[_LocalFile | Segment]:
         """Where the cases will come from, oldest first: the largest sound files, and else the topic."""
         on_disk = list(self._sound_files())
         uncovered = list(self._segments)

@@ -168,6 +168,11 @@ def _show_decision(decision: dict[str, Any]) -> None:
     threshold = decision["threshold"]
     bar = "with the budget spent" if threshold == math.inf else f"against a threshold of {threshold:,.2f}"
     say(_DECISION.format_map(decision | {"fee": fee, "bar": bar}))
+    if decision["fields"]:
+        say(", ".join(f"{name} {value}" for name, value in decision["fields"].items() if value))
+    say(f"Its label is {decision['label']}." if decision["label"] else "It has no label.")
+    if decision["step_up_result"]:
+        say(f"The result of its step-up is {decision['step_up_result']}.")
     if decision["rules_hit"]:
         version = f"Of version {decision['rules_version']}, it" if "rules_version" in decision else "It"
         by = f"the rule {decision['rule']!r}" if "rule" in decision else "the model"

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.backtesting.run import Inputs, Outputs, run_backtest
+from streamcs.columns.compiled import Array
 from streamcs.columns.units import iso
 from streamcs.engine.engine import Scored
 from streamcs.engine.state import State
@@ -16,21 +17,25 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.reasons import Explainer
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.masks import Masks
+from streamcs.labelling.cases import CASE
 from streamcs.progress import Progress
 from streamcs.reading.values.text import as_key
-from streamcs.records.decisions import Decisions
+from streamcs.records.decisions import RAW_FIELDS, Decisions
+from streamcs.records.labels import Label, StepUp
+from streamcs.records.verdicts import label_that_stands
 from streamcs.schema import Schema
 from streamcs.scoring.narration import Narrator
+from streamcs.scoring.raw_fields import RawFields
 from streamcs.settings import Settings
 
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
-from ..kafka.reader import Reader
 from ..kafka.records import Record
 from ..messages.alerts import scores
 from ..messages.stored_batches import DECISIONS
 from ..models.past_ensembles import stored_ensemble
 from ..models.store import Store
+from .find_case import CaseFinder
 
 _REASONS_FOR = 10
 _REASONS_AGAINST = 3
@@ -39,22 +44,25 @@ Description = dict[str, Any]  # of one decision, as `explain --json` prints it
 
 
 def in_log(cluster: Cluster, id: str) -> Iterator[Description]:
-    """Each decision on this id in the decision log. The whole log is scanned."""
+    """The decisions on this id in the decision log."""
     features = FeatureSets(cluster)
     store = Store(cluster)
     store.refresh()
     id_hash = _hash(id, features.schema)
-    for records in Reader(cluster, cluster.topics.decisions).read_all():
-        for record in records:
-            if record.value and id_hash.to_bytes(8, "little") in record.value:  # far cheaper than unpacking
-                yield from _in_message(record, id_hash, features, store)
+    messages, case = CaseFinder(cluster, features).find(id_hash)
+    for message in messages:
+        for description in _in_message(message, id_hash, features, store):
+            yield description | _what_is_known(case)
 
 
 def in_state(path: Path, changes: Mapping[str, Any], id: str) -> Iterator[Description]:
     """Each decision on this id in a saved state."""
     state = State.load(path, changes)
-    for decision, ensemble in state.decisions_of(_hash(id, state.schema)):
-        yield _describe(decision, state.schema, ensemble.version, ensemble, raw_fields={})
+    id_hash = _hash(id, state.schema)
+    state.engine.finish()  # so that a label that was read is shown, though it is dated after the last payment
+    case = state.engine.labeller.cases.get(np.array([id_hash], np.uint64))
+    for decision, ensemble in state.decisions_of(id_hash):
+        yield _describe(decision, state.schema, ensemble.version, ensemble) | _what_is_known(case)
 
 
 def in_files(
@@ -68,13 +76,25 @@ def in_files(
         rows = np.flatnonzero(scored.decisions.id_hash == _hash(id, schema))
         if not len(rows):
             return
-        ensemble = scored.ensemble
-        shown = masks.shown(scored.transactions.source, rows)
-        for decision, raw_fields in zip(scored.decisions[rows].pieces(1), shown, strict=True):
-            found.append(_describe(decision, schema, ensemble.version, ensemble, raw_fields))
+        names = RawFields(schema, settings).names
+        for row, raw in zip(rows.tolist(), masks.shown(scored.transactions.source, rows), strict=True):
+            shown = pa.array([[(name, raw[name]) for name in names]], RAW_FIELDS)
+            decision = scored.decisions[row : row + 1].having(shown=shown)
+            case = np.zeros(1, CASE)
+            case["label"] = scored.transactions.label[row]
+            found.append(
+                _describe(decision, schema, scored.ensemble.version, scored.ensemble) | _what_is_known(case)
+            )
 
     run_backtest(Inputs(files, **inputs), settings, progress, Outputs(watcher=watch))
     return found
+
+
+def _what_is_known(case: Array) -> Description:
+    """Its label, and the result of its step-up. Each is None until one comes."""
+    label = Label(label_that_stands(case["label"]).item())
+    result = StepUp(case["step_up"].item())
+    return {"label": label.name.lower() if label else None, "step_up_result": result.word if result else None}
 
 
 def _hash(id: str, schema: Schema) -> int:
@@ -88,7 +108,7 @@ def _in_message(record: Record, id_hash: int, features: FeatureSets, store: Stor
     _, decisions = DECISIONS.unpack(record.value, schema)
     for decision in decisions[decisions.id_hash == id_hash].pieces(1):
         ensemble = stored_ensemble(stamp.ensemble, schema, features, store)
-        description = _describe(decision, schema, stamp.ensemble, ensemble, raw_fields={})
+        description = _describe(decision, schema, stamp.ensemble, ensemble)
         description["partition"] = record.partition
         description["rules_version"] = stamp.rules
         description["offset"] = decision.offset.item()
@@ -100,8 +120,8 @@ def _describe(
     schema: Schema,
     version: str,
     ensemble: Ensemble | None,
-    raw_fields: Mapping[str, Any],
 ) -> Description:
+    (raw_fields,) = decision.raw_fields()
     why = "No member of that time is kept."
     if ensemble:
         (why,) = Narrator(schema).sentences(decision, ensemble, [raw_fields])
@@ -112,6 +132,7 @@ def _describe(
         "features": dict(zip(layout_of(schema).numbers, decision.numbers[0].tolist(), strict=True)),
         "chance": decision.chance.item(),
         "rules_hit": decision.rule_hits().rule.to_pylist(),
+        "fields": raw_fields,
         "why": why,
         "members": {},
         "reasons": [],
