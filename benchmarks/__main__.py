@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
+    actions,
     benefit,
     cases,
     data,
@@ -42,6 +43,7 @@ FOR_EACH_DATASET = {
     "challenger": switching.cost_of_a_challenger,
     "gateway": switching.gateway,
     "blocking": benefit.blocking,
+    "actions": actions.by_action,
     "cases": cases.open_cases,
     "replay": replay.replay,
     "backtest": scaling.backtest_against_river,

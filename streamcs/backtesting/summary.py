@@ -162,7 +162,10 @@ class Summary:
 
     def _fraud_lines(self) -> list[MoneyLine]:
         lines = [("Caught", self.caught_amount)]
-        lines.append((f"Missed, in {self.frauds - self.frauds_caught:,} payments", self.missed_amount))
+        despite = " and despite step-ups" if "step_up" in self.actions else ""
+        lines.append(
+            (f"Missed, in {self.frauds - self.frauds_caught:,} payments{despite}", self.missed_amount)
+        )
         if self.refund_amount:
             lines.append(("Refunds labelled as fraud", self.refund_amount))
         lines.append(("Fraud money", self.fraud_amount))

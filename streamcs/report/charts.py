@@ -129,8 +129,8 @@ def action_map(figures: Figures, prices: Prices) -> Chart:
     exposure = prices.exposure(amount.ravel())
     best = prices.best_action(probability.ravel() * exposure, exposure).reshape(amount.shape)
     caption = (
-        "Each region is where an action gains most. The dots are a sample of each kind of payment, so frauds "
-        "look far commoner than they are."
+        "Each region is where an action gains most, and white is approved. The dots are a sample of each "
+        "kind of payment, so frauds look far commoner than they are."
     )
     with chart("Actions by amount and P", caption, "Amount", "P(fraud)") as drawn:
         axes = drawn.axes
