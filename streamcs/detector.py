@@ -19,7 +19,7 @@ from streamcs.labelling.cases import Stage
 from streamcs.progress import Progress
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values.text import as_key, column_of
-from streamcs.records.labels import Label, Labels
+from streamcs.records.labels import STEP_UP_RESULTS, Label, Labels, StepUp
 from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
@@ -96,6 +96,16 @@ class Detector:
 
     def label(self, ids: Iterable[object] | str | int, *, fraud: bool = True) -> int:
         """Give one id, or several, a label. Returns how many of them it has no decision for."""
+        return self._receive(ids, Label.FRAUD if fraud else Label.LEGITIMATE)
+
+    def step_up_result(self, ids: Iterable[object] | str | int, result: str) -> int:
+        """Say that these step-ups were "passed", "failed" or "abandoned". It returns what `label` does."""
+        results = {known.word: known for known in STEP_UP_RESULTS}
+        if result not in results:
+            raise InputError(f"A step-up's result is passed, failed or abandoned, not {result!r}.")
+        return self._receive(ids, results[result])
+
+    def _receive(self, ids: Iterable[object] | str | int, label: Label | StepUp) -> int:
         engine = self._started("label").engine
         is_several = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
         given = list(ids) if is_several else [ids]  # type: ignore[arg-type]
@@ -105,9 +115,8 @@ class Detector:
             _progress.warn(f"{unknown:,} of the {len(given):,} ids were not scored, or too long ago.")
         hashes = hashes[hashes != 0]  # a blank names nothing
         if len(hashes):
-            label = np.full(len(hashes), Label.FRAUD if fraud else Label.LEGITIMATE, np.int8)
             now = np.full(len(hashes), engine.clock.now)
-            engine.receive(Labels(hashes, label, at=now, time=now))
+            engine.receive(Labels(hashes, np.full(len(hashes), label, np.int8), at=now, time=now))
         return unknown
 
     def save(self, path: FilePath) -> None:

@@ -78,7 +78,7 @@ def fit(encoded: list[Encoded], memory: Memory, seed: int) -> list[Tree]:
     most_bins = [_AMOUNT_BINS if column.input == amount else _BINS for column in encoded]
     binned = Binned.of([column.values for column in encoded], most_bins)
     splittable = binned.splittable
-    columns_per_tree = max(2, round(_SHARE_OF_COLUMNS * len(splittable)))
+    columns_per_tree = max(1, round(_SHARE_OF_COLUMNS * len(splittable)))
     capacity = _capacity(int(memory.fraud.sum()))
     random = np.random.default_rng(seed)
     derivatives = objective(memory)

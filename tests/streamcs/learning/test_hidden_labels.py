@@ -21,13 +21,37 @@ BLOCKING = {
 }
 
 
-@pytest.mark.parametrize(("blocks", "last_rate"), BLOCKING.values(), ids=BLOCKING)
-def test_the_report_rate_is_found_and_p_stays_calibrated(blocks, last_rate):
+def payments():
+    """With each one's true P."""
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"id": range(ROWS), "time": 10**9 + np.arange(ROWS) * SECONDS_APART})
     frame = frame.assign(amount=random.lognormal(5.3, 0.6, ROWS), x=random.random(ROWS))
     true_p = np.where(frame.x > 0.85, 0.6, 0.01)
     frame["label"] = (random.random(ROWS) < true_p) * 1
+    return frame, true_p
+
+
+@pytest.mark.parametrize(
+    ("action", "is_acted_on", "rate"), [("decline", True, 0), ("decline", False, 1), ("step_up", True, 0.2)]
+)
+def test_members_keep_learning_under_other_actions_and_notice_a_run_in_shadow(action, is_acted_on, rate):
+    frame, true_p = payments()
+    costs = {"margin": 0.5, "step_up_fee": 1, "step_up_stops": 0.8, "step_up_abandons": 0.2}
+    settings = Settings(numbers=("x",), label_delay="3d", chunk_size=2000, actions=action, **costs)
+    engine = Engine(settings)
+    if not is_acted_on:
+        engine.file_labels.labels = lambda rows, decided: rows.label
+    decided = Decisions.concat([scored.decisions for scored in engine.run(parse(frame, settings))])
+
+    late = slice(-ROWS // 4, None)
+    assert engine.trainer.alert_reports[Action[action.upper()]].rate == pytest.approx(rate, abs=0.01)
+    assert 0.7 < decided.risk[late].sum() / (true_p * frame.amount)[late].sum() < 1.2
+    assert decided.alert[late][true_p[late] > 0.5].mean() > 0.95
+
+
+@pytest.mark.parametrize(("blocks", "last_rate"), BLOCKING.values(), ids=BLOCKING)
+def test_the_report_rate_is_found_and_p_stays_calibrated(blocks, last_rate):
+    frame, true_p = payments()
     settings = Settings(numbers=("x",), label_delay="3d", chunk_size=2000)
     engine = Engine(settings)
     engine.file_labels.labels = lambda rows, decided: np.where(
