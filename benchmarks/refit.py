@@ -68,7 +68,13 @@ def refitted(examples, start, true_curve, recipe, seed=0):
 
 
 def _fit(matrix, categorical, sample, recipe, seed):
-    parameters = {"objective": objective(sample), "num_threads": 1, "force_col_wise": True, "verbose": -1}
+    derivatives = objective(sample)
+    parameters = {
+        "objective": lambda scores, _: derivatives(scores),
+        "num_threads": 1,
+        "force_col_wise": True,
+        "verbose": -1,
+    }
     parameters |= {"num_leaves": recipe.leaves, "learning_rate": recipe.rate, "lambda_l2": recipe.l2}
     parameters |= {"feature_fraction": recipe.columns, "max_bin": recipe.bins, "seed": seed}
     data = lightgbm.Dataset(matrix, categorical_feature=[*categorical])
