@@ -24,5 +24,7 @@ def counted_rows(ids: Array, *, is_new: Array, has_had_alert: Array, is_alert: A
 def first_of_each(ids: Array, chosen: Array) -> Array:
     """The first chosen row of each id, in order."""
     rows = np.flatnonzero(chosen)
+    if np.diff(np.sort(ids[rows])).all():  # none is repeated, which a plain sort shows several times sooner
+        return rows
     _, first = np.unique(ids[rows], return_index=True)
     return np.sort(rows[first])

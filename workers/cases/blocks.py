@@ -16,8 +16,9 @@ ROWS = 16
 BLOCK = np.dtype([("ids", "<u8", ROWS), ("cases", CASE, ROWS), ("check", "<u8")])
 CASE_BYTES = CASE.itemsize
 PADDING = np.uint64(2**64 - 1)  # the id of an unused row
-_BLOCK_BYTES = BLOCK.itemsize
-_WORDS = _BLOCK_BYTES // 8
+# The loops are given this, since Numba's cache would not notice if a case changed its size.
+WORDS = BLOCK.itemsize // 8
+_BLOCKS_PER_READ = 64  # when every block is wanted
 _pread = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
 
 
@@ -26,6 +27,7 @@ class Index(NamedTuple):
 
     descriptor: int
     seed: int  # of its checksums
+    words: int  # of a block
     blocks: int
     stride: int
     fences: Array  # the first id of every `stride`th block, and of the last
@@ -34,7 +36,7 @@ class Index(NamedTuple):
 
 def checksums(blocks: Array, seed: int, first: int) -> Array:
     """The checksum of each of these blocks, of which the first is block number `first` of its file."""
-    words = blocks.view(np.uint64)
+    words = blocks.view(np.uint64).reshape(len(blocks), WORDS)
     words.flags.writeable = False  # one array type, and so one compilation
     return _checksum_all(words, seed, first)
 
@@ -42,7 +44,9 @@ def checksums(blocks: Array, seed: int, first: int) -> Array:
 def compile_loops() -> None:
     """Run each loop once, with no file and nothing to look for."""
     no_ids = np.empty(0, np.uint64)
-    index = Index(descriptor=-1, seed=0, blocks=0, stride=1, fences=no_ids, filter=np.empty(0, np.uint8))
+    index = Index(
+        descriptor=-1, seed=0, words=WORDS, blocks=0, stride=1, fences=no_ids, filter=np.empty(0, np.uint8)
+    )
     checksums(np.empty(0, BLOCK), 0, 0)
     fill_index(index, np.arange(0))
     find_cases(index, no_ids, np.empty((0, CASE_BYTES), np.uint8), np.empty(0, bool))
@@ -51,10 +55,11 @@ def compile_loops() -> None:
 @compiled
 def fill_index(index: Index, numbers: Array) -> None:
     """Fill in the fences and the filter from these blocks. It stops at a block that is not sound."""
-    block = np.empty(_WORDS, np.uint64)
+    loaded = np.empty((_BLOCKS_PER_READ if index.stride == 1 else 1, index.words), np.uint64)
     for fence, number in enumerate(numbers):
-        if not _read(index, number, block):
+        if fence % len(loaded) == 0 and not _read(index, number, loaded[: len(numbers) - fence]):
             return
+        block = loaded[fence % len(loaded)]
         index.fences[fence] = block[0]
         for id in block[:ROWS]:
             byte, bit = _filter_bit(id, len(index.filter))
@@ -65,8 +70,10 @@ def fill_index(index: Index, numbers: Array) -> None:
 def find_cases(index: Index, ids: Array, cases: Array, is_missing: Array) -> bool:
     """Copy the bytes of each missing case that the file has into `cases`. False if a block is not sound."""
     fences = index.fences
-    block = np.empty(_WORDS, np.uint64)
+    one_block = np.empty((1, index.words), np.uint64)
+    block = one_block[0]
     cases_in_block = block[ROWS:].view(np.uint8)
+    case_bytes = cases.shape[1]
     loaded = -1  # the number of the block that was last read
     for row, id in enumerate(ids):
         byte, bit = _filter_bit(id, len(index.filter))
@@ -82,7 +89,7 @@ def find_cases(index: Index, ids: Array, cases: Array, is_missing: Array) -> boo
 
         # Then walk from there towards it.
         while low <= number < high:
-            if number != loaded and not _read(index, number, block):
+            if number != loaded and not _read(index, number, one_block):
                 return False
             loaded = number
             if id < block[0]:
@@ -94,7 +101,8 @@ def find_cases(index: Index, ids: Array, cases: Array, is_missing: Array) -> boo
             else:
                 for at in range(ROWS):
                     if block[at] == id:
-                        cases[row] = cases_in_block[at * CASE_BYTES : (at + 1) * CASE_BYTES]
+                        for place in range(case_bytes):
+                            cases[row, place] = cases_in_block[at * case_bytes + place]
                         is_missing[row] = False
                 break
     return True
@@ -102,9 +110,9 @@ def find_cases(index: Index, ids: Array, cases: Array, is_missing: Array) -> boo
 
 @compiled
 def _checksum_all(words: Array, seed: int, first: int) -> Array:
-    checks = np.empty(len(words) // _WORDS, np.uint64)
+    checks = np.empty(len(words), np.uint64)
     for at in range(len(checks)):
-        checks[at] = _checksum(words[at * _WORDS : (at + 1) * _WORDS], seed, first + at)
+        checks[at] = _checksum(words[at], seed, first + at)
     return checks
 
 
@@ -112,7 +120,7 @@ def _checksum_all(words: Array, seed: int, first: int) -> Array:
 def _checksum(block: Array, seed: int, number: int) -> np.uint64:
     """A sum of the block's words, each with a weight of its own. The last word is the stored checksum."""
     total = np.uint64(seed) + (np.uint64(number + 1) << np.uint64(32))
-    for at in range(_WORDS - 1):
+    for at in range(len(block) - 1):
         folded = block[at] ^ (block[at] >> np.uint64(32))
         weight = np.uint64(0x9E3779B97F4A7C15) + np.uint64(2 * at)
         total += folded * weight
@@ -120,11 +128,14 @@ def _checksum(block: Array, seed: int, number: int) -> np.uint64:
 
 
 @compiled
-def _read(index: Index, number: int, block: Array) -> bool:
-    """Read a block of the file into `block`, and say whether it is sound."""
-    address = np.uintp(block.ctypes.data)
-    size = _pread(np.intc(index.descriptor), address, np.uintp(_BLOCK_BYTES), _BLOCK_BYTES * number)
-    return bool(size == _BLOCK_BYTES and block[-1] == _checksum(block, index.seed, number))
+def _read(index: Index, first: int, blocks: Array) -> bool:
+    """Read from block number `first` on into `blocks`, and say whether they are all sound."""
+    address = np.uintp(blocks.ctypes.data)
+    size = _pread(np.intc(index.descriptor), address, np.uintp(8 * blocks.size), 8 * index.words * first)
+    is_sound = bool(size == 8 * blocks.size)
+    for at in range(len(blocks)):
+        is_sound &= blocks[at, -1] == _checksum(blocks[at], index.seed, first + at)
+    return is_sound
 
 
 @compiled

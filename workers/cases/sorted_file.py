@@ -15,7 +15,7 @@ from streamcs.columns.compiled import Array
 from streamcs.labelling.cases import CASE
 
 from ..errors import Damaged
-from .blocks import BLOCK, CASE_BYTES, PADDING, ROWS, Index, checksums, fill_index, find_cases
+from .blocks import BLOCK, CASE_BYTES, PADDING, ROWS, WORDS, Index, checksums, fill_index, find_cases
 
 VERSION = 2
 _MOST_FENCES = 1 << 16
@@ -47,7 +47,7 @@ class SortedFile:
         # Most ids are not in a small file, and the filter tells that without a read. Not every block of a
         # large file is read now, so its filter lets every id through.
         id_filter = np.zeros(self.blocks * ROWS, np.uint8) if stride == 1 else np.full(1, 255, np.uint8)
-        self._index = Index(descriptor, _seed(path), self.blocks, stride, fences, id_filter)
+        self._index = Index(descriptor, _seed(path), WORDS, self.blocks, stride, fences, id_filter)
         fill_index(self._index, fenced_blocks)
         self._check(fences[-1] == PADDING)  # a whole file ends with a block of nothing but padding
 
