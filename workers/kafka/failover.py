@@ -29,6 +29,12 @@ async def refresh_leaders(network: Any) -> None:
 class Connections(KafkaNetClient):  # type: ignore[misc]
     """A producer's connections."""
 
+    def connection_delay(self, node_id: int) -> float:
+        """In milliseconds. The sender would spin while a request is in flight, though its answer wakes it."""
+        if self.connected(node_id) and self.in_flight_request_count(node_id):
+            return 1000 * _PAUSE_SECONDS
+        return float(super().connection_delay(node_id))
+
     def await_ready(self, node_id: int, timeout_ms: int = 30_000) -> bool:
         """The sender retries a transactional request on False, but drops it on an exception."""
         try:
