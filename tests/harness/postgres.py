@@ -18,15 +18,15 @@ _NOBODY = 65534  # PostgreSQL refuses to run as root
 
 @contextmanager
 def postgres():
-    """Gives a function that makes an empty database, and returns its URL."""
+    """Gives a function that returns the URL of an empty schema, which is far quicker to make than a database."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
     if not initdb:
         raise Missing("needs PostgreSQL (apt-get install postgresql)")
     port = free_port()
-    url = f"postgresql://test@127.0.0.1:{port}"
+    url = f"postgresql://test@127.0.0.1:{port}/postgres"
 
     def run(statement):
-        with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
+        with psycopg.connect(url, autocommit=True) as connection:
             return connection.execute(statement)
 
     def answers():
@@ -35,8 +35,8 @@ def postgres():
 
     def new_database():
         name = f"test_{uuid.uuid4().hex}"
-        run(f"CREATE DATABASE {name}")
-        return f"{url}/{name}"
+        run(f"CREATE SCHEMA {name}")
+        return f"{url}?options=-csearch_path={name}"
 
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         options = {"cwd": folder}
