@@ -1,8 +1,5 @@
 FROM python:3.12.8-slim-bookworm
 
-# LightGBM needs OpenMP at run time.
-RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
-
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY streamcs streamcs

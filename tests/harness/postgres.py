@@ -18,7 +18,7 @@ _NOBODY = 65534  # PostgreSQL refuses to run as root
 
 @contextmanager
 def postgres():
-    """Gives a function that returns the URL of an empty schema, which is far quicker to make than a database."""
+    """Gives a function that returns the URL of an empty schema, which is quicker to make than a database."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
     if not initdb:
         raise Missing("needs PostgreSQL (apt-get install postgresql)")

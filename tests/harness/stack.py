@@ -16,6 +16,7 @@ from tests.harness.prometheus import Prometheus
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 PORTS = {role: port for role, port in EVERY_PORT.items() if role in SERVICES}
+_CONSOLE_PORT = 8070
 
 
 def broker_properties():
@@ -30,7 +31,7 @@ def broker_properties():
 
 @contextmanager
 def stack(folder, ports):
-    """`ports` has one for kafka, prometheus, checkout and each worker."""
+    """`ports` has one for kafka, prometheus, checkout, the console and each worker."""
     with ExitStack() as running:
         broker = running.enter_context(Broker(folder, broker_properties(), ports["kafka"]).format())
 
@@ -48,6 +49,10 @@ def stack(folder, ports):
                 "STREAMCS_GATEWAY_PORT": str(ports["checkout"]),
             }
             variables["STREAMCS_GATEWAY_TOKEN"] = "demo"
+            variables |= {
+                "STREAMCS_CONSOLE_HOST": "127.0.0.1",
+                "STREAMCS_CONSOLE_PORT": str(ports["console"]),
+            }
             process = spawn(
                 streamcs(*service["command"]), folder / f"{name}.log", env=environment(**variables)
             )
@@ -56,12 +61,12 @@ def stack(folder, ports):
             return process
 
         assert start("topics").wait() == 0, (folder / "topics.log").read_text()
-        for role in PORTS:
+        servers = PORTS | {"console": _CONSOLE_PORT}
+        for role in servers:
             start(role)
-        for role, port in PORTS.items():
-            wait_for(
-                lambda role=role: get(f"http://127.0.0.1:{ports[role]}/readyz")[0] == 200, f"the {role}", 180
-            )
+        for role, port in servers.items():
+            url = f"http://127.0.0.1:{ports[role]}/{'readyz' if role in PORTS else 'healthz'}"
+            wait_for(lambda url=url: get(url)[0] == 200, f"the {role}", 180)
             *_, check = SERVICES[role]["healthcheck"]["test"]
             subprocess.run([sys.executable, "-c", check.replace(str(port), str(ports[role]))], check=True)
         start("traffic")
@@ -71,15 +76,19 @@ def stack(folder, ports):
 
 
 def free_ports():
-    return {name: free_port() for name in ("kafka", "prometheus", "checkout", *PORTS)}
+    return {name: free_port() for name in ("kafka", "prometheus", "checkout", "console", *PORTS)}
 
 
 if __name__ == "__main__":
     try:
         with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="stack-") as logs:
             print(f"Starting. Logs are in {logs}.", flush=True)
-            with stack(Path(logs), PORTS | {"kafka": 9092, "prometheus": 9090, "checkout": 8090}):
+            with stack(
+                Path(logs),
+                PORTS | {"kafka": 9092, "prometheus": 9090, "checkout": 8090, "console": _CONSOLE_PORT},
+            ):
                 print("Kafka is at 127.0.0.1:9092, and Prometheus at http://127.0.0.1:9090.")
+                print("The link to the console is in console.log.")
                 print(
                     "Try the query streamcs:benefit_money:sum after a minute. Ctrl-C stops it all.",
                     flush=True,

@@ -323,7 +323,8 @@ def start_console(state, shop, tmp_path, closing):
 def test_people_sign_in_through_a_provider_and_a_lapsed_session_loses_no_note(start_console, open_page):
     users = [
         User(sub="ana", claims={"email": "Ana@example.com", "email_verified": True}),
-        User(sub="stranger", claims={"email": "stranger@example.com"}),
+        User(sub="stranger", claims={"email": "stranger@example.com", "email_verified": True}),
+        User(sub="unstated", claims={"email": "ana@example.com"}),
         User(sub="unverified", claims={"email": "ana@example.com", "email_verified": False}),
         User(sub="later-owner", claims={"email": "ana@example.com", "email_verified": True}),
     ]
@@ -343,9 +344,13 @@ def test_people_sign_in_through_a_provider_and_a_lapsed_session_loses_no_note(st
             page.locator(f"button[value='{subject}']").click()
 
         page.goto(console.path_of(HOSTILE_ID))
-        for subject in ("stranger", "unverified"):
+        for subject, why in {
+            "stranger": "no access",
+            "unstated": "verified",
+            "unverified": "verified",
+        }.items():
             sign_in(subject)
-            expect(page.locator("#notice")).to_contain_text("has no access here")
+            expect(page.locator("#notice")).to_contain_text(why)
         page.goto("/sign-in/callback?code=made-up&state=made-up")
         expect(page.locator("#notice")).to_contain_text("did not confirm who you are")
 

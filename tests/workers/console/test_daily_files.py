@@ -1,6 +1,7 @@
 """What the console does to a state, and what the next `streamcs score` makes of it."""
 
 import re
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -193,3 +194,20 @@ def test_the_money_is_the_ledgers(console, shop):
     assert f'id="expected">{amount(ledger.money("pending_expected"))}<' in page
     assert amount(engine.labeller.side_ledger.rules["large"]["added"] / 1e6) in page
     assert page.count("<polyline") == 3
+
+
+def test_the_money_page_has_the_step_ups_rates_beside_the_settings(shop, state, closing):
+    prices = {"margin": 0.3, "step_up_fee": 0.1, "step_up_stops": 0.9, "step_up_abandons": 0.1}
+    detector = streamcs.Detector.load(state, hash_key=KEY, actions="step_up", **prices)
+    decisions = detector.score(shop.tomorrow)
+    challenged = decisions.id[decisions.action == "step_up"]
+    detector.step_up_result(challenged, "passed")
+    detector.score(
+        shop.tomorrow[-1:].assign(id="later", amount=1.0, time=shop.tomorrow.time.max() + timedelta(days=4))
+    )
+    detector.save(state)
+    viewer = closing(LocalConsole(state, hash_key=KEY)).catch_up().client("viewer")
+    page = viewer.get("/money").text
+    assert f"{len(challenged)} passed" in page and "where the settings say 90%" in page
+    reviews = len(shop.reviews) + (decisions.action == "review").sum()  # by the rule
+    assert f"with {reviews} payments" in viewer.get("/").text

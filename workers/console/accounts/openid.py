@@ -17,6 +17,7 @@ from . import people
 
 _log = logging.getLogger(__name__)
 logging.getLogger("httpx2").setLevel(logging.WARNING)  # it would log each request
+_CLAIMS_OF_A_VERIFIED_EMAIL = ("email_verified", "xms_edov")  # the second is Microsoft Entra's
 _NO_ANSWER = "The sign-in provider does not answer. Try again soon."
 
 
@@ -58,8 +59,7 @@ class Provider:
         except (AuthlibBaseError, JoseError, KeyError) as error:
             _log.warning("A sign-in through the provider failed: %s.", type(error).__name__)
             raise InputError("The provider did not confirm who you are. Try again.") from None
-        # Not every provider says whether it has checked an address. One that says no is believed.
-        is_verified = claims.get("email_verified", True) in (True, "true")
+        is_verified = any(claims.get(name) in (True, "true") for name in _CLAIMS_OF_A_VERIFIED_EMAIL)
         return Identity(claims["sub"], claims.get("email", ""), is_verified)
 
 
@@ -68,8 +68,10 @@ def person_for(connection: Connection, identity: Identity) -> str:
 
     The first sign-in ties the two together, so that a later owner of the address is not let in.
     """
-    person = people.find(connection, identity.email) if identity.is_email_verified else None
+    if not identity.is_email_verified:  # at some providers anyone can give themselves any address
+        raise InputError("The provider does not say that it has verified your email address.")
+    person = people.find(connection, identity.email)
     if not person or person.is_disabled or person.openid_subject not in (None, identity.subject):
-        raise InputError(f"{identity.email or 'That account'} has no access here. Ask an admin to add it.")
+        raise InputError(f"{identity.email} has no access here. Ask an admin to add it.")
     people.link_to_openid(connection, person.name, identity.subject)
     return person.name
