@@ -18,6 +18,7 @@ ROLES = ("rekeyer", "scorer", "labeller", "trainer")
 CHUNKS_PER_ROUND = 6
 RATE = 1_000
 SECONDS = 30
+QUICK_MATURITY = ("--maturity", "1s")  # so that every decision is also booked
 
 
 class Reports:
@@ -44,13 +45,13 @@ class Reports:
 
 def pipeline(dataset):
     """The workers take turns, so that each works flat out on a backlog, as the peer does."""
-    with deployed(dataset, source_topic=f"source-{time.time_ns()}", maturity="1s") as site:
+    with deployed(dataset, source_topic=f"source-{time.time_ns()}") as site:
         live = Live(dataset, site)
         reports = Reports(live)
         prepare_peers(live)
         seeded_rows = live.sent
         seeded_chunks = site.manifests()[-1].chunks
-        workers = {role: site.start(role).ready() for role in ROLES}
+        workers = {role: site.start(role, *QUICK_MATURITY).ready() for role in ROLES}
         for worker in workers.values():
             worker.process.send_signal(signal.SIGSTOP)
         count = min(CHUNKS_PER_ROUND, live.left // (ROUNDS + 2) // site.settings.rows_per_chunk)
@@ -96,10 +97,14 @@ def pipeline(dataset):
 
 def whole_run(dataset):
     """`streamcs run` with all five workers, at a steady rate and then with nothing to do."""
-    with deployed(dataset, source_topic=f"source-{time.time_ns()}", maturity="1s") as site:
+    with deployed(dataset, source_topic=f"source-{time.time_ns()}") as site:
         live = Live(dataset, site)
         reports = Reports(live)
-        run = site.start("run", STREAMCS_GATEWAY_TOKEN=TOKEN).ready().reaches(1, "trainer_active")
+        run = (
+            site.start("run", *QUICK_MATURITY, STREAMCS_GATEWAY_TOKEN=TOKEN)
+            .ready()
+            .reaches(1, "trainer_active")
+        )
         processes = [run.process.pid, *children_of(run.process.pid)]
         messages = live.take(RATE * SECONDS)[1]
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 import joblib
 import lightgbm
 import msgspec
+from threadpoolctl import threadpool_limits
 
 from benchmarks.kernel import size_of, sklearn_members
 from benchmarks.live import Live, deployed
@@ -25,6 +26,7 @@ PEERS = {
 }
 
 
+@threadpool_limits.wrap(1)  # OpenMP's threads spin when the cores are shared
 def prepare_peers(live):
     """Train the peers' members, which have as many trees and leaves as the deployment's."""
     site = live.site
@@ -40,7 +42,9 @@ def prepare_peers(live):
     boosters = {}
     for has_history in (False, True):
         data = lightgbm.Dataset(TypedFeatures(site.settings, has_history)(values), fraud)
-        boosters[has_history] = [lightgbm.train(options | {"verbose": -1}, data, trees)] * len(ours)
+        boosters[has_history] = [
+            lightgbm.train(options | {"verbose": -1, "num_threads": 1}, data, trees)
+        ] * len(ours)
     joblib.dump(boosters, site.folder / "boosters.joblib")
 
 

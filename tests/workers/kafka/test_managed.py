@@ -87,7 +87,7 @@ def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_pat
             in site.run("doctor", *login, status=1, STREAMCS_SASL_PASSWORD="wrong").stderr
         )
         # The scorer's transactions each outlast a session.
-        slow = "import time; from streamcs_workers.kafka.failover import Producer as P\n"
+        slow = "import time; from streamcs_workers.kafka.producer import Producer as P\n"
         slow += "commit = P.commit_transaction\n"
         slow += "P.commit_transaction = lambda self: (time.sleep(3.2), commit(self))\n"
         workers = [
