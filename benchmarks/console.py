@@ -39,7 +39,7 @@ PIECE = 100_000
 REVIEWS = PIECE // 50
 PAYMENTS_OF_A_CARD = 20
 DAYS = 90
-ROUNDS = 150
+ROUNDS = 100
 EMPTY = "An empty page"
 
 
@@ -56,8 +56,7 @@ class Traffic:
         simulated = streamcs.simulate(days=62, per_day=2_000, seed=1)
         past = site.folder / "past.csv"
         simulated[:-PIECE].to_csv(past, index=False)
-        site.run("seed", past)
-        self.seeded = len(simulated) - PIECE
+        site.run("seed", past)  # for its members. Its decisions are too old for the index
         self.merchants = list(simulated.merchant.unique())
         self._ensemble = site.ensembles()[site.manifests()[-1].version]
         self._piece = self._scored(simulated[-PIECE:])
@@ -128,17 +127,16 @@ def take_in(console, traffic, payments):
     console.start().ready()
     started = time.monotonic()
     cpu_before = cpu_seconds(console.process.pid)
-    total = traffic.seeded + payments
-    wait_for(lambda: console.progress().payments >= total, "the index", seconds=3_600, pause=0.5)
-    per_second = (total - before) / (time.monotonic() - started)
-    per_cpu_second = (total - before) / (cpu_seconds(console.process.pid) - cpu_before)
+    wait_for(lambda: console.progress().payments >= payments, "the index", seconds=1_200, pause=0.5)
+    per_second = (payments - before) / (time.monotonic() - started)
+    per_cpu_second = (payments - before) / (cpu_seconds(console.process.pid) - cpu_before)
 
     size = "SELECT pg_database_size(current_database())"
     if console.database.is_sqlite:
         size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     with console.database.reading() as connection:
         backlog = BACKLOG.get(connection)
-        bytes_each = connection.scalar(text(size)) / total
+        bytes_each = connection.scalar(text(size)) / payments
     memory = memory_megabytes(console.process.pid)
     figures = (payments, backlog.payments, backlog.cases, per_second, per_cpu_second, bytes_each, memory)
     return [f"{figure:,.0f}" for figure in figures]
@@ -155,7 +153,6 @@ def run(payments, on_postgresql):
         times = []
         for size in (payments // 10, payments):
             intake.append(take_in(console, traffic, size))
-            print(*intake[-1], flush=True)
             times.append(page_times(console, traffic))
             console.kill()
 

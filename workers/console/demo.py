@@ -57,6 +57,7 @@ class Demo:
                 readings.add(connection, readings.Reading(state.engine.clock.now, books_of(state)))
         StateFile(self._path).write(state.packed())
         self.source = StateSource(self._path, settings.hash_key)
+        self.source.changes_take_effect = "within seconds"
 
         self.password = secrets.token_urlsafe(12)
         password_hash = people.hashed_password(self.password)
