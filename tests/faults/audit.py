@@ -94,10 +94,16 @@ def rerun(site, inputs, logged, evidence, ensembles):
     activity = expected_activity(site, parsed)
     for partition, rows in parsed.items():
         scorer = Scorer(schema, settings)
-        if settings.budget:
-            scorer.policy.share_budget(AnsweredSlots(bars[partition]))
+        if settings.budget:  # earlier releases gave each partition a share
+            share, left_over = divmod(
+                settings.budget.alerts, site.cluster.partitions(site.topics.transactions)
+            )
+            scorer.policy.budget.slots = share + (partition < left_over)
         learned = None
         for stamp, decisions in (batch[1:] for batch in logged if batch[0] == partition):
+            is_from_this_release = bool(stamp.all_prices)
+            if settings.budget and is_from_this_release:
+                scorer.policy.share_budget(AnsweredSlots(bars[partition]))
             seen = bisect_left(offsets, stamp.evidence_offset)
             if learned is None or seen < learned:  # a new owner can be behind the last
                 risk = EntityRisk(schema, settings.time_to_mature)
@@ -127,9 +133,13 @@ def expected_bars(site):
     """By partition and offset: what one budget, never restarted, answers to each first request for a slot."""
     budget = ReviewBudget(site.settings.budget)
     bars = defaultdict(dict)
+    joined = set()
     for record in site.read(site.topics.budget):
         asker, arrays = SLOT_REQUESTS.unpack(record.value)
         if asker.joins:
+            if asker.partition not in joined:
+                budget.load(arrays)
+            joined.add(asker.partition)
             continue
         requests = SlotRequests.of(arrays)
         new = requests[~np.isin(requests.offset, [*bars[asker.partition]])]

@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -120,10 +121,14 @@ def test_a_program_and_settings_written_for_the_release_give_the_same_totals(rel
         for more in ({"PYTHONPATH": release}, {})
     )
     assert then[0] == now[0] and then[0]["alert"] > 0 and then[1]["benefit"] != 0
-    for name, figure in then[1].items():
-        assert (
-            figure.items() <= now[1][name].items() if isinstance(figure, dict) else figure == now[1][name]
-        ), name
+    assert only_what_was_there(now[1], then[1]) == then[1]
+
+
+def only_what_was_there(now, then):
+    """Today's figures, less the keys that are new, at any depth."""
+    if not isinstance(then, dict):
+        return now
+    return {name: only_what_was_there(now[name], figure) for name, figure in then.items()}
 
 
 @pytest.mark.kafka
@@ -188,5 +193,7 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     assert not any(audit.lost_and_doubled(site, payments.id).values())
     assert audit.chunk_faults(site) == (0, len(payments))
     assert audit.unlike_the_library(site) == 0
+    by_day = Counter(alert["time"][:10] for alert in site.messages(site.topics.alerts))
+    assert max(by_day.values()) <= 40  # the day of the upgrade too
     newest = site.store.members(site.manifests()[-1])
     assert list(newest.values())[-1].header.frauds == len(frauds)  # the trainer's memory came through
