@@ -7,7 +7,9 @@ and one that ends in _wide is for ieee.
 import argparse
 import gc
 import json
+import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 from benchmarks import (
@@ -84,24 +86,33 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
     arguments = parser.parse_args()
     sections = arguments.only or [*FOR_EACH_DATASET, *ONCE]
-    figures = json.loads(arguments.output.read_text()) if arguments.only and arguments.output.exists() else {}
+    if not arguments.only:
+        arguments.output.unlink(missing_ok=True)
+    failed = []
 
-    def add(found, suffix=""):
+    def run(section, work, given, suffix=""):
+        """Its figures are saved at once, and its failure does not cost the other sections theirs."""
+        gc.freeze()  # or collecting among the data set's objects would pause a sender or a watcher
+        try:
+            found = {key + suffix: value for key, value in work(given).items()}
+        except Exception:
+            traceback.print_exc()
+            failed.append(section + suffix)
+            return
         for key, value in found.items():
-            figures[key + suffix] = value
-            print(f"{key}{suffix}: {value:.4g}", flush=True)
+            print(f"{key}: {value:.4g}", flush=True)
+        saved = json.loads(arguments.output.read_text()) if arguments.output.exists() else {}
         arguments.output.parent.mkdir(parents=True, exist_ok=True)
-        arguments.output.write_text(json.dumps(figures, indent=2) + "\n")
+        arguments.output.write_text(json.dumps(saved | found, indent=2) + "\n")
 
     def measure(dataset):
         suffix = SUFFIXES.get(dataset.name, f"_{dataset.name}")
         keyed = dataset.but(hash_key="benchmark")  # as every deployment is
         for section in [section for section in sections if section in FOR_EACH_DATASET]:
-            gc.freeze()  # or collecting among the data set's objects would pause a sender or a watcher
             if section not in ON_A_BROKER:
-                add(FOR_EACH_DATASET[section](dataset), suffix)
+                run(section, FOR_EACH_DATASET[section], dataset, suffix)
             elif dataset.given.get("entity"):
-                add(FOR_EACH_DATASET[section](keyed), suffix)
+                run(section, FOR_EACH_DATASET[section], keyed, suffix)
 
     with tempfile.TemporaryDirectory() as scratch:
         if FOR_EACH_DATASET.keys() & sections:
@@ -109,7 +120,9 @@ def main():
                 measure(dataset)
         for section in sections:
             if section in ONCE:
-                add(ONCE[section](Path(scratch)))
+                run(section, ONCE[section], Path(scratch))
+    if failed:
+        sys.exit(f"These sections failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

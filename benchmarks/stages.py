@@ -20,6 +20,7 @@ from streamcs_workers.monitoring.health import Health
 from streamcs_workers.monitoring.metrics import ScorerMetrics
 from streamcs_workers.services.activity import ActivityExchange
 from streamcs_workers.services.scorer import ScorerLoop
+from streamcs_workers.services.scorer_outputs import ScorerOutputs
 
 # A stage's time leaves out that of the stages inside it.
 STAGES = {
@@ -30,7 +31,8 @@ STAGES = {
     "Sharing activity": (ActivityExchange, "share"),
     "Entity risk, learned and looked up": (EntityRisk, "look_up"),
     "The ensemble": (Ensemble, "probability"),
-    "Policy, alerts, reasons and the decision log": (ScorerLoop, "_score"),
+    "The policy and the decision log": (ScorerLoop, "_score"),
+    "Alerts and their reasons": (ScorerOutputs, "send"),
     "Metrics": (ScorerLoop, "_count"),
     "Commits, and the rest of the loop": (ScorerLoop, "step"),
 }
