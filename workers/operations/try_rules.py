@@ -1,12 +1,14 @@
 """Prices a draft of the rules on the decision log, with the probabilities that were logged."""
 
+import heapq
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcs.backtesting.rule_prices import RulePrices
+from streamcs.backtesting.rule_prices import PartitionBatch, RulePrices, in_turns
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso, micros
 from streamcs.intake.label_file import LabelFile
@@ -22,6 +24,7 @@ from streamcs.schema import Schema
 from streamcs.settings import Settings
 
 from ..errors import Failure
+from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
 from ..messages.intake import Intake
@@ -53,25 +56,22 @@ def try_on_log(
     else:
         known = _topic_labels(cluster, schema, progress)
 
-    log = DecisionLog(cluster, editor.features)
-    prices = RulePrices(rulebook, settings, partitions=log.reader.partitions)
+    partitions = cluster.partitions(cluster.topics.decisions)
+    logs = [
+        _live_decisions(cluster, editor.features, partition, known.since) for partition in range(partitions)
+    ]
+    in_order = heapq.merge(*logs, key=lambda message: message.decisions.scored_at[0])
+    prices = RulePrices(rulebook, settings, partitions=partitions)
     mature_until = wall_time() - micros(settings.time_to_mature)
     priced = 0
     immature = 0
-    for records in log.reader.read_all():
-        batches = [
-            logged.decisions
-            for logged in map(log.unpack, records)
-            if not logged.stamp.is_history and logged.decisions.scored_at[0] >= known.since
-        ]
-        if batches:
-            decisions = Decisions.concat(batches)
-            label = without_hidden(known.labels.verdicts(decisions.id_hash), decisions, settings)
-            prices.add(decisions, None, label, records.partition.item(0))
-            priced += len(decisions)
-            immature += int((decisions.scored_at > mature_until).sum())
+    for partition, decisions in in_turns(in_order, settings):
+        label = without_hidden(known.labels.verdicts(decisions.id_hash), decisions, settings)
+        prices.add(decisions, None, label, partition)
+        priced += len(decisions)
+        immature += int((decisions.scored_at > mature_until).sum())
     if not priced:
-        raise Failure(f"{log.reader.topic} holds no decision to price. Try the draft on a file.")
+        raise Failure(f"{cluster.topics.decisions} holds no decision to price. Try the draft on a file.")
     if immature:
         progress.warn(
             f"{immature:,} of the {priced:,} transactions are not mature. Some fraud is yet to be reported, "
@@ -92,6 +92,16 @@ def without_hidden(label: Array, decisions: Decisions, settings: Settings) -> Ar
     is_blocked = hidden.is_known_to_be_blocked(decisions.action, decisions.chance)
     is_hidden = (label == Label.NONE) & (is_blocked | hidden.would_stop(decisions))
     return np.where(is_hidden, np.int8(Label.UNKNOWN), label)
+
+
+def _live_decisions(
+    cluster: Cluster, features: FeatureSets, partition: int, since: int
+) -> Iterator[PartitionBatch]:
+    log = DecisionLog(cluster, features)
+    for records in log.reader.read(partition, log.reader.starts()[partition], log.reader.ends()[partition]):
+        for logged in map(log.unpack, records):
+            if not logged.stamp.is_history and logged.decisions.scored_at[0] >= since:
+                yield PartitionBatch(partition, logged.decisions)
 
 
 def _file_labels(paths: list[Path], schema: Schema, settings: Settings, progress: Progress) -> _KnownLabels:

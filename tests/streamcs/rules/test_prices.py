@@ -8,7 +8,11 @@ import pandas as pd
 import pytest
 
 import streamcs
+from streamcs.backtesting.rule_prices import PartitionBatch, in_turns
+from streamcs.columns.units import HOUR
+from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS
+from tests.samples import decided
 
 PAYMENTS = streamcs.simulate(days=12, per_day=500, seed=4, card_testing=True)
 SETTINGS = COLUMNS | {"entity": ("card", "merchant", "ip"), "ignore": ("card", "merchant", "ip")}
@@ -92,3 +96,14 @@ def test_a_rule_is_outside_the_budget_but_not_outside_repeats_or_duplicates():
     decided = pd.read_csv("decisions.csv")
     assert " ".join(decided.outcome) == "passed alert duplicate repeat passed alert over_budget alert"
     assert decided.rule[0] == "'=trusted"
+
+
+def test_partitions_that_share_a_budget_are_priced_in_short_turns():
+    hours = [(hour, partition) for hour in (0, 0, 2, 4) for partition in (0, 1)]
+    log = [PartitionBatch(partition, decided([1], at=hour * HOUR)) for hour, partition in hours]
+
+    def turns(settings):
+        return [(partition, len(decisions)) for partition, decisions in in_turns(log, settings)]
+
+    assert turns(Settings()) == [(0, 4), (1, 4)]
+    assert turns(Settings(budget="5/day")) == [(0, 2), (1, 2), (0, 1), (1, 1), (0, 1), (1, 1)]

@@ -1,12 +1,10 @@
 """Prices a draft of the rules on the latest decisions, as `streamcs rules try` does on them all."""
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcs.backtesting.rule_prices import RulePrices
+from streamcs.backtesting.rule_prices import PartitionBatch, RulePrices, in_turns
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, micros
 from streamcs.errors import InputError
@@ -15,14 +13,12 @@ from streamcs.records.labels import Label
 from streamcs.rules.rulebook import Rulebook
 
 from ...operations.try_rules import without_hidden
-from ..news import LoggedBatch
 from ..storage import verdicts
 from ..storage.keys import signed
 from ..storage.payments import Payments
 from .visit import Visit
 
 PAYMENTS_PRICED = 100_000
-_ROWS_AT_ONCE = 10_000
 
 
 class Priced(NamedTuple):
@@ -48,34 +44,20 @@ def price_on_recent_traffic(visit: Visit, rulebook: Rulebook) -> Priced:
     unknown = 0
     since = NEVER
     batches = source.latest_decisions(PAYMENTS_PRICED, log_offsets)
-    for partition, its_batches in groupby(batches, key=lambda batch: batch.partition):
-        for decisions in _joined(its_batches):
-            label = without_hidden(_labels(visit, decisions), decisions, source.settings)
-            prices.add(decisions, None, label, partition)
-            unknown += int((label == Label.UNKNOWN).sum())
-            payments += len(decisions)
-            immature += int((decisions.scored_at > mature_until).sum())
-            since = min(since, int(decisions.scored_at.min()))
+    # Seeded history has no labels in the topic.
+    live = [PartitionBatch(batch.partition, batch.decisions) for batch in batches if batch.is_live.all()]
+    live.sort(key=lambda message: message.decisions.scored_at[0])
+    for partition, decisions in in_turns(live, source.settings):
+        label = without_hidden(_labels(visit, decisions), decisions, source.settings)
+        prices.add(decisions, None, label, partition)
+        unknown += int((label == Label.UNKNOWN).sum())
+        payments += len(decisions)
+        immature += int((decisions.scored_at > mature_until).sum())
+        since = min(since, int(decisions.scored_at.min()))
     if not payments:
         raise InputError("There are no decisions to price it on yet.")
     without_rules, with_rules, *_ = prices.benefits
     return Priced(payments, immature, unknown, since, with_rules, without_rules, prices.summary())
-
-
-def _joined(batches: Iterable[LoggedBatch]) -> Iterator[Decisions]:
-    """A quiet topic has a message for every payment or two, which would be slow to price one by one."""
-    gathered: list[Decisions] = []
-    rows = 0
-    for batch in batches:
-        if batch.is_live.all():  # seeded history has no labels in the topic
-            gathered.append(batch.decisions)
-            rows += len(batch.decisions)
-        if rows >= _ROWS_AT_ONCE:
-            yield Decisions.concat(gathered)
-            gathered = []
-            rows = 0
-    if gathered:
-        yield Decisions.concat(gathered)
 
 
 def _labels(visit: Visit, decisions: Decisions) -> Array:
