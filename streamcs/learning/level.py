@@ -15,6 +15,7 @@ from streamcs.columns.units import DAY
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.learning.likelihood import log_odds, totals_by_shift
 from streamcs.learning.memory import Memory
+from streamcs.records.actions import Action
 from streamcs.records.examples import Examples
 
 _SHIFTS = np.linspace(-1.5, 1.5, 61)  # in log odds
@@ -86,7 +87,11 @@ class Forecasts(Columns):
         # This is the variance of the logarithm of what is reported.
         chance_variation = (money**2 @ fraud + _DAILY_SWING**2 * by_day @ by_day) / reported**2
         misfit = np.log(predicted / reported + 1e-9) ** 2 / chance_variation + (_SHIFTS / USUAL_SHIFT) ** 2
-        return float(_SHIFTS[np.argmin(misfit)])
+        # The reports speak only of what went through, and say nothing of the P of what was stopped.
+        risk = money * memory.probability[rows]
+        was_stopped = memory.action[rows] > Action.REVIEW
+        share_stopped = risk[was_stopped] @ (1 - memory.completeness[rows][was_stopped]) / risk.sum()
+        return float(_SHIFTS[np.argmin(misfit)] * (1 - share_stopped))
 
 
 def _lead_of_record(rows: Examples, ensemble: Ensemble) -> float:

@@ -45,7 +45,7 @@ def test_members_keep_learning_under_other_actions_and_notice_a_run_in_shadow(ac
 
     late = slice(-ROWS // 4, None)
     assert engine.trainer.alert_reports[Action[action.upper()]].rate == pytest.approx(rate, abs=0.01)
-    assert 0.7 < decided.risk[late].sum() / (true_p * frame.amount)[late].sum() < 1.2
+    assert 0.8 < decided.risk[late].sum() / (true_p * frame.amount)[late].sum() < 1.2
     assert decided.alert[late][true_p[late] > 0.5].mean() > 0.95
 
 

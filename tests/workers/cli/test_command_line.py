@@ -142,7 +142,7 @@ def test_the_demo_shows_the_ensemble_ahead_of_a_frozen_model(few_trees):
     )
     assert "SIMULATED" in done.stdout and "alert on" in done.stderr and "held back" not in done.stderr
     assert (
-        re.search(r"card-testing +alert +15\d +100.0%", done.stdout)
+        re.search(r"card-testing +decline +15\d +100.0% +[1-9]", done.stdout)
         and "the rule 'card-testing'" in done.stderr
     )
     assert rolling > 1.2 * frozen > 0 and Path("streamcs-demo.html").exists()
