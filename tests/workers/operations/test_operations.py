@@ -91,12 +91,10 @@ def test_a_budget_and_a_repeated_id_hold_across_a_restart(deploy):
     site.start("scorer").reaches(3, "alerts_total").kill()
     site.send(site.topics.transactions, transactions(20), partition=0)
     scorer = site.start("scorer").reaches(20, "transactions_total")
-    assert [alert["id"] for alert in site.messages(site.topics.alerts)] == list(
-        "01234"
-    )  # this partition's half
+    assert [alert["id"] for alert in site.messages(site.topics.alerts)] == list("0123456789")
     assert [
         scorer.metric("suppressed_alerts_total", reason=reason) for reason in ("duplicate", "over_budget")
-    ] == [3, 15]
+    ] == [3, 10]
 
 
 def test_records_that_retention_deleted_stop_the_scorer(deploy):

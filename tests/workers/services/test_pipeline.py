@@ -125,8 +125,9 @@ def test_prometheus_shows_the_ledger_to_the_cent_and_feeds_every_panel(deploy, p
         assert prometheus.query("sum(streamcs_alerts_total)") == [len(site.messages(site.topics.alerts))]
         for name, query in queries.items():
             values = prometheus.query(query)
-            assert values and all(abs(value) < 1e9 for value in values), name
-            assert "enefit" in name[0] or min(values) >= 0, name
+            assert bool(values) == (name[0] != "Step-ups"), name  # of which there are none here
+            assert all(abs(value) < 1e9 for value in values), name
+            assert "enefit" in name[0] or min(values, default=0) >= 0, name
         assert 0 < prometheus.query(queries["Precision", "precision"])[0] <= 1
         theirs = sum(frauds.get(id, 0) - 90 for id in payments.id[payments.amount > 220])
         for legend, total in (
