@@ -84,7 +84,8 @@ def _show_policies(summary: Summary, cost: float, others: dict[str, float]) -> N
 
 def _show_actions(summary: Summary) -> None:
     rows = [(action, f"{its['count']:,}", money(its["benefit"])) for action, its in summary.actions.items()]
-    show_table(("Action", "Payments", "Benefit"), rows)
+    title = "Benefit, if every open alert is false" if summary.open_alerts else "Benefit"
+    show_table(("Action", "Payments", title), rows)
     rows = [
         (f"{its['margin']:g}", money(its["benefit"]), money(its["benefit_if_set"]))
         for its in summary.other_margins or ()

@@ -306,7 +306,7 @@ def test_leaks_and_mangled_ids_are_warned_of_and_honest_columns_are_not(caplog):
         ),
     ],
 )
-def test_files_as_they_were_found(public_data, name, settings, expected):
+def test_files_as_they_were_found(public_data, name, settings, expected, few_trees):
     assert expected.items() <= vars(streamcs.backtest(public_data / "as-found" / name, **settings)).items()
 
 

@@ -37,7 +37,19 @@ def test_every_accepted_request_ends_in_one_decision_whatever_is_killed(deploy):
     late = [hasty.post(PATH, payment(id)) for id in ("a", "b", "a")]
     assert (
         late
-        == [(200, {"version": 1, "alert": True, "outcome": "fallback", "fallback": True, "accepted": True})]
+        == [
+            (
+                200,
+                {
+                    "version": 1,
+                    "alert": True,
+                    "action": "review",
+                    "outcome": "fallback",
+                    "fallback": True,
+                    "accepted": True,
+                },
+            )
+        ]
         * 3
     )
     assert hasty.post(PATH, payment(19, 1900)) == first[-1]
