@@ -80,13 +80,15 @@ def test_the_demo_serves_live_traffic_under_a_password_of_its_own(tmp_path, clos
     )
     assert demo.client.get("/").url.path == "/sign-in"
     demo.client.post("/sign-in", data={"name": "demo", "password": demo.said(r"the password (\S+)")})
-    demo.judge_the_next_case()
 
     def clock():
-        return re.search(r'datetime="(\S+)"', demo.client.get("/").text)[1]
+        """It is blank while the queue is empty."""
+        return "".join(re.findall(r'datetime="(\S+)"', demo.client.get("/").text))
 
+    wait_for(clock, "a case")
     first = clock()
     wait_for(lambda: clock() > first, "more payments")
+    demo.judge_the_next_case()
     demo.stop()
     assert not foreign.exists()
 
