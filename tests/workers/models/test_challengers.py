@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from streamcs.simulator import COLUMNS
+from streamcs.simulator import COLUMNS, simulate
 from tests.faults import audit
 from tests.samples import records_of
 
@@ -15,7 +15,8 @@ boosting.train_boosted = lambda rows, *rest: train(rows.having(fraud=shuffled(ro
 """
 
 
-def test_a_bad_challenger_loses_in_shadow_and_a_good_one_is_promoted_under_traffic(deploy, payments):
+def test_a_bad_challenger_loses_in_shadow_and_a_good_one_is_promoted_under_traffic(deploy):
+    payments = simulate(days=50, per_day=1000, seed=1)[:24_000]  # a change of tactics would fool both sides
     site = deploy(**COLUMNS, chunk_size=4000, maturity="1s", cost=30)
     scorer = site.start("scorer")
     labeller = site.start("labeller")
