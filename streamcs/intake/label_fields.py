@@ -42,7 +42,9 @@ class LabelFields:
         if STEP_UP_RESULT not in fields:
             return np.full(fields.rows, StepUp.NONE, np.int8)
         results = labels.read_step_up_results(fields[STEP_UP_RESULT])
-        rejects.add(results == labels.UNREADABLE, "bad_label", STEP_UP_RESULT)
+        rejects.add(
+            results == labels.UNREADABLE, "bad_label", STEP_UP_RESULT, "is not passed, failed or abandoned"
+        )
         return results
 
     def read_labels(self, fields: WithBlanks, has_result: Array, rejects: Rejects) -> Array:

@@ -26,11 +26,14 @@ class Rejects:
         self.is_good = np.ones(rows, bool)
         self.found: list[Reject] = []
 
-    def add(self, is_bad: Array, reason: str, field: str) -> None:
-        """Reject these rows because of a field, unless they have been rejected already."""
+    def add(self, is_bad: Array, reason: str, field: str, words: str = "") -> None:
+        """Reject these rows because of a field, unless they have been rejected already.
+
+        `words` take the place of the reason's usual ones.
+        """
         if not is_bad.any():
             return
-        detail = f"{field} {REASONS.get(reason) or SKIPS[reason]}"
+        detail = f"{field} {words or REASONS.get(reason) or SKIPS[reason]}"
         rows = np.flatnonzero(is_bad & self.is_good).tolist()
         self.found += [Reject(row, reason, detail) for row in rows]
         self.is_good &= ~is_bad

@@ -3,10 +3,12 @@
 from itertools import permutations
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import streamcs
 from streamcs.columns.units import DAY
+from streamcs.intake.intake import Intake
 from streamcs.labelling.labeller import Labeller
 from streamcs.policy.prices import Prices
 from streamcs.records.actions import Action
@@ -96,3 +98,14 @@ def test_a_detector_takes_results_too():
     assert detector._state.engine.labeller.ledger.step_up_rates[:3] == (3, 0, 0)
     with pytest.raises(streamcs.InputError, match="passed, failed or abandoned"):
         detector.step_up_result(scored.id[0], "ok")
+
+
+def test_a_record_may_have_a_result_and_a_label_and_a_result_is_never_a_fraud():
+    columns = {"id": ["a", "b", "c"], "step_up_result": ["Passed", "failed", "ok"], "is_fraud": ["1", "", ""]}
+    fields = {name: pa.array(values) for name, values in columns.items()}
+    read, rejects, ids = Intake(SCHEMA, Settings()).labels(fields, None, 3)
+    assert (ids.to_pylist(), read.label.tolist()) == (
+        ["a", "a", "b"],
+        [StepUp.PASSED, Label.FRAUD, StepUp.FAILED],
+    )
+    assert [reject.detail for reject in rejects] == ["step_up_result is not passed, failed or abandoned"]
