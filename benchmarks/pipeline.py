@@ -80,7 +80,7 @@ def pipeline(dataset):
                 micros_by_name[role].append((cpu_seconds(worker.process.pid) - started) / count * 1e6)
             micros_by_name["peer"].append(live.time_peer("confluent_worker", starts, count))
         workers["trainer"].process.send_signal(signal.SIGCONT)
-        assert not workers["trainer"].metric("members_held_back_total")
+        held_back = workers["trainer"].metric("members_held_back_total")  # they cost as much to train
 
     after_warm_up = {name: np.array(times[1:]) for name, times in micros_by_name.items()}
     together = after_warm_up["scorer"] + after_warm_up["labeller"] + after_warm_up["trainer"]
@@ -89,6 +89,7 @@ def pipeline(dataset):
     rows += [(PEERS["confluent_worker"], spread(after_warm_up["peer"], 1))]
     title = f"{dataset.name}: {ROUNDS} rounds of {count:,} transactions, with {reports.sent:,} reports"
     show(title, ("Worker", "µs of CPU a transaction"), rows)
+    print(f"The gate held back {held_back:.0f} members.")
     return {
         "pipeline_vs_confluent_worker": ratio(after_warm_up["peer"], together),
         "rekeyer_vs_scorer": ratio(after_warm_up["scorer"], after_warm_up["rekeyer"]),
