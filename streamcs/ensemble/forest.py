@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,6 +10,29 @@ from streamcs.columns.compiled import Array
 from streamcs.ensemble import kernel
 from streamcs.ensemble.member import LEAF, Member
 from streamcs.schema import Layout
+
+
+class _Ranking(NamedTuple):
+    """The distinct thresholds of some splits, shared out among scales."""
+
+    thresholds: Array
+    scales: Array
+    scale: Array  # of each split
+    position: Array  # of each split's threshold on its scale
+
+    @classmethod
+    def of(cls, inputs: Array, thresholds: Array) -> Self:
+        values, value_of_split = np.unique(thresholds, return_inverse=True)
+        pairs, pair_of_split = np.unique(inputs * np.int64(len(values)) + value_of_split, return_inverse=True)
+        input_of_pair, value_of_pair = np.divmod(pairs, len(values))
+        among_its_input = np.arange(len(pairs)) - np.searchsorted(input_of_pair, input_of_pair)
+        position = among_its_input % kernel.THRESHOLDS_PER_SCALE
+        firsts = np.flatnonzero(position == 0)
+        scales = np.zeros(len(firsts), kernel.SCALE)
+        scales["input"] = input_of_pair[firsts]
+        scales["thresholds"] = _spans(firsts, len(pairs))
+        scale = np.cumsum(position == 0) - 1
+        return cls(values[value_of_pair], scales, scale[pair_of_split], position[pair_of_split])
 
 
 def forest_of(members: Sequence[Member], layout: Layout) -> kernel.Forest:
@@ -22,37 +46,42 @@ def forest_of(members: Sequence[Member], layout: Layout) -> kernel.Forest:
 
 
 def _part_of(member: Member, layout: Layout, starts: Counter[str]) -> kernel.Forest:
-    header = member.header
-    summary = np.zeros(1, kernel.MEMBER)
-    summary["inputs"] = (starts["inputs"], starts["inputs"] + len(header.inputs))
-    summary["trees"] = (starts["trees"], starts["trees"] + len(member.roots))
-    summary["bias"] = header.bias
-    summary["is_logistic"] = header.link == "logistic"
-
     nodes = np.zeros(len(member.input), kernel.NODE)
     nodes["input"] = member.input
     nodes["threshold"] = member.threshold
     nodes["missing_left"] = member.missing_left
     nodes["right"] = member.right + starts["nodes"]
 
-    split_nodes = np.flatnonzero(member.input != LEAF)
-    bounds = np.append(np.searchsorted(split_nodes, member.roots), len(split_nodes)) + starts["splits"]
+    tree_sizes = np.diff(member.roots, append=len(nodes))
+    is_swept = np.repeat(tree_sizes // 2 <= kernel.MOST_SPLITS_TO_SWEEP, tree_sizes)
+    split_nodes = np.flatnonzero((member.input != LEAF) & is_swept)
     trees = np.zeros(len(member.roots), kernel.TREE)
     trees["root"] = member.roots + starts["nodes"]
-    trees["splits"] = np.column_stack([bounds[:-1], bounds[1:]])
+    trees["splits"] = _spans(np.searchsorted(split_nodes, member.roots), len(split_nodes)) + starts["splits"]
 
-    children = np.column_stack([split_nodes + 1, member.right[split_nodes]])
+    ranking = _Ranking.of(member.input[split_nodes], member.threshold[split_nodes])
+    ranking.scales["thresholds"] += starts["thresholds"]
+
+    header = member.header
+    summary = np.zeros(1, kernel.MEMBER)
+    summary["inputs"] = (starts["inputs"], starts["inputs"] + len(header.inputs))
+    summary["scales"] = (starts["scales"], starts["scales"] + len(ranking.scales))
+    summary["trees"] = (starts["trees"], starts["trees"] + len(trees))
+    summary["bias"] = header.bias
+    summary["is_logistic"] = header.link == "logistic"
 
     return kernel.Forest(
         members=summary,
         inputs=_inputs(member, layout, starts["keys"]),
         keys=member.table_keys,
         codes=member.table_codes,
+        scales=ranking.scales,
+        thresholds=ranking.thresholds,
         trees=trees,
+        splits=_splits(member, split_nodes, ranking),
+        credits=_credits(member, split_nodes),
         nodes=nodes,
-        splits=_splits(member, split_nodes),
         values=member.value,
-        changes=member.value[children] - member.value[split_nodes, None],
     )
 
 
@@ -69,14 +98,29 @@ def _inputs(member: Member, layout: Layout, first_key: int) -> Array:
     return inputs
 
 
-def _splits(member: Member, split_nodes: Array) -> Array:
+def _splits(member: Member, split_nodes: Array, ranking: _Ranking) -> Array:
     """In preorder, the leftmost leaf below a node is the next leaf from it on."""
     leaves = np.flatnonzero(member.input == LEAF)
     root = member.roots[np.searchsorted(member.roots, split_nodes, "right") - 1]
+    leftmost = leaves[np.searchsorted(leaves, split_nodes)]
+    missing_left = member.missing_left[split_nodes] != 0
     splits = np.zeros(len(split_nodes), kernel.SPLIT)
-    splits["input"] = member.input[split_nodes]
-    splits["threshold"] = member.threshold[split_nodes]
-    splits["missing_left"] = member.missing_left[split_nodes]
-    splits["leaf"] = leaves[np.searchsorted(leaves, split_nodes)] - root
-    splits["right_leaf"] = leaves[np.searchsorted(leaves, member.right[split_nodes])] - root
+    splits["scale"] = ranking.scale
+    splits["turn"] = ~missing_left
+    splits["highest_left"] = ranking.position + missing_left
+    splits["leaf"] = leftmost - root
+    splits["jump"] = leaves[np.searchsorted(leaves, member.right[split_nodes])] - leftmost
     return splits
+
+
+def _credits(member: Member, split_nodes: Array) -> Array:
+    credits = np.zeros(len(split_nodes), kernel.CREDIT)
+    credits["input"] = member.input[split_nodes]
+    credits["left"] = member.value[split_nodes + 1] - member.value[split_nodes]
+    credits["right"] = member.value[member.right[split_nodes]] - member.value[split_nodes]
+    return credits
+
+
+def _spans(starts: Array, end: int) -> Array:
+    """The start and the end of each of some stretches that lie end to end."""
+    return np.column_stack([starts, np.append(starts, end)[1:]])
