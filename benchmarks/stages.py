@@ -18,9 +18,9 @@ from streamcs.reading.files.json_records import RecordDecoder
 from streamcs_workers.kafka.group import Group
 from streamcs_workers.monitoring.health import Health
 from streamcs_workers.monitoring.metrics import ScorerMetrics
-from streamcs_workers.services.activity import ActivityExchange
 from streamcs_workers.services.scorer import ScorerLoop
 from streamcs_workers.services.scorer_outputs import ScorerOutputs
+from streamcs_workers.services.shared_topic import SharedTopic
 
 # A stage's time leaves out that of the stages inside it.
 STAGES = {
@@ -28,7 +28,7 @@ STAGES = {
     "JSON to columns": (RecordDecoder, "decode"),
     "Parsing and hashing": (Intake, "transactions"),
     "Velocity features": (Velocity, "observe"),
-    "Sharing activity": (ActivityExchange, "share"),
+    "Sharing activity": (SharedTopic, "apply_through"),
     "Entity risk, learned and looked up": (EntityRisk, "look_up"),
     "The ensemble": (Ensemble, "probability"),
     "The policy and the decision log": (ScorerLoop, "_score"),

@@ -5,10 +5,13 @@ import gc
 import platform
 import time
 
+import pyarrow as pa
+
 # The options of glibc's mallopt.
 _TRIM_THRESHOLD = -1
 _TOP_PAD = -2
 _MMAP_THRESHOLD = -3
+_ARENA_MAX = -8
 
 _SECONDS_BETWEEN_COLLECTIONS = 0.25
 _SHARE_FOR_COLLECTING = 0.005
@@ -21,6 +24,8 @@ def keep_freed_memory() -> None:
         mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TRIM_THRESHOLD, 256 << 20)
         mallopt(_TOP_PAD, 64 << 20)
+        mallopt(_ARENA_MAX, 1)  # the other threads' arenas would not heed these
+        pa.set_memory_pool(pa.system_memory_pool())  # nor would Arrow's own pool
 
 
 def collect_garbage_rarely() -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -11,13 +11,16 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of, wordings
+from streamcs.features.group import Wording
+from streamcs.features.plain_words import Phrase
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 
 STRONGEST = 3
+_DIGITS = 7
 
 
-class Reason(msgspec.Struct):
+class Reason(msgspec.Struct, gc=False):
     field: str
     value: Any
     contribution: float
@@ -32,13 +35,36 @@ class Explanation(msgspec.Struct):
     remainder: float
 
 
+class _Sentence(NamedTuple):
+    """A numeric feature's wording, with all but its value filled in."""
+
+    field: str
+    before: str
+    say: Phrase
+    after: str
+    if_missing: str
+
+    @classmethod
+    def of(cls, field: str, wording: Wording, amount: str) -> Self:
+        before, after = wording.present.split("{value}")
+        names = {"entity": wording.entity, "amount": amount}
+        return cls(
+            field, before.format(**names), wording.say, after.format(**names), wording.missing.format(**names)
+        )
+
+    def reason(self, number: float, share: float) -> Reason:
+        field, before, say, after, if_missing = self
+        if math.isnan(number):
+            return Reason(field, None, share, if_missing)
+        return Reason(field, number, share, f"{before}{say(number)}{after}")
+
+
 class Explainer:
     """Splits a decision's P among its features, and words the strongest of them."""
 
     def __init__(self, schema: Schema) -> None:
         self._layout = layout_of(schema)
-        self._wordings = wordings(schema)
-        self._amount = schema.amount
+        self._sentences = [_Sentence.of(*item, schema.amount) for item in wordings(schema).items()]
 
     def explain(
         self,
@@ -56,7 +82,8 @@ class Explainer:
         baseline, shares = ensemble.contributions(decisions)
         rows, features = _strongest(shares if raising else -shares, most)
         # Features are numbered as in `contributions`: the numbers first, and then the categories.
-        is_number = features < len(self._layout.numbers)
+        sentences = self._sentences
+        is_number = features < len(sentences)
         numbers = np.zeros(len(rows))
         numbers[is_number] = _numbers_as_shown(decisions, rows[is_number], features[is_number])
         chosen_shares = shares[rows, features]
@@ -65,23 +92,16 @@ class Explainer:
         for row, feature, share, number in zip(
             rows.tolist(), features.tolist(), chosen_shares.tolist(), numbers.tolist(), strict=True
         ):
-            category = feature - len(self._layout.numbers)
-            if category < 0:
-                reason = self._number_reason(self._layout.numbers[feature], share, number)
+            if feature < len(sentences):
+                reason = sentences[feature].reason(number, share)
             else:
+                category = feature - len(sentences)
                 is_missing = not decisions.categories[row, category]
                 reason = _category_reason(self._layout.categories[category], share, is_missing, sources[row])
             reasons[row].append(reason)
         explained = baseline + np.bincount(rows, chosen_shares, len(decisions))
         remainders = (decisions.probability - explained).tolist()
         return list(map(Explanation, repeat(baseline), reasons, remainders))
-
-    def _number_reason(self, field: str, share: float, number: float) -> Reason:
-        wording = self._wordings[field]
-        if math.isnan(number):
-            return Reason(field, None, share, wording.missing.format(entity=wording.entity))
-        text = wording.present.format(value=wording.say(number), entity=wording.entity, amount=self._amount)
-        return Reason(field, number, share, text)
 
 
 def _strongest(strengths: Array, most: int) -> tuple[Array, Array]:
@@ -99,7 +119,13 @@ def _strongest(strengths: Array, most: int) -> tuple[Array, Array]:
 
 def _numbers_as_shown(decisions: Decisions, rows: Array, features: Array) -> Array:
     """A feature has seven digits. The amount, which is the first, is known more exactly."""
-    rounded = [float(f"{number:.7g}") for number in decisions.numbers[rows, features].tolist()]
+    numbers = decisions.numbers[rows, features].astype(float)
+    magnitude = np.log10(abs(numbers), out=np.zeros(len(numbers)), where=numbers != 0)
+    decimals = _DIGITS - 1 - np.floor(magnitude)
+    # Only whole powers of ten are exact, so one of these is 1.
+    up = 10 ** decimals.clip(min=0)
+    down = 10 ** (-decimals).clip(min=0)
+    rounded = np.rint(numbers * up / down) * down / up
     return np.where(features == 0, decisions.amount[rows], rounded)
 
 

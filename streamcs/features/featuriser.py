@@ -8,14 +8,15 @@ Stored feature sets must keep their fingerprints, so give a new feature a switch
 them, as `has_activity` is.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
 
 import msgspec
-import numpy as np
 
 from streamcs.columns.compiled import Array
+from streamcs.columns.matrices import side_by_side
 from streamcs.features import entity_risk
 from streamcs.features.activity import Activity
 from streamcs.features.fields import Fields
@@ -73,14 +74,14 @@ class Featuriser:
         velocity: list[Array],
         risk: entity_risk.EntityRisk,
         evidence: Evidence | None = None,
-        activity: Array | None = None,
+        activity: Callable[[], Array] | None = None,
     ) -> Features:
         """All the features of these transactions, in the order of GROUPS.
 
-        `velocity` is given, since a batch can span partitions. So is `activity`, if there are other scorers.
+        `velocity` is given, since a batch can span partitions. If there are other scorers, `activity` gives
+        that group. It is called last, as it has to wait for the broker.
         """
         own = Features(Fields.of(rows), rows.categories)
         from_labels = risk.look_up(rows.entities, signatures(own, self._schema), time, rows.amount, evidence)
-        if activity is None:
-            activity = self.activity.observe(rows.entities, time, rows.amount)
-        return own.having(numbers=np.hstack([own.numbers, *velocity, *from_labels, activity]))
+        shared = activity() if activity else self.activity.observe(rows.entities, time, rows.amount)
+        return own.having(numbers=side_by_side([own.numbers, *velocity, *from_labels, shared]))

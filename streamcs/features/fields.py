@@ -1,8 +1,7 @@
 """The features that need no history: a transaction's own fields, its hour and its weekday."""
 
-import numpy as np
-
 from streamcs.columns.compiled import Array
+from streamcs.columns.matrices import side_by_side
 from streamcs.columns.units import DAY, HOUR
 from streamcs.features.group import Group, Wording
 from streamcs.features.plain_words import days_before, hour_of_day, number, weekday
@@ -34,4 +33,4 @@ class Fields(Group):
         hour = rows.time // HOUR % 24
         weekday = (rows.time // DAY + _EPOCH_WEEKDAY) % 7 + 1  # Monday is 1
         columns = [rows.amount[:, None], rows.numbers, hour[:, None], weekday[:, None]]
-        return np.hstack(columns, dtype=np.float32)
+        return side_by_side(columns)

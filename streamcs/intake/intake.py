@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from streamcs import limits
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import BLANK, buffers, combine
+from streamcs.columns.matrices import side_by_side
 from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
 from streamcs.intake.amounts import read_amounts
@@ -123,13 +124,13 @@ class Intake:
         entities = [combine([hashes[name] for name in entity]) for entity in schema.entities]
         transactions = Transactions(
             numbers=self._numbers(fields, time),
-            categories=_side_by_side([hashes[name] for name in schema.categories], len(offsets)),
+            categories=_hash_matrix([hashes[name] for name in schema.categories], len(offsets)),
             id=id_texts,
             id_hash=id_hashes,
             offset=offsets,
             time=time,
             amount=amounts,
-            entities=_side_by_side(entities, len(offsets)),
+            entities=_hash_matrix(entities, len(offsets)),
             label=label,
             label_time=label_time,
             marks=marks,
@@ -225,7 +226,7 @@ class Intake:
                 else:
                     column[:] = read_numbers(fields[name], self.settings.decimal)
         columns[np.isinf(columns)] = np.nan
-        return np.ascontiguousarray(columns.T)
+        return side_by_side([columns.T])
 
     def _marks(self, fields: WithBlanks) -> Array:
         """What the user's other systems did with each payment."""
@@ -270,5 +271,5 @@ def _with_spare_ids(ids: pa.Array, spare_ids: pa.Array) -> pa.Array:
     return ids
 
 
-def _side_by_side(columns: list[Array], rows: int) -> Array:
+def _hash_matrix(columns: list[Array], rows: int) -> Array:
     return np.column_stack(columns) if columns else np.empty((rows, 0), np.uint64)

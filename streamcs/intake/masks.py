@@ -7,7 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
-from streamcs.reading.values.cards import are_cards, is_card_number, is_long_number, only_digits
+from streamcs.reading.values.cards import (
+    are_cards,
+    could_hold_card,
+    is_card_number,
+    is_long_number,
+    only_digits,
+)
 from streamcs.reading.values.text import MASK, as_key, as_text, rows_as_text
 from streamcs.schema import is_masked
 from streamcs.settings import Settings
@@ -46,8 +52,10 @@ class Masks:
         """These rows of one of a batch's raw fields, as text."""
         column = source.field(name)
         some = column.take(rows)
-        is_sensitive = is_masked(name, self._settings)
-        texts = pa.repeat(MASK, len(rows)) if is_sensitive else as_text(some)
+        plain = as_text(some)
+        texts = pa.repeat(MASK, len(rows)) if is_masked(name, self._settings) else plain
+        if not could_hold_card(plain):
+            return texts
         keys = as_key(some)
         # In a column of cards every long number is hidden, since a mistyped one gives nearly as much away.
         is_long = is_long_number(keys)

@@ -65,24 +65,31 @@ class Policy:
 
     def choose(self, scored: Decisions, rule_actions: Array) -> Choices:
         """Start from what the rules and the prices want, and then set aside what must not be done."""
-        is_by_rule = rule_actions != NO_RULE
-        choices = Choices(
+        choices = self.wanted(scored, rule_actions)
+        self.restrain(choices, scored)
+        return choices
+
+    def wanted(self, scored: Decisions, rule_actions: Array) -> Choices:
+        """What the rules and the prices want. That is the same in every partition."""
+        return Choices(
             action=wanted_actions(self.prices, scored.risk, scored.exposure, rule_actions),
-            reason=np.where(is_by_rule, np.uint8(Reason.RULE), np.uint8(Reason.COST_RULE)),
+            reason=np.where(rule_actions != NO_RULE, np.uint8(Reason.RULE), np.uint8(Reason.COST_RULE)),
             threshold=self.prices.threshold(scored.exposure),
             chance=self._hold_out.chances_if_approved(scored),
         )
+
+    def restrain(self, choices: Choices, scored: Decisions) -> None:
+        """Overrule the choices that this partition's recent alerts, the budget or the hold-out forbid."""
         candidates = self._recent_alerts.candidates(scored, np.flatnonzero(choices.action != Action.APPROVE))
         if not candidates:
-            return choices
-        draw = self._hold_out.draw(scored, is_by_rule)
+            return
+        draw = self._hold_out.draw(scored, is_by_rule=choices.reason == Reason.RULE)
         for run in candidates.in_unrelated_runs():
             self._without_duplicates(run, choices)
             self._without_repeats(run, choices, scored)
             self._within_budget(run, choices, scored, draw)
             self._let_some_through(run, choices, draw)
             self._remember(run, choices.action, choices.reason)
-        return choices
 
     def replay(self, logged: Decisions) -> None:
         """Remember decisions from before a restart, whatever today's settings would make of them."""

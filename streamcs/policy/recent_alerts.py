@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import pairwise
 
 import numpy as np
 
@@ -35,12 +34,18 @@ class Candidates(Columns):
 
     def in_unrelated_runs(self) -> Iterator["Candidates"]:
         """In order, cut wherever an id or a card comes again. Within a run, no alert bears on another."""
-        last_related = np.maximum(_last_with_same(self.id_slot), _last_with_same(self.card_slot))
-        starts = [0]
-        for at in np.flatnonzero(last_related >= 0).tolist():
-            if last_related[at] >= starts[-1]:
-                starts.append(at)
-        return (self[start:end] for start, end in pairwise([*starts, len(self)]) if end > start)
+        start = 0
+        ids: set[int] = set()
+        cards: set[int] = set()
+        for at, (id, card) in enumerate(zip(self.id_slot.tolist(), self.card_slot.tolist(), strict=True)):
+            if id in ids or (card in cards and card != ABSENT):
+                yield self[start:at]
+                start = at
+                ids.clear()
+                cards.clear()
+            ids.add(id)
+            cards.add(card)
+        yield self[start:]
 
 
 class RecentAlerts:
@@ -104,12 +109,3 @@ class RecentAlerts:
         self._clock.state = arrays["clock"].copy()
         self._ids.load(part("alerted", arrays))
         self._cards.load(part("investigated", arrays))
-
-
-def _last_with_same(slots: Array) -> Array:
-    """For each slot, the position of the last one before it that is the same, or -1."""
-    order = np.argsort(slots, kind="stable")
-    is_same = (np.diff(slots[order]) == 0) & (slots[order[1:]] != ABSENT)
-    positions = np.full(len(slots), -1)
-    positions[order[1:][is_same]] = order[:-1][is_same]
-    return positions

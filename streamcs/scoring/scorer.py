@@ -1,6 +1,6 @@
 """The scorer stage: transactions in, decisions out. It works out features, then P, and asks the policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import Featuriser
 from streamcs.intake.stream_time import capped
-from streamcs.policy.policy import Choices, Policy
+from streamcs.policy.policy import Policy
 from streamcs.policy.what_if import with_effects
 from streamcs.records.actions import NO_RULE
 from streamcs.records.decisions import Decisions
@@ -58,13 +58,13 @@ class Scorer:
         *,
         rulebook: Rulebook | None = None,
         evidence: Evidence | None = None,
-        activity: Array | None = None,
+        activity: Callable[[], Array] | None = None,
         partitions: Sequence[PartitionRows] = (),
     ) -> Decisions:
         """Decide on each transaction.
 
         The engine gives the `evidence` that becomes known while these are scored. A worker scores several
-        `partitions` in one call, which costs less, and gives the `activity` features that they share.
+        `partitions` in one call, which costs less, and `activity` gives the features that they share.
         """
         partitions = partitions or [PartitionRows(self, slice(None))]
         prices = self.policy.prices
@@ -78,8 +78,10 @@ class Scorer:
 
         hits = rulebook.hits(scored, transactions.source) if rulebook else None
         rule_actions = hits.rule_actions(len(scored)) if hits else np.full(len(scored), NO_RULE, np.int8)
-        choices = [scorer.policy.choose(scored[rows], rule_actions[rows]) for scorer, rows in partitions]
-        decisions = Choices.concat(choices).applied_to(scored)
+        choices = self.policy.wanted(scored, rule_actions)
+        for scorer, rows in partitions:
+            scorer.policy.restrain(choices[rows], scored[rows])  # in place
+        decisions = choices.applied_to(scored)
         if hits:
             hits = with_effects(hits, decisions, prices)
             decisions = decisions.having(hits=hits.as_column(len(decisions)))

@@ -117,7 +117,7 @@ def rerun(site, inputs, logged, evidence, ensembles):
             ensemble = ensembles[stamp.ensemble]
             at = decisions.scored_at[: len(some)]
             yield (
-                scorer.score(some, ensemble, risk, at, rulebook=rulebook(stamp.rules), activity=counted),
+                scorer.score(some, ensemble, risk, at, rulebook=rulebook(stamp.rules), activity=counted.copy),
                 decisions,
             )
 

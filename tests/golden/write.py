@@ -153,7 +153,7 @@ def with_every_action(schema, settings, rows, engine):
 def ageing_files(pending, schema):
     ageing = AgeingDecisions.about(pending, np.zeros(len(pending), np.int64), schema)
     return {
-        "ageing.batch": AGEING.pack_piece(ageing, Stamp(layout_of(schema).fingerprint)),
+        "ageing.batch": AGEING.pack_whole(ageing, Stamp(layout_of(schema).fingerprint)),
         "stretches.json": msgspec.json.encode([Stretch(4, 5, Blob("key", 1, 2, 3))]),
     }
 

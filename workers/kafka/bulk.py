@@ -27,10 +27,10 @@ class Bulk(Columns):
     headers: pa.BinaryArray  # each record's headers, as Kafka writes them
 
     @classmethod
-    def of_values(cls, keys: pa.Array | Sequence[bytes], values: Sequence[bytes]) -> Self:
+    def of_values(cls, keys: pa.Array, values: Sequence[bytes]) -> Self:
         """Records with no headers."""
         no_headers = pa.repeat(pa.scalar(b""), len(values))
-        return cls(pa.array(keys).cast(pa.binary()), pa.array(values, pa.binary()), no_headers)
+        return cls(keys.cast(pa.binary()), pa.array(values, pa.binary()), no_headers)
 
     def partitions(self, count: int) -> Array:
         """Each record's partition by the hash of its key, as Java's producer would choose it."""
@@ -81,7 +81,7 @@ def encode(records: Bulk, partitions: Array, batch_bytes: int) -> Iterator[Encod
 
 
 def compile_loops() -> None:
-    records = Bulk.of_values([b"key"], [b"value"])
+    records = Bulk.of_values(pa.array([b"key"]), [b"value"])
     list(encode(records, records.partitions(1), batch_bytes=1))
 
 

@@ -9,7 +9,7 @@ from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaConnectionError, RetriableError
 from kafka.net.compat import KafkaNetClient
 
-from .fetching import PartitionRecords
+from .fetching import PartitionRecords, free_responses_early
 from .socket_reads import use_large_reads
 
 _PAUSE_SECONDS = 0.1
@@ -52,6 +52,7 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
         self._fetcher.PartitionRecords = PartitionRecords
         _ask_new_leaders_for_offsets(self._fetcher)
         _wait_for_tiered_storage(self._fetcher)
+        free_responses_early(self._fetcher)
 
 
 def _ask_new_leaders_for_offsets(fetcher: Any) -> None:

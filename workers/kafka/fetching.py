@@ -89,3 +89,36 @@ class PartitionRecords:
             if len(batches) == 1:
                 raise
         return self._decode_until_corrupt(batches[: len(batches) // 2])
+
+
+def fetch_ahead_only_when_behind(consumer: Any) -> None:
+    """The client sends its next fetch as it hands records over. For a consumer that is up to date, that
+    brings a record or two, and all that come while it works must wait for the poll after next."""
+    fetcher = consumer._fetcher
+    fetch_records = fetcher.fetch_records
+
+    def is_behind() -> bool:
+        states = list(consumer._subscription.assignment.values())
+        return any(its.is_fetchable() and its.position.offset < (its.highwater or 0) for its in states)
+
+    def fetch(most: int, update_offsets: bool, timeout_ms: float) -> tuple[Any, bool]:
+        records, has_more = fetcher.fetched_records(most, update_offsets=update_offsets)
+        if not records:
+            records, is_idle = fetch_records(most, update_offsets=update_offsets, timeout_ms=timeout_ms)
+            return records, is_idle
+        if not has_more and is_behind():
+            fetcher.send_fetches()
+        return records, False
+
+    fetcher.fetch_records = fetch
+
+
+def free_responses_early(fetcher: Any) -> None:
+    """A response is in a cycle of references, which would keep its megabytes until the next collection."""
+    handle_response = fetcher._handle_fetch_response
+
+    def handle_and_empty(node: int, offsets: Any, sent: float, response: Any) -> None:
+        handle_response(node, offsets, sent, response)
+        response.responses = []
+
+    fetcher._handle_fetch_response = handle_and_empty

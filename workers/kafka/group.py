@@ -11,6 +11,7 @@ from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.errors import RetriableError
 
 from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster
+from .fetching import fetch_ahead_only_when_behind
 from .reader import Polled, lags, poll
 
 _SECONDS_TO_JOIN = 0.25
@@ -98,6 +99,7 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
             max_poll_interval_ms=max(session_ms, stall_ms),
             **options,
         )
+        fetch_ahead_only_when_behind(self.consumer)
         self.consumer.subscribe([topic], listener=self)
         self.consumer.partitions_for_topic(topic)  # or its first join could share out no partitions
 

@@ -80,7 +80,11 @@ class Outbox:
         partition: int | None = None,
     ) -> None:
         self.begin()
-        self._unconfirmed.append(self._producer.send(topic, value, key, headers, partition))
+        if partition is None or headers:
+            future = self._producer.send(topic, value, key, headers, partition)
+        else:
+            future = self._producer.queue(topic, partition, value, key)
+        self._unconfirmed.append(future)
 
     def send_bulk(self, topic: str, records: Bulk, partitions: Array | None = None) -> None:
         """Send many records to these partitions, or else by their keys."""

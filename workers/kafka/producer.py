@@ -52,15 +52,22 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         # A batch that is too large fails whole. Splitting it needs a future for each of its records.
         self._sender._can_split = lambda batch, error: False
 
+    def queue(self, topic: str, partition: int, value: bytes | None, key: bytes | None) -> Any:
+        """Like `send`, but the sending thread is not woken until the next flush. Returns a future."""
+        self.partitions_for(topic)
+        self._ensure_valid_record_size(self._estimate_size_in_bytes(key, value, []))
+        target = TopicPartition(topic, partition)
+        self._add_to_transaction(target)
+        future, *_ = self._accumulator.append(target, None, key, value, [])
+        return future
+
     def send_bulk(self, topic: str, records: Bulk, partitions: Array | None = None) -> list[Any]:
-        """Send records to these partitions, or else by their keys. Returns a future for each batch."""
+        """Queue records for these partitions, or else by their keys. Returns a future for each batch."""
         count = len(self.partitions_for(topic))
         if partitions is None:
             partitions = records.partitions(count)
         batches = encode(records, partitions, self.config["batch_size"])
-        futures = [self._append(TopicPartition(topic, batch.partition), batch) for batch in batches]
-        self._sender.wakeup()
-        return futures
+        return [self._append(TopicPartition(topic, batch.partition), batch) for batch in batches]
 
     def open_transaction(self, partitions: Iterable[TopicPartition], generation: Any) -> None:
         """Begin a transaction, and tell its coordinator of these partitions and this group without waiting.
@@ -98,11 +105,14 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         if not result.wait(self.config["max_block_ms"]):
             raise KafkaTimeoutError("the transaction's coordinator did not answer")
 
+    def _add_to_transaction(self, partition: TopicPartition) -> None:
+        if self.config["transactional_id"]:
+            self._transaction_manager.maybe_add_partition_to_transaction(partition)
+
     def _append(self, partition: TopicPartition, encoded: Encoded) -> Any:
         """Queue a batch as the client's `send` would, and return the future of its first record."""
         self._ensure_valid_record_size(len(encoded.data))
-        if self.config["transactional_id"]:
-            self._transaction_manager.maybe_add_partition_to_transaction(partition)
+        self._add_to_transaction(partition)
         accumulator = self._accumulator
         records = MemoryRecordsBuilder(2, accumulator.config["compression_attrs"], self.config["batch_size"])
         records.skip(encoded.rows)

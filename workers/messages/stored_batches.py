@@ -54,30 +54,31 @@ class BatchFormat(Generic[Batch]):
 
     def pack(self, batch: Batch, stamp: Stamp) -> Iterator[bytes]:
         """The batch in order, as one or more messages."""
-        return (self.format.pack(stamp, arrays) for arrays in self._cut(batch.stored(), len(batch)))
+        return self.pack_rows(batch.stored(), slice(0, len(batch)), stamp)
 
-    def pack_piece(self, piece: Batch, stamp: Stamp) -> bytes:
-        """The message for one of `pieces`."""
-        return self.format.pack(stamp, piece.stored())
+    def pack_rows(self, stored: dict[str, Any], rows: slice, stamp: Stamp) -> Iterator[bytes]:
+        """The messages for some rows of a batch's stored arrays."""
+        return (self.format.pack(stamp, arrays) for _, arrays in self._cut(stored, rows))
+
+    def pack_whole(self, batch: Batch, stamp: Stamp) -> bytes:
+        """The batch in one piece, however large."""
+        return self.format.pack(stamp, batch.stored())
 
     def pieces(self, batch: Batch) -> Iterator[Batch]:
         """The batch cut into pieces that each fit in one message."""
-        start = 0
-        for arrays in self._cut(batch.stored(), len(batch)):
-            end = start + len(next(iter(arrays.values())))
-            yield batch if end - start == len(batch) else batch[start:end]
-            start = end
+        return (batch[rows] for rows, _ in self._cut(batch.stored(), slice(0, len(batch))))
 
-    def _cut(self, arrays: dict[str, Any], rows: int) -> Iterator[dict[str, Any]]:
+    def _cut(self, stored: dict[str, Any], rows: slice) -> Iterator[tuple[slice, dict[str, Any]]]:
+        count = rows.stop - rows.start
+        arrays = {name: array[rows] for name, array in stored.items()}
         size = sum(array.nbytes for array in arrays.values())
-        if size > self.most_bytes and rows > 1:
-            step = math.ceil(rows / (size // self.most_bytes + 1))
-            for start in range(0, rows, step):
-                piece = {name: array[start : start + step] for name, array in arrays.items()}
-                # Rows differ in size, so a piece may still be too large.
-                yield from self._cut(piece, min(step, rows - start))
-        elif rows:
-            yield arrays
+        if size > self.most_bytes and count > 1:
+            step = math.ceil(count / (size // self.most_bytes + 1))
+            # Rows differ in size, so a piece may still be too large.
+            for start in range(rows.start, rows.stop, step):
+                yield from self._cut(stored, slice(start, min(start + step, rows.stop)))
+        elif count:
+            yield rows, arrays
 
     def unpack(
         self, data: bytes | None, schema: Schema, find: FindSchema = lambda _: None

@@ -61,7 +61,7 @@ class SeedWriter:
                 pieces += DECISIONS.pieces(rows)
         stamp = Stamp(self._fingerprint, ensemble="history", is_history=True)
         offsets = self._cluster.send(
-            Message(self._topics.decisions, DECISIONS.pack_piece(piece, stamp), partition=0)
+            Message(self._topics.decisions, DECISIONS.pack_whole(piece, stamp), partition=0)
             for piece in pieces
         )
 

@@ -83,7 +83,7 @@ class AgeingLog:
         self._recent = []
         if self.recent_from is not None:
             if recent:
-                data = AGEING.pack_piece(recent, Stamp(self._features.fingerprint))
+                data = AGEING.pack_whole(recent, Stamp(self._features.fingerprint))
                 blob = self._blobs.put(f"labeller/{self._partition}/ageing", data)
                 self._stretches.append(Stretch(self.recent_from, head, blob))
             self.recent_from = head

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -201,14 +202,14 @@ class ScorerLoop(Loop[ScorerPartition]):
         is_retry = np.zeros(len(marks), bool)
         if (marks & Mark.ASKED).any():
             now = np.full(len(marks), wall_time())
-            for number, rows in batch.by_partition():
+            for number, rows in batch.partitions:
                 is_retry[rows] = self.owned[number].answered.retries(id_hash[rows], marks[rows], now[rows])
         return is_retry
 
     def _score(self, batch: Batch, ensembles: Ensembles) -> Decisions:
         """Decide on the transactions, and send the decisions to the log."""
         now = np.full(len(batch.transactions), wall_time())
-        partitions = [PartitionRows(self.owned[number].scorer, rows) for number, rows in batch.by_partition()]
+        partitions = [PartitionRows(self.owned[number].scorer, rows) for number, rows in batch.partitions]
         scorer = partitions[0].scorer
         decisions = scorer.score(
             batch.transactions,
@@ -216,7 +217,7 @@ class ScorerLoop(Loop[ScorerPartition]):
             self._shared.evidence.risk,
             now,
             rulebook=self._rules.rulebook,
-            activity=self._shared_activity(batch, now),
+            activity=self._share_activity(batch, now),
             partitions=partitions,
         )
         if ensembles.challenger:
@@ -225,8 +226,8 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._send_to_log(batch, decisions, ensembles.champion)
         return decisions
 
-    def _shared_activity(self, batch: Batch, now: Array) -> Array | None:
-        """Share the batch's entities with the other scorers, and return the shared entities' features."""
+    def _share_activity(self, batch: Batch, now: Array) -> Callable[[], Array] | None:
+        """Send the batch's entities to the other scorers. The function waits for their features."""
         exchange = self._shared.exchange
         if exchange is None:
             return None
@@ -245,12 +246,17 @@ class ScorerLoop(Loop[ScorerPartition]):
             times,
             transactions.amount,
         )
-        exchange.share(events)
-        features = [
-            exchange.activity.answers(number, transactions.offset[rows])
-            for number, rows in batch.by_partition()
-        ]
-        return np.concatenate(features)
+        sent = exchange.share(events)
+
+        def features() -> Array:
+            exchange.topic.apply_through(sent)
+            by_partition = [
+                exchange.activity.answers(number, transactions.offset[rows])
+                for number, rows in batch.partitions
+            ]
+            return np.concatenate(by_partition)
+
+        return features
 
     def _send_to_log(self, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
         stamp = Stamp(
@@ -260,17 +266,15 @@ class ScorerLoop(Loop[ScorerPartition]):
             all_prices=self._prices.as_numbers(),
             rules=self._rules.published.version,
         )
-        messages = []
+        arrays = decisions.stored()
         expected = {}
-        for number, rows in batch.by_partition():
+        for number, rows in batch.partitions:
+            messages = list(DECISIONS.pack_rows(arrays, rows, stamp))
+            for message in messages:
+                self.outbox.send(self.topics.decisions, message, partition=number)
             self.owned[number].checkpoint.backlog += rows.stop - rows.start + ROWS_PER_MESSAGE
-            packed = list(DECISIONS.pack(decisions[rows], stamp))
-            messages += [(turn, number, message) for turn, message in enumerate(packed)]
-            expected[number] = self.owned[number].position_after_logging(len(packed))
+            expected[number] = self.owned[number].position_after_logging(len(messages))
         self.outbox.expect_to_commit(expected)
-        # The partitions take turns, since one request to the broker carries one message of each.
-        for _, number, message in sorted(messages):
-            self.outbox.send(self.topics.decisions, message, partition=number)
 
     def _send_results(self, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
         """Send the answers, alerts and scores, and note where the log now ends."""
@@ -282,8 +286,7 @@ class ScorerLoop(Loop[ScorerPartition]):
     def _send_notices(self, retries: Batch) -> None:
         id_hash = retries.transactions.id_hash
         first_asked_at = [
-            self.owned[number].answered.first_asked_at(id_hash[rows])
-            for number, rows in retries.by_partition()
+            self.owned[number].answered.first_asked_at(id_hash[rows]) for number, rows in retries.partitions
         ]
         self._outputs.send_notices(self.outbox, retries, np.concatenate(first_asked_at))
 

@@ -1,10 +1,11 @@
 """What a scorer sends for other programs to read: alerts, scores, and the answers for the gateway."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
@@ -20,7 +21,8 @@ from ..messages import answers
 from ..messages.alerts import AlertWriter, encode, scores
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     """Transactions, and row for row the records that they came from. Each partition's rows are together."""
 
     transactions: Transactions
@@ -29,11 +31,12 @@ class Batch(NamedTuple):
     def rows(self, chosen: Array) -> "Batch":
         return Batch(self.transactions[chosen], self.records[chosen])
 
-    def by_partition(self) -> Iterator[tuple[int, slice]]:
-        partitions = self.records.partition
-        boundaries = np.flatnonzero(np.diff(partitions, prepend=-1, append=-1)).tolist()
-        for start, end in pairwise(boundaries):
-            yield partitions.item(start), slice(start, end)
+    @cached_property
+    def partitions(self) -> list[tuple[int, slice]]:
+        """Each partition's number, and its rows."""
+        numbers = self.records.partition
+        boundaries = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()
+        return [(numbers.item(start), slice(start, end)) for start, end in pairwise(boundaries)]
 
 
 class ScorerOutputs:
@@ -58,7 +61,7 @@ class ScorerOutputs:
     def send(self, outbox: Outbox, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
         asked = np.flatnonzero(decisions.marks & Mark.ASKED)
         if len(asked):
-            keys = list(answers.answer_keys(decisions.id_hash[asked], batch.records[asked]))
+            keys = pa.array(answers.answer_keys(decisions.id_hash[asked], batch.records[asked]), pa.binary())
             reasons = self._writer.reasons(batch.transactions, decisions, ensemble, asked)
             replies = map(answers.answer, scores(decisions.subset(asked), ensemble.version), reasons)
             in_bulk = Bulk.of_values(keys, list(map(encode, replies)))

@@ -50,14 +50,14 @@ class SharedHistory:
     def catch_up(self, evidence_offset: int, activity_offset: int | None, budget_offset: int | None) -> None:
         self.evidence.catch_up(evidence_offset)
         if self.exchange:
-            self.exchange.catch_up(activity_offset)
+            self.exchange.topic.catch_up(activity_offset)
         if self.slots:
-            self.slots.catch_up(budget_offset)
+            self.slots.topic.catch_up(budget_offset)
 
     def poll(self) -> None:
         self.evidence.poll()
         if self.exchange:
-            self.exchange.poll()
+            self.exchange.topic.poll()
         if self.slots:
             self.slots.poll()
 
@@ -70,9 +70,9 @@ class SharedHistory:
         if self.exchange:
             self.exchange.backlog = 0
             arrays |= self.exchange.activity.arrays()
-            activity_offset = self.exchange.offset
+            activity_offset = self.exchange.topic.offset
         if self.slots:
             self.slots.backlog = 0
             arrays |= nest("budget", self.slots.budget.arrays())
-            budget_offset = self.slots.offset
+            budget_offset = self.slots.topic.offset
         return SharedSnapshot(arrays, self.evidence.offset, activity_offset, budget_offset)

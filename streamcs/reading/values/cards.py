@@ -30,9 +30,14 @@ _DIGIT_SUM_OF_DOUBLE = np.array([0, 2, 4, 6, 8, 1, 3, 5, 7, 9], np.uint8)
 _LEAST_SHARE_OF_CARDS = 0.5
 
 
+def could_hold_card(texts: pa.StringArray) -> bool:
+    """A quick look at their lengths, which spares most columns the patterns."""
+    return bool(np.diff(buffers(texts).starts).max(initial=0) >= _SHORTEST)
+
+
 def is_long_number(texts: pa.StringArray) -> Array:
     """Whether each text has as many digits as a card number may, and nothing else but spaces or dashes."""
-    if np.diff(buffers(texts).starts).max(initial=0) < _SHORTEST:  # which spares compiling the pattern
+    if not could_hold_card(texts):
         return np.zeros(len(texts), bool)
     return matches(texts, _LONG_NUMBER)
 

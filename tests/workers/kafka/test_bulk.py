@@ -41,7 +41,7 @@ def test_batches_have_the_clients_bytes_and_keep_each_partitions_order(rows, bat
 @given(st.lists(st.binary(max_size=40), min_size=1))
 def test_a_key_goes_to_the_partition_that_the_client_would_choose(keys):
     expected = [(murmur2(key) & 0x7FFFFFFF) % 1009 for key in keys]
-    assert Bulk.of_values(keys, keys).partitions(1009).tolist() == expected
+    assert Bulk.of_values(pa.array(keys), keys).partitions(1009).tolist() == expected
 
 
 def test_a_broker_takes_them_compressed_and_between_single_records(deploy):
