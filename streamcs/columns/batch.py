@@ -1,7 +1,7 @@
 """A batch: a frozen dataclass whose fields are arrays, each with one entry for every row."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -54,7 +54,7 @@ class Columns:
 
     def having(self, **columns: Any) -> Self:
         """A copy in which these columns are replaced."""
-        return replace(self, **columns)
+        return type(self)(**self.arrays() | columns)
 
     def pieces(self, rows: int) -> Iterator[Self]:
         """The batch in order, cut into batches of at most this many rows."""

@@ -22,9 +22,8 @@ MAGIC = b"SCS\0"
 _PREFIX = struct.Struct("<4sII")
 _CHECKED_FROM = 8  # the first byte after the checksum
 _ARROW = "arrow"
-_DTYPES = {
-    np.dtype(code).str for code in ("?", "i1", "u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8")
-}
+_TYPE_CODES = ("?", "i1", "u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8")
+_DTYPES = {dtype.str: dtype for dtype in map(np.dtype, _TYPE_CODES)}
 
 Head = TypeVar("Head")
 
@@ -104,14 +103,16 @@ def _read_arrays(header: _Header, body: memoryview) -> dict[str, Any]:
     for name, dtype, shape in header.arrays:
         if (dtype != _ARROW and dtype not in _DTYPES) or min(shape, default=-1) < 0:
             raise ValueError(name)
-        size = math.prod(shape) * (1 if dtype == _ARROW else np.dtype(dtype).itemsize)
+        size = math.prod(shape) * (1 if dtype == _ARROW else _DTYPES[dtype].itemsize)
         content = body[:size]
         body = body[size:]
+        if len(content) < size:
+            raise ValueError(name)
         if dtype == _ARROW:
-            arrays[name] = pa.ipc.open_stream(bytes(content)).read_next_batch().column(0)
+            arrays[name] = pa.ipc.open_stream(pa.py_buffer(bytes(content))).read_next_batch().column(0)
             arrays[name].validate(full=True)
         else:
-            arrays[name] = np.frombuffer(content, dtype).reshape(shape).copy()
+            arrays[name] = np.ndarray(shape, _DTYPES[dtype], content).copy()
     return arrays
 
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamcs.columns.compiled import Array
+from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.table import Table
 from streamcs.columns.units import MINUTE
 
@@ -82,8 +82,9 @@ class Cases:
         not_recent = np.flatnonzero(slots < 0)
         if len(not_recent):
             assign(cases, not_recent, self.filed(ids[not_recent]) if self.filed else blank)
-        cases["stage"] = self._stages(cases)
-        assign(cases, self.is_closed(cases, self.closed_before), blank)
+        stages = self._stages(cases)
+        cases["stage"] = stages
+        assign(cases, _are_closed(stages, cases["closes"], self.closed_before), blank)
         return cases
 
     def put(self, ids: Array, cases: Array) -> None:
@@ -98,9 +99,7 @@ class Cases:
 
     def is_closed(self, cases: Array, minute: Array | int) -> Array:
         """Which take no more labels at that minute. One that is yet to mature is always open."""
-        stage = self._stages(cases)
-        can_close = (stage == Stage.WAITING) | (stage == Stage.MATURED)
-        return np.asarray(can_close & (cases["closes"] < minute))
+        return _are_closed(self._stages(cases), cases["closes"], minute)
 
     def relocate(self, ids: Array, log_offsets: Array) -> None:
         """The log has been replaced by one that has these decisions. Of a repeated id, the first counts."""
@@ -131,10 +130,25 @@ class Cases:
         self.closed_before = int(arrays["closed_before"][0])
 
     def _stages(self, cases: Array) -> Array:
-        stages = cases["stage"].copy()
-        log_offset = cases["log_offset"]
-        for stage, reached in self.reached.items():
-            if reached:
-                is_behind = (stages > Stage.WAITING) & (stages < stage)
-                stages[is_behind & (log_offset != NOT_IN_LOG) & (log_offset < reached)] = stage
-        return stages
+        presumed = self.reached[Stage.PRESUMED_LEGITIMATE]
+        matured = self.reached[Stage.MATURED]
+        return _stages_by_offset(np.ascontiguousarray(cases), presumed, matured)
+
+
+@compiled
+def _stages_by_offset(cases: Array, presumed_until: int, matured_until: int) -> Array:
+    """Each case's stage, if the decisions before these two offsets of the log have reached those two."""
+    stages = np.empty(len(cases), np.int8)
+    for row, case in enumerate(cases):
+        stages[row] = case["stage"]
+        if case["stage"] != Stage.WAITING.value and case["log_offset"] != NOT_IN_LOG:
+            if case["log_offset"] < matured_until:
+                stages[row] = Stage.MATURED.value
+            elif case["log_offset"] < presumed_until:
+                stages[row] = max(case["stage"], Stage.PRESUMED_LEGITIMATE.value)
+    return stages
+
+
+def _are_closed(stages: Array, closes: Array, minute: Array | int) -> Array:
+    can_close = (stages == Stage.WAITING) | (stages == Stage.MATURED)
+    return np.asarray(can_close & (closes < minute))

@@ -33,7 +33,7 @@ FETCHING = {
     "fetch_max_wait_ms": 100,
     "max_poll_records": 20_000,
 }
-LARGE_FETCH = {"max_partition_fetch_bytes": 4 << 20}  # so that wide records fill a poll too
+LARGE_FETCH = {"max_partition_fetch_bytes": 4 << 20}  # since each poll has a cost of its own
 _SENDS_IN_FLIGHT = 500
 # A broker that refuses a client answers and hangs up. If both arrive at once, the client drops the answer.
 _SIGNS_OF_REFUSAL = ("Authentication", "socket disconnected", "Connection reset", "Broken pipe", "EOF")

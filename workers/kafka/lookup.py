@@ -11,7 +11,7 @@ from kafka.protocol.consumer import FetchRequest
 
 from .cluster import TIMEOUT_SECONDS, Cluster
 from .failover import TIERED_WAIT_MS, refresh_leaders
-from .record_batches import decode, split
+from .record_batches import record_at, split
 from .records import Record
 
 _REQUESTS_IN_FLIGHT = 32
@@ -79,6 +79,4 @@ def _record_in(response: Any, partition: TopicPartition, offset: int) -> Record 
     if not answer.records:  # a new leader has yet to learn that it is committed
         raise KafkaTimeoutError
     batch = next(split(answer.records, aborted=()))
-    records = decode([batch], *partition)
-    row = records.offset.searchsorted(offset)
-    return next(iter(records[row : row + 1]), None)
+    return record_at(batch, *partition, offset)

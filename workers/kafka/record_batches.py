@@ -3,6 +3,7 @@
 import struct
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from kafka.record import MemoryRecords
 
 from streamcs.columns.compiled import Array, compiled, inner
 
-from .records import Records
+from .records import Record, Records
 
 _PREFIX = struct.Struct(">qiib")  # the fields of the header that the legacy formats have too
 _HEADER = struct.Struct(">qiibIhiqqq6xi")
@@ -110,14 +111,19 @@ def split(data: bytes, aborted: Iterable[tuple[int, int]]) -> Iterator[Batch]:
 
 def decode(batches: Sequence[Batch], topic: str, partition: int) -> Records:
     """The batches' records. Any failure is a CorruptRecordError, whichever library met it."""
-    try:
+    with _reading(topic, partition, batches[-1]):
         if any(batch.is_legacy for batch in batches):
             (only,) = batches
-            return _decode_legacy(only, topic, partition)
+            return Records.of([record[:-1] for record in _one_by_one(only, topic, partition)])
         return _decode_current(batches, topic, partition)
-    except Exception as error:
-        where = f"{topic}[{partition}], before offset {batches[-1].end}"
-        raise CorruptRecordError(f"{where}, has a batch that cannot be read: {error}") from None
+
+
+def record_at(batch: Batch, topic: str, partition: int, offset: int) -> Record | None:
+    """The batch's first record from this offset on. For one record, columns would cost more."""
+    if batch.is_hidden:
+        return None
+    with _reading(topic, partition, batch):
+        return next((one for one in _one_by_one(batch, topic, partition) if one.offset >= offset), None)
 
 
 def compile_loops() -> None:
@@ -132,12 +138,22 @@ def _is_abort(marker: memoryview) -> bool:
         raise CorruptRecordError("a transaction's marker cannot be read") from None
 
 
-def _decode_legacy(batch: Batch, topic: str, partition: int) -> Records:
-    legacy = MemoryRecords(batch.data).next_batch()
-    if not legacy.validate_crc():
+@contextmanager
+def _reading(topic: str, partition: int, last: Batch) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        where = f"{topic}[{partition}], before offset {last.end}"
+        raise CorruptRecordError(f"{where}, has a batch that cannot be read: {error}") from None
+
+
+def _one_by_one(batch: Batch, topic: str, partition: int) -> Iterator[Record]:
+    """With the client's own decoder, which knows the legacy formats too."""
+    records = MemoryRecords(batch.data).next_batch()
+    if not records.validate_crc():
         raise ValueError("its checksum does not match")
-    rows = [(topic, partition, each.offset, each.timestamp or -1, each.key, each.value) for each in legacy]
-    return Records.of(rows)
+    for each in records:
+        yield Record(topic, partition, each.offset, each.timestamp or -1, each.key, each.value, each.headers)
 
 
 def _decode_current(batches: Sequence[Batch], topic: str, partition: int) -> Records:

@@ -107,9 +107,10 @@ class BatchFormat(Generic[Batch]):
         }
         try:
             batch = self.batch.of(arrays)
+            rows = len(batch)
             for name, array in arrays.items():
                 shape = array.shape if isinstance(array, np.ndarray) else (len(array),)
-                expected = (len(batch), widths[name]) if name in widths else (len(batch),)
+                expected = (rows, widths[name]) if name in widths else (rows,)
                 if shape != expected:
                     raise TypeError(name)
         except TypeError:

@@ -25,7 +25,7 @@ from streamcs.schema import Schema
 
 from ..cases.archive import Archive
 from ..feature_sets import FeatureSets
-from ..kafka.cluster import Cluster
+from ..kafka.cluster import LARGE_FETCH, Cluster
 from ..kafka.group import Position
 from ..kafka.lookup import Lookup
 from ..kafka.position_copies import PositionCopies
@@ -58,6 +58,7 @@ _BYTES_PER_DECISION = 200  # roughly
 
 class LabellerLoop(Loop[LabellerPartition]):
     role = "labeller"
+    fetch_options = LARGE_FETCH
     idle_poll_seconds = 0.25
 
     def __init__(self, cluster: Cluster, health: Health, metrics: LabellerMetrics) -> None:
