@@ -34,6 +34,9 @@ _NO_MATCH = 0
 _ROOT = 1
 _IN_ARRAY = -1  # in place of an object's state
 _UNWANTED = -1  # in place of a field's number
+# Records mostly have their fields in one order. A guess is the name that last came after a certain state:
+# where its bytes are, from its quote to its colon, and the states before and after it.
+_GUESS = np.dtype([("start", "<i8"), ("length", "<i8"), ("before", "<i8"), ("after", "<i8")])
 
 
 class Names(NamedTuple):
@@ -72,25 +75,42 @@ def _follow_name(data: Array, at: int, end: int, letters: Array, steps: Array, s
 
 
 @inner
+def _are_same(words: Array, one: int, other: int, length: int) -> bool:
+    """Whether the bytes at two positions are the same, eight at a time."""
+    while length > 8 and words[U64(one)] == words[U64(other)]:
+        one += 8
+        other += 8
+        length -= 8
+    return bool(length <= 8 and not (words[U64(one)] ^ words[U64(other)]) << U64(64 - 8 * length))
+
+
+@inner
 def _closing_bracket(state: int) -> int:
     return (_OPEN_ARRAY if state == _IN_ARRAY else _OPEN_OBJECT) + _TO_CLOSING
 
 
-@compiled
 def scan(starts: Array, data: Array, names: Names, width: int) -> tuple[Array, Array, Array]:
     """Whether each record was taken, and for each of `width` fields and each record a kind and a value.
 
     A value is a whole number, a float's bits, or else where its text starts and ends, in 32 bits each.
     """
+    if len(data) < 16:  # a single word would be another type of array, and so another compilation
+        data = np.frombuffer(data.tobytes().ljust(16), np.uint8)
+    words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))  # the eight bytes from each position
+    return _scan(starts, data, words, names, width)
+
+
+@compiled
+def _scan(starts: Array, data: Array, words: Array, names: Names, width: int) -> tuple[Array, Array, Array]:
     letters, steps, field_of_state = names
     rows = len(starts) - 1
     is_taken = np.zeros(rows, np.bool_)
     kinds = np.zeros((width, rows), np.uint8)
     values = np.empty((width, rows), np.int64)
     floats = values.view(np.float64)
-    enclosing = np.empty(
-        limits.NESTING, np.int64
-    )  # for each open bracket, the state at which its names start
+    # For each open bracket, the state at which its names start.
+    enclosing = np.empty(limits.NESTING, np.int64)
+    guesses = np.zeros(len(steps), _GUESS)  # by state
     last_row_with = np.full(len(steps), -1)  # by state, to notice a name that is given twice
 
     for row in range(rows):
@@ -143,19 +163,31 @@ def scan(starts: Array, data: Array, names: Names, width: int) -> tuple[Array, A
                     break
                 byte, at = next_token(data, at + 1, end)
 
+            guess = guesses[U64(state)]
             state = enclosing[U64(depth - 1)]
             if state == _IN_ARRAY:
                 state = _NO_MATCH
                 continue
-            is_sound = byte == QUOTE
-            state, at = _follow_name(data, at + 1, end, letters, steps, state)
+            length = guess["length"]
+            may_fit = guess["before"] == state and 0 < length < min(end, len(words)) - at
+            if may_fit and _are_same(words, at, guess["start"], length):
+                state = guess["after"]
+                at += length
+            else:
+                guess["start"] = at
+                guess["before"] = state
+                is_sound = byte == QUOTE
+                state, at = _follow_name(data, at + 1, end, letters, steps, state)
+                is_sound &= byte_at(data, at, end) == QUOTE
+                byte, at = next_token(data, at + 1, end)
+                is_sound &= byte == _COLON
+                at += 1
+                guess["after"] = state
+                guess["length"] = (at - guess["start"]) * is_sound
             name_count += 1
-            is_sound &= byte_at(data, at, end) == QUOTE and name_count <= limits.FIELDS
-            is_sound &= state == _NO_MATCH or last_row_with[state] != row
+            is_sound &= name_count <= limits.FIELDS and (state == _NO_MATCH or last_row_with[state] != row)
             last_row_with[U64(state)] = row
-            byte, at = next_token(data, at + 1, end)
-            is_sound &= byte == _COLON
-            byte, at = next_token(data, at + 1, end)
+            byte, at = next_token(data, at, end)
         if not is_taken[row]:
             kinds[:, row] = 0
     return is_taken, kinds, values
