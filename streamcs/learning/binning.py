@@ -25,18 +25,30 @@ class Binned(NamedTuple):
         counts = np.empty(len(columns), np.int64)
         edges = np.full((len(columns), MOST_BINS + 1), np.inf)
         has_blanks = np.empty(len(columns), bool)
+        columns = [np.ascontiguousarray(column) for column in columns]
         for at, column in enumerate(columns):
             in_order = np.sort(column)
             known = in_order[: in_order.searchsorted(np.float32("nan"))]
             counts[at] = _choose_edges(known, most_bins[at], edges[at])
             has_blanks[at] = len(known) < len(column)
-            _find_bins(np.ascontiguousarray(column), edges[at], counts[at], bins[at])
+        for at, its_edges in enumerate(rounded_down(edges)):
+            _find_bins(columns[at], its_edges, counts[at], bins[at])
         return cls(bins, counts, edges, has_blanks)
 
     @property
     def splittable(self) -> Array:
         """The numbers of the columns that are not the same in every row."""
         return np.flatnonzero(self.counts + self.has_blanks > 1)
+
+
+def rounded_down(thresholds: Array) -> Array:
+    """For a float32 x, `x <= t` holds exactly when it does for the nearest float32 that is not above t."""
+    largest = np.finfo(np.float32).max
+    exact = np.clip(thresholds, -largest, largest)
+    single = exact.astype(np.float32)
+    is_above = single > exact
+    single[is_above] = np.nextafter(single[is_above], np.float32(-np.inf))
+    return single
 
 
 @compiled

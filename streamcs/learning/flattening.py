@@ -8,6 +8,7 @@ import numpy as np
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array, compiled
 from streamcs.ensemble.member import LEAF, Header, Link, Member
+from streamcs.learning.binning import rounded_down
 from streamcs.learning.encoding import Encoded
 from streamcs.schema import Layout
 
@@ -48,7 +49,7 @@ def flatten(
         header=Header.of(layout, link, bias, [column.input for column in inputs], fraud),
         roots=roots.astype(np.int32),
         input=np.where(is_split, np.searchsorted(tested, nodes.column), LEAF).astype(np.int32),
-        threshold=_rounded_down(np.where(is_split, nodes.threshold, 0)),
+        threshold=rounded_down(np.where(is_split, nodes.threshold, 0)),
         missing_left=nodes.missing_left.astype(bool) & is_split,
         right=np.where(is_split, nodes.right, 0).astype(np.int32),
         value=nodes.value.astype(np.float64),
@@ -77,13 +78,3 @@ def _preorder(is_split: Array, left: Array, right: Array) -> Array:
             to_visit.append(right[node])
             to_visit.append(left[node])
     return np.array(order)
-
-
-def _rounded_down(thresholds: Array) -> Array:
-    """For a float32 x, `x <= t` holds exactly when it does for the nearest float32 that is not above t."""
-    largest = np.finfo(np.float32).max
-    exact = np.clip(thresholds, -largest, largest)
-    single = exact.astype(np.float32)
-    is_above = single > exact
-    single[is_above] = np.nextafter(single[is_above], np.float32(-np.inf))
-    return single

@@ -188,23 +188,24 @@ def _fill_histogram(binned: Binned, work: _Work, node: Array) -> None:
     rows = work.order[node["start"] : node["end"]]
     for line in lines:
         histogram[line, : binned.counts[work.columns[line]] + 1] = 0
-    for at in range(0, len(lines), 2):  # two columns at a time, so that a row is fetched half as often
-        one = lines[at]
-        other = lines[min(at + 1, len(lines) - 1)]
-        others_totals = histogram[other] if other != one else np.zeros(_BINS_APART, np.int64)
-        bins = binned.bins[work.columns[one]]
-        others_bins = binned.bins[work.columns[other]]
-        _add_rows(rows, work.packed, bins, histogram[one], others_bins, others_totals)
+    spare = np.zeros(_BINS_APART, np.int64)
+
+    def column(at: int) -> tuple[Array, Array]:
+        """A column's bins, and its line of the histogram. Past the last column, the spare line."""
+        line = lines[min(at, len(lines) - 1)]
+        return binned.bins[work.columns[line]], histogram[line] if at < len(lines) else spare
+
+    for at in range(0, len(lines), 4):
+        _add_rows(rows, work.packed, (column(at), column(at + 1), column(at + 2), column(at + 3)))
 
 
 @inner
-def _add_rows(
-    rows: Array, packed: Array, bins: Array, totals: Array, more_bins: Array, more_totals: Array
-) -> None:
+def _add_rows(rows: Array, packed: Array, columns: tuple[tuple[Array, Array], ...]) -> None:
+    """Several columns at a time: a row is fetched less often, and one column's sums need not wait in turn."""
     for row in rows:
         number = packed[row]
-        totals[bins[row]] += number
-        more_totals[more_bins[row]] += number
+        for bins, totals in columns:
+            totals[bins[row]] += number
 
 
 @compiled

@@ -215,11 +215,12 @@ class Trainer:
         random = np.random.default_rng(seed)
         labels = self._labels_so_far(chunk)
         self._schedule.trained(labels.delays.now, labels.delays.stream_age)
-        memory = self._memory_with(chunk, labels, random)
+        ensemble = self.ensemble
+        memory = self._memory_with(chunk, labels, ensemble, random)
         newly_reported = memory.counts(memory.age == 0)
         memory = memory.thinned()
 
-        self._fitter.forecasts = self._fitter.forecasts.adding(chunk, self.ensemble, labels.delays.now)
+        self._fitter.forecasts = self._fitter.forecasts.adding(chunk, ensemble, labels.delays.now)
         to_learn_from = self._fitter.with_hidden_labels(memory, labels.delays, seed)
         member = self._fitter.member(to_learn_from, random, seed) if fits else None
 
@@ -229,7 +230,7 @@ class Trainer:
             held_back = self._gate.judge(unjudged, member, newly_reported)
             if held_back:
                 self._leave_out(unjudged)
-                memory = self._memory_with(chunk[: self._judged], labels, random).thinned()
+                memory = self._memory_with(chunk[: self._judged], labels, ensemble, random).thinned()
             else:
                 self._judged = len(chunk)
         if is_full:
@@ -241,12 +242,14 @@ class Trainer:
             ]
         return member, held_back
 
-    def _memory_with(self, rows: Examples, labels: _LabelsSoFar, random: np.random.Generator) -> Memory:
+    def _memory_with(
+        self, rows: Examples, labels: _LabelsSoFar, ensemble: Ensemble, random: np.random.Generator
+    ) -> Memory:
         """The memory, one chunk older, with these rows and the corrections that are due."""
         delays, due, _ = labels
         replacements = due[(due.kind == Kind.CORRECTION) & ~self._was_held_back(due.time)]
         examples = Examples.concat([rows, replacements])
-        newest = Memory.of_chunk(examples, self.ensemble.probability(examples), random)
+        newest = Memory.of_chunk(examples, ensemble.probability(examples), random)
         memory = newest[: len(rows)]
         if self.memory is not None:
             memory = Memory.concat([self.memory, memory])
