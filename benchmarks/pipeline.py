@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
 from benchmarks.throughput import PEERS, ROUNDS, prepare_peers
-from streamcs.columns.units import micros
+from streamcs.columns.units import SECOND, micros
 from tests.harness.deployment import TOKEN
 from tests.harness.processes import children_of, cpu_seconds, proportional_megabytes
 
@@ -18,7 +18,7 @@ ROLES = ("rekeyer", "scorer", "labeller", "trainer")
 CHUNKS_PER_ROUND = 6
 RATE = 1_000
 SECONDS = 30
-QUICK_MATURITY = ("--maturity", "1s")  # so that every decision is also booked
+FLAGS = ("--label-time", "reported_at", "--maturity", "1s")  # so that every decision is also booked
 
 
 class Reports:
@@ -36,8 +36,10 @@ class Reports:
         until = max(self._until, np.searchsorted(times, times[live.sent] - micros(run.settings.label_delay)))
         rows = self._until + np.flatnonzero(run.fraud[self._until : until])
         schema = live.site.schema
-        for id in run.decisions.id.take(rows).to_pylist():
-            live.producer.produce(live.site.topics.labels, json.dumps({schema.id: id, schema.label: 1}))
+        seconds = (times[rows] + micros(run.settings.label_delay)) // SECOND
+        for id, second in zip(run.decisions.id.take(rows).to_pylist(), seconds.tolist(), strict=True):
+            report = {schema.id: id, schema.label: 1, "reported_at": second}
+            live.producer.produce(live.site.topics.labels, json.dumps(report))
         live.producer.flush()
         self._until = until
         self.sent += len(rows)
@@ -51,7 +53,7 @@ def pipeline(dataset):
         prepare_peers(live)
         seeded_rows = live.sent
         seeded_chunks = site.manifests()[-1].chunks
-        workers = {role: site.start(role, *QUICK_MATURITY).ready() for role in ROLES}
+        workers = {role: site.start(role, *FLAGS).ready() for role in ROLES}
         for worker in workers.values():
             worker.process.send_signal(signal.SIGSTOP)
         count = min(CHUNKS_PER_ROUND, live.left // (ROUNDS + 2) // site.settings.rows_per_chunk)
@@ -101,11 +103,7 @@ def whole_run(dataset):
     with deployed(dataset, source_topic=f"source-{time.time_ns()}") as site:
         live = Live(dataset, site)
         reports = Reports(live)
-        run = (
-            site.start("run", *QUICK_MATURITY, STREAMCS_GATEWAY_TOKEN=TOKEN)
-            .ready()
-            .reaches(1, "trainer_active")
-        )
+        run = site.start("run", *FLAGS, STREAMCS_GATEWAY_TOKEN=TOKEN).ready().reaches(1, "trainer_active")
         processes = [run.process.pid, *children_of(run.process.pid)]
         messages = live.take(RATE * SECONDS)[1]
 

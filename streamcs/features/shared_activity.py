@@ -13,6 +13,7 @@ from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.features.activity import Activity
+from streamcs.intake.stream_time import time_order
 from streamcs.schema import Schema
 
 
@@ -30,12 +31,7 @@ class EntityEvents(Columns):
     amount: Array
 
     def in_time_order(self) -> Self:
-        """Sorted by time, as far as each partition's own order allows."""
-        earliest = self.time.copy()  # of each row and those that follow it in its partition
-        for partition in np.unique(self.partition):
-            last_first = np.flatnonzero(self.partition == partition)[::-1]
-            earliest[last_first] = np.minimum.accumulate(self.time[last_first])
-        return self[np.argsort(earliest, kind="stable")]
+        return self[time_order(self.partition, self.time)]
 
 
 @dataclass(frozen=True)

@@ -136,3 +136,16 @@ class EventClock:
         return (
             f"Some transactions are dated out of line: {' and '.join(counts)}. They are scored all the same."
         )
+
+
+def time_order(partition: Array, time: Array) -> Array:
+    """The rows of several partitions by time, as far as each partition's own order allows.
+
+    >>> time_order(partition=np.array([0, 0, 0, 1, 1]), time=np.array([10, 99, 30, 20, 40])).tolist()
+    [0, 3, 1, 2, 4]
+    """
+    earliest = time.copy()  # of each row and those that follow it in its partition
+    for number in np.unique(partition):
+        last_first = np.flatnonzero(partition == number)[::-1]
+        earliest[last_first] = np.minimum.accumulate(time[last_first])
+    return np.argsort(earliest, kind="stable")

@@ -25,15 +25,16 @@ from .topic_names import Topics
 
 TIMEOUT_SECONDS = 30
 TIMEOUT_MS = TIMEOUT_SECONDS * 1000
+_FETCH_BYTES = 16 << 20
 FETCHING = {
     "enable_auto_commit": False,
     "isolation_level": "read_committed",
     "auto_offset_reset": "none",
-    "fetch_max_bytes": 16 << 20,
+    "fetch_max_bytes": _FETCH_BYTES,
     "fetch_max_wait_ms": 100,
     "max_poll_records": 20_000,
 }
-LARGE_FETCH = {"max_partition_fetch_bytes": 4 << 20}  # since each poll has a cost of its own
+LARGE_FETCH = {"max_partition_fetch_bytes": 4 << 20}  # so that wide records fill a poll too
 _SENDS_IN_FLIGHT = 500
 # A broker that refuses a client answers and hangs up. If both arrive at once, the client drops the answer.
 _SIGNS_OF_REFUSAL = ("Authentication", "socket disconnected", "Connection reset", "Broken pipe", "EOF")
@@ -172,6 +173,12 @@ class Cluster(ExitStack):
         except (ValueError, TypeError) as error:
             kind = type(error).__name__  # the error's text could hold a secret
             raise InputError(f"The brokers or kafka settings cannot be used ({kind}).") from None
+
+
+def even_fetch(partitions: int) -> dict[str, int]:
+    """Options for the largest fetch that has room for every partition, so that none falls far behind."""
+    share = _FETCH_BYTES // partitions
+    return {"max_partition_fetch_bytes": min(max(share, LOG_BYTES), _FETCH_BYTES // 4)}
 
 
 def abandon(producer: KafkaProducer) -> None:

@@ -6,7 +6,7 @@ It reads each partition of the log once, as a member of its group, and keeps wha
 
 import json
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import SECOND
+from streamcs.intake.stream_time import time_order
 from streamcs.labelling.labeller import Labeller
 from streamcs.ledger.side_ledger import SideLedger
 from streamcs.records.decisions import Decisions
@@ -25,7 +26,7 @@ from streamcs.schema import Schema
 
 from ..cases.archive import Archive
 from ..feature_sets import FeatureSets
-from ..kafka.cluster import LARGE_FETCH, Cluster
+from ..kafka.cluster import Cluster, even_fetch
 from ..kafka.group import Position
 from ..kafka.lookup import Lookup
 from ..kafka.position_copies import PositionCopies
@@ -58,7 +59,6 @@ _BYTES_PER_DECISION = 200  # roughly
 
 class LabellerLoop(Loop[LabellerPartition]):
     role = "labeller"
-    fetch_options = LARGE_FETCH
     idle_poll_seconds = 0.25
 
     def __init__(self, cluster: Cluster, health: Health, metrics: LabellerMetrics) -> None:
@@ -79,7 +79,14 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._dead_letters: list[DeadLetters] = []
         self._time_to_warn = Every(60)
         warm_up(health.beat)
-        super().__init__(cluster, topics.decisions, features, health, metrics)
+        super().__init__(
+            cluster,
+            topics.decisions,
+            features,
+            health,
+            metrics,
+            even_fetch(self._decision_log.reader.partitions),
+        )
 
     # Restoring a partition.
 
@@ -256,12 +263,9 @@ class LabellerLoop(Loop[LabellerPartition]):
         stamp = Stamp(self.fingerprint)
         if self._claims:
             self._exchange_claims(self._claims)
-        for number, partition in self.owned.items():
-            examples = partition.labeller.take_examples()
-            if examples:
-                target = number % self._labelled_partitions
-                for message in EXAMPLES.pack(Examples.concat(examples), stamp):
-                    self.outbox.send(self.topics.labelled, message, partition=target)
+        for target, examples in self._take_examples():
+            for message in EXAMPLES.pack(examples, stamp):
+                self.outbox.send(self.topics.labelled, message, partition=target)
         if evidence:
             for message in EVIDENCE.pack(Evidence.concat(evidence), stamp):
                 self.outbox.send(self.topics.evidence, message, partition=0)
@@ -270,6 +274,19 @@ class LabellerLoop(Loop[LabellerPartition]):
                 self.outbox.send(self.topics.dead_letters, message)
             self.outbox.on_commit(partial(dead_letters.report, self.metrics))
         self._dead_letters = []
+
+    def _take_examples(self) -> Iterator[tuple[int, Examples]]:
+        """The examples for each partition of the labelled topic. They are merged by time, or in a backlog a
+        chunk would hold many days of one partition, and the trainer would misjudge how old its rows are."""
+        by_target: dict[int, list[tuple[int, Examples]]] = defaultdict(list)
+        for number, partition in self.owned.items():
+            for batch in partition.labeller.take_examples():
+                by_target[number % self._labelled_partitions].append((number, batch))
+        for target, taken in by_target.items():
+            numbers, batches = zip(*taken, strict=True)
+            examples = Examples.concat(batches)
+            sources = np.repeat(numbers, [len(batch) for batch in batches])
+            yield target, examples[time_order(sources, examples.at)]
 
     def _exchange_claims(self, claims: Claims) -> None:
         received = claims.poll()

@@ -62,11 +62,16 @@ class Loop(ABC, Generic[Owned]):
 
     role: ClassVar[str]
     is_shared: ClassVar[bool] = True  # whether the group's members share the partitions
-    fetch_options: ClassVar[dict[str, int]] = {}
     idle_poll_seconds: ClassVar[float] = 0.1  # after a second with no work. A record ends a poll at once
 
     def __init__(
-        self, cluster: Cluster, topic: str, features: FeatureSets, health: Health, metrics: Metrics
+        self,
+        cluster: Cluster,
+        topic: str,
+        features: FeatureSets,
+        health: Health,
+        metrics: Metrics,
+        fetch_options: Mapping[str, int] = {},
     ) -> None:
         self.settings = cluster.settings
         self.topics = cluster.topics
@@ -75,7 +80,7 @@ class Loop(ABC, Generic[Owned]):
         self.fingerprint = features.fingerprint
         self.health = health
         self.blobs = Blobs(cluster, self.topics.state, beat=health.beat)
-        self.group = Group(cluster, self.role, topic, is_shared=self.is_shared, **self.fetch_options)
+        self.group = Group(cluster, self.role, topic, is_shared=self.is_shared, **fetch_options)
         self.outbox = Outbox(cluster, self.role, self.group)
         self.assignment: Assignment | None = None  # the one for which `owned` was restored
         self.owned: dict[int, Owned] = {}

@@ -55,7 +55,6 @@ class ScorerLoop(Loop[ScorerPartition]):
     shared history, and forwards the lists topic to the rules topic."""
 
     role = "scorer"
-    fetch_options = LARGE_FETCH
 
     def __init__(self, cluster: Cluster, health: Health, metrics: ScorerMetrics) -> None:
         features = FeatureSets(cluster)
@@ -77,7 +76,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._time_to_warn = Every(60)
         warm_up(health.beat)
         self._models = Follower(cluster, features, metrics)
-        super().__init__(cluster, topics.transactions, features, health, metrics)
+        super().__init__(cluster, topics.transactions, features, health, metrics, LARGE_FETCH)
         if not schema.numbers and not schema.categories:
             _log.warning("No numbers or categories are set, so other fields are not used. Run: streamcs init")
         if schema.entities or self._shared.slots:
