@@ -37,10 +37,12 @@ def flatten(
     trees: list[Tree], encoded: list[Encoded], layout: Layout, fraud: Array, link: Link, bias: float = 0.0
 ) -> Member:
     """The member keeps only the columns that its trees test. `fraud` is the labels that they learned from."""
-    trees = [_in_preorder(tree) for tree in trees]
-    roots = np.cumsum([0, *(len(tree) for tree in trees[:-1])])
-    nodes = Tree.concat(
-        [tree.having(right=tree.right + root) for tree, root in zip(trees, roots, strict=True)]
+    sizes = [len(tree) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    nodes = Tree.concat(trees)
+    root_of_node = np.repeat(roots, sizes)
+    nodes = _in_preorder(
+        nodes.having(left=nodes.left + root_of_node, right=nodes.right + root_of_node), roots
     )
     is_split = nodes.column != LEAF
     tested = np.unique(nodes.column[is_split])
@@ -59,18 +61,18 @@ def flatten(
     )
 
 
-def _in_preorder(tree: Tree) -> Tree:
+def _in_preorder(nodes: Tree, roots: Array) -> Tree:
     """Each node's left child is then the next node, so only `right` is renumbered."""
-    order = _preorder(tree.column != LEAF, tree.left.astype(np.int64), tree.right.astype(np.int64))
-    new_number = np.zeros(len(tree), np.int64)
+    order = _preorder(roots, nodes.column != LEAF, nodes.left, nodes.right)
+    new_number = np.zeros(len(nodes), np.int64)
     new_number[order] = np.arange(len(order))
-    return tree.having(right=new_number[tree.right])[order]
+    return nodes.having(right=new_number.take(nodes.right, mode="clip"))[order]
 
 
 @compiled
-def _preorder(is_split: Array, left: Array, right: Array) -> Array:
+def _preorder(roots: Array, is_split: Array, left: Array, right: Array) -> Array:
     order = []
-    to_visit = [0]
+    to_visit = list(roots[::-1])
     while to_visit:
         node = to_visit.pop()
         order.append(node)

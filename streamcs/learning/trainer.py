@@ -63,6 +63,7 @@ class Trainer:
         self.fill = 0  # the rows in the chunk that is filling
         self.chunks = 0  # how many have been filled
         self.sequence = 0  # how many members have been accepted
+        self._latest_ensemble: Ensemble | None = None
         self._layout = layout
         self._settings = settings
         self._schedule = Schedule(settings)
@@ -72,15 +73,18 @@ class Trainer:
         self._gate = Gate(layout)
         fewest_labels = min(FIRST_PROVISIONAL, settings.rows_per_chunk) / 2
         self._fitter = Fitter(layout, fewest_labels, settings.step_up_stops)
-        self._held_spans = np.empty(
-            (0, 2), np.int64
-        )  # the first and last times of chunks that were held back
+        # The first and last times of the chunks that were held back.
+        self._held_spans = np.empty((0, 2), np.int64)
         self._is_provisional = False
 
     @property
     def ensemble(self) -> Ensemble:
         version = f"{self._settings.site}-{self.sequence}"
-        return Ensemble(self.members, self._layout, version, self._settings.base_rate)
+        latest = self._latest_ensemble
+        if not latest or latest.version != version or latest.members != self.members:
+            latest = Ensemble(self.members, self._layout, version, self._settings.base_rate)
+            self._latest_ensemble = latest
+        return latest
 
     @property
     def room(self) -> int:
@@ -215,12 +219,11 @@ class Trainer:
         random = np.random.default_rng(seed)
         labels = self._labels_so_far(chunk)
         self._schedule.trained(labels.delays.now, labels.delays.stream_age)
-        ensemble = self.ensemble
-        memory = self._memory_with(chunk, labels, ensemble, random)
+        memory = self._memory_with(chunk, labels, random)
         newly_reported = memory.counts(memory.age == 0)
         memory = memory.thinned()
 
-        self._fitter.forecasts = self._fitter.forecasts.adding(chunk, ensemble, labels.delays.now)
+        self._fitter.forecasts = self._fitter.forecasts.adding(chunk, self.ensemble, labels.delays.now)
         to_learn_from = self._fitter.with_hidden_labels(memory, labels.delays, seed)
         member = self._fitter.member(to_learn_from, random, seed) if fits else None
 
@@ -230,7 +233,7 @@ class Trainer:
             held_back = self._gate.judge(unjudged, member, newly_reported)
             if held_back:
                 self._leave_out(unjudged)
-                memory = self._memory_with(chunk[: self._judged], labels, ensemble, random).thinned()
+                memory = self._memory_with(chunk[: self._judged], labels, random).thinned()
             else:
                 self._judged = len(chunk)
         if is_full:
@@ -242,14 +245,12 @@ class Trainer:
             ]
         return member, held_back
 
-    def _memory_with(
-        self, rows: Examples, labels: _LabelsSoFar, ensemble: Ensemble, random: np.random.Generator
-    ) -> Memory:
+    def _memory_with(self, rows: Examples, labels: _LabelsSoFar, random: np.random.Generator) -> Memory:
         """The memory, one chunk older, with these rows and the corrections that are due."""
         delays, due, _ = labels
         replacements = due[(due.kind == Kind.CORRECTION) & ~self._was_held_back(due.time)]
         examples = Examples.concat([rows, replacements])
-        newest = Memory.of_chunk(examples, ensemble.probability(examples), random)
+        newest = Memory.of_chunk(examples, self.ensemble.probability(examples), random)
         memory = newest[: len(rows)]
         if self.memory is not None:
             memory = Memory.concat([self.memory, memory])

@@ -68,9 +68,7 @@ def run_worker(
     """
     start_logging(role, settings.log_format)
     collect_garbage_rarely()
-    sys.setswitchinterval(
-        0.001
-    )  # so that the clients' threads get on with their trips while a batch is scored
+    sys.setswitchinterval(0.001)  # so that the clients' threads get on with their trips during a batch
     health.start_watchdog()
     status = 0
     try:
