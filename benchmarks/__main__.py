@@ -1,7 +1,7 @@
 """python -m benchmarks [--handbook|--ieee|--sparkov|--ulb FILE]... [--seed N] [--only SECTION]...
 
-Prints tables, and adds the ratios to build/bench.json. A plain key is for the narrow schema,
-and one that ends in _wide is for ieee.
+Prints the tables of docs/performance.md, and writes their ratios to build/bench.json. A plain key is for the
+narrow schema, and one that ends in _wide is for ieee. `--only results` gives the tables of docs/results.md.
 """
 
 import argparse
@@ -31,24 +31,27 @@ from benchmarks import (
     throughput,
 )
 
-FOR_EACH_DATASET = {
+# These have a hash key, as every deployment does.
+OF_SPEED = {
+    "throughput": throughput.throughput,
+    "stages": stages.stages,
+    "rules": rules.cost_of_rules,
+    "challenger": switching.cost_of_a_challenger,
+    "pipeline": pipeline.pipeline,
+    "run": pipeline.whole_run,
+    "latency": latency.latency,
+    "gateway": switching.gateway,
+    "cases": cases.open_cases,
     "kernel": kernel.kernel,
     "training": kernel.training,
     "parsers": parsers.parsers,
-    "stages": stages.stages,
-    "throughput": throughput.throughput,
-    "pipeline": pipeline.pipeline,
-    "run": pipeline.whole_run,
+    "backtest": scaling.backtest_against_river,
     "reasons": throughput.cost_of_reasons,
-    "latency": latency.latency,
-    "rules": rules.cost_of_rules,
-    "challenger": switching.cost_of_a_challenger,
-    "gateway": switching.gateway,
+    "replay": replay.replay,
+}
+OF_RESULTS = {
     "blocking": benefit.blocking,
     "actions": actions.by_action,
-    "cases": cases.open_cases,
-    "replay": replay.replay,
-    "backtest": scaling.backtest_against_river,
     "chargebacks": benefit.with_chargebacks,
     "benefit": benefit.with_every_label,
     "ablation": benefit.ablation,
@@ -57,35 +60,27 @@ FOR_EACH_DATASET = {
     "slow": slow_streams.slow_streams,
 }
 ONCE = {
+    "reaction": rules.reaction,
     "growth": scaling.backtest_growth,
     "entities": scaling.entity_bytes,
     "memory": scaling.worker_memory,
     "failover": failover.failover,
-    "reaction": rules.reaction,
 }
+WITHOUT_A_BROKER = {"kernel", "training", "parsers", "backtest"}
+BY_DEFAULT = [name for name in OF_SPEED | ONCE if name not in ("reasons", "replay", "failover")]
+WIDE_BY_DEFAULT = {"throughput", "stages", "gateway", "training"}
 SUFFIXES = {"handbook": "", "simulated": "", "ieee": "_wide"}
-ON_A_BROKER = {
-    "stages",
-    "throughput",
-    "pipeline",
-    "run",
-    "reasons",
-    "latency",
-    "replay",
-    "cases",
-    "rules",
-    "challenger",
-    "gateway",
-}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     data.add_arguments(parser)
-    parser.add_argument("--only", action="append", choices=[*FOR_EACH_DATASET, *ONCE])
+    parser.add_argument("--only", action="append", choices=[*OF_SPEED, *OF_RESULTS, *ONCE, "results"])
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
     arguments = parser.parse_args()
-    sections = arguments.only or [*FOR_EACH_DATASET, *ONCE]
+    sections = arguments.only or BY_DEFAULT
+    if "results" in sections:
+        sections = [*sections, *OF_RESULTS]
     if not arguments.only:
         arguments.output.unlink(missing_ok=True)
     failed = []
@@ -107,15 +102,17 @@ def main():
 
     def measure(dataset):
         suffix = SUFFIXES.get(dataset.name, f"_{dataset.name}")
-        keyed = dataset.but(hash_key="benchmark")  # as every deployment is
-        for section in [section for section in sections if section in FOR_EACH_DATASET]:
-            if section not in ON_A_BROKER:
-                run(section, FOR_EACH_DATASET[section], dataset, suffix)
-            elif dataset.given.get("entity"):
-                run(section, FOR_EACH_DATASET[section], keyed, suffix)
+        keyed = dataset.but(hash_key="benchmark")
+        for section in sections:
+            is_wanted = arguments.only or not suffix or section in WIDE_BY_DEFAULT
+            can_run = dataset.given.get("entity") or section in WITHOUT_A_BROKER
+            if section in OF_RESULTS:
+                run(section, OF_RESULTS[section], dataset, suffix)
+            elif section in OF_SPEED and is_wanted and can_run:
+                run(section, OF_SPEED[section], keyed, suffix)
 
     with tempfile.TemporaryDirectory() as scratch:
-        if FOR_EACH_DATASET.keys() & sections:
+        if (OF_SPEED | OF_RESULTS).keys() & sections:
             for dataset in data.datasets(arguments, scratch):
                 measure(dataset)
         for section in sections:

@@ -3,7 +3,6 @@
 import json
 import signal
 import time
-from collections import defaultdict
 
 import numpy as np
 
@@ -15,10 +14,11 @@ from tests.harness.deployment import TOKEN
 from tests.harness.processes import children_of, cpu_seconds, proportional_megabytes
 
 ROLES = ("rekeyer", "scorer", "labeller", "trainer")
-CHUNKS_PER_ROUND = 6
+CHUNKS_PER_TURN = 6
+TURNS_PER_ROUND = 3  # so that each round has one of the trainer's snapshots
 RATE = 1_000
 SECONDS = 30
-FLAGS = ("--label-time", "reported_at", "--maturity", "1s")  # so that every decision is also booked
+LABELLING = ("--label-time", "reported_at", "--maturity", "1s")  # so that every decision is also booked
 
 
 class Reports:
@@ -53,11 +53,11 @@ def pipeline(dataset):
         prepare_peers(live)
         seeded_rows = live.sent
         seeded_chunks = site.manifests()[-1].chunks
-        workers = {role: site.start(role, *FLAGS).ready() for role in ROLES}
+        workers = {role: site.start(role, *LABELLING * (role == "labeller")).ready() for role in ROLES}
         for worker in workers.values():
             worker.process.send_signal(signal.SIGSTOP)
-        count = min(CHUNKS_PER_ROUND, live.left // (ROUNDS + 2) // site.settings.rows_per_chunk)
-        count *= site.settings.rows_per_chunk
+        chunk = site.settings.rows_per_chunk
+        count = chunk * min(CHUNKS_PER_TURN, live.left // (ROUNDS * TURNS_PER_ROUND + 2) // chunk)
 
         def is_done(role):
             sent = live.sent - seeded_rows
@@ -67,11 +67,10 @@ def pipeline(dataset):
                 return live.is_scored()
             if role == "labeller":
                 return workers[role].metric("ledger_transactions", kind="transactions") >= sent
-            return site.manifests()[-1].chunks >= seeded_chunks + sent // site.settings.rows_per_chunk
+            return site.manifests()[-1].chunks >= seeded_chunks + sent // chunk
 
-        micros_by_name = defaultdict(list)
-        for _ in range(1 + ROUNDS):
-            starts = live.ends()
+        def take_turns():
+            """Each worker's µs of CPU a transaction."""
             live.send(live.take(count)[1])
             reports.send_due()
             for role, worker in workers.items():
@@ -79,22 +78,28 @@ def pipeline(dataset):
                 worker.process.send_signal(signal.SIGCONT)
                 worker.until(lambda role=role: is_done(role), "its backlog")
                 worker.process.send_signal(signal.SIGSTOP)
-                micros_by_name[role].append((cpu_seconds(worker.process.pid) - started) / count * 1e6)
-            micros_by_name["peer"].append(live.time_peer("confluent_worker", starts, count))
+                yield (cpu_seconds(worker.process.pid) - started) / count * 1e6
+
+        list(take_turns())  # a warm-up
+        by_round = []
+        for _ in range(ROUNDS):
+            starts = live.ends()
+            ours = np.mean([list(take_turns()) for _ in range(TURNS_PER_ROUND)], axis=0)
+            by_round.append([*ours, live.time_peer("confluent_worker", starts, count * TURNS_PER_ROUND)])
         workers["trainer"].process.send_signal(signal.SIGCONT)
         held_back = workers["trainer"].metric("members_held_back_total")  # they cost as much to train
 
-    after_warm_up = {name: np.array(times[1:]) for name, times in micros_by_name.items()}
-    together = after_warm_up["scorer"] + after_warm_up["labeller"] + after_warm_up["trainer"]
-    rows = [(f"The {role}", spread(after_warm_up[role], 1)) for role in ROLES]
+    micros_by_name = dict(zip([*ROLES, "peer"], np.transpose(by_round), strict=True))
+    together = micros_by_name["scorer"] + micros_by_name["labeller"] + micros_by_name["trainer"]
+    rows = [(f"The {role}", spread(micros_by_name[role], 1)) for role in ROLES]
     rows += [("Scorer, labeller and trainer", spread(together, 1))]
-    rows += [(PEERS["confluent_worker"], spread(after_warm_up["peer"], 1))]
-    title = f"{dataset.name}: {ROUNDS} rounds of {count:,} transactions, with {reports.sent:,} reports"
+    rows += [(PEERS["confluent_worker"], spread(micros_by_name["peer"], 1))]
+    title = f"{dataset.name}: {ROUNDS} rounds of {count * TURNS_PER_ROUND:,}, with {reports.sent:,} reports"
     show(title, ("Worker", "µs of CPU a transaction"), rows)
     print(f"The gate held back {held_back:.0f} members.")
     return {
-        "pipeline_vs_confluent_worker": ratio(after_warm_up["peer"], together),
-        "rekeyer_vs_scorer": ratio(after_warm_up["scorer"], after_warm_up["rekeyer"]),
+        "pipeline_vs_confluent_worker": ratio(micros_by_name["peer"], together),
+        "rekeyer_vs_scorer": ratio(micros_by_name["scorer"], micros_by_name["rekeyer"]),
     }
 
 
@@ -103,7 +108,7 @@ def whole_run(dataset):
     with deployed(dataset, source_topic=f"source-{time.time_ns()}") as site:
         live = Live(dataset, site)
         reports = Reports(live)
-        run = site.start("run", *FLAGS, STREAMCS_GATEWAY_TOKEN=TOKEN).ready().reaches(1, "trainer_active")
+        run = site.start("run", *LABELLING, STREAMCS_GATEWAY_TOKEN=TOKEN).ready().reaches(1, "trainer_active")
         processes = [run.process.pid, *children_of(run.process.pid)]
         messages = live.take(RATE * SECONDS)[1]
 

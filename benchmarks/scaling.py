@@ -22,7 +22,8 @@ from tests.harness.processes import STREAMCS, memory_megabytes
 
 
 def backtest_against_river(dataset):
-    cpu, wall, peak = _backtest(dataset.path, dataset.given)
+    settings = {name: value for name, value in dataset.given.items() if name != "hash_key"}
+    cpu, wall, peak = _backtest(dataset.path, settings)
     river = dataset.river[1]
     rows = [
         ("The whole backtest, from the file", f"{cpu:.0f}", f"{wall:.0f}", f"{peak:.0f}"),

@@ -16,6 +16,7 @@ from streamcs.intake.intake import Intake
 from streamcs.policy.prices import Prices
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs_workers.kafka.group import Group
+from streamcs_workers.memory import keep_freed_memory
 from streamcs_workers.monitoring.health import Health
 from streamcs_workers.monitoring.metrics import ScorerMetrics
 from streamcs_workers.services.scorer import ScorerLoop
@@ -40,6 +41,7 @@ STAGES = {
 
 def stages(dataset):
     with deployed(dataset) as site, ExitStack() as timers:
+        keep_freed_memory()  # as a worker does
         live, health = Live(dataset, site), Health(600)
         loop = ScorerLoop(
             site.cluster, health, ScorerMetrics(layout_of(site.schema), Prices.of(site.settings))

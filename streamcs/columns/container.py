@@ -49,7 +49,7 @@ class Format(Generic[Head]):
         bodies: list[Any] = []
         for name, array in (arrays or {}).items():
             if isinstance(array, np.ndarray):
-                bodies.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+                bodies.append(np.ascontiguousarray(array))
                 entries.append((name, array.dtype.str, list(array.shape)))
             else:
                 bodies.append(_arrow_bytes(array))

@@ -5,6 +5,9 @@ from collections import Counter
 import numpy as np
 
 from streamcs.columns.compiled import Array
+from streamcs.labelling.cases import minute_of
+
+_MOST_WAITING = 2**16 - 1
 
 
 class EarlyLabels:
@@ -16,7 +19,12 @@ class EarlyLabels:
     def __len__(self) -> int:
         return self._by_last_minute.total()
 
-    def add(self, cases: Array) -> None:
+    def keep(self, cases: Array, case_of_label: Array, until: Array) -> None:
+        """Count some more early labels in their cases, and keep those open until these times."""
+        self.remove(cases)
+        waiting = cases["waiting"] + np.bincount(case_of_label, minlength=len(cases))
+        cases["waiting"] = waiting.clip(max=_MOST_WAITING)
+        np.maximum.at(cases["closes"], case_of_label, minute_of(until))
         for minute, labels in _waiting(cases):
             self._by_last_minute[minute] += labels
 

@@ -24,6 +24,7 @@ from streamcs.labelling.duplicates import counted_rows, first_of_each
 from streamcs.labelling.early_labels import EarlyLabels
 from streamcs.labelling.entity_evidence import EntityFacts, evidence_of
 from streamcs.labelling.first_release import migrated
+from streamcs.labelling.label_counts import count_outcomes
 from streamcs.labelling.lookup import ReadLog, look_up, matches
 from streamcs.labelling.stray_dates import StrayDates
 from streamcs.labelling.terms import Terms
@@ -36,13 +37,11 @@ from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
-from streamcs.records.labels import Label, Labels
-from streamcs.records.verdicts import as_kept, label_that_stands
+from streamcs.records.labels import Labels
+from streamcs.records.verdicts import as_kept
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
-LABEL_OUTCOMES = ("on_time", "early", "late", "duplicate", "reversed", "step_up_result")
-_MOST_WAITING = 2**16 - 1
 _END_OF_LOG = 2**63 - 1
 
 
@@ -173,7 +172,7 @@ class Labeller:
         after = before.copy()
         after["step_up"][case_of_result] = results.label
         is_early = (before["stage"] == Stage.WAITING)[case_of_result]
-        self._keep_waiting(after, case_of_result[is_early], results.at[is_early])
+        self._early_labels.keep(after, case_of_result[is_early], results.at[is_early] + self._label_window)
         self.cases.put(ids, after)
         self._claim(results.id_hash[~is_early])
         self.counts.update(read=len(results), step_up_result=int((~is_early).sum()))
@@ -204,10 +203,10 @@ class Labeller:
         is_news = training_label(change.before.entries) != training_label(change.after.entries)
         is_news |= change.before.entries.is_unknown != change.after.entries.is_unknown
         cases["time"][case_of_label[is_early & is_news]] = labels.time[is_early & is_news]
-        self._keep_waiting(cases, case_of_label[is_early], labels.at[is_early])
+        self._early_labels.keep(cases, case_of_label[is_early], labels.at[is_early] + self._label_window)
         self.cases.put(ids, cases)
         self._claim(labels.id_hash[~is_early])
-        self._count_labels(before, labels)
+        self.counts.update(count_outcomes(labels, before))
         self.ledger.correct(change.before.entries, change.after.entries)
 
         # A look-up in the log is dear, so it is made only if someone needs what it finds.
@@ -323,28 +322,6 @@ class Labeller:
     def _book_by_name(self, change: Change, decisions: Decisions) -> None:
         if SideLedger.concerns(decisions):
             self.side_ledger.correct(decisions, change.before.entries, change.after.entries)
-
-    def _keep_waiting(self, cases: Array, case_of_label: Array, arrived_at: Array) -> None:
-        """Count these early labels in their cases, and keep those open for a label window from now."""
-        self._early_labels.remove(cases)
-        waiting = cases["waiting"] + np.bincount(case_of_label, minlength=len(cases))
-        cases["waiting"] = waiting.clip(max=_MOST_WAITING)
-        np.maximum.at(cases["closes"], case_of_label, minute_of(arrived_at + self._label_window))
-        self._early_labels.add(cases)
-
-    def _count_labels(self, before: Array, labels: Labels) -> None:
-        is_decided = before["stage"] != Stage.WAITING
-        is_mature = before["stage"] == Stage.MATURED
-        stood_before = label_that_stands(before["label"])
-        is_same = stood_before == label_that_stands(labels.label)
-        is_first = (stood_before == Label.NONE) & ~is_same
-        self.counts.update(
-            read=len(labels),
-            on_time=int((is_first & is_decided & ~is_mature).sum()),
-            late=int((is_first & is_mature).sum()),
-            duplicate=int((is_decided & is_same).sum()),
-            reversed=int((is_decided & ~is_first & ~is_same).sum()),
-        )
 
     def _open_cases(self, ids: Array, at: Array) -> Array:
         """Each id's case, which is blank if it had closed by then."""

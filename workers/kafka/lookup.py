@@ -79,4 +79,4 @@ def _record_in(response: Any, partition: TopicPartition, offset: int) -> Record 
     if not answer.records:  # a new leader has yet to learn that it is committed
         raise KafkaTimeoutError
     batch = next(split(answer.records, aborted=()))
-    return record_at(batch, *partition, offset)
+    return record_at(batch, partition.topic, partition.partition, offset)

@@ -19,6 +19,7 @@ from .records import Headers
 from .topic_names import POSITIONS
 
 _SESSIONS_PER_TRANSACTION = 2.5  # by default that outlasts the loss of a broker
+_LONGEST_TRANSACTION_MS = 900_000  # the most that a broker allows by default
 
 
 class Outbox:
@@ -164,7 +165,7 @@ class Outbox:
         session_ms = self._cluster.settings.session_timeout.total_seconds() * 1000
         producer = self._cluster.new_producer(
             transactional_id=transactional_id,
-            transaction_timeout_ms=int(_SESSIONS_PER_TRANSACTION * session_ms),
+            transaction_timeout_ms=min(int(_SESSIONS_PER_TRANSACTION * session_ms), _LONGEST_TRANSACTION_MS),
         )
         try:
             producer.init_transactions()

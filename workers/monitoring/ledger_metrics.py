@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from streamcs.labelling.labeller import LABEL_OUTCOMES
+from streamcs.labelling.label_counts import LABEL_OUTCOMES
 from streamcs.ledger import postings
 from streamcs.ledger.comparison import COMPARED_COUNTS, COMPARED_MONEY, compared, variance
 from streamcs.ledger.money import MICRO

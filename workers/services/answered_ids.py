@@ -20,6 +20,9 @@ class AnsweredIds:
     def __init__(self) -> None:
         self._table = Table(np.dtype([("until", "<i8")]))
 
+    def __len__(self) -> int:
+        return self._table.size
+
     def retries(self, id_hash: Array, marks: Array, now: Array) -> Array:
         """Which of these transactions ask about an id again. The others that ask are remembered."""
         asks: Array = (marks & Mark.ASKED) != 0

@@ -24,7 +24,7 @@ from .checkpoints import SNAPSHOT, AnyCheckpoint
 
 _log = logging.getLogger(__name__)
 ROWS_PER_MESSAGE = 200  # replaying one message costs about as much as this many rows
-_MOST_ROWS_TO_REPLAY = 2_000_000
+LONG_REPLAY = 2_000_000  # rows
 _BUSY_POLL_SECONDS = 0.05
 
 
@@ -43,6 +43,11 @@ class Partition(Generic[AnyCheckpoint]):
     def __len__(self) -> int:
         """The rows in a snapshot."""
         return 0
+
+    @property
+    def longest_replay(self) -> int:
+        """In rows. A longer replay would cost more than a snapshot does."""
+        return max(LONG_REPLAY, len(self))
 
     def snapshot(self) -> dict[str, Any]:
         """The state's arrays. From now on, a replay starts here."""
@@ -154,15 +159,15 @@ class Loop(ABC, Generic[Owned]):
         """Take a snapshot that is due, one at a time, and return the partitions to commit."""
         for number, partition in self.owned.items():
             checkpoint = partition.checkpoint
-            if self.is_snapshot_due(checkpoint.backlog, len(partition), checkpoint.snapshot_at):
+            if self.is_snapshot_due(checkpoint.backlog, partition.longest_replay, checkpoint.snapshot_at):
                 self.take_snapshot(number, partition)
                 return {number}
         return set()
 
-    def is_snapshot_due(self, backlog: int, rows: int, last_taken: float) -> bool:
-        """It is due when a replay would cost more than the snapshot does, or when the last one is old."""
+    def is_snapshot_due(self, backlog: int, longest_replay: int, last_taken: float) -> bool:
+        """It is due when a replay would be too long, or when the last one is old."""
         is_old = time.time() - last_taken > self.settings.snapshot_interval.total_seconds()
-        return backlog > max(_MOST_ROWS_TO_REPLAY, rows) or (backlog > 0 and is_old)
+        return backlog > longest_replay or (backlog > 0 and is_old)
 
     def take_snapshot(self, number: int, partition: Owned) -> None:
         checkpoint = partition.checkpoint

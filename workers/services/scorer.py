@@ -134,7 +134,8 @@ class ScorerLoop(Loop[ScorerPartition]):
 
     def take_snapshots(self) -> set[int]:
         shared = self._shared
-        if 0 not in self.owned or not self.is_snapshot_due(shared.backlog, len(shared), shared.snapshot_at):
+        is_due = self.is_snapshot_due(shared.backlog, shared.longest_replay, shared.snapshot_at)
+        if 0 not in self.owned or not is_due:
             return super().take_snapshots()
         snapshot = shared.snapshot()
         checkpoint = self.owned[0].checkpoint

@@ -15,6 +15,8 @@ from .answered_ids import AnsweredIds
 from .checkpoints import Checkpoint
 from .loop import Partition
 
+_SHORT_REPLAY = 200_000  # rows
+
 
 class ScorerCheckpoint(Checkpoint, kw_only=True):
     """The state is the snapshot, plus the decisions between `replay_from` and `log_end` in the log."""
@@ -43,7 +45,12 @@ class ScorerPartition(Partition[ScorerCheckpoint]):
         self.answered = AnsweredIds()
 
     def __len__(self) -> int:
-        return len(self.scorer.featuriser.velocity)
+        return len(self.scorer.featuriser.velocity) + len(self.answered)
+
+    @property
+    def longest_replay(self) -> int:
+        """A checkout waits for the replay in a hand-over. So while snapshots are small, they are frequent."""
+        return min(super().longest_replay, max(_SHORT_REPLAY, 10 * len(self)))
 
     def snapshot(self) -> dict[str, Any]:
         self.checkpoint.replay_from = self.checkpoint.log_end

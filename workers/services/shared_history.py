@@ -11,6 +11,7 @@ from ..kafka.cluster import Cluster
 from .activity import ActivityExchange
 from .budget import BudgetExchange
 from .evidence import EvidenceFollower
+from .loop import LONG_REPLAY
 
 
 class SharedSnapshot(NamedTuple):
@@ -32,9 +33,11 @@ class SharedHistory:
         self.slots = BudgetExchange(cluster, budget, beat) if budget else None
         self.snapshot_at = time.time()
 
-    def __len__(self) -> int:
-        """The rows in a snapshot."""
-        return len(self.evidence.risk) + (len(self.exchange.activity) if self.exchange else 0)
+    @property
+    def longest_replay(self) -> int:
+        """In rows. It is replayed only when a scorer starts, before that takes any partition."""
+        rows = len(self.evidence.risk) + (len(self.exchange.activity) if self.exchange else 0)
+        return max(LONG_REPLAY, rows)
 
     @property
     def backlog(self) -> int:
