@@ -157,6 +157,7 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     trainer.until(lambda: any(manifest.chunks == 2 for manifest in site.manifests()), "two chunks")
     last = site.manifests()[-1]
     scorer.reaches(1, "ensemble_info", version=last.version)
+    labeller.reaches(len(matured), "ledger_transactions", kind="transactions")
     send(pending)
     labeller.reaches(len(pending), "ledger_transactions", kind="pending_transactions")
     booked = audit.ledger_benefit([labeller])

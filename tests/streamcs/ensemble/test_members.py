@@ -1,5 +1,6 @@
 import contextlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,12 +13,13 @@ from streamcs import limits
 from streamcs.columns.container import Format
 from streamcs.engine.engine import Engine
 from streamcs.ensemble.ensemble import Ensemble
-from streamcs.ensemble.member import _ARRAYS, _FORMAT, Member
+from streamcs.ensemble.member import _ARRAYS, _FORMAT, LEAF, Member
+from streamcs.ensemble.reasons import _numbers_as_shown
 from streamcs.errors import FormatError
 from streamcs.features.featuriser import layout_of
 from streamcs.features.velocity import Velocity
 from streamcs.learning import boosting, encoding
-from streamcs.learning.flattening import flatten
+from streamcs.learning.flattening import Tree, flatten
 from streamcs.learning.memory import Memory
 from streamcs.learning.single_tree import train_tree
 from streamcs.records.decisions import Decisions
@@ -98,6 +100,53 @@ def test_the_kernel_equals_scikit_learn_on_ties_and_missing_values(estimate, sma
     assert alone(member, NUMBERS_ONLY).probability(fresh) == pytest.approx(
         model.predict_proba(fresh.numbers)[:, 1], abs=1e-12
     )
+
+
+def staircases(splits, trees):
+    """Each tree's value is the number of its thresholds that x is above, over 1,000. A blank is above all."""
+    nodes = np.arange(2 * splits + 1)
+    is_split = (nodes % 2 == 0) & (nodes < nodes[-1])
+    one = Tree(
+        column=np.where(is_split, 0, LEAF),
+        threshold=nodes // 2 * 1.0,
+        missing_left=np.zeros(len(nodes), bool),
+        left=nodes + 1,
+        right=nodes + 2,
+        value=nodes // 2 / 1000,
+        rows=np.ones(len(nodes), int),
+    )
+    shifted = [one.having(threshold=one.threshold + splits * tree) for tree in range(trees)]
+    x = encoding.numbers(without_categories(examples(1)), NUMBERS_ONLY)[LAYOUT.numbers.index("x")]
+    return flatten(shifted, [x], NUMBERS_ONLY, np.zeros(1, bool), "identity")
+
+
+@pytest.mark.parametrize("splits", [85, 127, 128])
+def test_the_kernel_takes_the_largest_swept_trees_and_more_thresholds_than_a_byte_can_rank(splits):
+    x = np.append(np.arange(-1, 5 * splits + 1, 0.5), np.nan)
+    rows = without_categories(examples(len(x)))
+    rows.numbers[:, LAYOUT.numbers.index("x")] = x
+    ensemble = alone(staircases(splits, trees=5), NUMBERS_ONLY)
+    expected = np.ceil(np.nan_to_num(x, nan=np.inf)).clip(0, 5 * splits) / 1000
+    assert ensemble.probability(rows) == pytest.approx(expected, abs=1e-12)
+    assert ensemble.contributions(rows)[1].sum(axis=1) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("batch", [1, 5, 33])
+def test_p_and_contributions_are_the_same_bits_in_any_batch(boosted, tree, batch):
+    ensemble = Ensemble({"a": boosted, "b": tree}, LAYOUT, "")
+    rows = examples(300, seed=3)
+    pieces = list(rows.pieces(batch))
+    assert np.array_equal(np.concatenate([*map(ensemble.probability, pieces)]), ensemble.probability(rows))
+    shares = [ensemble.contributions(piece)[1] for piece in pieces]
+    assert np.array_equal(np.concatenate(shares), ensemble.contributions(rows)[1])
+
+
+@given(st.lists(st.floats(2.0**-16, 2.0**70, width=32) | st.sampled_from([0, -2.5, np.nan]), min_size=1))
+def test_a_reason_shows_seven_digits_of_its_number(numbers):
+    numbers = np.float32(numbers)
+    decisions = SimpleNamespace(numbers=np.column_stack([numbers, numbers]), amount=numbers)
+    shown = _numbers_as_shown(decisions, np.arange(len(numbers)), np.ones(len(numbers), int))
+    assert np.array_equal(shown, [float(f"{number:.7g}") for number in numbers.tolist()], equal_nan=True)
 
 
 def test_categories_are_scored_as_they_were_encoded(memory, boosted):

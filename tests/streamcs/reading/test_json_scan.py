@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -60,6 +61,15 @@ def test_ordinary_records_need_no_general_parser():
 @given(st.lists(RECORDS | st.none(), min_size=1, max_size=4))
 def test_any_json_reads_alike(records):
     assert_alike(records)
+
+
+@pytest.mark.parametrize("length", range(1, 20))
+def test_a_name_is_never_taken_for_the_one_that_stood_there_before(length):
+    name = "n" * length
+    others = [name[:at] + "x" + name[at + 1 :] for at in range(length)] + [name + "n", name[1:]]
+    records = [json.dumps({each: 1, "z": 2}).encode() for other in others for each in (name, other)]
+    fields = RecordDecoder([name]).decode(pa.array(records)).fields
+    assert fields[name].to_pylist() == [1, None] * len(others)
 
 
 def test_floats_are_rounded_as_python_rounds_them():

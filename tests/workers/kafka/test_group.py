@@ -21,6 +21,22 @@ def test_a_join_that_ends_between_two_polls_is_not_forgotten(deploy):
     assert assignment.partitions == {0, 1}
 
 
+def test_a_poll_brings_all_that_came_while_the_last_one_was_worked_on(deploy):
+    site = deploy(partitions=1)
+    topic = site.topics.transactions
+    group = Group(site.cluster, "scorer", topic, fetch_max_wait_ms=5000)
+    wait_for(lambda: group.poll(0.1) or group.assignment, "the partition")
+    group.start(0, 0)
+    assert not any(group.poll(0.1) for _ in range(3))  # this leaves a fetch waiting
+    site.send(topic, [b"first"])
+    time.sleep(0.5)
+    assert group.poll(5)[0].records.value.to_pylist() == [b"first"]
+    for value in (b"second", b"third"):
+        site.send(topic, [value])
+        time.sleep(0.2)
+    assert group.poll(5)[0].records.value.to_pylist() == [b"second", b"third"]
+
+
 @pytest.mark.kafka
 def test_members_are_counted_on_a_broker_that_has_never_had_a_group(tmp_path):
     with Broker(tmp_path).format() as broker, Deployment(broker.address, tmp_path, partitions=0) as site:

@@ -4,12 +4,15 @@ import time
 from datetime import timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from kafka import TopicPartition
 from kafka.admin import OffsetSpec
 
 from streamcs.features.featuriser import layout_of
 from streamcs.simulator import COLUMNS
+from streamcs_workers.kafka.bulk import Bulk
+from streamcs_workers.messages.stored_batches import EXAMPLES
 from tests.faults import audit
 from tests.harness.processes import ROOT, program, wait_for
 from tests.harness.prometheus import Prometheus
@@ -265,3 +268,24 @@ def test_topics_that_retention_empties_in_a_quiet_spell_are_no_gap(deploy, payme
     run_until(200)
     ids = [record["id"] for record in (sent[-1], *sent[100:200])]
     assert site.decisions().id.to_pylist() == ids and site.manifests()[-1].chunks == 2
+
+
+def test_a_labellers_backlog_reaches_the_trainer_in_time_order(deploy, payments):
+    site = deploy(**COLUMNS, partitions=4)
+    site.send(site.topics.transactions, records_of(payments[:8000].drop(columns="is_fraud")), "card")
+    site.start("scorer").reaches(8000, "transactions_total").stop()
+    site.start("labeller").reaches(8000, "ledger_transactions", kind="pending_transactions")
+    times = np.concatenate([batch.time for _, batch in site.batches(site.topics.labelled, EXAMPLES)])
+    assert len(times) == 8000 and (np.diff(times) >= 0).all()
+
+
+def test_a_scorer_with_little_state_keeps_its_replay_short(deploy):
+    site = deploy(partitions=1, entity=["card"])
+    scorer = site.start("scorer")
+    records = [{"id": n, "time": n, "amount": 1, "card": n % 50} for n in range(205_000)]
+    producer = site.cluster.producer
+    values = [json.dumps(record).encode() for record in records]
+    producer.send_bulk(site.topics.transactions, Bulk.of_values(pa.repeat("key", len(values)), values))
+    producer.flush()
+    scorer.until(lambda: site.read(site.topics.state), "a snapshot, long before snapshot_interval")
+    assert site.read(site.topics.state)[0].key.startswith(b"scorer/0/")
