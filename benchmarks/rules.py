@@ -59,7 +59,7 @@ def cost_of_rules(dataset):
         for _ in range(ROUNDS):
             for name, text in texts.items():
                 (site.folder / "rules.toml").write_text(text)
-                site.run("rules", "publish", "rules.toml")
+                site.run("rules", *(("publish", "rules.toml") if text else ("rollback", 0)))
                 took, raised = score_backlog(live, count, ())
                 micros[name].append(took)
                 alerts[name].append(100 * raised)

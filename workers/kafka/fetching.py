@@ -91,6 +91,19 @@ class PartitionRecords:
         return self._decode_until_corrupt(batches[: len(batches) // 2])
 
 
+def is_waiting_for_brokers(consumer: Any) -> bool:
+    """Whether it has no records at hand, and a fetch of each of its partitions is on its way."""
+    fetcher = consumer._fetcher
+    at_hand = (
+        fetcher._completed_fetches,
+        fetcher._next_partition_records,
+        fetcher._paused_completed_fetches,
+        fetcher._paused_partition_records,
+    )
+    leaders = set(map(fetcher._manager.cluster.leader_for_partition, consumer.assignment()))
+    return not any(at_hand) and leaders <= fetcher._nodes_with_pending_fetch_requests
+
+
 def fetch_ahead_only_when_behind(consumer: Any) -> None:
     """The client sends its next fetch as it hands records over. For a consumer that is up to date, that
     brings a record or two, and all that come while it works must wait for the poll after next."""

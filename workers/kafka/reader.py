@@ -11,6 +11,7 @@ from kafka.errors import KafkaTimeoutError, OffsetOutOfRangeError
 from ..errors import Gap
 from ..settings import WorkerSettings
 from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster
+from .fetching import is_waiting_for_brokers
 from .records import NO_RECORDS, Fetch, Records
 
 _log = logging.getLogger(__name__)
@@ -101,6 +102,8 @@ class Reader:
             self.set_paused(partition, False)
 
     def poll(self, seconds: float = 0) -> Polled:
+        if not seconds and is_waiting_for_brokers(self._consumer):
+            return {}  # the client's own poll would make two trips to its network thread
         return poll(self._consumer, self._settings, seconds)
 
     def position(self, partition: int) -> int:

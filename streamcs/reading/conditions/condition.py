@@ -172,8 +172,9 @@ class Condition:
 
         def test(facts: Facts) -> Array:
             keys = field(facts)
-            is_match = lists.has_match(node.text, keys, facts[Logged("scored_at")])
-            return _answer(is_match, is_negated, keys.usual != BLANK)
+            if node.text not in keys.list_matches:
+                keys.list_matches[node.text] = lists.has_match(node.text, keys, facts[Logged("scored_at")])
+            return _answer(keys.list_matches[node.text], is_negated, keys.usual != BLANK)
 
         return test
 

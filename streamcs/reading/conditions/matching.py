@@ -92,6 +92,7 @@ class FieldKeys:
     def __init__(self, usual: Array, column: pa.Array | None = None, hasher: Hasher | None = None) -> None:
         """With no column, as in the decision log, the hashes that were stored are all that there is."""
         self.usual = usual
+        self.list_matches: dict[str, Array] = {}  # by list, since several rules may ask
         self._column = column
         self._hasher = hasher
 
@@ -102,7 +103,7 @@ class FieldKeys:
     def candidates(self, lengths: Iterable[int]) -> Iterator[Array]:
         """A key for each row, for each way in which it may match. Ranges of these `lengths` are tried."""
         yield self.usual
-        if self._column is None or self._hasher is None:
+        if self._column is None or self._hasher is None or pa.types.is_integer(self._column.type):
             return
         if self._as_written is not None:  # which is how earlier releases stored a list's entries
             yield self._as_written
