@@ -5,8 +5,6 @@ import gc
 import platform
 import time
 
-import pyarrow as pa
-
 # The options of glibc's mallopt.
 _TRIM_THRESHOLD = -1
 _TOP_PAD = -2
@@ -19,6 +17,8 @@ _SHARE_FOR_COLLECTING = 0.005
 
 def keep_freed_memory() -> None:
     """glibc hands each batch's buffers back to the kernel, and faulting them in again is slow."""
+    import pyarrow as pa  # not at the top, or --help would wait for it
+
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 32 << 20)
