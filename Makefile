@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/streamcs demo --report build/demo.html
 
 test: .venv/installed-dev
-	$(BIN)/python -c "from streamcs_workers.services.warm_up import warm_up; warm_up()"  # once, not in each process
+	$(BIN)/python -c "from streamcs_workers.services.loop.warm_up import warm_up; warm_up()"  # once, not in each process
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev

@@ -20,7 +20,7 @@ import pandas as pd
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from streamcs_workers.kafka.cluster import FETCHING, LARGE_FETCH, Cluster
-from streamcs_workers.kafka.group import Group, Position
+from streamcs_workers.kafka.group import GroupMember, Position
 from streamcs_workers.kafka.outbox import Outbox
 from streamcs_workers.memory import keep_freed_memory
 from streamcs_workers.settings.loading import load_settings
@@ -182,7 +182,7 @@ def plain(cluster, job):
 
 def passthrough(cluster, job):
     """Forwards every tenth record to the alerts topic, unread, and commits as the scorer does."""
-    group, current = Group(cluster, "passthrough", cluster.topics.transactions), None
+    group, current = GroupMember(cluster, "passthrough", cluster.topics.transactions), None
     outbox = Outbox(cluster, "passthrough", group)
     while True:
         polled, assignment = group.poll(0.05), group.assignment

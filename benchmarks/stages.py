@@ -15,17 +15,17 @@ from streamcs.features.velocity import Velocity
 from streamcs.intake.intake import Intake
 from streamcs.policy.prices import Prices
 from streamcs.reading.files.json_records import RecordDecoder
-from streamcs_workers.kafka.group import Group
+from streamcs_workers.kafka.group import GroupMember
 from streamcs_workers.memory import keep_freed_memory
 from streamcs_workers.monitoring.health import Health
 from streamcs_workers.monitoring.metrics import ScorerMetrics
-from streamcs_workers.services.scorer import ScorerLoop
-from streamcs_workers.services.scorer_outputs import ScorerOutputs
-from streamcs_workers.services.shared_topic import SharedTopic
+from streamcs_workers.services.scorer.outputs import ScorerOutputs
+from streamcs_workers.services.scorer.shared_topic import SharedTopic
+from streamcs_workers.services.scorer.worker import ScorerLoop
 
 # A stage's time leaves out that of the stages inside it.
 STAGES = {
-    "Fetching records": (Group, "poll"),
+    "Fetching records": (GroupMember, "poll"),
     "JSON to columns": (RecordDecoder, "decode"),
     "Parsing and hashing": (Intake, "transactions"),
     "Velocity features": (Velocity, "observe"),

@@ -9,7 +9,7 @@ RUN pip install --no-cache-dir -c constraints.txt ".[registry,protobuf,msk,conso
 # The loops are compiled now. A read-only container copies this cache to /tmp when it starts.
 ENV NUMBA_CACHE_DIR=/opt/compiled
 WORKDIR /
-RUN python -c "from streamcs_workers.services.warm_up import warm_up; warm_up()" && chmod -R a+rX /opt/compiled
+RUN python -c "from streamcs_workers.services.loop.warm_up import warm_up; warm_up()" && chmod -R a+rX /opt/compiled
 
 # A new volume takes its owner from its folder. The first is for the labeller's files, or the console's
 # database. The second is for a hash key that containers share, as in docker-compose.yml.

@@ -22,7 +22,7 @@ from streamcs_workers.kafka.records import Records
 from streamcs_workers.messages.intake import Intake
 from streamcs_workers.messages.stored_batches import ENTITY_EVENTS, EVIDENCE, EXAMPLES
 from streamcs_workers.rules.editor import Editor
-from streamcs_workers.services.budget import SLOT_REQUESTS
+from streamcs_workers.services.scorer.budget import SLOT_REQUESTS
 from streamcs_workers.timing import wall_time
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import cache
 
 from streamcs.features.featuriser import layout_of
-from streamcs_workers.rules.changes import Change, Head
+from streamcs_workers.rules.changes import Head, RuleChange
 from tests import gains
 
 BUSY = "merchant@distinct_card_1d"
@@ -49,7 +49,7 @@ class RuleTraffic:
             for name, is_shadow in rules
         )
         head = Head(at=0, hash_check=layout_of(self._site.schema).hash_check, text=text)
-        for message in Change(head).messages(self._site.topics.rules):
+        for message in RuleChange(head).messages(self._site.topics.rules):
             self._site.producer.send(*message).get(120)
         self.texts[text] = rules
         self.published.append(text)

@@ -11,8 +11,8 @@ from tests.harness.deployment import Deployment
 
 BROKEN = {
     "scorer": """
-from streamcs_workers.models.follower import Follower
-Follower._usable = lambda self, site: None
+from streamcs_workers.models.follower import ModelFollower
+ModelFollower._usable = lambda self, site: None
 """,
     "labeller": """
 from streamcs.labelling import labeller, training_examples

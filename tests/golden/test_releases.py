@@ -39,13 +39,13 @@ from streamcs_workers.kafka.group import Position
 from streamcs_workers.messages.stored_batches import AGEING, DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES
 from streamcs_workers.models.bundle import read_bundle
 from streamcs_workers.models.catalog import CHALLENGE, MANIFEST
-from streamcs_workers.rules.changes import Assembler, Published
-from streamcs_workers.services.ageing_log import Stretch
-from streamcs_workers.services.budget import SLOT_REQUESTS
-from streamcs_workers.services.checkpoints import SNAPSHOT
-from streamcs_workers.services.claims import CLAIM
-from streamcs_workers.services.labeller_partition import LabellerCheckpoint
-from streamcs_workers.services.scorer_partition import ScorerCheckpoint
+from streamcs_workers.rules.changes import Assembler, PublishedRules
+from streamcs_workers.services.labeller.ageing_log import Stretch
+from streamcs_workers.services.labeller.claims import CLAIM
+from streamcs_workers.services.labeller.partition import LabellerCheckpoint
+from streamcs_workers.services.loop.checkpoints import SNAPSHOT
+from streamcs_workers.services.scorer.budget import SLOT_REQUESTS
+from streamcs_workers.services.scorer.partition import ScorerCheckpoint
 from streamcs_workers.settings.loading import load_settings
 from tests.golden.write import corrections, public_names
 from tests.samples import parse
@@ -158,7 +158,7 @@ def test_filed_cases_and_the_checkpoints_topic_open_whole(stored):
 
 @pytest.mark.parametrize("stored", ["0.2", "0.3"], indirect=True)
 def test_rules_lists_and_sightings_open_whole(stored):
-    schema, published = stored.schema, Published()
+    schema, published = stored.schema, PublishedRules()
     parts = (SimpleNamespace(key=b"key/0", value=stored.read(f"{name}.change")) for name in ("list", "rules"))
     for change in Assembler(layout_of(schema).hash_check).changes(parts):
         published.apply(change)

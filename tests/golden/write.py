@@ -47,13 +47,13 @@ from streamcs_workers.messages.stored_batches import (
 )
 from streamcs_workers.models.bundle import pack_bundle
 from streamcs_workers.models.catalog import CHALLENGE, MANIFEST, Challenge, Manifest
-from streamcs_workers.rules.changes import Change, Head
-from streamcs_workers.services.ageing_log import Stretch
-from streamcs_workers.services.budget import SLOT_REQUESTS, Asker
-from streamcs_workers.services.checkpoints import SNAPSHOT
-from streamcs_workers.services.claims import CLAIM
-from streamcs_workers.services.labeller_partition import Cursors, LabellerCheckpoint
-from streamcs_workers.services.scorer_partition import ScorerCheckpoint
+from streamcs_workers.rules.changes import Head, RuleChange
+from streamcs_workers.services.labeller.ageing_log import Stretch
+from streamcs_workers.services.labeller.claims import CLAIM
+from streamcs_workers.services.labeller.partition import Cursors, LabellerCheckpoint
+from streamcs_workers.services.loop.checkpoints import SNAPSHOT
+from streamcs_workers.services.scorer.budget import SLOT_REQUESTS, Asker
+from streamcs_workers.services.scorer.partition import ScorerCheckpoint
 from streamcs_workers.settings import WorkerSettings
 from streamcs_workers.settings.loading import load_settings
 from tests.samples import metric_names, parse
@@ -229,7 +229,7 @@ def write(folder):
         ("list", {"list": "stolen"}, entries),
         ("rules", {"text": RULES, "restores": 0}, None),
     ):
-        change = Change(Head(at=1, hash_check=layout_of(schema).hash_check, **head), some)
+        change = RuleChange(Head(at=1, hash_check=layout_of(schema).hash_check, **head), some)
         ((_, files[f"{name}.change"], *_),) = change.messages("")
     (labeller_too := Labeller(schema, settings)).record(ruled, engine.prices, 0), labeller_too.mature(ruled)
     files["side-ledger.json"] = msgspec.json.encode(labeller_too.side_ledger.totals)

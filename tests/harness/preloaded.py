@@ -3,7 +3,7 @@
 import gc
 from importlib import import_module
 
-from streamcs_workers.services.warm_up import warm_up
+from streamcs_workers.services.loop.warm_up import warm_up
 
 for name in ("kafka", "prometheus_client", "typer", "streamcs.learning.boosting"):
     import_module(name)

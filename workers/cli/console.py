@@ -34,7 +34,7 @@ def console(
     require_the_extra()
     from ..console import server
     from ..monitoring.log_lines import start_logging
-    from ..services.supervision import end_process
+    from ..services.loop.supervision import end_process
 
     if invite:
         say(server.invitation_for_admin(settings, server.open_database(settings, state), invite))

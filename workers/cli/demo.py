@@ -23,7 +23,7 @@ from ..errors import Failure
 from ..messages.alerts import AlertWriter
 from ..monitoring.metrics import ScorerMetrics
 from ..monitoring.server import PORTS, serve
-from ..services.supervision import end_process
+from ..services.loop.supervision import end_process
 from ..settings import WorkerSettings
 from .console import require_the_extra
 from .summary import show_summary

@@ -38,7 +38,7 @@ def run(
     It creates the topics that are missing. It starts the rekeyer too if source_topic is set, and the
     gateway if STREAMCS_GATEWAY_TOKEN is.
     """
-    from ..services.run import run_together
+    from ..services.run.together import run_together
 
     if not console:
         run_together(settings)
@@ -85,7 +85,7 @@ def gateway(settings: WorkerSettings) -> None:
 
 def _run_alone(role: str, settings: WorkerSettings) -> None:
     collect_garbage_rarely()  # before the imports, which it makes quicker
-    from ..services.supervision import run_alone
+    from ..services.loop.supervision import run_alone
 
     run_alone(role, settings)
 

@@ -9,8 +9,8 @@ from streamcs.errors import FormatError, InputError
 from ..errors import Failure
 from ..monitoring.health import Status
 from ..monitoring.log_lines import start_logging
-from ..services.child_process import Report
-from ..services.supervision import end_process, report_failure
+from ..services.loop.supervision import end_process, report_failure
+from ..services.run.child_process import Report
 from ..settings import WorkerSettings
 from .server import run_console
 

@@ -23,7 +23,7 @@ from ..messages.answers import Fallback
 from ..messages.intake import Intake
 from ..settings import WorkerSettings
 from ..timing import wall_time
-from .pending_requests import PendingRequest, Refusal
+from .pending_requests import PendingRequest, RefusedRequest
 
 # A rule counts only if it holds whatever the history and P are: missing, very low or very high.
 _STAND_INS_FOR_HISTORY = (np.nan, -1e30, 1e30)
@@ -39,7 +39,7 @@ class FallbackRules:
         self._width = len(layout_of(schema).numbers)
         self._intake = Intake(schema, settings, pause=lambda _: None)
 
-    def decide(self, requests: Sequence[PendingRequest]) -> list[Fallback | Refusal]:
+    def decide(self, requests: Sequence[PendingRequest]) -> list[Fallback | RefusedRequest]:
         """The reply to each request. One whose record cannot be read is refused, as it would be in time."""
         records = Records.of_values([request.body for request in requests])
         with self.lock:
@@ -48,7 +48,7 @@ class FallbackRules:
             rules = iter(self._deciding_rules(transactions))
         reasons = {reject.row: reject.detail for reject in dead_letters.rejects}
         return [
-            Refusal(422, reasons[row]) if row in reasons else self._fallback(request, next(rules))
+            RefusedRequest(422, reasons[row]) if row in reasons else self._fallback(request, next(rules))
             for row, request in enumerate(requests)
         ]
 

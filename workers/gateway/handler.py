@@ -14,7 +14,7 @@ from ..messages.alerts import encode
 from ..messages.answers import Fallback
 from ..monitoring.metrics import GatewayMetrics
 from .fallback import FallbackRules
-from .pending_requests import PendingRequest, PendingRequests, Refusal
+from .pending_requests import PendingRequest, PendingRequests, RefusedRequest
 from .unknown_fields import UnknownFields
 
 MOST_AT_ONCE = 1_000
@@ -42,7 +42,7 @@ class Handler:
         self._transaction_fields = transaction_fields
         self._label_fields = label_fields
         self._open_requests = 0
-        self._overdue: dict[PendingRequest, asyncio.Future[Fallback | Refusal]] = {}
+        self._overdue: dict[PendingRequest, asyncio.Future[Fallback | RefusedRequest]] = {}
 
     async def transaction(self, http: Request) -> Response:
         return await self._serve(http, self._deadline_seconds, self._decide, self._transaction_fields, 200)
@@ -66,11 +66,11 @@ class Handler:
         self._open_requests += 1
         try:
             if self._open_requests > MOST_AT_ONCE:
-                raise Refusal(503, "Too many requests are waiting.")
+                raise RefusedRequest(503, "Too many requests are waiting.")
             body = await _read_body(http, deadline)
             warnings = fields.warnings(body)
             result, reply = await work(body, deadline)
-        except Refusal as refusal:
+        except RefusedRequest as refusal:
             status = refusal.status
             reply = encode({"detail": refusal.detail})
         finally:
@@ -87,7 +87,7 @@ class Handler:
             return "answer", await self._through_kafka(request, deadline)
         except TimeoutError:
             fallback = await self._fall_back(request)
-        if isinstance(fallback, Refusal):
+        if isinstance(fallback, RefusedRequest):
             raise fallback
         return "fallback", encode(fallback)
 
@@ -95,7 +95,7 @@ class Handler:
         try:
             return "label", await self._through_kafka(PendingRequest(body, is_label=True), deadline)
         except TimeoutError:
-            raise Refusal(503, "Kafka has not taken the label.") from None
+            raise RefusedRequest(503, "Kafka has not taken the label.") from None
 
     async def _through_kafka(self, request: PendingRequest, deadline: float) -> bytes:
         self._pending.add(request)
@@ -105,7 +105,7 @@ class Handler:
         finally:
             self._pending.remove(request)
 
-    def _fall_back(self, request: PendingRequest) -> Awaitable[Fallback | Refusal]:
+    def _fall_back(self, request: PendingRequest) -> Awaitable[Fallback | RefusedRequest]:
         """Requests that fall due together are decided in one batch, so an outage costs little more work."""
         loop = asyncio.get_running_loop()
         if not self._overdue:
@@ -133,9 +133,9 @@ async def _read_body(http: Request, deadline: float) -> bytes:
             async for piece in http.stream():
                 body += piece
                 if len(body) > limits.RECORD_BYTES:
-                    raise Refusal(413, TOO_LARGE)
+                    raise RefusedRequest(413, TOO_LARGE)
     except ClientDisconnect:
-        raise Refusal(400, "The connection was closed before the body was complete.") from None
+        raise RefusedRequest(400, "The connection was closed before the body was complete.") from None
     except TimeoutError:
-        raise Refusal(408, "The body was not complete by the deadline.") from None
+        raise RefusedRequest(408, "The body was not complete by the deadline.") from None
     return body

@@ -15,7 +15,7 @@ REMEMBERED = 100_000  # answers. Older ones are looked for in their topic
 _CHANGED = "This id belongs to a payment with other fields. Send a changed payment under a new id."
 
 
-class Refusal(Exception):
+class RefusedRequest(Exception):
     """A request gets this HTTP status, with the reason as its `detail`."""
 
     def __init__(self, status: int, detail: str) -> None:
@@ -25,7 +25,7 @@ class Refusal(Exception):
 
 
 class PendingRequest:
-    """One transaction or label. `reply` gets the JSON to answer with, or a `Refusal`."""
+    """One transaction or label. `reply` gets the JSON to answer with, or a `RefusedRequest`."""
 
     def __init__(self, body: bytes, *, is_label: bool) -> None:
         self.body = body
@@ -43,7 +43,7 @@ class PendingRequest:
 
     def refuse(self, status: int, detail: str) -> None:
         with suppress(InvalidStateError):  # it has its reply already
-            self.reply.set_exception(Refusal(status, detail))
+            self.reply.set_exception(RefusedRequest(status, detail))
 
 
 class _FirstUse(NamedTuple):

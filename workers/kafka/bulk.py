@@ -37,7 +37,7 @@ class Bulk(Columns):
         return (_murmur2(_Bytes.of(self.key)) & 0x7FFFFFFF) % count
 
 
-class Encoded(NamedTuple):
+class BatchBody(NamedTuple):
     """The body of one record batch."""
 
     partition: int
@@ -64,7 +64,7 @@ class _Bytes(NamedTuple):
         return cls(ends[:-1], sizes, data)
 
 
-def encode(records: Bulk, partitions: Array, batch_bytes: int) -> Iterator[Encoded]:
+def encode(records: Bulk, partitions: Array, batch_bytes: int) -> Iterator[BatchBody]:
     """Each partition's records in their order. Only a batch of one record is larger than `batch_bytes`."""
     keys = _Bytes.of(records.key)
     values = _Bytes.of(records.value)
@@ -76,7 +76,7 @@ def encode(records: Bulk, partitions: Array, batch_bytes: int) -> Iterator[Encod
             bytes_so_far = np.cumsum(most_bytes[rows])
             count = max(1, int(bytes_so_far.searchsorted(batch_bytes, "right")))
             data = _write_records(rows[:count], keys, values, headers, bytes_so_far.item(count - 1))
-            yield Encoded(partition, count, data)
+            yield BatchBody(partition, count, data)
             rows = rows[count:]
 
 

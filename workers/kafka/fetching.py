@@ -8,7 +8,7 @@ from kafka import TopicPartition
 from kafka.consumer.fetcher import IsolationLevel
 from kafka.errors import CorruptRecordError
 
-from .record_batches import Batch, decode, split
+from .record_batches import FetchedBatch, decode, split
 from .records import Records
 
 
@@ -70,9 +70,9 @@ class PartitionRecords:
             self.drain()
         return _CountedRecords(records)
 
-    def _next_batches(self, most: int) -> list[Batch]:
+    def _next_batches(self, most: int) -> list[FetchedBatch]:
         """Enough batches for `most` records. A batch in the legacy format is always decoded alone."""
-        batches: list[Batch] = []
+        batches: list[FetchedBatch] = []
         rows = 0
         for batch in self._batches:
             if batches and (rows >= most or batch.is_legacy or batches[0].is_legacy):
@@ -81,7 +81,7 @@ class PartitionRecords:
             rows += batch.rows
         return batches
 
-    def _decode_until_corrupt(self, batches: list[Batch]) -> tuple[Records, list[Batch]]:
+    def _decode_until_corrupt(self, batches: list[FetchedBatch]) -> tuple[Records, list[FetchedBatch]]:
         """The records, and the batches that they came from. Those before a corrupt batch are delivered."""
         try:
             return decode(batches, *self.topic_partition), batches

@@ -75,7 +75,7 @@ class _AllToOne(RangePartitionAssignor):  # type: ignore[misc]
         return super().assign(no_partitions, members) | super().assign(cluster, [chosen])
 
 
-class Group(ConsumerRebalanceListener):  # type: ignore[misc]
+class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
     """A member of the group that reads one topic.
 
     A newly assigned partition is paused until the worker has restored its state and calls `start`.

@@ -12,7 +12,7 @@ from ..errors import Failure
 from .bulk import Bulk
 from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster, abandon
 from .fencing import fence
-from .group import Assignment, Group, Position
+from .group import Assignment, GroupMember, Position
 from .position_copies import PositionCopies
 from .producer import Producer
 from .records import Headers
@@ -32,7 +32,7 @@ class Outbox:
     _producer: Producer
     _assignment: Assignment
 
-    def __init__(self, cluster: Cluster, role: str, group: Group) -> None:
+    def __init__(self, cluster: Cluster, role: str, group: GroupMember) -> None:
         self.position_copies = PositionCopies(cluster, role, group.topic)
         self._cluster = cluster
         self._id_prefix = f"{cluster.settings.prefix}.{role}."

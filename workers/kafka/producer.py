@@ -13,7 +13,7 @@ from kafka.record.memory_records import MemoryRecordsBuilder
 
 from streamcs.columns.compiled import Array
 
-from .bulk import Bulk, Encoded, encode
+from .bulk import BatchBody, Bulk, encode
 from .failover import Connections
 
 
@@ -109,7 +109,7 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         if self.config["transactional_id"]:
             self._transaction_manager.maybe_add_partition_to_transaction(partition)
 
-    def _append(self, partition: TopicPartition, encoded: Encoded) -> Any:
+    def _append(self, partition: TopicPartition, encoded: BatchBody) -> Any:
         """Queue a batch as the client's `send` would, and return the future of its first record."""
         self._ensure_valid_record_size(len(encoded.data))
         self._add_to_transaction(partition)

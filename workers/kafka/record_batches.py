@@ -38,7 +38,7 @@ _VALUE = 1
 _HEADERS = 2
 
 
-class _Header(NamedTuple):
+class _BatchHeader(NamedTuple):
     """The fields of a batch's header, in their order."""
 
     first_offset: int
@@ -54,7 +54,7 @@ class _Header(NamedTuple):
     rows: int
 
 
-class Batch(NamedTuple):
+class FetchedBatch(NamedTuple):
     """One batch of a fetch, not yet decoded."""
 
     data: memoryview
@@ -75,7 +75,7 @@ class _Body(NamedTuple):
     has_record_times: bool  # otherwise the broker's time stands for every record
 
 
-def split(data: bytes, aborted: Iterable[tuple[int, int]]) -> Iterator[Batch]:
+def split(data: bytes, aborted: Iterable[tuple[int, int]]) -> Iterator[FetchedBatch]:
     """The whole batches of a fetch. `aborted` has each aborted transaction's first offset and producer."""
     rest = memoryview(data)
     aborted_ahead = deque(sorted(aborted))
@@ -91,10 +91,10 @@ def split(data: bytes, aborted: Iterable[tuple[int, int]]) -> Iterator[Batch]:
         batch = rest[:size]
         rest = rest[size:]
         if is_legacy:
-            yield Batch(batch, end=first_offset + 1, leader_epoch=-1, rows=1, is_legacy=True)
+            yield FetchedBatch(batch, end=first_offset + 1, leader_epoch=-1, rows=1, is_legacy=True)
             continue
 
-        header = _Header._make(_HEADER.unpack_from(batch))
+        header = _BatchHeader._make(_HEADER.unpack_from(batch))
         end = first_offset + header.last_offset_delta + 1
         while aborted_ahead and aborted_ahead[0][0] < end:
             _, producer_id = aborted_ahead.popleft()
@@ -104,12 +104,12 @@ def split(data: bytes, aborted: Iterable[tuple[int, int]]) -> Iterator[Batch]:
         if is_marker and is_aborted and _is_abort(batch):
             aborting_producers.remove(header.producer_id)
         if is_marker or (is_aborted and header.attributes & _TRANSACTIONAL):
-            yield Batch(batch, end, leader_epoch, rows=0, is_hidden=True)
+            yield FetchedBatch(batch, end, leader_epoch, rows=0, is_hidden=True)
         else:
-            yield Batch(batch, end, leader_epoch, header.rows)
+            yield FetchedBatch(batch, end, leader_epoch, header.rows)
 
 
-def decode(batches: Sequence[Batch], topic: str, partition: int) -> Records:
+def decode(batches: Sequence[FetchedBatch], topic: str, partition: int) -> Records:
     """The batches' records. Any failure is a CorruptRecordError, whichever library met it."""
     with _reading(topic, partition, batches[-1]):
         if any(batch.is_legacy for batch in batches):
@@ -118,7 +118,7 @@ def decode(batches: Sequence[Batch], topic: str, partition: int) -> Records:
         return _decode_current(batches, topic, partition)
 
 
-def record_at(batch: Batch, topic: str, partition: int, offset: int) -> Record | None:
+def record_at(batch: FetchedBatch, topic: str, partition: int, offset: int) -> Record | None:
     """The batch's first record from this offset on. For one record, columns would cost more."""
     if batch.is_hidden:
         return None
@@ -139,7 +139,7 @@ def _is_abort(marker: memoryview) -> bool:
 
 
 @contextmanager
-def _reading(topic: str, partition: int, last: Batch) -> Iterator[None]:
+def _reading(topic: str, partition: int, last: FetchedBatch) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -147,7 +147,7 @@ def _reading(topic: str, partition: int, last: Batch) -> Iterator[None]:
         raise CorruptRecordError(f"{where}, has a batch that cannot be read: {error}") from None
 
 
-def _one_by_one(batch: Batch, topic: str, partition: int) -> Iterator[Record]:
+def _one_by_one(batch: FetchedBatch, topic: str, partition: int) -> Iterator[Record]:
     """With the client's own decoder, which knows the legacy formats too."""
     records = MemoryRecords(batch.data).next_batch()
     if not records.validate_crc():
@@ -156,7 +156,7 @@ def _one_by_one(batch: Batch, topic: str, partition: int) -> Iterator[Record]:
         yield Record(topic, partition, each.offset, each.timestamp or -1, each.key, each.value, each.headers)
 
 
-def _decode_current(batches: Sequence[Batch], topic: str, partition: int) -> Records:
+def _decode_current(batches: Sequence[FetchedBatch], topic: str, partition: int) -> Records:
     contents, bodies = zip(*map(_unpack, batches), strict=True)
     data = np.frombuffer(contents[0] if len(contents) == 1 else b"".join(contents), np.uint8)
     if len(data) > _MOST_BYTES:
@@ -182,9 +182,9 @@ def _decode_current(batches: Sequence[Batch], topic: str, partition: int) -> Rec
     )
 
 
-def _unpack(batch: Batch) -> tuple[bytes | memoryview, _Body]:
+def _unpack(batch: FetchedBatch) -> tuple[bytes | memoryview, _Body]:
     """Check a batch, and uncompress its records."""
-    header = _Header._make(_HEADER.unpack_from(batch.data))
+    header = _BatchHeader._make(_HEADER.unpack_from(batch.data))
     if crc32c(batch.data[_UNCHECKED_BYTES:]) != header.checksum:
         raise ValueError("its checksum does not match")
     content: bytes | memoryview = batch.data[_HEADER.size :]

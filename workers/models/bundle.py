@@ -20,19 +20,19 @@ from .catalog import Manifest, site_of
 from .store import Store
 
 
-class _Head(msgspec.Struct):
+class _BundleHead(msgspec.Struct):
     site: str
     version: str
     trained_at: float
 
 
-BUNDLE = Format("model export", 1, _Head)
+BUNDLE = Format("model export", 1, _BundleHead)
 
 
 def pack_bundle(manifest: Manifest, members: Mapping[str, Member]) -> bytes:
     """The members and their names. The trainer's memory, which holds rows, is not included."""
     arrays = {name: np.frombuffer(member.packed, np.uint8) for name, member in members.items()}
-    return BUNDLE.pack(_Head(manifest.site, manifest.version, manifest.trained_at), arrays)
+    return BUNDLE.pack(_BundleHead(manifest.site, manifest.version, manifest.trained_at), arrays)
 
 
 def read_bundle(data: bytes, layout: Layout) -> tuple[Manifest, dict[str, Member]]:

@@ -12,7 +12,7 @@ from ..kafka.blobs import Blob
 from ..kafka.records import Record
 
 
-class Kind(StrEnum):
+class RecordKind(StrEnum):
     """The kinds of record in the catalog. A record's key starts with KIND/SITE."""
 
     EPOCH = "claim"  # a writer has taken the site over
@@ -75,7 +75,7 @@ class Catalog:
         key = (record.key or b"").decode(errors="replace")
         kind, site, *_ = f"{key}/".split("/")
         try:
-            if kind == Kind.EPOCH:
+            if kind == RecordKind.EPOCH:
                 self._epochs[site] = record.offset
             elif record.value is None:
                 self._remove(kind, site, key)
@@ -106,20 +106,20 @@ class Catalog:
         return self.versions(site_of(version)).get(version)
 
     def _add(self, kind: str, site: str, key: str, value: bytes) -> None:
-        if kind == Kind.CHALLENGE:
+        if kind == RecordKind.CHALLENGE:
             self._challenges[site], _ = CHALLENGE.unpack(value)
-        elif kind == Kind.PIN:
+        elif kind == RecordKind.PIN:
             self.pins[site], _ = MANIFEST.unpack(value)
-        elif kind == Kind.MANIFEST:
+        elif kind == RecordKind.MANIFEST:
             manifest, _ = MANIFEST.unpack(value)
             if manifest.epoch >= self._epochs[site]:  # otherwise a replaced trainer wrote it
                 self.manifests[site][key] = manifest
                 self.unreadable.pop(site, None)
 
     def _remove(self, kind: str, site: str, key: str) -> None:
-        if kind == Kind.CHALLENGE:
+        if kind == RecordKind.CHALLENGE:
             self._challenges.pop(site, None)
-        elif kind == Kind.PIN:
+        elif kind == RecordKind.PIN:
             self.pins.pop(site, None)
         else:
             self.manifests[site].pop(key, None)

@@ -48,7 +48,7 @@ class _Choice(NamedTuple):
         return self.challenge, champion, challenger, self.is_pinned
 
 
-class Follower:
+class ModelFollower:
     """Follows the models topic. A member or manifest that fails its checks is refused."""
 
     def __init__(self, cluster: Cluster, features: FeatureSets, metrics: ScorerMetrics) -> None:

@@ -17,7 +17,7 @@ from ..kafka.blobs import Blob, Blobs
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
 from ..kafka.topic_names import MANIFESTS, MEMBERS
-from .catalog import CHALLENGE, MANIFEST, Catalog, Challenge, Kind, Manifest
+from .catalog import CHALLENGE, MANIFEST, Catalog, Challenge, Manifest, RecordKind
 
 _VERSIONS_ALWAYS_KEPT = 10
 
@@ -58,7 +58,7 @@ class Store:
 
     def start_epoch(self, site: str) -> int:
         """Become the site's one writer. Offsets only grow, so this record's offset serves as the epoch."""
-        (epoch,) = self._manifests.write({f"{Kind.EPOCH}/{site}/{_unique()}": b"claimed"})
+        (epoch,) = self._manifests.write({f"{RecordKind.EPOCH}/{site}/{_unique()}": b"claimed"})
         self.refresh()
         return epoch
 
@@ -72,7 +72,7 @@ class Store:
                 )
             blobs[name] = manifest.members.get(name) or self._members.put(f"member/{name}", member.packed)
         manifest = msgspec.structs.replace(manifest, members=blobs)
-        key = f"{Kind.MANIFEST}/{manifest.site}/{manifest.version}/{_unique()}"
+        key = f"{RecordKind.MANIFEST}/{manifest.site}/{manifest.version}/{_unique()}"
         self._manifests.write({key: MANIFEST.pack(manifest)})
         self.refresh()
         if key not in self.catalog.manifests[manifest.site]:
@@ -82,10 +82,10 @@ class Store:
     def pin(self, site: str, manifest: Manifest | None) -> None:
         """Hold scorers on this manifest. None removes the pin."""
         value = MANIFEST.pack(manifest) if manifest else None
-        self._manifests.write({f"{Kind.PIN}/{site}": value})
+        self._manifests.write({f"{RecordKind.PIN}/{site}": value})
 
     def set_challenge(self, site: str, challenge: Challenge) -> None:
-        self._manifests.write({f"{Kind.CHALLENGE}/{site}": CHALLENGE.pack(challenge)})
+        self._manifests.write({f"{RecordKind.CHALLENGE}/{site}": CHALLENGE.pack(challenge)})
 
     def prune(self, site: str, retention: timedelta) -> None:
         """Delete what no logged decision can have used: ensembles replaced more than `retention` ago."""
@@ -100,7 +100,7 @@ class Store:
 
     def forget(self, site: str) -> None:
         """Delete all that the topic holds for one site. Other sites may share the topic."""
-        self._manifests.write({f"{Kind.PIN}/{site}": None, f"{Kind.CHALLENGE}/{site}": None})
+        self._manifests.write({f"{RecordKind.PIN}/{site}": None, f"{RecordKind.CHALLENGE}/{site}": None})
         self._delete_versions(site, {manifest.version for manifest in self.catalog.manifests[site].values()})
 
     def _delete_versions(self, site: str, versions: set[str]) -> None:

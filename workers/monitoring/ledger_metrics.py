@@ -41,7 +41,7 @@ _GAUGES = {
 }
 
 
-class Books(NamedTuple):
+class PartitionTotals(NamedTuple):
     """One partition's committed totals."""
 
     ledger: Mapping[str, int]
@@ -58,7 +58,7 @@ class _Sample(NamedTuple):
 class LabellerMetrics(Metrics, Collector):
     def __init__(self) -> None:
         super().__init__()
-        self.books: dict[int, Books] = {}  # by partition
+        self.books: dict[int, PartitionTotals] = {}  # by partition
         self.registry.register(self)
         self._step_up_settings = self.gauge(
             "step_up_setting_ratio", "What the settings say of step-ups.", "rate"
@@ -85,7 +85,7 @@ class LabellerMetrics(Metrics, Collector):
         yield from families.values()
 
 
-def _ledger_samples(books: Books) -> Iterator[_Sample]:
+def _ledger_samples(books: PartitionTotals) -> Iterator[_Sample]:
     ledger = books.ledger
     counts = books.label_counts
     for account in MONEY:

@@ -13,7 +13,7 @@ from ..kafka.cluster import Cluster
 from ..kafka.position_copies import PositionCopies
 from ..models.catalog import Challenge
 from ..models.store import Store
-from ..services.labeller_partition import SIDE_LEDGER
+from ..services.labeller.partition import SIDE_LEDGER
 
 
 def set_challenge(cluster: Cluster, store: Store, challenge: Challenge) -> None:

@@ -26,14 +26,14 @@ from ..kafka.position_copies import PositionCopies
 from ..kafka.reader import Reader
 from ..kafka.records import Record
 from ..messages.intake import Intake
-from ..services.checkpoints import SNAPSHOT, read_checkpoint
-from ..services.decision_log import DecisionLog
-from ..services.labeller_partition import LabellerCheckpoint
+from ..services.labeller.partition import LabellerCheckpoint
+from ..services.loop.checkpoints import SNAPSHOT, read_checkpoint
+from ..services.loop.decision_log import DecisionReader
 from ..timing import wall_time
 from .latest_records import give_up
 
 
-class Found(NamedTuple):
+class FoundCase(NamedTuple):
     """The messages of the log that decide an id, and its case with the labels that have come since."""
 
     messages: list[Record]
@@ -52,11 +52,11 @@ class CaseFinder:
     def __init__(self, cluster: Cluster, features: FeatureSets) -> None:
         self._cluster = cluster
         self._features = features
-        self._log = DecisionLog(cluster, features)
+        self._log = DecisionReader(cluster, features)
         self._blobs = Blobs(cluster, cluster.topics.state)
         self._positions = PositionCopies(cluster, "labeller", cluster.topics.decisions).read()
 
-    def find(self, id_hash: int) -> Found:
+    def find(self, id_hash: int) -> FoundCase:
         """A retry is left out, unless it is recent or was the id's first alert."""
         starts = self._log.reader.starts()
         ends = self._log.reader.ends()
@@ -73,13 +73,13 @@ class CaseFinder:
                 case = find_filed(id_hash, snapshot.arrays, self._blobs, self._cluster.settings, partition)
             messages = [*self._messages_of(case, partition, snapshot.log_end, id_hash), *latest[partition]]
             if messages:
-                return Found(messages, self._with_later_labels(case, id_hash, snapshot.label_ends))
+                return FoundCase(messages, self._with_later_labels(case, id_hash, snapshot.label_ends))
         oldest = [
             message
             for partition, snapshot in enumerate(snapshots)
             for message in self._scan_closed(partition, starts[partition], snapshot.log_end, id_hash)
         ]
-        return Found(oldest, np.zeros(1, CASE))
+        return FoundCase(oldest, np.zeros(1, CASE))
 
     @staticmethod
     def _where_to_look(cases: list[Array], latest: list[list[Record]]) -> list[int]:

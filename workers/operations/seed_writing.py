@@ -16,10 +16,10 @@ from ..kafka.reader import Reader
 from ..messages.stored_batches import DECISIONS, Stamp
 from ..models.catalog import Manifest
 from ..models.store import Store
-from ..services.checkpoints import SNAPSHOT
-from ..services.labeller_partition import Cursors, LabellerCheckpoint
-from ..services.scorer_partition import ScorerCheckpoint
-from ..services.training import publish_trainer
+from ..services.labeller.partition import Cursors, LabellerCheckpoint
+from ..services.loop.checkpoints import SNAPSHOT
+from ..services.scorer.partition import ScorerCheckpoint
+from ..services.trainer.training import publish_trainer
 from ..timing import wall_time
 
 _ROWS_PER_MESSAGE = 500  # a message matures with its last row, so it should not span long

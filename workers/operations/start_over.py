@@ -10,7 +10,7 @@ from ..kafka.cluster import TIMEOUT_SECONDS, Cluster
 from ..kafka.position_copies import PositionCopies
 from ..kafka.provisioning import create_topics
 from ..models.store import Store
-from ..services.scorer_partition import ScorerCheckpoint
+from ..services.scorer.partition import ScorerCheckpoint
 
 
 def group_ids(cluster: Cluster) -> list[str]:

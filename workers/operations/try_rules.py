@@ -29,7 +29,7 @@ from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
 from ..messages.intake import Intake
 from ..rules.editor import Editor
-from ..services.decision_log import DecisionLog
+from ..services.loop.decision_log import DecisionReader
 from ..timing import wall_time
 from .latest_records import give_up
 
@@ -97,7 +97,7 @@ def without_hidden(label: Array, decisions: Decisions, settings: Settings) -> Ar
 def _live_decisions(
     cluster: Cluster, features: FeatureSets, partition: int, since: int
 ) -> Iterator[PartitionBatch]:
-    log = DecisionLog(cluster, features)
+    log = DecisionReader(cluster, features)
     for records in log.reader.read(partition, log.reader.starts()[partition], log.reader.ends()[partition]):
         for logged in map(log.unpack, records):
             if not logged.stamp.is_history and logged.decisions.scored_at[0] >= since:

@@ -21,7 +21,7 @@ from streamcs.settings import Settings
 
 from ..errors import Failure
 from ..timing import wall_time
-from .changes import Change, Head, Published
+from .changes import Head, PublishedRules, RuleChange
 
 
 class RolledBack(NamedTuple):
@@ -35,8 +35,8 @@ class ChangeLog(ABC):
     def __init__(self, schema: Schema, settings: Settings) -> None:
         self.schema = schema
         self.settings = settings
-        self.published = Published()
-        self.history: list[Change | FormatError] = []
+        self.published = PublishedRules()
+        self.history: list[RuleChange | FormatError] = []
         self.author = ""
         self.reason = ""
 
@@ -89,18 +89,18 @@ class ChangeLog(ABC):
         self.rulebook(RuleFile(f"version {version}", earlier.text))  # which today's settings must still serve
         return RolledBack(version, self._write(text=earlier.text, restores=version))
 
-    def as_of(self, version: int) -> Published:
+    def as_of(self, version: int) -> PublishedRules:
         if not 0 <= version <= len(self.history):
             raise InputError(f"There is no version {version}. See: streamcs rules history")
-        published = Published()
+        published = PublishedRules()
         for change in self.history[:version]:
             published.apply(change)
         return published
 
-    def changes(self) -> dict[int, Change]:
+    def changes(self) -> dict[int, RuleChange]:
         """Every change that can be read, by its version."""
         numbered = enumerate(self.history, 1)
-        return {version: change for version, change in numbered if isinstance(change, Change)}
+        return {version: change for version, change in numbered if isinstance(change, RuleChange)}
 
     def held_until(self, name: str, value: str) -> int:
         """Until when a list holds a value, in any of its spellings. It is zero if it never did."""
@@ -165,13 +165,13 @@ class ChangeLog(ABC):
             author=self.author,
             reason=self.reason,
         )
-        self._store(Change(head, entries))
+        self._store(RuleChange(head, entries))
         return self.published.version
 
     @abstractmethod
-    def _store(self, change: Change) -> None:
+    def _store(self, change: RuleChange) -> None:
         """Put the change into effect, and `_take_in` all up to it."""
 
-    def _take_in(self, change: Change | FormatError) -> None:
+    def _take_in(self, change: RuleChange | FormatError) -> None:
         self.history.append(change)
         self.published.apply(change)

@@ -31,7 +31,7 @@ class Head(msgspec.Struct, kw_only=True):
 CHANGE = Format("rule change", 1, Head)
 
 
-class Change(NamedTuple):
+class RuleChange(NamedTuple):
     head: Head
     entries: Entries | None = None
 
@@ -74,7 +74,7 @@ class Assembler:
         self._hash_check = hash_check
         self._parts = defaultdict[bytes, list[bytes]](list)
 
-    def changes(self, records: Records) -> Iterator[Change | FormatError]:
+    def changes(self, records: Records) -> Iterator[RuleChange | FormatError]:
         """The changes that these records complete, with an error in the place of one that cannot be read."""
         for record in records:
             change_id, _, following = (record.key or b"0").rpartition(b"/")
@@ -82,9 +82,9 @@ class Assembler:
             if following == b"0" or not following.isdigit():
                 yield self._unpack(b"".join(self._parts.pop(change_id)))
 
-    def _unpack(self, data: bytes) -> Change | FormatError:
+    def _unpack(self, data: bytes) -> RuleChange | FormatError:
         try:
-            change = Change.unpack(data)
+            change = RuleChange.unpack(data)
         except FormatError as error:
             return error
         if change.head.hash_check != self._hash_check:
@@ -92,7 +92,7 @@ class Assembler:
         return change
 
 
-class Published:
+class PublishedRules:
     """The rules and the lists as of some version."""
 
     def __init__(self) -> None:
@@ -100,7 +100,7 @@ class Published:
         self.text = ""
         self.lists = Lists()
 
-    def apply(self, change: Change | FormatError, now: int = -NEVER) -> None:
+    def apply(self, change: RuleChange | FormatError, now: int = -NEVER) -> None:
         """A change that cannot be read still takes a number, so that every release counts alike."""
         self.version += 1
         if isinstance(change, FormatError):

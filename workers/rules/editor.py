@@ -4,7 +4,7 @@ from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
 from .change_log import ChangeLog
-from .changes import Assembler, Change
+from .changes import Assembler, RuleChange
 
 
 class Editor(ChangeLog):
@@ -23,7 +23,7 @@ class Editor(ChangeLog):
         """Read what others have published since."""
         self._read_until(self._reader.ends()[0])
 
-    def _store(self, change: Change) -> None:
+    def _store(self, change: RuleChange) -> None:
         offsets = self.cluster.send(change.messages(self._reader.topic))
         self._read_until(offsets[-1] + 1)
 

@@ -14,7 +14,7 @@ from ..kafka.reader import QUIET, Reader
 from ..kafka.records import Records
 from ..monitoring.metrics import RuleMetrics
 from ..timing import wall_time
-from .changes import Assembler, Published
+from .changes import Assembler, PublishedRules
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class RuleFollower:
     def __init__(
         self, cluster: Cluster, features: FeatureSets, metrics: RuleMetrics, beat: Callable[[], None]
     ) -> None:
-        self.published = Published()
+        self.published = PublishedRules()
         self.rulebook: Rulebook | None = None  # while there are no rules
         self._metrics = metrics
         self._vocabulary = Vocabulary(features.schema, cluster.settings)

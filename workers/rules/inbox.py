@@ -10,7 +10,7 @@ from ..kafka.reader import QUIET, Reader
 from ..messages.list_changes import read_changes
 from ..monitoring.metrics import Metrics
 from ..timing import wall_time
-from .changes import Change, Head
+from .changes import Head, RuleChange
 
 
 class Inbox:
@@ -38,7 +38,7 @@ class Inbox:
         changes, dead_letters = read_changes(fetch.records, self._features.schema.hasher, existing_lists)
         for name, entries in changes.items():
             head = Head(at=wall_time(), hash_check=self._features.layout.hash_check, list=name)
-            for message in Change(head, entries).messages(self._topics.rules):
+            for message in RuleChange(head, entries).messages(self._topics.rules):
                 outbox.send(*message)
         for letter in dead_letters.messages():
             outbox.send(self._topics.dead_letters, letter)

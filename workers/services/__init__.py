@@ -1,1 +1,1 @@
-"""The five workers, the loop and checkpoints that they share, and `run`, which starts them together."""
+"""A package for each worker, one for the loop that they share, and `run`, which starts them together."""

@@ -15,8 +15,8 @@ from streamcs_workers.cases.archive import Archive
 from streamcs_workers.cases.sorted_file import SortedFile, merged, write
 from streamcs_workers.errors import Damaged, Failure
 from streamcs_workers.kafka.blobs import Blob
-from streamcs_workers.services.ageing_log import AgeingLog
-from streamcs_workers.services.labeller_partition import Cursors, LabellerCheckpoint, LabellerPartition
+from streamcs_workers.services.labeller.ageing_log import AgeingLog
+from streamcs_workers.services.labeller.partition import Cursors, LabellerCheckpoint, LabellerPartition
 from streamcs_workers.settings import WorkerSettings
 from tests.streamcs.labelling.test_labeller import SCHEMA, decided, labels
 

@@ -114,6 +114,7 @@ def test_run_starts_the_console_and_scores_on_without_it(deploy):
 
 def test_without_the_extra_the_command_says_how_to_get_it_and_the_others_need_none_of_it():
     without = "import sys; sys.modules.update(alembic=None, argon2=None, authlib=None, sqlalchemy=None)\n"
-    code = "import streamcs.daily, streamcs_workers.services.run, streamcs_workers.cli as cli; cli.main()"
+    imports = "streamcs.daily, streamcs_workers.services.run.together, streamcs_workers.cli as cli"
+    code = f"import {imports}; cli.main()"
     done = subprocess.run([sys.executable, "-c", without + code, "console"], capture_output=True, text=True)
     assert done.returncode == 2 and "pip install '.[console]'" in done.stderr

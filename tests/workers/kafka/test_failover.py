@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamcs_workers.kafka.group import Group
+from streamcs_workers.kafka.group import GroupMember
 from streamcs_workers.kafka.lookup import Lookup
 from streamcs_workers.kafka.outbox import Outbox
 from streamcs_workers.kafka.reader import Reader
@@ -23,7 +23,7 @@ def test_clients_and_topics_with_a_broker_lost_and_back(tmp_path):
     ):
         admin = site.cluster.admin
         reader = Reader(site.cluster, site.topics.transactions)
-        group = Group(site.cluster, "scorer", site.topics.transactions)
+        group = GroupMember(site.cluster, "scorer", site.topics.transactions)
         outbox = Outbox(site.cluster, "scorer", group)
         wait_for(lambda: group.poll(0.1) or group.assignment, "a place in the group")
         outbox.take_over(group.assignment)

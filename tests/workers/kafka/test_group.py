@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from streamcs_workers.kafka.group import Group, count_members
+from streamcs_workers.kafka.group import GroupMember, count_members
 from tests.harness.broker import Broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import wait_for
@@ -10,7 +10,7 @@ from tests.harness.processes import wait_for
 
 def test_a_join_that_ends_between_two_polls_is_not_forgotten(deploy):
     site = deploy(partitions=1, kafka={"metadata_max_age_ms": 200})
-    group = Group(site.cluster, "scorer", site.topics.transactions)
+    group = GroupMember(site.cluster, "scorer", site.topics.transactions)
     wait_for(lambda: group.poll(0.1) or group.assignment, "the first partition")
     coordinator = group.consumer._coordinator
     site.cluster.admin.create_partitions({site.topics.transactions: 2})
@@ -24,7 +24,7 @@ def test_a_join_that_ends_between_two_polls_is_not_forgotten(deploy):
 def test_a_poll_brings_all_that_came_while_the_last_one_was_worked_on(deploy):
     site = deploy(partitions=1)
     topic = site.topics.transactions
-    group = Group(site.cluster, "scorer", topic, fetch_max_wait_ms=5000)
+    group = GroupMember(site.cluster, "scorer", topic, fetch_max_wait_ms=5000)
     wait_for(lambda: group.poll(0.1) or group.assignment, "the partition")
     group.start(0, 0)
     assert not any(group.poll(0.1) for _ in range(3))  # this leaves a fetch waiting

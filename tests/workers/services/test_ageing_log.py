@@ -9,7 +9,7 @@ from streamcs.features.signature import signatures
 from streamcs.labelling.cases import Stage
 from streamcs.labelling.entity_evidence import EntityFacts
 from streamcs_workers.kafka.records import Records
-from streamcs_workers.services.ageing_log import AgeingLog
+from streamcs_workers.services.labeller.ageing_log import AgeingLog
 from tests.streamcs.labelling.test_labeller import SCHEMA, decided
 from tests.workers.cases.test_archive import Topic
 

@@ -12,7 +12,7 @@ from streamcs.simulator import COLUMNS
 from streamcs_workers.kafka.cluster import abandon
 from streamcs_workers.kafka.reader import Reader
 from streamcs_workers.messages.stored_batches import EXAMPLES
-from streamcs_workers.services.checkpoints import SNAPSHOT
+from streamcs_workers.services.loop.checkpoints import SNAPSHOT
 from tests.faults import audit
 from tests.faults.traffic import Traffic
 from tests.harness.processes import wait_for

@@ -15,7 +15,7 @@ from streamcs.scoring.scorer import Scorer
 from streamcs.simulator import COLUMNS, chargebacks, simulate
 from streamcs_workers.kafka.blobs import Blobs
 from streamcs_workers.messages.stored_batches import DECISIONS, EVIDENCE, EXAMPLES, Stamp
-from streamcs_workers.services.checkpoints import SNAPSHOT
+from streamcs_workers.services.loop.checkpoints import SNAPSHOT
 from streamcs_workers.timing import wall_time
 from tests.harness.processes import wait_for
 from tests.samples import NO_ENTITIES, parse, records_of

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from streamcs_workers.services.run import roles_for
+from streamcs_workers.services.run.together import roles_for
 from streamcs_workers.settings import WorkerSettings
 from tests.harness.deployment import TOKEN
 from tests.harness.processes import children_of, get, is_running, program, wait_for

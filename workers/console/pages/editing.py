@@ -8,7 +8,7 @@ from streamcs.reading.values.cards import without_card_numbers
 
 from ...errors import Unreachable
 from ...rules.change_log import ChangeLog
-from ...rules.changes import Change
+from ...rules.changes import RuleChange
 from ..storage import audit
 from ..storage.facts import TROUBLE
 from ..storage.leases import Lease
@@ -47,7 +47,7 @@ def editing(visit: Visit, reason: str) -> Iterator[ChangeLog]:
         lease.give_up()
 
 
-def latest_changes(log: ChangeLog, *, to_lists: bool) -> list[tuple[int, Change]]:
+def latest_changes(log: ChangeLog, *, to_lists: bool) -> list[tuple[int, RuleChange]]:
     """With their versions, the newest first."""
     changes = [item for item in log.changes().items() if (item[1].head.list is not None) == to_lists]
     return changes[::-1][:_CHANGES_SHOWN]

@@ -14,7 +14,7 @@ from streamcs.rules.lists import Lists
 from streamcs.rules.rule_file import RuleFile
 
 from ...rules.change_log import ChangeLog
-from ...rules.changes import Change, Head
+from ...rules.changes import Head, RuleChange
 
 RULE_HISTORY = Format("rule history", 1, type(None))
 
@@ -34,14 +34,14 @@ class StateChangeLog(ChangeLog):
     def now(self) -> int:
         return self._state.engine.clock.now
 
-    def _store(self, change: Change) -> None:
+    def _store(self, change: RuleChange) -> None:
         """The state goes first. If the history is then not written, the change counts as made outside."""
         self._take_in(change)
         self._state.engine.rulebook = self.rulebook(RuleFile("the rules", self.published.text))
         self._save(self._state)
         self._write_history()
 
-    def _changes_made_outside(self) -> list[Change]:
+    def _changes_made_outside(self) -> list[RuleChange]:
         """As by `streamcs score --rules` or `streamcs undo`. When they were made is not known."""
         rulebook = self._state.engine.rulebook
         text = rulebook.text if rulebook else ""
@@ -51,17 +51,17 @@ class StateChangeLog(ChangeLog):
         for name in sorted({*lists, *self.published.lists}):
             difference = self.published.lists.difference(name, lists.entries(name), now=-NEVER)
             if len(difference) or name not in self.published.lists:
-                changes.append(Change(Head(at=0, hash_check=hash_check, list=name), difference))
+                changes.append(RuleChange(Head(at=0, hash_check=hash_check, list=name), difference))
         if text != self.published.text:
-            changes.append(Change(Head(at=0, hash_check=hash_check, text=text)))
+            changes.append(RuleChange(Head(at=0, hash_check=hash_check, text=text)))
         return changes
 
-    def _read(self) -> list[Change]:
+    def _read(self) -> list[RuleChange]:
         if not self._path.exists():
             return []
         try:
             _, arrays = RULE_HISTORY.unpack(self._path.read_bytes())
-            return [Change.unpack(packed.tobytes()) for packed in arrays.values()]
+            return [RuleChange.unpack(packed.tobytes()) for packed in arrays.values()]
         except FormatError as error:
             raise InputError(f"Cannot use {self._path}: {error}.") from None
 

@@ -14,7 +14,7 @@ from ...kafka.position_copies import PositionCopies
 from ...kafka.reader import Reader
 from ...kafka.topic_names import POSITIONS
 from ...models.store import Store
-from ...services.labeller_partition import SIDE_LEDGER, LabellerCheckpoint
+from ...services.labeller.partition import SIDE_LEDGER, LabellerCheckpoint
 from ..news import Books
 
 

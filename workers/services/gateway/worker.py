@@ -9,27 +9,27 @@ from dataclasses import replace
 from streamcs.errors import InputError
 from streamcs.schema import Schema, source_of
 
-from ..errors import Unreachable
-from ..feature_sets import FeatureSets
-from ..gateway import api, pending_requests
-from ..gateway.fallback import FallbackRules
-from ..gateway.first_answers import FirstAnswers
-from ..gateway.handler import Handler
-from ..gateway.pending_requests import PendingRequests
-from ..gateway.sender import Sender
-from ..gateway.unknown_fields import UnknownFields
-from ..kafka.cluster import TIMEOUT_SECONDS, Cluster
-from ..kafka.reader import Reader
-from ..kafka.records import Records
-from ..messages import heartbeats
-from ..messages.intake import Intake
-from ..monitoring.health import Health
-from ..monitoring.metrics import GatewayMetrics
-from ..rules.follower import RuleFollower
-from ..settings import WorkerSettings
-from ..timing import Every
-from .supervision import Worker
-from .warm_up import warm_up
+from ...errors import Unreachable
+from ...feature_sets import FeatureSets
+from ...gateway import api, pending_requests
+from ...gateway.fallback import FallbackRules
+from ...gateway.first_answers import FirstAnswers
+from ...gateway.handler import Handler
+from ...gateway.pending_requests import PendingRequests
+from ...gateway.sender import Sender
+from ...gateway.unknown_fields import UnknownFields
+from ...kafka.cluster import TIMEOUT_SECONDS, Cluster
+from ...kafka.reader import Reader
+from ...kafka.records import Records
+from ...messages import heartbeats
+from ...messages.intake import Intake
+from ...monitoring.health import Health
+from ...monitoring.metrics import GatewayMetrics
+from ...rules.follower import RuleFollower
+from ...settings import WorkerSettings
+from ...timing import Every
+from ..loop.supervision import Worker
+from ..loop.warm_up import warm_up
 
 _SECONDS_TO_FINISH = 2
 

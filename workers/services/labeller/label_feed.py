@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Iterator
 
-from ..kafka.cluster import Cluster
-from ..kafka.reader import Reader
-from ..kafka.records import Fetch
-from ..timing import Every, wall_time
+from ...kafka.cluster import Cluster
+from ...kafka.reader import Reader
+from ...kafka.records import Fetch
+from ...timing import Every, wall_time
 
 _SECONDS_TO_CATCH_UP = 2
 

@@ -16,17 +16,17 @@ from prometheus_client.registry import Collector
 
 from streamcs.errors import FormatError, InputError
 
-from ..errors import Failure
-from ..kafka.cluster import Cluster
-from ..kafka.errors import KafkaError
-from ..kafka.provisioning import create_topics
-from ..kafka.topic_checks import topic_problems
-from ..monitoring.health import SECONDS_TO_STOP, Status
-from ..monitoring.log_lines import start_logging
-from ..monitoring.server import address_of, serve
-from ..settings import WorkerSettings
+from ...errors import Failure
+from ...kafka.cluster import Cluster
+from ...kafka.errors import KafkaError
+from ...kafka.provisioning import create_topics
+from ...kafka.topic_checks import topic_problems
+from ...monitoring.health import SECONDS_TO_STOP, Status
+from ...monitoring.log_lines import start_logging
+from ...monitoring.server import address_of, serve
+from ...settings import WorkerSettings
+from ..loop.supervision import BAD_SETTINGS, report_failure
 from .child_process import ChildProcess, Report
-from .supervision import BAD_SETTINGS, report_failure
 
 _log = logging.getLogger(__name__)
 _SCORING_ROLES = ("gateway", "rekeyer", "scorer")  # a payment gets its decision without the others

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from streamcs.features.shared_activity import EntityEvents, SharedActivity
 
-from ..feature_sets import FeatureSets
-from ..kafka.cluster import Cluster
-from ..messages.stored_batches import ENTITY_EVENTS, Stamp
-from .loop import ROWS_PER_MESSAGE
+from ...feature_sets import FeatureSets
+from ...kafka.cluster import Cluster
+from ...messages.stored_batches import ENTITY_EVENTS, Stamp
+from ..loop.loop import ROWS_PER_MESSAGE
 from .shared_topic import Sent, SharedTopic
 
 

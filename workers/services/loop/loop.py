@@ -9,17 +9,17 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from streamcs.errors import FormatError
 
-from ..errors import Damaged
-from ..feature_sets import FeatureSets
-from ..kafka.blobs import Blob, Blobs
-from ..kafka.cluster import Cluster
-from ..kafka.errors import KafkaError, is_fatal
-from ..kafka.group import Assignment, Group, Position
-from ..kafka.outbox import Outbox
-from ..kafka.reader import Polled, report_gap
-from ..monitoring.health import Health
-from ..monitoring.metrics import Metrics
-from ..timing import Every
+from ...errors import Damaged
+from ...feature_sets import FeatureSets
+from ...kafka.blobs import Blob, Blobs
+from ...kafka.cluster import Cluster
+from ...kafka.errors import KafkaError, is_fatal
+from ...kafka.group import Assignment, GroupMember, Position
+from ...kafka.outbox import Outbox
+from ...kafka.reader import Polled, report_gap
+from ...monitoring.health import Health
+from ...monitoring.metrics import Metrics
+from ...timing import Every
 from .checkpoints import SNAPSHOT, AnyCheckpoint
 
 _log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Loop(ABC, Generic[Owned]):
         self.fingerprint = features.fingerprint
         self.health = health
         self.blobs = Blobs(cluster, self.topics.state, beat=health.beat)
-        self.group = Group(cluster, self.role, topic, is_shared=self.is_shared, **fetch_options)
+        self.group = GroupMember(cluster, self.role, topic, is_shared=self.is_shared, **fetch_options)
         self.outbox = Outbox(cluster, self.role, self.group)
         self.assignment: Assignment | None = None  # the one for which `owned` was restored
         self.owned: dict[int, Owned] = {}

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Metric
 
-from ..monitoring.health import Health, Status
-from ..settings import WorkerSettings
-from .supervision import run_worker
+from ...monitoring.health import Health, Status
+from ...settings import WorkerSettings
+from ..loop.supervision import run_worker
 
 _SECONDS_TO_ANSWER = 2
 

@@ -13,23 +13,23 @@ from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark, Transactions
 from streamcs.schema import Schema
 
-from ..kafka.bulk import Bulk
-from ..kafka.cluster import Cluster
-from ..kafka.outbox import Outbox
-from ..kafka.records import Records
-from ..messages import answers
-from ..messages.alerts import AlertWriter, encode, scores
+from ...kafka.bulk import Bulk
+from ...kafka.cluster import Cluster
+from ...kafka.outbox import Outbox
+from ...kafka.records import Records
+from ...messages import answers
+from ...messages.alerts import AlertWriter, encode, scores
 
 
 @dataclass(frozen=True)
-class Batch:
+class PolledTransactions:
     """Transactions, and row for row the records that they came from. Each partition's rows are together."""
 
     transactions: Transactions
     records: Records
 
-    def rows(self, chosen: Array) -> "Batch":
-        return Batch(self.transactions[chosen], self.records[chosen])
+    def rows(self, chosen: Array) -> "PolledTransactions":
+        return PolledTransactions(self.transactions[chosen], self.records[chosen])
 
     @cached_property
     def partitions(self) -> list[tuple[int, slice]]:
@@ -58,7 +58,9 @@ class ScorerOutputs:
         may_want_answers = records.headers.total_values_length > 0
         return self._usual_partitions + ([(self._topics.answers, 0)] if may_want_answers else [])
 
-    def send(self, outbox: Outbox, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+    def send(
+        self, outbox: Outbox, batch: PolledTransactions, decisions: Decisions, ensemble: Ensemble
+    ) -> None:
         asked = np.flatnonzero(decisions.marks & Mark.ASKED)
         if len(asked):
             keys = pa.array(answers.answer_keys(decisions.id_hash[asked], batch.records[asked]), pa.binary())
@@ -76,7 +78,7 @@ class ScorerOutputs:
             every_score = list(map(encode, scores(decisions, ensemble.version)))
             outbox.send_bulk(self._topics.scores, Bulk.of_values(decisions.id, every_score))
 
-    def send_notices(self, outbox: Outbox, retries: Batch, first_asked_at: Array) -> None:
+    def send_notices(self, outbox: Outbox, retries: PolledTransactions, first_asked_at: Array) -> None:
         """Say when each of these ids was decided, so that a gateway can find its first answer."""
         keys = answers.answer_keys(retries.transactions.id_hash, retries.records)
         for key, moment in zip(keys, first_asked_at.tolist(), strict=True):

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from streamcs.columns.container import nest, part
 
-from ..feature_sets import FeatureSets
-from ..kafka.cluster import Cluster
+from ...feature_sets import FeatureSets
+from ...kafka.cluster import Cluster
+from ..loop.loop import LONG_REPLAY
 from .activity import ActivityExchange
 from .budget import BudgetExchange
 from .evidence import EvidenceFollower
-from .loop import LONG_REPLAY
 
 
 class SharedSnapshot(NamedTuple):

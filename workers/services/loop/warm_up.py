@@ -17,8 +17,8 @@ from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 
-from ..cases import blocks
-from ..kafka import bulk, record_batches
+from ...cases import blocks
+from ...kafka import bulk, record_batches
 
 
 def warm_up(beat: Callable[[], None] = lambda: None) -> None:

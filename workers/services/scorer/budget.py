@@ -17,8 +17,8 @@ from streamcs.policy.policy import Policy
 from streamcs.policy.shared_budget import SharedBudget
 from streamcs.settings.readers import Budget
 
-from ..kafka.cluster import Cluster
-from .loop import ROWS_PER_MESSAGE
+from ...kafka.cluster import Cluster
+from ..loop.loop import ROWS_PER_MESSAGE
 from .shared_topic import SharedTopic
 
 _REQUESTS_PER_MESSAGE = 10_000

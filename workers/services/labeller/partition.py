@@ -12,13 +12,13 @@ from streamcs.labelling.cases import Stage
 from streamcs.labelling.labeller import Labeller
 from streamcs.settings import Settings
 
-from ..cases.archive import Archive
-from ..kafka.blobs import Blob
-from ..kafka.group import Position
-from ..settings import WorkerSettings
+from ...cases.archive import Archive
+from ...kafka.blobs import Blob
+from ...kafka.group import Position
+from ...settings import WorkerSettings
+from ..loop.checkpoints import Checkpoint
+from ..loop.loop import Partition
 from .ageing_log import AgeingLog
-from .checkpoints import Checkpoint
-from .loop import Partition
 
 SIDE_LEDGER = "side-ledger"  # its keys in the checkpoints topic start so
 

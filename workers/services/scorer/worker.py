@@ -19,33 +19,33 @@ from streamcs.records.transactions import Mark
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import PartitionRows, Scorer
 
-from ..errors import Failure
-from ..feature_sets import FeatureSets
-from ..kafka.cluster import LARGE_FETCH, Cluster
-from ..kafka.group import Position
-from ..kafka.reader import Polled, report_gap
-from ..kafka.records import Records
-from ..memory import keep_freed_memory
-from ..messages import answers
-from ..messages.heartbeats import HeartbeatSender
-from ..messages.intake import Intake
-from ..messages.stored_batches import DECISIONS, Stamp
-from ..models.follower import Ensembles, Follower
-from ..monitoring.health import Health
-from ..monitoring.key_watch import KeyWatch
-from ..monitoring.metrics import ScorerMetrics
-from ..rules.follower import RuleFollower
-from ..rules.inbox import Inbox
-from ..settings import WorkerSettings
-from ..timing import Every, wall_time
-from .checkpoints import read_checkpoint
-from .decision_log import DecisionLog
-from .loop import ROWS_PER_MESSAGE, Loop
-from .scorer_outputs import Batch, ScorerOutputs
-from .scorer_partition import ScorerCheckpoint, ScorerPartition
+from ...errors import Failure
+from ...feature_sets import FeatureSets
+from ...kafka.cluster import LARGE_FETCH, Cluster
+from ...kafka.group import Position
+from ...kafka.reader import Polled, report_gap
+from ...kafka.records import Records
+from ...memory import keep_freed_memory
+from ...messages import answers
+from ...messages.heartbeats import HeartbeatSender
+from ...messages.intake import Intake
+from ...messages.stored_batches import DECISIONS, Stamp
+from ...models.follower import Ensembles, ModelFollower
+from ...monitoring.health import Health
+from ...monitoring.key_watch import KeyWatch
+from ...monitoring.metrics import ScorerMetrics
+from ...rules.follower import RuleFollower
+from ...rules.inbox import Inbox
+from ...settings import WorkerSettings
+from ...timing import Every, wall_time
+from ..loop.checkpoints import read_checkpoint
+from ..loop.decision_log import DecisionReader
+from ..loop.loop import ROWS_PER_MESSAGE, Loop
+from ..loop.supervision import Worker
+from ..loop.warm_up import warm_up
+from .outputs import PolledTransactions, ScorerOutputs
+from .partition import ScorerCheckpoint, ScorerPartition
 from .shared_history import SharedHistory
-from .supervision import Worker
-from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
 
@@ -68,14 +68,14 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._intake = Intake(schema, cluster.settings, health.pause, self._outputs.raw_fields)
         self._rules = RuleFollower(cluster, features, metrics, health.beat)
         self._list_changes = Inbox(cluster, features, metrics, health.beat)
-        self._decision_log = DecisionLog(cluster, features, health.beat)
+        self._decision_log = DecisionReader(cluster, features, health.beat)
         self._shared = SharedHistory(cluster, features, health.beat)
         self._heartbeats = HeartbeatSender(cluster)
         self._key_watch = KeyWatch() if schema.entities and self._partitions > 1 else None
         self._time_for_updates = Every(0.1)
         self._time_to_warn = Every(60)
         warm_up(health.beat)
-        self._models = Follower(cluster, features, metrics)
+        self._models = ModelFollower(cluster, features, metrics)
         super().__init__(cluster, topics.transactions, features, health, metrics, LARGE_FETCH)
         if not schema.numbers and not schema.categories:
             _log.warning("No numbers or categories are set, so other fields are not used. Run: streamcs init")
@@ -178,7 +178,7 @@ class ScorerLoop(Loop[ScorerPartition]):
                 return {0}
         return set()
 
-    def _parse(self, records: Records) -> Batch:
+    def _parse(self, records: Records) -> PolledTransactions:
         """The records that can be scored. The others are sent as dead letters."""
         rulebook = self._rules.rulebook
         rule_fields = rulebook.fields if rulebook else ()
@@ -193,9 +193,9 @@ class ScorerLoop(Loop[ScorerPartition]):
         if is_from_gateway.any():
             marks = transactions.marks | is_from_gateway * np.uint16(Mark.ASKED)
             transactions = transactions.having(marks=marks)
-        return Batch(transactions, readable)
+        return PolledTransactions(transactions, readable)
 
-    def _find_retries(self, batch: Batch) -> Array:
+    def _find_retries(self, batch: PolledTransactions) -> Array:
         """Which transactions came through the gateway with an id that has had its answer."""
         id_hash = batch.transactions.id_hash
         marks = batch.transactions.marks
@@ -206,7 +206,7 @@ class ScorerLoop(Loop[ScorerPartition]):
                 is_retry[rows] = self.owned[number].answered.retries(id_hash[rows], marks[rows], now[rows])
         return is_retry
 
-    def _score(self, batch: Batch, ensembles: Ensembles) -> Decisions:
+    def _score(self, batch: PolledTransactions, ensembles: Ensembles) -> Decisions:
         """Decide on the transactions, and send the decisions to the log."""
         now = np.full(len(batch.transactions), wall_time())
         partitions = [PartitionRows(self.owned[number].scorer, rows) for number, rows in batch.partitions]
@@ -226,7 +226,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._send_to_log(batch, decisions, ensembles.champion)
         return decisions
 
-    def _share_activity(self, batch: Batch, now: Array) -> Callable[[], Array] | None:
+    def _share_activity(self, batch: PolledTransactions, now: Array) -> Callable[[], Array] | None:
         """Send the batch's entities to the other scorers. The function waits for their features."""
         exchange = self._shared.exchange
         if exchange is None:
@@ -258,7 +258,7 @@ class ScorerLoop(Loop[ScorerPartition]):
 
         return features
 
-    def _send_to_log(self, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+    def _send_to_log(self, batch: PolledTransactions, decisions: Decisions, ensemble: Ensemble) -> None:
         stamp = Stamp(
             fingerprint=self.fingerprint,
             ensemble=ensemble.version,
@@ -276,21 +276,21 @@ class ScorerLoop(Loop[ScorerPartition]):
             expected[number] = self.owned[number].position_after_logging(len(messages))
         self.outbox.expect_to_commit(expected)
 
-    def _send_results(self, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+    def _send_results(self, batch: PolledTransactions, decisions: Decisions, ensemble: Ensemble) -> None:
         """Send the answers, alerts and scores, and note where the log now ends."""
         self._outputs.send(self.outbox, batch, decisions, ensemble)
         self.outbox.on_commit(lambda: self._count(batch, decisions, ensemble))
         for number, offsets in self.outbox.flush(self.topics.decisions).items():
             self.owned[number].checkpoint.note_logged(offsets)
 
-    def _send_notices(self, retries: Batch) -> None:
+    def _send_notices(self, retries: PolledTransactions) -> None:
         id_hash = retries.transactions.id_hash
         first_asked_at = [
             self.owned[number].answered.first_asked_at(id_hash[rows]) for number, rows in retries.partitions
         ]
         self._outputs.send_notices(self.outbox, retries, np.concatenate(first_asked_at))
 
-    def _count(self, batch: Batch, decisions: Decisions, ensemble: Ensemble) -> None:
+    def _count(self, batch: PolledTransactions, decisions: Decisions, ensemble: Ensemble) -> None:
         """Update the metrics with a batch that has been committed."""
         self.metrics.latency.observe(time.time() - batch.records.timestamp / 1000)
         self.metrics.count(decisions, ensemble)

@@ -14,17 +14,17 @@ from prometheus_client import CollectorRegistry
 
 from streamcs.errors import FormatError, InputError
 
-from ..errors import Failure, Stopped, Unreachable
-from ..kafka.cluster import Cluster
-from ..kafka.errors import KafkaError, is_fatal
-from ..memory import GarbageCollector, collect_garbage_rarely
-from ..monitoring.health import Health
-from ..monitoring.log_lines import start_logging
-from ..monitoring.server import address_of, serve
-from ..settings import WorkerSettings
+from ...errors import Failure, Stopped, Unreachable
+from ...kafka.cluster import Cluster
+from ...kafka.errors import KafkaError, is_fatal
+from ...memory import GarbageCollector, collect_garbage_rarely
+from ...monitoring.health import Health
+from ...monitoring.log_lines import start_logging
+from ...monitoring.server import address_of, serve
+from ...settings import WorkerSettings
 
 if TYPE_CHECKING:
-    from ..monitoring.metrics import Metrics
+    from ...monitoring.metrics import Metrics
 
 _log = logging.getLogger(__name__)
 BAD_SETTINGS = 2  # the exit status for them; any other failure gives 1
@@ -39,7 +39,7 @@ class Steps(Protocol):
 
 
 class Worker(NamedTuple):
-    """What each role's module gives from its `worker(settings)`. The metrics outlast a connection."""
+    """What `worker(settings)` gives in each role's package. The metrics outlast a connection."""
 
     metrics: "Metrics"
     connect: Callable[[Cluster, Health], Steps]
@@ -72,7 +72,7 @@ def run_worker(
     health.start_watchdog()
     status = 0
     try:
-        worker: Worker = import_module(f".{role}", __package__).worker(settings)
+        worker: Worker = import_module(f"..{role}.worker", __package__).worker(settings)
         stalled = worker.metrics.gauge("stalled_seconds", "Time since the worker last made progress.")
         stalled.set_function(lambda: health.idle_seconds)
         address = expose(worker.metrics.registry)

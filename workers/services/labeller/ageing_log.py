@@ -19,10 +19,10 @@ from streamcs.labelling.ageing import AgeingDecisions
 from streamcs.labelling.cases import Stage
 from streamcs.records.decisions import Decisions
 
-from ..feature_sets import FeatureSets
-from ..kafka.blobs import Blob, Blobs
-from ..messages.stored_batches import AGEING, Stamp
-from .decision_log import DecisionLog
+from ...feature_sets import FeatureSets
+from ...kafka.blobs import Blob, Blobs
+from ...messages.stored_batches import AGEING, Stamp
+from ..loop.decision_log import DecisionReader
 
 _log = logging.getLogger(__name__)
 _MOST_BATCHES = 64  # tiny batches cost memory
@@ -54,7 +54,7 @@ class _Ahead(NamedTuple):
 class AgeingLog:
     """The decisions from the offset `recent_from` on are in memory. If it is None, none are kept."""
 
-    def __init__(self, partition: int, log: DecisionLog, blobs: Blobs, features: FeatureSets) -> None:
+    def __init__(self, partition: int, log: DecisionReader, blobs: Blobs, features: FeatureSets) -> None:
         self.recent_from: int | None = None
         self._partition = partition
         self._log = log

@@ -19,16 +19,16 @@ from streamcs.errors import FormatError
 from streamcs.learning.trainer import Trained, Trainer
 from streamcs.records.examples import Examples
 
-from ..feature_sets import FeatureSets
-from ..kafka.blobs import Blobs
-from ..kafka.cluster import Cluster, Message
-from ..kafka.provisioning import log_retention
-from ..kafka.reader import Reader, report_gap
-from ..messages.labelled import LabelledReader, ReadExamples
-from ..models.catalog import Manifest
-from ..models.store import Store
-from ..monitoring.metrics import TrainerMetrics
-from .checkpoints import SNAPSHOT
+from ...feature_sets import FeatureSets
+from ...kafka.blobs import Blobs
+from ...kafka.cluster import Cluster, Message
+from ...kafka.provisioning import log_retention
+from ...kafka.reader import Reader, report_gap
+from ...messages.labelled import LabelledReader, ReadExamples
+from ...models.catalog import Manifest
+from ...models.store import Store
+from ...monitoring.metrics import TrainerMetrics
+from ..loop.checkpoints import SNAPSHOT
 
 _log = logging.getLogger(__name__)
 _CHUNKS_PER_SNAPSHOT = 16

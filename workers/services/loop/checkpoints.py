@@ -7,12 +7,12 @@ import msgspec
 
 from streamcs.columns.container import Format
 
-from ..errors import Failure
-from ..feature_sets import FeatureSets
-from ..kafka.blobs import Blob
-from ..kafka.group import Position
-from ..kafka.reader import report_gap
-from ..settings import WorkerSettings
+from ...errors import Failure
+from ...feature_sets import FeatureSets
+from ...kafka.blobs import Blob
+from ...kafka.group import Position
+from ...kafka.reader import report_gap
+from ...settings import WorkerSettings
 
 CHECKPOINT_VERSION = 1
 SNAPSHOT = Format("snapshot", 4, str)  # the head is the features' fingerprint

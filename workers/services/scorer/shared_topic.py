@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from streamcs.errors import FormatError
 
-from ..kafka.cluster import TIMEOUT_SECONDS, Cluster, abandon
-from ..kafka.reader import QUIET, Reader
-from ..kafka.records import Fetch
+from ...kafka.cluster import TIMEOUT_SECONDS, Cluster, abandon
+from ...kafka.reader import QUIET, Reader
+from ...kafka.records import Fetch
 
 _log = logging.getLogger(__name__)
 Apply = Callable[[int, bytes | None], None]  # it is given a message's offset and its value

@@ -9,10 +9,10 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.container import Format
 from streamcs.limits import MESSAGE_BYTES
 
-from ..kafka.cluster import Cluster
-from ..kafka.outbox import Outbox
-from ..kafka.reader import QUIET, Reader
-from ..kafka.topic_names import CLAIMS
+from ...kafka.cluster import Cluster
+from ...kafka.outbox import Outbox
+from ...kafka.reader import QUIET, Reader
+from ...kafka.topic_names import CLAIMS
 
 CLAIM = Format("claim", 1, int)  # the head is the partition that claims
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 from streamcs.errors import FormatError
 from streamcs.records.decisions import Decisions
 
-from ..errors import Failure
-from ..feature_sets import FeatureSets
-from ..kafka.cluster import Cluster
-from ..kafka.reader import Reader
-from ..kafka.records import Record, Records
-from ..messages.stored_batches import DECISIONS, Stamp
+from ...errors import Failure
+from ...feature_sets import FeatureSets
+from ...kafka.cluster import Cluster
+from ...kafka.reader import Reader
+from ...kafka.records import Record, Records
+from ...messages.stored_batches import DECISIONS, Stamp
 
 
-class Logged(NamedTuple):
+class LogMessage(NamedTuple):
     """One message of the log."""
 
     offset: int
@@ -22,19 +22,19 @@ class Logged(NamedTuple):
     decisions: Decisions
 
 
-class DecisionLog:
+class DecisionReader:
     def __init__(
         self, cluster: Cluster, features: FeatureSets, beat: Callable[[], None] = lambda: None, **options: Any
     ) -> None:
         self.reader = Reader(cluster, cluster.topics.decisions, beat, **options)
         self._features = features
 
-    def unpack(self, record: Record) -> Logged:
+    def unpack(self, record: Record) -> LogMessage:
         try:
             stamp, decisions = DECISIONS.unpack(record.value, self._features.schema, self._features.find)
         except FormatError as error:
             raise Failure(f"{record.location}: {error}.") from None
-        return Logged(record.offset, stamp, decisions)
+        return LogMessage(record.offset, stamp, decisions)
 
     def decisions_in(self, records: Records) -> Decisions:
         return Decisions.concat([self.unpack(record).decisions for record in records])

@@ -7,12 +7,12 @@ from streamcs.errors import FormatError
 from streamcs.features.entity_risk import EntityRisk, no_evidence
 from streamcs.records.evidence import Evidence
 
-from ..feature_sets import FeatureSets
-from ..kafka.cluster import Cluster
-from ..kafka.reader import QUIET, Reader
-from ..kafka.records import Records
-from ..messages.stored_batches import EVIDENCE
-from .loop import ROWS_PER_MESSAGE
+from ...feature_sets import FeatureSets
+from ...kafka.cluster import Cluster
+from ...kafka.reader import QUIET, Reader
+from ...kafka.records import Records
+from ...messages.stored_batches import EVIDENCE
+from ..loop.loop import ROWS_PER_MESSAGE
 
 _log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 16_384  # a table makes room for all the keys of a batch

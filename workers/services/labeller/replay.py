@@ -13,11 +13,11 @@ from streamcs.policy.prices import Prices
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 
-from ..kafka.reader import Reader
-from ..kafka.records import Records
-from ..messages.intake import Intake
-from .decision_log import DecisionLog, Logged
-from .labeller_partition import LabellerCheckpoint, LabellerPartition
+from ...kafka.reader import Reader
+from ...kafka.records import Records
+from ...messages.intake import Intake
+from ..loop.decision_log import DecisionReader, LogMessage
+from .partition import LabellerCheckpoint, LabellerPartition
 
 
 class _Treatment(NamedTuple):
@@ -28,11 +28,11 @@ class _Treatment(NamedTuple):
     is_example: bool
 
 
-def record_decisions(partition: LabellerPartition, log: DecisionLog, records: Records) -> list[Evidence]:
+def record_decisions(partition: LabellerPartition, log: DecisionReader, records: Records) -> list[Evidence]:
     """Open the cases of the decisions in these messages of the log."""
     checkpoint = partition.checkpoint
 
-    def treatment_of(logged: Logged) -> _Treatment:
+    def treatment_of(logged: LogMessage) -> _Treatment:
         is_example = checkpoint.examples_from is not None and logged.offset >= checkpoint.examples_from
         return _Treatment(logged.stamp.prices, logged.stamp.is_history, is_example)
 
@@ -66,7 +66,7 @@ def replay_labels(labeller: Labeller, checkpoint: LabellerCheckpoint, topic: Rea
             labeller.label(labels)
 
 
-def replay_decisions(partition: LabellerPartition, log: DecisionLog, number: int) -> None:
+def replay_decisions(partition: LabellerPartition, log: DecisionReader, number: int) -> None:
     labeller = partition.labeller
     start = partition.checkpoint.replay_from
     end = partition.checkpoint.cursors

@@ -15,22 +15,22 @@ from streamcs.columns.compiled import Array
 from streamcs.errors import InputError
 from streamcs.reading.files.sheet import Reject
 
-from ..feature_sets import FeatureSets
-from ..kafka.bulk import Bulk
-from ..kafka.cluster import Cluster
-from ..kafka.group import Position
-from ..kafka.reader import Polled
-from ..kafka.records import NO_RECORDS, Records
-from ..messages.dead_letters import DeadLetters
-from ..messages.intake import Intake
-from ..messages.keys import hashed_keys
-from ..monitoring.health import Health
-from ..monitoring.metrics import Metrics
-from ..settings import WorkerSettings
-from ..timing import Every
-from .checkpoints import Checkpoint
-from .loop import Loop, Partition
-from .supervision import Worker
+from ...feature_sets import FeatureSets
+from ...kafka.bulk import Bulk
+from ...kafka.cluster import Cluster
+from ...kafka.group import Position
+from ...kafka.reader import Polled
+from ...kafka.records import NO_RECORDS, Records
+from ...messages.dead_letters import DeadLetters
+from ...messages.intake import Intake
+from ...messages.keys import hashed_keys
+from ...monitoring.health import Health
+from ...monitoring.metrics import Metrics
+from ...settings import WorkerSettings
+from ...timing import Every
+from ..loop.checkpoints import Checkpoint
+from ..loop.loop import Loop, Partition
+from ..loop.supervision import Worker
 from .time_merge import TimeMerge
 
 # A partition is paused while it has more than this waiting.

@@ -24,32 +24,32 @@ from streamcs.records.examples import Examples
 from streamcs.records.labels import Labels
 from streamcs.schema import Schema
 
-from ..cases.archive import Archive
-from ..feature_sets import FeatureSets
-from ..kafka.cluster import Cluster, even_fetch
-from ..kafka.group import Position
-from ..kafka.lookup import Lookup
-from ..kafka.position_copies import PositionCopies
-from ..kafka.reader import Polled, Reader, report_gap
-from ..kafka.records import Fetch, Records
-from ..memory import keep_freed_memory
-from ..messages.dead_letters import DeadLetters
-from ..messages.intake import Intake
-from ..messages.stored_batches import EVIDENCE, EXAMPLES, Stamp
-from ..monitoring.health import Health
-from ..monitoring.ledger_metrics import Books, LabellerMetrics
-from ..settings import WorkerSettings
-from ..timing import Every
+from ...cases.archive import Archive
+from ...feature_sets import FeatureSets
+from ...kafka.cluster import Cluster, even_fetch
+from ...kafka.group import Position
+from ...kafka.lookup import Lookup
+from ...kafka.position_copies import PositionCopies
+from ...kafka.reader import Polled, Reader, report_gap
+from ...kafka.records import Fetch, Records
+from ...memory import keep_freed_memory
+from ...messages.dead_letters import DeadLetters
+from ...messages.intake import Intake
+from ...messages.stored_batches import EVIDENCE, EXAMPLES, Stamp
+from ...monitoring.health import Health
+from ...monitoring.ledger_metrics import LabellerMetrics, PartitionTotals
+from ...settings import WorkerSettings
+from ...timing import Every
+from ..loop.checkpoints import read_checkpoint
+from ..loop.decision_log import DecisionReader
+from ..loop.loop import ROWS_PER_MESSAGE, Loop
+from ..loop.supervision import Worker
+from ..loop.warm_up import warm_up
 from .ageing_log import AgeingLog
-from .checkpoints import read_checkpoint
 from .claims import Claims
-from .decision_log import DecisionLog
 from .label_feed import LabelFeed
-from .labeller_partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition, SettingsInForce
-from .labeller_replay import record_decisions, replay_decisions, replay_labels
-from .loop import ROWS_PER_MESSAGE, Loop
-from .supervision import Worker
-from .warm_up import warm_up
+from .partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition, SettingsInForce
+from .replay import record_decisions, replay_decisions, replay_labels
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_MERGE = 0.02
@@ -70,7 +70,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._intake = Intake(features.schema, cluster.settings, health.pause)
         self._labelled_partitions = cluster.partitions(topics.labelled)
         self._labels = LabelFeed(cluster, health.beat)
-        self._decision_log = DecisionLog(cluster, features, health.beat, fetch_max_wait_ms=1)
+        self._decision_log = DecisionReader(cluster, features, health.beat, fetch_max_wait_ms=1)
         self._lookup = Lookup(cluster, topics.decisions, health.beat)
         self._claims = Claims(cluster) if self._decision_log.reader.partitions > 1 else None
         self._evidence = Reader(cluster, topics.evidence)
@@ -329,7 +329,9 @@ class LabellerLoop(Loop[LabellerPartition]):
         for number in numbers:
             partition = self.owned[number]
             checkpoint = partition.checkpoint
-            self.metrics.books[number] = Books(checkpoint.ledger, checkpoint.counts, partition.side_totals)
+            self.metrics.books[number] = PartitionTotals(
+                checkpoint.ledger, checkpoint.counts, partition.side_totals
+            )
 
 
 def worker(settings: WorkerSettings) -> Worker:

@@ -9,11 +9,11 @@ import numpy as np
 from streamcs.records.decisions import Decisions
 from streamcs.scoring.scorer import Scorer
 
-from ..kafka.blobs import Blob
-from ..kafka.group import Position
+from ...kafka.blobs import Blob
+from ...kafka.group import Position
+from ..loop.checkpoints import Checkpoint
+from ..loop.loop import Partition
 from .answered_ids import AnsweredIds
-from .checkpoints import Checkpoint
-from .loop import Partition
 
 _SHORT_REPLAY = 200_000  # rows
 

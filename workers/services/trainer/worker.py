@@ -10,23 +10,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from ..feature_sets import FeatureSets
-from ..kafka.blobs import Blobs
-from ..kafka.cluster import Cluster
-from ..kafka.group import Group
-from ..kafka.reader import Reader
-from ..kafka.topic_names import MANIFESTS
-from ..memory import keep_freed_memory
-from ..messages.intake import Intake
-from ..messages.labelled import LabelledReader
-from ..models.store import Replaced, Store
-from ..monitoring.health import Health
-from ..monitoring.metrics import TrainerMetrics
-from ..settings import WorkerSettings
-from ..timing import Every
-from .supervision import Worker
+from ...feature_sets import FeatureSets
+from ...kafka.blobs import Blobs
+from ...kafka.cluster import Cluster
+from ...kafka.group import GroupMember
+from ...kafka.reader import Reader
+from ...kafka.topic_names import MANIFESTS
+from ...memory import keep_freed_memory
+from ...messages.intake import Intake
+from ...messages.labelled import LabelledReader
+from ...models.store import Replaced, Store
+from ...monitoring.health import Health
+from ...monitoring.metrics import TrainerMetrics
+from ...settings import WorkerSettings
+from ...timing import Every
+from ..loop.supervision import Worker
+from ..loop.warm_up import warm_up
 from .training import Resources, Training
-from .warm_up import warm_up
 
 _log = logging.getLogger(__name__)
 _NICENESS = 5  # of the training thread, so that a scorer on the same machine gets the processor first
@@ -57,7 +57,7 @@ class TrainerLoop:
         self._time_to_check = Every(1)
         self._time_to_estimate = Every(5)
         warm_up(health.beat)
-        self._group = Group(cluster, f"trainer.{settings.site}", topics.models)
+        self._group = GroupMember(cluster, f"trainer.{settings.site}", topics.models)
         self._stand_by()
 
     def step(self) -> None:

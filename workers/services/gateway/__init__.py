@@ -1,0 +1,1 @@
+"""The gateway worker, which joins the HTTP routes to the topics."""

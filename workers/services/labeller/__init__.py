@@ -1,0 +1,1 @@
+"""The labeller worker, what it keeps for each partition, and how it reads labels and replays them."""

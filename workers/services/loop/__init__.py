@@ -1,0 +1,1 @@
+"""What the workers share: the life of a process, the transactional loop, and what it restores from."""

@@ -1,0 +1,1 @@
+"""The rekeyer worker, which keys a topic by its first entity."""

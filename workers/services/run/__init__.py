@@ -1,0 +1,1 @@
+"""`streamcs run`, which starts each worker in a child process and looks after them all."""
