@@ -1,4 +1,4 @@
-"""JSON records to Arrow columns: the compiled pass against the general parsers."""
+"""JSON records to Arrow columns: streamcs's decoder against the parsers alone."""
 
 import io
 import json
@@ -35,9 +35,9 @@ def parsers(dataset):
         msgspec.defstruct("Record", [(name, int | float | str | None, None) for name in names], gc=False)
     )
     methods = {
-        "The compiled pass": lambda: decoder.decode(values),
+        "streamcs, with its checks": lambda: decoder.decode(values),
         "Arrow's reader, given the types": lambda: pyarrow.json.read_json(io.BytesIO(lines), *options),
-        "msgspec, typed": lambda: [
+        "msgspec alone, typed": lambda: [
             *map(pa.array, zip(*map(msgspec.structs.astuple, map(typed.decode, records)), strict=True))
         ],
         "simdjson, only parsing": lambda: all(map(bool, map(simd.parse, records))),

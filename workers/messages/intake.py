@@ -12,7 +12,7 @@ from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
 from streamcs.intake import intake
 from streamcs.intake.label_fields import STEP_UP_RESULT
-from streamcs.reading.files.json_records import Decoded, RecordDecoder, Refusal
+from streamcs.reading.files.json_records import Decoded, RecordDecoder, UnusableRecord
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values.currencies import misfits
 from streamcs.reading.values.derived import WithBlanks
@@ -114,9 +114,9 @@ def decode_records(records: Records, decoder: RecordDecoder, registry: Registry 
     for row, record in enumerate(records):
         try:
             values.append(registry.as_json(record))
-        except Refusal as refusal:
+        except UnusableRecord as unusable:
             values.append(None)
-            refused[row] = refusal.of_row(row)
+            refused[row] = unusable.of_row(row)
     # The decoder rejects each None as empty, and the registry's reason replaces that one.
     decoded = decoder.decode(pa.array(values, pa.binary()))
     return decoded._replace(rejects=[refused.get(reject.row, reject) for reject in decoded.rejects])

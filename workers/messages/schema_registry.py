@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from streamcs import limits
-from streamcs.reading.files.json_records import Refusal
+from streamcs.reading.files.json_records import UnusableRecord
 
 from ..errors import Failure, Stopped
 from ..kafka.records import Record
@@ -50,11 +50,11 @@ class Registry:
         minute = int(time.monotonic() // _SECONDS_REFUSED)
         read = self._readers.get(path) or self._reader_or_refusal(path, minute)
         if isinstance(read, str):
-            raise Refusal("bad_wire_format", read)
+            raise UnusableRecord("bad_wire_format", read)
         try:
             return read(framed.body)
         except Exception:  # the libraries have no one error type for bad bytes
-            raise Refusal("bad_wire_format", "the record does not match its schema") from None
+            raise UnusableRecord("bad_wire_format", "the record does not match its schema") from None
 
     def _load(self, path: str, minute: int) -> Reader | str:
         """A reader, or why its records are refused. The minute makes a cached refusal expire."""
@@ -105,5 +105,7 @@ def _framed(record: Record) -> _Framed | None:
         return None
     schema_id = int.from_bytes(value[1:5])
     if schema_id > _LARGEST_ID:
-        raise Refusal("bad_wire_format", "the record's schema id is larger than any that a registry gives")
+        raise UnusableRecord(
+            "bad_wire_format", "the record's schema id is larger than any that a registry gives"
+        )
     return _Framed(f"schemas/ids/{schema_id}", value[5:])

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import astuple
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers
-from streamcs.reading.files import envelopes, json_scan, json_shapes
-from streamcs.reading.files.json_columns import columns_of
+from streamcs.reading.files import envelopes, json_shapes
 from streamcs.reading.files.sheet import SKIPS, Reject
 from streamcs.reading.values.text import column_of, spell
 
 RECORD_REASONS = (*(reason for reason, _ in json_shapes.REFUSALS.values()), "bad_encoding", "bad_json")
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity', re.DOTALL)
+_NOT_IN_A_STRUCT = re.compile(r'["\\\x00-\x1f]')  # msgspec takes no field's name that needs an escape
 _any_json = msgspec.json.Decoder(float_hook=float)
 
 
@@ -26,8 +27,8 @@ class Decoded(NamedTuple):
     rejects: list[Reject]
 
 
-class Refusal(Exception):
-    """One record cannot be used."""
+class UnusableRecord(Exception):
+    """Says why one record cannot be used, without failing the others of its batch."""
 
     def __init__(self, reason: str, detail: str) -> None:
         self.reason = reason
@@ -37,8 +38,16 @@ class Refusal(Exception):
         return Reject(row, self.reason, self.detail)
 
 
+class _Unexpected:
+    """A type that no JSON value has, so that a record which holds a field of it is not read as plain."""
+
+
 class RecordDecoder:
-    """Plain records take one compiled pass. Those that are odd or in an envelope take a general parser."""
+    """Turns batches of JSON records into a column for each field.
+
+    A plain record is read straight into the fields that are wanted. One that is odd, or in an envelope,
+    is read whole, which is slower and gives the same values.
+    """
 
     def __init__(
         self,
@@ -57,74 +66,69 @@ class RecordDecoder:
         self._required = list(required)
         self._named = [*self._names, *named]
         self._keeps_paths = any(name.startswith(envelopes.ENVELOPE_PATHS) for name in self._named)
-        self._scanned = list(dict.fromkeys([*self._names, *envelopes.ENVELOPE_FIELDS]))
-        self._automaton = json_scan.Names.of(self._scanned)
+        self._objects = list(dict.fromkeys(name.partition(".")[0] for name in self._names if "." in name))
+        self._plain = _plain_decoder(self._names, self._objects)
+        self._required_at = [at for at, name in enumerate(self._names) if name in self._required]
         self._skipped_changes = (
             {"delete", "tombstone"} if takes_updates else {"delete", "tombstone", "update"}
         )
         self._has_seen_changes = False
 
     def decode(self, records: pa.BinaryArray) -> Decoded:
-        if not self._names:
-            return self.carefully(records)
-        starts, data = buffers(records)
-        is_plain, kinds, values = json_scan.scan(starts, data, self._automaton, len(self._scanned))
-        is_plain &= ~self._has_any(envelopes.ENVELOPE_FIELDS, kinds)
-        if self._required:
-            is_plain &= self._has_any(self._required, kinds)
-        if not _is_utf8(records):
-            is_plain &= json_shapes.shapes_of(starts, data) == json_shapes.FINE
-        kinds = kinds[: len(self._names)]
-        values = values[: len(self._names)]
-        if is_plain.all():
-            fields = dict(zip(self._names, columns_of(data, kinds, values), strict=True))
-            return Decoded(fields, np.arange(len(records)), [])
-
-        plain_rows = np.flatnonzero(is_plain)
-        plain_columns = columns_of(data, kinds.take(plain_rows, axis=1), values.take(plain_rows, axis=1))
-        odd_rows = np.flatnonzero(~is_plain)
-        odd = self.carefully(records.take(odd_rows))
-        rows = np.append(plain_rows, odd_rows[odd.rows])
-        order = np.argsort(rows)
-        fields = {
-            name: _joined(column, odd.fields[name]).take(order)
-            for name, column in zip(self._names, plain_columns, strict=True)
-        }
-        rejects = [reject._replace(row=odd_rows.item(reject.row)) for reject in odd.rejects]
-        return Decoded(fields, rows[order], rejects)
-
-    def carefully(self, records: pa.BinaryArray) -> Decoded:
-        """With a general parser, a record at a time."""
         shapes = json_shapes.shapes_of(*buffers(records)).tolist()
-        decoded = {}
+        found: list[Any] = []  # the named values of one record after another, or else each one's fields
         rejects = []
-        for row, record in enumerate(records.to_pylist()):
+        for row, (record, shape) in enumerate(zip(records.to_pylist(), shapes, strict=True)):
             try:
-                decoded[row] = self._fields_of(record or b"", shapes[row])
-            except Refusal as refusal:
-                rejects.append(refusal.of_row(row))
-        names = self._names or dict.fromkeys(name for fields in decoded.values() for name in fields)
-        columns = {name: column_of([fields.get(name) for fields in decoded.values()]) for name in names}
-        return Decoded(columns, np.array(list(decoded), np.int64), rejects)
+                if self._names:
+                    found += self._plain_values(record, shape) or self._values_of(record or b"", shape)
+                else:
+                    found.append(self._fields_of(record or b"", shape))
+            except UnusableRecord as unusable:
+                rejects.append(unusable.of_row(row))
+        rows = np.delete(np.arange(len(records)), [reject.row for reject in rejects])
+        return Decoded(self._columns(found), rows, rejects)
 
-    def _has_any(self, names: Sequence[str], kinds: Array) -> Array:
-        return np.asarray(kinds[[self._scanned.index(name) for name in names]].any(axis=0))
+    def _columns(self, found: list[Any]) -> dict[str, pa.Array]:
+        if self._names:
+            return {name: column_of(found[at :: len(self._names)]) for at, name in enumerate(self._names)}
+        names = dict.fromkeys(name for fields in found for name in fields)
+        return {name: column_of([fields.get(name) for fields in found]) for name in names}
+
+    def _plain_values(self, record: bytes, shape: int) -> Sequence[Any] | None:
+        """The value of each named field, or None if the record must be read whole."""
+        if not self._plain or shape in json_shapes.REFUSALS:
+            return None
+        try:
+            values: Sequence[Any] = astuple(self._plain.decode(record.decode() if shape else record))
+        except (msgspec.MsgspecError, ValueError):
+            return None
+        if self._objects:
+            nested = self._flattened(dict(zip(self._objects, values[len(self._names) :], strict=False)))
+            values = [nested.get(name, value) for name, value in zip(self._names, values, strict=False)]
+        if self._required and all(values[at] is None for at in self._required_at):
+            return None
+        return values[: len(self._names)]
+
+    def _values_of(self, record: bytes, shape: int) -> list[Any]:
+        fields = self._fields_of(record, shape)
+        return [fields.get(name) for name in self._names]
 
     def _fields_of(self, record: bytes, shape: int) -> dict[str, Any]:
         if self._has_seen_changes and record.lower() in (b"", b"null"):
-            raise Refusal("tombstone", f"the record {SKIPS['tombstone']}")
+            raise UnusableRecord("tombstone", f"the record {SKIPS['tombstone']}")
         if shape in json_shapes.REFUSALS:
-            raise Refusal(*json_shapes.REFUSALS[shape])
+            raise UnusableRecord(*json_shapes.REFUSALS[shape])
         if shape == json_shapes.MAYBE_NOT_UTF8:
             try:
                 record = record.decode("utf-8-sig").encode()
             except UnicodeDecodeError:
-                raise Refusal("bad_encoding", "the record is not UTF-8") from None
+                raise UnusableRecord("bad_encoding", "the record is not UTF-8") from None
         whole = _object(record)
         row, change = envelopes.opened(whole, reads_times=not self._keeps_paths)
         self._has_seen_changes |= change is not None
         if change in self._skipped_changes:
-            raise Refusal(change, f"the record {SKIPS[change]}")
+            raise UnusableRecord(change, f"the record {SKIPS[change]}")
 
         fields: dict[str, Any] = {}
         # A named field that the row lacks may be in the envelope, as ts_ms is.
@@ -133,14 +137,14 @@ class RecordDecoder:
         if isinstance(row, dict) and not self._keeps_paths:
             fields |= self._flattened(row)
         if self._required and fields.keys().isdisjoint(self._required):
-            raise Refusal("missing_field", f"{self._required[0]} is missing")
+            raise UnusableRecord("missing_field", f"{self._required[0]} is missing")
         return fields
 
     def _flattened(self, record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         """Nested fields go by their dotted paths. A decimal is one field, unless a part of it is named."""
         fields: dict[str, Any] = {}
         for name, value in record.items():
-            if isinstance(value, list | bool):
+            if isinstance(value, list):
                 fields[prefix + name] = spell(value)
             elif not isinstance(value, dict):
                 fields[prefix + name] = value
@@ -154,18 +158,18 @@ class RecordDecoder:
         return fields
 
 
-def _is_utf8(records: pa.BinaryArray) -> bool:
-    try:
-        records.view(pa.string()).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
-def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
-    if not pa.types.is_union(first.type) and second.type in (first.type, pa.null()):
-        return pa.concat_arrays([first, second.cast(first.type)])
-    return column_of(first.to_pylist() + second.to_pylist())
+def _plain_decoder(names: list[str], objects: list[str]) -> msgspec.json.Decoder[Any] | None:
+    """Reads the named fields, and after them the `objects` in which those with dotted names are nested."""
+    if not set(names).isdisjoint(objects) or _NOT_IN_A_STRUCT.search("".join(names)):
+        return None
+    kinds: dict[str, Any] = dict.fromkeys(names, int | float | str | bool | None)
+    kinds |= dict.fromkeys(objects, dict[str, Any] | None)
+    # A record could also spell a path out, as {"card.bin": 4} or {"a.b": {"c": 4}}.
+    paths = [name.rsplit(".", cut)[0] for name in names for cut in range(name.count("."))]
+    kinds |= dict.fromkeys([*paths, *envelopes.ENVELOPE_FIELDS], _Unexpected)
+    attributes = {f"field_{at}": name for at, name in enumerate(kinds)}
+    fields = [(attribute, kinds[name], None) for attribute, name in attributes.items()]
+    return msgspec.json.Decoder(msgspec.defstruct("Record", fields, rename=attributes, gc=False))
 
 
 def _object(record: bytes) -> dict[str, Any]:
@@ -176,7 +180,7 @@ def _object(record: bytes) -> dict[str, Any]:
             # Python's json module writes NaN for a missing number, though JSON has no such word.
             value = _any_json.decode(_STRING_OR_NON_FINITE.sub(lambda match: match[1] or b"null", record))
     except (msgspec.MsgspecError, ValueError):
-        raise Refusal("bad_json", "the record is not valid JSON") from None
+        raise UnusableRecord("bad_json", "the record is not valid JSON") from None
     if not isinstance(value, dict):
-        raise Refusal("bad_json", "the record is not a JSON object")
+        raise UnusableRecord("bad_json", "the record is not a JSON object")
     return value

@@ -1,6 +1,7 @@
 """One spelling for a value, whether it came from CSV, JSON or Parquet."""
 
 from collections.abc import Callable, Sequence
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -14,6 +15,13 @@ from streamcs.columns.hashing import buffers
 MASK = "***"
 _NULL_WORDS = pa.array(["null", "NULL", "None", "nan", "NaN", "N/A", "n/a", "#N/A", "\\N"])
 _EMPTY = pa.scalar("")
+# Naming the type of a usual column spares Arrow a search for it.
+_ARROW_TYPES = {
+    frozenset[type](): pa.null(),
+    frozenset([int]): pa.int64(),
+    frozenset([float]): pa.float64(),
+    frozenset([str]): pa.string(),
+}
 _LARGEST_WHOLE_FLOAT = 2**63
 _LONGEST_SHOWN = 1_000
 _FIRST_BYTE_BEYOND_ASCII = 0x80
@@ -82,13 +90,16 @@ def rows_as_text(rows: pa.StructArray) -> list[dict[str, str | None]]:
 
 
 def column_of(values: Sequence[Any]) -> pa.Array:
-    """JSON scalars as a typed column.
+    """JSON scalars as a typed column, in which true and false are text.
 
     Mixed values become a union of every value's text and of the floats among them. So a float is never read
     again with the decimal mark of the text around it.
     """
+    kinds = frozenset(map(type, values)) - {NoneType}
+    if bool in kinds:
+        values = [spell(value) if isinstance(value, bool) else value for value in values]
     try:
-        return pa.array(values)
+        return pa.array(values, _ARROW_TYPES.get(kinds))
     except (pa.ArrowException, OverflowError):
         floats = pa.array([value if isinstance(value, float) else None for value in values], pa.float64())
         texts = pa.array([None if value is None else spell(value) for value in values], pa.string())

@@ -1,8 +1,9 @@
-"""The compiled pass must give what the general parser gives."""
+"""A record gives the same fields whether it is read as plain or read whole."""
 
 import json
 import os
 import random
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamcs.columns.hashing import buffers
-from streamcs.reading.files import json_scan
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, as_text
@@ -29,7 +28,7 @@ RECORDS = st.builds(
 ).map(str.encode)
 ORDINARY = [
     b'{"a":12.50,"ab":"x\\n\\u00e9\\u20ac\\/","b":{"a":-0.0,"b":{"a":true}},"c":[1,{"a":2},[],"]"],"d":{}}',
-    ' { "é" : "ü" , "a" : null , "ab" : 9223372036854775807 , "b.a" : 1.5E+3 } '.encode(),
+    ' { "é" : "ü" , "a" : null , "ab" : 9223372036854775807 , "b" : { "a" : 1.5E+3 } } '.encode(),
     b'{"a":0.30000000000000004,"ab":false,"b":{"b":{"a":-7}}}',
 ]
 
@@ -45,16 +44,38 @@ def meaning(decoded):
 def assert_alike(records):
     values = pa.array([b"before", *records], pa.binary())[1:]
     for decoder in DECODERS:
-        assert meaning(decoder.decode(values)) == meaning(decoder.carefully(values)), records
+        with patch.object(decoder, "_plain", None):
+            read_whole = decoder.decode(values)
+        assert meaning(decoder.decode(values)) == meaning(read_whole), records
 
 
-def taken(records):
-    return json_scan.scan(*buffers(pa.array(records)), json_scan.Names.of(NAMES), len(NAMES))[0]
+def count_plain(records):
+    with patch.object(DECODERS[0], "_fields_of", return_value={}) as read_whole:
+        DECODERS[0].decode(pa.array(records))
+    return len(records) - read_whole.call_count
 
 
-def test_ordinary_records_need_no_general_parser():
-    assert taken(ORDINARY).all()
+def test_ordinary_records_need_not_be_read_whole():
+    assert count_plain(ORDINARY) == len(ORDINARY)
     assert_alike(ORDINARY)
+
+
+def test_a_path_may_be_spelled_out_in_a_name():
+    records = [b'{"b.a":1.5E+3}', b'{"b.b":{"a":2}}', b'{"b":{"a":1},"b.a":3}', b'{"b.a":1,"b":{"a":4}}']
+    fields = DECODERS[0].decode(pa.array(records)).fields
+    assert fields["b.a"].to_pylist() == [1500, None, 3, 4]
+    assert fields["b.b.a"].to_pylist() == [None, 2, None, None]
+
+
+def test_true_among_numbers_is_text():
+    column = DECODERS[0].decode(pa.array([b'{"a":1.5}', b'{"a":true}'])).fields["a"]
+    assert as_text(column).to_pylist() == ["1.5", "true"]
+
+
+@pytest.mark.parametrize("name", ['say "a"', "back\\slash", "tab\t", "class", "1st", "after", "__op"])
+def test_a_field_may_have_any_name(name):
+    fields = RecordDecoder([name, "z"]).decode(pa.array([json.dumps({name: 1, "z": 2}).encode()])).fields
+    assert {name: column.to_pylist() for name, column in fields.items()} == {name: [1], "z": [2]}
 
 
 @settings(max_examples=200)
@@ -92,5 +113,5 @@ def test_fuzzed_records_read_alike():
     ]
     for _ in range(cases // 10):
         assert_alike(records := [mutated(draw.choice(ORDINARY), draw, pieces) for _ in range(10)])
-        accepted += taken(records).sum()
+        accepted += count_plain(records)
     assert cases / 20 < accepted < cases / 2
