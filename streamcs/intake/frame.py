@@ -10,8 +10,8 @@ from streamcs.progress import Progress
 from streamcs.reading.files.sheet import Sheet
 from streamcs.reading.files.source import FRAME, Spellings
 from streamcs.reading.files.tables import flat_fields, table_of
+from streamcs.reading.inference.column_roles import FileColumns
 from streamcs.reading.inference.complete_settings import complete_settings
-from streamcs.reading.inference.missing_columns import FileColumns
 from streamcs.reading.inference.sample import Sample, chosen, take_sample
 from streamcs.reading.values.text import as_text
 from streamcs.settings import Settings
@@ -38,7 +38,10 @@ class Frame:
         return with_key_if_needed(findings, progress)
 
     def checked(self, intake: Intake, rows_before: int) -> Checked:
-        """Its rows are numbered from `rows_before + 1`. They are labelled if the settings have a label."""
+        """The frame's transactions and rejects.
+
+        Its rows are numbered from `rows_before + 1`. They are labelled if the settings have a label.
+        """
         fields = Spellings([*intake.fields, intake.schema.label]).respell(self._sheet.fields)
         intake.check_columns({FRAME: FileColumns(set(fields), is_sparse=False)})
         if not intake.settings.id:

@@ -18,13 +18,12 @@ from streamcs.intake.intake import Intake
 from streamcs.intake.repeats import RepeatFilter
 from streamcs.output import create
 from streamcs.progress import Progress
-from streamcs.reading.files.bad_rows import BadRows
-from streamcs.reading.files.sheet import SKIPS, BadRow, Reject, Sheet
+from streamcs.reading.files.sheet import SKIPS, BadRow, BadRows, Reject, Sheet
 from streamcs.reading.files.source import Data, Source
 from streamcs.reading.files.time_order import TimeOrder
 from streamcs.reading.inference import money_formats
+from streamcs.reading.inference.column_roles import FileColumns
 from streamcs.reading.inference.complete_settings import Findings, complete_settings
-from streamcs.reading.inference.missing_columns import FileColumns
 from streamcs.reading.inference.sample import NoRows, Sample, chosen, take_sample
 from streamcs.reading.inference.time_formats import refuse_swapped_dates
 from streamcs.reading.values.numbers import read_numbers
@@ -36,7 +35,10 @@ from streamcs.settings import Settings
 
 
 class History(ExitStack):
-    """Call `load`, and then iterate for transactions in time order. Closing deletes its temporary files."""
+    """Past transactions, from files or a DataFrame.
+
+    Call `load`, and then iterate for transactions in time order. Closing deletes its temporary files.
+    """
 
     def __init__(
         self,
@@ -49,7 +51,9 @@ class History(ExitStack):
         stores_hashes: bool = False,
         chooses_entities: bool = False,
     ) -> None:
-        """The settings that were left open are detected from a sample of the data.
+        """Open the data and complete the settings.
+
+        The settings that were left open are detected from a sample of the data.
 
         With `rows_before`, the data carries on from that many earlier rows, whose settings are complete.
         With `stores_hashes`, the settings get a `hash_key` if a column turns out to be sensitive.
@@ -130,7 +134,10 @@ class History(ExitStack):
             )
 
     def _check_later_dates(self) -> None:
-        """A later file is not surveyed again, but a spreadsheet may have damaged any one of them."""
+        """Refuse a later file whose dates are damaged.
+
+        A later file is not surveyed again, but a spreadsheet may have damaged any one of them.
+        """
         try:
             fields = self.sample.fields
         except NoRows:
@@ -157,7 +164,10 @@ class History(ExitStack):
         return transactions
 
     def _number_rows(self, sheet: Sheet) -> Array:
-        """Rows are numbered through all the files, and those that could not be decoded count too."""
+        """Each row's offset.
+
+        Rows are numbered through all the files, and those that could not be decoded count too.
+        """
         undecoded_lines = np.array([row.line for row in sheet.bad_rows], np.int64)
         undecoded_before = np.searchsorted(undecoded_lines, sheet.lines)
         numbers: Array = self.rows_read + 1 + np.arange(len(sheet)) + undecoded_before
@@ -166,7 +176,10 @@ class History(ExitStack):
         return numbers
 
     def _refuse_mixed_currencies(self, sheet: Sheet, rejects: list[Reject]) -> None:
-        """The sample may have missed a rare currency. The user should hear of it as if it had not."""
+        """Refuse a second currency that has no rate.
+
+        The sample may have missed a rare currency. The user should hear of it as if it had not.
+        """
         rows = [reject.row for reject in rejects if reject.reason == "unknown_currency"]
         if rows and self._is_first and not self._given.rates:
             fields = {name: column.take(rows) for name, column in sheet.fields.items()}
@@ -184,7 +197,10 @@ class History(ExitStack):
         return BadRow(sheet.file, line, reject.detail, msgspec.json.encode(record).decode())
 
     def _with_one_type_for_each_raw_field(self, rows: Transactions, numeric: tuple[str, ...]) -> Transactions:
-        """Batches are joined when they are sorted, and a field's type may differ from file to file."""
+        """Make each raw field text or a number.
+
+        Batches are joined when they are sorted, and a field's type may differ from file to file.
+        """
         if not pa.types.is_struct(rows.source.type):
             return rows
         columns = {}

@@ -21,7 +21,7 @@ from streamcs.intake.label_fields import LabelFields
 from streamcs.intake.rejects import Rejects
 from streamcs.reading.conditions.where import Where
 from streamcs.reading.files.sheet import Reject
-from streamcs.reading.inference.missing_columns import FileColumns, check_columns
+from streamcs.reading.inference.column_roles import FileColumns, check_columns
 from streamcs.reading.values import labels, times
 from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.flags import is_yes_or_no, read_blocked, read_flags, read_named_alerts
@@ -52,7 +52,7 @@ class Intake:
     """Checks batches of rows against the settings. It keeps nothing from one batch to the next."""
 
     def __init__(self, schema: Schema, settings: Settings, raw_fields: tuple[str, ...] = ()) -> None:
-        """`raw_fields` are also kept as they came, in each transaction's `source`."""
+        """Prepare the checks. `raw_fields` are also kept as they came, in each transaction's `source`."""
         if isinstance(settings.minor_units, str) and not settings.currency:
             raise InputError(
                 f"minor_units is {settings.minor_units!r}, which needs each amount's currency. "
@@ -91,7 +91,9 @@ class Intake:
     def transactions(
         self, fields: Fields, offsets: Array, *, labelled: bool, spare_ids: pa.StringArray | None = None
     ) -> Checked:
-        """A feature that cannot be read is only missing, since the transaction still deserves a decision.
+        """Check a batch of transactions.
+
+        A feature that cannot be read is only missing, since the transaction still deserves a decision.
 
         With no `id` setting, a row that has no id takes its `spare_id`, or else its offset.
         """

@@ -21,7 +21,10 @@ _FEW = 5  # so few labels may all be for payments that are too old
 
 
 class LabelMatches:
-    """Show it every transaction with `add`, and then call `check`."""
+    """Counts how many of a source's labels name a transaction.
+
+    Show it every transaction with `add`, and then call `check`.
+    """
 
     def __init__(self, source: LabelSource, hasher: Hasher) -> None:
         self._source = source

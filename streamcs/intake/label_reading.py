@@ -14,8 +14,7 @@ from streamcs.errors import InputError, listed
 from streamcs.intake.intake import Intake
 from streamcs.intake.label_fields import STEP_UP_RESULT, VERDICT_NAMES, LabelFields
 from streamcs.progress import Progress
-from streamcs.reading.files.bad_rows import BadRows
-from streamcs.reading.files.sheet import SKIPS, BadRow
+from streamcs.reading.files.sheet import SKIPS, BadRow, BadRows
 from streamcs.reading.files.source import Data, Source
 from streamcs.reading.inference.column_roles import find_column, spelled_like
 from streamcs.reading.inference.label_formats import check_labels
@@ -45,7 +44,10 @@ class ReadLabels(NamedTuple):
 
 
 def read_labels(data: Data, schema: Schema, given: Settings, scratch: Path, progress: Progress) -> ReadLabels:
-    """Every row is a fraud, unless its file has a label column. Raises `NoRows` if all are empty."""
+    """Read all the files of labels.
+
+    Every row is a fraud, unless its file has a label column. Raises `NoRows` if all are empty.
+    """
     alike = sources_by_columns(Source(data, scratch, given, are_labels=True))
     samples = [take_sample(source.sheets(), what="labels") for source in alike]
     are_only_verdicts = all(_is_of_verdicts(sample, schema) for sample in samples)
@@ -163,7 +165,10 @@ def _find(name: str, columns: Sequence[str], setting: str) -> str:
 
 
 def _warn_of_reasons(sample: Sample, id_column: str, progress: Progress) -> None:
-    """A file with no label column may be an export of all disputes, of which only some are fraud."""
+    """Warn of a column that could tell frauds from other disputes.
+
+    A file with no label column may be an export of all disputes, of which only some are fraud.
+    """
     for name in sample.fields:
         values = sample.distinct(name)
         if name == id_column or len(values) < 2 or is_card_number(sample.fields[name]).any():

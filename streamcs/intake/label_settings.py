@@ -93,7 +93,10 @@ def _time_column(sample: Sample) -> str | None:
 
 
 def _with_reasons(sample: Sample, settings: Settings) -> Settings:
-    """A file with no verdicts may be of disputes, with a reason for each."""
+    """The settings with the column of reasons, and those that mean fraud.
+
+    A file with no verdicts may be of disputes, with a reason for each.
+    """
     if any(spelled_like(name, sample.fields) for name in (settings.label or "label", *VERDICT_NAMES)):
         return settings
     for name in sample.fields:

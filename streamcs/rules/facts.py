@@ -10,7 +10,7 @@ from streamcs.errors import suggestion
 from streamcs.features.featuriser import layout_of
 from streamcs.reading.conditions.grammar import Mistake, Node
 from streamcs.reading.conditions.matching import FieldKeys
-from streamcs.reading.conditions.names import Column, Logged, Raw
+from streamcs.reading.conditions.names import Column, DecisionColumn, Raw
 from streamcs.reading.inference.feature_kinds import is_named_as_a_code
 from streamcs.reading.inference.sample import Sample
 from streamcs.records.decisions import Decisions
@@ -22,12 +22,18 @@ _AS_A_NUMBER = ":number"
 
 
 class Vocabulary:
-    """A name is looked for in the decisions first, so that most rules need nothing more parsed."""
+    """Gives each name in a rule its column.
+
+    A name is looked for in the decisions first, so that most rules need nothing more parsed.
+    """
 
     is_typed = True
 
     def __init__(self, schema: Schema, settings: Settings, text_fields: Collection[str] = ()) -> None:
-        """To compare one of the `text_fields` as a number is a mistake, since that rule could never hit."""
+        """Gather the names from the settings.
+
+        To compare one of the `text_fields` as a number is a mistake, since that rule could never hit.
+        """
         self.schema = schema
         self.settings = settings
         self.hasher = schema.hasher
@@ -35,13 +41,17 @@ class Vocabulary:
         self._text_fields = text_fields
         self._known_only_later = {schema.label, settings.label_time}
 
-        self._numbers = {name: Logged("numbers", at) for at, name in enumerate(layout_of(schema).numbers)}
-        self._numbers[schema.amount] = Logged("amount")
-        self._keys = {
-            entity[0]: Logged("entities", at) for at, entity in enumerate(schema.entities) if len(entity) == 1
+        self._numbers = {
+            name: DecisionColumn("numbers", at) for at, name in enumerate(layout_of(schema).numbers)
         }
-        self._keys |= {name: Logged("categories", at) for at, name in enumerate(schema.categories)}
-        self._keys[schema.id] = Logged("id_hash")
+        self._numbers[schema.amount] = DecisionColumn("amount")
+        self._keys = {
+            entity[0]: DecisionColumn("entities", at)
+            for at, entity in enumerate(schema.entities)
+            if len(entity) == 1
+        }
+        self._keys |= {name: DecisionColumn("categories", at) for at, name in enumerate(schema.categories)}
+        self._keys[schema.id] = DecisionColumn("id_hash")
 
         named = [name for entity in schema.entities for name in entity]
         named += [*settings.ignore, *settings.sensitive, *settings.pass_through]
@@ -63,7 +73,7 @@ class Vocabulary:
         name = name._replace(text=name.text.removesuffix(_AS_A_NUMBER))
         self._check(name)
         if _is_of_the_decision(name):
-            return Logged(name.text)
+            return DecisionColumn(name.text)
         if name.text in self._numbers:
             return self._numbers[name.text]
         is_text = name.text in self._text_fields or source_of(name.text).part == "domain"
@@ -124,16 +134,16 @@ class Facts(dict[Column, Any]):
     """One batch's columns, each worked out when it is first asked for."""
 
     def __init__(self, vocabulary: Vocabulary, decisions: Decisions, source: pa.StructArray | None) -> None:
-        """`source` holds the raw fields. The decision log has none."""
+        """Take the columns from the decisions, and raw fields from `source`, which the decision log lacks."""
         self._vocabulary = vocabulary
         self._decisions = decisions
         self._source = source
 
     def __missing__(self, column: Column) -> Any:
-        self[column] = self._logged(column) if isinstance(column, Logged) else self._raw(column)
+        self[column] = self._logged(column) if isinstance(column, DecisionColumn) else self._raw(column)
         return self[column]
 
-    def _logged(self, logged: Logged) -> Any:
+    def _logged(self, logged: DecisionColumn) -> Any:
         values = getattr(self._decisions, logged.attribute)
         return values if logged.column is None else np.ascontiguousarray(values[:, logged.column])
 
@@ -146,5 +156,8 @@ class Facts(dict[Column, Any]):
 
 
 def _is_of_the_decision(name: Node) -> bool:
-    """In backticks, `risk` is the user's field of that name."""
+    """Whether a name is the decision's own amount, probability or risk.
+
+    In backticks, `risk` is the user's field of that name.
+    """
     return name.kind == "name" and name.text in _OF_THE_DECISION

@@ -9,8 +9,7 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import Hasher
 from streamcs.progress import Progress
-from streamcs.reading.files.bad_rows import BadRows
-from streamcs.reading.files.sheet import BadRow, Sheet
+from streamcs.reading.files.sheet import BadRow, BadRows, Sheet
 from streamcs.reading.files.source import Data, Source
 from streamcs.reading.inference.column_roles import find_column
 from streamcs.reading.inference.feature_kinds import holds_numbers

@@ -19,7 +19,7 @@ from streamcs.rules.facts import Vocabulary
 from streamcs.rules.rule_file import RuleFile
 from streamcs.scoring.scorer import Scorer
 from streamcs_workers.kafka.records import Records
-from streamcs_workers.messages.intake import Intake
+from streamcs_workers.messages.intake import TopicIntake
 from streamcs_workers.messages.stored_batches import ENTITY_EVENTS, EVIDENCE, EXAMPLES
 from streamcs_workers.rules.editor import Editor
 from streamcs_workers.services.scorer.budget import SLOT_REQUESTS
@@ -90,7 +90,7 @@ def rerun(site, inputs, logged, evidence, ensembles):
                 if one.partition == partition
             ]
         )
-        parsed[partition], _ = Intake(schema, settings, None, raw_fields).transactions(records)
+        parsed[partition], _ = TopicIntake(schema, settings, None, raw_fields).transactions(records)
     activity = expected_activity(site, parsed)
     for partition, rows in parsed.items():
         scorer = Scorer(schema, settings)

@@ -20,7 +20,7 @@ from streamcs.schema import Schema
 from ..kafka.records import Records
 from ..messages.alerts import VERSION
 from ..messages.answers import Fallback
-from ..messages.intake import Intake
+from ..messages.intake import TopicIntake
 from ..settings import WorkerSettings
 from ..timing import wall_time
 from .pending_requests import PendingRequest, RefusedRequest
@@ -37,7 +37,7 @@ class FallbackRules:
         self.lock = threading.Lock()
         self._settings = settings
         self._width = len(layout_of(schema).numbers)
-        self._intake = Intake(schema, settings, pause=lambda _: None)
+        self._intake = TopicIntake(schema, settings, pause=lambda _: None)
 
     def decide(self, requests: Sequence[PendingRequest]) -> list[Fallback | RefusedRequest]:
         """The reply to each request. One whose record cannot be read is refused, as it would be in time."""

@@ -9,7 +9,7 @@ from ..kafka.cluster import Cluster, abandon
 from ..kafka.records import Records
 from ..messages.answers import answer_key, digest_of, request_headers
 from ..messages.dead_letters import DeadLetters
-from ..messages.intake import Intake
+from ..messages.intake import TopicIntake
 from ..messages.keys import routings
 from ..settings import WorkerSettings
 from .pending_requests import PendingRequest, PendingRequests
@@ -31,7 +31,7 @@ class Sender:
         key_fields = schema.entities[0] if schema.entities else ()
         # A feature that cannot be read is no reason to refuse a request, so none is parsed here.
         without_features = replace(schema, numbers=(), categories=())
-        self._intake = Intake(without_features, settings, lambda _: None, key_fields)
+        self._intake = TopicIntake(without_features, settings, lambda _: None, key_fields)
         self._partitions = cluster.partitions(self._topics.transactions)
         cluster.require(self._topics.labels)
         self._producer = cluster.new_producer(linger_ms=0, max_block_ms=2_000)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
-from streamcs.intake import intake
+from streamcs.intake.intake import Intake
 from streamcs.intake.label_fields import STEP_UP_RESULT
 from streamcs.reading.files.json_records import Decoded, RecordDecoder, UnusableRecord
 from streamcs.reading.files.sheet import Reject
@@ -30,7 +30,7 @@ from .schema_registry import Registry
 _log = logging.getLogger(__name__)
 
 
-class Intake:
+class TopicIntake:
     """The intake of a topic, whose records are JSON or are in the Schema Registry's wire format."""
 
     def __init__(
@@ -40,7 +40,10 @@ class Intake:
         pause: Callable[[float], None],
         raw_fields: tuple[str, ...] = (),
     ) -> None:
-        """`pause` waits while the registry is down. `raw_fields` are also kept as they came."""
+        """Prepare the decoders and the checks.
+
+        `pause` waits while the registry is down. `raw_fields` are also kept as they came.
+        """
         if settings.currency and not settings.rates:
             raise InputError(
                 f"With a currency column, {settings.currency!r}, set rates: one for each currency."
@@ -48,7 +51,7 @@ class Intake:
         for warning in misfits(settings.rates or (), settings.minor_units):
             _log.warning("%s", warning)
         self._registry = Registry(settings, pause) if settings.registry_url else None
-        self._use(intake.Intake(schema, settings, raw_fields))
+        self._use(Intake(schema, settings, raw_fields))
 
         zone = [self._checks.zone_column] if self._checks.zone_column else []
         first_entity = schema.entities[0] if schema.entities else ()
@@ -65,7 +68,7 @@ class Intake:
     def show(self, fields: tuple[str, ...]) -> None:
         """From now on, keep these fields as they came."""
         if tuple(dict.fromkeys(fields)) != self._checks.raw_fields:
-            self._use(intake.Intake(self._checks.schema, self._checks.settings, fields))
+            self._use(Intake(self._checks.schema, self._checks.settings, fields))
 
     def transactions(self, records: Records, *, labelled: bool = False) -> tuple[Transactions, DeadLetters]:
         decoder = self._labelled_decoder if labelled else self._decoder
@@ -79,7 +82,10 @@ class Intake:
         return transactions, _dead_letters(records, decoded, rejects)
 
     def keys_and_times(self, records: Records) -> tuple[Array, Array]:
-        """Of every record, whatever else is wrong with it: zero and NEVER where they cannot be read."""
+        """Each record's key and time.
+
+        They are read whatever else is wrong with it, and are zero and NEVER where they cannot be.
+        """
         keys = np.zeros(len(records), np.uint64)
         times = np.full(len(records), NEVER)
         fields, rows, _ = decode_records(records, self._key_decoder, self._registry)
@@ -87,7 +93,10 @@ class Intake:
         return keys, times
 
     def labels(self, records: Records) -> tuple[Labels, DeadLetters]:
-        """A label arrives at its record's timestamp, or tomorrow if that is later still."""
+        """Check a batch of labels.
+
+        A label arrives at its record's timestamp, or tomorrow if that is later still.
+        """
         decoded = decode_records(records, self._label_decoder, self._registry)
         tomorrow = (wall_time() + DAY) // 1000
         arrived_at = records.timestamp[decoded.rows].clip(0, tomorrow) * 1000
@@ -99,7 +108,7 @@ class Intake:
         fields, rows, _ = decode_records(records, self._label_decoder, self._registry)
         return list(as_text(self._checks.label_fields.read_ids(WithBlanks(fields, len(rows)))).to_pylist())
 
-    def _use(self, checks: intake.Intake) -> None:
+    def _use(self, checks: Intake) -> None:
         label = checks.schema.label
         self._checks = checks
         self._decoder = RecordDecoder(checks.fields)
@@ -129,6 +138,9 @@ def _partitions_and_offsets(records: Records, rows: Array) -> pa.StringArray:
 
 
 def _dead_letters(records: Records, decoded: Decoded, rejects: list[Reject]) -> DeadLetters:
-    """The `rejects` are numbered among the decoded rows."""
+    """The records that the decoder or the intake rejected.
+
+    The `rejects` are numbered among the decoded rows.
+    """
     renumbered = [reject._replace(row=int(decoded.rows[reject.row])) for reject in rejects]
     return DeadLetters(records, decoded.rejects + renumbered)

@@ -17,7 +17,7 @@ from streamcs.records.labels import Label
 from ..feature_sets import FeatureSets
 from ..kafka.records import Records
 from .dead_letters import DeadLetters
-from .intake import Intake
+from .intake import TopicIntake
 from .stored_batches import EXAMPLES
 
 _NO_FEATURES = "with entities, a labelled transaction lacks its features: make this topic the labels_topic"
@@ -47,7 +47,7 @@ class _Decoded(NamedTuple):
 
 
 class LabelledReader:
-    def __init__(self, features: FeatureSets, intake: Intake) -> None:
+    def __init__(self, features: FeatureSets, intake: TopicIntake) -> None:
         self._features = features
         self._intake = intake
 

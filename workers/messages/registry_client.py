@@ -31,7 +31,7 @@ class NoSchema(Exception):
     """The registry works, and does not give this schema. The message says why."""
 
 
-class _Answer(NamedTuple):
+class _RegistryAnswer(NamedTuple):
     status: int | None  # None if there was no answer at all
     content: dict[str, Any] | None = None
     is_not_found: bool = False
@@ -58,7 +58,10 @@ class RegistryClient:
         self._probe = _NO_SUCH_SCHEMA  # a request that a working registry gives a definite answer to
 
     def get(self, path: str) -> dict[str, Any]:
-        """Waits out an outage. An error that the registry gives for this path alone raises `NoSchema`."""
+        """The registry's answer at this path.
+
+        Waits out an outage. An error that the registry gives for this path alone raises `NoSchema`.
+        """
         lone_failures = 0  # in a row, while the registry was answering other requests
         wait = _FIRST_WAIT
         while True:
@@ -78,22 +81,22 @@ class RegistryClient:
                 self._pause(wait)
                 wait = min(2 * wait, _LONGEST_WAIT)
 
-    def _is_working_otherwise(self, failed: _Answer) -> bool:
+    def _is_working_otherwise(self, failed: _RegistryAnswer) -> bool:
         if self._ask(self._probe).is_definite:
             return True
         if failed.status in _CREDENTIALS_REFUSED:
             raise Failure(f"The Schema Registry refused registry_auth ({failed.status}).")
         return False
 
-    def _ask(self, path: str) -> _Answer:
+    def _ask(self, path: str) -> _RegistryAnswer:
         try:
             with urllib.request.urlopen(self._request(path), timeout=5, context=self._tls) as response:
-                return _Answer(response.status, dict(json.load(response)))
+                return _RegistryAnswer(response.status, dict(json.load(response)))
         except urllib.error.HTTPError as error:
             is_not_found = error.code == HTTPStatus.NOT_FOUND and bool(_NOT_FOUND_CODE.search(error.read()))
-            return _Answer(error.code, is_not_found=is_not_found, trouble=f"status {error.code}")
+            return _RegistryAnswer(error.code, is_not_found=is_not_found, trouble=f"status {error.code}")
         except (OSError, HTTPException, ValueError, TypeError, Unreachable) as error:
-            return _Answer(None, trouble=str(error))
+            return _RegistryAnswer(None, trouble=str(error))
 
     def _request(self, path: str) -> urllib.request.Request:
         headers = dict(self._settings.registry_headers or {})

@@ -30,7 +30,10 @@ class _Framed(NamedTuple):
 
 
 class Registry:
-    """A record is read with its writer's schema and its fields are matched by name, so schemas may evolve."""
+    """Reads records by their schemas in the registry.
+
+    A record is read with its writer's schema and its fields are matched by name, so schemas may evolve.
+    """
 
     def __init__(self, settings: WorkerSettings, pause: Callable[[float], None]) -> None:
         """`pause` waits between attempts during an outage, or raises to give up."""
@@ -93,7 +96,10 @@ class Registry:
 
 
 def _framed(record: Record) -> _Framed | None:
-    """A record names its schema by a GUID in a header, or by a zero byte and an id before its body."""
+    """Part a record into its schema's path and its body.
+
+    A record names its schema by a GUID in a header, or by a zero byte and an id before its body.
+    """
     value = record.value
     if value is None or len(value) > limits.RECORD_BYTES:
         return None

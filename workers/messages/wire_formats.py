@@ -30,7 +30,7 @@ _CONFLUENT_MESSAGES = {
 
 
 def avro_reader(schemas: list[str]) -> Reader:
-    """The last schema is the record's, and the others are those that it refers to."""
+    """Make a reader of Avro. The last schema is the record's, and the others are those that it refers to."""
     import fastavro
 
     for kind in ("int", "long", "record"):
@@ -70,14 +70,20 @@ def _parsed_avro(schemas: list[str], keeps: Callable[[str], bool]) -> Any:
 
 
 def _read_debezium_type(value: Any, writer_schema: Any, _reader_schema: object) -> Any:
-    """Debezium says what a number stands for in `connect.name`, and not in Avro's own logical type."""
+    """Read one of Debezium's times or decimals.
+
+    Debezium says what a number stands for in `connect.name`, and not in Avro's own logical type.
+    """
     if isinstance(value, dict):
         return decimal_from_bytes(value["value"], value["scale"])
     return time_from_connect(value, writer_schema["connect.name"].rpartition(".")[2])
 
 
 def protobuf_reader(schemas: list[tuple[str, str]]) -> Reader:
-    """Each schema is a file's name and its descriptor in base64, after those that it imports."""
+    """Make a reader of Protobuf.
+
+    Each schema is a file's name and its descriptor in base64, after those that it imports.
+    """
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     pool = descriptor_pool.DescriptorPool()
@@ -169,7 +175,7 @@ def _well_known_file(name: str) -> Any:
 
 
 class _Bounded(io.BytesIO):
-    """A corrupt length must not allocate gigabytes."""
+    """A record's bytes, with a limit on each read. A corrupt length must not allocate gigabytes."""
 
     def read(self, size: int | None = -1) -> bytes:
         if size is not None and not 0 <= size <= limits.RECORD_BYTES:

@@ -25,7 +25,7 @@ from ..kafka.lookup import Lookup
 from ..kafka.position_copies import PositionCopies
 from ..kafka.reader import Reader
 from ..kafka.records import Record
-from ..messages.intake import Intake
+from ..messages.intake import TopicIntake
 from ..services.labeller.partition import LabellerCheckpoint
 from ..services.loop.checkpoints import SNAPSHOT, read_checkpoint
 from ..services.loop.decision_log import DecisionReader
@@ -133,7 +133,7 @@ class CaseFinder:
 
     def _with_later_labels(self, case: Array, id_hash: int, since: list[int]) -> Array:
         topic = Reader(self._cluster, self._cluster.topics.labels)
-        intake = Intake(self._features.schema, self._cluster.settings, give_up)
+        intake = TopicIntake(self._features.schema, self._cluster.settings, give_up)
         batches = [Labels.none()]
         for partition, (start, end) in enumerate(zip(topic.starts(), topic.ends(), strict=True)):
             start = max([start, *since[partition : partition + 1]])

@@ -13,7 +13,7 @@ from streamcs.schema import Schema
 from ..errors import Failure
 from ..kafka.cluster import Cluster
 from ..kafka.records import Records
-from ..messages.intake import Intake
+from ..messages.intake import TopicIntake
 from ..monitoring.key_watch import KeyWatch
 from .findings import Finding, fix, note, ok
 from .latest_records import give_up, latest_records
@@ -25,7 +25,7 @@ _TOLERABLE_SHARE = 0.01
 def check_records(cluster: Cluster) -> Iterator[Finding]:
     topic = cluster.topics.incoming
     schema = Schema.of(cluster.settings)
-    intake = Intake(schema, cluster.settings, give_up)
+    intake = TopicIntake(schema, cluster.settings, give_up)
     records = latest_records(cluster)
     if not len(records):
         yield note(f"{topic} is empty, so no record was checked.")
@@ -57,7 +57,7 @@ def check_records(cluster: Cluster) -> Iterator[Finding]:
 def keying_advice(cluster: Cluster) -> Iterator[str]:
     """For `topics create`, which may be run before the settings can read a record."""
     with suppress(InputError, Failure):
-        intake = Intake(Schema.of(cluster.settings), cluster.settings, give_up)
+        intake = TopicIntake(Schema.of(cluster.settings), cluster.settings, give_up)
         records = latest_records(cluster)
         if len(records):
             transactions, dead_letters = intake.transactions(records)

@@ -21,7 +21,7 @@ from ..kafka.group import GroupOffsets, count_members
 from ..kafka.provisioning import create_topics, missing_topics
 from ..kafka.reader import Reader
 from ..kafka.topic_checks import topic_problems
-from ..messages.intake import Intake
+from ..messages.intake import TopicIntake
 from ..models.store import Store
 from . import start_over
 from .latest_records import give_up
@@ -95,7 +95,7 @@ def _check_workers_are_stopped(cluster: Cluster) -> None:
 
 def _check_workers_could_start(cluster: Cluster) -> None:
     """Refuse now the settings and topics that a worker would refuse later."""
-    Intake(Schema.of(cluster.settings), cluster.settings, give_up, cluster.settings.pass_through)
+    TopicIntake(Schema.of(cluster.settings), cluster.settings, give_up, cluster.settings.pass_through)
     missing_topics(cluster)
     problems = list(topic_problems(cluster, may_be_missing=True))
     if problems:

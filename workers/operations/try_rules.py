@@ -27,7 +27,7 @@ from ..errors import Failure
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
-from ..messages.intake import Intake
+from ..messages.intake import TopicIntake
 from ..rules.editor import Editor
 from ..services.loop.decision_log import DecisionReader
 from ..timing import wall_time
@@ -111,7 +111,7 @@ def _file_labels(paths: list[Path], schema: Schema, settings: Settings, progress
 
 
 def _topic_labels(cluster: Cluster, schema: Schema, progress: Progress) -> _KnownLabels:
-    intake = Intake(schema, cluster.settings, give_up)
+    intake = TopicIntake(schema, cluster.settings, give_up)
     reader = Reader(cluster, cluster.topics.labels)
     batches = [intake.labels(records)[0] for records in reader.read_all()]
     if not sum(map(len, batches)):

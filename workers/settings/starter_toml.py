@@ -9,7 +9,7 @@ import tomlkit
 
 from streamcs.reading.inference.complete_settings import Findings
 from streamcs.reading.inference.sample import Sample
-from streamcs.reading.inference.suggestions import likely_sensitive
+from streamcs.reading.inference.unfit_features import likely_sensitive
 from streamcs.settings import DEFAULT_MATURITY, Settings
 from streamcs.settings.readers import Budget, spelled
 

@@ -18,7 +18,7 @@ from streamcs.columns.hashing import BLANK
 from streamcs.errors import suggestion
 from streamcs.reading.conditions.grammar import COMPARISONS, LITERALS, NAMES, Mistake, Node, parse
 from streamcs.reading.conditions.matching import FieldKeys, entry_keys, has_other_spellings, prefix_lengths
-from streamcs.reading.conditions.names import Column, Logged, NamedLists, Names, Raw, finite
+from streamcs.reading.conditions.names import Column, DecisionColumn, NamedLists, Names, Raw, finite
 from streamcs.reading.values.text import as_key, is_blank
 
 Facts = Mapping[Column, Any]  # a batch's columns
@@ -40,7 +40,10 @@ _LARGEST_NUMBER = 1e38
 
 
 class Condition:
-    """`holds` takes a batch's facts, and says of each row whether it meets the condition."""
+    """A condition that has been checked, and is ready to test rows.
+
+    `holds` takes a batch's facts, and says of each row whether it meets the condition.
+    """
 
     def __init__(self, text: str, vocabulary: Names, lists: NamedLists | None) -> None:
         self._vocabulary = vocabulary
@@ -173,7 +176,9 @@ class Condition:
         def test(facts: Facts) -> Array:
             keys = field(facts)
             if node.text not in keys.list_matches:
-                keys.list_matches[node.text] = lists.has_match(node.text, keys, facts[Logged("scored_at")])
+                keys.list_matches[node.text] = lists.has_match(
+                    node.text, keys, facts[DecisionColumn("scored_at")]
+                )
             return _answer(keys.list_matches[node.text], is_negated, keys.usual != BLANK)
 
         return test
@@ -217,7 +222,7 @@ class Condition:
 
     def _field_keys(self, node: Node) -> Callable[[Facts], FieldKeys]:
         key = self._key_column(node)
-        return self._column(Raw(node.text, "keys", logged=key if isinstance(key, Logged) else None))
+        return self._column(Raw(node.text, "keys", logged=key if isinstance(key, DecisionColumn) else None))
 
     def _column(self, column: Column) -> Value:
         self.columns.append(column)

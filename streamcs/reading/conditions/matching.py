@@ -90,7 +90,10 @@ class FieldKeys:
     """The keys that one field of a batch may match by. Zero is a blank."""
 
     def __init__(self, usual: Array, column: pa.Array | None = None, hasher: Hasher | None = None) -> None:
-        """With no column, as in the decision log, the hashes that were stored are all that there is."""
+        """Hold the keys of a field's usual spelling.
+
+        With no column, as in the decision log, the hashes that were stored are all that there is.
+        """
         self.usual = usual
         self.list_matches: dict[str, Array] = {}  # by list, since several rules may ask
         self._column = column

@@ -15,7 +15,7 @@ from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key
 
 
-class Logged(NamedTuple):
+class DecisionColumn(NamedTuple):
     """A column that the decisions have: one of their attributes, or one column of such an attribute."""
 
     attribute: str
@@ -27,10 +27,13 @@ class Raw(NamedTuple):
 
     field: str
     form: Literal["number", "key", "keys", "text"]
-    logged: Logged | None = None  # the hashes that stand in for "keys" where the record is not at hand
+    logged: DecisionColumn | None = None  # the hashes that stand in for "keys" where there is no record
 
     def read(self, values: pa.Array, hasher: Hasher, decimal: str | None) -> Any:
-        """A blank is NaN as a number, zero as a key, and the empty string as text, which is in lower case."""
+        """The field's values in this form.
+
+        A blank is NaN as a number, zero as a key, and the empty string as text, which is in lower case.
+        """
         if self.form == "number":
             return finite(read_numbers(values, decimal))
         if self.form == "key":
@@ -40,7 +43,7 @@ class Raw(NamedTuple):
         return pc.utf8_lower(as_key(values))
 
 
-Column = Logged | Raw
+Column = DecisionColumn | Raw
 
 
 class Names(Protocol):

@@ -16,7 +16,8 @@ from streamcs.schema import source_of
 
 
 class Where:
-    """
+    """Tells which rows meet the `where` setting.
+
     >>> where = Where("event == 'paid' and amount > 0", decimal=None)
     >>> where.holds({"event": pa.array(["paid", "void", None]), "amount": pa.array(["5"] * 3)}, 3).tolist()
     [True, False, False]

@@ -12,7 +12,7 @@ import pyarrow.csv
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers
 from streamcs.errors import InputError
-from streamcs.reading.files.header import Header, find_header
+from streamcs.reading.files.header import TableHeader, find_header
 from streamcs.reading.files.sheet import BadRow, Sheet
 
 _BLOCK_BYTES = 1 << 21
@@ -46,7 +46,7 @@ def read_delimited(path: Path, name: str) -> Iterator[Sheet]:
 class _LineCounter:
     """Finds each row's line. Arrow numbers rows, and reports a ragged one ahead of its batch."""
 
-    def __init__(self, name: str, header: Header) -> None:
+    def __init__(self, name: str, header: TableHeader) -> None:
         self._name = name
         self._header = header
         self._ragged_rows: dict[int, Any] = {}  # Arrow's reports, by row number
@@ -96,7 +96,7 @@ class _LineCounter:
         self.line += lines
 
 
-def _batches(file: IO[bytes], header: Header, counter: _LineCounter) -> Iterator[pa.RecordBatch]:
+def _batches(file: IO[bytes], header: TableHeader, counter: _LineCounter) -> Iterator[pa.RecordBatch]:
     columns = [str(number) for number in range(len(header.names))]
     reading = pyarrow.csv.ReadOptions(column_names=columns, use_threads=False, block_size=_BLOCK_BYTES)
     parsing = pyarrow.csv.ParseOptions(
@@ -112,7 +112,10 @@ def _batches(file: IO[bytes], header: Header, counter: _LineCounter) -> Iterator
 
 
 def _unguarded(column: pa.Array) -> pa.Array:
-    """Exports write ="123" or '123 to keep a spreadsheet from rounding an id."""
+    """Take off what guards a cell from a spreadsheet.
+
+    Exports write ="123" or '123 to keep a spreadsheet from rounding an id.
+    """
     if pc.starts_with(column, '="').true_count or pc.starts_with(column, "'").true_count:
         return pc.replace_substring_regex(column, _GUARDED_ID, r"\1\2")
     return column

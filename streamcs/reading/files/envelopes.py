@@ -101,14 +101,17 @@ def _is_scaled_number(value: dict[str, Any]) -> bool:
 
 
 def _scaled(units: int, scale: Any) -> float | int:
-    """A whole number stays exact, since it may be an id."""
+    """A decimal from its digits and its scale. A whole number stays exact, since it may be an id."""
     if not int(scale):
         return units
     return float(Decimal(units).scaleb(-int(scale)))
 
 
 def _typed(value: Any, schema: Any, reads_times: bool) -> Any:
-    """Connect's decimals become numbers, and its times text. A value that does not fit its schema stays."""
+    """A value as its schema means it.
+
+    Connect's decimals become numbers, and its times text. A value that does not fit its schema stays.
+    """
     with suppress(*_MISFIT):
         schema = schema or {}
         kind = schema.get("name", "").rpartition(".")[2]
@@ -126,7 +129,10 @@ def _typed(value: Any, schema: Any, reads_times: bool) -> Any:
 
 
 def _mongo_document(text: str) -> Any:
-    """MongoDB's connector sends the row as text, in Extended JSON."""
+    """Decode the row of a MongoDB change event.
+
+    MongoDB's connector sends the row as text, in Extended JSON.
+    """
     try:
         return _without_mongo_types(msgspec.json.decode(text))
     except (msgspec.MsgspecError, RecursionError, *_MISFIT):

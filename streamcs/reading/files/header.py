@@ -17,7 +17,7 @@ _PUNCTUATED_NUMBER = re.compile(r"\d[.,:/]\d")
 _UNNAMED_BY_PANDAS = re.compile(r"Unnamed: \d+")
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     delimiter: str
     names: list[str]  # with a blank for a column that has no name
     last_line: int
@@ -33,7 +33,7 @@ class _Row(NamedTuple):
         return [cell for cell in self.cells if cell]
 
 
-def find_header(path: Path, name: str) -> Header:
+def find_header(path: Path, name: str) -> TableHeader:
     with path.open(encoding="utf-8", newline="") as file:
         lines = file.readlines(_MOST_BYTES)[:_MOST_LINES]
     delimiter = max(_DELIMITERS, key=lambda candidate: _fit(_rows(lines, candidate)))
@@ -48,7 +48,7 @@ def find_header(path: Path, name: str) -> Header:
         if len(row.filled_cells) >= fewest_names and not _is_data(row.filled_cells):
             _refuse_repeated_names(row, name)
             end = len("".join(lines[: row.last_line]).encode())
-            return Header(delimiter, _names(row.cells, width), row.last_line, end)
+            return TableHeader(delimiter, _names(row.cells, width), row.last_line, end)
     raise InputError(f"{name} has no header: expected a row of column names, parted by , ; | or tabs.")
 
 
@@ -70,13 +70,19 @@ def _usual_width(rows: list[_Row]) -> int:
 
 
 def _fit(rows: list[_Row]) -> int:
-    """The right delimiter cuts most rows, the header too, into the same number of cells."""
+    """How well a delimiter suits the rows.
+
+    The right delimiter cuts most rows, the header too, into the same number of cells.
+    """
     width = _usual_width(rows)
     return sum(len(row.cells) == width for row in rows) * (width - 1)
 
 
 def _is_data(cells: list[str]) -> bool:
-    """A header may have a few plain numbers, such as years, but no amount or date."""
+    """Whether a row is data, and so no header.
+
+    A header may have a few plain numbers, such as years, but no amount or date.
+    """
     numbers = [cell for cell in cells if _NUMBER_OR_DATE.fullmatch(cell)]
     if len(numbers) > len(cells) // 2:
         return True

@@ -26,7 +26,10 @@ class Numbered(NamedTuple):
 
 
 def json_records(path: Path, name: str, named_fields: Collection[str] = ()) -> Iterator[Numbered]:
-    """`named_fields` are those that the settings name. An object that has one is a record, and is no page."""
+    """The file's records, each with its line.
+
+    `named_fields` are those that the settings name. An object that has one is a record, and is no page.
+    """
     if _SPANS_LINES.match(head_of(path)):
         records = _with_pages_opened(_document(path, name), named_fields)
         yield from (Numbered(number, record) for number, (_, record) in enumerate(records, 1))
@@ -48,7 +51,10 @@ def _document(path: Path, name: str) -> Iterator[Numbered]:
 
 
 def _with_pages_opened(objects: Iterator[Numbered], named_fields: Collection[str]) -> Iterable[Numbered]:
-    """A file holds pages or records, never both. So an order that lists its items stays one transaction."""
+    """The records inside these objects if they are an API's pages, and otherwise the objects themselves.
+
+    A file holds pages or records, never both. So an order that lists its items stays one transaction.
+    """
     first = list(islice(objects, _OBJECTS_JUDGED))
     objects = chain(first, objects)
     if not _are_pages([text for _, text in first], named_fields):

@@ -57,7 +57,9 @@ class RecordDecoder:
         named: Sequence[str] = (),
         takes_updates: bool = False,
     ) -> None:
-        """It reads the fields in `names`, or else all of them, of which the settings have `named` some.
+        """Choose the fields to decode.
+
+        It reads the fields in `names`, or else all of them, of which the settings have `named` some.
 
         A record must have one of the `required` fields, if only as null. Fields go by their names in the row,
         unless any is named by its path through an envelope, such as `after.amount`.
@@ -141,7 +143,10 @@ class RecordDecoder:
         return fields
 
     def _flattened(self, record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-        """Nested fields go by their dotted paths. A decimal is one field, unless a part of it is named."""
+        """A record's fields on one level.
+
+        Nested fields go by their dotted paths. A decimal is one field, unless a part of it is named.
+        """
         fields: dict[str, Any] = {}
         for name, value in record.items():
             if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Checks each JSON record's size, depth and width before a general parser sees it."""
+"""Checks each JSON record's size, depth and width before it is parsed."""
 
 import numpy as np
 

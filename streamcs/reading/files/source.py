@@ -73,7 +73,10 @@ class Source:
         return sources[0]._with_files([file for source in sources for file in source._files])
 
     def sheets(self, known: Iterable[str] = ()) -> Iterator[Sheet]:
-        """A column goes by its `known` spelling, or else by its first, however later files write its name."""
+        """The rows of every file, in order.
+
+        A column goes by its `known` spelling, or else by its first, however later files write its name.
+        """
         spellings = Spellings(known)
         for sheet in self._sheets():
             sheet.fields = spellings.respell(sheet.fields)

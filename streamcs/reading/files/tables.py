@@ -38,7 +38,7 @@ def flat_fields(batch: pa.RecordBatch) -> dict[str, pa.Array]:
 
 
 def sheets_of(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Sheet]:
-    """A row's number stands in for its line."""
+    """Arrow's batches as sheets. A row's number stands in for its line."""
     rows_before = 0
     for batch in batches:
         yield Sheet(name, flat_fields(batch), rows_before + 1 + np.arange(len(batch)))

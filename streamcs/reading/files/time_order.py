@@ -25,7 +25,9 @@ class _Piece(NamedTuple):
 
 
 class TimeOrder:
-    """Add transactions in any order, and iterate for them in time order.
+    """Sorts transactions by time, with few of them in memory.
+
+    Add transactions in any order, and iterate for them in time order.
 
     They are sorted in runs that fit in memory, and each run is written in pieces. When the pieces are read in
     the order of their first rows, the runs merge with little in memory at a time.

@@ -1,21 +1,22 @@
 """Takes off what wraps a file's rows: compression, an archive, a workbook, or another encoding."""
 
+import csv
 import io
 import json
 import shutil
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from xopen import xopen
 
-from streamcs.errors import InputError
-from streamcs.reading.files.workbook import write_as_csv
+from streamcs.errors import InputError, listed
 
 PARQUET = b"PAR1"
 _ZIP = b"PK\x03\x04"
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_ROWS_JUDGED = 50
 
 
 def unpack(path: Path, name: str, scratch: Path, encoding: str | None, sheet: str | None = None) -> Path:
@@ -79,9 +80,55 @@ def _from_archive(path: Path, name: str, scratch: Path, encoding: str | None, sh
         files = [entry for entry in archive.namelist() if not entry.endswith("/") and "__MACOSX" not in entry]
         if "xl/workbook.xml" in files:
             with _new_text_file(scratch) as text:
-                write_as_csv(path, name, sheet, text)
+                _write_as_csv(path, name, sheet, text)
             return Path(text.name)
         if len(files) != 1:
             raise InputError(f"{name} is an archive of {len(files)} files. Unpack it and name the folder.")
         with archive.open(files[0]) as content:
             return unpack(copy_of(content, scratch), name, scratch, encoding, sheet)
+
+
+def _write_as_csv(path: Path, name: str, title: str | None, output: IO[str]) -> None:
+    """Write a workbook's sheet as CSV: the one with this `title`, or else the only one that has a table."""
+    import openpyxl  # which is slow to import
+
+    with path.open("rb") as file:
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        sheet = _sheet_titled(book, name, title) if title else _only_table(book, name, title is not None)
+        writer = csv.writer(output)
+        width = sheet.max_column or 0
+        for row in sheet.iter_rows(values_only=True):
+            width = max(width, len(row))
+            padding = [""] * (width - len(row))
+            writer.writerow([*map(_unambiguous, row), *padding])
+
+
+def _sheet_titled(book: Any, name: str, title: str) -> Any:
+    for sheet in book.worksheets:
+        if sheet.title.casefold() == title.casefold():
+            return sheet
+    raise InputError(f"{name} has no sheet {title!r}. Its sheets are {listed(book.sheetnames)}.")
+
+
+def _only_table(book: Any, name: str, can_choose: bool) -> Any:
+    tables = [sheet for sheet in book.worksheets if _has_table(sheet)]
+    if len(tables) > 1:
+        advice = "Choose with --sheet" if can_choose else "Save the one that you want as a file"
+        titles = listed([sheet.title for sheet in tables])
+        raise InputError(f"{name} has several sheets of data: {titles}. {advice}.")
+    return tables[0] if tables else book.worksheets[0]
+
+
+def _has_table(sheet: Any) -> bool:
+    """Whether a sheet holds rows of data. Notes and cover pages have only a cell or two to a row."""
+    rows = sheet.iter_rows(max_row=_ROWS_JUDGED, values_only=True)
+    return any(len(row) - row.count(None) > 2 for row in rows)
+
+
+def _unambiguous(cell: object) -> object:
+    """A cell's value for the CSV.
+
+    A fourth decimal shows that 1.234 in a numeric cell is not a thousand and more.
+    """
+    has_three_decimals = isinstance(cell, float) and len(repr(cell).partition(".")[2]) == 3
+    return f"{cell:.4f}" if has_three_decimals else cell

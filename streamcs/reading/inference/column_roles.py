@@ -1,7 +1,7 @@
 """Finds the columns that settings name, and those for the roles that they leave open."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -131,14 +131,17 @@ def _detect(role: str, columns: list[str], sample: Sample) -> str | None:
 
 
 def _holds_ids(sample: Sample, name: str) -> bool:
-    """Nearly every row has its own. Rows with none, such as an order's further items, do not count."""
+    """Whether a column holds ids.
+
+    Nearly every row has its own. Rows with none, such as an order's further items, do not count.
+    """
     ids = sample.fields[name]
     has_id = ~is_blank(ids)
     return bool(has_id.mean() > 0.2 and len(ids.unique()) > 0.9 * sample.distinct_rows * has_id.mean())
 
 
 def _holds_times(sample: Sample, name: str) -> bool:
-    """In some format, which a setting may have to name."""
+    """Whether a column holds times, in some format, which a setting may have to name."""
     values = sample.distinct(name, most=50)
     return sum(bool(_LIKE_A_TIME.search(value)) for value in values) > len(values) / 2
 
@@ -179,3 +182,29 @@ def _time_over_several_columns(columns: list[str], sample: Sample) -> str | None
 
 def _is_time_of_day(text: str) -> bool:
     return bool(re.match(r"\d\d?:\d", text)) or (":" in text and not day_and_month(text) and len(text) < 16)
+
+
+class FileColumns(NamedTuple):
+    names: set[str]
+    is_sparse: bool  # as in JSON, where a field that is always blank may be left out
+
+
+def check_columns(
+    needed: Collection[str], entities: Collection[str], files: Mapping[str, FileColumns]
+) -> None:
+    """Refuse a file that lacks a column altogether, which would otherwise be scored as blank.
+
+    A sparse file may lack one, unless it is an entity's or seems to be there under another name.
+    """
+    entity_columns = [source_of(name).field for name in entities]
+    if len(files) > 1:
+        explained = set.intersection(*(columns.names for columns in files.values()))
+    else:
+        explained = set(needed)
+    for name in (*entity_columns, *needed):
+        for file, columns in files.items():
+            if name in columns.names:
+                continue
+            hint = suggestion(name, columns.names - explained, cutoff=0.8 if columns.is_sparse else 0.5)
+            if name in entity_columns or hint or not columns.is_sparse:
+                raise InputError(f"There is no column {name!r} in {file}.{hint}")

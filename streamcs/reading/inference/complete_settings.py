@@ -10,10 +10,9 @@ from streamcs.reading.inference import label_formats, money_formats, time_format
 from streamcs.reading.inference.column_roles import plainly_labels, resolve_roles
 from streamcs.reading.inference.entities import choose_entities
 from streamcs.reading.inference.feature_kinds import kind_of_feature
-from streamcs.reading.inference.leaks import find_leaks
 from streamcs.reading.inference.misreadings import misreadings
 from streamcs.reading.inference.sample import Sample
-from streamcs.reading.inference.suggestions import card_columns
+from streamcs.reading.inference.unfit_features import card_columns, find_leaks
 from streamcs.reading.values import times
 from streamcs.schema import Schema
 from streamcs.settings import Settings
@@ -116,7 +115,7 @@ def _with_formats(sample: Sample, settings: Settings) -> Settings:
 
 
 def _with_features(sample: Sample, settings: Settings) -> Settings:
-    """Every column that has no other use is a feature."""
+    """The settings with their features. Every column that has no other use is a feature."""
     kinds = {
         "numbers": list(settings.numbers),
         "categories": list(settings.categories),

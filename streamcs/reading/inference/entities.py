@@ -64,7 +64,10 @@ class _Column(NamedTuple):
 
 
 def choose_entities(sheets: Iterable[Sheet], sample: Sample, settings: Settings) -> tuple[str, ...]:
-    """The settings must be complete in all else. `sample` only tells whether the sheets are in time order."""
+    """The columns whose values should each have a history, with the payer's first.
+
+    The settings must be complete in all else. `sample` only tells whether the sheets are in time order.
+    """
     is_in_order = _is_in_time_order(sample, settings)
     rows = _earliest_rows(sheets, _candidates(settings), settings, is_in_order)
     columns = [_column(name, texts) for name, texts in rows.fields.items()]
@@ -130,7 +133,10 @@ def _column(name: str, texts: pa.StringArray) -> _Column:
 
 
 def _kind_by_name(name: str, *, is_number: bool) -> str | None:
-    """A name such as `billing_email` counts, but not for a quantity, such as `orders_per_card`."""
+    """The kind of entity that a column's name suggests.
+
+    A name such as `billing_email` counts, but not for a quantity, such as `orders_per_card`.
+    """
     words = words_of(name)
     first_words = [0] if is_number else range(len(words))
     endings = [plain(name), *("".join(words[first:]) for first in first_words)]
@@ -156,7 +162,10 @@ def _is_address(name: str) -> bool:
 
 
 def _card_within_account(columns: list[_Column]) -> str | None:
-    """Some data numbers each customer's cards from 0 or 1, so that it takes both columns to name a card."""
+    """The entity of an account and a card, where it takes both.
+
+    Some data numbers each customer's cards from 0 or 1, so that it takes both columns to name a card.
+    """
     by_name = {re.sub(r"(id|no|num|number)$", "", plain(column.name)): column for column in columns}
     card = by_name.get("card")
     accounts = [column for name, column in by_name.items() if re.fullmatch(_NAMES_OF_KINDS["account"], name)]
@@ -166,7 +175,10 @@ def _card_within_account(columns: list[_Column]) -> str | None:
 
 
 def _payer_at_an_address(payer: _Column, columns: list[_Column], rows: Sample) -> list[str]:
-    """A payer who has many billing addresses is really a group, such as an issuer's cards. This parts it."""
+    """The entity of a payer and an address, where that is finer.
+
+    A payer who has many billing addresses is really a group, such as an issuer's cards. This parts it.
+    """
     addresses = [column for column in columns if _is_address(column.name) and column.names_individuals]
     if not addresses:
         return []

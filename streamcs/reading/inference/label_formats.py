@@ -13,7 +13,10 @@ from streamcs.settings import Settings
 
 
 def check_labels(sample: Sample, settings: Settings) -> None:
-    """A few unreadable labels are only bad rows. If they are most, or all that could be frauds, refuse."""
+    """Refuse a label column whose words are unknown.
+
+    A few unreadable labels are only bad rows. If they are most, or all that could be frauds, refuse.
+    """
     name = settings.label or ""
     labels = read_label_column(sample.fields[name], settings)
     unreadable = np.count_nonzero(labels == UNREADABLE)
@@ -36,7 +39,7 @@ def marks_only_frauds(sample: Sample, settings: Settings) -> bool:
 
 
 def check_flags(sample: Sample, settings: Settings) -> None:
-    """The `incumbent` and `blocked` columns."""
+    """Refuse an `incumbent` or a `blocked` column whose values cannot be read."""
     expected = "1 or 0, or a word such as declined or approved"
     if settings.incumbent:
         is_unreadable = np.isinf(_flags(sample, settings.incumbent, settings))

@@ -36,7 +36,10 @@ def _rounded_ids(sample: Sample, _: Settings) -> Iterator[str]:
 
 
 def _several_events(sample: Sample, settings: Settings) -> Iterator[str]:
-    """An export may have a row for a payment's authorisation, another for its capture, and so on."""
+    """Warn of rows that are no payments.
+
+    An export may have a row for a payment's authorisation, another for its capture, and so on.
+    """
     ids = [settings.id] if settings.id else named_like("id", sample.fields)
     if not ids or sample.count_distinct(ids[0]) >= 0.9 * sample.distinct_rows:
         return

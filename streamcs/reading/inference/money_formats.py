@@ -63,7 +63,9 @@ def are_payments_negative(sample: Sample, settings: Settings) -> bool:
 
 
 def with_currency_pinned(sample: Sample, settings: Settings) -> Settings:
-    """Data in one currency gets a rate of 1 for it, so that another one which comes later is rejected.
+    """The settings with a rate for the data's currency.
+
+    Data in one currency gets a rate of 1 for it, so that another one which comes later is rejected.
 
     Data in several is refused, unless the settings have their rates.
     """
@@ -112,7 +114,10 @@ def _refuse_base64(values: list[str], name: str) -> None:
 
 
 def _refuse_one_sided_marks(amounts: pa.StringArray, name: str) -> None:
-    """A card statement marks only its refunds, with CR. As a plus sign, that would make them payments."""
+    """Refuse amounts of which only the credits are marked.
+
+    A card statement marks only its refunds, with CR. As a plus sign, that would make them payments.
+    """
     marked = amounts.filter(pc.match_substring_regex(amounts, "[DC]R", ignore_case=True)).to_pylist()
     sides = Counter(numbers.side_in(text) for text in marked)
     is_unsigned = matches(amounts, "[1-9]") & ~matches(amounts, "(?i)[-−–(]|[DC]R")

@@ -92,7 +92,10 @@ def chosen(sheets: Iterable[Sheet], settings: Settings) -> Iterator[Sheet]:
 
 
 def take_sample(sheets: Iterable[Sheet], what: str = "transactions") -> Sample:
-    """Every row at first. Whenever that would be too many, every second one is dropped."""
+    """Sample the rows evenly.
+
+    Every row at first. Whenever that would be too many, every second one is dropped.
+    """
     kept: list[_Kept] = []
     stride = 1
     rows = 0

@@ -50,7 +50,9 @@ def find_time_format(texts: pa.StringArray, name: str, if_in_doubt: str | None =
 
 
 def refuse_swapped_dates(texts: pa.StringArray, name: str) -> None:
-    """A spreadsheet that expects the month first turns 03/11/2024 into March, and leaves 13/11/2024 as text.
+    """Refuse dates that a spreadsheet has damaged.
+
+    A spreadsheet that expects the month first turns 03/11/2024 into March, and leaves 13/11/2024 as text.
 
     So the column has two forms, which split at the 12th.
     """

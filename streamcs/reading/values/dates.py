@@ -32,7 +32,7 @@ class DayAndMonth(NamedTuple):
 
 
 def day_and_month(text: str) -> DayAndMonth | None:
-    """None, unless this is a date in digits whose year does not come first."""
+    """The first two numbers of a date in digits, or None if it is no such date or its year comes first."""
     match = _NUMERIC_DATE.fullmatch(text)
     if not match or len(match[1]) > 2:
         return None
@@ -40,7 +40,7 @@ def day_and_month(text: str) -> DayAndMonth | None:
 
 
 def read_date(text: str, order: str | None, local_zone: tzinfo | None = None) -> datetime:
-    """Raises `ValueError` for what is no date, or could be several.
+    """Read one date. Raises `ValueError` for what is no date, or could be several.
 
     `order` is "day-first" or "month-first". `local_zone` settles an abbreviation such as CST, and is not
     otherwise applied.

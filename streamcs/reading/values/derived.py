@@ -26,7 +26,10 @@ class WithBlanks(dict[str, pa.Array]):
 
 
 def _part_of(column: pa.Array, part: str) -> pa.StringArray:
-    """A value that is too short for the part, or has no domain, gives a blank."""
+    """The domain, or the first or last characters, of each value.
+
+    A value that is too short for the part, or has no domain, gives a blank.
+    """
     texts = as_key(column)
     if part == "domain":
         return pc.utf8_lower(pc.replace_substring_regex(texts, _ALL_BUT_THE_DOMAIN, ""))

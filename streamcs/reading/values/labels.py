@@ -57,7 +57,7 @@ def read_verdicts(column: pa.Array) -> Array:
 
 
 def read_step_up_results(column: pa.Array) -> Array:
-    """A blank gives `StepUp.NONE`."""
+    """Whether each step-up was passed, failed or abandoned. A blank gives `StepUp.NONE`."""
     return _read(column, {"": StepUp.NONE} | {result.word: result for result in STEP_UP_RESULTS}, UNREADABLE)
 
 

@@ -13,7 +13,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from streamcs.schema import Schema
 from streamcs_workers.errors import Failure
 from streamcs_workers.kafka.records import Records
-from streamcs_workers.messages.intake import Intake
+from streamcs_workers.messages.intake import TopicIntake
 from streamcs_workers.operations.latest_records import give_up
 from streamcs_workers.settings import WorkerSettings
 from tests.harness.registry import AUTH
@@ -98,7 +98,7 @@ def read(registry, schema_ids, pause):
     settings = WorkerSettings(registry_url=registry.url, registry_auth=AUTH)
     body = json.dumps({"id": "a", "time": 1, "amount": 5}).encode()
     records = Records.of_values([b"\0" + number.to_bytes(4) + body for number in schema_ids])
-    return Intake(Schema.of(settings), settings, pause).transactions(records)
+    return TopicIntake(Schema.of(settings), settings, pause).transactions(records)
 
 
 @pytest.mark.parametrize("status", [400, 401, 403, 404, 422, 500])

@@ -19,7 +19,7 @@ from ...kafka.lookup import Lookup
 from ...kafka.provisioning import log_retention
 from ...kafka.reader import Reader
 from ...kafka.records import Record
-from ...messages.intake import Intake
+from ...messages.intake import TopicIntake
 from ...messages.stored_batches import DECISIONS
 from ...models.past_ensembles import stored_ensemble
 from ...models.store import Store
@@ -77,7 +77,7 @@ class LogFollower(LogMessages):
         super().__init__(cluster)
         self._log = Reader(cluster, cluster.topics.decisions, max_partition_fetch_bytes=2 << 20)
         self._labels = Reader(cluster, cluster.topics.labels)
-        self._intake = Intake(self.features.schema, cluster.settings, give_up)
+        self._intake = TopicIntake(self.features.schema, cluster.settings, give_up)
         self._last_position: str | None = None
         self._time_to_ask = Every(2)
         self._answered_at = time.monotonic()

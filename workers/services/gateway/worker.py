@@ -22,7 +22,7 @@ from ...kafka.cluster import TIMEOUT_SECONDS, Cluster
 from ...kafka.reader import Reader
 from ...kafka.records import Records
 from ...messages import heartbeats
-from ...messages.intake import Intake
+from ...messages.intake import TopicIntake
 from ...monitoring.health import Health
 from ...monitoring.metrics import GatewayMetrics
 from ...rules.follower import RuleFollower
@@ -40,7 +40,7 @@ class HttpSide:
     def __init__(self, schema: Schema, settings: WorkerSettings, metrics: GatewayMetrics) -> None:
         self.pending = PendingRequests()
         self.fallback_rules = FallbackRules(schema, settings)
-        intake = Intake(schema, settings, pause=lambda _: None)
+        intake = TopicIntake(schema, settings, pause=lambda _: None)
         named = (*settings.ignore, *settings.sensitive, *settings.pass_through)
         other_fields = [source_of(name)[0] for name in named]
         handler = Handler(

@@ -15,7 +15,7 @@ from streamcs.records.evidence import Evidence
 
 from ...kafka.reader import Reader
 from ...kafka.records import Records
-from ...messages.intake import Intake
+from ...messages.intake import TopicIntake
 from ..loop.decision_log import DecisionReader, LogMessage
 from .partition import LabellerCheckpoint, LabellerPartition
 
@@ -56,7 +56,9 @@ def record_decisions(partition: LabellerPartition, log: DecisionReader, records:
     return evidence
 
 
-def replay_labels(labeller: Labeller, checkpoint: LabellerCheckpoint, topic: Reader, intake: Intake) -> None:
+def replay_labels(
+    labeller: Labeller, checkpoint: LabellerCheckpoint, topic: Reader, intake: TopicIntake
+) -> None:
     """This comes before `replay_decisions`."""
     labeller.cases.reached = checkpoint.cursors.reached
     stretches = zip(checkpoint.replay_from.labels, checkpoint.cursors.labels, strict=True)

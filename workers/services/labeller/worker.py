@@ -34,7 +34,7 @@ from ...kafka.reader import Polled, Reader, report_gap
 from ...kafka.records import Fetch, Records
 from ...memory import keep_freed_memory
 from ...messages.dead_letters import DeadLetters
-from ...messages.intake import Intake
+from ...messages.intake import TopicIntake
 from ...messages.stored_batches import EVIDENCE, EXAMPLES, Stamp
 from ...monitoring.health import Health
 from ...monitoring.ledger_metrics import LabellerMetrics, PartitionTotals
@@ -67,7 +67,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         cluster.require(topics.state, topics.dead_letters)
         self.metrics = metrics
         metrics.set_step_up_settings(cluster.settings)
-        self._intake = Intake(features.schema, cluster.settings, health.pause)
+        self._intake = TopicIntake(features.schema, cluster.settings, health.pause)
         self._labelled_partitions = cluster.partitions(topics.labelled)
         self._labels = LabelFeed(cluster, health.beat)
         self._decision_log = DecisionReader(cluster, features, health.beat, fetch_max_wait_ms=1)
@@ -134,7 +134,7 @@ class LabellerLoop(Loop[LabellerPartition]):
             _log.info("Fetched %d segments of partition %d from %s.", fetched, number, self.topics.state)
         intake = self._intake
         if settings is not self.settings:
-            intake = Intake(Schema.of(settings), settings, self.health.pause)
+            intake = TopicIntake(Schema.of(settings), settings, self.health.pause)
         partition = LabellerPartition(checkpoint, labeller, archive, ageing, self.settings)
         replay_labels(labeller, checkpoint, self._labels.reader, intake)
         replay_decisions(partition, self._decision_log, number)

@@ -22,7 +22,7 @@ from ...kafka.group import Position
 from ...kafka.reader import Polled
 from ...kafka.records import NO_RECORDS, Records
 from ...messages.dead_letters import DeadLetters
-from ...messages.intake import Intake
+from ...messages.intake import TopicIntake
 from ...messages.keys import hashed_keys
 from ...monitoring.health import Health
 from ...monitoring.metrics import Metrics
@@ -82,7 +82,7 @@ class RekeyerLoop(Loop[SourcePartition]):
         topics = cluster.topics
         features = FeatureSets(cluster)
         cluster.require(topics.incoming, topics.dead_letters)
-        self._intake = Intake(features.schema, cluster.settings, health.pause)
+        self._intake = TopicIntake(features.schema, cluster.settings, health.pause)
         self._target_partitions = cluster.partitions(topics.transactions)
         self._time_to_ask_for_ends = Every(0.1)
         self.metrics = metrics

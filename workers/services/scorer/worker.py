@@ -28,7 +28,7 @@ from ...kafka.records import Records
 from ...memory import keep_freed_memory
 from ...messages import answers
 from ...messages.heartbeats import HeartbeatSender
-from ...messages.intake import Intake
+from ...messages.intake import TopicIntake
 from ...messages.stored_batches import DECISIONS, Stamp
 from ...models.follower import Ensembles, ModelFollower
 from ...monitoring.health import Health
@@ -65,7 +65,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._prices = Prices.of(cluster.settings)
         self._partitions = cluster.partitions(topics.transactions)
         self._outputs = ScorerOutputs(cluster, schema)
-        self._intake = Intake(schema, cluster.settings, health.pause, self._outputs.raw_fields)
+        self._intake = TopicIntake(schema, cluster.settings, health.pause, self._outputs.raw_fields)
         self._rules = RuleFollower(cluster, features, metrics, health.beat)
         self._list_changes = Inbox(cluster, features, metrics, health.beat)
         self._decision_log = DecisionReader(cluster, features, health.beat)

@@ -17,7 +17,7 @@ from ...kafka.group import GroupMember
 from ...kafka.reader import Reader
 from ...kafka.topic_names import MANIFESTS
 from ...memory import keep_freed_memory
-from ...messages.intake import Intake
+from ...messages.intake import TopicIntake
 from ...messages.labelled import LabelledReader
 from ...models.store import Replaced, Store
 from ...monitoring.health import Health
@@ -44,7 +44,7 @@ class TrainerLoop:
             cluster=cluster,
             features=features,
             labelled=Reader(cluster, topics.labelled, health.beat),
-            decoder=LabelledReader(features, Intake(features.schema, settings, health.pause)),
+            decoder=LabelledReader(features, TopicIntake(features.schema, settings, health.pause)),
             store=Store(cluster, health.beat),
             state=Blobs(cluster, topics.state, beat=health.beat),
             thread=thread,

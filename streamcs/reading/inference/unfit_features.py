@@ -1,4 +1,4 @@
-"""Finds columns that give the label away, which would make a backtest look far too good."""
+"""Finds the columns that should be no features: those that give the label away, and personal data."""
 
 import re
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.reading.inference.sample import Sample
+from streamcs.reading.values.cards import are_cards, is_card_number, is_long_number
 from streamcs.reading.values.labels import read_label_column
-from streamcs.reading.values.text import is_blank
+from streamcs.reading.values.text import as_key, is_blank
 from streamcs.records.labels import Label
 from streamcs.schema import Schema, plain
 from streamcs.settings import Settings
@@ -15,6 +16,11 @@ from streamcs.settings import Settings
 _FEWEST_FRAUDS = 10
 _TOO_GOOD_F1 = 0.9
 _TELLTALE_NAME = re.compile(r"fraud|chargeback|suspicious|dispute")
+_SENSITIVE_NAME = re.compile(
+    r"(card|cc|creditcard|account|acct|phone)(no|num|number)|pan|iban|cvv|cvc|ssn|dob|.*birth.*|phone|mobile"
+    r"|(customer|user|billing|shipping)?(email|address|street|(first|last|full)name)|name|first|last|ip|ipaddress"
+)
+_EMAIL_OR_IBAN = re.compile(r"[^@\s]+@[^@\s]+\.\w+|[A-Z]{2}\d\d[A-Z0-9]{11,30}")
 
 
 def find_leaks(sample: Sample, settings: Settings, schema: Schema) -> dict[str, str]:
@@ -45,7 +51,10 @@ def find_leaks(sample: Sample, settings: Settings, schema: Schema) -> dict[str, 
 
 
 def _fraud_rate_in_other_half(values: Array, is_fraud: Array) -> Array:
-    """Each row's value is judged by rows that it is not among, so that a unique value proves nothing."""
+    """Score each row by the share of frauds that have its value.
+
+    Each row's value is judged by rows that it is not among, so that a unique value proves nothing.
+    """
     half = np.arange(len(values)) % 2
     own_cell = 2 * values + half
     other_cell = 2 * values + 1 - half
@@ -60,3 +69,26 @@ def _best_f1(score: Array, is_fraud: Array) -> float:
 
     precision, recall, _ = precision_recall_curve(is_fraud, score)
     return float((2 * precision * recall / (precision + recall + 1e-12)).max())
+
+
+def card_columns(sample: Sample) -> list[str]:
+    """The columns that hold card numbers, even if they hold tokens or account numbers as well."""
+    columns = []
+    for name, texts in sample.fields.items():
+        values = as_key(texts.unique())
+        if are_cards(is_card_number(values).sum(), is_long_number(values).sum()):
+            columns.append(name)
+    return columns
+
+
+def likely_sensitive(sample: Sample, settings: Settings) -> tuple[str, ...]:
+    """The features that seem to be personal data, by their names or their values."""
+
+    def is_sensitive(name: str) -> bool:
+        values = sample.distinct(name, most=200)
+        personal = sum(bool(_EMAIL_OR_IBAN.fullmatch(value)) for value in values)
+        return bool(_SENSITIVE_NAME.fullmatch(plain(name))) or personal > 0.8 * len(values)
+
+    return tuple(
+        name for name in (*settings.numbers, *settings.categories, *settings.ages) if is_sensitive(name)
+    )
