@@ -28,6 +28,16 @@ _RESERVED = {
     "value_deserializer",
     "value_serializer",
 }
+_EVENT_HUBS = ".servicebus."  # in its hosts' names, in each of Azure's clouds
+
+
+def refuse_unsupported_brokers(settings: WorkerSettings) -> None:
+    """Event Hubs hangs up on a large request, which a worker would take for an outage."""
+    if any(_EVENT_HUBS in broker.lower() for broker in settings.brokers):
+        raise InputError(
+            "Azure Event Hubs is not supported. The workers need Kafka's transactions, lz4, and requests "
+            "of 2 MiB. Set brokers to a Kafka cluster."
+        )
 
 
 def passed_through(settings: WorkerSettings) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from streamcs.limits import LOG_BYTES
 
 from ..errors import Failure, Unreachable
 from ..settings import WorkerSettings
-from .client_settings import passed_through, security_options
+from .client_settings import passed_through, refuse_unsupported_brokers, security_options
 from .failover import Consumer
 from .producer import Producer
 from .records import Headers
@@ -82,6 +82,8 @@ class Cluster(ExitStack):
         super().__init__()
         self.settings = settings
         self.topics = Topics.of(settings)
+        refuse_unsupported_brokers(settings)
+        self._producers: list[Producer] = []  # those that last as long as the connection
         self._passed_through = passed_through(settings)
         self._shared_options = {
             "bootstrap_servers": list(settings.brokers),
@@ -114,12 +116,23 @@ class Cluster(ExitStack):
         producer: Producer = self._connect(Producer, defaults | options)
         return producer
 
+    def lasting_producer(self, **options: Any) -> Producer:
+        """A new producer that is closed with the cluster, and that `check_producers` watches."""
+        producer = self.new_producer(**options)
+        self.callback(abandon, producer)
+        self._producers.append(producer)
+        return producer
+
+    def check_producers(self) -> None:
+        """Raise the error of a lasting producer that can send no more. Only a new connection cures that."""
+        for producer in self._producers:
+            if error := producer.failure:
+                raise error
+
     @cached_property
     def producer(self) -> KafkaProducer:
         """The producer for what is written outside a transaction."""
-        producer = self.new_producer(compression_type="lz4")
-        self.callback(abandon, producer)
-        return producer
+        return self.lasting_producer(compression_type="lz4")
 
     @cached_property
     def admin(self) -> KafkaAdminClient:

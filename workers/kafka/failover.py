@@ -1,4 +1,4 @@
-"""kafka-python's clients, mended to outlive a broker. This rests on the internals of its version 3.0."""
+"""kafka-python's clients, mended to outlive a broker or a session. This rests on its version 3.0."""
 
 import time
 from collections.abc import Mapping
@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
-from kafka.errors import KafkaConnectionError, RetriableError
+from kafka.errors import KafkaConnectionError, RetriableError, SaslAuthenticationFailedError
 from kafka.net.compat import KafkaNetClient
+from kafka.net.connection import SaslReauthenticator
 
 from .fetching import PartitionRecords, free_responses_early
 from .socket_reads import use_large_reads
@@ -15,7 +16,21 @@ from .socket_reads import use_large_reads
 _PAUSE_SECONDS = 0.1
 # Before Kafka 3.8, a broker gives up a read from tiered storage when the fetch's own wait is over.
 TIERED_WAIT_MS = 5_000
+_reauthenticate = SaslReauthenticator._do_reauth
 
+
+async def _reauthenticate_or_disconnect(reauthenticator: Any) -> None:
+    """Make a refused re-authentication a lost connection, so that its requests go again on a new one.
+
+    The client would fail them with the refusal itself, after which an idempotent producer never sends again.
+    """
+    try:
+        await _reauthenticate(reauthenticator)
+    except SaslAuthenticationFailedError as refusal:
+        raise KafkaConnectionError(refusal) from None
+
+
+SaslReauthenticator._do_reauth = _reauthenticate_or_disconnect
 use_large_reads()
 
 

@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaProducer, TopicPartition
-from kafka.errors import ConcurrentTransactionsError, KafkaTimeoutError
-from kafka.producer.future import FutureRecordMetadata
-from kafka.producer.producer_batch import ProducerBatch
+from kafka.errors import ConcurrentTransactionsError, KafkaTimeoutError, UnknownError
 from kafka.producer.transaction_manager import AddOffsetsToTxnHandler, Priority, TxnOffsetCommitHandler
 from kafka.record.memory_records import MemoryRecordsBuilder
 
@@ -15,6 +14,7 @@ from streamcs.columns.compiled import Array
 
 from .bulk import BatchBody, Bulk, encode
 from .failover import Connections
+from .refused_batches import BulkBatch, handle_refusals
 
 
 class _AddGroup(AddOffsetsToTxnHandler):  # type: ignore[misc]
@@ -49,8 +49,20 @@ class Producer(KafkaProducer):  # type: ignore[misc]
     def __init__(self, **config: Any) -> None:
         config.setdefault("kafka_client", Connections)
         super().__init__(**config)
-        # A batch that is too large fails whole. Splitting it needs a future for each of its records.
-        self._sender._can_split = lambda batch, error: False
+        handle_refusals(self._sender)
+
+    @property
+    def failure(self) -> Exception | None:
+        """The error that has made it unusable, if any. The client fails every later send with it."""
+        manager = self._transaction_manager
+        return manager.last_error if manager and manager.has_fatal_error() else None
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Wait until all that was sent is written or has failed."""
+        while True:
+            with suppress(UnknownError):  # a batch that it waited for was split, so wait for the pieces
+                super().flush(timeout)
+                return
 
     def queue(self, topic: str, partition: int, value: bytes | None, key: bytes | None) -> Any:
         """Like `send`, but the sending thread is not woken until the next flush. Returns a future."""
@@ -66,7 +78,8 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         count = len(self.partitions_for(topic))
         if partitions is None:
             partitions = records.partitions(count)
-        batches = encode(records, partitions, self.config["batch_size"])
+        most_bytes = min(self.config["batch_size"], self.config["max_request_size"])
+        batches = encode(records, partitions, most_bytes)
         return [self._append(TopicPartition(topic, batch.partition), batch) for batch in batches]
 
     def open_transaction(self, partitions: Iterable[TopicPartition], generation: Any) -> None:
@@ -110,7 +123,7 @@ class Producer(KafkaProducer):  # type: ignore[misc]
             self._transaction_manager.maybe_add_partition_to_transaction(partition)
 
     def _append(self, partition: TopicPartition, encoded: BatchBody) -> Any:
-        """Queue a batch as the client's `send` would, and return the future of its first record."""
+        """Queue a batch as the client's `send` would, and return one future for all its records."""
         self._ensure_valid_record_size(len(encoded.data))
         self._add_to_transaction(partition)
         accumulator = self._accumulator
@@ -123,9 +136,8 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         builder._last_offset = encoded.rows - 1
         builder._first_timestamp = now
         builder._max_timestamp = now
-        batch = ProducerBatch(partition, records)
-        future = FutureRecordMetadata(batch.produce_future, 0, now, None, -1, -1, -1)
+        batch = BulkBatch(partition, records, now)
         with accumulator._tp_lock(partition):
             accumulator._batches[partition].append(batch)
             accumulator._incomplete.add(batch)
-        return future
+        return batch.future

@@ -27,14 +27,29 @@ class Health:
         self.not_ready: str | None = "it is starting"
         self._stall_seconds = stall_seconds
         self._last_beat = time.monotonic()
+        self._first_setback: float | None = None  # of those since the work last advanced
+        self._seconds_of_setbacks = 0.0
 
     def beat(self) -> None:
         """Work was committed, or the broker confirmed that there is none."""
         self._last_beat = time.monotonic()
 
+    def note_setback(self) -> None:
+        """Work was lost. The time from one setback to the next is idle, whatever beat in between."""
+        now = time.monotonic()
+        if self._first_setback is None:
+            self._first_setback = now
+        self._seconds_of_setbacks = now - self._first_setback
+
+    def note_advance(self) -> None:
+        """The work has got past its setbacks."""
+        self._first_setback = None
+        self._seconds_of_setbacks = 0.0
+
     @property
     def idle_seconds(self) -> float:
-        return time.monotonic() - self._last_beat
+        """How long the worker has been silent, or has only been doing the same work again."""
+        return max(time.monotonic() - self._last_beat, self._seconds_of_setbacks)
 
     def status(self) -> Status:
         if self.idle_seconds < self._stall_seconds / 2:

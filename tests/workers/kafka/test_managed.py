@@ -50,7 +50,9 @@ class TokenEndpoint(JsonHandler):
         return self.answer(200, {"access_token": ".".join([*parts, ""]), "expires_in": TOKEN_SECONDS})
 
 
-def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_path, few_trees):
+@pytest.fixture(scope="module")
+def oauth_broker(tmp_path_factory):
+    """A broker whose sessions last 3 s, and the address at which it asks for a token."""
     address = f"127.0.0.1:{free_port()}"
     properties = IMPATIENT | {
         "listeners": [f"OAUTH://{address}"],
@@ -60,8 +62,44 @@ def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(tmp_pat
         'required unsecuredLoginStringClaim_sub="broker";',
         "connections.max.reauth.ms": 3000,
     }
+    with Broker(tmp_path_factory.mktemp("oauth"), properties).format() as broker:
+        yield broker, address
+
+
+def test_a_producer_carries_on_when_its_session_has_another_principal(oauth_broker, tmp_path):
+    broker, address = oauth_broker
     with (
-        Broker(tmp_path, properties).format() as broker,
+        serving(TokenEndpoint, asked=[], principal="fraud") as endpoint,
+        Deployment(broker.address, tmp_path) as site,
+    ):
+        login = {
+            "brokers": address,
+            "security_protocol": "SASL_PLAINTEXT",
+            "sasl_mechanism": "OAUTHBEARER",
+            "oauth_url": endpoint.url,
+            "sasl_username": "fraud",
+            "sasl_password": SECRET,
+        }
+        with Cluster(WorkerSettings.of(site.values | login)) as cluster:
+            sent = []
+
+            def send_next():
+                sent.append(cluster.producer.send(site.topics.alerts, b"%d" % len(sent)))
+                cluster.producer.flush()
+
+            send_next()
+            endpoint.principal = "fraud-in-a-new-session"
+            while len(endpoint.asked) < 2:  # with no pause, so that a write waits for the re-authentication
+                send_next()
+            for _ in range(3):
+                send_next()
+        assert [str(future.exception) for future in sent if not future.succeeded()] == []
+        assert [int(record.value) for record in site.read(site.topics.alerts)] == list(range(len(sent)))
+
+
+def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(oauth_broker, tmp_path, few_trees):
+    broker, address = oauth_broker
+    with (
         serving(TokenEndpoint, asked=[], principal="fraud") as endpoint,
         Deployment(
             broker.address,
@@ -122,6 +160,11 @@ def test_msk_names_what_it_lacks(monkeypatch):
     for protocol, cause in (("SASL_PLAINTEXT", "SASL_SSL"), ("SASL_SSL", "AWS_DEFAULT_REGION")):
         with pytest.raises(InputError, match=cause):
             Cluster(WorkerSettings(security_protocol=protocol, sasl_mechanism="AWS_MSK_IAM"))
+
+
+def test_event_hubs_is_refused_before_anything_connects():
+    with pytest.raises(InputError, match="Azure Event Hubs is not supported"):
+        Cluster(WorkerSettings.of({"brokers": "shop.servicebus.example:9093"}))
 
 
 def test_a_refusal_names_each_topic_and_the_printed_definitions_are_those_created(deploy):

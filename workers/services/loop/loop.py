@@ -26,6 +26,7 @@ _log = logging.getLogger(__name__)
 ROWS_PER_MESSAGE = 200  # replaying one message costs about as much as this many rows
 LONG_REPLAY = 2_000_000  # rows
 _BUSY_POLL_SECONDS = 0.05
+_SECONDS_TO_SETTLE = 5  # after a restore. Work that fails each time has failed again by then
 
 
 class Partition(Generic[AnyCheckpoint]):
@@ -92,6 +93,7 @@ class Loop(ABC, Generic[Owned]):
         self._metrics = metrics
         self._time_to_check = Every(1)
         self._committed_at = time.monotonic()
+        self._restored_at = time.monotonic()
 
     @abstractmethod
     def restore(self, partition: int, committed: Position | None) -> Owned:
@@ -124,6 +126,10 @@ class Loop(ABC, Generic[Owned]):
         if self.assignment and self._time_to_check():
             self.report_progress()
             self.commit_work(assignment, self.take_snapshots)
+        has_records = any(len(fetch.records) for fetch in polled.values())
+        is_settled = time.monotonic() > self._restored_at + _SECONDS_TO_SETTLE
+        if self.assignment and (has_records or is_settled):
+            self.health.note_advance()
 
     def finish(self) -> None:
         """The worker is stopping. All that it has done is committed."""
@@ -142,6 +148,8 @@ class Loop(ABC, Generic[Owned]):
                 raise
             _log.warning("Going back to the last commit: %s", error)
             self._metrics.recoveries.inc()
+            if self.group.assignment is assignment:  # a rebalance is no fault of the work
+                self.health.note_setback()
             self.health.not_ready = "it is going back to its last commit"
             self.assignment = None
             self.owned = {}
@@ -218,6 +226,8 @@ class Loop(ABC, Generic[Owned]):
         for number, partition in self.owned.items():
             self.group.start(number, partition.offset)
         self.on_ownership()
+        self._metrics.set_lag(self.group.topic, self.group.lags(self.owned) or {})
+        self._restored_at = time.monotonic()
         self.assignment = assignment
         self.health.not_ready = None
         _log.info("Owns partitions %s of %s.", sorted(self.owned), self.group.topic)

@@ -120,7 +120,7 @@ def _stay_connected(worker: Worker, settings: WorkerSettings, health: Health, ad
                     _log.info(f"Started. Metrics are at {address}/metrics." if address else "Started.")
                     gc.freeze()
                     has_started = True
-                _step_until_stopped(loop, health)
+                _step_until_stopped(loop, cluster, health)
         except (KafkaError, Unreachable) as error:
             if not has_started or (isinstance(error, KafkaError) and is_fatal(error)):
                 raise
@@ -132,9 +132,10 @@ def _stay_connected(worker: Worker, settings: WorkerSettings, health: Health, ad
             health.pause(1)
 
 
-def _step_until_stopped(loop: Steps, health: Health) -> None:
+def _step_until_stopped(loop: Steps, cluster: Cluster, health: Health) -> None:
     garbage = GarbageCollector()
     while not health.stopping.is_set():
         loop.step()
+        cluster.check_producers()
         garbage.collect_if_due()
     loop.finish()

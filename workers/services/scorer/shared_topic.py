@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from streamcs.errors import FormatError
 
-from ...kafka.cluster import TIMEOUT_SECONDS, Cluster, abandon
+from ...kafka.cluster import TIMEOUT_SECONDS, Cluster
 from ...kafka.reader import QUIET, Reader
 from ...kafka.records import Fetch
 
@@ -32,8 +32,7 @@ class SharedTopic:
         self.offset = 0
         self._apply = apply
         self._reader = Reader(cluster, topic, beat, **QUIET)
-        self._producer = cluster.new_producer(compression_type="lz4", linger_ms=0)
-        cluster.callback(abandon, self._producer)
+        self._producer = cluster.lasting_producer(compression_type="lz4", linger_ms=0)
 
     def catch_up(self, start: int | None) -> None:
         """Apply the topic to its end, from `start` or else from its beginning."""

@@ -103,7 +103,6 @@ class ScorerLoop(Loop[ScorerPartition]):
         return restored
 
     def on_ownership(self) -> None:
-        self.metrics.set_lag(self.group.topic, {})
         if 0 in self.owned:
             self._list_changes.follow(self.owned[0].checkpoint.lists_offset)
 
