@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test lint faults bench stack
+.PHONY: demo test lint floors faults bench stack
 
 demo: .venv/installed
 	$(BIN)/streamcs demo --report build/demo.html
@@ -16,6 +16,13 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The tests again, with the oldest version of each dependency that pyproject.toml allows.
+floors:
+	$(PYTHON) -m venv --clear build/floors
+	$(PYTHON) -m tests.harness.floors > build/floors/constraints.txt
+	build/floors/bin/python -m pip install --quiet -c build/floors/constraints.txt -e ".[dev]"
+	NUMBA_CACHE_DIR=$(CURDIR)/build/floors/compiled build/floors/bin/pytest -n 4 $(ARGS)
 
 faults: .venv/installed-dev
 	$(BIN)/python -m tests.faults.scenario $(ARGS)

@@ -1,4 +1,14 @@
-FROM python:3.12.8-slim-bookworm
+FROM python:3.12.8-slim-bookworm AS slim
+
+# Numba keeps compiled loops by processor. Naming a family lets the image run elsewhere than it was built
+# without compiling again. For a processor without AVX2, run it with NUMBA_CPU_NAME=generic.
+FROM slim AS amd64
+ENV NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES=""
+
+FROM slim AS arm64
+ENV NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES=""
+
+FROM ${TARGETARCH}
 
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./

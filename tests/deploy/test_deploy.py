@@ -1,13 +1,16 @@
 import json
+import platform
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 import yaml
 
-from tests.harness.processes import ROOT, Missing, program
+from tests.harness.processes import ROOT, Missing, environment, program
 from tests.harness.stack import SERVICES
 
 
@@ -36,6 +39,31 @@ def test_images_are_pinned_mounts_exist_and_servers_have_health_checks(service):
         (ROOT / mount.partition(":")[0]).exists() for mount in service["volumes"] if mount.startswith(".")
     )
     assert ("healthcheck" in service) == ("restart" in service)
+
+
+def test_loops_that_were_compiled_for_the_image_serve_on_another_processor(tmp_path):
+    """The image's variables are used here, outside any container, with the processor's identity changed."""
+    stages = (ROOT / "deploy/Dockerfile").read_text().split("\nFROM ")
+    architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+    own = "\n".join(stage for stage in stages if f" AS {architecture}\n" in stage)
+    variables = dict(word.split("=") for line in re.findall(r"ENV (.+)", own) for word in shlex.split(line))
+    elsewhere = (
+        "from llvmlite import binding\n"
+        "binding.get_host_cpu_name = lambda: 'generic'\n"
+        "binding.get_host_cpu_features = binding.FeatureMap\n"
+    )
+    count_compilations = (
+        "import pyarrow\n"
+        "from streamcs_workers.kafka import bulk\n"
+        "bulk.Bulk.of_values(pyarrow.array([b'key']), [b'value']).partitions(1)\n"
+        "print(len(bulk._murmur2.stats.cache_misses))"
+    )
+    options = {"env": environment(NUMBA_CACHE_DIR=str(tmp_path), **variables), "text": True}
+    compilations = [
+        int(subprocess.check_output([sys.executable, "-c", machine + count_compilations], **options))
+        for machine in ("", elsewhere)
+    ]
+    assert compilations == [1, 0]
 
 
 def test_every_rule_has_a_passing_case_and_a_runbook_entry():
