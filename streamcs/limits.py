@@ -1,6 +1,8 @@
 """Limits on what is accepted from outside, each set well above real use."""
 
 RECORD_BYTES = 256 * 1024
+LINE_BYTES = 2 * 1024 * 1024  # of a file that is not JSON
+DOCUMENT_BYTES = 256 * 1024 * 1024  # of a JSON array or page, which is read whole
 NESTING = 32
 FIELDS = 2_000
 ID_BYTES = 256

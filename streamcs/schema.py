@@ -1,6 +1,7 @@
 """Which columns a transaction has, and what each is for."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -11,7 +12,10 @@ from streamcs.errors import InputError
 from streamcs.settings import Settings
 
 Entity = tuple[str, ...]  # the columns that together name a card, a merchant or the like
+WORD_START = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # in a name such as card_id, Card ID or cardId
 _PART_OF_A_FIELD = re.compile(r"(.+):(domain|(?:first|last)[1-9]\d?)", re.DOTALL)
+# A plus joins columns, unless it is in backticks or brackets, or is a zone's, as in UTC+8.
+_JOINED_COLUMN = re.compile(r"`([^`]+)`(?=\+|$)|((?:\([^()]*\)|(?i:UTC|GMT) ?\+\d|[^+])+)")
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Schema:
     def of(cls, settings: Settings) -> Self:
         """A role that the settings leave open is looked for under the role's own name."""
         id = settings.id or "id"
-        time = tuple((settings.time or "time").split("+"))
+        time = columns_in(settings.time or "time")
         amount = settings.amount or "amount"
         label = settings.label or "label"
         for name in sorted({id, amount, *time}.intersection(settings.sensitive)):
@@ -103,6 +107,20 @@ def source_of(name: str) -> PartOfField:
     return PartOfField(match[1], match[2]) if match else PartOfField(name, "")
 
 
+def columns_in(setting: str) -> tuple[str, ...]:
+    """The columns that a time or an entity is made of.
+
+    >>> columns_in("Date+Time (UTC+8)"), columns_in("`Name+Zip`+card")
+    (('Date', 'Time (UTC+8)'), ('Name+Zip', 'card'))
+    """
+    return tuple(quoted or bare for quoted, bare in _JOINED_COLUMN.findall(setting))
+
+
+def setting_for(*columns: str) -> str:
+    """The time or the entity that is made of these columns, as a setting writes it."""
+    return "+".join(name if columns_in(name) == (name,) else f"`{name}`" for name in columns)
+
+
 def is_masked(name: str, settings: Settings) -> bool:
     """Whether a field is sensitive, or is a part of one that is."""
     return name in settings.sensitive or source_of(name).field in settings.sensitive
@@ -120,6 +138,14 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def spelled_like(name: str, columns: Collection[str]) -> str | None:
+    """The column with this name. Case, spaces and punctuation matter only if two differ by nothing else."""
+    if name in columns:
+        return name
+    alike = [column for column in columns if plain(column) == plain(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
 def _in_fixed_order(names: set[str]) -> tuple[str, ...]:
     """Sorted, so that neither the order nor the case of a file's columns changes a result."""
     return tuple(sorted(names, key=lambda name: (plain(name), name)))
@@ -128,7 +154,7 @@ def _in_fixed_order(names: set[str]) -> tuple[str, ...]:
 def _entities(settings: Settings, label: str) -> tuple[Entity, ...]:
     if not settings.entity or not settings.recipe.has_history_features:
         return ()
-    entities = tuple(tuple(name.split("+")) for name in settings.entity)
+    entities = tuple(columns_in(name) for name in settings.entity)
     if any(label in (name, source_of(name).field) for entity in entities for name in entity):
         raise InputError(f"The label, {label!r}, cannot be an entity.")
     if any(source_of(name).part for name in entities[0]):

@@ -36,6 +36,7 @@ class Rivals:
         self._totals = defaultdict[str, Counter[str]](Counter)
         self._score_column = settings.incumbent if is_open_score(sample, settings) else None
         self._scored_rows: list[Comparison] = []  # in which `theirs` is still the incumbent's score
+        self._sign = -1 if settings.incumbent_alerts_at == "low" else 1  # which makes a score rise with risk
         self.raw_fields = (self._score_column,) if self._score_column else ()
 
     def add(
@@ -57,7 +58,7 @@ class Rivals:
         comparison, counts = comparison_with(INCUMBENT_MARKS.action_in(decisions.marks) * is_first)
         if self._score_column:
             scores = read_flags(transactions.source.field(self._score_column), self._settings.decimal)
-            scores = np.where(np.isfinite(scores) & is_first, scores, -np.inf)
+            scores = np.where(np.isfinite(scores) & is_first, self._sign * scores, -np.inf)
             self._scored_rows.append(comparison.having(theirs=scores[counts]))
         else:
             self._totals[INCUMBENT].update(comparison.totals())
@@ -65,11 +66,11 @@ class Rivals:
     def summary(self) -> dict[str, dict[str, Any]]:
         figures = {rival: compared(totals) for rival, totals in self._totals.items()}
         if self._scored_rows:
-            figures[INCUMBENT] = _at_our_number_of_alerts(Comparison.concat(self._scored_rows))
+            figures[INCUMBENT] = _at_our_number_of_alerts(Comparison.concat(self._scored_rows), self._sign)
         return figures
 
 
-def _at_our_number_of_alerts(rows: Comparison) -> dict[str, Any]:
+def _at_our_number_of_alerts(rows: Comparison, sign: int) -> dict[str, Any]:
     scores = rows.theirs
     highest_first = np.argsort(-scores, kind="stable")
     can_alert = ~rows.is_unpriced & np.isfinite(scores)
@@ -77,5 +78,5 @@ def _at_our_number_of_alerts(rows: Comparison) -> dict[str, Any]:
     chosen = highest_first[can_alert[highest_first]][:our_alerts]
     alerts = np.full(len(rows), Action.APPROVE)
     alerts[chosen] = Action.REVIEW
-    threshold = scores.item(chosen[-1]) if len(chosen) else None
+    threshold = sign * scores.item(chosen[-1]) if len(chosen) else None
     return compared(rows.having(theirs=alerts).totals()) | {"threshold": threshold}

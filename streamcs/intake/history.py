@@ -2,8 +2,9 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -24,10 +25,11 @@ from streamcs.reading.files.time_order import TimeOrder
 from streamcs.reading.inference import money_formats
 from streamcs.reading.inference.column_roles import FileColumns
 from streamcs.reading.inference.complete_settings import Findings, complete_settings
+from streamcs.reading.inference.label_formats import check_incumbents_direction
 from streamcs.reading.inference.sample import NoRows, Sample, chosen, take_sample
 from streamcs.reading.inference.time_formats import refuse_swapped_dates
 from streamcs.reading.values.numbers import read_numbers
-from streamcs.reading.values.text import MASK, as_text
+from streamcs.reading.values.text import MASK, as_key, as_text
 from streamcs.reading.values.times import joined
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
@@ -117,6 +119,17 @@ class History(ExitStack):
         for reason, count in self.left_out.items():
             self._progress.note(f"Left out {count:,} rows, each of which {SKIPS[reason]}.")
         return self
+
+    def check_incumbent(self, frauds: Array) -> None:
+        """Ask which way the incumbent's score runs, if these frauds, by their ids' hashes, cast doubt."""
+        if self._is_first and self.settings.incumbent:
+            id_hashes = self.schema.hasher(as_key(self.sample.fields[self.schema.id]))
+            check_incumbents_direction(self.sample, np.isin(id_hashes, frauds), self.settings)
+
+    def ignore(self, columns: Collection[str]) -> None:
+        """Before `load`, make no features of these columns."""
+        self.settings = replace(self.settings, ignore=(*self.settings.ignore, *columns))
+        self.schema = Schema.of(self.settings)
 
     def times(self) -> Array:
         return np.concatenate([batch.time for batch in self._in_order])

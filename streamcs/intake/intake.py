@@ -27,11 +27,11 @@ from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.flags import is_yes_or_no, read_blocked, read_flags, read_named_alerts
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, as_text, is_blank
-from streamcs.reading.values.zones import zone_named
+from streamcs.reading.values.zones import zone_in_name, zone_named
 from streamcs.records.actions import Action
 from streamcs.records.labels import Label, Labels, StepUp
 from streamcs.records.transactions import INCUMBENT_MARKS, Mark, Transactions
-from streamcs.schema import Schema, source_of
+from streamcs.schema import Schema, named_fields, source_of
 from streamcs.settings import Settings
 
 Fields = Mapping[str, pa.Array]
@@ -62,7 +62,11 @@ class Intake:
         self.settings = settings
         self.raw_fields = tuple(dict.fromkeys(raw_fields))
         self.label_fields = LabelFields(schema, settings)
-        self._where = Where(settings.where, settings.decimal) if settings.where else None
+        self._where = None
+        if settings.where:
+            roles = (schema.label, settings.label_time, settings.blocked, settings.incumbent)
+            columns = {*named_fields(settings), *schema.time, *settings.sensitive, *filter(None, roles)}
+            self._where = Where(settings.where, settings.decimal, columns)
         self._entity_fields = tuple(name for entity in schema.entities for name in entity)
         # The time_zone setting is either a zone or the name of a column.
         self.zone_column = None
@@ -183,20 +187,23 @@ class Intake:
         rejects.add(np.diff(buffers(ids).starts) > limits.ID_BYTES, "bad_id", name)
         return ids, hashes
 
-    def _zones(self, fields: WithBlanks) -> pa.StringArray | None:
-        """The name of each row's zone, or None if times that have no zone are in UTC."""
-        if self.zone_column:
+    def _zones(self, fields: WithBlanks, *columns: str) -> pa.StringArray | None:
+        """Each row's zone for the times in these columns that have none, or None if that is UTC.
+
+        A zone in a column's name comes before the `time_zone` setting.
+        """
+        zone = next(filter(None, (zone_in_name(name).sure_zone for name in columns)), None)
+        if self.zone_column and not zone:
             return as_key(fields[self.zone_column])
-        if self.settings.time_zone in (None, "UTC"):
-            return None
-        return pa.repeat(self.settings.time_zone, fields.rows)
+        zone = zone or self.settings.time_zone or "UTC"
+        return None if zone.upper() in ("UTC", "GMT") else pa.repeat(zone, fields.rows)
 
     def _times(self, fields: WithBlanks) -> Array:
         columns = [fields[name] for name in self.schema.time]
-        return times.read_times(columns, self.settings.time_format, self._zones(fields))
+        return times.read_times(columns, self.settings.time_format, self._zones(fields, *self.schema.time))
 
     def _other_times(self, fields: WithBlanks, name: str) -> Array:
-        zones = self._zones(fields)
+        zones = self._zones(fields, name)
         if zones is not None:  # a label need not have the zone's column
             zones = pc.if_else(is_blank(zones), "UTC", zones)
         return times.read_other_times(fields[name], self.settings.time_format, zones)
@@ -239,12 +246,14 @@ class Intake:
             marks[is_blocked] |= Mark.BLOCKED
         if settings.incumbent:
             values = read_flags(fields[settings.incumbent], settings.decimal)
+            alerts_at_low = settings.incumbent_alerts_at == "low"
             if settings.incumbent_threshold is None:
                 is_judged = is_yes_or_no(values)
-                is_alert = values == 1
+                is_alert = values == (0 if alerts_at_low else 1)
             else:
                 is_judged = ~np.isinf(values)
-                is_alert = values >= settings.incumbent_threshold
+                is_beyond = np.less_equal if alerts_at_low else np.greater_equal
+                is_alert = is_beyond(values, settings.incumbent_threshold)
             marks[is_judged] |= Mark.INCUMBENT
             actions = self._incumbents_alerts(fields[settings.incumbent])
             marks |= INCUMBENT_MARKS.of(actions * (is_judged & is_alert))

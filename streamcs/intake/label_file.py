@@ -52,6 +52,7 @@ class LabelFile:
         schema = replace(history.schema, label=given.label or history.schema.label)
         labels, sources = read_labels(data, schema, given, history.scratch, progress)
         _check_matches(sources, history, earlier, progress)
+        history.check_incumbent(frauds=labels.id_hash[labels.label == Label.FRAUD])
         return cls(labels, sources)
 
     def verdicts(self, id_hashes: Array) -> Array:

@@ -16,14 +16,14 @@ from streamcs.intake.label_fields import STEP_UP_RESULT, VERDICT_NAMES, LabelFie
 from streamcs.progress import Progress
 from streamcs.reading.files.sheet import SKIPS, BadRow, BadRows
 from streamcs.reading.files.source import Data, Source
-from streamcs.reading.inference.column_roles import find_column, spelled_like
+from streamcs.reading.inference.column_roles import find_column
 from streamcs.reading.inference.label_formats import check_labels
 from streamcs.reading.inference.sample import NoRows, Sample, take_sample
-from streamcs.reading.inference.time_formats import find_time_format
+from streamcs.reading.inference.time_formats import find_time_format, refuse_doubtful_zone
 from streamcs.reading.values import labels as label_values
 from streamcs.reading.values.cards import is_card_number
 from streamcs.records.labels import Labels
-from streamcs.schema import Schema, plain
+from streamcs.schema import Schema, plain, spelled_like
 from streamcs.settings import Settings
 
 _NAME_OF_A_REASON = re.compile(r"reason|category|type|status|outcome")
@@ -54,6 +54,12 @@ def read_labels(data: Data, schema: Schema, given: Settings, scratch: Path, prog
     if given.label_time and not are_only_verdicts:  # some file must have it, though not each
         all_columns = dict.fromkeys(name for sample in samples for name in sample.fields)
         _find(given.label_time, list(all_columns), "label_time")
+    if (
+        given.label
+        and not given.fraud_value
+        and not any(_answer_columns(one, schema, given) for one in samples)
+    ):
+        find_column(schema.label, samples[0].fields, "the label file's label")
     sources = [
         _read_source(source, sample, schema, given, progress)
         for source, sample in zip(alike, samples, strict=True)
@@ -93,11 +99,13 @@ def _read_source(
     id_name, id_column = _id_column(sample, LabelFields(schema, given))
     columns = {id_name: id_column} | _answer_columns(sample, schema, given)
     if len(columns) == 1:
-        _warn_of_reasons(sample, id_column, progress)
+        _check_all_are_frauds(sample, id_column, source.names[0], given, progress)
     time_column = given.label_time and spelled_like(given.label_time, sample.fields)
     if given.label_time and time_column:
         columns[given.label_time] = time_column
         time_format = given.time_format or find_time_format(sample.fields[time_column], time_column)
+        if not given.time_zone:
+            refuse_doubtful_zone(sample, [time_column], time_format)
         given = replace(given, time_format=time_format)
     intake = Intake(schema, replace(given, minor_units=0))
     zone_column = intake.zone_column and spelled_like(intake.zone_column, sample.fields)
@@ -113,6 +121,7 @@ def _read_source(
         checked = intake.labels(fields, None, len(sheet))
         batches.append(checked)
         bad_rows.add(sheet.bad_rows)
+        skipped += sheet.skipped
         for reject in checked.rejects:
             if reject.is_skip:
                 skipped[reject.reason] += 1
@@ -129,9 +138,10 @@ def _read_source(
 def _id_column(sample: Sample, label_fields: LabelFields) -> tuple[str, str]:
     """The name under which the intake wants the ids, and the column that has them."""
     for name in label_fields.ids:
-        column = spelled_like(name, sample.fields)
-        if column:
-            return name, column
+        # One processor's exports may call it `Charge ID` in one file and `charge` in another.
+        for spelling in (name, f"{name} id", plain(name).removesuffix("id") or name):
+            if column := spelled_like(spelling, sample.fields):
+                return name, column
     name = label_fields.ids[0]
     return name, _find(name, list(sample.fields), "label_id")
 
@@ -151,8 +161,6 @@ def _answer_columns(sample: Sample, schema: Schema, given: Settings) -> dict[str
                 columns[name] = column
     if results := spelled_like(STEP_UP_RESULT, sample.fields):
         columns[STEP_UP_RESULT] = results
-    if given.label and not columns:
-        find_column(schema.label, sample.fields, "the label file's label")
     return columns
 
 
@@ -164,18 +172,33 @@ def _find(name: str, columns: Sequence[str], setting: str) -> str:
         raise InputError(f"In the labels: {error}{advice}") from None
 
 
-def _warn_of_reasons(sample: Sample, id_column: str, progress: Progress) -> None:
-    """Warn of a column that could tell frauds from other disputes.
+def _check_all_are_frauds(
+    sample: Sample, id_column: str, file: str, given: Settings, progress: Progress
+) -> None:
+    """Look in a file with no label column for one that could tell frauds from other disputes.
 
-    A file with no label column may be an export of all disputes, of which only some are fraud.
+    A list of frauds, such as early fraud warnings, has none. If the settings name a column of reasons, one
+    under another name is refused.
     """
+    fraud_values = {plain(value) for value in given.fraud_value}
     for name in sample.fields:
         values = sample.distinct(name)
-        if name == id_column or len(values) < 2 or is_card_number(sample.fields[name]).any():
+        if name == id_column or names_kinds_of_fraud(name) or is_card_number(sample.fields[name]).any():
             continue
+        has_fraud_values = not fraud_values.isdisjoint(map(plain, values))
+        if fraud_values and (has_fraud_values or (values and "reason" in plain(name))):
+            raise InputError(
+                f"{file} has no column {given.label!r}, so every row would be a fraud, but its {name!r} "
+                f"holds {listed(values)}. Give the reasons one name in all the files, and in --label."
+            )
         speaks_of_fraud = any("fraud" in value.lower() for value in values[:50])
-        if speaks_of_fraud or _NAME_OF_A_REASON.search(plain(name)):
+        if len(values) > 1 and (speaks_of_fraud or _NAME_OF_A_REASON.search(plain(name))):
             progress.warn(
                 f"Every label counts as fraud, but {name!r} holds {listed(values)}. To choose among them, "
                 f"add --label {shlex.quote(name)} and a --fraud-value for each that is fraud."
             )
+
+
+def names_kinds_of_fraud(column: str) -> bool:
+    """Whether a column only says how each fraud was done, as an early fraud warning's `fraud_type` does."""
+    return plain(column) in ("fraudtype", "typeoffraud", "fraudcategory")

@@ -11,14 +11,13 @@ import pyarrow as pa
 from streamcs.intake.history import History
 from streamcs.intake.label_fields import VERDICT_NAMES
 from streamcs.intake.label_file import LabelFile
-from streamcs.intake.label_reading import sources_by_columns
+from streamcs.intake.label_reading import names_kinds_of_fraud, sources_by_columns
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data, Source, can_be_read_again
-from streamcs.reading.inference.column_roles import spelled_like
 from streamcs.reading.inference.sample import Sample, take_sample
 from streamcs.reading.values import times
 from streamcs.reading.values.text import as_key
-from streamcs.schema import plain
+from streamcs.schema import plain, spelled_like
 from streamcs.settings import Settings
 
 _NAME_OF_A_TIME = re.compile(
@@ -102,7 +101,7 @@ def _with_reasons(sample: Sample, settings: Settings) -> Settings:
     for name in sample.fields:
         reasons = sample.distinct(name, most=_MOST_REASONS + 1)
         frauds = tuple(reason for reason in reasons if _SAYS_FRAUD.search(reason))
-        if frauds and len(reasons) <= _MOST_REASONS:
+        if frauds and len(reasons) <= _MOST_REASONS and not names_kinds_of_fraud(name):
             own_label = (settings.label,) if settings.label else ()
             return replace(settings, label=name, fraud_value=frauds, ignore=settings.ignore + own_label)
     return settings

@@ -10,7 +10,7 @@ from streamcs.errors import suggestion
 from streamcs.features.featuriser import layout_of
 from streamcs.reading.conditions.grammar import Mistake, Node
 from streamcs.reading.conditions.matching import FieldKeys
-from streamcs.reading.conditions.names import Column, DecisionColumn, Raw
+from streamcs.reading.conditions.names import Column, DecisionColumn, Raw, respelled
 from streamcs.reading.inference.feature_kinds import is_named_as_a_code
 from streamcs.reading.inference.sample import Sample
 from streamcs.records.decisions import Decisions
@@ -58,6 +58,12 @@ class Vocabulary:
         named += [name for name in (settings.currency, settings.incumbent) if name]
         self._fields = {*self._keys, *schema.numbers, *(source_of(name).field for name in named)}
         self._fields -= {*schema.ages, *schema.time, schema.amount}
+
+    def spelling(self, name: Node) -> str:
+        if _is_of_the_decision(name):
+            return name.text
+        refused = {*self.schema.ages, *self.schema.time, *filter(None, self._known_only_later)}
+        return respelled(name.text, {*self._numbers, *self._fields, *refused})
 
     def is_number(self, name: Node) -> bool:
         return _is_of_the_decision(name) or name.text in self._numbers or name.text.endswith(_AS_A_NUMBER)

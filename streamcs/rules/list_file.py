@@ -101,7 +101,7 @@ def _sheets(path: Path, scratch: Path, settings: Settings) -> Iterator[Sheet]:
     unpacked = unpack(path, str(path), scratch, settings.encoding)
     head = head_of(unpacked)
     if head.startswith(PARQUET) or _START_OF_A_TABLE.match(head):
-        return Source(path, scratch, settings, are_labels=True).sheets()
+        return Source(path, scratch, settings, are_labels=True, has_footers=False).sheets()
     return _lines(unpacked, str(path))
 
 

@@ -42,8 +42,9 @@ class Settings:
     sensitive: tuple[str, ...] = setting((), texts, "Column that is masked in output and is no feature.")
     pass_through: tuple[str, ...] = setting((), texts, "Column that is copied into alerts.")
     incumbent: str | None = setting(None, text, "Column of your present system's verdict or score.")
-    incumbent_threshold: float | None = setting(
-        None, number(-1e12, 1e12), "The lowest score at which it alerts."
+    incumbent_threshold: float | None = setting(None, number(-1e12, 1e12), "The score from which it alerts.")
+    incumbent_alerts_at: str | None = setting(
+        None, choice("high", "low"), "It alerts at high or low scores: high, unless the data casts doubt."
     )
     blocked: str | None = setting(
         None, text, "Column that says a payment was declined, so no chargeback can come."

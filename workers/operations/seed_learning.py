@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 from streamcs.engine.engine import Engine
 from streamcs.engine.state import State
-from streamcs.errors import InputError
+from streamcs.errors import InputError, listed
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
-from streamcs.schema import Schema
+from streamcs.schema import Schema, plain, spelled_like
 from streamcs.settings import Settings
+
+_OTHER_MISFIT = "features or maturity are not those in the settings"
 
 
 class Learned(NamedTuple):
@@ -26,10 +28,7 @@ def learn_from_files(
 ) -> Learned:
     """Run the past through an engine that has the deployment's features and maturity."""
     with History(data, settings, progress, labelled=labels is None) as history:
-        if layout_of(history.schema).first_release != layout_of(schema).first_release:
-            raise InputError(
-                "The file's features are not those in the settings. Write them with `streamcs init`."
-            )
+        _keep_to_the_features(history, schema, progress)
         history.load()
         label_file = None if labels is None else LabelFile.beside(history, labels, settings, progress)
         # No action of ours stopped a past payment, so none may hide its label.
@@ -53,12 +52,40 @@ def learn_from_state(path: Path, settings: Settings, progress: Progress) -> Lear
     state = State.load(path, {"hash_key": settings.hash_key})
     schema = Schema.of(replace(settings, hash_key=state.settings.hash_key))
     if layout_of(state.schema) != layout_of(schema) or state.settings.maturity != settings.time_to_mature:
-        raise InputError(
-            "The state's features or maturity are not those in the settings. Write them with `streamcs "
-            "init --state`."
-        )
+        differing = _differing(state.schema, schema)
+        what = f"features differ from the settings' in {listed(differing)}" if differing else _OTHER_MISFIT
+        raise InputError(f"The state's {what}. Write them with `streamcs init --state`.")
     _finish(state.engine, settings, progress)
     return Learned(state.engine, state.rows)
+
+
+def _keep_to_the_features(history: History, schema: Schema, progress: Progress) -> None:
+    """Leave out the columns that the settings do not list, since the workers will not read them."""
+    features = (*schema.numbers, *schema.categories)
+    found = (*history.schema.numbers, *history.schema.categories)
+    unlisted = [name for name in found if not spelled_like(name, features)]
+    if unlisted:
+        history.ignore(unlisted)
+        progress.warn(
+            f"Learning without {listed(unlisted)}, which a backtest would use, but the settings do not list "
+            "as features. `streamcs init` lists them all."
+        )
+    if differing := _differing(history.schema, schema):
+        raise InputError(
+            f"The settings use {listed(differing)} in a way that the file does not allow. "
+            "Write them with `streamcs init`."
+        )
+
+
+def _differing(one: Schema, other: Schema) -> list[str]:
+    """The features and entities that two schemas do not share, however they spell them."""
+
+    def uses(schema: Schema) -> dict[tuple[str, str], str]:
+        kinds = {"number": schema.numbers, "category": schema.categories, "entity": schema.titles}
+        return {(kind, plain(name)): name for kind, names in kinds.items() for name in names}
+
+    ours, theirs = uses(one), uses(other)
+    return sorted({(ours | theirs)[use] for use in ours.keys() ^ theirs.keys()})
 
 
 def _finish(engine: Engine, settings: Settings, progress: Progress) -> None:

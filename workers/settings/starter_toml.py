@@ -10,6 +10,7 @@ import tomlkit
 from streamcs.reading.inference.complete_settings import Findings
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.inference.unfit_features import likely_sensitive
+from streamcs.schema import columns_in
 from streamcs.settings import DEFAULT_MATURITY, Settings
 from streamcs.settings.readers import Budget, spelled
 
@@ -30,7 +31,7 @@ _WORTH_A_LOOK = {
 _COMMENTS = {
     "entity": "Check these. Each gets a history. The first cannot change, and keys the scorers' topic.",
     "sensitive": "Check these. They are masked in output, and are no features, but may be entities.",
-    "ignore": "Columns that are no features, such as those that may give the label away.",
+    "ignore": "Columns that are no features, such as those that a checkout does not yet know.",
     "numbers": "Features. To change them later, restart the workers one at a time.",
     "categories": "Features that are names or codes.",
     "pass_through": "Columns that are copied into alerts.",
@@ -58,7 +59,7 @@ def first_settings(sample: Sample, found: Findings) -> str:
         categories=still_features(settings.categories),
         ages=still_features(settings.ages),
         pass_through=settings.pass_through
-        or tuple(name for entity in entities for name in entity.split("+")),
+        or tuple(name for entity in entities for name in columns_in(entity)),
     )
     return as_toml(settings, found.warnings)
 

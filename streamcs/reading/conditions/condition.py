@@ -50,7 +50,7 @@ class Condition:
         self._lists = lists
         self.columns: list[Column] = []  # all that it reads
         self.list_names = set[str]()
-        self.holds = self._test(parse(text), is_negated=False)
+        self.holds = self._test(self._respelled(parse(text)), is_negated=False)
 
     @property
     def raw_columns(self) -> list[Raw]:
@@ -65,6 +65,11 @@ class Condition:
     def fields_not_logged(self) -> list[str]:
         """Those of its `fields` for which nothing in a decision can stand in."""
         return [column.field for column in self.raw_columns if column.logged is None]
+
+    def _respelled(self, node: Node) -> Node:
+        if node.kind in NAMES and (spelling := self._vocabulary.spelling(node)) != node.text:
+            return Node("quoted", node.at, spelling)
+        return node.applied_to(*map(self._respelled, node.operands))
 
     def _test(self, node: Node, is_negated: bool) -> Test:
         if node.kind == "not":

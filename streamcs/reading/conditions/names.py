@@ -1,6 +1,7 @@
 """What a condition needs to know of the names in it, and the columns that they stand for."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +14,9 @@ from streamcs.reading.conditions.grammar import Node
 from streamcs.reading.conditions.matching import FieldKeys
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key
+from streamcs.schema import spelled_like
+
+_FIELD_AND_PARTS = re.compile(r"(.*?)((?::\w+)*)$", re.DOTALL)
 
 
 class DecisionColumn(NamedTuple):
@@ -52,6 +56,9 @@ class Names(Protocol):
     hasher: Hasher
     is_typed: bool  # if not, a field is a number wherever it is compared with one
 
+    def spelling(self, name: Node) -> str:
+        """The name as the data has it, whatever its case and spacing are in the condition."""
+
     def is_number(self, name: Node) -> bool: ...
 
     def is_field(self, name: Node) -> bool: ...
@@ -70,3 +77,16 @@ class NamedLists(Protocol):
 def finite(values: Array) -> Array:
     """The values, with an infinity counted as missing."""
     return np.where(np.isinf(values), np.nan, values)
+
+
+def respelled(name: str, known: Collection[str]) -> str:
+    """A name as it is known, or else as it is. A part of a field, or a feature, keeps what marks it as one.
+
+    >>> respelled("e_mail:domain", ["EMAIL"]), respelled("hour", ["@hour"])
+    ('EMAIL:domain', 'hour')
+    """
+    if name in known:
+        return name
+    field, parts = _FIELD_AND_PARTS.findall(name)[0]
+    alike = [other for other in known if ("@" in other) == ("@" in field)]
+    return f"{spelled_like(field, alike) or field}{parts}"

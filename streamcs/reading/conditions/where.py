@@ -1,6 +1,6 @@
 """The `where` setting, which chooses the payments among other events, by their fields alone."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from streamcs.columns.hashing import Hasher
 from streamcs.errors import InputError
 from streamcs.reading.conditions.condition import Condition
 from streamcs.reading.conditions.grammar import Mistake, Node
-from streamcs.reading.conditions.names import Column, Raw
+from streamcs.reading.conditions.names import Column, Raw, respelled
 from streamcs.reading.values.derived import WithBlanks
 from streamcs.schema import source_of
 
@@ -23,10 +23,11 @@ class Where:
     [True, False, False]
     """
 
-    def __init__(self, text: str, decimal: str | None) -> None:
+    def __init__(self, text: str, decimal: str | None, columns: Collection[str] = ()) -> None:
+        """Check the condition. It may write the names of these `columns` in any case and spacing."""
         self._decimal = decimal
         try:
-            self._condition = Condition(text, _AnyField(), lists=None)
+            self._condition = Condition(text, _AnyField(columns), lists=None)
         except Mistake as mistake:
             raise InputError(f"Setting where, character {mistake.at + 1}: {mistake.why}") from None
         self.fields = tuple(dict.fromkeys(source_of(name).field for name in self._condition.fields))
@@ -46,6 +47,12 @@ class _AnyField:
 
     hasher = Hasher()
     is_typed = False
+
+    def __init__(self, columns: Collection[str]) -> None:
+        self._columns = columns
+
+    def spelling(self, name: Node) -> str:
+        return respelled(name.text, self._columns)
 
     def is_number(self, name: Node) -> bool:
         return False

@@ -1,6 +1,7 @@
 """Reads CSV and its kin as text, keeping each row's line number."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -9,23 +10,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from streamcs import limits
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers
 from streamcs.errors import InputError
-from streamcs.reading.files.header import TableHeader, find_header
 from streamcs.reading.files.sheet import BadRow, Sheet
+from streamcs.reading.files.table_bounds import TableHeader, find_end, find_header
 
-_BLOCK_BYTES = 1 << 21
-_GUARDED_ID = r"""^(?:="([^"]*)"|'(\d+))$"""
+# An apostrophe that begins a Dutch word, as in 's-Hertogenbosch, is no guard.
+_GUARDED = r"""(?s)^(?:="([^"]*)"|'([^']*)'|`([^`]*)`?|'([^st].*|[st](?:[^ -].*)?))$"""
 
 
-def read_delimited(path: Path, name: str) -> Iterator[Sheet]:
-    header = find_header(path, name)
+def read_delimited(
+    path: Path, name: str, named: Collection[str], keys: Collection[str] | None
+) -> Iterator[Sheet]:
+    """The rows of a file's table.
+
+    `named` are the columns that the settings expect, and `keys` those of ids and times, which no total has.
+    With None for the keys, the table goes on to the end of the file.
+    """
+    header = find_header(path, name, named)
+    end, footers = (path.stat().st_size, 0) if keys is None else find_end(path, header, keys)
     counter = _LineCounter(name, header)
-    with path.open("rb") as file:
-        file.seek(header.end)
-        if not file.peek(1):
-            return
+    if end == header.end:
+        return
+    with pa.OSFile(str(path)) as whole_file:
+        file = whole_file.get_stream(header.end, end - header.end)
         try:
             for batch in _batches(file, header, counter):
                 lines, bad_rows = counter.advance(batch.columns)
@@ -40,7 +50,7 @@ def read_delimited(path: Path, name: str) -> Iterator[Sheet]:
             raise InputError(
                 f"{name} has a row, after line {counter.line}, that never ends: check its quotes."
             ) from None
-    yield Sheet(name, {}, np.empty(0, np.int64), counter.pass_ragged_rows())
+    yield Sheet(name, {}, np.empty(0, np.int64), counter.pass_ragged_rows(), +Counter(footer=footers))
 
 
 class _LineCounter:
@@ -98,7 +108,7 @@ class _LineCounter:
 
 def _batches(file: IO[bytes], header: TableHeader, counter: _LineCounter) -> Iterator[pa.RecordBatch]:
     columns = [str(number) for number in range(len(header.names))]
-    reading = pyarrow.csv.ReadOptions(column_names=columns, use_threads=False, block_size=_BLOCK_BYTES)
+    reading = pyarrow.csv.ReadOptions(column_names=columns, use_threads=False, block_size=limits.LINE_BYTES)
     parsing = pyarrow.csv.ParseOptions(
         delimiter=header.delimiter,
         newlines_in_values=True,
@@ -112,12 +122,9 @@ def _batches(file: IO[bytes], header: TableHeader, counter: _LineCounter) -> Ite
 
 
 def _unguarded(column: pa.Array) -> pa.Array:
-    """Take off what guards a cell from a spreadsheet.
-
-    Exports write ="123" or '123 to keep a spreadsheet from rounding an id.
-    """
-    if pc.starts_with(column, '="').true_count or pc.starts_with(column, "'").true_count:
-        return pc.replace_substring_regex(column, _GUARDED_ID, r"\1\2")
+    """Take off what keeps a spreadsheet from rounding a cell or running it: ="123", '123, '123' or `123."""
+    if any(pc.starts_with(column, guard).true_count for guard in ('="', "'", "`")):
+        return pc.replace_substring_regex(column, _GUARDED, r"\1\2\3\4")
     return column
 
 

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamcs import limits
 from streamcs.errors import InputError
-from streamcs.reading.files.unpacking import head_of
+from streamcs.reading.files.unpacking import START_OF_JSON, head_of
 
 _SPANS_LINES = re.compile(rb"\s*(\[|\{\s*\n|\{[^\n]*[\[{,]\s*\n\s+\S)")
+_REMARK_BEFORE_JSON = re.compile(r"\s*(?:#|//|/\*|--|```|~~~).*?[\r\n][\[ \t\r\n]*\{\s*\"", re.DOTALL)
 _LIST_OF_OBJECTS = re.compile(rb"\[\s*\{")
 # Fields that a transaction, a label or an envelope has, and that a page does not have beside its list.
 _RECORD_FIELD = re.compile(r"(?i)^id$|amount|amt|^op$|^schema$")
@@ -25,6 +27,16 @@ class Numbered(NamedTuple):
     record: bytes
 
 
+def is_json(path: Path, name: str) -> bool:
+    """Whether a text file holds JSON. If a comment or a Markdown fence comes before that, it is refused."""
+    head = head_of(path).decode(errors="ignore")
+    if _REMARK_BEFORE_JSON.match(head):
+        raise InputError(
+            f"{name} starts with a comment or a Markdown fence, which JSON cannot have. Remove those lines."
+        )
+    return bool(START_OF_JSON.match(head))
+
+
 def json_records(path: Path, name: str, named_fields: Collection[str] = ()) -> Iterator[Numbered]:
     """The file's records, each with its line.
 
@@ -35,12 +47,18 @@ def json_records(path: Path, name: str, named_fields: Collection[str] = ()) -> I
         yield from (Numbered(number, record) for number, (_, record) in enumerate(records, 1))
         return
     with path.open(encoding="utf-8") as file:
-        lines = (Numbered(line, text.strip().encode()) for line, text in enumerate(file, 1) if text.strip())
+        texts = map(str.encode, map(str.strip, file))
+        lines = (Numbered(line, text) for line, text in enumerate(texts, 1) if text)
         yield from _with_pages_opened(lines, named_fields)
 
 
 def _document(path: Path, name: str) -> Iterator[Numbered]:
     """The items of an array, or else the one object."""
+    if path.stat().st_size > limits.DOCUMENT_BYTES:
+        raise InputError(
+            f"{name} is one JSON array or page of over {limits.DOCUMENT_BYTES >> 20} MiB. "
+            "Save it as JSON Lines, with a record on each line."
+        )
     text = path.read_bytes()
     try:
         document = msgspec.json.decode(text, type=list[msgspec.Raw] | dict[str, msgspec.Raw])

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers
 from streamcs.reading.files import envelopes, json_shapes
-from streamcs.reading.files.sheet import SKIPS, Reject
+from streamcs.reading.files.sheet import SKIPS, Reject, check_width
 from streamcs.reading.values.text import column_of, spell
 
 RECORD_REASONS = (*(reason for reason, _ in json_shapes.REFUSALS.values()), "bad_encoding", "bad_json")
@@ -95,6 +95,7 @@ class RecordDecoder:
         if self._names:
             return {name: column_of(found[at :: len(self._names)]) for at, name in enumerate(self._names)}
         names = dict.fromkeys(name for fields in found for name in fields)
+        check_width(len(names), "the JSON records")
         return {name: column_of([fields.get(name) for fields in found]) for name in names}
 
     def _plain_values(self, record: bytes, shape: int) -> Sequence[Any] | None:

@@ -7,6 +7,7 @@ from typing import IO, NamedTuple
 
 import pyarrow as pa
 
+from streamcs import limits
 from streamcs.columns.compiled import Array
 from streamcs.errors import InputError
 from streamcs.output import inert
@@ -17,6 +18,7 @@ ROWS = 32_768
 # Why a record that has nothing wrong with it is left out. It is counted, and is no bad row or dead letter.
 SKIPS = {
     "where": "does not meet the where setting",
+    "footer": "is a total or a footer below the table",
     "update": "is an update",
     "delete": "is a delete",
     "tombstone": "is the tombstone of a delete",
@@ -60,6 +62,14 @@ class Sheet:
 
     def __len__(self) -> int:
         return len(self.lines)
+
+
+def check_width(columns: int, what: str) -> None:
+    """Refuse too many columns. A reader calls this before it holds their rows."""
+    if columns > limits.FIELDS:
+        raise InputError(
+            f"There are {columns:,} columns in {what}, and the limit is {limits.FIELDS:,}. Export fewer."
+        )
 
 
 class BadRows:

@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from streamcs import limits
 from streamcs.errors import InputError
 from streamcs.reading.files.delimited import read_delimited
-from streamcs.reading.files.json_files import json_records
+from streamcs.reading.files.json_files import is_json, json_records
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.reading.files.sheet import ROWS, BadRow, Sheet
 from streamcs.reading.files.tables import read_parquet, sheets_of, table_of
-from streamcs.reading.files.unpacking import PARQUET, copy_of, head_of, unpack
-from streamcs.schema import named_fields, plain
+from streamcs.reading.files.unpacking import COMPRESSIONS, PARQUET, copy_of, head_of, unpack
+from streamcs.schema import columns_in, named_fields, plain
 from streamcs.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 Data: TypeAlias = "str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataFrame"
 FRAME = "the DataFrame"
 _FORMATS = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx"}
-_COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst", ".zip"}
 _JSON_RECORDS_AT_ONCE = ROWS // 4
 
 
@@ -40,11 +40,22 @@ class _File(NamedTuple):
 class Source:
     """What the user named. Each file is unpacked once, into the `scratch` folder."""
 
-    def __init__(self, data: Data, scratch: Path, settings: Settings, *, are_labels: bool = False) -> None:
+    def __init__(
+        self,
+        data: Data,
+        scratch: Path,
+        settings: Settings,
+        *,
+        are_labels: bool = False,
+        has_footers: bool = True,
+    ) -> None:
+        """Without `has_footers`, nothing at the end of a file is taken for a total and left out."""
         self._are_labels = are_labels
         self._named_fields = named_fields(settings)
         if are_labels:
             self._named_fields = [name for name in [settings.label_id or settings.id] if name]
+        keys = [settings.id, settings.label_id, *columns_in(settings.time or "")]
+        self._keys = [name for name in keys if name] if has_footers else None
         self._table: pa.Table | None = None
         self._files: list[_File] = []
         if isinstance(data, str | PathLike):
@@ -91,22 +102,22 @@ class Source:
         if self._table is not None:
             yield from sheets_of(self._table.to_batches(ROWS), FRAME)
         for name, path in self._files:
-            head = head_of(path)
-            if head.startswith(PARQUET):
+            if head_of(path).startswith(PARQUET):
                 yield from read_parquet(path, name)
-            elif head.lstrip(b"[ \t\r\n").startswith(b"{"):
+            elif is_json(path, name):
                 yield from self._read_json(path, name)
             else:
-                yield from read_delimited(path, name)
+                yield from read_delimited(path, name, self._named_fields, self._keys)
 
     def _read_json(self, path: Path, name: str) -> Iterator[Sheet]:
         decoder = RecordDecoder(named=self._named_fields, takes_updates=self._are_labels)
         numbered = json_records(path, name, self._named_fields)
         while batch := list(islice(numbered, _JSON_RECORDS_AT_ONCE)):
-            lines, records = zip(*batch, strict=True)
+            lines = [number for number, _ in batch]
+            records = [record[: limits.RECORD_BYTES + 1] for _, record in batch]  # enough to refuse one by
             fields, rows, rejects = decoder.decode(pa.array(records, pa.binary()))
             bad_rows = [
-                BadRow(name, lines[reject.row], reject.detail, records[reject.row].decode())
+                BadRow(name, lines[reject.row], reject.detail, records[reject.row].decode(errors="ignore"))
                 for reject in rejects
                 if not reject.is_skip
             ]
@@ -155,4 +166,4 @@ def _files_at(path: Path, scratch: Path) -> list[_File]:
 
 def _is_data_file(path: Path) -> bool:
     is_hidden = path.name.startswith((".", "~$"))
-    return path.suffix.lower() in _FORMATS | _COMPRESSIONS and path.is_file() and not is_hidden
+    return path.suffix.lower() in _FORMATS | COMPRESSIONS and path.is_file() and not is_hidden

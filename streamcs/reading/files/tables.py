@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from streamcs.errors import InputError
-from streamcs.reading.files.sheet import ROWS, Sheet
+from streamcs.reading.files.sheet import ROWS, Sheet, check_width
 from streamcs.reading.values.text import column_of
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def sheets_of(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Sheet]:
 def read_parquet(path: Path, name: str) -> Iterator[Sheet]:
     try:
         file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+        check_width(file.metadata.num_columns, name)
         yield from sheets_of(file.iter_batches(ROWS, use_threads=False), name)
     except (pa.ArrowException, OSError):
         raise InputError(f"{name} is a damaged Parquet file.") from None

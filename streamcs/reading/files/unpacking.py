@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import tempfile
 import zipfile
@@ -11,9 +12,13 @@ from typing import IO, Any
 
 from xopen import xopen
 
+from streamcs import limits
 from streamcs.errors import InputError, listed
 
 PARQUET = b"PAR1"
+COMPRESSIONS = {".gz", ".bz2", ".xz", ".zst", ".zip"}
+START_OF_JSON = re.compile(r"[\[\s]*\{")
+_PIECE = 1 << 16  # characters
 _ZIP = b"PK\x03\x04"
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _ROWS_JUDGED = 50
@@ -29,20 +34,24 @@ def unpack(path: Path, name: str, scratch: Path, encoding: str | None, sheet: st
             return path
         # It is opened by its descriptor, so that its content and not its name says how it is compressed.
         with path.open("rb") as file, xopen(io.FileIO(file.fileno(), closefd=False), "rb", threads=0) as raw:
-            content = io.BufferedReader(raw)  # type: ignore[type-var]
-            head = content.peek(4)[:4]
-            if head == PARQUET:
-                return copy_of(content, scratch)
-            if head == _ZIP:
-                return _from_archive(copy_of(content, scratch), name, scratch, encoding, sheet)
-            if head == _OLD_EXCEL:
-                raise InputError(f"{name} is an old or protected Excel file. Save it as xlsx or CSV.")
-            return _as_utf8(content, name, scratch, encoding or json.detect_encoding(head))
+            return _from_content(raw, name, scratch, encoding, sheet)
     except InputError:
         raise
     except Exception as error:  # each decompressor has an error type of its own
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {name}: {cause}.") from None
+
+
+def _from_content(raw: IO[bytes], name: str, scratch: Path, encoding: str | None, sheet: str | None) -> Path:
+    content = io.BufferedReader(raw)  # type: ignore[type-var]
+    head = content.peek(4)[:4]
+    if head == PARQUET:
+        return copy_of(content, scratch)
+    if head == _ZIP:
+        return _from_archive(copy_of(content, scratch), name, scratch, encoding, sheet)
+    if head == _OLD_EXCEL:
+        raise InputError(f"{name} is an old or protected Excel file. Save it as xlsx or CSV.")
+    return _as_utf8(content, name, scratch, encoding or json.detect_encoding(head))
 
 
 def head_of(path: Path) -> bytes:
@@ -67,7 +76,7 @@ def _as_utf8(content: IO[bytes], name: str, scratch: Path, encoding: str) -> Pat
     )
     try:
         with _new_text_file(scratch) as text:
-            shutil.copyfileobj(io.TextIOWrapper(content, encoding, newline=""), text)
+            _copy_lines(io.TextIOWrapper(content, encoding, newline=""), text, name)
     except UnicodeError:
         raise refusal from None
     if b"\0" in head_of(Path(text.name)):
@@ -75,17 +84,44 @@ def _as_utf8(content: IO[bytes], name: str, scratch: Path, encoding: str) -> Pat
     return Path(text.name)
 
 
+def _copy_lines(source: IO[str], copy: IO[str], name: str) -> None:
+    """Copy text a piece at a time, and refuse a line that is too long before all of it has been read."""
+    piece = source.read(_PIECE)
+    longest = limits.DOCUMENT_BYTES if START_OF_JSON.match(piece) else limits.LINE_BYTES
+    line_length = 0
+    while piece:
+        last_break = max(piece.rfind("\n"), piece.rfind("\r"))
+        line_length = line_length + len(piece) if last_break < 0 else len(piece) - last_break
+        if line_length > longest:
+            raise InputError(
+                f"{name} has a line of over {longest >> 20} MiB. Put each row on a line of its own."
+            )
+        copy.write(piece)
+        piece = source.read(_PIECE)
+
+
 def _from_archive(path: Path, name: str, scratch: Path, encoding: str | None, sheet: str | None) -> Path:
     with zipfile.ZipFile(path) as archive:
         files = [entry for entry in archive.namelist() if not entry.endswith("/") and "__MACOSX" not in entry]
         if "xl/workbook.xml" in files:
+            if any(map(_is_inflated, archive.infolist())):
+                raise InputError(
+                    f"{name} unpacks to far more than a workbook does. Save it again, or as CSV."
+                )
             with _new_text_file(scratch) as text:
                 _write_as_csv(path, name, sheet, text)
             return Path(text.name)
         if len(files) != 1:
             raise InputError(f"{name} is an archive of {len(files)} files. Unpack it and name the folder.")
         with archive.open(files[0]) as content:
-            return unpack(copy_of(content, scratch), name, scratch, encoding, sheet)
+            if Path(files[0]).suffix.lower() in COMPRESSIONS:
+                return unpack(copy_of(content, scratch), name, scratch, encoding, sheet)
+            return _from_content(content, name, scratch, encoding, sheet)
+
+
+def _is_inflated(part: zipfile.ZipInfo) -> bool:
+    """Whether a part of a workbook is huge, and packed more tightly than any real table is."""
+    return part.file_size > max(limits.DOCUMENT_BYTES, 100 * part.compress_size)
 
 
 def _write_as_csv(path: Path, name: str, title: str | None, output: IO[str]) -> None:

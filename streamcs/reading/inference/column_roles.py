@@ -6,50 +6,49 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from streamcs.errors import InputError, listed, suggestion
+from streamcs.reading.inference import time_columns
+from streamcs.reading.inference.feature_kinds import OF_A_PAYMENT
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values import labels
-from streamcs.reading.values.dates import day_and_month
+from streamcs.reading.values.currencies import ISO_DECIMALS
 from streamcs.reading.values.text import is_blank
-from streamcs.schema import plain, source_of
+from streamcs.reading.values.zones import zone_in_name
+from streamcs.schema import columns_in, plain, setting_for, source_of, spelled_like
 from streamcs.settings import Settings
 
-_OF_A_PAYMENT = "(tx|txn|trx|trans|transaction|event|payment|order|purchase)"
-# For each role, patterns for a column's plain name, from the surest down.
+_TIME = "(timestamp|datetime|datetranstime|date|time|dt|ts|created(at|on|date|time)?|(date|time)created)"
+_FORM_OF_A_TIME = "(unix|epoch|local|iso|ms|millis)"
+_UNIT = f"(in)?(cents|minor|minorunits|pence|paise|{'|'.join(filter(str.isalpha, ISO_DECIMALS)).lower()})"
+# For each role, patterns for the whole of a column's plain name, from the surest down.
 _PATTERNS = {
-    "id": (f"{_OF_A_PAYMENT}(id|no|num|number|ref|reference|uuid)", "id|uuid"),
+    "id": (f"{OF_A_PAYMENT}(id|no|num|number|ref|reference|uuid)", "id|uuid"),
     "time": (
-        f"{_OF_A_PAYMENT}?(timestamp|datetime|datetranstime|createdat)(utc)?",
-        f"{_OF_A_PAYMENT}?(date|time|dt|ts)(utc)?",
-        "(?!.*(birth|expir|open|signup|label|report|chargeback|zone)).*(time|date).*|created|step",
+        f"{OF_A_PAYMENT}?{_TIME}",
+        f"{OF_A_PAYMENT}?({_FORM_OF_A_TIME}{_TIME}|{_TIME}{_FORM_OF_A_TIME}|creation(date|time))|step",
     ),
     "amount": (
-        f"{_OF_A_PAYMENT}?(amount|amt)",
-        "(?!.*(avg|mean|max|min$|prev|discount|refund)).*(amount|amt).*",
-        f"{_OF_A_PAYMENT}?(value|total|price|gross)",
+        f"{OF_A_PAYMENT}?(amount|amt)",
+        f"{OF_A_PAYMENT}?((total|gross|charge|sale)?(amount|amt)(value)?|value|total|price|gross)({_UNIT})?",
     ),
     "label": (
-        f"{_OF_A_PAYMENT}?(is)?(fraud|fraudulent|chargeback)(flag|label|bool|ind|indicator)?",
+        f"{OF_A_PAYMENT}?(is)?(fraud|fraudulent|chargeback)(flag|label|bool|ind|indicator)?",
         "label|class|target",
         ".*(fraud|suspicious|chargeback).*",
     ),
-    "currency": (f"{_OF_A_PAYMENT}?(currency|ccy|curr)(code)?",),
+    "currency": (f"{OF_A_PAYMENT}?(currency|ccy|curr)(code)?",),
+}
+# A column with such a word in its name is never taken unasked, and it casts doubt on all but the surest name.
+_HINTS = {
+    "time": "(?!.*(birth|expir|open|signup|label|report|chargeback|dispute|zone)).*(time|date|created).*",
+    "amount": "(?!.*(avg|mean|max|min$|prev|discount|refund|dispute|tax)).*(amount|amt|gross).*",
 }
 _SETTINGS_OF_ONE_COLUMN = (*_PATTERNS, "label_time", "incumbent", "blocked")
 _SETTINGS_OF_SEVERAL = ("ignore", "numbers", "categories", "ages", "sensitive", "pass_through", "entity")
-_LIKE_A_TIME = re.compile(r"^[-+]?[\d.,eE+]+$|\d+\D+\d+\D+\d|\d{4}")
 
 
 class Roles(NamedTuple):
     settings: Settings  # with every column spelled as the source has it
     detected: list[str]  # the settings that were open
-
-
-def spelled_like(name: str, columns: Collection[str]) -> str | None:
-    """The column with this name. Case, spaces and punctuation matter only if two differ by nothing else."""
-    if name in columns:
-        return name
-    alike = [column for column in columns if plain(column) == plain(name)]
-    return alike[0] if len(alike) == 1 else None
 
 
 def find_column(name: str, columns: Collection[str], setting: str) -> str:
@@ -99,9 +98,11 @@ def plainly_labels(sample: Sample) -> list[str]:
 
 def _named_columns(columns: Collection[str], settings: Settings, needs_label: bool) -> dict[str, Any]:
     def find(name: str, setting: str) -> str:
-        is_joined = setting in ("time", "entity") and name not in columns
-        parts = name.split("+") if is_joined else [name]
-        return "+".join(find_column(part.strip(), columns, setting) for part in parts)
+        if setting not in ("time", "entity"):
+            return find_column(name, columns, setting)
+        is_whole = name.casefold() in map(str.casefold, columns)
+        parts = [name] if is_whole else columns_in(name)
+        return setting_for(*(find_column(part.strip(), columns, setting) for part in parts))
 
     named: dict[str, Any] = {}
     for setting in _SETTINGS_OF_SEVERAL:
@@ -116,18 +117,40 @@ def _named_columns(columns: Collection[str], settings: Settings, needs_label: bo
 
 
 def _detect(role: str, columns: list[str], sample: Sample) -> str | None:
-    if role == "time" and (spread := _time_over_several_columns(columns, sample)):
-        return spread
+    """The one column that can play a role. Where there is a doubt, the user is asked."""
+    hinted = _holding(role, _named(_HINTS[role], role, columns), sample) if role in _HINTS else []
+    spread = time_columns.time_over_several_columns(columns, sample) if role == "time" else []
     for rank, pattern in enumerate(_PATTERNS[role]):
-        candidates = [name for name in columns if re.fullmatch(pattern, plain(name))]
-        # The surest name, if only one column has it, needs no look at the values. An id always does.
-        if role in _HOLDS and (role == "id" or len(candidates) > 1 or rank > 0):
-            candidates = [name for name in candidates if _HOLDS[role](sample, name)]
+        candidates = _named(pattern, role, columns)
+        # The surest name of an amount or a label, if only one column has it, needs no look at the values.
+        if role in ("id", "time") or len(candidates) > 1 or rank > 0:
+            candidates = _holding(role, candidates, sample)
+        if candidates and rank > 0:
+            candidates = list(dict.fromkeys(candidates + hinted))
+        if role == "time":
+            candidates = time_columns.distinct_times(candidates, spread, sample)
         if len(candidates) == 1:
             return candidates[0]
         if candidates:
             raise InputError(f"The {role} could be {listed(candidates, 'or')}. Choose with --{role}.")
+    if hinted:
+        raise InputError(
+            f"The {role} could be {listed(hinted, 'or')}, or another column. Choose with --{role}."
+        )
     return None
+
+
+def _named(pattern: str, role: str, columns: list[str]) -> list[str]:
+    """The columns whose names fit a pattern. A time's name may also have its zone."""
+    return [
+        name
+        for name in columns
+        if re.fullmatch(pattern, plain(zone_in_name(name).rest if role == "time" else name))
+    ]
+
+
+def _holding(role: str, columns: list[str], sample: Sample) -> list[str]:
+    return [name for name in columns if role not in _HOLDS or _HOLDS[role](sample, name)]
 
 
 def _holds_ids(sample: Sample, name: str) -> bool:
@@ -138,12 +161,6 @@ def _holds_ids(sample: Sample, name: str) -> bool:
     ids = sample.fields[name]
     has_id = ~is_blank(ids)
     return bool(has_id.mean() > 0.2 and len(ids.unique()) > 0.9 * sample.distinct_rows * has_id.mean())
-
-
-def _holds_times(sample: Sample, name: str) -> bool:
-    """Whether a column holds times, in some format, which a setting may have to name."""
-    values = sample.distinct(name, most=50)
-    return sum(bool(_LIKE_A_TIME.search(value)) for value in values) > len(values) / 2
 
 
 def _holds_amounts(sample: Sample, name: str) -> bool:
@@ -157,31 +174,10 @@ def _holds_labels(sample: Sample, name: str) -> bool:
 
 _HOLDS: dict[str, Callable[[Sample, str], bool]] = {
     "id": _holds_ids,
-    "time": _holds_times,
+    "time": time_columns.holds_times,
     "amount": _holds_amounts,
     "label": _holds_labels,
 }
-
-
-def _time_over_several_columns(columns: list[str], sample: Sample) -> str | None:
-    """A date, or a year, a month and a day, with the time of day in columns of its own."""
-    if any(re.fullmatch(_PATTERNS["time"][0], plain(name)) for name in columns):
-        return None
-    by_part = {re.sub(f"^{_OF_A_PAYMENT}", "", plain(name)): name for name in columns}
-    parts = ["date"] if "date" in by_part else ["year", "month", "day"]
-    if any(part not in by_part for part in parts):
-        return None
-    if "time" in by_part:
-        if not all(_is_time_of_day(value) for value in sample.distinct(by_part["time"], most=20)):
-            return None
-        parts.append("time")
-    elif "hour" in by_part and "minute" in by_part:
-        parts += [part for part in ("hour", "minute", "second") if part in by_part]
-    return "+".join(by_part[part] for part in parts) if len(parts) > 1 else None
-
-
-def _is_time_of_day(text: str) -> bool:
-    return bool(re.match(r"\d\d?:\d", text)) or (":" in text and not day_and_month(text) and len(text) < 16)
 
 
 class FileColumns(NamedTuple):

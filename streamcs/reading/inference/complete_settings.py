@@ -11,10 +11,11 @@ from streamcs.reading.inference.column_roles import plainly_labels, resolve_role
 from streamcs.reading.inference.entities import choose_entities
 from streamcs.reading.inference.feature_kinds import kind_of_feature
 from streamcs.reading.inference.misreadings import misreadings
+from streamcs.reading.inference.refunds import refuse_refunds
 from streamcs.reading.inference.sample import Sample
-from streamcs.reading.inference.unfit_features import card_columns, find_leaks
+from streamcs.reading.inference.unfit_features import card_columns, find_leaks, known_only_later
 from streamcs.reading.values import times
-from streamcs.schema import Schema
+from streamcs.schema import Schema, columns_in
 from streamcs.settings import Settings
 
 _ANNOUNCED_FORMATS = ("time_format", "time_zone", "payment_sign", "blank_labels")
@@ -60,6 +61,11 @@ def complete_settings(
     if needs_label:
         label_formats.check_labels(sample, settings)
     label_formats.check_flags(sample, settings)
+    label_formats.check_incumbents_direction(sample, label_formats.own_frauds(sample, settings), settings)
+    refuse_refunds(sample, settings)
+    known_later = _unlisted(known_only_later(sample), settings)
+    known_later = [name for name in known_later if name not in (*settings.ignore, *settings.entity)]
+    settings = replace(settings, ignore=(*settings.ignore, *known_later))
     with_features = _with_features(sample, settings)
     if sheets is not None and given.leaves_entities_open and given.recipe.has_history_features:
         settings = replace(settings, entity=choose_entities(sheets, sample, with_features))
@@ -77,6 +83,11 @@ def complete_settings(
         notes.append(f"Card numbers are in {listed(cards)}, which is therefore sensitive.")
     if spare_labels:
         notes.append(f"{listed(spare_labels)} holds labels, so it is no feature.")
+    if known_later:
+        notes.append(
+            f"Leaving out {listed(known_later)}, which a checkout does not yet know. To use one as a "
+            "feature, name it with --numbers or --categories."
+        )
     leaks = find_leaks(sample, settings, Schema.of(settings))
     warnings = [
         f"{name!r} may give the label away: {grounds}. If it is not known when a transaction is scored, "
@@ -89,8 +100,15 @@ def complete_settings(
 
 def _unlisted(columns: list[str], settings: Settings) -> list[str]:
     """Those that have no role, and that the user has not made a feature or called sensitive."""
-    roles = (settings.id, settings.amount, settings.label, settings.incumbent, settings.blocked)
-    listed_columns = {*roles, *(settings.time or "").split("+"), *settings.sensitive}
+    roles = (
+        settings.id,
+        settings.amount,
+        settings.label,
+        settings.label_time,
+        settings.incumbent,
+        settings.blocked,
+    )
+    listed_columns = {*roles, *columns_in(settings.time or ""), *settings.sensitive}
     listed_columns.update(settings.numbers, settings.categories, settings.ages)
     return [name for name in columns if name not in listed_columns]
 
@@ -100,7 +118,7 @@ def _with_formats(sample: Sample, settings: Settings) -> Settings:
     decimal = settings.decimal or money_formats.find_decimal(sample, settings.amount or "")
 
     time = settings.time or ""
-    time_texts = times.joined([sample.fields[name] for name in time.split("+")])
+    time_texts = times.joined([sample.fields[name] for name in columns_in(time)])
     if settings.time_format:
         time_formats.refuse_swapped_dates(time_texts, time)
     time_format = settings.time_format or time_formats.find_time_format(time_texts, time)
@@ -109,7 +127,7 @@ def _with_formats(sample: Sample, settings: Settings) -> Settings:
     settings = replace(settings, time_zone=time_formats.find_time_zone(sample, settings))
     if not settings.payment_sign and money_formats.are_payments_negative(sample, settings):
         settings = replace(settings, payment_sign="negative")
-    if not settings.blank_labels and label_formats.marks_only_frauds(sample, settings):
+    if not settings.blank_labels and label_formats.are_blanks_legitimate(sample, settings):
         settings = replace(settings, blank_labels="legitimate")
     return money_formats.with_currency_pinned(sample, settings)
 

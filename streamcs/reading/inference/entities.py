@@ -19,7 +19,7 @@ from streamcs.reading.values import times
 from streamcs.reading.values.cards import is_card_number
 from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.text import as_key, is_blank, matches
-from streamcs.schema import plain
+from streamcs.schema import columns_in, plain
 from streamcs.settings import Settings
 
 # The kinds of entity, with the payer's first, since the first entity keys the topic.
@@ -104,7 +104,7 @@ def _is_in_time_order(sample: Sample, settings: Settings) -> bool:
 
 
 def _times(fields: WithBlanks, settings: Settings) -> Array:
-    return times.read_times([fields[name] for name in (settings.time or "").split("+")], settings.time_format)
+    return times.read_times([fields[name] for name in columns_in(settings.time or "")], settings.time_format)
 
 
 def _earliest_rows(

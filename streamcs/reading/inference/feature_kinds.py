@@ -14,6 +14,7 @@ from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, is_blank, matches
 from streamcs.settings import Settings
 
+OF_A_PAYMENT = "(tx|txn|trx|trans|transaction|event|payment|order|purchase)"  # words in columns' names
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _ID_WORD = re.compile(
     r"id|uid|key|ref|code|no|number|zip|postcode|mcc|bin"

@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcs import limits
 from streamcs.columns.compiled import Array
 from streamcs.errors import InputError, suggestion
 from streamcs.reading.conditions.where import Where
-from streamcs.reading.files.sheet import SKIPS, BadRow, Sheet
+from streamcs.reading.files.sheet import SKIPS, BadRow, Sheet, check_width
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_text
 from streamcs.settings import Settings
 
 _MOST_ROWS = 60_000
+_MOST_CELLS = 500 * _MOST_ROWS
 
 
 class NoRows(InputError):
@@ -35,6 +35,9 @@ class Sample:
     fields: dict[str, pa.StringArray]
     typed: frozenset[str]  # the columns that were never text, and so have no format to find
     rows: int  # in the whole source
+
+    def __len__(self) -> int:
+        return len(next(iter(self.fields.values()), ()))
 
     @cached_property
     def distinct_rows(self) -> int:
@@ -52,8 +55,7 @@ class Sample:
         return list(values.filter(pc.not_equal(values, ""))[:most].to_pylist())
 
     def as_sheet(self) -> Sheet:
-        rows = len(next(iter(self.fields.values())))
-        return Sheet("the sample", dict(self.fields), np.arange(rows))
+        return Sheet("the sample", dict(self.fields), np.arange(len(self)))
 
     def decimal_in(self, name: str, settings: Settings) -> str | None:
         """The decimal mark of a column. One that was typed has been turned into text with a point."""
@@ -80,11 +82,12 @@ def chosen(sheets: Iterable[Sheet], settings: Settings) -> Iterator[Sheet]:
     where = Where(settings.where, settings.decimal)
     columns = set[str]()
     for sheet in sheets:
+        columns.update(sheet.fields)
+        where = Where(settings.where, settings.decimal, columns)
         rows = np.flatnonzero(where.holds(sheet.fields, len(sheet)))
         fields = {name: column.take(rows) for name, column in sheet.fields.items()}
         skipped = sheet.skipped + Counter(where=len(sheet) - len(rows))
         yield replace(sheet, fields=fields, lines=sheet.lines[rows], skipped=skipped)
-        columns.update(fields)
     for name in where.fields:
         if columns and name not in columns:
             hint = suggestion(name, columns) or " Text goes in quotes."
@@ -99,6 +102,7 @@ def take_sample(sheets: Iterable[Sheet], what: str = "transactions") -> Sample:
     kept: list[_Kept] = []
     stride = 1
     rows = 0
+    columns = set[str]()
     text_columns = set[str]()
     bad_rows: list[BadRow] = []
     skipped = Counter[str]()
@@ -107,9 +111,11 @@ def take_sample(sheets: Iterable[Sheet], what: str = "transactions") -> Sample:
         skipped.update(sheet.skipped)
         if not len(sheet) or not sheet.fields:
             continue
+        columns.update(sheet.fields)
+        check_width(len(columns), f"the {what}")
         row_numbers = np.arange(rows, rows + len(sheet))
         rows += len(sheet)
-        while rows > _MOST_ROWS * stride:
+        while rows > min(_MOST_ROWS, _MOST_CELLS // len(columns)) * stride:
             stride *= 2
             kept = [part.every(stride) for part in kept]
         taken = np.flatnonzero(row_numbers % stride == 0)
@@ -120,8 +126,6 @@ def take_sample(sheets: Iterable[Sheet], what: str = "transactions") -> Sample:
         raise _no_rows(what, bad_rows, skipped)
 
     whole = pa.concat_tables([part.table for part in kept], promote_options="default")
-    if whole.num_columns > limits.FIELDS:
-        raise InputError(f"There are {whole.num_columns:,} columns, and the limit is {limits.FIELDS:,}.")
     fields = {name: whole[name].combine_chunks().fill_null("") for name in whole.column_names}
     return Sample(fields, frozenset(fields) - text_columns, rows)
 
@@ -132,5 +136,7 @@ def _has_text(column: pa.Array) -> bool:
 
 def _no_rows(what: str, bad_rows: list[BadRow], skipped: Counter[str]) -> NoRows:
     causes = [f" {row.file}, line {row.line}: {row.reason}." for row in bad_rows[:1]]
-    causes += [f" Each of {count:,} rows {SKIPS[reason]}." for reason, count in skipped.items()]
+    causes += [
+        f" Each of {count:,} rows {SKIPS[reason]}." for reason, count in skipped.items() if reason != "footer"
+    ]
     return NoRows(f"There are no {what} to read.{''.join(causes)}", is_empty=not causes)

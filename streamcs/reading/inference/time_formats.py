@@ -1,6 +1,7 @@
 """Settles how a source writes its times, and in which zone, or says why it cannot."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -8,13 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs.errors import InputError, listed
-from streamcs.reading.inference.column_roles import spelled_like
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values import times
 from streamcs.reading.values.dates import day_and_month
 from streamcs.reading.values.text import as_key, matches
-from streamcs.reading.values.zones import zone_named
-from streamcs.schema import plain
+from streamcs.reading.values.zones import zone_in_name, zone_named
+from streamcs.schema import columns_in, plain, spelled_like
 from streamcs.settings import Settings
 
 _YEAR_LAST = r"^\d\d?[-/. ]+\d\d?[-/. ]+\d"
@@ -93,7 +93,28 @@ def find_time_zone(sample: Sample, settings: Settings) -> str | None:
                 f"{column!r} holds {listed(unknown)}, which does not name one time zone. Name the zone of "
                 "the times, such as --time-zone America/Chicago or --time-zone UTC."
             )
+    else:
+        refuse_doubtful_zone(sample, columns_in(settings.time or ""), settings.time_format)
     return column
+
+
+def refuse_doubtful_zone(sample: Sample, columns: Sequence[str], time_format: str | None) -> None:
+    """Ask for the zone of times whose column's name has only an abbreviation of it."""
+    for name in columns:
+        zoned = zone_in_name(name)
+        if zoned.zone and not zoned.sure_zone and _need_a_zone(sample, columns, time_format):
+            raise InputError(
+                f"{name!r} is in {zoned.zone}, which may be one offset or a region's clocks. Name the zone, "
+                "such as --time-zone America/Los_Angeles or --time-zone UTC-8."
+            )
+
+
+def _need_a_zone(sample: Sample, columns: Sequence[str], time_format: str | None) -> bool:
+    """Whether a zone changes these times, as it does not for epochs and those with a zone of their own."""
+    some = [sample.fields[name][:200] for name in columns]
+    in_utc = times.read_times(some, time_format)
+    elsewhere = times.read_times(some, time_format, pa.repeat("+01:00", len(in_utc)))
+    return not np.array_equal(in_utc, elsewhere)
 
 
 def _zone_column(sample: Sample, settings: Settings) -> str | None:
@@ -101,14 +122,10 @@ def _zone_column(sample: Sample, settings: Settings) -> str | None:
     columns = [
         name for name in sample.fields if _ZONE_COLUMN.fullmatch(plain(name)) and sample.distinct(name)
     ]
-    time = settings.time or ""
-    if len(columns) != 1 or columns[0] in has_other_use or re.search("utc|gmt", plain(time)):
+    time = columns_in(settings.time or "")
+    if len(columns) != 1 or columns[0] in has_other_use or any(zone_in_name(name).sure_zone for name in time):
         return None
-    # Times that have a zone of their own, and epochs, are the same whichever zone they are read in.
-    some = [sample.fields[name][:200] for name in time.split("+")]
-    in_utc = times.read_times(some, settings.time_format)
-    elsewhere = times.read_times(some, settings.time_format, pa.repeat("+01:00", len(in_utc)))
-    return None if np.array_equal(in_utc, elsewhere) else columns[0]
+    return columns[0] if _need_a_zone(sample, time, settings.time_format) else None
 
 
 def _order_of_day_and_month(texts: list[str], name: str) -> str | None:

@@ -1,14 +1,16 @@
-"""Finds the columns that should be no features: those that give the label away, and personal data."""
+"""Finds the columns that should be no features: those that tell of the future, and personal data."""
 
 import re
 
 import numpy as np
 
 from streamcs.columns.compiled import Array
+from streamcs.reading.inference.feature_kinds import OF_A_PAYMENT, words_of
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values.cards import are_cards, is_card_number, is_long_number
 from streamcs.reading.values.labels import read_label_column
 from streamcs.reading.values.text import as_key, is_blank
+from streamcs.reading.values.zones import zone_in_name
 from streamcs.records.labels import Label
 from streamcs.schema import Schema, plain
 from streamcs.settings import Settings
@@ -16,11 +18,40 @@ from streamcs.settings import Settings
 _FEWEST_FRAUDS = 10
 _TOO_GOOD_F1 = 0.9
 _TELLTALE_NAME = re.compile(r"fraud|chargeback|suspicious|dispute")
+# What happens to a payment after it has been decided on.
+_LATER_EVENT = re.compile(
+    r"status|outcome|result|response|declined?|failure|failed|refusal|refused|approval|approved|paid"
+    r"|authori[sz](ation|ed)|captured?|settled|settlement|fees?|net|commission|interchange|payout|available"
+    r"|refund(s|ed)?|reversal|reversed|void(ed)?|cancel(l?ed|lation)|dispute[sd]?|chargeback"
+    r"|fulfill?(ed|ment)|shipped|delivered|updated|modified"
+)
+# Words that leave such a name about this payment, as those in `marital_status` and `refunds_30d` do not.
+_DETAIL_OF_AN_EVENT = re.compile(
+    rf"{OF_A_PAYMENT}|charge|amount|amt|total|converted|currency|tax(es)?|reason|code|message|type|id|flag"
+    r"|date|time|timestamp|at|on|is|was|has|last|evidence|due|details|description|auth|financial|automatic"
+    r"|costs?|effective|application|processing|processor|scheme|network|gateway|issuer|acquirer|stripe|paypal"
+)
+_LATER_NAME = re.compile(
+    r"auth(code|id)|sellermessage|transfer(id|date|group)?|balancetransaction(id)?|outstandingbalance"
+    r"|(payment|transaction|order)state|merchantservicecharge"
+)
 _SENSITIVE_NAME = re.compile(
     r"(card|cc|creditcard|account|acct|phone)(no|num|number)|pan|iban|cvv|cvc|ssn|dob|.*birth.*|phone|mobile"
     r"|(customer|user|billing|shipping)?(email|address|street|(first|last|full)name)|name|first|last|ip|ipaddress"
 )
 _EMAIL_OR_IBAN = re.compile(r"[^@\s]+@[^@\s]+\.\w+|[A-Z]{2}\d\d[A-Z0-9]{11,30}")
+
+
+def known_only_later(sample: Sample) -> list[str]:
+    """The columns whose names say what became of a payment, such as `Amount Refunded` and `Status`."""
+    return [name for name in sample.fields if _tells_of_later_event(zone_in_name(name).rest)]
+
+
+def _tells_of_later_event(name: str) -> bool:
+    words = words_of(name)
+    details = [word for word in words if not _LATER_EVENT.fullmatch(word)]
+    is_only_an_event = len(details) < len(words) and all(map(_DETAIL_OF_AN_EVENT.fullmatch, details))
+    return is_only_an_event or bool(_LATER_NAME.fullmatch(plain(name)))
 
 
 def find_leaks(sample: Sample, settings: Settings, schema: Schema) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What another system said of a payment: a score, 1 or 0, or a word such as `declined`."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,14 +13,38 @@ from streamcs.records.actions import Action
 
 _YES = "yes y t"
 _DECLINED = "block blocked decline declined deny denied reject rejected refuse refused"
-_CHALLENGED = "challenge challenged step_up stepped_up step-up 3ds"
+_CHALLENGED = "challenge challenged step_up stepped_up 3ds"
 _REVIEWED = "alert alerted flag flagged review manual_review refer referred fraud"
 # The payment did not go through, but it was not the fraud system that stopped it.
-_FAILED = "issuer_declined invalid failed error cancelled canceled"
+_FAILED = "issuer_declined invalid failed failure error cancelled canceled voided expired"
 _PASSED = (
     "no n f ok pass passed allow allowed accept accepted approve approved authorised authorized legitimate "
-    "succeeded pending paid captured settled"
+    "succeeded success successful complete completed pending processing paid captured settling settled "
+    "refunded disputed"
 )
+# A status may also say who acted or at which step, as in `authorization_declined` and `blocked_by_rule`.
+_BANKS_STEPS = {
+    "authorization",
+    "authorisation",
+    "auth",
+    "capture",
+    "settlement",
+    "issuer",
+    "bank",
+    "processor",
+}
+_OTHER_STEPS = {
+    "payment",
+    "charge",
+    "transaction",
+    "order",
+    "gateway",
+    "risk",
+    "rule",
+    "auto",
+    "partially",
+    "by",
+}
 
 
 def _words(*, yes: tuple[str, ...], no: tuple[str, ...]) -> dict[str, float]:
@@ -71,4 +96,12 @@ def _numbers_or_words(column: pa.Array, decimal: str | None, words: Mapping[str,
 
 
 def _plain(text: str) -> str:
-    return text.lower().replace(" ", "_")
+    """A status in one known word, if it can be.
+
+    >>> _plain("Capture succeeded"), _plain("authorization_declined"), _plain("not_approved")
+    ('succeeded', 'issuer_declined', 'not_approved')
+    """
+    words = re.split(r"[\s_.-]+", text.lower())
+    outcome = "_".join(word for word in words if word not in _BANKS_STEPS and word not in _OTHER_STEPS)
+    is_the_banks = not _BANKS_STEPS.isdisjoint(words)
+    return "issuer_declined" if is_the_banks and outcome in _DECLINED.split() else outcome

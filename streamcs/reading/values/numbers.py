@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamcs.columns.compiled import Array
 from streamcs.reading.values.currencies import ISO_DECIMALS
-from streamcs.reading.values.text import as_text, map_distinct
+from streamcs.reading.values.text import GUARDS, as_text, map_distinct
 
 UNREADABLE = inf
 EITHER_MARK = "?"  # what `decimal_mark` says of 1,234 and 1.234
@@ -114,7 +114,7 @@ def _match(text: str) -> re.Match[str] | None:
         return None
     if any(character.isdigit() and not character.isascii() for character in text):
         return None
-    return _NUMBER.fullmatch(" ".join(text.split()))
+    return _NUMBER.fullmatch(" ".join(text.strip(GUARDS).split()))
 
 
 def _is_well_formed(match: re.Match[str]) -> bool:

@@ -13,6 +13,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers
 
 MASK = "***"
+GUARDS = "'`"  # which exports put around a number or a time, so that a spreadsheet leaves it alone
 _NULL_WORDS = pa.array(["null", "NULL", "None", "nan", "NaN", "N/A", "n/a", "#N/A", "\\N"])
 _EMPTY = pa.scalar("")
 # Naming the type of a usual column spares Arrow a search for it.

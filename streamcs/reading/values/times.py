@@ -13,7 +13,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, EPOCH, HOUR, MINUTE, SECOND, micros
 from streamcs.reading.values.dates import read_date
 from streamcs.reading.values.numbers import read_numbers
-from streamcs.reading.values.text import as_key, as_text, map_distinct
+from streamcs.reading.values.text import GUARDS, as_key, as_text, map_distinct
 from streamcs.reading.values.zones import zone_named
 
 # What stands for a value that is no time. Both are far below any real time.
@@ -134,6 +134,7 @@ def _in_range(times: Array) -> Array:
 
 
 def _read_time(text: str, time_format: str | None, zone_name: str = "UTC") -> int:
+    text = text.strip(GUARDS)
     if not text:
         return BLANK
     zone = zone_named(zone_name)

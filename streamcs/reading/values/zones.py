@@ -3,7 +3,10 @@
 import re
 from datetime import timedelta, timezone, tzinfo
 from functools import cache, lru_cache
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
+
+from streamcs.schema import WORD_START
 
 # CST, CDT and IST are left out, because each stands for several zones.
 _HOURS_AHEAD = {
@@ -51,6 +54,39 @@ _REGIONS = {
     "atlantic time (canada)": "America/Halifax",
 }
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?(?P<sign>[-+−])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?", re.I)
+# In a column's name, each of these stands for a region's clocks about as often as for one offset.
+_ABBREVIATIONS = {*_HOURS_AHEAD, "CST", "CDT", "IST", "ET", "CT", "MT", "PT"} - {"UTC", "UT", "GMT", "Z"}
+_ZONES_IN_A_NAME = (
+    re.compile(rf"{WORD_START}((?i:UTC|GMT)(?: ?[-+−]\d[\d:]*)?)(?![a-z])"),
+    re.compile(r"[(\[]([^\[\]]+)[)\]]$"),
+    re.compile(rf"{WORD_START}((?i:{'|'.join(sorted(_ABBREVIATIONS))}))$"),
+)
+
+
+class ZonedName(NamedTuple):
+    """A column's name, parted from the zone that is written in it."""
+
+    rest: str
+    zone: str  # blank if there is none
+
+    @property
+    def sure_zone(self) -> str | None:
+        """The zone, unless it is an abbreviation such as PST, which does not say if summer time applies."""
+        return self.zone if self.zone and self.zone.upper() not in _ABBREVIATIONS else None
+
+
+@lru_cache(1024)
+def zone_in_name(column: str) -> ZonedName:
+    """Find the zone in a column's name.
+
+    >>> zone_in_name("Time(UTC+8)").zone, zone_in_name("paid_pst").zone, zone_in_name("outcome").zone
+    ('UTC+8', 'pst', '')
+    """
+    for pattern in _ZONES_IN_A_NAME:
+        match = pattern.search(column)
+        if match and (match[1].upper() in _ABBREVIATIONS or zone_named(match[1])):
+            return ZonedName(column[: match.start()] + column[match.end() :], match[1])
+    return ZonedName(column, "")
 
 
 @lru_cache(1024)

@@ -113,6 +113,15 @@ def test_init_writes_settings_that_the_backtest_takes(run, payments, few_trees):
     )
 
 
+def test_init_makes_no_feature_of_what_a_checkout_cannot_know(run, payments):
+    later = {"Amount Refunded": 0.0, "Fee": 0.3, "Status": "Paid", "Decline Reason": "none"}
+    payments[:500].assign(**later).to_csv("data.csv", index=False)
+    run("init", "data.csv")
+    written = tomllib.loads(Path("streamcs.toml").read_text())
+    assert written["ignore"] == list(later)
+    assert later.keys().isdisjoint(written["numbers"] + written["categories"])
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
 def test_the_simulator_writes_the_same_payments_in_each_format(run, name):
     run("simulate", name, "--days", 4, "--per-day", 300)

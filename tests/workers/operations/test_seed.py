@@ -34,6 +34,19 @@ def test_what_would_stop_a_worker_stops_seed_before_it_writes_anything(deploy, p
     assert not site.read(site.topics.decisions) and not site.cluster.has(site.topics.state)
 
 
+def test_seed_takes_the_settings_that_a_backtest_takes_and_names_what_it_leaves_out(
+    deploy, payments, tmp_path
+):
+    site = deploy(**COLUMNS, chunk_size=2000, label_delay="1d")
+    past = payments[:6000].rename(columns={"channel": "CHANNEL"}).assign(basket=3)
+    past.to_csv(tmp_path / "past.csv", index=False)
+    assert "Learning without 'basket'" in site.run("seed", tmp_path / "past.csv").stderr
+    scorer = site.start("scorer")
+    site.send(site.topics.transactions, records_of(payments[6000:6100]), "card")
+    scorer.reaches(100, "transactions_total")
+    assert scorer.metric("ensemble_members") > 0
+
+
 def test_starting_over_needs_a_confirmation_and_keeps_what_is_the_users(deploy, past, payments):
     site = deploy(**COLUMNS, chunk_size=2000, label_delay="1d", cost=5)
     site.run("seed", past)
