@@ -10,7 +10,6 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso, micros
 from streamcs.engine.decision_table import DecisionTable
 from streamcs.engine.engine import Engine
-from streamcs.engine.state import State
 from streamcs.errors import InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
@@ -20,6 +19,7 @@ from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.reading.inference.sample import NoRows
 from streamcs.records.transactions import Transactions
+from streamcs.store.state import State
 
 
 def score_files(

@@ -10,8 +10,6 @@ import pandas as pd
 from streamcs.columns.units import micros
 from streamcs.engine.decision_table import DecisionTable
 from streamcs.engine.engine import Engine
-from streamcs.engine.state import FilePath, State
-from streamcs.engine.state_file import StateFile
 from streamcs.errors import InputError
 from streamcs.intake.frame import Frame
 from streamcs.intake.intake import Intake
@@ -24,6 +22,8 @@ from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings
+from streamcs.store.state import FilePath, State
+from streamcs.store.state_file import StateFile
 
 _COLUMNS = ("id", "probability", "amount", "risk", "alert", "ensemble", "outcome", "reasons", "action")
 _ONLY_IN_FILES = ["time", "threshold", "rules_hit"]

@@ -10,11 +10,11 @@ import pytest
 
 import streamcs
 from streamcs.daily import score_files
-from streamcs.engine.state import State
 from streamcs.progress import Progress
 from streamcs.records.actions import Action
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS
+from streamcs.store.state import State
 from tests import gains
 from tests.samples import assert_fits_schema, records_of
 

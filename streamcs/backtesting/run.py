@@ -15,8 +15,6 @@ from streamcs.backtesting.warnings import note_about_maturity, warnings_about
 from streamcs.columns.units import NEVER, iso
 from streamcs.engine.decision_table import DecisionFile, DecisionTable
 from streamcs.engine.engine import Engine, Scored
-from streamcs.engine.state import FilePath, State, latest_time
-from streamcs.engine.state_file import StateFile
 from streamcs.errors import FormatError, InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
@@ -30,6 +28,8 @@ from streamcs.rules.list_file import ListData, files_of
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings
+from streamcs.store.state import FilePath, State, latest_time
+from streamcs.store.state_file import StateFile
 
 if TYPE_CHECKING:
     from streamcs.backtesting.report_writer import ReportWriter

@@ -7,9 +7,9 @@ The two numbers are little-endian and four bytes long.
 
 import math
 import struct
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -24,6 +24,16 @@ _CHECKED_FROM = 8  # the first byte after the checksum
 _ARROW = "arrow"
 _TYPE_CODES = ("?", "i1", "u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8")
 _DTYPES = {dtype.str: dtype for dtype in map(np.dtype, _TYPE_CODES)}
+_MALFORMED = (
+    ValueError,
+    TypeError,
+    KeyError,
+    OverflowError,
+    RecursionError,
+    OSError,
+    StopIteration,
+    pa.ArrowException,
+)
 
 Head = TypeVar("Head")
 
@@ -35,13 +45,24 @@ class _Header(msgspec.Struct):
     arrays: list[tuple[str, str, list[int]]]  # each one's name, type and shape
 
 
+class Stored(NamedTuple):
+    """What a container of an earlier version holds. The head is as JSON has it."""
+
+    head: Any
+    arrays: dict[str, Any]
+
+
+Upgrades = Mapping[int, Callable[[Stored], Stored]]  # in order, each by the last version that needs it
+
+
 @dataclass(frozen=True)
 class Format(Generic[Head]):
-    """One kind of stored thing: its name, the latest version of it, and the type of its own header."""
+    """One kind of stored thing: its name, its latest version, its header's type, and the steps up to it."""
 
     name: str
     version: int
     head: type[Head]
+    upgrades: Upgrades = field(default_factory=dict)
 
     def pack(self, head: Head, arrays: Mapping[str, Any] | None = None) -> bytes:
         """The arrays may be NumPy's or Arrow's."""
@@ -63,7 +84,7 @@ class Format(Generic[Head]):
         return b"".join([MAGIC, struct.pack("<I", checksum), *checked_parts])
 
     def unpack(self, data: bytes | None) -> tuple[Head, dict[str, Any]]:
-        """The head and the arrays. Whatever is wrong with the bytes, the error is a `FormatError`."""
+        """The head and the arrays, in today's form. Whatever is wrong with the bytes is a `FormatError`."""
         if not data or len(data) < _PREFIX.size or not data.startswith(MAGIC):
             raise FormatError(f"not a streamcs {self.name}")
         _, checksum, header_length = _PREFIX.unpack_from(data)
@@ -74,11 +95,20 @@ class Format(Generic[Head]):
         try:
             header = msgspec.json.decode(view[_PREFIX.size : header_end], type=_Header)
             self._check(header)
-            return msgspec.json.decode(header.head, type=self.head), _read_arrays(header, view[header_end:])
+            return self._upgraded(header, _read_arrays(header, view[header_end:]))
         except FormatError:
             raise
-        except (ValueError, OverflowError, RecursionError, OSError, StopIteration, pa.ArrowException):
+        except _MALFORMED:
             raise FormatError(f"the {self.name} is malformed") from None
+
+    def _upgraded(self, header: _Header, arrays: dict[str, Any]) -> tuple[Head, dict[str, Any]]:
+        if header.version == self.version:
+            return msgspec.json.decode(header.head, type=self.head), arrays
+        stored = Stored(msgspec.json.decode(header.head), arrays)
+        for last_version, step in self.upgrades.items():
+            if header.version <= last_version:
+                stored = step(stored)
+        return msgspec.convert(stored.head, self.head), stored.arrays
 
     def _check(self, header: _Header) -> None:
         if header.format != self.name:

@@ -54,7 +54,7 @@ class Table:
         """Replace the contents with what `arrays` gave."""
         keys = arrays.get("key", self.keys[:0])  # a new entity has no table
         rows: Any = np.zeros(len(keys), self.rows.dtype)
-        for name in arrays.keys() & self._columns:  # an older release stored fewer
+        for name in self._columns if arrays else ():
             rows[name] = arrays[name]
         self._rebuild(keys, rows, room=0)
 

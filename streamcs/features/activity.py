@@ -58,7 +58,7 @@ class Activity(Group):
         return arrays
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        if stored := part("activity", arrays):  # the first release had none
+        if stored := part("activity", arrays):  # there is none while no entity is shared
             self._velocity.load(stored)
             self._clock.state = stored["clock"].copy()
         for entity, counter in self._distinct.items():

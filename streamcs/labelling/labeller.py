@@ -23,7 +23,6 @@ from streamcs.labelling.change import Change
 from streamcs.labelling.duplicates import counted_rows, first_of_each
 from streamcs.labelling.early_labels import EarlyLabels
 from streamcs.labelling.entity_evidence import EntityFacts, evidence_of
-from streamcs.labelling.first_release import migrated
 from streamcs.labelling.label_counts import count_outcomes
 from streamcs.labelling.lookup import ReadLog, look_up, matches
 from streamcs.labelling.stray_dates import StrayDates
@@ -257,8 +256,6 @@ class Labeller:
         }
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        if "costs" not in arrays:
-            arrays = migrated(arrays)
         self.cases.load(arrays)
         self._terms.load(arrays)
         self._early_labels.load(arrays["waiting_until"])

@@ -36,4 +36,4 @@ class StrayDates:
             cases.put(stray_ids, corrected)
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        self.latest |= arrays
+        self.latest = dict(arrays)

@@ -59,9 +59,5 @@ class Terms:
         return {"costs": prices, "chances": chances}
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        rows = arrays["costs"]
-        if rows.ndim == 1:  # earlier releases had only the cost of a review
-            rows = rows[:, None]
-        chances = arrays.get("chances", np.ones(len(rows)))  # the first release had no hold-out
-        prices = [Prices(*row).as_numbers() for row in rows.tolist()]
-        self._pairs = list(zip(prices, chances.tolist(), strict=True))
+        prices = map(tuple, arrays["costs"].tolist())
+        self._pairs = list(zip(prices, arrays["chances"].tolist(), strict=True))

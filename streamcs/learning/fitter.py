@@ -57,10 +57,9 @@ class Fitter:
         return nest("forecasts", self.forecasts.stored()) | nest("alert_reports", beliefs)
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        if arrays:  # earlier versions had none
-            self.forecasts = Forecasts.of(part("forecasts", arrays))
-            for word, belief in part("alert_reports", arrays).items():
-                self.alert_reports[Action[word.upper()]] = AlertReports(*belief.tolist())
+        self.forecasts = Forecasts.of(part("forecasts", arrays))
+        for word, belief in part("alert_reports", arrays).items():
+            self.alert_reports[Action[word.upper()]] = AlertReports(*belief.tolist())
 
     def _p_from_approved(self, memory: Memory, alerts: Memory, seed: int) -> Array | None:
         approved = memory[memory.action == Action.APPROVE]

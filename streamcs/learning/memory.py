@@ -1,8 +1,7 @@
 """A bounded sample of earlier chunks, so that a new member does not forget old frauds."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -81,19 +80,6 @@ class Memory(Features):
             completeness=np.ones(rows),
             probability=chunk.probability,
         )
-
-    @classmethod
-    def of(cls, arrays: Mapping[str, Any]) -> Self:
-        rows = len(arrays["age"])
-        defaults = {  # for what earlier versions lack. The first held only settled rows
-            "id_hash": np.zeros(rows, np.uint64),
-            "time": np.full(rows, -NEVER),
-            "alert": np.zeros(rows, bool),
-            "reported": np.ones(rows),
-            "probability": np.full(rows, np.nan, np.float32),
-        }
-        memory = super().of({**defaults, **arrays})
-        return memory.having(action=memory.action.astype(np.uint8))  # earlier versions had only reviews
 
     @property
     def amount(self) -> Array:

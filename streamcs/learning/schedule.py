@@ -56,7 +56,6 @@ class Schedule:
     def as_array(self) -> Array:
         return np.array([self.refresh_at, self.rows_since_training])
 
-    def load(self, stored: Array | None) -> None:
-        """An earlier version stored none. Its trainer is refreshed as soon as there are new rows."""
-        refresh_at, self.rows_since_training = (0, 0) if stored is None else stored.tolist()
+    def load(self, stored: Array) -> None:
+        refresh_at, self.rows_since_training = stored.tolist()
         self.refresh_at = refresh_at if self.has_refreshes else NEVER

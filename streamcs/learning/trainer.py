@@ -163,14 +163,12 @@ class Trainer:
         self.chunks, self.sequence, self._is_provisional = arrays["counts"].tolist()
         self._buffer = _loaded(part("buffer", arrays))
         self._corrections = _loaded(part("corrections", arrays))
-        buffered = sum(len(batch) for batch in self._buffer)
-        self.fill, self._judged = arrays["chunk"].tolist() if "chunk" in arrays else (buffered, 0)
-        self._schedule.load(arrays.get("schedule"))
+        self.fill, self._judged = arrays["chunk"].tolist()
+        self._schedule.load(arrays["schedule"])
         memory = part("memory", arrays)
         self.memory = Memory.of(memory) if memory else None
-        if delays := part("delays", arrays):  # version 1 had none
-            self.delays = self.delays.loaded(delays)
-            self._held_spans = arrays["held"]
+        self.delays = self.delays.loaded(part("delays", arrays))
+        self._held_spans = arrays["held"]
         self._gate.load(part("gate", arrays))
         self._fitter.load(part("fitter", arrays))
 

@@ -9,9 +9,7 @@ from streamcs.ledger import postings
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.money import MICRO, micro_sum
 from streamcs.ledger.postings import account_of
-from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.records.actions import ALERTS, Action
-from streamcs.settings import Settings
 
 _Z_95 = 1.96
 
@@ -44,18 +42,10 @@ class StepUpRates(NamedTuple):
 
 
 class Ledger:
-    """Money is in millionths."""
+    """The total of each account, with money in millionths."""
 
-    def __init__(self) -> None:
-        self.totals = Counter[str]()
-
-    def load(self, totals: Mapping[str, int], settings: Settings) -> None:
-        """Take over stored totals."""
+    def __init__(self, totals: Mapping[str, int] | None = None) -> None:
         self.totals = Counter(totals)
-        has_alerts = any(self.totals[name] for name in ("alerts", "pending_alerts", "unverified_alerts"))
-        is_by_action = any(account_of(action, "mature") in totals for action in ALERTS)
-        if has_alerts and not is_by_action:
-            self.totals.update(_as_reviews(self.totals, settings))
 
     def post(self, entries: Entries) -> None:
         self.totals.update(_totals(entries))
@@ -165,24 +155,3 @@ def _variance(held_out_frauds: Entries) -> int:
     at_stake = effect.stops * exposure + effect.turns_away * held_out_frauds.prices.sale(exposure)
     variances = (1 - chance) * (at_stake / chance) ** 2
     return sum(round(variance) for variance in variances.tolist())
-
-
-def _as_reviews(totals: Counter[str], settings: Settings) -> dict[str, int]:
-    """Earlier releases had only reviews. Each that has no label is taken to be an average one."""
-    hidden = HiddenLabels.of(settings)
-    unconfirmed = totals["unverified_alerts"]
-    mean_cost = totals["cost"] / totals["alerts"] if totals["alerts"] else settings.cost * MICRO
-    mean_risk = mean_cost + totals["expected"] / max(totals["alerts"], 1)
-    were_charged = hidden.trusts_silence or hidden.reviews_block
-    cost_of_confirmed = totals["cost"] - round(unconfirmed * mean_cost) * were_charged
-    # With a hold-out, what was recovered is itself an estimate.
-    confirmed = 0 if totals["held_out"] else totals["recovered"] - totals["reversed"] - cost_of_confirmed
-    accounts = {
-        "confirmed": confirmed,
-        "unconfirmed_risk": round(unconfirmed * mean_risk),
-        "unconfirmed_cost": round(unconfirmed * mean_cost),
-        "pending_expected": totals["pending_expected"],
-        "mature": totals["alerts"] + unconfirmed * (not were_charged),
-        "pending": totals["pending_alerts"],
-    }
-    return {account_of(Action.REVIEW, name): total for name, total in accounts.items()}

@@ -79,18 +79,10 @@ class ReviewBudget:
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         """Add stored candidates to these."""
-        times = arrays["times"]
-        if "counts" in arrays:  # version 1 counted the alerts of its last period, whose candidates come last
-            _, spent, first_period, _ = arrays["counts"].tolist()
-            granted = np.arange(len(times))[::-1] < spent
-            first_time = first_period * self._period_length
-        else:
-            granted = arrays["granted"]
-            first_time = int(arrays["first"][0])
-        self.record(times, arrays["risks"], granted)
-        self._first_time = min(self._first_time, first_time)
+        self.record(arrays["times"], arrays["risks"], arrays["granted"])
+        self._first_time = min(self._first_time, int(arrays["first"][0]))
         self._ranked_for = -1
-        for start, count in arrays.get("spent", np.empty(0)).tolist():
+        for start, count in arrays["spent"].tolist():
             period = start // self._period_length
             self._spent[period] = max(self._spent[period], count)
 

@@ -154,9 +154,7 @@ class Decisions(Features):
         is_overruled = outcome >= Reason.DUPLICATE
         columns.setdefault("action", np.where(is_overruled, np.uint8(Action.APPROVE), outcome))
         columns["reason"] = np.where(is_overruled, outcome, np.uint8(Reason.COST_RULE))
-        columns = _unused_columns(len(outcome)) | columns
-        columns["marks"] = np.asarray(columns["marks"], np.uint16)  # version 2 had 8 bits
-        decisions = super().of(columns)
+        decisions = super().of(_unused_columns(len(outcome)) | columns)
         if decisions.has_hits:
             decisions.reason[~is_overruled & (decisions.rule_actions() != NO_RULE)] = Reason.RULE
         return decisions

@@ -1,9 +1,8 @@
 """What the labeller tells the trainer: transactions' features as they were scored, with their labels."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -54,14 +53,6 @@ class Examples(Features):
             chance=np.ones(rows),
             probability=np.full(rows, np.nan, np.float32),
         )
-
-    @classmethod
-    def of(cls, arrays: Mapping[str, Any]) -> Self:
-        if "kind" not in arrays:  # version 1 of the format had only settled examples
-            return cls.settled(**arrays)
-        unrecorded = np.full(len(arrays["kind"]), np.nan, np.float32)  # version 2 had no P
-        action = arrays["alert"].astype(np.uint8)  # it had only reviews
-        return super().of({"probability": unrecorded, **arrays, "alert": action})
 
     @property
     def is_row(self) -> Array:

@@ -7,10 +7,10 @@ import pandas as pd
 
 import streamcs
 from streamcs.daily import score_files
-from streamcs.engine.state import State
-from streamcs.engine.state_file import StateFile
 from streamcs.progress import Progress
 from streamcs.simulator import COLUMNS
+from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 from tests.samples import with_card_numbers
 
 KEY = "the shop's key"

@@ -8,9 +8,9 @@ import pytest
 
 import streamcs
 from streamcs.daily import score_files
-from streamcs.engine.state import State
 from streamcs.progress import Progress
 from streamcs.records.labels import Label
+from streamcs.store.state import State
 from tests.faults import audit
 from tests.samples import records_of
 

@@ -19,13 +19,14 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import Format
 from streamcs.labelling.cases import CASE, Cases, Stage
+from streamcs.store import upgrades
 
 from ..errors import Damaged, Failure
 from ..kafka.blobs import Blob, Blobs
 from ..settings import WorkerSettings
 from .sorted_file import Slice, SortedFile, merged, write
 
-SEGMENT = Format("case segment", 2, str)  # the head is its name
+SEGMENT = Format("case segment", 2, str, upgrades.CASE_SEGMENT)  # the head is its name
 _LARGEST_SEGMENT = 250_000
 _MERGE_RATIO = 8  # a file is merged with the newer ones when it is less than this many times their size
 
@@ -58,11 +59,8 @@ def state_folder(settings: WorkerSettings) -> Path:
 
 
 def read_segment(packed: bytes) -> Slice:
-    """Version 1's cases lack the last byte, which is a step-up's result."""
     _, arrays = SEGMENT.unpack(packed)
-    stored = arrays["cases"].reshape(len(arrays["ids"]), -1)
-    padded = np.pad(stored, [(0, 0), (0, CASE.itemsize - stored.shape[1])])
-    return Slice(arrays["ids"], padded.ravel().view(CASE))
+    return Slice(arrays["ids"], arrays["cases"].view(CASE))
 
 
 def find_filed(

@@ -61,8 +61,8 @@ def score(
 
     from streamcs.daily import score_files
     from streamcs.engine.decision_table import DecisionFile
-    from streamcs.engine.state import State
-    from streamcs.engine.state_file import StateFile
+    from streamcs.store.state import State
+    from streamcs.store.state_file import StateFile
 
     if not files and not labels:
         raise InputError("Name a file of payments, or of labels with --labels, or both.")
@@ -94,8 +94,8 @@ def score(
 def undo(state: Annotated[Path, typer.Option(help="The state to take back.")]) -> None:
     """Take a state back to before the last run that saved it. A second undo brings that run back."""
     from streamcs.columns.units import iso
-    from streamcs.engine.state import latest_time
-    from streamcs.engine.state_file import StateFile
+    from streamcs.store.state import latest_time
+    from streamcs.store.state_file import StateFile
 
     state_file = StateFile(state)
     with state_file.locked():

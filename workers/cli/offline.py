@@ -171,7 +171,7 @@ def _settings_from_topic(settings: WorkerSettings) -> str:
 
 
 def _settings_from_state(settings: WorkerSettings, state: Path) -> str:
-    from streamcs.engine.state import State
+    from streamcs.store.state import State
 
     from ..settings.starter_toml import as_toml
 

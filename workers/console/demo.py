@@ -12,11 +12,11 @@ import pandas as pd
 from streamcs.backtesting.run import Inputs, Outputs, run_backtest
 from streamcs.columns.units import DAY
 from streamcs.daily import score_files
-from streamcs.engine.state import State
-from streamcs.engine.state_file import StateFile
 from streamcs.errors import InputError
 from streamcs.progress import Progress
 from streamcs.simulator import START, chargebacks, simulate_days
+from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 
 from ..settings import WorkerSettings
 from ..timing import wall_time

@@ -22,6 +22,7 @@ from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
 from streamcs.schema import Schema
+from streamcs.store import upgrades
 
 Batch = TypeVar("Batch", bound=Columns)
 FindSchema = Callable[[str], Schema | None]  # by fingerprint
@@ -33,7 +34,6 @@ class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
     fingerprint: str
     ensemble: str = ""
     evidence_offset: int = 0  # entity risk had been built from the evidence before this offset
-    cost: float = 0.0  # version 2 had no other price
     is_history: bool = False  # `seed` wrote it
     rules: int = 0  # the version of the rules and lists
     all_prices: tuple[float, ...] = ()
@@ -41,7 +41,7 @@ class Stamp(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def prices(self) -> Prices:
         """Those under which the decisions were made."""
-        return Prices(*self.all_prices) if self.all_prices else Prices(self.cost)
+        return Prices(*self.all_prices or [0.0])  # history has none
 
 
 @dataclass(frozen=True)
@@ -118,8 +118,8 @@ class BatchFormat(Generic[Batch]):
         return batch
 
 
-DECISIONS = BatchFormat(Format("decision batch", 3, Stamp), Decisions, LOG_BYTES)
+DECISIONS = BatchFormat(Format("decision batch", 3, Stamp, upgrades.DECISION_BATCH), Decisions, LOG_BYTES)
 AGEING = BatchFormat(Format("ageing batch", 1, Stamp), AgeingDecisions)
-EXAMPLES = BatchFormat(Format("example batch", 3, Stamp), Examples)
+EXAMPLES = BatchFormat(Format("example batch", 3, Stamp, upgrades.EXAMPLE_BATCH), Examples)
 ENTITY_EVENTS = BatchFormat(Format("sighting batch", 1, Stamp), EntityEvents)
 EVIDENCE = BatchFormat(Format("evidence batch", 1, Stamp), Evidence)

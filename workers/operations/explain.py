@@ -12,7 +12,6 @@ from streamcs.backtesting.run import Inputs, Outputs, run_backtest
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import iso
 from streamcs.engine.engine import Scored
-from streamcs.engine.state import State
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.reasons import Explainer
 from streamcs.features.featuriser import layout_of
@@ -27,6 +26,7 @@ from streamcs.schema import Schema
 from streamcs.scoring.narration import Narrator
 from streamcs.scoring.raw_fields import RawFields
 from streamcs.settings import Settings
+from streamcs.store.state import State
 
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster

@@ -97,7 +97,7 @@ class CaseFinder:
         if checkpoint and checkpoint.snapshot:
             with suppress(FormatError):  # it has just been replaced, and the log has it all
                 _, arrays = SNAPSHOT.unpack(self._blobs.get(checkpoint.snapshot))
-                if "costs" in arrays and "inherited.id_hash" not in arrays:  # 0.1's cases have no offsets
+                if "inherited.id_hash" not in arrays:  # such cases have no offsets in the log
                     return _Snapshot(arrays, checkpoint.replay_from.recorded, checkpoint.replay_from.labels)
         return _Snapshot({}, log_end=0, label_ends=[])
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamcs.engine.engine import Engine
-from streamcs.engine.state import State
 from streamcs.errors import InputError, listed
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.history import History
@@ -14,6 +13,7 @@ from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.schema import Schema, plain, spelled_like
 from streamcs.settings import Settings
+from streamcs.store.state import State
 
 _OTHER_MISFIT = "features or maturity are not those in the settings"
 

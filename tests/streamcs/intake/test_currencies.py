@@ -8,8 +8,8 @@ import pytest
 
 import streamcs
 from streamcs.daily import score_files
-from streamcs.engine.state import State
 from streamcs.progress import Progress
+from streamcs.store.state import State
 
 PAYMENTS = streamcs.simulate(days=4, per_day=40, seed=3).drop(columns="is_fraud")
 IN_DOLLARS = {

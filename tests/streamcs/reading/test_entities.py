@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import streamcs
-from streamcs.engine.state import State
 from streamcs.intake.history import History
 from streamcs.progress import Progress
 from streamcs.settings import Settings
+from streamcs.store.state import State
 from tests.samples import with_card_numbers
 
 PAYMENTS = streamcs.simulate(days=5, per_day=500, seed=1)

@@ -169,7 +169,7 @@ def test_a_file_dated_a_year_ahead_is_refused_and_if_forced_can_be_undone(state)
 def test_a_second_run_is_refused_also_through_a_symbolic_link(state):
     Path("link").symlink_to(state)
     stall = (
-        "import time, pathlib; from streamcs.engine.state import State\n"
+        "import time, pathlib; from streamcs.store.state import State\n"
         "State.packed = lambda self: (pathlib.Path('stalled').touch(), time.sleep(99))\n"
     )
     first = start("score", *files("day", *CUTS[:2]), "--state", state, patch=stall)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import streamcs
-from streamcs.engine.state_file import StateFile
+from streamcs.store.state_file import StateFile
 from streamcs_workers.console.pages.wording import amount
 from streamcs_workers.console.sources import state as state_source
 from streamcs_workers.console.storage.keys import entities_named

@@ -14,10 +14,10 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
 from streamcs.columns.units import DAY, MINUTE
-from streamcs.engine.state_file import StateFile
-from streamcs.engine.verdict_file import VerdictFile
 from streamcs.errors import InputError
 from streamcs.records.verdicts import Verdict
+from streamcs.store.state_file import StateFile
+from streamcs.store.verdict_file import VerdictFile
 from streamcs_workers.console.accounts import people
 from streamcs_workers.console.accounts.people import Role
 from streamcs_workers.console.server import open_database

@@ -63,8 +63,7 @@ def show(visit: ByViewer, days: Count = 30) -> Response:
 
 
 def _ledger(reading: Reading, settings: Settings) -> Ledger:
-    ledger = Ledger()
-    ledger.load(reading.books.ledger, settings)
+    ledger = Ledger(reading.books.ledger)
     return ledger
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from streamcs.engine.state import State
-from streamcs.engine.state_file import StateFile
-from streamcs.engine.verdict_file import VerdictFile
 from streamcs.errors import InputError
 from streamcs.output import create
 from streamcs.records.verdicts import VERDICT_WORDS
 from streamcs.schema import Schema
 from streamcs.settings import Settings
+from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
+from streamcs.store.verdict_file import VerdictFile
 
 from ...rules.change_log import ChangeLog
 from ..news import Books, LoggedBatch, News

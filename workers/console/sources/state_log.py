@@ -8,9 +8,9 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY
-from streamcs.engine.state import State
 from streamcs.records.labels import Label, Labels
 from streamcs.records.verdicts import other_label_in
+from streamcs.store.state import State
 
 from ..news import LoggedBatch, News
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from streamcs.columns.container import Format
 from streamcs.columns.units import NEVER
-from streamcs.engine.state import State
 from streamcs.errors import FormatError, InputError
 from streamcs.output import create
 from streamcs.rules.lists import Lists
 from streamcs.rules.rule_file import RuleFile
+from streamcs.store.state import State
 
 from ...rules.change_log import ChangeLog
 from ...rules.changes import Head, RuleChange

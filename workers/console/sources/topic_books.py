@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 import msgspec
 
 from streamcs.columns.units import SECOND
-from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
+from streamcs.store.upgrades import totals_by_action
 
 from ...kafka.cluster import Cluster
 from ...kafka.group import Position
@@ -34,9 +34,8 @@ class BooksReader:
         settings = self._cluster.settings
         totals = Counter[str]()
         for checkpoint in self._stored("labeller"):
-            ledger = Ledger()
-            ledger.load(msgspec.json.decode(checkpoint, type=LabellerCheckpoint).ledger, settings)
-            totals.update(ledger.totals)
+            stored = msgspec.json.decode(checkpoint, type=LabellerCheckpoint).ledger
+            totals.update(totals_by_action(stored, settings))
         rules = defaultdict[str, Counter[str]](Counter)
         for side_totals in self._stored(SIDE_LEDGER):
             for rule, its_totals in SideLedger(msgspec.json.decode(side_totals)).rules.items():

@@ -17,12 +17,14 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import SECOND
 from streamcs.intake.stream_time import time_order
 from streamcs.labelling.labeller import Labeller
+from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Labels
 from streamcs.schema import Schema
+from streamcs.store.upgrades import totals_by_action
 
 from ...cases.archive import Archive
 from ...feature_sets import FeatureSets
@@ -140,7 +142,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         replay_decisions(partition, self._decision_log, number)
 
         # The totals are stored whole, so whatever the replay added to them is replaced.
-        labeller.ledger.load(checkpoint.ledger, self.settings)
+        labeller.ledger = Ledger(totals_by_action(checkpoint.ledger, self.settings))
         labeller.counts = Counter(checkpoint.counts)
         labeller.side_ledger = SideLedger(self._side_totals(number) if checkpoint.has_side_ledger else {})
         partition.side_totals = labeller.side_ledger.totals

@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from streamcs.columns.container import Format
+from streamcs.store import upgrades
 
 from ...errors import Failure
 from ...feature_sets import FeatureSets
@@ -15,7 +16,7 @@ from ...kafka.reader import report_gap
 from ...settings import WorkerSettings
 
 CHECKPOINT_VERSION = 1
-SNAPSHOT = Format("snapshot", 4, str)  # the head is the features' fingerprint
+SNAPSHOT = Format("snapshot", 4, str, upgrades.SNAPSHOT)  # the head is the features' fingerprint
 
 
 class Checkpoint(msgspec.Struct, kw_only=True):

@@ -10,17 +10,14 @@ import msgspec
 import numpy as np
 
 from streamcs.columns.container import Format, nest, part
-from streamcs.engine.changed_settings import changed_settings
 from streamcs.engine.engine import Engine, Scored
-from streamcs.engine.past_ensembles import PastEnsembles, Period
-from streamcs.engine.verdict_file import VerdictFile
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.hash_key import with_stored_key
-from streamcs.intake.past_currency import with_past_currency
 from streamcs.intake.stream_time import EventClock
+from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
@@ -29,6 +26,10 @@ from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile, rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings
+from streamcs.store import upgrades
+from streamcs.store.changed_settings import changed_settings
+from streamcs.store.past_ensembles import PastEnsembles, Period
+from streamcs.store.verdict_file import VerdictFile
 
 FilePath = str | PathLike[str]
 
@@ -44,11 +45,12 @@ class _Head(msgspec.Struct):
     members: list[str]  # of the present ensemble
     rules: str | None
     lists: list[str]
-    ledger: dict[str, int] = {}  # version 2 kept no books
-    side_ledger: dict[str, Any] = {}
+    ledger: dict[str, int]
+    side_ledger: dict[str, Any]
+    lacks_currency: bool = False
 
 
-_FORMAT = Format("state", 3, _Head)
+_FORMAT = Format("state", 3, _Head, upgrades.STATE)
 
 
 class State:
@@ -179,10 +181,11 @@ class State:
         packed_members = {name: array.tobytes() for name, array in part("member", arrays).items()}
         engine = Engine(settings, rulebook=rulebook, is_live=True)
         engine.load(arrays, {name: Member.unpack(packed_members[name]) for name in head.members})
-        engine.labeller.ledger.load(head.ledger, settings)
+        engine.labeller.ledger = Ledger(head.ledger)
         engine.labeller.side_ledger = SideLedger(head.side_ledger)
         engine.clock = EventClock(*head.clock)
-        engine.settings = with_past_currency(engine.settings, engine.log.batches)
+        if head.lacks_currency:
+            engine.settings = upgrades.with_past_currency(engine.settings, engine.log.batches)
         state = cls(engine)
         state.rows = head.rows
         state._past_ensembles = PastEnsembles(head.periods, packed_members, head.decided)

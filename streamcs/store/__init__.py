@@ -1,0 +1,1 @@
+"""A local state on disk, and the upgrades of every stored format."""
