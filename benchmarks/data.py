@@ -12,8 +12,8 @@ from scipy.stats import lognorm
 
 from benchmarks import refit
 from benchmarks.learners import river_forest
+from streamcs.backtesting.replay import Replay
 from streamcs.columns.units import DAY, SECOND, micros
-from streamcs.engine.engine import Engine
 from streamcs.intake.history import History
 from streamcs.progress import Progress
 from streamcs.records.actions import Action
@@ -113,11 +113,9 @@ class Run:
 def drive(settings, transactions, start=0, blocks=None):
     """`blocks` says, of a batch of decisions, which alerts would stop their payments."""
     ensembles, batches, seconds = [], [], []
-    engine = Engine(
-        settings,
-        keeps_every_decision=False,
-        on_trained=lambda trained: ensembles.append((trained.at, trained.ensemble)),
-    )
+    replay = Replay(settings, keeps_every_decision=False)
+    engine = replay.engine
+    engine.on_trained = lambda trained: ensembles.append((trained.at, trained.ensemble))
     add = engine.trainer.add
 
     def add_and_time(examples):
@@ -133,8 +131,8 @@ def drive(settings, transactions, start=0, blocks=None):
 
     engine.trainer.add = add_and_time
     if blocks:
-        engine.file_labels.labels = labels_that_come
-    decisions = Decisions.concat([scored.decisions for scored in engine.run(transactions)])
+        replay.simulated.labels = labels_that_come
+    decisions = Decisions.concat([scored.decisions for scored in replay.run(transactions)])
     return Run(
         engine.settings,
         engine.schema,

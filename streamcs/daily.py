@@ -9,7 +9,6 @@ import pyarrow as pa
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso, micros
 from streamcs.engine.decision_table import DecisionTable
-from streamcs.engine.engine import Engine
 from streamcs.errors import InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
@@ -29,8 +28,7 @@ def score_files(
 
     Rows that come over a week after the state's latest need `force`, since their dates may be wrong.
     """
-    engine = state.engine
-    table = DecisionTable(engine)
+    table = DecisionTable(state.engine)
     if state.new_verdicts:
         progress.note(f"Took up {state.new_verdicts:,} verdicts from the console.")
     has_label_column = bool(state.settings.label) and labels is None
@@ -38,37 +36,36 @@ def score_files(
         data, state.settings, progress, labelled=has_label_column, rows_before=state.rows
     ) as history:
         history.load(table.raw_fields_with_rules)
-        rows = _new_rows(engine, Transactions.concat(list(history)), progress) if len(history) else None
-        label_file = None if labels is None else _label_file(engine, history, labels, progress)
+        rows = _new_rows(state, Transactions.concat(list(history)), progress) if len(history) else None
+        label_file = None if labels is None else _label_file(state, history, labels, progress)
         state.rows = history.rows_read
 
     if rows is not None:
-        _check_dates(engine, rows.time, progress, force)
+        _check_dates(state, rows.time, progress, force)
     elif data:
         progress.warn("There are no transactions to score.")
     if label_file:
         progress.note(f"Read {len(label_file.labels) + len(label_file.step_up_results):,} labels.")
         if rows is not None:
-            rows = _with_own_labels(engine, rows, label_file)
-        _expect_other_labels(engine, label_file)
-        if len(label_file.step_up_results):  # one for a payment of today's waits for it
-            now = np.full(len(label_file.step_up_results), engine.clock.now)
-            engine.receive(label_file.step_up_results.having(at=now, time=now))
+            rows = _with_own_labels(state, rows, label_file)
+        _expect_other_labels(state, label_file)
+        results = label_file.step_up_results
+        state.receive(results.id_hash, results.label)  # one for a payment of today's waits for it
     if rows is not None:
-        for scored in state.run(rows):
+        for scored in state.score(rows):
             yield table.of(scored)
 
 
-def _new_rows(engine: Engine, rows: Transactions, progress: Progress) -> Transactions:
-    is_known = _are_logged(engine, rows)
+def _new_rows(state: State, rows: Transactions, progress: Progress) -> Transactions:
+    is_known = _are_logged(state, rows)
     if is_known.all():
         raise InputError(
             f"All {len(rows):,} of these transactions have been scored already. Nothing was changed."
         )
-    if rows.time[-1] < engine.clock.now - micros(engine.settings.label_horizon):
+    if rows.time[-1] < state.clock.now - micros(state.settings.label_horizon):
         raise InputError(
             f"These transactions end at {iso(rows.time[-1])}, too long before the state's latest, at "
-            f"{iso(engine.clock.now)}, to tell whether they have been scored. Nothing was changed. "
+            f"{iso(state.clock.now)}, to tell whether they have been scored. Nothing was changed. "
             "If the last run was a mistake, `streamcs undo` takes it back."
         )
     if is_known.any():
@@ -76,43 +73,47 @@ def _new_rows(engine: Engine, rows: Transactions, progress: Progress) -> Transac
     return rows[~is_known]
 
 
-def _are_logged(engine: Engine, rows: Transactions) -> Array:
+def _are_logged(state: State, rows: Transactions) -> Array:
     """Which rows have a decision. Where there are no ids, a row is known by its own fields."""
-    has_ids = bool(engine.settings.id)
-    own_fields = slice(1, 1 + len(engine.schema.numbers))  # in a decision, they follow the amount
-    logged = [row_keys(one, None if has_ids else one.numbers[:, own_fields]) for one in engine.log.batches]
+    has_ids = bool(state.settings.id)
+    own_fields = slice(1, 1 + len(state.schema.numbers))  # in a decision, they follow the amount
+    logged = [
+        row_keys(one, None if has_ids else one.numbers[:, own_fields]) for one in state.engine.log.batches
+    ]
     keys = row_keys(rows, None if has_ids else rows.numbers)
     return np.isin(keys, np.concatenate([np.empty(0, np.uint64), *logged]))
 
 
-def _check_dates(engine: Engine, times: Array, progress: Progress, force: bool) -> None:
-    leap = engine.clock.leap_in(times, longer_than=LEAP)
+def _check_dates(state: State, times: Array, progress: Progress, force: bool) -> None:
+    leap = state.clock.leap_in(times, longer_than=LEAP)
     if leap and not force:
         raise InputError(f"{leap} If the dates are right, add --force. Nothing was changed.")
-    if warning := engine.clock.warning_about(times):
+    if warning := state.clock.warning_about(times):
         progress.warn(warning)
 
 
-def _label_file(engine: Engine, history: History, labels: Data, progress: Progress) -> LabelFile | None:
+def _label_file(state: State, history: History, labels: Data, progress: Progress) -> LabelFile | None:
     """None for a day with no labels. Their times share no format with the payments' but the order of days."""
-    settings = engine.settings
+    settings = state.settings
     given = replace(settings, time_format=None, label=settings.label if settings.fraud_value else None)
     try:
-        return LabelFile.beside(history, labels, given, progress, engine.log.batches)
+        return LabelFile.beside(history, labels, given, progress, state.engine.log.batches)
     except NoRows as error:
         if not error.is_empty:
             raise
     return None
 
 
-def _with_own_labels(engine: Engine, rows: Transactions, label_file: LabelFile) -> Transactions:
+def _with_own_labels(state: State, rows: Transactions, label_file: LabelFile) -> Transactions:
     """A label for one of these rows that has no time of its own comes after them all."""
     rows = label_file.applied_to(rows)
-    end = engine.clock.limit(rows.time)
+    end = state.clock.limit(rows.time)
     return rows.having(label_time=np.where(rows.label_time == NEVER, end, rows.label_time))
 
 
-def _expect_other_labels(engine: Engine, label_file: LabelFile) -> None:
+def _expect_other_labels(state: State, label_file: LabelFile) -> None:
     """A label for an earlier row that has no time of its own comes before today's rows."""
     labels = label_file.labels[~label_file.is_used]
-    engine.expect(labels.having(at=np.where(labels.at == NEVER, engine.clock.now, labels.at)))
+    labels = labels.having(at=np.where(labels.at == NEVER, state.clock.now, labels.at))
+    in_order_of_payments = np.argsort(state.engine.log.positions_of(labels.id_hash), kind="stable")
+    state.engine.expect(labels[in_order_of_payments])

@@ -7,17 +7,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from streamcs.backtesting.replay import with_maturity
 from streamcs.columns.units import micros
 from streamcs.engine.decision_table import DecisionTable
 from streamcs.engine.engine import Engine
 from streamcs.errors import InputError
 from streamcs.intake.frame import Frame
 from streamcs.intake.intake import Intake
-from streamcs.labelling.cases import Stage
 from streamcs.progress import Progress
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values.text import as_key, column_of
-from streamcs.records.labels import STEP_UP_RESULTS, Label, Labels, StepUp
+from streamcs.records.labels import STEP_UP_RESULTS, Label, StepUp
 from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
@@ -77,16 +77,16 @@ class Detector:
         rows, rejects = frame.checked(intake, state.rows)
         rows = rows[np.argsort(rows.time, kind="stable")]
 
-        leap = state.engine.clock.leap_in(rows.time, longer_than=micros(state.settings.label_horizon))
+        leap = state.clock.leap_in(rows.time, longer_than=micros(state.settings.label_horizon))
         if leap and not force:
             raise InputError(f"{leap} If the dates are right, add force=True. Nothing was changed.")
-        if warning := state.engine.clock.warning_about(rows.time):
+        if warning := state.clock.warning_about(rows.time):
             _progress.warn(warning)
 
         first_row_number = state.rows + 1
         state.rows += len(transactions)
         parts = []  # each is indexed by its rows' positions in the DataFrame
-        for scored in state.run(rows):
+        for scored in state.score(rows):
             part = table.of(scored).to_pandas().drop(columns=_ONLY_IN_FILES, errors="ignore")
             parts.append(part.set_axis(scored.decisions.offset - first_row_number))
         if rejects:
@@ -106,17 +106,15 @@ class Detector:
         return self._receive(ids, results[result])
 
     def _receive(self, ids: Iterable[object] | str | int, label: Label | StepUp) -> int:
-        engine = self._started("label").engine
+        state = self._started("label")
         is_several = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
         given = list(ids) if is_several else [ids]  # type: ignore[arg-type]
-        hashes = engine.schema.hasher(as_key(column_of(given)))
-        unknown = int((engine.labeller.cases.get(hashes)["stage"] == Stage.WAITING).sum())
+        hashes = state.schema.hasher(as_key(column_of(given)))
+        unknown = int((~state.are_decided(hashes)).sum())
         if unknown:
             _progress.warn(f"{unknown:,} of the {len(given):,} ids were not scored, or too long ago.")
         hashes = hashes[hashes != 0]  # a blank names nothing
-        if len(hashes):
-            now = np.full(len(hashes), engine.clock.now)
-            engine.receive(Labels(hashes, np.full(len(hashes), label, np.int8), at=now, time=now))
+        state.receive(hashes, np.full(len(hashes), label, np.int8))
         return unknown
 
     def save(self, path: FilePath) -> None:
@@ -161,7 +159,7 @@ class Detector:
         rulebook = rulebook_of(
             self._rules, self._lists, Schema.of(settings), settings, sample=frame.sample(settings)
         )
-        return State(Engine(settings, rulebook=rulebook, is_live=True))
+        return State(Engine(with_maturity(settings), rulebook))
 
 
 def _warn_of(rejects: list[Reject], index: pd.Index) -> None:

@@ -45,7 +45,8 @@ def through_the_engine(stream, monkeypatch):
     monkeypatch.setattr(Trainer, "add", lambda trainer, some: examples.append(some) or add(trainer, some))
 
     def result(decisions):
-        engines[-1].finish()
+        engines[-1].receive(engines[-1].take_expected())
+        engines[-1].train()
         taken = Examples.concat(list(examples))
         examples.clear()
         scored = decisions[decisions.outcome != "rejected"]

@@ -8,12 +8,13 @@ from streamcs.backtesting.action_figures import ActionFigures
 from streamcs.backtesting.bookkeeper import Bookkeeper
 from streamcs.backtesting.budget_figures import BudgetFigures
 from streamcs.backtesting.open_alerts import OpenAlerts
+from streamcs.backtesting.replay import Replay
 from streamcs.backtesting.rivals import Rivals
 from streamcs.backtesting.rule_prices import RulePrices
 from streamcs.backtesting.stopped_cards import StoppedCards
 from streamcs.backtesting.summary import share
 from streamcs.columns.compiled import Array
-from streamcs.engine.engine import Engine, Scored
+from streamcs.engine.engine import Scored
 from streamcs.ledger.comparison import INCUMBENT
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.ledger import Ledger
@@ -24,10 +25,14 @@ from streamcs.records.decisions import Decisions
 
 
 class Accounts:
-    def __init__(self, engine: Engine, measure_from: int, rivals: Rivals) -> None:
+    """Each decision is booked with hindsight, by the file's label, and shown to the figures that need it."""
+
+    def __init__(self, replay: Replay, measure_from: int, rivals: Rivals) -> None:
+        engine = replay.engine
         settings = engine.settings
         self.statement = Statement()
         self._engine = engine
+        self._simulated = replay.simulated
         self._measure_from = measure_from
         self._rivals = rivals
         self._books = Bookkeeper(settings, measure_from, listener=self._post_details)
@@ -44,7 +49,7 @@ class Accounts:
         if settings.stops_card:
             self._stopped_cards = StoppedCards(settings.stops_card, settings.feedback_delay)
         self._workers_books = None
-        if engine.hidden_labels.reviews_block or settings.actions != ("review",):
+        if replay.hidden_labels.reviews_block or settings.actions != ("review",):
             self._workers_books = Bookkeeper(settings, measure_from, has_hindsight=False)
 
     def add(self, scored: Scored) -> Array:
@@ -65,7 +70,7 @@ class Accounts:
         self._add_forgone(decisions, entries, is_measured)
         self._actions.add(decisions, label)
         if self._workers_books:
-            self._workers_books.add(decisions, self._engine.file_labels.labels(transactions, decisions))
+            self._workers_books.add(decisions, self._simulated.labels(transactions, decisions))
         if self._rules:
             self._rules.add(decisions, transactions.source, label)
         if self._budget:

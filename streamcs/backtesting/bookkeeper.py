@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from streamcs.backtesting.replay import with_maturity
 from streamcs.columns.compiled import Array
 from streamcs.columns.table import Table
 from streamcs.columns.units import NEVER, micros
-from streamcs.engine.engine import with_maturity
 from streamcs.labelling.duplicates import counted_rows
 from streamcs.ledger.card_groups import group_of
 from streamcs.ledger.entries import Entries

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from streamcs.backtesting.accounts import Accounts
+from streamcs.backtesting.replay import Replay
 from streamcs.backtesting.rivals import ChallengerAlerts, Rivals
 from streamcs.backtesting.summary import Summary
 from streamcs.backtesting.warnings import note_about_maturity, warnings_about
 from streamcs.columns.units import NEVER, iso
 from streamcs.engine.decision_table import DecisionFile, DecisionTable
-from streamcs.engine.engine import Engine, Scored
+from streamcs.engine.engine import Scored
 from streamcs.errors import FormatError, InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
@@ -140,15 +141,16 @@ class _Backtest:
         self._members = Counter[str]()
         self._measure_from = _start_of_measuring(inputs.measure_from, settings)
 
-        self._engine = Engine(
+        self._replay = Replay(
             settings,
-            rulebook=rulebook_of(inputs.rules, inputs.lists, history.schema, settings, sample=history.sample),
+            rulebook_of(inputs.rules, inputs.lists, history.schema, settings, sample=history.sample),
             alerts_block=inputs.alerts_block,
             keeps_every_decision=outputs.state is not None,
-            on_trained=self._count_member,
         )
+        self._engine = self._replay.engine
+        self._engine.on_trained = self._count_member
         self._rivals = Rivals(settings, history.sample, self._measure_from, challenger_alerts)
-        self._accounts = Accounts(self._engine, self._measure_from, self._rivals)
+        self._accounts = Accounts(self._replay, self._measure_from, self._rivals)
         self._table = DecisionTable(self._engine)
 
         self._decision_file = None
@@ -173,15 +175,16 @@ class _Backtest:
         if note := note_about_maturity(history.settings, self._engine):
             self._progress.note(note)
 
-        state = State(self._engine)
-        runner = state if self._state_file else self._engine
-        limit = self._engine.clock.limit(history.times())
+        state = State(self._engine, self._replay.clock)
+        limit = self._replay.clock.limit(history.times())
         if self._state_file and not self._outputs.force:
             _refuse_to_lose_days(self._state_file, limit)
         done = 0
         for batch in history:
-            for scored in runner.run(label_file.applied_to(batch) if label_file else batch, limit):
+            for scored in self._replay.run(label_file.applied_to(batch) if label_file else batch, limit):
                 self._add(scored)
+                if self._state_file:
+                    state.past.add(scored)
                 done += len(scored.decisions)
                 self._progress.advance("Scoring", done, len(history))
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
+
+_JOINED_AT_ONCE = 32
+_FEW_ROWS = 2_048
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ class Columns:
         return (self[start : start + rows] for start in range(0, len(self), rows))
 
 
+Batch = TypeVar("Batch", bound=Columns)
+
+
 def _take(column: Any, rows: slice | Array) -> Any:
     if isinstance(rows, slice):
         return column[rows]
@@ -73,3 +79,12 @@ def _join(pieces: Sequence[Any]) -> Any:
     if isinstance(pieces[0], np.ndarray):
         return np.concatenate(pieces)
     return pa.concat_arrays(pieces)
+
+
+def append_joining(batches: list[Batch], batch: Batch) -> None:
+    """Add a batch to a list. Tiny batches cost memory and time, so a run of them is joined into one."""
+    if len(batch):
+        batches.append(batch)
+    latest = batches[-_JOINED_AT_ONCE:]
+    if len(latest) == _JOINED_AT_ONCE and sum(map(len, latest)) < _FEW_ROWS:
+        batches[-_JOINED_AT_ONCE:] = [type(batch).concat(latest)]

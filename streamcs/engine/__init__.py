@@ -1,1 +1,1 @@
-"""The scorer, the labeller and the trainer in one process, and the file in which their state is saved."""
+"""The stages together in one process. A driver gives them transactions, labels and the passing of time."""

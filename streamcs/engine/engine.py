@@ -1,32 +1,29 @@
-"""Runs the scorer, the labeller and the trainer in one process, as if each transaction came at its own time.
+"""The scorer, the labeller and the trainer in one process. It is told all that it knows.
 
-A backtest, a `Detector`, a day's files and `seed` all run this. A transaction sees exactly what became known
-before its time. Rows are taken a block at a time, and a block ends with a chunk, or before any of its own
-labels can arrive, so its size changes nothing.
+`score`, `receive` and `advance` never train, and the trainer shares nothing with them. So a driver may give
+`labeller.take_examples()` to the trainer on another thread, and `adopt` what comes of it. A driver that goes
+by the transactions' own times calls `run`, in which the stages take turns.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
-from streamcs.columns.units import NEVER, micros
+from streamcs.columns.units import MINUTE, NEVER, micros
 from streamcs.engine.decision_log import DecisionLog, log_offsets
-from streamcs.engine.file_labels import FileLabels
-from streamcs.engine.queues import DecisionQueue, LabelQueue
+from streamcs.engine.waiting import AgeingQueues, LabelQueue
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.features.entity_risk import EntityRisk, no_evidence
 from streamcs.features.featuriser import layout_of
-from streamcs.intake.stream_time import EventClock, capped
+from streamcs.intake.stream_time import capped
+from streamcs.labelling.cases import Stage
 from streamcs.labelling.labeller import Labeller
 from streamcs.learning.trainer import Trained, Trainer
-from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
-from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.labels import Label, Labels
@@ -37,7 +34,6 @@ from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 
 _LARGEST_BLOCK = 16_384
-_LOADED_BLOCK = 2_048  # a stored log is cut up, so that a look-up reads little and old decisions can leave
 
 
 class Scored(NamedTuple):
@@ -48,171 +44,52 @@ class Scored(NamedTuple):
     ensemble: Ensemble
 
 
-def with_maturity(settings: Settings) -> Settings:
-    """Settle `maturity`. Without label times every label takes `label_delay`, so waiting longer is no use."""
-    if settings.maturity is None and not settings.label_time:
-        return replace(settings, maturity=settings.label_delay)
-    return replace(settings, maturity=settings.time_to_mature)
-
-
 class Engine:
-    """Everything about it follows from the settings, which must be complete.
+    """The three stages, with the log and the queues that stand between them.
 
-    If it `is_live`, its decisions are acted on, and so are booked in the labeller's ledger. A backtest keeps
-    its own books, by the file's labels.
-
-    A backtest can add that `alerts_block`. If no labels will come but the transactions' own, it can also
-    save memory by not keeping every decision. A deployment gives its `schema`, which may be older.
+    The settings must be complete. A deployment gives its `schema`, which may be older than they are.
     """
 
     def __init__(
-        self,
-        settings: Settings,
-        *,
-        rulebook: Rulebook | None = None,
-        schema: Schema | None = None,
-        is_live: bool = False,
-        alerts_block: bool = False,
-        keeps_every_decision: bool = True,
-        on_trained: Callable[[Trained], None] = lambda trained: None,
+        self, settings: Settings, rulebook: Rulebook | None = None, schema: Schema | None = None
     ) -> None:
-        settings = with_maturity(settings)
-        schema = schema or Schema.of(settings)
         self.settings = settings
-        self.schema = schema
+        self.schema = schema or Schema.of(settings)
         self.rulebook = rulebook
         self.prices = Prices.of(settings)
-        self.hidden_labels = HiddenLabels.of(settings, alerts_block)
-        self.clock = EventClock()
-        self.log = DecisionLog(retention=micros(settings.label_horizon))
+        self.on_trained: Callable[[Trained], None] = lambda trained: None
 
-        self.scorer = Scorer(schema, settings)
-        self.entity_risk = EntityRisk(schema, settings.time_to_mature)
-        self.labeller = Labeller(schema, settings, self.log.read)
-        self.trainer = Trainer(layout_of(schema), settings)
+        self.scorer = Scorer(self.schema, settings)
+        self.entity_risk = EntityRisk(self.schema, settings.time_to_mature)
+        self.log = DecisionLog()  # for as long as a label can reach a decision
+        self.labeller = Labeller(self.schema, settings, lambda offsets: self.log.read(offsets))
+        self.trainer = Trainer(layout_of(self.schema), settings)
         self.ensemble = self.trainer.ensemble
 
-        self._is_live = is_live
-        self._keeps_every_decision = keeps_every_decision
-        self._on_trained = on_trained
+        self._horizon = micros(settings.label_horizon)
         self._waits = self.labeller.waits
-        self.file_labels = FileLabels(settings, self.hidden_labels, presumed_after=self._waits[0].span)
-        self._ageing = [DecisionQueue() for _ in self._waits]
+        self._ageing = AgeingQueues(self._waits)
         # A label is queued by how many of the waits it outlasts, so that it is applied between the right two.
         self._arriving = [LabelQueue() for _ in range(len(self._waits) + 1)]
 
     @property
-    def pending(self) -> DecisionQueue:
+    def pending(self) -> DecisionLog:
         """The decisions that are not yet mature."""
-        return self._ageing[-1]
+        return self._ageing.behind[Stage.MATURED]
 
-    def run(self, transactions: Transactions, limit: int | None = None) -> Iterator[Scored]:
-        """Score transactions that are in time order, and learn from labels as they fall due.
+    def score(
+        self,
+        transactions: Transactions,
+        scored_at: Array,
+        *,
+        is_history: bool = False,
+        evidence: Evidence | None = None,
+    ) -> Scored:
+        """Decide on transactions, log the decisions, and open their cases.
 
-        If these are only a part of a file, `limit` is what the clock's `limit` gives for the whole.
+        Nobody acted on the decisions of `history`, so they earn nothing in the ledger. Each row sees the part
+        of the `evidence` that came before it.
         """
-        if not len(transactions):
-            return
-        scored_at = self.clock.advance(transactions.time, limit)
-        while len(transactions):
-            size = self._block_size(transactions, scored_at)
-            yield from self._run_block(transactions[:size], scored_at[:size])
-            transactions = transactions[size:]
-            scored_at = scored_at[size:]
-
-    def receive(self, labels: Labels) -> None:
-        """Apply labels that have just arrived from elsewhere."""
-        self.entity_risk.learn(self.labeller.label(labels))
-        self._train()
-
-    def expect(self, labels: Labels) -> None:
-        """Queue labels for earlier transactions. Each is applied at its own time, or next if that is past."""
-        scored_at, row_numbers = self.log.find(labels.id_hash)
-        at = np.where(scored_at == NEVER, labels.at, np.maximum(labels.at, scored_at))
-        order = np.lexsort((row_numbers, at))
-        self._queue(labels.having(at=at, time=at)[order], scored_at[order])
-
-    def finish(self) -> None:
-        """Apply all the labels that are still on their way."""
-        labels = Labels.concat([queue.take_before(NEVER) for queue in self._arriving])
-        if not self.settings.label_time:  # their times were made up from label_delay
-            labels = labels.having(time=np.full(len(labels), NEVER))
-        if len(labels):
-            self.receive(labels[np.argsort(labels.at, kind="stable")])
-
-    def arrays(self) -> dict[str, Any]:
-        """All its state but the members and the clock. It must keep every decision."""
-        arrays = {
-            **nest("scorer", self.scorer.arrays()),
-            **nest("risk", self.entity_risk.arrays()),
-            **nest("labeller", self.labeller.arrays()),
-            **nest("trainer", self.trainer.arrays()),
-            "waiting": np.array([len(queue) for queue in self._ageing]),
-        }
-        for number, queue in enumerate(self._arriving):
-            arrays |= nest(f"post.{number}", queue.labels.stored())
-        if self.log.batches:
-            arrays |= nest("past", Decisions.concat(self.log.batches).stored())
-        return arrays
-
-    def load(self, arrays: Mapping[str, Any], members: Mapping[str, Member]) -> None:
-        self.scorer.load(part("scorer", arrays))
-        self.entity_risk.load(part("risk", arrays))
-        self.labeller.load(part("labeller", arrays))
-        self.trainer.load(part("trainer", arrays), members)
-        self.ensemble = self.trainer.ensemble
-        for number, queue in enumerate(self._arriving):
-            queue.labels = Labels.of(part(f"post.{number}", arrays))
-        if stored := part("past", arrays):
-            logged = Decisions.of(stored)
-            self.log.batches = list(logged.pieces(_LOADED_BLOCK))
-            for ageing, rows in zip(self._ageing, arrays["waiting"].tolist(), strict=True):
-                ageing.batches.extend(logged[len(logged) - rows :].pieces(_LOADED_BLOCK))
-
-    def _block_size(self, transactions: Transactions, scored_at: Array) -> int:
-        """How many rows can be scored before anything could be learned from one of them."""
-        first_wait = self._waits[0].span
-        size = min(_LARGEST_BLOCK, int(np.searchsorted(scored_at, scored_at[0] + first_wait, "right")))
-        if self.settings.recipe.learns_before_maturity:
-            times = capped(transactions.time[:size], scored_at[:size])
-            size = min(size, self.trainer.rows_until_training(times))
-        rows = transactions[:size].having(time=scored_at[:size])
-        earliest_label = self.file_labels.arrival_times(rows, is_reviewed=np.ones(size, bool))
-        first_news = np.minimum.accumulate(np.minimum(earliest_label, rows.time + first_wait))
-        return 1 + int(np.count_nonzero(rows.time[1:] <= first_news[:-1]))
-
-    def _run_block(self, block: Transactions, scored_at: Array) -> Iterator[Scored]:
-        """Learn all that falls due during the block, and score each row with the part that came before it."""
-        evidence = self._catch_up(until=int(scored_at[-1]))
-        start = 0
-        for trained in [*self._train(), None]:
-            end = int(np.searchsorted(scored_at, trained.at, "right")) if trained else len(block)
-            if end > start:
-                known = int(np.searchsorted(evidence.at, scored_at[end - 1]))
-                yield self._score(block[start:end], scored_at[start:end], evidence[:known])
-                evidence = evidence[known:]
-                start = end
-            if trained:
-                self._adopt(trained)
-        for trained in self._train():  # the block's own rows may have filled a chunk
-            self._adopt(trained)
-
-    def _catch_up(self, until: int) -> Evidence:
-        """Give the labeller the labels and ageing decisions that are due. Returns evidence in time order."""
-        evidence = [no_evidence(self.schema)]
-        for number, queue in enumerate(self._arriving):
-            labels = queue.take_before(until)
-            if len(labels):
-                evidence.append(self.labeller.label(labels))
-            if number < len(self._waits):
-                wait = self._waits[number]
-                for due in self._ageing[number].take_before(until - wait.span):
-                    evidence.append(wait.step(due, int(log_offsets(due)[-1]) + 1))
-        self.labeller.close(until)
-        merged = Evidence.concat(evidence)
-        return merged[np.argsort(merged.at, kind="stable")]
-
-    def _score(self, transactions: Transactions, scored_at: Array, evidence: Evidence) -> Scored:
         decisions = self.scorer.score(
             transactions,
             self.ensemble,
@@ -221,40 +98,140 @@ class Engine:
             rulebook=self.rulebook,
             evidence=evidence,
         )
-        self._record(transactions.having(time=scored_at), decisions)
-        return Scored(transactions, decisions, self.ensemble)
-
-    def _record(self, transactions: Transactions, decisions: Decisions) -> None:
-        """Give new decisions to the labeller, log them, and queue their labels."""
-        evidence = self.labeller.record(
+        from_early_labels = self.labeller.record(
             decisions,
             self.prices,
             log_offsets(decisions),
             is_example=self.settings.recipe.learns_before_maturity,
-            is_history=not self._is_live,
+            is_history=is_history,
         )
-        if len(evidence):
-            self.entity_risk.learn(evidence)
-        for queue in self._ageing:
-            queue.batches.append(decisions)
+        if len(from_early_labels):
+            self.entity_risk.learn(from_early_labels)
+        self._ageing.add(decisions)
+        self.log.append(decisions)
+        return Scored(transactions, decisions, self.ensemble)
 
-        label = self.file_labels.labels(transactions, decisions)
-        may_be_looked_up = np.isin(label, (Label.FRAUD, Label.UNKNOWN)) | decisions.alert
-        self.log.append(decisions if self._keeps_every_decision else decisions[may_be_looked_up])
-        at = self.file_labels.arrival_times(transactions, decisions.action == Action.REVIEW)
-        self._queue(Labels(decisions.id_hash, label, at=at, time=at), decisions.scored_at)
+    def receive(self, labels: Labels) -> None:
+        """Apply labels that have just arrived."""
+        if len(labels):
+            self.entity_risk.learn(self.labeller.label(labels))
 
-    def _queue(self, labels: Labels, scored_at: Array) -> None:
-        waits_outlasted = np.searchsorted([wait.span for wait in self._waits], labels.at - scored_at)
+    def expect(self, labels: Labels) -> None:
+        """Queue labels. Each is applied once its time has passed, and not before its decision was made."""
+        labels = labels[labels.label != Label.NONE]
+        cases = self.labeller.cases.get(labels.id_hash)
+        scored_at = np.where(cases["stage"] == Stage.WAITING, labels.at, cases["log_offset"] - NEVER)
+        at = np.maximum(labels.at, scored_at)
+        labels = labels.having(at=at, time=at)
+        waits_outlasted = np.searchsorted([wait.span for wait in self._waits], at - scored_at)
         for number, queue in enumerate(self._arriving):
-            queue.add(labels[(labels.label != Label.NONE) & (waits_outlasted == number)])
+            queue.add(labels[waits_outlasted == number])
 
-    def _train(self) -> list[Trained]:
-        trainings = []
-        for examples in self.labeller.take_examples():
-            trainings += self.trainer.add(examples)
-        return trainings
+    def take_expected(self) -> Labels:
+        """Remove and return the labels that are still on their way, in the order of their times."""
+        labels = Labels.concat([queue.take_before(NEVER) for queue in self._arriving])
+        return labels[np.argsort(labels.at, kind="stable")]
 
-    def _adopt(self, trained: Trained) -> None:
+    def advance(self, now: int) -> None:
+        """Let time pass: apply the labels that are due, and age the decisions."""
+        self.entity_risk.learn(self._catch_up(now))
+
+    def train(self) -> None:
+        """Give the trainer the new examples, and use any member that it makes of them."""
+        for trained in self._trainings():
+            self.adopt(trained)
+
+    def adopt(self, trained: Trained) -> None:
+        """Score with this ensemble from now on."""
         self.ensemble = trained.ensemble
-        self._on_trained(trained)
+        self.on_trained(trained)
+
+    def run(
+        self, transactions: Transactions, scored_at: Array, first_label_at: Array, *, is_history: bool = False
+    ) -> Iterator[Scored]:
+        """Score transactions as if each came at its own moment, when it sees just what was known before it.
+
+        `first_label_at` is the earliest that each row's label could arrive. Give a part's labels to `expect`
+        before asking for the next part. Rows are taken a block at a time, and a block ends with a chunk, or
+        before any of its own labels can arrive, so its size changes nothing.
+        """
+        start = 0
+        while start < len(transactions):
+            ahead = slice(start, start + _LARGEST_BLOCK)
+            end = start + self._block_size(transactions.time[ahead], scored_at[ahead], first_label_at[ahead])
+            yield from self._run_block(transactions[start:end], scored_at[start:end], is_history)
+            start = end
+
+    def arrays(self) -> dict[str, Any]:
+        """All its state but the members. The trainer must have had every example."""
+        expected = Labels.concat([queue.labels for queue in self._arriving])
+        arrays = {
+            **nest("scorer", self.scorer.arrays()),
+            **nest("risk", self.entity_risk.arrays()),
+            **nest("labeller", self.labeller.arrays()),
+            **nest("trainer", self.trainer.arrays()),
+            **nest("expected", expected.stored()),
+            "waiting": self._ageing.lengths(),
+            "horizon": np.array([self._horizon]),
+        }
+        if self.log:
+            arrays |= nest("past", Decisions.concat(self.log.batches).stored())
+        return arrays
+
+    def load(self, arrays: Mapping[str, Any], members: Mapping[str, Member]) -> None:
+        """Carry on from `arrays`, which may have been stored under another maturity."""
+        self.scorer.load(part("scorer", arrays))
+        self.entity_risk.load(part("risk", arrays))
+        self.labeller.load(part("labeller", arrays))
+        self.labeller.cases.keep_open_longer(self._horizon - arrays["horizon"].item())
+        self.trainer.load(part("trainer", arrays), members)
+        self.ensemble = self.trainer.ensemble
+        if stored := part("past", arrays):
+            logged = Decisions.of(stored)
+            self.log = DecisionLog(logged)
+            self._ageing.load(arrays["waiting"], logged)
+        self.expect(Labels.of(part("expected", arrays)))
+
+    def _block_size(self, time: Array, scored_at: Array, first_label_at: Array) -> int:
+        """How many rows can be scored before anything could be learned from one of them."""
+        first_news = np.minimum.accumulate(np.minimum(first_label_at, scored_at + self._waits[0].span))
+        size = 1 + int(np.count_nonzero(scored_at[1:] <= first_news[:-1]))
+        if self.settings.recipe.learns_before_maturity:
+            size = min(size, self.trainer.rows_until_training(capped(time[:size], scored_at[:size])))
+        return size
+
+    def _run_block(self, block: Transactions, scored_at: Array, is_history: bool) -> Iterator[Scored]:
+        """Learn all that falls due during the block, and score each row with the part that came before it."""
+        evidence = self._catch_up(int(scored_at[-1]))
+        start = 0
+        for trained in [*self._trainings(), None]:
+            end = int(np.searchsorted(scored_at, trained.at, "right")) if trained else len(block)
+            if end > start:
+                known = int(np.searchsorted(evidence.at, scored_at[end - 1]))
+                rows = slice(start, end)
+                yield self.score(
+                    block[rows], scored_at[rows], is_history=is_history, evidence=evidence[:known]
+                )
+                evidence = evidence[known:]
+                start = end
+            if trained:
+                self.adopt(trained)
+        self.train()  # the block's own rows may have filled a chunk
+
+    def _catch_up(self, now: int) -> Evidence:
+        """Give the labeller the labels and ageing decisions that are due. Returns evidence in time order."""
+        evidence = [no_evidence(self.schema)]
+        for queue, wait in zip(self._arriving, [*self._waits, None], strict=True):
+            if labels := queue.take_before(now):
+                evidence.append(self.labeller.label(labels))
+            if wait:
+                evidence += self.labeller.age(wait, now, self._ageing)
+        self.labeller.close(now)
+        self.log.take(scored_by=now - self._horizon - MINUTE)  # a case closes at the end of a minute
+        merged = Evidence.concat(evidence)
+        return merged[np.argsort(merged.at, kind="stable")]
+
+    def _trainings(self) -> list[Trained]:
+        return [
+            trained for examples in self.labeller.take_examples() for trained in self.trainer.add(examples)
+        ]

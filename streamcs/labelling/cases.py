@@ -101,6 +101,12 @@ class Cases:
         """Which take no more labels at that minute. One that is yet to mature is always open."""
         return _are_closed(self._stages(cases), cases["closes"], minute)
 
+    def keep_open_longer(self, span: int) -> None:
+        """Let the decided cases in memory take labels for this much longer. None is ever closed sooner."""
+        rows = self.recent.rows
+        is_open = (rows["stage"] != Stage.WAITING) & ~self.is_closed(rows, self.closed_before)
+        rows["closes"][is_open] += max(0, span // MINUTE)
+
     def relocate(self, ids: Array, log_offsets: Array) -> None:
         """The log has been replaced by one that has these decisions. Of a repeated id, the first counts."""
         self.recent.rows["log_offset"] = NOT_IN_LOG

@@ -6,8 +6,7 @@ and not on how the calls were interleaved, which is what recovery relies on.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from streamcs.features.entity_risk import no_evidence
 from streamcs.features.evidence import QUIET_WEEK
 from streamcs.intake.stream_time import capped
 from streamcs.labelling import training_examples
+from streamcs.labelling.ageing import Wait, WaitingRoom, waits_until
 from streamcs.labelling.cases import CASE, NOT_IN_LOG, Cases, Stage, is_blank, minute_of
 from streamcs.labelling.change import Change
 from streamcs.labelling.duplicates import counted_rows, first_of_each
@@ -44,14 +44,6 @@ from streamcs.settings import Settings
 _END_OF_LOG = 2**63 - 1
 
 
-class Wait(NamedTuple):
-    """A step that is due some time after each decision."""
-
-    span: int
-    step: Callable[[Decisions, int], Evidence]  # given the decisions, and the log offset that they end before
-    stage: Stage
-
-
 class Labeller:
     """Each step returns evidence for the scorers, and leaves examples for `take_examples`.
 
@@ -74,26 +66,19 @@ class Labeller:
     def __init__(self, schema: Schema, settings: Settings, read_log: ReadLog = lambda offsets: ()) -> None:
         self.read_log = read_log
         self.maturity = micros(settings.time_to_mature)
+        self.waits = waits_until(self.maturity)
         self.cases = Cases()
         self.ledger = Ledger()
         self.side_ledger = SideLedger()
         self.counts = Counter[str]()  # of labels, by what became of them
         self.claimed: list[Array] | None = None  # if a list, it gains the ids of labels that found a decision
-        self.inherited: EntityFacts | None = None  # of the first release's cases, which are not in the log
+        self.inherited: EntityFacts | None = None  # of the cases that an upgrade left out of the log
         self._schema = schema
         self._label_window = micros(settings.label_window)
         self._terms = Terms(HiddenLabels.of(settings))
         self._early_labels = EarlyLabels()
         self._examples: list[Examples] = []
         self._dates = StrayDates()
-
-    @property
-    def waits(self) -> list[Wait]:
-        """Shortest first. If maturity comes within a week, nothing need be presumed before it."""
-        maturing = Wait(self.maturity, self.mature, Stage.MATURED)
-        if self.maturity <= QUIET_WEEK:
-            return [maturing]
-        return [Wait(QUIET_WEEK, self.presume_legitimate, Stage.PRESUMED_LEGITIMATE), maturing]
 
     @property
     def waiting(self) -> int:
@@ -212,6 +197,17 @@ class Labeller:
         is_always_needed = bool(self._schema.entities or self.side_ledger.rules or self.side_ledger.rivals)
         rows = np.flatnonzero(is_news & ~is_early & (after["is_example"] | is_always_needed))
         return self._pass_on(labels[rows], change.take(rows))
+
+    def age(self, wait: Wait, now: int, waiting_room: WaitingRoom) -> Iterator[Evidence]:
+        """Move on the decisions that have outlasted this wait. Every label from before `now` must be in."""
+        for decisions, end in waiting_room.take(wait, scored_by=now - wait.span - 1):
+            if decisions:
+                yield self.move_on(wait.stage, decisions, end)
+
+    def move_on(self, stage: Stage, decisions: Decisions, end: int) -> Evidence:
+        """Bring decisions to a stage. `end` is the offset in the log that they end before."""
+        step = self.mature if stage == Stage.MATURED else self.presume_legitimate
+        return step(decisions, end)
 
     def presume_legitimate(self, decisions: Decisions, end: int = _END_OF_LOG) -> Evidence:
         """Count week-old transactions with no report as legitimate in their entities' fraud rates."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcs.columns.batch import append_joining
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import micros
@@ -127,12 +128,12 @@ class Trainer:
             enough = self.until_training(window)
             taken = window[:enough]
             examples = examples[len(taken) :]
-            _append(self._buffer, taken[taken.is_row])
+            append_joining(self._buffer, taken[taken.is_row])
             rows = int(taken.is_row.sum())
             self.fill += rows
             self._schedule.rows_since_training += rows
             if self._settings.recipe.is_boosted:
-                _append(self._corrections, taken[~taken.is_row])
+                append_joining(self._corrections, taken[~taken.is_row])
             trained = self._train(fits) if enough else None
             if trained:
                 trainings.append(trained)
@@ -276,13 +277,6 @@ class Trainer:
     def _was_held_back(self, time: Array) -> Array:
         starts, ends = self._held_spans.T
         return np.asarray(((time >= starts[:, None]) & (time <= ends[:, None])).any(axis=0))
-
-
-def _append(batches: list[Examples], examples: Examples) -> None:
-    if len(examples):
-        batches.append(examples)
-    if len(batches) > 64 and len(batches[-32]) < 1000:  # tiny batches cost memory
-        batches[-32:] = [Examples.concat(batches[-32:])]
 
 
 def _stored(batches: list[Examples]) -> dict[str, Array]:

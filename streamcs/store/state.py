@@ -1,7 +1,6 @@
-"""An engine that outlives its process: all that it has learned and remembers, in one file."""
+"""A local state: an engine that goes by its rows' times, gets only real labels, and is saved in one file."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -9,18 +8,21 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from streamcs.columns.compiled import Array
 from streamcs.columns.container import Format, nest, part
+from streamcs.columns.units import NEVER, micros
 from streamcs.engine.engine import Engine, Scored
-from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError, InputError
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.hash_key import with_stored_key
 from streamcs.intake.stream_time import EventClock
+from streamcs.labelling.cases import Stage
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
-from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Label, Labels
 from streamcs.records.transactions import Transactions
+from streamcs.records.verdicts import verdict_in
 from streamcs.rules.list_file import ListData
 from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile, rulebook_of
@@ -28,7 +30,7 @@ from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.store import upgrades
 from streamcs.store.changed_settings import changed_settings
-from streamcs.store.past_ensembles import PastEnsembles, Period
+from streamcs.store.past_decisions import PastDecisions, Period
 from streamcs.store.verdict_file import VerdictFile
 
 FilePath = str | PathLike[str]
@@ -50,69 +52,69 @@ class _Head(msgspec.Struct):
     lacks_currency: bool = False
 
 
-_FORMAT = Format("state", 3, _Head, upgrades.STATE)
+_FORMAT = Format("state", 4, _Head, upgrades.STATE)
 
 
 class State:
-    """An engine that keeps every decision, with what is needed to explain them and to number further rows."""
+    """The driver behind a `Detector` and daily files. A backtest can hand it its engine and its clock."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, clock: EventClock | None = None) -> None:
         self.engine = engine
-        self.settings = engine.settings
         self.schema = engine.schema
+        self.clock = clock or EventClock()
+        self.past = PastDecisions(engine, [], {}, decided=0)
         self.rows = 0  # how many have been read, with those that were rejected
         self.new_verdicts = 0  # how many were taken up when it was loaded
-        self._past_ensembles = PastEnsembles([], {}, decided=0)
 
-    def run(self, transactions: Transactions, limit: int | None = None) -> Iterator[Scored]:
-        """As `Engine.run`."""
-        for scored in self.engine.run(transactions, limit):
-            self._past_ensembles.add(scored.ensemble, len(scored.decisions), logged=len(self.engine.log))
+    @property
+    def settings(self) -> Settings:
+        return self.engine.settings
+
+    def score(self, transactions: Transactions) -> Iterator[Scored]:
+        """Score transactions that are in time order. A label that a row carries arrives when it is due."""
+        if not len(transactions):
+            return
+        scored_at = self.clock.advance(transactions.time)
+        first_label_at = self._label_times(transactions, scored_at)
+        for scored in self.engine.run(transactions, scored_at, first_label_at):
+            self.past.add(scored)
+            self.expect_labels_of(scored.transactions, scored.decisions.scored_at)
             yield scored
 
-    def decisions_of(self, id_hash: int) -> Iterator[tuple[Decisions, Ensemble]]:
-        """Each decision on this id, with the ensemble that made it."""
-        first_of_batch = self._past_ensembles.decided - len(self.engine.log)
-        for batch in self.engine.log.batches:
-            for row in np.flatnonzero(batch.id_hash == id_hash).tolist():
-                version, members = self._past_ensembles.that_made(first_of_batch + row)
-                ensemble = Ensemble(members, layout_of(self.schema), version, self.settings.base_rate)
-                yield batch[row : row + 1], ensemble
-            first_of_batch += len(batch)
+    def expect_labels_of(self, rows: Transactions, scored_at: Array) -> None:
+        """Queue the labels that these rows carry."""
+        at = self._label_times(rows, scored_at)
+        self.engine.expect(Labels(rows.id_hash, rows.label, at=at, time=at))
 
-    @property
-    def decided(self) -> int:
-        """How many decisions there have ever been. The log has the last of them."""
-        return self._past_ensembles.decided
+    def receive(self, ids: Array, label: Array) -> None:
+        """Apply labels, verdicts or the results of step-ups, as of now."""
+        now = np.full(len(ids), self.clock.now)
+        self.engine.receive(Labels(ids, label, at=now, time=now))
+        self.engine.train()
 
-    @property
-    def ensemble_since(self) -> int:
-        """When the latest ensemble made its first decision, or the first that is still logged."""
-        periods = self._past_ensembles.periods
-        if not periods or not self.engine.log.batches:
-            return self.engine.clock.now
-        scored_at = np.concatenate([batch.scored_at for batch in self.engine.log.batches])
-        return int(scored_at[-min(self.decided - periods[-1].first_decision, len(scored_at))])
+    def are_decided(self, ids: Array) -> Array:
+        """Which of these ids have a decision that a label can still reach."""
+        return np.asarray(self.engine.labeller.cases.get(ids)["stage"] != Stage.WAITING)
 
-    def logged_after(self, decided: int) -> Iterator[tuple[Decisions, Ensemble]]:
-        """The logged decisions that came after so many, in runs that one ensemble made."""
-        if decided >= self.decided or not self.engine.log.batches:
-            return
-        logged = Decisions.concat(self.engine.log.batches)
-        first_logged = self.decided - len(logged)
-        starts = [period.first_decision for period in self._past_ensembles.periods]
-        for start, end in pairwise([*starts, self.decided]):
-            start = max(start, decided, first_logged)
-            if start < end:
-                version, members = self._past_ensembles.that_made(start)
-                ensemble = Ensemble(members, layout_of(self.schema), version, self.settings.base_rate)
-                yield logged[start - first_logged : end - first_logged], ensemble
+    def _label_times(self, rows: Transactions, scored_at: Array) -> Array:
+        due = rows.having(time=scored_at).label_due(micros(self.settings.label_delay))
+        return np.where(rows.label == Label.NONE, NEVER, due)
+
+    def _take_up_verdicts(self, latest: Mapping[int, int]) -> None:
+        """Apply those of the console's verdicts that the cases lack."""
+        ids = np.fromiter(latest, np.uint64)
+        verdicts = np.fromiter(latest.values(), np.int8)
+        is_new = self.are_decided(ids) & (
+            verdict_in(self.engine.labeller.cases.get(ids)["label"]) != verdicts
+        )
+        self.receive(ids[is_new], verdicts[is_new])
+        self.new_verdicts = int(is_new.sum())
 
     def packed(self) -> bytes:
         engine = self.engine
         layout = layout_of(self.schema)
         lists = engine.rulebook.lists if engine.rulebook else Lists()
-        members = self._past_ensembles.packed_members.copy()
+        members = self.past.packed_members.copy()
         members |= {name: member.packed for name, member in engine.trainer.members.items()}
 
         arrays = engine.arrays()
@@ -124,9 +126,9 @@ class State:
             fingerprint=layout.fingerprint,
             hash_check=layout.hash_check,
             rows=self.rows,
-            decided=self._past_ensembles.decided,
-            clock=(engine.clock.now, engine.clock.rows_ahead),
-            periods=self._past_ensembles.periods,
+            decided=self.past.decided,
+            clock=(self.clock.now, self.clock.rows_ahead),
+            periods=self.past.periods,
             members=list(engine.trainer.members),
             rules=engine.rulebook.text if engine.rulebook else None,
             lists=list(lists),
@@ -152,7 +154,7 @@ class State:
             ) from None
         except FormatError as error:
             raise InputError(f"Cannot use {path}: {error}.") from None
-        state.new_verdicts = VerdictFile(Path(path)).apply_to(state.engine)
+        state._take_up_verdicts(VerdictFile(Path(path)).read())
         return state
 
     @classmethod
@@ -179,16 +181,15 @@ class State:
         )
 
         packed_members = {name: array.tobytes() for name, array in part("member", arrays).items()}
-        engine = Engine(settings, rulebook=rulebook, is_live=True)
+        engine = Engine(settings, rulebook)
         engine.load(arrays, {name: Member.unpack(packed_members[name]) for name in head.members})
         engine.labeller.ledger = Ledger(head.ledger)
         engine.labeller.side_ledger = SideLedger(head.side_ledger)
-        engine.clock = EventClock(*head.clock)
         if head.lacks_currency:
             engine.settings = upgrades.with_past_currency(engine.settings, engine.log.batches)
-        state = cls(engine)
+        state = cls(engine, EventClock(*head.clock))
         state.rows = head.rows
-        state._past_ensembles = PastEnsembles(head.periods, packed_members, head.decided)
+        state.past = PastDecisions(engine, head.periods, packed_members, head.decided)
         return state
 
 

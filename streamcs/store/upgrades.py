@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.container import Stored, Upgrades, nest, part
-from streamcs.columns.units import DAY, HOUR, NEVER
+from streamcs.columns.units import DAY, HOUR, NEVER, micros
 from streamcs.labelling.cases import NOT_IN_LOG, Stage, minute_of
 from streamcs.learning.delay import Delays
 from streamcs.learning.level import Forecasts
@@ -25,6 +25,7 @@ from streamcs.reading.values.currencies import ISO_DECIMALS
 from streamcs.records.actions import ALERTS, Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples
+from streamcs.records.labels import Labels
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -227,6 +228,19 @@ def totals_by_action(stored: Mapping[str, int], settings: Settings) -> Counter[s
     return totals
 
 
+# From release 0.3.
+
+
+def _state_of_0_3(stored: Stored) -> Stored:
+    """It had several queues of labels, and its maturity could not change."""
+    head, arrays = stored
+    settings = Settings.of(head["settings"])
+    queues = [Labels.of(queue) for number in range(3) if (queue := part(f"post.{number}", arrays))]
+    arrays = arrays | nest("expected", Labels.concat(queues).stored())
+    arrays["horizon"] = np.array([micros(settings.label_horizon)])
+    return Stored(head, arrays)
+
+
 def _with_zeros(arrays: Arrays, table: str, *columns: str) -> Arrays:
     """With more columns in the table whose arrays' names start so."""
     zeros = np.zeros(len(arrays[f"{table}key"]), np.int8)
@@ -237,4 +251,4 @@ DECISION_BATCH: Upgrades = {2: _decisions_of_0_2}
 EXAMPLE_BATCH: Upgrades = {1: _examples_were_settled, 2: _examples_of_0_2}
 CASE_SEGMENT: Upgrades = {1: _segment_of_0_2}
 SNAPSHOT: Upgrades = {1: _snapshot_of_0_1, 2: _snapshot_of_0_2}
-STATE: Upgrades = {1: _state_of_0_2}
+STATE: Upgrades = {1: _state_of_0_2, 3: _state_of_0_3}

@@ -10,12 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from streamcs.columns.container import Format
-from streamcs.engine.engine import Engine
 from streamcs.errors import FormatError, InputError
-from streamcs.labelling.cases import Stage
 from streamcs.output import create
-from streamcs.records.labels import Labels
-from streamcs.records.verdicts import Verdict, verdict_in
+from streamcs.records.verdicts import Verdict
 
 VERDICTS = Format("file of verdicts", 1, type(None))
 
@@ -46,17 +43,3 @@ class VerdictFile:
         }
         with create(self.path, "wb") as file:
             file.write(VERDICTS.pack(None, arrays))
-
-    def apply_to(self, engine: Engine) -> int:
-        """Returns how many of the verdicts were new to it."""
-        latest = self.read()
-        if not latest:
-            return 0
-        ids = np.fromiter(latest, np.uint64)
-        verdicts = np.fromiter(latest.values(), np.int8)
-        cases = engine.labeller.cases.get(ids)
-        is_new = (cases["stage"] != Stage.WAITING) & (verdict_in(cases["label"]) != verdicts)
-        if is_new.any():
-            now = np.full(len(ids), engine.clock.now)
-            engine.receive(Labels(ids, verdicts, at=now, time=now)[is_new])
-        return int(is_new.sum())

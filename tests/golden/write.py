@@ -10,8 +10,8 @@ import pandas as pd
 import typer
 
 import streamcs
+from streamcs.backtesting.replay import Replay
 from streamcs.columns.units import NEVER
-from streamcs.engine.engine import Engine
 from streamcs.features.featuriser import layout_of
 from streamcs.features.shared_activity import EntityEvents, SharedActivity
 from streamcs.labelling.ageing import AgeingDecisions
@@ -165,13 +165,14 @@ def write(folder):
     schema, payments = Schema.of(settings), streamcs.simulate(days=9, per_day=30, seed=2)
     payments.loc[payments.amount > 150, "is_fraud"] = 1
     payments[-10:].to_csv(folder / "next.csv", index=False)
-    rows, engine, fingerprint = (
+    rows, replay, fingerprint = (
         parse(payments, settings, raw_fields=("card",)),
-        Engine(settings),
+        Replay(settings),
         layout_of(schema).fingerprint,
     )
-    for _ in engine.run(rows[:-10]):
+    for _ in replay.run(rows[:-10]):
         pass
+    engine = replay.engine
     stages = {
         "scorer": engine.scorer,
         "risk": engine.entity_risk,

@@ -54,7 +54,7 @@ class Demo:
             progress.advance("Simulating the past", day, _DAYS_BEFORE_NOW)
             self._score(state, next(self._days))
             with self.database.writing() as connection:
-                readings.add(connection, readings.Reading(state.engine.clock.now, books_of(state)))
+                readings.add(connection, readings.Reading(state.clock.now, books_of(state)))
         StateFile(self._path).write(state.packed())
         self.source = StateSource(self._path, settings.hash_key)
         self.source.changes_take_effect = "within seconds"
@@ -80,7 +80,7 @@ class Demo:
 
     def _score(self, state: State, payments: pd.DataFrame) -> None:
         """Each fraud's chargeback is given at once, with the later time at which it counts."""
-        reports = chargebacks(payments, self._seed + state.decided)
+        reports = chargebacks(payments, self._seed + state.past.decided)
         labels = reports if len(reports) else None
         for _ in score_files(state, payments.drop(columns="is_fraud"), labels, _Silent()):
             pass

@@ -58,11 +58,13 @@ def in_log(cluster: Cluster, id: str) -> Iterator[Description]:
 def in_state(path: Path, changes: Mapping[str, Any], id: str) -> Iterator[Description]:
     """Each decision on this id in a saved state."""
     state = State.load(path, changes)
-    id_hash = _hash(id, state.schema)
-    state.engine.finish()  # so that a label that was read is shown, though it is dated after the last payment
-    case = state.engine.labeller.cases.get(np.array([id_hash], np.uint64))
-    for decision, ensemble in state.decisions_of(id_hash):
-        yield _describe(decision, state.schema, ensemble.version, ensemble) | _what_is_known(case)
+    ids = np.array([_hash(id, state.schema)], np.uint64)
+    # A label that was read is shown, though it is dated after the last payment.
+    state.engine.receive(state.engine.take_expected())
+    case = state.engine.labeller.cases.get(ids)
+    for decisions, ensemble in state.past.with_ids(ids):
+        for decision in decisions.pieces(1):
+            yield _describe(decision, state.schema, ensemble.version, ensemble) | _what_is_known(case)
 
 
 def in_files(

@@ -4,6 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from streamcs.backtesting.replay import Replay
+from streamcs.columns.units import NEVER
 from streamcs.engine.engine import Engine
 from streamcs.errors import InputError, listed
 from streamcs.features.featuriser import layout_of
@@ -35,16 +39,16 @@ def learn_from_files(
         as_if_live = replace(
             history.settings, maturity=settings.time_to_mature, hold_out=0, actions=("review",)
         )
-        engine = Engine(as_if_live, schema=schema)
-        limit = engine.clock.limit(history.times())
+        replay = Replay(as_if_live, schema=schema)
+        limit = replay.clock.limit(history.times())
         done = 0
         for batch in history:
             labelled = label_file.applied_to(batch) if label_file else batch
-            for scored in engine.run(labelled, limit):
+            for scored in replay.run(labelled, limit):
                 done += len(scored.transactions)
                 progress.advance("Learning", done, len(history))
-    _finish(engine, settings, progress)
-    return Learned(engine, done)
+    _finish(replay.engine, replay.clock.now, settings, progress)
+    return Learned(replay.engine, done)
 
 
 def learn_from_state(path: Path, settings: Settings, progress: Progress) -> Learned:
@@ -55,7 +59,7 @@ def learn_from_state(path: Path, settings: Settings, progress: Progress) -> Lear
         differing = _differing(state.schema, schema)
         what = f"features differ from the settings' in {listed(differing)}" if differing else _OTHER_MISFIT
         raise InputError(f"The state's {what}. Write them with `streamcs init --state`.")
-    _finish(state.engine, settings, progress)
+    _finish(state.engine, state.clock.now, settings, progress)
     return Learned(state.engine, state.rows)
 
 
@@ -88,14 +92,19 @@ def _differing(one: Schema, other: Schema) -> list[str]:
     return sorted({(ours | theirs)[use] for use in ours.keys() ^ theirs.keys()})
 
 
-def _finish(engine: Engine, settings: Settings, progress: Progress) -> None:
+def _finish(engine: Engine, now: int, settings: Settings, progress: Progress) -> None:
+    """Apply the labels that are still on their way, since no worker will be sent them."""
     if not engine.trainer.members:
         raise InputError(
             "Too few of the file's labels had arrived by its last transaction to train a member."
         )
-    engine.finish()
+    labels = engine.take_expected()
+    if not engine.settings.label_time:  # their times were made up from label_delay
+        labels = labels.having(time=np.full(len(labels), NEVER))
+    engine.receive(labels)
+    engine.train()
     if not settings.label_time:
-        engine.trainer.delays = engine.trainer.delays.started_again(engine.clock.now + 1)
+        engine.trainer.delays = engine.trainer.delays.started_again(now + 1)
         progress.note(
             "With no label_time, the file's labels count as final, and the delay curve starts afresh."
         )

@@ -10,8 +10,8 @@ from scipy.special import expit
 from sklearn.tree import DecisionTreeClassifier
 
 from streamcs import limits
+from streamcs.backtesting.replay import Replay
 from streamcs.columns.container import Format
-from streamcs.engine.engine import Engine
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import _ARRAYS, _FORMAT, LEAF, Member
 from streamcs.ensemble.reasons import _numbers_as_shown
@@ -235,9 +235,10 @@ def test_a_tampered_header_raises_nothing_but_a_format_error(tree, data):
 def test_members_with_different_inputs_are_bound_by_name_and_averaged(payments, monkeypatch):
     def learned(**changes):
         settings = Settings(**COLUMNS | changes, label_delay="1d")
-        engine = Engine(settings)
+        replay = Replay(settings)
+        engine = replay.engine
         decided = Decisions.concat(
-            [scored.decisions for scored in engine.run(parse(payments[:5000], settings))]
+            [scored.decisions for scored in replay.run(parse(payments[:5000], settings))]
         )
         *_, newest = engine.ensemble.members.values()
         return newest, engine.ensemble.layout, decided

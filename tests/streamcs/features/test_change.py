@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from streamcs.backtesting.replay import Replay
 from streamcs.columns import absent
-from streamcs.engine.engine import Engine
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import LEAF
 from streamcs.ensemble.pruning import pruned
@@ -32,8 +32,9 @@ AFTER = replace(
 def test_what_both_sets_of_features_have_is_the_same_after_the_change(payments):
     payments = payments.assign(total=payments.amount, age=1)
     former = Schema.of(BEFORE)
-    schema, engine = replace(Schema.of(AFTER), signed=former.signed), Engine(BEFORE, schema=former)
-    list(engine.run(parse(payments[:8000], BEFORE)))
+    schema, replay = replace(Schema.of(AFTER), signed=former.signed), Replay(BEFORE, schema=former)
+    engine = replay.engine
+    list(replay.run(parse(payments[:8000], BEFORE)))
     scorer, risk = Scorer(schema, AFTER), EntityRisk(schema)
     scorer.load(carried_over(engine.scorer.arrays(), former, schema))
     risk.load(carried_over(engine.entity_risk.arrays(), former, schema))

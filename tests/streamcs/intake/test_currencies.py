@@ -1,6 +1,5 @@
 """A second currency that comes late is never priced as the first."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +8,7 @@ import pytest
 import streamcs
 from streamcs.daily import score_files
 from streamcs.progress import Progress
+from streamcs.store import state
 from streamcs.store.state import State
 
 PAYMENTS = streamcs.simulate(days=4, per_day=40, seed=3).drop(columns="is_fraud")
@@ -49,10 +49,10 @@ def test_a_rate_that_is_given_later_prices_it():
 def test_a_state_that_stored_no_currency_finds_it_in_its_decisions():
     first, second = days("a column")
     streamcs.backtest(first.assign(label=0), state="state")
-    state = State.load("state", {})
-    state.settings = state.engine.settings = replace(state.settings, rates=None)
-    Path("state").write_bytes(state.packed())
-    assert b'"rates":' not in state.packed()
+    head, arrays = state._FORMAT.unpack(Path("state").read_bytes())
+    del head.settings["rates"]
+    head.lacks_currency = True  # as the upgrade marks it
+    Path("state").write_bytes(state._FORMAT.pack(head, arrays))
     assert (streamcs.Detector.load("state").score(second).outcome == "rejected").tolist() == [False] * 59 + [
         True
     ]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcs.engine.engine import Engine
+from streamcs.backtesting.replay import Replay
 from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label
@@ -38,10 +38,11 @@ def test_members_keep_learning_under_other_actions_and_notice_a_run_in_shadow(ac
     frame, true_p = payments()
     costs = {"margin": 0.5, "step_up_fee": 1, "step_up_stops": 0.8, "step_up_abandons": 0.2}
     settings = Settings(numbers=("x",), label_delay="3d", chunk_size=2000, actions=action, **costs)
-    engine = Engine(settings)
+    replay = Replay(settings)
+    engine = replay.engine
     if not is_acted_on:
-        engine.file_labels.labels = lambda rows, decided: rows.label
-    decided = Decisions.concat([scored.decisions for scored in engine.run(parse(frame, settings))])
+        replay.simulated.labels = lambda rows, decided: rows.label
+    decided = Decisions.concat([scored.decisions for scored in replay.run(parse(frame, settings))])
 
     late = slice(-ROWS // 4, None)
     assert engine.trainer.alert_reports[Action[action.upper()]].rate == pytest.approx(rate, abs=0.01)
@@ -53,11 +54,12 @@ def test_members_keep_learning_under_other_actions_and_notice_a_run_in_shadow(ac
 def test_the_report_rate_is_found_and_p_stays_calibrated(blocks, last_rate):
     frame, true_p = payments()
     settings = Settings(numbers=("x",), label_delay="3d", chunk_size=2000)
-    engine = Engine(settings)
-    engine.file_labels.labels = lambda rows, decided: np.where(
+    replay = Replay(settings)
+    engine = replay.engine
+    replay.simulated.labels = lambda rows, decided: np.where(
         decided.alert & blocks(decided), np.int8(Label.NONE), rows.label
     )
-    decided = Decisions.concat([scored.decisions for scored in engine.run(parse(frame, settings))])
+    decided = Decisions.concat([scored.decisions for scored in replay.run(parse(frame, settings))])
 
     late = slice(-ROWS // 4, None)
     assert engine.trainer.alert_reports[Action.REVIEW].rate == pytest.approx(last_rate, abs=0.01)
@@ -69,6 +71,7 @@ def test_a_base_rate_that_is_too_high_is_not_taken_for_blocking():
     frame = pd.DataFrame({"id": range(4000), "time": 10**9 + np.arange(4000) * SECONDS_APART})
     frame = frame.assign(amount=1000, label=(frame.id % 100 == 0) * 1)
     settings = Settings(label_delay="3d", base_rate=0.5, chunk_size=1000)
-    engine = Engine(settings)
-    *_, last = engine.run(parse(frame, settings))
+    replay = Replay(settings)
+    engine = replay.engine
+    *_, last = replay.run(parse(frame, settings))
     assert engine.trainer.alert_reports[Action.REVIEW].rate == 1 and not last.decisions.alert.any()

@@ -54,13 +54,13 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     workers[-1].reaches(0.1, "fraud_reported_ratio", days="14").reaches(1, "unreported_fraud_money")
     workers[-1].stop()  # which saves its memory
 
-    engines = []
-    engine = run.Engine
+    replays = []
+    replay = run.Replay
     monkeypatch.setattr(
-        run, "Engine", lambda *given, **more: engines.append(engine(*given, **more)) or engines[0]
+        run, "Replay", lambda *given, **more: replays.append(replay(*given, **more)) or replays[0]
     )
     run.run_backtest(run.Inputs(arguments[0], labels=arguments[2]), live.settings, Progress(), run.Outputs())
-    expected = engines[0].trainer
+    expected = replays[0].engine.trainer
     assert expected.memory.fraud.sum() > 100 and np.ptp(expected.memory.completeness) > 0.9
     assert_same(published(seeded), expected)
 

@@ -39,7 +39,7 @@ def show(visit: ByViewer, days: Count = 30) -> Response:
         history = readings.since(connection, now - days * DAY)
         oldest_since = queue.oldest_since(connection)
     latest = latest or Reading(now, Books())
-    ledger = _ledger(latest, settings)
+    ledger = Ledger(latest.books.ledger)
 
     benefits = [_benefit(reading, settings) for reading in history]
     lines = {
@@ -62,17 +62,12 @@ def show(visit: ByViewer, days: Count = 30) -> Response:
     )
 
 
-def _ledger(reading: Reading, settings: Settings) -> Ledger:
-    ledger = Ledger(reading.books.ledger)
-    return ledger
-
-
 def _fraud_ratios(reading: Reading) -> dict[Action, float]:
     return {ACTIONS_BY_WORD[word]: ratio for word, ratio in reading.books.fraud_ratios.items()}
 
 
 def _benefit(reading: Reading, settings: Settings) -> Benefit:
-    ledger = _ledger(reading, settings)
+    ledger = Ledger(reading.books.ledger)
     confirmed = ledger.confirmed_benefit
     estimated = ledger.estimated_benefit(_fraud_ratios(reading)) - confirmed
     return Benefit(confirmed, estimated, pending=ledger.money("pending_expected"))

@@ -66,9 +66,9 @@ class StateSource:
         return books_of(self._current().state)
 
     def decision(self, payment: Payment) -> LoggedBatch | None:
-        for decision, ensemble in self._current().state.decisions_of(unsigned([payment.id_hash]).item()):
-            if decision.action.item() == payment.action:
-                return LoggedBatch(decision, ensemble.version, ensemble, is_live=np.ones(1, bool))
+        for decisions, ensemble in self._current().state.past.with_ids(unsigned([payment.id_hash])):
+            if found := payment.among(decisions):
+                return LoggedBatch(found, ensemble.version, ensemble, is_live=np.ones(1, bool))
         return None
 
     def latest_decisions(self, about: int, log_offsets: Sequence[tuple[int, int]]) -> Iterator[LoggedBatch]:
@@ -132,5 +132,5 @@ def books_of(state: State) -> Books:
         },
         ensemble=engine.ensemble.version if engine.ensemble.members else None,
         members=len(engine.ensemble.members),
-        trained_at=state.ensemble_since,
+        trained_at=state.past.ensemble_since or state.clock.now,
     )

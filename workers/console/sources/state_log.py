@@ -27,7 +27,7 @@ class _Position(msgspec.Struct):
 class StateLog:
     def __init__(self, state: State) -> None:
         self.state = state
-        self._first_logged = state.decided - len(state.engine.log)
+        self._first_logged = state.past.first_logged
         self._scored_at = self._column("scored_at", np.int64)
         self._ids = self._column("id_hash", np.uint64)
         self._outcomes = self._column("probability", np.float64) + self._column("action", np.uint8)
@@ -39,13 +39,13 @@ class StateLog:
         starts_over = stored.checksum_of_last_day != self._checksum_before(stored.decided)
         decided = max(0 if starts_over else stored.decided, self._first_logged)
         batches = []
-        if decided < self.state.decided:
+        if decided < self.state.past.decided:
             batches.append(self._batch_after(decided))
             decided += len(batches[0].decisions)
 
         now_at = _Position(decided, self._checksum_before(decided), self._checksum_of_labels)
         have_labels_changed = stored.checksum_of_labels != now_at.checksum_of_labels
-        clock = self.state.engine.clock.now
+        clock = self.state.clock.now
         return News(
             position=msgspec.json.encode(now_at).decode(),
             batches=batches,
@@ -54,14 +54,14 @@ class StateLog:
             clock=clock,
             has_every_label=have_labels_changed,
             starts_over=starts_over,
-            is_behind=decided < self.state.decided,
+            is_behind=decided < self.state.past.decided,
         )
 
     def _batch_after(self, decided: int) -> LoggedBatch:
         if decided not in self._batches:
             self._batches = {}
             start = decided
-            for run, ensemble in self.state.logged_after(decided):
+            for run, ensemble in self.state.past.after(decided):
                 for decisions in run.pieces(_ROWS_AT_ONCE):
                     is_live = self.state.engine.labeller.cases.get(decisions.id_hash)["is_booked"]
                     self._batches[start] = LoggedBatch(decisions, ensemble.version, ensemble, is_live)

@@ -32,7 +32,7 @@ class StateChangeLog(ChangeLog):
             self._take_in(change)
 
     def now(self) -> int:
-        return self._state.engine.clock.now
+        return self._state.clock.now
 
     def _store(self, change: RuleChange) -> None:
         """The state goes first. If the history is then not written, the change counts as made outside."""

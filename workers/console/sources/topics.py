@@ -18,7 +18,6 @@ from ...settings import WorkerSettings
 from ..news import Books, LoggedBatch, News
 from ..storage.database import Database
 from ..storage.facts import Fact
-from ..storage.keys import signed
 from ..storage.payments import Payment
 from .link import Link
 from .topic_books import BooksReader
@@ -59,12 +58,8 @@ class TopicSource:
     def decision(self, payment: Payment) -> LoggedBatch | None:
         with self._lookup.use() as log:
             for batch in log.at(payment.log_partition, [payment.log_offset]):
-                decisions = batch.decisions
-                is_it = (signed(decisions.id_hash) == payment.id_hash) & (decisions.action == payment.action)
-                if is_it.any():
-                    return batch._replace(
-                        decisions=decisions[is_it][:1], ensemble=log.ensemble(batch.version)
-                    )
+                if found := payment.among(batch.decisions):
+                    return batch._replace(decisions=found, ensemble=log.ensemble(batch.version))
         return None
 
     def latest_decisions(self, about: int, log_offsets: Sequence[tuple[int, int]]) -> Iterator[LoggedBatch]:

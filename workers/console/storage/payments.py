@@ -8,11 +8,12 @@ import numpy as np
 from sqlalchemy import Connection, Select, select
 
 from streamcs.records.actions import Action
+from streamcs.records.decisions import Decisions
 
 from ..details import Details
 from .database import in_pieces
 from .index import PROGRESS
-from .keys import Entity
+from .keys import Entity, signed
 from .tables import payments, reviews, search_keys, spellings
 
 
@@ -30,6 +31,11 @@ class Payment(NamedTuple):
     entities: list[Entity]  # without those that are blank
     log_partition: int
     log_offset: int
+
+    def among(self, decisions: Decisions) -> Decisions:
+        """Its own decision, as a batch of one. The batch is empty if these do not hold it."""
+        is_alike = (decisions.action == self.action) & (decisions.amount == self.amount)
+        return decisions[is_alike & (signed(decisions.id_hash) == self.id_hash)][:1]
 
 
 class Review(NamedTuple):

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from streamcs.columns.batch import append_joining
 from streamcs.columns.compiled import Array
 from streamcs.errors import FormatError
-from streamcs.labelling.ageing import AgeingDecisions
+from streamcs.labelling.ageing import AgeingDecisions, Due
 from streamcs.labelling.cases import Stage
 from streamcs.records.decisions import Decisions
 
@@ -25,7 +26,6 @@ from ...messages.stored_batches import AGEING, Stamp
 from ..loop.decision_log import DecisionReader
 
 _log = logging.getLogger(__name__)
-_MOST_BATCHES = 64  # tiny batches cost memory
 
 
 class Stretch(msgspec.Struct, frozen=True, array_like=True):
@@ -34,13 +34,6 @@ class Stretch(msgspec.Struct, frozen=True, array_like=True):
     start: int
     end: int
     blob: Blob
-
-
-class Due(NamedTuple):
-    """Some decisions, if there are any, and the offset in the log that they end before."""
-
-    decisions: Decisions | None
-    end: int
 
 
 class _Ahead(NamedTuple):
@@ -73,9 +66,7 @@ class AgeingLog:
 
     def add(self, decisions: Decisions, log_offset: Array) -> None:
         """Keep the next decisions of the log, which the trainer has been given."""
-        self._recent.append(AgeingDecisions.about(decisions, log_offset, self._features.schema))
-        if len(self._recent) > _MOST_BATCHES:
-            self._recent = [AgeingDecisions.concat(self._recent)]
+        append_joining(self._recent, AgeingDecisions.about(decisions, log_offset, self._features.schema))
 
     def store(self, matured: int, head: int) -> list[Blob]:
         """Store what is in memory, and drop the stretches that are mature. The caller deletes their blobs."""

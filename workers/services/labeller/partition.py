@@ -1,6 +1,6 @@
 """What a labeller holds for one partition of the decision log, and stores so that another can carry on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any, Self
 
@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 
 from streamcs.columns.compiled import Array
+from streamcs.columns.units import SECOND
+from streamcs.labelling.ageing import Due, Wait
 from streamcs.labelling.cases import Stage
 from streamcs.labelling.labeller import Labeller
 from streamcs.settings import Settings
@@ -21,6 +23,7 @@ from ..loop.loop import Partition
 from .ageing_log import AgeingLog
 
 SIDE_LEDGER = "side-ledger"  # its keys in the checkpoints topic start so
+_LONGEST_STRIDE = 10 * SECOND
 
 
 class Cursors(msgspec.Struct, array_like=True):
@@ -119,6 +122,20 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
     def is_full(self) -> bool:
         return len(self) >= self._settings.cases_in_memory
 
+    def take(self, wait: Wait, scored_by: int) -> Iterator[Due]:
+        """The next decisions that are old enough for a wait's stage. The cursor then moves past them."""
+        # Time moves in strides, so that totals are stored now and then rather than with every batch.
+        stride = max(1, min(_LONGEST_STRIDE, wait.span // 100))
+        cursors = self.checkpoint.cursors
+        start = cursors.reached[wait.stage]
+        due = self.ageing.due(wait.stage, start, self.offset, scored_by // stride * stride)
+        yield due
+        if due.end > start:
+            cursors.reach(wait.stage, due.end)
+            self.labeller.cases.reached = cursors.reached
+            rows_to_replay = len(due.decisions) if due.decisions and self.labeller.inherited else 0
+            self.checkpoint.backlog += 1 + rows_to_replay
+
     def note_claims(self, ids: Array) -> None:
         """Some partition has the decisions of these labels, so they can be dropped at the next snapshot."""
         self._claimed.append(ids)
@@ -136,7 +153,7 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
             self.archive.add(ids, cases, self.offset)
         else:
             labeller.cases.put(ids, cases)
-        # A case from release 0.1 has no offset in the log, by which to know that it is mature.
+        # An inherited case has no offset in the log, by which to know that it is mature.
         self.expired = [] if labeller.inherited else self.archive.expire()
         self.expired += self.ageing.store(self.checkpoint.cursors.matured, self.offset)
 

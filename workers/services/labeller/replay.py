@@ -75,8 +75,8 @@ def replay_decisions(partition: LabellerPartition, log: DecisionReader, number: 
     for records in log.reader.read(number, start.recorded, end.recorded):
         record_decisions(partition, log, records)
         labeller.take_examples()
-    if labeller.inherited:  # cases from release 0.1. All others know their age from their offsets in the log
+    if labeller.inherited:  # all other cases know their age from their offsets in the log
         for wait in labeller.waits:
             for due in log.read(number, start.reached[wait.stage], end.reached[wait.stage]):
-                wait.step(due, start.recorded)
+                labeller.move_on(wait.stage, due, start.recorded)
                 labeller.take_examples()

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from streamcs.columns.compiled import Array
-from streamcs.columns.units import SECOND
 from streamcs.intake.stream_time import time_order
 from streamcs.labelling.labeller import Labeller
 from streamcs.ledger.ledger import Ledger
@@ -55,7 +54,6 @@ from .replay import record_decisions, replay_decisions, replay_labels
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_MERGE = 0.02
-_LONGEST_STRIDE = 10 * SECOND
 _BYTES_PER_DECISION = 200  # roughly
 
 
@@ -196,7 +194,8 @@ class LabellerLoop(Loop[LabellerPartition]):
         self.metrics.set_lag(self.topics.labels, self._labels.note_progress())
         for number, partition in self.owned.items():
             reached_before = partition.checkpoint.cursors.reached
-            evidence += self._age_decisions(partition)
+            for wait in partition.labeller.waits:
+                evidence += partition.labeller.age(wait, self._labels.complete_until, partition)
             if partition.checkpoint.cursors.reached != reached_before:
                 changed.add(number)
 
@@ -242,24 +241,6 @@ class LabellerLoop(Loop[LabellerPartition]):
                 _log.warning(
                     "%s no longer holds a labelled decision. Run: streamcs doctor", self.topics.decisions
                 )
-
-    def _age_decisions(self, partition: LabellerPartition) -> Iterator[Evidence]:
-        """Presume legitimate, and mature, the decisions that have waited long enough."""
-        checkpoint = partition.checkpoint
-        labeller = partition.labeller
-        for wait in labeller.waits:
-            # Time moves in strides, so that totals are stored now and then rather than with every batch.
-            stride = max(1, min(_LONGEST_STRIDE, wait.span // 100))
-            scored_by = (self._labels.complete_until - wait.span) // stride * stride
-            start = checkpoint.cursors.reached[wait.stage]
-            due, end = partition.ageing.due(wait.stage, start, partition.offset, scored_by)
-            if due:
-                yield wait.step(due, end)
-            if end > start:
-                checkpoint.cursors.reach(wait.stage, end)
-                labeller.cases.reached = checkpoint.cursors.reached
-                rows_to_replay = len(due) if due and labeller.inherited else 0
-                checkpoint.backlog += 1 + rows_to_replay
 
     def _send(self, evidence: list[Evidence]) -> None:
         stamp = Stamp(self.fingerprint)

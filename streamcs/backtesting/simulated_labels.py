@@ -12,7 +12,9 @@ from streamcs.records.transactions import Transactions
 from streamcs.settings import Settings
 
 
-class FileLabels:
+class SimulatedLabels:
+    """A label comes at its own time or after `label_delay`, unless our action would have hidden it."""
+
     def __init__(self, settings: Settings, hidden_labels: HiddenLabels, presumed_after: int) -> None:
         """`presumed_after` is how soon a transaction with no label starts to count as legitimate."""
         self._hidden_labels = hidden_labels
