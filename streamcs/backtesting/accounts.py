@@ -126,11 +126,11 @@ class Accounts:
         return figures
 
     def _post_details(self, cases: Array, entries: Entries, sign: int) -> None:
-        self.statement.post(entries, Details(cases["time"], cases["amount"], cases["group"]), sign)
-        self._open_alerts.post(entries, cases["time"], sign)
+        self.statement.post(entries, Details(cases["date"], cases["amount"], cases["group"]), sign)
+        self._open_alerts.post(entries, cases["date"], sign)
         self._actions.post(entries, cases["amount"], sign)
         if self._budget:
-            self._budget.post(entries, cases["time"], sign)
+            self._budget.post(entries, cases["date"], sign)
         if self._stopped_cards:
             self._stopped_cards.post(entries, cases["is_on_stopped_card"], sign)
 

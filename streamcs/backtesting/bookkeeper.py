@@ -6,9 +6,11 @@ import numpy as np
 
 from streamcs.backtesting.replay import with_maturity
 from streamcs.columns.compiled import Array
-from streamcs.columns.table import Table
+from streamcs.columns.occurrences import last_of_each
 from streamcs.columns.units import NEVER, micros
-from streamcs.labelling.duplicates import counted_rows
+from streamcs.labelling.cases import CASE, Cases, Stage, minute_of
+from streamcs.labelling.repeated_ids import enter
+from streamcs.labelling.terms import Terms
 from streamcs.ledger.card_groups import group_of
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.ledger import Ledger
@@ -16,23 +18,13 @@ from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
 from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
-from streamcs.records.labels import Label
+from streamcs.records.labels import Label, Labels
+from streamcs.records.standing_label import as_kept
 from streamcs.settings import Settings
 
-_CASE = np.dtype(
-    [
-        ("time", "<i8"),
-        ("closes", "<i8"),  # after this, the same id is a new transaction
-        ("amount", "<f8"),
-        ("exposure", "<f8"),
-        ("risk", "<f8"),
-        ("chance", "<f8"),
-        ("group", "u1"),
-        ("action", "u1"),
-        ("label", "i1"),
-        ("is_open", "?"),
-        ("is_on_stopped_card", "?"),
-    ]
+# A case, with what a statement needs to know of the decision that is on the books.
+_DETAILED_CASE = np.dtype(
+    [*CASE.descr, ("date", "<i8"), ("amount", "<f8"), ("group", "u1"), ("is_on_stopped_card", "?")]
 )
 
 # It is given cases with their entries, and a sign that is 1 to post them or -1 to take them back.
@@ -40,7 +32,7 @@ Listener = Callable[[Array, Entries, int], None]
 
 
 class Bookkeeper:
-    """It keeps a case for each id, as the labeller does, because a repeated id is the same money."""
+    """It books the labeller's own kind of case by the labeller's rules, but each is mature at once."""
 
     def __init__(
         self,
@@ -53,13 +45,13 @@ class Bookkeeper:
         """Without hindsight, give it only the labels that workers would get. It books as they do."""
         self.ledger = Ledger()
         self.counts = np.zeros(len(Action), int)  # of the measured decisions, by action
-        self._hidden_labels = HiddenLabels.of(settings)
+        self._terms = Terms(HiddenLabels.of(settings))
         self._prices = Prices.of(settings)
         self._horizon = micros(with_maturity(settings).label_horizon)
         self._measure_from = measure_from
         self._has_hindsight = has_hindsight
         self._listener = listener
-        self._cases = Table(_CASE)
+        self._cases = Cases(_DETAILED_CASE)
 
     def add(self, decisions: Decisions, label: Array, is_on_stopped_card: Array | None = None) -> Array:
         """Book decisions that are in time order. Returns which are measured, and the first of their id."""
@@ -68,58 +60,53 @@ class Bookkeeper:
         if start == len(decisions):
             return is_first
         decisions = decisions[start:]
-        label = label[start:]
-
-        slots = self._cases.find_or_add(decisions.id_hash, lambda cases: cases["closes"] >= decisions.time[0])
-        cases = self._cases.rows
-        cases[slots[cases["closes"][slots] < decisions.time]] = 0  # these have closed
-        touched = np.unique(slots)
-        before = cases.take(touched)
-
-        opening, first_alerts = counted_rows(
-            slots,
-            is_new=~cases["is_open"][slots],
-            has_had_alert=cases["action"][slots] != Action.APPROVE,
-            is_alert=decisions.alert,
-        )
-        columns = {
-            "time": decisions.time,
-            "amount": decisions.amount,
-            "exposure": decisions.exposure,
-            "risk": decisions.risk,
-            "chance": decisions.chance,
-            "group": group_of(decisions),
-            "action": decisions.action,
-        }
+        own = self._cases_of(decisions)
         if is_on_stopped_card is not None:
-            columns["is_on_stopped_card"] = is_on_stopped_card[start:]
-        for name, column in columns.items():
-            cases[name][slots[opening]] = column[opening]
-            cases[name][slots[first_alerts]] = column[first_alerts]
-        cases["is_open"][slots] = True
-        cases["closes"][slots[opening]] = decisions.time[opening] + self._horizon
-        has_label = label != Label.NONE
-        cases["label"][slots[has_label]] = label[has_label]
+            own["is_on_stopped_card"] = is_on_stopped_card[start:]
 
-        self._post(cases.take(touched), sign=1)
-        self._post(before[before["is_open"]], sign=-1)
+        self._cases.closed_before = int(minute_of(decisions.time[0]))
+        found = self._cases.get(decisions.id_hash)
+        found[self._cases.is_closed(found, minute_of(decisions.time))] = 0
+        entered = enter(self._cases, decisions, found, own)
+
+        last_rows = last_of_each(decisions.id_hash)
+        before = found.take(last_rows)
+        self._post(self._labelled(decisions, label[start:], last_rows), sign=1)
+        self._post(before[before["is_booked"]], sign=-1)
+        self._post(entered.spent, sign=1, only_fees=True)
         self.counts += np.bincount(decisions.action, minlength=len(Action))
-        is_first[start + opening] = True
+        is_first[start + entered.opening.rows] = True
         return is_first
 
-    def _post(self, cases: Array, sign: int) -> None:
+    def _cases_of(self, decisions: Decisions) -> Array:
+        cases = self._terms.cases_of(decisions, self._prices, _DETAILED_CASE)
+        cases["stage"] = Stage.MATURED
+        cases["is_booked"] = True
+        cases["closes"] = minute_of(decisions.time + self._horizon)
+        cases["date"] = decisions.time
+        cases["amount"] = decisions.amount
+        cases["group"] = group_of(decisions)
+        return cases
+
+    def _labelled(self, decisions: Decisions, label: Array, last_rows: Array) -> Array:
+        """The case of each id, which is stored with the label that stands after these."""
+        ids = decisions.id_hash[last_rows]
+        cases = self._cases.get(ids)
+        labels = Labels(decisions.id_hash, label, decisions.time, decisions.time)[label != Label.NONE]
+        case_of_label = np.searchsorted(ids, labels.id_hash)
+        cases["label"][case_of_label] = as_kept(labels, earlier=cases["label"][case_of_label]).label
+        self._cases.put(ids, cases)
+        return cases
+
+    def _post(self, cases: Array, sign: int, *, only_fees: bool = False) -> None:
         if not len(cases):
             return
-        action = cases["action"]
-        entries = Entries.with_hindsight(
-            cases["label"], action, cases["exposure"], cases["risk"], self._prices
-        )
-        if not self._has_hindsight:
-            chance = cases["chance"]
-            is_blocked = self._hidden_labels.is_known_to_be_blocked(action, chance)
-            entries = entries.having(
-                chance=chance, is_blocked=is_blocked, has_hindsight=~entries.has_hindsight
-            )
+        entries = self._terms.entries(cases)
+        if self._has_hindsight:
+            entries = entries.seen_with_hindsight()
+        if only_fees:
+            entries = entries.only_their_fees()
+            cases["amount"] = 0
         if sign > 0:
             self.ledger.post(entries)
         else:

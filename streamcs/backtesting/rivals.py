@@ -8,16 +8,46 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.ledger.comparison import INCUMBENT, Comparison, compared
 from streamcs.ledger.entries import Entries
+from streamcs.policy.prices import Prices
+from streamcs.policy.what_if import before_suppression
 from streamcs.reading.inference.label_formats import is_open_score
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values.flags import read_flags
-from streamcs.records.actions import Action
+from streamcs.records.actions import Action, Reason
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import INCUMBENT_MARKS, Transactions
 from streamcs.settings import Settings
 
-# The action of each alert that a challenger raised, by the number of its row.
-ChallengerAlerts = dict[int, int]
+_SUPPRESSING_SETTINGS = ("budget", "suppress_repeats", "hold_out", "hold_out_cap")
+
+
+class Challenger:
+    """The alerts of a backtest with other settings.
+
+    As on the workers, both sides are compared before suppression, unless they differ in how they suppress.
+    """
+
+    def __init__(self, settings: Settings, champions: Settings) -> None:
+        self._prices = Prices.of(settings)
+        self._suppresses_alike = all(
+            getattr(settings, name) == getattr(champions, name) for name in _SUPPRESSING_SETTINGS
+        )
+        self._alerts: dict[int, int] = {}  # each one's action, by the number of its row
+
+    def add(self, decisions: Decisions) -> None:
+        """Note some of the challenger's own decisions."""
+        actions = self.compared_actions(decisions, self._prices)
+        is_alert = actions != Action.APPROVE
+        self._alerts.update(zip(decisions.offset[is_alert].tolist(), actions[is_alert].tolist(), strict=True))
+
+    def compared_actions(self, decisions: Decisions, prices: Prices) -> Array:
+        """The actions by which either side is compared."""
+        return before_suppression(decisions, prices) if self._suppresses_alike else decisions.action
+
+    def actions_on(self, decisions: Decisions) -> Array:
+        """What it did with the same rows."""
+        actions = [self._alerts.get(row, Action.APPROVE) for row in decisions.offset.tolist()]
+        return np.array(actions, np.uint8)
 
 
 class Rivals:
@@ -28,11 +58,11 @@ class Rivals:
         settings: Settings,
         sample: Sample,
         measure_from: int,
-        challenger_alerts: ChallengerAlerts | None,
+        challenger: Challenger | None,
     ) -> None:
         self._settings = settings
         self._measure_from = measure_from
-        self._challenger_alerts = challenger_alerts
+        self._challenger = challenger
         self._totals = defaultdict[str, Counter[str]](Counter)
         self._score_column = settings.incumbent if is_open_score(sample, settings) else None
         self._scored_rows: list[Comparison] = []  # in which `theirs` is still the incumbent's score
@@ -45,17 +75,20 @@ class Rivals:
         """`is_first` marks the first row of each id. A later one counts again only as an alert."""
         is_measured = decisions.time >= self._measure_from
 
-        def comparison_with(their_actions: Array) -> tuple[Comparison, Array]:
-            counts = is_measured & (is_first | decisions.alert | (their_actions != Action.APPROVE))
-            return Comparison.between(decisions.action, their_actions, decisions, entries)[counts], counts
+        def comparison_of(ours: Array, theirs: Array) -> tuple[Comparison, Array]:
+            is_alert = (ours != Action.APPROVE) | (theirs != Action.APPROVE)
+            counts = is_measured & (is_first | (is_alert & (decisions.reason != Reason.DUPLICATE)))
+            return Comparison.between(ours, theirs, decisions, entries)[counts], counts
 
-        if self._challenger_alerts is not None:
-            actions = [self._challenger_alerts.get(row, Action.APPROVE) for row in decisions.offset.tolist()]
-            comparison, _ = comparison_with(np.array(actions, np.uint8))
+        if self._challenger:
+            ours = self._challenger.compared_actions(decisions, entries.prices)
+            comparison, _ = comparison_of(ours, self._challenger.actions_on(decisions))
             self._totals["challenger"].update(comparison.totals())
         if not self._settings.incumbent:
             return
-        comparison, counts = comparison_with(INCUMBENT_MARKS.action_in(decisions.marks) * is_first)
+        comparison, counts = comparison_of(
+            decisions.action, INCUMBENT_MARKS.action_in(decisions.marks) * is_first
+        )
         if self._score_column:
             scores = read_flags(transactions.source.field(self._score_column), self._settings.decimal)
             scores = np.where(np.isfinite(scores) & is_first, self._sign * scores, -np.inf)

@@ -1,8 +1,7 @@
 """Prices each rule by deciding every transaction again with that rule switched off, or out of shadow."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,50 +10,16 @@ import pyarrow.compute as pc
 from streamcs.backtesting.summary import share
 from streamcs.backtesting.variants import Variants
 from streamcs.columns.compiled import Array
-from streamcs.columns.units import NEVER, micros
+from streamcs.columns.units import NEVER
 from streamcs.records.actions import NO_RULE
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label
 from streamcs.rules.rulebook import Rulebook
 from streamcs.settings import Settings
 
-_ROWS_AT_ONCE = 16_384
-_TURNS_IN_A_PERIOD = 24  # of a budget
-
-
-class PartitionBatch(NamedTuple):
-    partition: int
-    decisions: Decisions
-
-
-def in_turns(messages: Iterable[PartitionBatch], settings: Settings) -> Iterator[PartitionBatch]:
-    """Joins messages of the log, given in the order of their scoring, since small ones are slow to price.
-
-    Partitions that share a budget take short turns, or the first would get all of its slots.
-    """
-    longest_turn = micros(settings.budget.period) // _TURNS_IN_A_PERIOD if settings.budget else np.inf
-    gathered = defaultdict[int, list[Decisions]](list)
-    rows = 0
-    started_at = 0
-
-    def joined() -> list[PartitionBatch]:
-        return [PartitionBatch(partition, Decisions.concat(its)) for partition, its in gathered.items()]
-
-    for partition, decisions in messages:
-        scored_at = decisions.scored_at.item(0)
-        if rows >= _ROWS_AT_ONCE or scored_at - started_at > longest_turn:
-            yield from joined()
-            gathered.clear()
-            rows = 0
-        if not rows:
-            started_at = scored_at
-        gathered[partition].append(decisions)
-        rows += len(decisions)
-    yield from joined()
-
 
 class RulePrices:
-    """The variants are: no rules, the rules as they are, and then the rules with each one switched."""
+    """The benefit with no rules, with the rules as they are, and then with each one switched."""
 
     def __init__(
         self, rulebook: Rulebook, settings: Settings, measure_from: int = -NEVER, partitions: int = 1

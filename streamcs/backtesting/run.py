@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamcs.backtesting.accounts import Accounts
 from streamcs.backtesting.replay import Replay
-from streamcs.backtesting.rivals import ChallengerAlerts, Rivals
+from streamcs.backtesting.rivals import Challenger, Rivals
 from streamcs.backtesting.summary import Summary
 from streamcs.backtesting.warnings import note_about_maturity, warnings_about
 from streamcs.columns.units import NEVER, iso
@@ -108,7 +108,7 @@ def run_backtest(inputs: Inputs, given: Settings, progress: Progress, outputs: O
     )
     if inputs.labels is not None:
         given = with_report_time(given, inputs.labels, progress)
-    challenger_alerts = _challenger_alerts(inputs, given, progress)
+    challenger = _backtest_of_challenger(inputs, given, progress)
     with History(
         inputs.data,
         given,
@@ -117,7 +117,7 @@ def run_backtest(inputs: Inputs, given: Settings, progress: Progress, outputs: O
         stores_hashes=bool(outputs.state),
         chooses_entities=True,
     ) as history:
-        return _Backtest(history, inputs, outputs, given, progress, challenger_alerts).run()
+        return _Backtest(history, inputs, outputs, given, progress, challenger).run()
 
 
 class _Backtest:
@@ -130,7 +130,7 @@ class _Backtest:
         outputs: Outputs,
         given: Settings,
         progress: Progress,
-        challenger_alerts: ChallengerAlerts | None,
+        challenger: Challenger | None,
     ) -> None:
         settings = history.settings
         self._history = history
@@ -149,7 +149,7 @@ class _Backtest:
         )
         self._engine = self._replay.engine
         self._engine.on_trained = self._count_member
-        self._rivals = Rivals(settings, history.sample, self._measure_from, challenger_alerts)
+        self._rivals = Rivals(settings, history.sample, self._measure_from, challenger)
         self._accounts = Accounts(self._replay, self._measure_from, self._rivals)
         self._table = DecisionTable(self._engine)
 
@@ -241,25 +241,21 @@ class _Backtest:
         )
 
 
-def _challenger_alerts(inputs: Inputs, given: Settings, progress: Progress) -> ChallengerAlerts | None:
+def _backtest_of_challenger(inputs: Inputs, given: Settings, progress: Progress) -> Challenger | None:
     """If there is a challenger, backtest it, and return its alerts."""
     if inputs.challenger is None:
         return None
     if not can_be_read_again(inputs.data) or not can_be_read_again(inputs.labels):
         raise InputError("A challenger reads the transactions and labels again, so they must be in a file.")
     progress.note("First, the challenger.")
-    alerts: ChallengerAlerts = {}
-
-    def note_alerts(scored: Scored, _: Schema) -> None:
-        its_alerts = scored.decisions[scored.decisions.alert]
-        alerts.update(zip(its_alerts.offset.tolist(), its_alerts.action.tolist(), strict=True))
-
     # The same labels are hidden from it as from the champion, whatever its own settings.
     alerts_block = inputs.alerts_block or given.hold_out > 0
     its_inputs = Inputs(inputs.data, inputs.labels, inputs.rules, inputs.lists, alerts_block)
     its_settings = type(given).of(vars(given) | dict(inputs.challenger))
-    run_backtest(its_inputs, its_settings, progress, Outputs(watcher=note_alerts))
-    return alerts
+    challenger = Challenger(its_settings, given)
+    outputs = Outputs(watcher=lambda scored, _: challenger.add(scored.decisions))
+    run_backtest(its_inputs, its_settings, progress, outputs)
+    return challenger
 
 
 def _refuse_to_lose_days(file: StateFile, end_of_backtest: int) -> None:

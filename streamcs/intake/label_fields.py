@@ -15,7 +15,7 @@ from streamcs.reading.values import labels
 from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.text import as_key, as_text, is_blank, map_distinct
 from streamcs.records.labels import Label, StepUp
-from streamcs.records.verdicts import VERDICT_FIELD, VERDICT_WORDS
+from streamcs.records.standing_label import VERDICT_FIELD, VERDICT_WORDS
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 

@@ -16,6 +16,7 @@ from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label, Labels
+from streamcs.records.standing_label import final_labels
 from streamcs.records.transactions import Transactions
 from streamcs.settings import Settings
 
@@ -27,7 +28,7 @@ class LabelFile:
     """
 
     def __init__(self, labels: Labels, sources: Iterable[LabelSource] = ()) -> None:
-        self.labels = _final_labels(labels[~labels.are_step_up_results])
+        self.labels = final_labels(labels[~labels.are_step_up_results])
         results = labels[labels.are_step_up_results]
         self.step_up_results = results[np.argsort(results.at, kind="stable")]
         self._sources = list(sources)
@@ -86,25 +87,6 @@ class LabelFile:
         rows = np.flatnonzero(self.labels.id_hash[nearest] == id_hashes)
         self.is_used[nearest[rows]] = True
         return rows, self.labels[nearest[rows]]
-
-
-def _final_labels(labels: Labels) -> Labels:
-    """A transaction's latest label stands, dated from when it was first given.
-
-    A label that says "unknown" does not undo a fraud.
-    """
-    labels = labels[np.lexsort((labels.at, labels.id_hash))]
-    rows = np.arange(len(labels))
-    last_known = np.maximum.accumulate(np.where(labels.label != Label.UNKNOWN, rows, 0))
-    follows_fraud = (labels.id_hash[last_known] == labels.id_hash) & (labels.label[last_known] == Label.FRAUD)
-    labels = labels[~(follows_fraud & (labels.label == Label.UNKNOWN))]
-
-    is_change = np.ones(len(labels), bool)
-    is_change[1:] = (np.diff(labels.id_hash) != 0) | (np.diff(labels.label) != 0)
-    changes = labels[is_change]
-    is_last = np.ones(len(changes), bool)
-    is_last[:-1] = np.diff(changes.id_hash) != 0
-    return changes[is_last]
 
 
 def _check_matches(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ CASE = np.dtype(
         ("terms", "<u2"),  # an index into the labeller's `Terms`
         ("waiting", "<u2"),  # how many labels came before the decision
         ("stage", "i1"),
-        ("label", "i1"),  # with any verdict from the console, as records/verdicts.py packs the two
+        ("label", "i1"),  # with any verdict from the console, as records/standing_label.py packs the two
         ("action", "u1"),
         ("is_booked", "?"),  # false for seeded history, which earns nothing
         ("is_example", "?"),  # the trainer got it when it was decided, and so needs each change to its label
@@ -36,7 +37,6 @@ STORED_NAMES = {
     "is_booked": "counted",
     "is_example": "taught",
 }
-_BYTES = np.dtype((np.void, CASE.itemsize))  # NumPy moves these several times faster than fields
 
 
 class Stage(IntEnum):
@@ -56,8 +56,9 @@ def is_blank(cases: Array) -> Array:
 
 
 def assign(cases: Array, rows: Array, values: Array) -> None:
-    """A quicker `cases[rows] = values`."""
-    cases.view(_BYTES)[rows] = values.view(_BYTES)
+    """A quicker `cases[rows] = values`, since NumPy moves plain bytes several times faster than fields."""
+    plain_bytes = f"V{cases.itemsize}"
+    cases.view(plain_bytes)[rows] = values.view(plain_bytes)
 
 
 class Cases:
@@ -67,8 +68,10 @@ class Cases:
     not written again merely because it has aged: its offset in the log tells its stage.
     """
 
-    def __init__(self) -> None:
-        self.recent = Table(CASE)
+    def __init__(self, row: np.dtype[Any] = CASE) -> None:
+        """A `row` may have more fields after those of a case."""
+        self.row = row
+        self.recent = Table(row)
         self.filed: Callable[[Array], Array] | None = None
         # For each stage, the offset in the log before which every case has reached it.
         self.reached = {Stage.PRESUMED_LEGITIMATE: 0, Stage.MATURED: 0}
@@ -76,7 +79,7 @@ class Cases:
 
     def get(self, ids: Array) -> Array:
         """A copy of each id's case, which is blank if there is none."""
-        blank = np.zeros(1, CASE)
+        blank = np.zeros(1, self.row)
         slots = self.recent.find(ids)
         cases = self.recent.rows.take(slots)
         not_recent = np.flatnonzero(slots < 0)
@@ -120,7 +123,7 @@ class Cases:
         used = used[np.argsort(self.recent.keys[used])]
         ids = self.recent.keys[used]
         cases = self.recent.rows.take(used)
-        self.recent = Table(CASE)
+        self.recent = Table(self.row)
         is_needed = ~is_blank(cases)
         is_needed[~is_needed] = ~is_blank(self.get(ids[~is_needed]))  # a blank one must hide a filed one
         kept = np.flatnonzero(is_needed & ~self.is_closed(cases, self.closed_before))

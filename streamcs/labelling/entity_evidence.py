@@ -10,7 +10,7 @@ from streamcs.columns.compiled import Array
 from streamcs.features.signature import signatures
 from streamcs.labelling.ageing import AgeingDecisions
 from streamcs.labelling.cases import Stage
-from streamcs.labelling.change import Change, Standing
+from streamcs.labelling.terms import Change, Standing
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.schema import Schema

@@ -3,7 +3,7 @@
 from streamcs.columns.compiled import Array
 from streamcs.labelling.cases import Stage
 from streamcs.records.labels import Label, Labels
-from streamcs.records.verdicts import label_that_stands
+from streamcs.records.standing_label import label_that_stands
 
 LABEL_OUTCOMES = ("on_time", "early", "late", "duplicate", "reversed", "step_up_result")
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
+from streamcs.columns.occurrences import NO_ROW, first_of_each, last_of_each, previous_rows
 from streamcs.columns.units import NEVER, micros
 from streamcs.features.entity_risk import no_evidence
 from streamcs.features.evidence import QUIET_WEEK
@@ -19,25 +20,23 @@ from streamcs.intake.stream_time import capped
 from streamcs.labelling import training_examples
 from streamcs.labelling.ageing import Wait, WaitingRoom, waits_until
 from streamcs.labelling.cases import CASE, NOT_IN_LOG, Cases, Stage, is_blank, minute_of
-from streamcs.labelling.change import Change
-from streamcs.labelling.duplicates import counted_rows, first_of_each
 from streamcs.labelling.early_labels import EarlyLabels
 from streamcs.labelling.entity_evidence import EntityFacts, evidence_of
 from streamcs.labelling.label_counts import count_outcomes
 from streamcs.labelling.lookup import ReadLog, look_up, matches
+from streamcs.labelling.repeated_ids import Entered, enter
 from streamcs.labelling.stray_dates import StrayDates
-from streamcs.labelling.terms import Terms
+from streamcs.labelling.terms import Change, Terms
 from streamcs.labelling.training_examples import training_label
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
 from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
-from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Labels
-from streamcs.records.verdicts import as_kept
+from streamcs.records.standing_label import as_kept
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -101,27 +100,19 @@ class Labeller:
         """
         ids = decisions.id_hash
         time = capped(decisions.time, decisions.scored_at)
-        cases = self._open_cases(ids, decisions.scored_at)
-        opening, first_alerts = counted_rows(
-            ids,
-            is_new=cases["stage"] == Stage.WAITING,
-            has_had_alert=cases["action"] != Action.APPROVE,
-            is_alert=decisions.alert,
-        )
+        own = self._terms.cases_of(decisions, prices)
+        own["stage"] = Stage.PENDING
+        own["time"] = time
+        own["log_offset"] = log_offset
+        own["is_booked"] = not is_history
+        own["is_example"] = is_example
+        own["closes"] = minute_of(decisions.scored_at + self.maturity + self._label_window)
+        entered = enter(self.cases, decisions, self._open_cases(ids, decisions.scored_at), own)
+        opening, before, after = entered.opening
         self.counts["duplicate_transaction"] += len(ids) - len(opening)
 
         new = decisions.subset(opening)
-        before = cases.take(opening)
-        after = self._decided(before, new, prices, is_history)
-        after["stage"] = Stage.PENDING
-        after["waiting"] = 0
-        after["time"] = time[opening]
-        after["log_offset"] = np.broadcast_to(log_offset, len(ids))[opening]
-        after["is_example"] = is_example
-        closes = minute_of(new.scored_at + self.maturity + self._label_window)
-        after["closes"] = np.maximum(closes, before["closes"])
-        self.cases.put(new.id_hash, after)
-        change = Change.between(before, after, self._terms)
+        change = self._terms.change(before, after)
         evidence = [self._book(change, new, new.scored_at)]
 
         had_label = before["waiting"] > 0
@@ -134,13 +125,13 @@ class Labeller:
                 training_examples.open_examples(new, change.after, labelled_at, self._dates.stream_time)
             )
 
-        if len(first_alerts):
-            evidence.append(self._record_alerts(decisions[first_alerts], prices, is_history))
+        if len(entered.replacing.rows):
+            evidence.append(self._book_replacements(entered, decisions))
         self._dates.correct(self.cases, ids, time)
         return Evidence.concat(evidence)
 
     def label(self, labels: Labels) -> Evidence:
-        """Apply labels in order. The last for an id stands, within the ranks of records/verdicts.py."""
+        """Apply labels in order. records/standing_label.py says which of an id's labels stands."""
         is_result = labels.are_step_up_results
         if not is_result.any():
             return self._apply_labels(labels)
@@ -160,7 +151,7 @@ class Labeller:
         self.cases.put(ids, after)
         self._claim(results.id_hash[~is_early])
         self.counts.update(read=len(results), step_up_result=int((~is_early).sum()))
-        change = Change.between(before, after, self._terms)
+        change = self._terms.change(before, after)
         self.ledger.correct(change.before.entries, change.after.entries)
 
         # That a payment went through makes its silence count, which matters only once it has waited.
@@ -175,13 +166,12 @@ class Labeller:
         cases = before.take(first)
 
         # Where an id has several labels here, each changes what the one before it left.
-        by_id = np.argsort(case_of_label, kind="stable")
-        is_followed = np.diff(case_of_label[by_id], append=-1) == 0
-        before["label"][by_id[1:][is_followed[:-1]]] = labels.label[by_id[is_followed]]
-        cases["label"] = labels.label[by_id[~is_followed]]
+        previous = previous_rows(labels.id_hash)
+        before["label"][previous != NO_ROW] = labels.label[previous[previous != NO_ROW]]
+        cases["label"] = labels.label[last_of_each(labels.id_hash)]
         after = before.copy()
         after["label"] = labels.label
-        change = Change.between(before, after, self._terms)
+        change = self._terms.change(before, after)
 
         is_early = before["stage"] == Stage.WAITING
         is_news = training_label(change.before.entries) != training_label(change.after.entries)
@@ -259,22 +249,11 @@ class Labeller:
         inherited = part("inherited", arrays)
         self.inherited = EntityFacts.of(inherited) if inherited else None
 
-    def _decided(self, cases: Array, decisions: Decisions, prices: Prices, is_history: bool) -> Array:
-        """A copy of the cases that holds these decisions."""
-        cases = cases.copy()
-        cases["terms"] = self._terms.indexes(prices, decisions.chance)
-        cases["is_booked"] = not is_history
-        cases["exposure"] = decisions.exposure
-        cases["risk"] = decisions.risk
-        cases["action"] = decisions.action
-        return cases
-
-    def _record_alerts(self, alerts: Decisions, prices: Prices, is_history: bool) -> Evidence:
-        """These ids were approved at first, and a later try has now got an alert."""
-        before = self.cases.get(alerts.id_hash)
-        after = self._decided(before, alerts, prices, is_history)
-        self.cases.put(alerts.id_hash, after)
-        return self._book(Change.between(before, after, self._terms), alerts, alerts.scored_at)
+    def _book_replacements(self, entered: Entered, decisions: Decisions) -> Evidence:
+        """Later decisions have taken the place of their ids' earlier ones."""
+        rows, before, after = entered.replacing
+        self.ledger.post(self._terms.entries(entered.spent).only_their_fees())
+        return self._book(self._terms.change(before, after), decisions[rows], decisions.scored_at[rows])
 
     def _advance(self, decisions: Decisions, end: int, stage: Stage) -> tuple[Decisions, Change]:
         """Move these decisions' cases on to a stage. Returns those that were not there yet."""
@@ -286,7 +265,7 @@ class Labeller:
         after = cases.take(rows)
         after["stage"] = stage
         self.cases.put_aged(due.id_hash, after)
-        return due, Change.between(cases.take(rows), after, self._terms)
+        return due, self._terms.change(cases.take(rows), after)
 
     def _pass_on(self, labels: Labels, change: Change) -> Evidence:
         """Pass new labels on to the trainer and the scorers, unless their decisions have left the log."""

@@ -1,15 +1,38 @@
-"""The terms on which each decision was made, and the ledger entry that a case and its terms make."""
+"""The terms on which each decision was made, and the ledger entries that cases and their terms make."""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamcs.columns.compiled import Array
-from streamcs.labelling.cases import Stage
+from streamcs.labelling.cases import CASE, Stage
 from streamcs.ledger.entries import Entries
 from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
-from streamcs.records.verdicts import label_that_stands
+from streamcs.records.decisions import Decisions
+from streamcs.records.standing_label import label_that_stands
+
+
+class Standing(NamedTuple):
+    """Some cases at one moment, with their entries in the books."""
+
+    cases: Array
+    entries: Entries
+
+    def take(self, rows: Array) -> "Standing":
+        return Standing(self.cases.take(rows), self.entries[rows])
+
+
+class Change(NamedTuple):
+    """Some cases before and after an event. The ledger, the trainer and the scorers get the difference."""
+
+    before: Standing
+    after: Standing
+
+    def take(self, rows: Array) -> "Change":
+        """The change to the cases with these row numbers."""
+        return Change(self.before.take(rows), self.after.take(rows))
 
 
 class Terms:
@@ -22,7 +45,19 @@ class Terms:
         self._hidden_labels = hidden_labels
         self._pairs: list[tuple[tuple[float, ...], float]] = []
 
-    def indexes(self, prices: Prices, chances: Array) -> Array:
+    def cases_of(self, decisions: Decisions, prices: Prices, row: np.dtype[Any] = CASE) -> Array:
+        """A case for each decision, which holds what the books need of it and as yet nothing else."""
+        cases = np.zeros(len(decisions), row)
+        cases["terms"] = self._indexes(prices, decisions.chance)
+        cases["exposure"] = decisions.exposure
+        cases["risk"] = decisions.risk
+        cases["action"] = decisions.action
+        return cases
+
+    def change(self, before: Array, after: Array) -> Change:
+        return Change(Standing(before, self.entries(before)), Standing(after, self.entries(after)))
+
+    def _indexes(self, prices: Prices, chances: Array) -> Array:
         indexes = np.zeros(len(chances), np.uint16)
         distinct = [1.0] if (chances == 1).all() else np.unique(chances).tolist()
         for chance in distinct:

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
-from streamcs.labelling.change import Standing
+from streamcs.labelling.terms import Standing
 from streamcs.ledger.entries import Entries
 from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples, Kind

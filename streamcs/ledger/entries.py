@@ -117,6 +117,25 @@ class Entries(Columns):
             fee, np.where(has_result, was_stopped, stops), np.where(has_result, was_stopped, turns_away)
         )
 
+    def seen_with_hindsight(self) -> Self:
+        """The same entries, were each label the truth."""
+        rows = len(self)
+        return self.having(
+            chance=np.ones(rows), is_blocked=np.zeros(rows, bool), has_hindsight=np.ones(rows, bool)
+        )
+
+    def only_their_fees(self) -> Self:
+        """Final entries for alerts whose money has gone to a later decision on the same id."""
+        rows = len(self)
+        return self.having(
+            is_mature=np.ones(rows, bool),
+            label=np.full(rows, Label.LEGITIMATE, np.int8),
+            step_up=np.zeros(rows, np.int8),
+            exposure=np.zeros(rows),
+            risk=np.zeros(rows),
+            chance=np.ones(rows),
+        )
+
     def gain_of(self, action: Array | Action) -> Array:
         """What this action would have gained on each, by its label."""
         return self.prices.gain(action, self.loss, self.exposure)

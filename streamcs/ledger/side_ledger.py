@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 from streamcs.ledger.comparison import INCUMBENT, Comparison
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.money import micro_sums
-from streamcs.policy.policy import wanted_actions
-from streamcs.records.actions import Action
+from streamcs.policy.what_if import before_suppression
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import CHALLENGER_MARKS, INCUMBENT_MARKS, Mark
 
@@ -89,8 +88,6 @@ def _comparisons(decisions: Decisions, entries: Entries) -> Iterator[tuple[str, 
         yield INCUMBENT, Comparison.between(ours, theirs, decisions, entries)[judged]
     for name in decisions.comparison.drop_null().unique().to_pylist():
         judged = pc.equal(decisions.comparison, name).fill_null(False).to_numpy(zero_copy_only=False)
-        # None of a challenger's alerts is ever suppressed, so ours are counted before that too.
-        wanted = wanted_actions(entries.prices, decisions.risk, decisions.exposure, decisions.rule_actions())
-        ours = np.where(decisions.was_worth_an_alert, np.maximum(wanted, Action.REVIEW), Action.APPROVE)
+        ours = before_suppression(decisions, entries.prices)
         theirs = CHALLENGER_MARKS.action_in(decisions.marks)
         yield name, Comparison.between(ours, theirs, decisions, entries)[judged]

@@ -12,6 +12,12 @@ from streamcs.records.rule_hits import Hits
 from streamcs.records.transactions import CHALLENGER_MARKS
 
 
+def before_suppression(decisions: Decisions, prices: Prices) -> Array:
+    """The actions by which these are compared with a challenger's, which no repeat or budget holds back."""
+    wanted = wanted_actions(prices, decisions.risk, decisions.exposure, decisions.rule_actions())
+    return np.where(decisions.was_worth_an_alert, np.maximum(wanted, Action.REVIEW), Action.APPROVE)
+
+
 def with_challenger(decisions: Decisions, probability: Array, comparison: str, prices: Prices) -> Decisions:
     """Mark each with the action that a challenger with this P would have taken, under the same rules."""
     exposure = decisions.exposure

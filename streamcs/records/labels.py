@@ -54,21 +54,3 @@ class Labels(Columns):
     @property
     def are_step_up_results(self) -> Array:
         return np.asarray((self.label >= StepUp.PASSED) & (self.label <= StepUp.ABANDONED))
-
-
-def keeping_frauds(labels: Labels, earlier: Array) -> Labels:
-    """The labels, in which an UNKNOWN that follows a FRAUD on its id repeats that FRAUD.
-
-    `earlier` is the label that each one's id had before the batch.
-    """
-    is_unknown = labels.label == Label.UNKNOWN
-    if not is_unknown.any():
-        return labels
-    label = labels.label.copy()
-    latest: dict[int, int] = {}
-    for row in np.flatnonzero(np.isin(labels.id_hash, labels.id_hash[is_unknown])).tolist():
-        id_hash = labels.id_hash.item(row)
-        if is_unknown[row] and latest.get(id_hash, earlier[row]) == Label.FRAUD:
-            label[row] = Label.FRAUD
-        latest[id_hash] = label[row]
-    return labels.having(label=label)

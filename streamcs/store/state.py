@@ -21,8 +21,8 @@ from streamcs.labelling.cases import Stage
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
 from streamcs.records.labels import Label, Labels
+from streamcs.records.standing_label import verdict_in
 from streamcs.records.transactions import Transactions
-from streamcs.records.verdicts import verdict_in
 from streamcs.rules.list_file import ListData
 from streamcs.rules.lists import Entries, Lists
 from streamcs.rules.rule_file import RuleFile, rulebook_of

@@ -12,7 +12,7 @@ import numpy as np
 from streamcs.columns.container import Format
 from streamcs.errors import FormatError, InputError
 from streamcs.output import create
-from streamcs.records.verdicts import Verdict
+from streamcs.records.standing_label import Verdict
 
 VERDICTS = Format("file of verdicts", 1, type(None))
 

@@ -21,7 +21,7 @@ from streamcs.progress import Progress
 from streamcs.reading.values.text import as_key
 from streamcs.records.decisions import RAW_FIELDS, Decisions
 from streamcs.records.labels import Label, StepUp
-from streamcs.records.verdicts import label_that_stands
+from streamcs.records.standing_label import label_that_stands
 from streamcs.schema import Schema
 from streamcs.scoring.narration import Narrator
 from streamcs.scoring.raw_fields import RawFields

@@ -15,7 +15,7 @@ from streamcs.columns.units import micros
 from streamcs.errors import FormatError
 from streamcs.labelling.cases import CASE, Cases, is_blank
 from streamcs.records.labels import Labels
-from streamcs.records.verdicts import as_kept
+from streamcs.records.standing_label import as_kept
 
 from ..cases.archive import find_filed
 from ..feature_sets import FeatureSets

@@ -6,18 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from streamcs.backtesting.rule_prices import PartitionBatch, RulePrices, in_turns
-from streamcs.columns.compiled import Array
-from streamcs.columns.units import NEVER, iso, micros
+from streamcs.backtesting.draft_price import PartitionBatch, price_draft
+from streamcs.columns.units import NEVER, iso
 from streamcs.intake.label_file import LabelFile
 from streamcs.intake.label_reading import read_labels
-from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.progress import Progress
-from streamcs.records.decisions import Decisions
-from streamcs.records.labels import Label, Labels
-from streamcs.records.verdicts import as_plain_labels
+from streamcs.records.labels import Labels
 from streamcs.rules.lists import Entries
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
@@ -61,37 +55,22 @@ def try_on_log(
         _live_decisions(cluster, editor.features, partition, known.since) for partition in range(partitions)
     ]
     in_order = heapq.merge(*logs, key=lambda message: message.decisions.scored_at[0])
-    prices = RulePrices(rulebook, settings, partitions=partitions)
-    mature_until = wall_time() - micros(settings.time_to_mature)
-    priced = 0
-    immature = 0
-    for partition, decisions in in_turns(in_order, settings):
-        label = without_hidden(known.labels.verdicts(decisions.id_hash), decisions, settings)
-        prices.add(decisions, None, label, partition)
-        priced += len(decisions)
-        immature += int((decisions.scored_at > mature_until).sum())
-    if not priced:
+    price = price_draft(
+        rulebook, settings, in_order, known.labels.verdicts, partitions=partitions, now=wall_time()
+    )
+    if not price.transactions:
         raise Failure(f"{cluster.topics.decisions} holds no decision to price. Try the draft on a file.")
-    if immature:
+    if price.immature:
         progress.warn(
-            f"{immature:,} of the {priced:,} transactions are not mature. Some fraud is yet to be reported, "
-            "which makes a rule that alerts look worse, and one that passes better."
+            f"{price.immature:,} of the {price.transactions:,} transactions are not mature. Some fraud is "
+            "yet to be reported, which makes a rule that alerts look worse, and one that passes better."
         )
-    without_rules, with_rules, *_ = prices.benefits
     return {
-        "transactions": priced,
-        "benefit": with_rules,
-        "benefit_without_rules": without_rules,
-        "rules": prices.summary(),
+        "transactions": price.transactions,
+        "benefit": price.benefit,
+        "benefit_without_rules": price.benefit_without_rules,
+        "rules": price.rules,
     }
-
-
-def without_hidden(label: Array, decisions: Decisions, settings: Settings) -> Array:
-    """A payment that we stopped could bring no chargeback. Without a label it is unknown, and not priced."""
-    hidden = HiddenLabels.of(settings)
-    is_blocked = hidden.is_known_to_be_blocked(decisions.action, decisions.chance)
-    is_hidden = (label == Label.NONE) & (is_blocked | hidden.would_stop(decisions))
-    return np.where(is_hidden, np.int8(Label.UNKNOWN), label)
 
 
 def _live_decisions(
@@ -116,8 +95,7 @@ def _topic_labels(cluster: Cluster, schema: Schema, progress: Progress) -> _Know
     batches = [intake.labels(records)[0] for records in reader.read_all()]
     if not sum(map(len, batches)):
         raise Failure(f"{reader.topic} holds no label. Give them with --labels FILE.")
-    read = Labels.concat(batches)
-    labels = as_plain_labels(read[~read.are_step_up_results])
+    labels = Labels.concat(batches)
     if not any(reader.starts()):
         return _KnownLabels(LabelFile(labels), since=-NEVER)
     since = int(labels.at.min())

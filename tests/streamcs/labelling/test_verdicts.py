@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from streamcs.labelling.labeller import Labeller
 from streamcs.policy.prices import Prices
 from streamcs.records.labels import Label, Labels
-from streamcs.records.verdicts import Verdict
+from streamcs.records.standing_label import Verdict
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 from tests.samples import decided

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import streamcs
-from streamcs.backtesting.rule_prices import PartitionBatch, in_turns
+from streamcs.backtesting.draft_price import PartitionBatch, in_turns
 from streamcs.columns.units import HOUR
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS

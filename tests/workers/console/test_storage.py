@@ -15,7 +15,7 @@ from sqlalchemy import func, select, text
 
 from streamcs.columns.units import DAY, MINUTE
 from streamcs.errors import InputError
-from streamcs.records.verdicts import Verdict
+from streamcs.records.standing_label import Verdict
 from streamcs.store.state_file import StateFile
 from streamcs.store.verdict_file import VerdictFile
 from streamcs_workers.console.accounts import people

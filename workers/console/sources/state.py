@@ -10,7 +10,7 @@ import numpy as np
 
 from streamcs.errors import InputError
 from streamcs.output import create
-from streamcs.records.verdicts import VERDICT_WORDS
+from streamcs.records.standing_label import VERDICT_WORDS
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.store.state import State

@@ -9,7 +9,7 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY
 from streamcs.records.labels import Label, Labels
-from streamcs.records.verdicts import other_label_in
+from streamcs.records.standing_label import other_label_in
 from streamcs.store.state import State
 
 from ..news import LoggedBatch, News

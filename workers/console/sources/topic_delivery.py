@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 import pyarrow.compute as pc
 
-from streamcs.records.verdicts import VERDICT_FIELD
+from streamcs.records.standing_label import VERDICT_FIELD
 
 from ...kafka.cluster import TIMEOUT_SECONDS, Cluster, abandon
 from ...kafka.reader import Reader

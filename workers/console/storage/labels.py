@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, select
 
 from streamcs.records.labels import Label
+from streamcs.records.standing_label import kept_after
 
 from ..news import News
 from .database import in_pieces, replace_rows
@@ -40,8 +41,9 @@ def take_in(connection: Connection, news: News) -> list[int]:
     changed = {}
     for id_hash, label, at in zip(ids, news.labels.label.tolist(), news.labels.at.tolist(), strict=True):
         earlier = known.get(id_hash)
-        would_undo_a_fraud = label == Label.UNKNOWN and earlier == Label.FRAUD and not news.has_every_label
-        if label != earlier and not would_undo_a_fraud:
+        if earlier and not news.has_every_label:
+            label = kept_after(earlier, label)
+        if label != earlier:
             known[id_hash] = label
             changed[id_hash] = {
                 "id_hash": id_hash,

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from sqlalchemy import Connection, Select, select
 
+from streamcs.labelling.repeated_ids import takes_the_place
 from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 
@@ -50,12 +51,14 @@ class Payments:
         self.progress = PROGRESS.get(connection)
 
     def with_ids(self, id_hashes: Sequence[int]) -> dict[int, Payment]:
-        """Of an id that was decided several times, the first alert counts, or else the first decision."""
+        """Of an id that was decided several times, the decision that is on the books."""
         found: dict[int, Payment] = {}
         for piece in in_pieces(id_hashes):
-            decided = self._fetch(self._filed_under(piece))
-            for payment in sorted(decided, key=lambda one: (one.action == Action.APPROVE, one.number)):
-                found.setdefault(payment.id_hash, payment)
+            for payment in self._fetch(self._filed_under(piece).order_by(payments.c.number)):
+                earlier = found.get(payment.id_hash)
+                is_alert = payment.action != Action.APPROVE
+                if not earlier or takes_the_place(is_alert, payment.amount, earlier.amount):
+                    found[payment.id_hash] = payment
         return found
 
     def latest_under(self, key: int, most: int, skip: int = 0) -> list[Payment]:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Select, insert, select, update
 from streamcs.errors import InputError
 from streamcs.reading.values.cards import without_card_numbers
 from streamcs.records.labels import Label
+from streamcs.records.standing_label import VERDICT_WORDS, Verdict, label_after
 
 from ...timing import wall_time
 from . import audit, outbox, queue, review_cases
@@ -17,7 +18,6 @@ from .payments import Payment
 from .tables import reviews, verdicts
 
 LONGEST_NOTE = 4_000
-_LABELS = {"fraud": Label.FRAUD, "legitimate": Label.LEGITIMATE}
 
 
 class Submission(NamedTuple):
@@ -51,11 +51,10 @@ class Standing(NamedTuple):
 
     @property
     def label(self) -> Label:
-        """The one that stands. A chargeback outranks a verdict, and a verdict any other label."""
+        """The one that stands."""
         outside = self.outside.label if self.outside else Label.NONE
-        if outside == Label.FRAUD or not self.verdict:
-            return outside
-        return _LABELS.get(self.verdict.verdict, outside)
+        verdict = VERDICT_WORDS[self.verdict.verdict] if self.verdict else Verdict.NONE
+        return label_after([outside, verdict])
 
 
 def give(connection: Connection, submission: Submission, payments: Sequence[Payment]) -> int:

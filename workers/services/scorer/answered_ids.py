@@ -6,9 +6,9 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
+from streamcs.columns.occurrences import first_of_each
 from streamcs.columns.table import Table
 from streamcs.columns.units import HOUR
-from streamcs.labelling.duplicates import first_of_each
 from streamcs.records.transactions import Mark
 
 WINDOW = HOUR

@@ -1,0 +1,41 @@
+"""Finds the rows of a batch that have the same key."""
+
+import numpy as np
+
+from streamcs.columns.compiled import Array
+
+NO_ROW = -1
+
+
+def first_of_each(keys: Array, chosen: Array) -> Array:
+    """The first chosen row of each key, in order."""
+    rows = np.flatnonzero(chosen)
+    if _are_distinct(keys[rows]):
+        return rows
+    _, first = np.unique(keys[rows], return_index=True)
+    return np.sort(rows[first])
+
+
+def last_of_each(keys: Array) -> Array:
+    """The last row of each key, in the order of the keys."""
+    _, from_the_end = np.unique(keys[::-1], return_index=True)
+    return len(keys) - 1 - from_the_end
+
+
+def previous_rows(keys: Array) -> Array:
+    """For each row, the last one before it that has its key.
+
+    >>> previous_rows(np.array([7, 8, 7, 7])).tolist()
+    [-1, -1, 0, 2]
+    """
+    previous = np.full(len(keys), NO_ROW)
+    if not _are_distinct(keys):
+        by_key = np.argsort(keys, kind="stable")
+        follows = np.diff(keys[by_key]) == 0
+        previous[by_key[1:][follows]] = by_key[:-1][follows]
+    return previous
+
+
+def _are_distinct(keys: Array) -> bool:
+    """They usually are, which a plain sort shows several times sooner than a stable one."""
+    return bool(np.diff(np.sort(keys)).all())

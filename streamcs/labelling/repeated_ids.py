@@ -1,0 +1,77 @@
+"""Which of an id's decisions is on the books. The labeller, a backtest and the console all ask here.
+
+An id has one case, since a label names only the id. Its first decision opens the case, and is the one that is
+learned from. A later one takes its place in the books if it raises an alert or is for another amount.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcs.columns.compiled import Array
+from streamcs.columns.occurrences import NO_ROW, first_of_each, last_of_each, previous_rows
+from streamcs.labelling.cases import Cases, Stage
+from streamcs.records.actions import Action
+from streamcs.records.decisions import Decisions
+
+_FROM_LABELS = ("label", "step_up")
+_FROM_FIRST_DECISION = ("time", "log_offset", "stage", "is_example")
+
+
+class Moves(NamedTuple):
+    """Some rows of a batch of decisions, with their cases before and after each."""
+
+    rows: Array
+    before: Array
+    after: Array
+
+
+class Entered(NamedTuple):
+    """What a batch of decisions did to the cases. Any other row is the same money again."""
+
+    opening: Moves
+    replacing: Moves
+    spent: Array  # the replaced cases whose alerts had gone out, and so still have to be paid for
+
+
+def takes_the_place(is_alert: Array | bool, amount: Array | float, earlier_amount: Array | float) -> Array:
+    """Whether a later decision on an id counts in place of the one before it."""
+    return np.asarray(is_alert | (amount != earlier_amount))
+
+
+def enter(cases: Cases, decisions: Decisions, found: Array, own: Array) -> Entered:
+    """Store the decisions' cases. `found` is each id's case so far, and `own` the one that it would open."""
+    ids = decisions.id_hash
+    rows = first_of_each(ids, found["stage"] == Stage.WAITING)
+    opening = _moves(rows, found.take(rows), own, kept=_FROM_LABELS)
+    cases.put(ids[rows], opening.after)
+    if len(rows) == len(ids):
+        return Entered(opening, Moves(rows[:0], own[:0], own[:0]), spent=own[:0])
+
+    repeats = np.setdiff1d(np.arange(len(ids)), rows, assume_unique=True)
+    standing = cases.get(ids[repeats])
+    earlier_exposure = _as_each_finds(standing["exposure"], own["exposure"][repeats], ids[repeats])
+    counts = takes_the_place(decisions.is_new_alert[repeats], own["exposure"][repeats], earlier_exposure)
+    rows = repeats[counts]
+    replacing = _moves(rows, standing[counts], own, kept=_FROM_LABELS + _FROM_FIRST_DECISION)
+    replacing = replacing._replace(before=_as_each_finds(replacing.before, replacing.after, ids[rows]))
+    last = last_of_each(ids[rows])
+    cases.put(ids[rows[last]], replacing.after[last])
+    return Entered(opening, replacing, spent=replacing.before[replacing.before["action"] != Action.APPROVE])
+
+
+def _moves(rows: Array, before: Array, own: Array, kept: tuple[str, ...]) -> Moves:
+    """These rows' own cases take the place of those before them, but for the fields that are `kept`."""
+    after = own.take(rows)
+    for name in kept:
+        after[name] = before[name]
+    after["closes"] = np.maximum(after["closes"], before["closes"])
+    return Moves(rows, before, after)
+
+
+def _as_each_finds(at_first: Array, left: Array, ids: Array) -> Array:
+    """What the row before it with the same id has `left`, or else what there was `at_first`."""
+    previous = previous_rows(ids)
+    found = at_first.copy()
+    found[previous != NO_ROW] = left[previous[previous != NO_ROW]]
+    return found
