@@ -21,7 +21,7 @@ from streamcs.records.labels import STEP_UP_RESULTS, Label, StepUp
 from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
-from streamcs.settings import Settings
+from streamcs.settings import Settings, documents_settings
 from streamcs.store.state import FilePath, State
 from streamcs.store.state_file import StateFile
 
@@ -30,11 +30,19 @@ _ONLY_IN_FILES = ["time", "threshold", "rules_hit"]
 _progress = Progress()
 
 
+@documents_settings
 class Detector:
     """Scores DataFrames of transactions as they come, and learns from labels as they fall due.
 
-    `rules` and `lists` are as in `backtest`, and other keywords are settings. Columns that they leave
-    open are detected from the first DataFrame. Warnings go to the `streamcs` logger.
+    Columns that the settings leave open are detected from the first DataFrame. Warnings go to the
+    `streamcs` logger.
+
+    Parameters
+    ----------
+    rules : file, optional
+        The rules, in TOML.
+    lists : mapping, optional
+        A file, or the values, for each list that the rules name.
     """
 
     # An unpickled detector has only some of these.

@@ -116,3 +116,36 @@ def test_the_workers_agree_too(stream, through_the_engine, deploy):
         lambda: labeller.metric("ledger_transactions", kind="pending_transactions") == 0, "maturity"
     )
     assert audit.ledger_benefit([labeller]) == pytest.approx(summary.ledger_benefit, abs=0.01) != 0
+
+
+def test_while_members_learn_the_workers_earn_about_what_the_backtest_does(deploy):
+    """Each day's frauds are reported at its end. Live, a day meets only what was learned before it began."""
+    payments = streamcs.simulate(days=12, per_day=800, seed=5)
+    payments["is_fraud"] |= (payments.amount > 150) & (payments.channel == "online")
+    day = payments.time.dt.floor("D")
+    reports = payments[["id", "is_fraud"]].assign(reported_at=day + pd.Timedelta("1D"))
+    reports, frauds = reports[reports.is_fraud == 1], payments[payments.is_fraud == 1]
+    settings = COLUMNS | {"label_time": "reported_at", "chunk_size": 800, "cost": 20, "hash_key": "a secret"}
+    measured = day >= day.unique()[4]
+    payments = payments.drop(columns="is_fraud")
+    summary = streamcs.backtest(
+        payments, labels=reports, maturity="12h", measure_from=day[measured].min(), **settings
+    )
+
+    site = deploy(**settings, maturity="100ms")
+    scorer, labeller, trainer = (site.start(role) for role in ("scorer", "labeller", "trainer"))
+    for today, rows in payments.groupby(day):
+        sent = int((day <= today).sum())
+        site.send(site.topics.transactions, records_of(rows), "card")
+        site.send(site.topics.labels, records_of(reports[reports.id.isin(rows.id)]), "id")
+        labeller.reaches(sent, "ledger_transactions", kind="transactions")
+        chunks = sent // 800
+        trainer.until(lambda: max((one.chunks for one in site.manifests()), default=0) == chunks, "chunks")  # noqa: B023
+        if version := site.manifests() and site.manifests()[-1].version:
+            scorer.reaches(1, "ensemble_info", version=version)
+
+    alerts = {alert["id"] for alert in site.messages(site.topics.alerts)} & set(payments.id[measured])
+    live_benefit = frauds.amount[frauds.id.isin(alerts)].sum() - 20 * len(alerts)
+    print(live_benefit, summary.benefit, summary.perfect_benefit)
+    assert summary.benefit > 0.6 * summary.perfect_benefit
+    assert live_benefit == pytest.approx(summary.benefit, abs=0.05 * summary.perfect_benefit)

@@ -18,9 +18,9 @@ from streamcs.engine.engine import Scored
 from streamcs.ledger.comparison import INCUMBENT
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.ledger import Ledger
-from streamcs.ledger.statement import Details, Statement
+from streamcs.ledger.statement import Particulars, Statement
 from streamcs.policy.policy import wanted_actions
-from streamcs.records.actions import SUPPRESSING_REASONS, Action, Reason
+from streamcs.records.actions import SUPPRESSING_REASONS, Action, ActionReason
 from streamcs.records.decisions import Decisions
 
 
@@ -126,7 +126,7 @@ class Accounts:
         return figures
 
     def _post_details(self, cases: Array, entries: Entries, sign: int) -> None:
-        self.statement.post(entries, Details(cases["date"], cases["amount"], cases["group"]), sign)
+        self.statement.post(entries, Particulars(cases["date"], cases["amount"], cases["group"]), sign)
         self._open_alerts.post(entries, cases["date"], sign)
         self._actions.post(entries, cases["amount"], sign)
         if self._budget:
@@ -142,6 +142,6 @@ class Accounts:
         wanted = wanted_actions(self._engine.prices, entries.risk, entries.exposure, decisions.rule_actions())
         for reason, ledger in self._forgone.items():
             raised = entries.having(action=wanted)[is_suppressed & (decisions.reason == reason)]
-            if reason == Reason.DUPLICATE:  # its money went to the first alert on the id
+            if reason == ActionReason.DUPLICATE:  # its money went to the first alert on the id
                 raised = raised.having(exposure=np.zeros(len(raised)))
             ledger.post(raised)

@@ -12,7 +12,7 @@ from streamcs.intake.history import History
 from streamcs.ledger.statement import Statement
 from streamcs.report.charts import ThresholdCurve
 from streamcs.report.figures import Figures
-from streamcs.report.page import Source, render
+from streamcs.report.page import Provenance, render
 
 
 class ReportWriter:
@@ -40,7 +40,7 @@ class ReportWriter:
             reviews=np.array(self._variants.reviews),
             benefits=np.array(self._variants.benefits),
         )
-        source = Source(
+        source = Provenance(
             files=history.source.names,
             currency=history.findings.currency,
             warnings=[*caveats, *history.findings.warnings],

@@ -13,7 +13,7 @@ from streamcs.policy.what_if import before_suppression
 from streamcs.reading.inference.label_formats import is_open_score
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values.flags import read_flags
-from streamcs.records.actions import Action, Reason
+from streamcs.records.actions import Action, ActionReason
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import INCUMBENT_MARKS, Transactions
 from streamcs.settings import Settings
@@ -77,7 +77,7 @@ class Rivals:
 
         def comparison_of(ours: Array, theirs: Array) -> tuple[Comparison, Array]:
             is_alert = (ours != Action.APPROVE) | (theirs != Action.APPROVE)
-            counts = is_measured & (is_first | (is_alert & (decisions.reason != Reason.DUPLICATE)))
+            counts = is_measured & (is_first | (is_alert & (decisions.reason != ActionReason.DUPLICATE)))
             return Comparison.between(ours, theirs, decisions, entries)[counts], counts
 
         if self._challenger:

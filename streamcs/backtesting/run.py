@@ -28,7 +28,7 @@ from streamcs.reading.values import times
 from streamcs.rules.list_file import ListData, files_of
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
-from streamcs.settings import Settings
+from streamcs.settings import Settings, documents_settings
 from streamcs.store.state import FilePath, State, latest_time
 from streamcs.store.state_file import StateFile
 
@@ -39,7 +39,7 @@ Watcher = Callable[[Scored, Schema], None]
 
 
 @dataclass(frozen=True)
-class Inputs:
+class BacktestInputs:
     """What a backtest runs on. `backtest` says what each is."""
 
     data: Data
@@ -52,7 +52,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class BacktestOutputs:
     """The files to write, and a function that is shown each batch as it is scored."""
 
     decisions: Path | None = None
@@ -64,6 +64,7 @@ class Outputs:
     caveats: tuple[str, ...] = ()  # for the top of the report
 
 
+@documents_settings
 def backtest(
     data: Data,
     *,
@@ -82,14 +83,29 @@ def backtest(
 ) -> Summary:
     """Replay labelled transactions in time order, and price the alerts that they would have raised.
 
-    `data` and `labels` are a DataFrame, a file, a folder or a list of files. `decisions`, `report`,
-    `rejects` and `state` are files to write. `rules` is a TOML file, and `lists` maps each list that it names
-    to a file or to the values. `challenger` has the settings in which a second run differs, to be
-    compared with this one. With `alerts_block`, a reviewed payment gets no label, like a declined one.
-    `force` lets `state` replace one that has later days in it. Other keywords are settings, such as `cost`.
+    Parameters
+    ----------
+    data : DataFrame, file, folder or list of files
+        The past transactions.
+    labels : as `data`, optional
+        Labels that come apart from the transactions, such as chargebacks.
+    measure_from : time, optional
+        Earlier transactions are learned from, but not priced.
+    decisions, report, rejects, state : file, optional
+        Where to write each decision, the report, the rows that cannot be read, and what was learned.
+    rules : file, optional
+        The rules, in TOML.
+    lists : mapping, optional
+        A file, or the values, for each list that the rules name.
+    challenger : mapping, optional
+        The settings in which a second run differs, to be compared with this one.
+    alerts_block : bool
+        A reviewed payment gets no label, like a declined one.
+    force : bool
+        Replace a `state` even if it has later days in it.
     """
-    inputs = Inputs(data, labels, rules, lists, alerts_block, measure_from, challenger)
-    outputs = Outputs(
+    inputs = BacktestInputs(data, labels, rules, lists, alerts_block, measure_from, challenger)
+    outputs = BacktestOutputs(
         decisions=Path(decisions) if decisions else None,
         report=Path(report) if report else None,
         rejects=Path(rejects) if rejects else None,
@@ -99,7 +115,9 @@ def backtest(
     return run_backtest(inputs, Settings.of(settings), Progress(), outputs)
 
 
-def run_backtest(inputs: Inputs, given: Settings, progress: Progress, outputs: Outputs) -> Summary:
+def run_backtest(
+    inputs: BacktestInputs, given: Settings, progress: Progress, outputs: BacktestOutputs
+) -> Summary:
     """`given` is the settings as the user gave them. What they leave open is detected from the data."""
     list_files = files_of(inputs.lists)
     refuse_to_overwrite(
@@ -126,8 +144,8 @@ class _Backtest:
     def __init__(
         self,
         history: History,
-        inputs: Inputs,
-        outputs: Outputs,
+        inputs: BacktestInputs,
+        outputs: BacktestOutputs,
         given: Settings,
         progress: Progress,
         challenger: Challenger | None,
@@ -241,7 +259,7 @@ class _Backtest:
         )
 
 
-def _backtest_of_challenger(inputs: Inputs, given: Settings, progress: Progress) -> Challenger | None:
+def _backtest_of_challenger(inputs: BacktestInputs, given: Settings, progress: Progress) -> Challenger | None:
     """If there is a challenger, backtest it, and return its alerts."""
     if inputs.challenger is None:
         return None
@@ -250,10 +268,10 @@ def _backtest_of_challenger(inputs: Inputs, given: Settings, progress: Progress)
     progress.note("First, the challenger.")
     # The same labels are hidden from it as from the champion, whatever its own settings.
     alerts_block = inputs.alerts_block or given.hold_out > 0
-    its_inputs = Inputs(inputs.data, inputs.labels, inputs.rules, inputs.lists, alerts_block)
+    its_inputs = BacktestInputs(inputs.data, inputs.labels, inputs.rules, inputs.lists, alerts_block)
     its_settings = type(given).of(vars(given) | dict(inputs.challenger))
     challenger = Challenger(its_settings, given)
-    outputs = Outputs(watcher=lambda scored, _: challenger.add(scored.decisions))
+    outputs = BacktestOutputs(watcher=lambda scored, _: challenger.add(scored.decisions))
     run_backtest(its_inputs, its_settings, progress, outputs)
     return challenger
 

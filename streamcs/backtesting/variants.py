@@ -8,7 +8,7 @@ import numpy as np
 from streamcs.backtesting.bookkeeper import Bookkeeper
 from streamcs.columns.compiled import Array
 from streamcs.policy.policy import Policy
-from streamcs.records.actions import Action, Reason
+from streamcs.records.actions import Action, ActionReason
 from streamcs.records.decisions import Decisions
 from streamcs.settings import Settings
 
@@ -42,7 +42,9 @@ class Variants:
             for policy, its_rule_actions in zip(self._policies, rule_actions, strict=True)
         ]
         # What no variant finds worth an alert earns nothing in any, so it need not be booked.
-        is_wanted = [(one.action != Action.APPROVE) | (one.reason >= Reason.DUPLICATE) for one in choices]
+        is_wanted = [
+            (one.action != Action.APPROVE) | (one.reason >= ActionReason.DUPLICATE) for one in choices
+        ]
         rows = np.flatnonzero(np.any(is_wanted, axis=0))
         candidates = decisions[rows]
         for books, its_choices in zip(self._books, choices, strict=True):

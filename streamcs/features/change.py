@@ -14,7 +14,7 @@ from streamcs.features.featuriser import layout_of
 from streamcs.schema import Schema
 
 
-class _Columns(NamedTuple):
+class _ColumnChange(NamedTuple):
     """How the columns of a stored matrix have changed."""
 
     former: Sequence[str]
@@ -43,15 +43,15 @@ def carried_over(arrays: Mapping[str, Any], former: Schema, schema: Schema) -> d
     return carried
 
 
-def _matrices(former: Schema, schema: Schema) -> dict[str, _Columns]:
+def _matrices(former: Schema, schema: Schema) -> dict[str, _ColumnChange]:
     """By the last part of their stored names. The amount stays the first number, under whatever name."""
     was = layout_of(former)
     now = layout_of(schema)
     return {
-        "numbers": _Columns((now.numbers[0], *was.numbers[1:]), now.numbers, absent.NUMBER),
-        "categories": _Columns(was.categories, now.categories, absent.CATEGORY),
-        "entities": _Columns(former.titles, schema.titles, BLANK),
-        "answers": _Columns([*Activity.features(former)], [*Activity.features(schema)], absent.NUMBER),
+        "numbers": _ColumnChange((now.numbers[0], *was.numbers[1:]), now.numbers, absent.NUMBER),
+        "categories": _ColumnChange(was.categories, now.categories, absent.CATEGORY),
+        "entities": _ColumnChange(former.titles, schema.titles, BLANK),
+        "answers": _ColumnChange([*Activity.features(former)], [*Activity.features(schema)], absent.NUMBER),
     }
 
 

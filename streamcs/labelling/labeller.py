@@ -20,9 +20,8 @@ from streamcs.intake.stream_time import capped
 from streamcs.labelling import training_examples
 from streamcs.labelling.ageing import Wait, WaitingRoom, waits_until
 from streamcs.labelling.cases import CASE, NOT_IN_LOG, Cases, Stage, is_blank, minute_of
-from streamcs.labelling.early_labels import EarlyLabels
 from streamcs.labelling.entity_evidence import EntityFacts, evidence_of
-from streamcs.labelling.label_counts import count_outcomes
+from streamcs.labelling.label_counts import EarlyLabels, count_outcomes
 from streamcs.labelling.lookup import ReadLog, look_up, matches
 from streamcs.labelling.repeated_ids import Entered, enter
 from streamcs.labelling.stray_dates import StrayDates

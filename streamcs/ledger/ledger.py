@@ -17,7 +17,7 @@ _Z_95 = 1.96
 FraudRatios = Mapping[Action, float]
 
 
-class ActionFigures(NamedTuple):
+class ActionEarnings(NamedTuple):
     """What one action has earned."""
 
     mature: int
@@ -74,7 +74,7 @@ class Ledger:
         """The benefit, if a review that got no label was a false one. Where reviews block, it was not."""
         return (self.totals["recovered"] - self.totals["reversed"] - self.totals["cost"]) / MICRO
 
-    def by_action(self, fraud_ratios: FraudRatios) -> dict[Action, ActionFigures]:
+    def by_action(self, fraud_ratios: FraudRatios) -> dict[Action, ActionEarnings]:
         """The figures of each action that has been taken, but for approving, which earns nothing."""
         figures = {action: self._figures_of(action, fraud_ratios.get(action, 1.0)) for action in ALERTS}
         return {action: its for action, its in figures.items() if its.mature or its.pending}
@@ -114,11 +114,11 @@ class Ledger:
         """With a hold-out, the benefit is within this of the truth 19 times in 20. Otherwise it is zero."""
         return _Z_95 * math.sqrt(max(0, self.totals["variance"]))
 
-    def _figures_of(self, action: Action, fraud_ratio: float) -> ActionFigures:
+    def _figures_of(self, action: Action, fraud_ratio: float) -> ActionEarnings:
         def money(name: str) -> float:
             return self.money(account_of(action, name))
 
-        return ActionFigures(
+        return ActionEarnings(
             mature=self.totals[account_of(action, "mature")],
             confirmed=money("confirmed"),
             estimated=money("confirmed")

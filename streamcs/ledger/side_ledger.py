@@ -18,6 +18,8 @@ Totals = Mapping[str, Mapping[str, Mapping[str, int]]]  # by "rules" or "rivals"
 
 
 class SideLedger:
+    """What each rule has added, and how each rival compares."""
+
     def __init__(self, stored: Totals | None = None) -> None:
         stored = stored or {}
         self.rules = _counters(stored.get("rules", {}))

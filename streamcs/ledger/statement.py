@@ -25,7 +25,7 @@ Lines = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Details(Columns):
+class Particulars(Columns):
     """What a statement needs to know of each transaction, beyond its entry."""
 
     time: Array
@@ -40,7 +40,7 @@ class Statement:
         self._first_time = NEVER
         self._last_time = -NEVER
 
-    def post(self, entries: Entries, details: Details, sign: int = 1) -> None:
+    def post(self, entries: Entries, details: Particulars, sign: int = 1) -> None:
         """Add these entries or, with a sign of -1, take them back."""
         if not len(entries):
             return

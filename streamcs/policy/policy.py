@@ -10,10 +10,10 @@ from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.policy.budget import ReviewBudget, SlotRequests, Slots
-from streamcs.policy.hold_out import Draw, HoldOut
+from streamcs.policy.hidden_labels import Draw, HoldOut
 from streamcs.policy.prices import Prices
 from streamcs.policy.recent_alerts import Candidates, RecentAlerts
-from streamcs.records.actions import NO_RULE, Action, Reason
+from streamcs.records.actions import NO_RULE, Action, ActionReason
 from streamcs.records.decisions import Decisions
 from streamcs.settings import Settings
 
@@ -30,7 +30,7 @@ class Choices(Columns):
     def applied_to(self, scored: Decisions) -> Decisions:
         return scored.having(**self.arrays())
 
-    def overrule(self, rows: Array, action: Array | Action, reason: Reason) -> None:
+    def overrule(self, rows: Array, action: Array | Action, reason: ActionReason) -> None:
         self.action[rows] = action
         self.reason[rows] = reason
 
@@ -73,7 +73,9 @@ class Policy:
         """What the rules and the prices want. That is the same in every partition."""
         return Choices(
             action=wanted_actions(self.prices, scored.risk, scored.exposure, rule_actions),
-            reason=np.where(rule_actions != NO_RULE, np.uint8(Reason.RULE), np.uint8(Reason.COST_RULE)),
+            reason=np.where(
+                rule_actions != NO_RULE, np.uint8(ActionReason.RULE), np.uint8(ActionReason.COST_RULE)
+            ),
             threshold=self.prices.threshold(scored.exposure),
             chance=self._hold_out.chances_if_approved(scored),
         )
@@ -83,7 +85,7 @@ class Policy:
         candidates = self._recent_alerts.candidates(scored, np.flatnonzero(choices.action != Action.APPROVE))
         if not candidates:
             return
-        draw = self._hold_out.draw(scored, is_by_rule=choices.reason == Reason.RULE)
+        draw = self._hold_out.draw(scored, is_by_rule=choices.reason == ActionReason.RULE)
         for run in candidates.in_unrelated_runs():
             self._without_duplicates(run, choices)
             self._without_repeats(run, choices, scored)
@@ -99,8 +101,8 @@ class Policy:
         for run in candidates.in_unrelated_runs():
             self._remember(run, logged.action, logged.reason)
         if self.budget:
-            is_granted = (logged.action == Action.REVIEW) & (logged.reason == Reason.COST_RULE)
-            asked = candidates[(is_granted | (logged.reason == Reason.OVER_BUDGET))[candidates.row]]
+            is_granted = (logged.action == Action.REVIEW) & (logged.reason == ActionReason.COST_RULE)
+            asked = candidates[(is_granted | (logged.reason == ActionReason.OVER_BUDGET))[candidates.row]]
             worth = logged.risk[asked.row] - self._next_best(logged, asked.row).gain
             self.budget.record(asked.time, worth, is_granted[asked.row])
 
@@ -119,19 +121,21 @@ class Policy:
         if is_duplicate.any():
             duplicates = run[is_duplicate]
             action = self._recent_alerts.actions_for_retries(duplicates)
-            choices.overrule(duplicates.row, action, Reason.DUPLICATE)
+            choices.overrule(duplicates.row, action, ActionReason.DUPLICATE)
 
     def _without_repeats(self, run: Candidates, choices: Choices, scored: Decisions) -> None:
         """A card that has just had a review gets no other."""
         rows = run.row[(choices.action[run.row] == Action.REVIEW) & self._recent_alerts.is_repeat(run)]
         if len(rows):
-            choices.overrule(rows, self._next_best(scored, rows).action, Reason.REPEAT)
+            choices.overrule(rows, self._next_best(scored, rows).action, ActionReason.REPEAT)
 
     def _within_budget(self, run: Candidates, choices: Choices, scored: Decisions, draw: Draw | None) -> None:
         """A slot goes where a review gains most over the next best action. A rule's review needs none."""
         if not self._slots:
             return
-        asking = run[(choices.action[run.row] == Action.REVIEW) & (choices.reason[run.row] != Reason.RULE)]
+        asking = run[
+            (choices.action[run.row] == Action.REVIEW) & (choices.reason[run.row] != ActionReason.RULE)
+        ]
         rows = asking.row
         if not len(rows):
             return
@@ -147,19 +151,21 @@ class Policy:
         bars = self._slots.bars(requests)
         choices.threshold[rows] = np.maximum(self.prices.cost, bars) + next_best.gain
         is_refused = requests.worth <= bars
-        choices.overrule(rows[is_refused], next_best.action[is_refused], Reason.OVER_BUDGET)
+        choices.overrule(rows[is_refused], next_best.action[is_refused], ActionReason.OVER_BUDGET)
 
     def _let_some_through(self, run: Candidates, choices: Choices, draw: Draw | None) -> None:
         """The hold-out draws from the alerts that the prices chose. The others have no chance."""
         if not draw:
             return
         alerts = run.row[choices.action[run.row] != Action.APPROVE]
-        is_in_the_draw = choices.reason[alerts] == Reason.COST_RULE
+        is_in_the_draw = choices.reason[alerts] == ActionReason.COST_RULE
         choices.chance[alerts] = draw.chance[alerts] * is_in_the_draw
-        choices.overrule(alerts[is_in_the_draw & draw.is_drawn[alerts]], Action.APPROVE, Reason.HELD_OUT)
+        choices.overrule(
+            alerts[is_in_the_draw & draw.is_drawn[alerts]], Action.APPROVE, ActionReason.HELD_OUT
+        )
 
     def _remember(self, run: Candidates, action: Array, reason: Array) -> None:
-        alerts = run[(action[run.row] != Action.APPROVE) & (reason[run.row] != Reason.DUPLICATE)]
+        alerts = run[(action[run.row] != Action.APPROVE) & (reason[run.row] != ActionReason.DUPLICATE)]
         self._recent_alerts.add(alerts, action[alerts.row])
 
     def _next_best(self, scored: Decisions, rows: Array) -> _NextBest:

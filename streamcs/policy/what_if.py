@@ -6,7 +6,7 @@ import pyarrow as pa
 from streamcs.columns.compiled import Array
 from streamcs.policy.policy import wanted_actions
 from streamcs.policy.prices import Prices
-from streamcs.records.actions import Action, Reason
+from streamcs.records.actions import Action, ActionReason
 from streamcs.records.decisions import Decisions
 from streamcs.records.rule_hits import Hits
 from streamcs.records.transactions import CHALLENGER_MARKS
@@ -39,8 +39,8 @@ def with_effects(hits: Hits, decisions: Decisions, prices: Prices) -> Hits:
 
     def action_under(imagined: Array) -> Array:
         wanted = wanted_actions(prices, risk, exposure, imagined)
-        is_repeated_review = (reason == Reason.REPEAT) & (wanted == Action.REVIEW)
-        is_unchanged = (imagined == rule_action) | (reason == Reason.DUPLICATE) | is_repeated_review
+        is_repeated_review = (reason == ActionReason.REPEAT) & (wanted == Action.REVIEW)
+        is_unchanged = (imagined == rule_action) | (reason == ActionReason.DUPLICATE) | is_repeated_review
         return np.where(is_unchanged, action, wanted)
 
     # A rule that comes after the deciding one is never reached.

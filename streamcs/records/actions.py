@@ -30,7 +30,7 @@ ACTIONS_BY_WORD = {action.word: action for action in Action} | {
 NO_RULE = -1
 
 
-class Reason(IntEnum):
+class ActionReason(IntEnum):
     """Why a transaction got its action. The last four set aside the action that was wanted."""
 
     COST_RULE = 0
@@ -41,7 +41,12 @@ class Reason(IntEnum):
     HELD_OUT = 5
 
 
-SUPPRESSING_REASONS = (Reason.DUPLICATE, Reason.REPEAT, Reason.OVER_BUDGET, Reason.HELD_OUT)
+SUPPRESSING_REASONS = (
+    ActionReason.DUPLICATE,
+    ActionReason.REPEAT,
+    ActionReason.OVER_BUDGET,
+    ActionReason.HELD_OUT,
+)
 
 # Outputs give one word for whether an alert went out, or else for the reason that suppressed it.
 OUTCOMES = ("passed", "alert", *(reason.name.lower() for reason in SUPPRESSING_REASONS))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
-from streamcs.records.actions import NO_RULE, Action, Reason
+from streamcs.records.actions import NO_RULE, Action, ActionReason
 from streamcs.records.rule_hits import HITS, Hits
 from streamcs.records.transactions import Features, Transactions
 
@@ -58,7 +58,7 @@ class Decisions(Features):
             exposure=exposure,
             threshold=np.zeros(len(rows)),
             action=np.full(len(rows), Action.APPROVE, np.uint8),
-            reason=np.full(len(rows), Reason.COST_RULE, np.uint8),
+            reason=np.full(len(rows), ActionReason.COST_RULE, np.uint8),
             **_unused_columns(len(rows)) | {"marks": rows.marks},
         )
 
@@ -74,12 +74,12 @@ class Decisions(Features):
     @property
     def is_new_alert(self) -> Array:
         """The alerts that go out. A duplicate may be declined again, but its id has had its alert."""
-        return np.asarray(self.alert & (self.reason != Reason.DUPLICATE))
+        return np.asarray(self.alert & (self.reason != ActionReason.DUPLICATE))
 
     @property
     def is_suppressed(self) -> Array:
         """Which were worth an alert, and raised none."""
-        return np.asarray((self.reason >= Reason.DUPLICATE) & ~self.is_new_alert)
+        return np.asarray((self.reason >= ActionReason.DUPLICATE) & ~self.is_new_alert)
 
     @property
     def was_worth_an_alert(self) -> Array:
@@ -121,7 +121,7 @@ class Decisions(Features):
         """The same transactions, as if no rule had matched and none had been worth an alert."""
         return self.having(
             action=np.full_like(self.action, Action.APPROVE),
-            reason=np.full_like(self.reason, Reason.COST_RULE),
+            reason=np.full_like(self.reason, ActionReason.COST_RULE),
             hits=pa.nulls(len(self), HITS),
             shown=pa.nulls(len(self), RAW_FIELDS),
         )
@@ -129,7 +129,7 @@ class Decisions(Features):
     def stored(self) -> dict[str, Any]:
         """A column that is not in use is left out. With only reviews, the outcome says what the action is."""
         arrays = super().stored()
-        arrays["outcome"] = np.where(self.reason >= Reason.DUPLICATE, self.reason, self.alert)
+        arrays["outcome"] = np.where(self.reason >= ActionReason.DUPLICATE, self.reason, self.alert)
         del arrays["reason"]
         if not (self.action > Action.REVIEW).any():
             del arrays["action"]
@@ -151,12 +151,12 @@ class Decisions(Features):
         outcome = columns.pop("outcome", None)
         if not isinstance(outcome, np.ndarray):
             raise TypeError("there is no column of outcomes")
-        is_overruled = outcome >= Reason.DUPLICATE
+        is_overruled = outcome >= ActionReason.DUPLICATE
         columns.setdefault("action", np.where(is_overruled, np.uint8(Action.APPROVE), outcome))
-        columns["reason"] = np.where(is_overruled, outcome, np.uint8(Reason.COST_RULE))
+        columns["reason"] = np.where(is_overruled, outcome, np.uint8(ActionReason.COST_RULE))
         decisions = super().of(_unused_columns(len(outcome)) | columns)
         if decisions.has_hits:
-            decisions.reason[~is_overruled & (decisions.rule_actions() != NO_RULE)] = Reason.RULE
+            decisions.reason[~is_overruled & (decisions.rule_actions() != NO_RULE)] = ActionReason.RULE
         return decisions
 
 

@@ -18,7 +18,7 @@ from streamcs.settings.readers import spelled
 _FEATURES_LISTED = 10
 
 
-class Source(NamedTuple):
+class Provenance(NamedTuple):
     """What the page says of the data."""
 
     files: Sequence[str]
@@ -33,7 +33,7 @@ def render(
     curve: charts.ThresholdCurve,
     delays: Delays,
     settings: Settings,
-    source: Source,
+    source: Provenance,
 ) -> str:
     """`summary` is the backtest's `Summary`."""
     days = max(by_day) - min(by_day) + 1 if by_day else 0

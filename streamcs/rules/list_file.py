@@ -25,7 +25,7 @@ from streamcs.reading.files.unpacking import PARQUET, head_of, unpack
 from streamcs.reading.inference.time_formats import find_time_format
 from streamcs.reading.values import times
 from streamcs.reading.values.text import as_text, column_of, matches
-from streamcs.rules.lists import Entries
+from streamcs.rules.lists import ListEntries
 from streamcs.schema import plain
 from streamcs.settings import Settings
 
@@ -49,14 +49,14 @@ class ListedValues(Columns):
     def for_ever(cls, values: list[object]) -> Self:
         return cls(as_text(column_of(values)), np.full(len(values), -NEVER), np.full(len(values), NEVER))
 
-    def hashed(self, hasher: Hasher, until: int = NEVER) -> Entries:
+    def hashed(self, hasher: Hasher, until: int = NEVER) -> ListEntries:
         """`until` is for the values that have no expiry of their own."""
-        return Entries.adding(
+        return ListEntries.adding(
             self.value, hasher, self.since, np.where(self.until == NEVER, until, self.until)
         )
 
 
-def read_list(data: ListData, settings: Settings, until: int = NEVER) -> Entries:
+def read_list(data: ListData, settings: Settings, until: int = NEVER) -> ListEntries:
     """A file, or the values themselves. `until` is for the entries that have no expiry of their own."""
     return read_values(data, settings).hashed(Hasher(settings.hash_key), until)
 

@@ -22,7 +22,7 @@ _WINDOW = np.dtype([("since", "<i8"), ("until", "<i8")])
 
 
 @dataclass(frozen=True)
-class Entries(Columns):
+class ListEntries(Columns):
     """A change to a list. The last row on a key stands, and one that never holds is a removal."""
 
     key: Array
@@ -66,7 +66,7 @@ class _List(Table):
 class Lists(dict[str, _List]):
     """The lists by name. One that is not there is empty."""
 
-    def change(self, name: str, entries: Entries, now: int = -NEVER) -> None:
+    def change(self, name: str, entries: ListEntries, now: int = -NEVER) -> None:
         """Makes the list if need be. Entries that had expired by `now` may be forgotten."""
 
         def is_live(windows: Array) -> Array:
@@ -102,12 +102,12 @@ class Lists(dict[str, _List]):
             windows[is_found] = self[name].rows.take(slots[is_found])
         return windows
 
-    def entries(self, name: str, now: int = -NEVER) -> Entries:
+    def entries(self, name: str, now: int = -NEVER) -> ListEntries:
         """Those that have not expired by `now`."""
-        entries = Entries.of(self.get(name, _List()).arrays())
+        entries = ListEntries.of(self.get(name, _List()).arrays())
         return entries[entries.until > np.maximum(entries.since, now)]
 
-    def difference(self, name: str, wanted: Entries, now: int) -> Entries:
+    def difference(self, name: str, wanted: ListEntries, now: int) -> ListEntries:
         """The least change that leaves just these entries."""
         target = Lists()
         target.change(name, wanted)
@@ -117,7 +117,7 @@ class Lists(dict[str, _List]):
         wanted = target.entries(name, now)
         present = self.windows(name, wanted.key)
         is_new = (present["since"] != wanted.since) | (present["until"] != wanted.until)
-        return Entries.concat([held[is_unwanted].removed(), wanted[is_new]])
+        return ListEntries.concat([held[is_unwanted].removed(), wanted[is_new]])
 
 
 def list_name(given: str) -> str:

@@ -10,15 +10,15 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.reasons import Explainer
 from streamcs.intake.masks import Masks
 from streamcs.output import money
-from streamcs.records.actions import Action, Reason
+from streamcs.records.actions import Action, ActionReason
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
 _SUPPRESSED = {
-    Reason.DUPLICATE: "Its id had an alert already.",
-    Reason.REPEAT: "suppress_repeats held it back, after an earlier alert.",
-    Reason.HELD_OUT: "The hold-out let it through.",
+    ActionReason.DUPLICATE: "Its id had an alert already.",
+    ActionReason.REPEAT: "suppress_repeats held it back, after an earlier alert.",
+    ActionReason.HELD_OUT: "The hold-out let it through.",
 }
 _OTHER_ALERTS = {Action.STEP_UP: "It got a step-up.", Action.DECLINE: "It was declined."}
 
@@ -72,21 +72,21 @@ class Narrator:
 
 
 def _sentence(decisions: Decisions, row: int, cause: str) -> str:
-    reason = Reason(decisions.reason.item(row))
+    reason = ActionReason(decisions.reason.item(row))
     probability = decisions.probability.item(row)
     exposure = decisions.exposure.item(row)
     threshold = decisions.threshold.item(row)
     action = Action(decisions.action.item(row))
     if action in _OTHER_ALERTS:
         cause = f"{_OTHER_ALERTS[action]} {cause}"
-    if reason == Reason.OVER_BUDGET and np.isinf(threshold):
+    if reason == ActionReason.OVER_BUDGET and np.isinf(threshold):
         return f"The budget dropped it: no slot was left. {cause}"
-    if reason == Reason.OVER_BUDGET:
+    if reason == ActionReason.OVER_BUDGET:
         risk = money(probability * exposure)
         return f"The budget dropped it: its risk was {risk}, and the bar was {money(threshold)}. {cause}"
     if reason in _SUPPRESSED:
         return f"{_SUPPRESSED[reason]} {cause}"
-    if reason == Reason.RULE or action != Action.APPROVE:
+    if reason == ActionReason.RULE or action != Action.APPROVE:
         return cause
     if exposure <= threshold:
         return "It was too small to pay for an alert."

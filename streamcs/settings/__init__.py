@@ -1,15 +1,19 @@
 """Every setting of the library, with its default. A flag, a variable and a TOML key share one name."""
 
+import inspect
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from itertools import combinations
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from streamcs.errors import InputError, suggestion
 from streamcs.settings import readers
 from streamcs.settings.readers import Budget, choice, duration, number, setting, text, texts, whole
-from streamcs.settings.recipe import RECIPES, Recipe
+from streamcs.settings.recipe import RECIPES, Preset
+
+Documented = TypeVar("Documented")
 
 DEFAULT_MATURITY = timedelta(days=30)
 LEAF_ESTIMATES = ("raw", "smoothed", "curtailed", "curtailed-smoothed")
@@ -214,7 +218,7 @@ class Settings:
         return isinstance(self.entity, readers.Open)
 
     @property
-    def recipe(self) -> Recipe:
+    def recipe(self) -> Preset:
         return RECIPES[self.preset]
 
     @property
@@ -233,3 +237,14 @@ class Settings:
     @property
     def members_kept(self) -> int:
         return self.ensemble_size or self.recipe.ensemble_size
+
+
+def documents_settings(function: Documented) -> Documented:
+    """For whatever takes settings as keywords: its docstring gains each one's default and its help."""
+    lines = [inspect.cleandoc(function.__doc__ or ""), "", "Other Parameters", "----------------"]
+    for item in fields(Settings):
+        default = readers.spelled(item.default)
+        lines.append(f"{item.name} : {f'default {default}' if default else 'optional'}")
+        lines.append(textwrap.indent(textwrap.fill(item.metadata["help"], 100), "    "))
+    function.__doc__ = "\n".join(lines)
+    return function

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Preset:
     """How members are made."""
 
     chunk_size: int  # unless the settings give one
@@ -15,14 +15,14 @@ class Recipe:
 
 
 RECIPES = {
-    "default": Recipe(
+    "default": Preset(
         chunk_size=12_500,
         ensemble_size=3,
         has_history_features=True,
         learns_before_maturity=True,
         is_boosted=True,
     ),
-    "paper": Recipe(
+    "paper": Preset(
         chunk_size=50_000,
         ensemble_size=8,
         has_history_features=False,

@@ -24,14 +24,14 @@ from streamcs.records.labels import Label, Labels
 from streamcs.records.standing_label import verdict_in
 from streamcs.records.transactions import Transactions
 from streamcs.rules.list_file import ListData
-from streamcs.rules.lists import Entries, Lists
+from streamcs.rules.lists import ListEntries, Lists
 from streamcs.rules.rule_file import RuleFile, rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.store import upgrades
 from streamcs.store.changed_settings import changed_settings
 from streamcs.store.past_decisions import PastDecisions, Period
-from streamcs.store.verdict_file import VerdictFile
+from streamcs.store.state_file import VerdictFile
 
 FilePath = str | PathLike[str]
 
@@ -174,7 +174,7 @@ class State:
 
         stored_lists = Lists()
         for name in head.lists:
-            stored_lists.change(name, Entries.of(part(f"list.{name}", arrays)))
+            stored_lists.change(name, ListEntries.of(part(f"list.{name}", arrays)))
         stored_rules = None if head.rules is None else RuleFile("the state's rules", head.rules)
         rulebook = rulebook_of(
             stored_rules if rules is None else rules, lists, schema, settings, stored_lists

@@ -12,7 +12,7 @@ from streamcs.study.experiments import Results
 _SPEEDS = ("Serial improvement", "Parallel improvement", "Speed-up", "Scaled speed-up")
 
 
-class Table(NamedTuple):
+class ResultTable(NamedTuple):
     title: str
     headings: list[str]
     rows: list[list[str]]
@@ -36,7 +36,7 @@ def summary(results: Results) -> str:
     )
 
 
-def tables(results: Results) -> list[Table]:
+def tables(results: Results) -> list[ResultTable]:
     benefits = [_benefit_table(results, estimate) for estimate in LEAF_ESTIMATES]
     return [*benefits, _sites_table(results), _speed_table(results)]
 
@@ -60,25 +60,29 @@ def render(results: Results) -> str:
     return render_page("study.html", summary=summary(results), charts=charts, tables=tables(results))
 
 
-def _benefit_table(results: Results, estimate: str) -> Table:
+def _benefit_table(results: Results, estimate: str) -> ResultTable:
     rows = []
     for combiner in results.combiners:
         single, *partitioned = results.benefits[estimate, combiner].values()
         mean = float(np.mean(partitioned or single))
         rows.append([combiner, *_figures([single, *partitioned, mean])])
     headings = ["Combiner", "one model", *_k_headings(results), "mean over k"]
-    return Table(f"Total benefit with {estimate} probabilities", headings, rows)
+    return ResultTable(f"Total benefit with {estimate} probabilities", headings, rows)
 
 
-def _sites_table(results: Results) -> Table:
+def _sites_table(results: Results) -> ResultTable:
     rows = [[name, *_figures(benefits[1:])] for name, benefits in _ways_to_learn(results).items()]
-    return Table("Learning across k sites, with curtailed probabilities", ["", *_k_headings(results)], rows)
+    return ResultTable(
+        "Learning across k sites, with curtailed probabilities", ["", *_k_headings(results)], rows
+    )
 
 
-def _speed_table(results: Results) -> Table:
+def _speed_table(results: Results) -> ResultTable:
     headings = [f"k={k}*" if speed.is_derived else f"k={k}" for k, speed in results.speeds.items()]
     rows = [[name, *(f"{value:.1f}" for value in values)] for name, values in _speeds(results).items()]
-    return Table("Training time (* parallel figures derived from per-partition times)", ["", *headings], rows)
+    return ResultTable(
+        "Training time (* parallel figures derived from per-partition times)", ["", *headings], rows
+    )
 
 
 def _k_headings(results: Results) -> list[str]:

@@ -53,10 +53,11 @@ def release(request):
     return installed(request.param)
 
 
-def test_a_state_and_a_pickled_detector_of_the_last_release_decide_as_they_did(payments):
+@pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
+def test_a_state_and_a_pickled_detector_of_a_release_decide_as_they_did(release, payments):
     payments[:5000].to_csv("past.csv", index=False)
     payments[5000:5400].drop(columns="is_fraud").to_csv("next.csv", index=False)
-    variables = environment(PYTHONPATH=installed(RELEASES[-1]))
+    variables = environment(PYTHONPATH=release)
     settings = ["--entity", "card", "--label-delay", "1d", "--chunk-size", "2000"]
     subprocess.run(command("backtest", "past.csv", "--state", "state", *settings), env=variables, check=True)
     subprocess.run([sys.executable, "-c", STORES], env=variables, check=True)

@@ -23,7 +23,7 @@ from streamcs.policy.what_if import with_challenger
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label, Labels
 from streamcs.rules.facts import Vocabulary
-from streamcs.rules.lists import Entries, Lists
+from streamcs.rules.lists import ListEntries, Lists
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
 from streamcs.scoring.raw_fields import RawFields
@@ -124,7 +124,7 @@ def corrections(labeller, decisions):
 
 def ruled_and_listed(schema, settings, rows, engine):
     (lists := Lists()).change(
-        "stolen", entries := Entries(rows.entities[:2, 0], *np.array([[0, 0], [NEVER] * 2]))
+        "stolen", entries := ListEntries(rows.entities[:2, 0], *np.array([[0, 0], [NEVER] * 2]))
     )
     rulebook = RuleFile("", RULES).rulebook(Vocabulary(schema, settings), lists)
     return Scorer(schema, settings).score(

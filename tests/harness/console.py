@@ -15,8 +15,7 @@ from streamcs_workers.console.app import build
 from streamcs_workers.console.follower import Follower
 from streamcs_workers.console.pages.wording import in_url
 from streamcs_workers.console.sources.state import StateSource
-from streamcs_workers.console.storage.database import Database
-from streamcs_workers.console.storage.facts import Fact
+from streamcs_workers.console.storage.database import Database, Fact
 from streamcs_workers.console.storage.index import PROGRESS
 from streamcs_workers.console.storage.keys import id_hash_of
 from streamcs_workers.settings import WorkerSettings

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.harness.processes import CACHE, ROOT, Missing, program
 
-RELEASES = ("093a854", "c7ca3e3")
+RELEASES = ("093a854", "c7ca3e3", "7fe26f7")
 
 
 def installed(commit):

@@ -1,12 +1,14 @@
 """A program's own loop: what it is told, what it survives, and what it keeps."""
 
 import pickle
+from dataclasses import fields
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import streamcs
+from streamcs.settings import Settings
 
 SETTINGS = {
     "entity": ["card", "merchant"],
@@ -138,3 +140,9 @@ def test_a_frame_that_would_erase_the_past_needs_force(days):
         detector.score(ahead)
     assert detector.score(days[2]).equals(after(days[:2]).score(days[2]))
     assert len(detector.score(ahead.assign(id="next " + ahead.id), force=True)) == len(ahead)
+
+
+@pytest.mark.parametrize("documented", [streamcs.Detector, streamcs.backtest])
+def test_help_gives_every_setting_with_its_default(documented):
+    assert "cost : default 90\n    What one review costs." in documented.__doc__
+    assert all(f"\n{item.name} : " in documented.__doc__ for item in fields(Settings))

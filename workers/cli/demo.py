@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from streamcs.backtesting.bookkeeper import Bookkeeper
-from streamcs.backtesting.run import Inputs, Outputs, run_backtest
+from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
 from streamcs.columns.units import DAY
 from streamcs.engine.engine import Scored
 from streamcs.ensemble.ensemble import Ensemble
@@ -119,14 +119,14 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
             f"Metrics are at {address}/metrics while this runs. The first run also compiles its loops."
         )
         payments = simulate(DAYS, PER_DAY, settings.seed, card_testing=True)
-        inputs = Inputs(
+        inputs = BacktestInputs(
             data=payments.drop(columns="is_fraud"),
             labels=chargebacks(payments, settings.seed),
             rules=RULES,
             measure_from=SHIFT / 1e6,
         )
         caveat = "These payments are simulated. The figures say nothing of real data."
-        outputs = Outputs(report=report, watcher=commentary.watch, caveats=(caveat,))
+        outputs = BacktestOutputs(report=report, watcher=commentary.watch, caveats=(caveat,))
         summary = run_backtest(inputs, settings, progress, outputs)
     say(f"\nThe {DAYS // 2} simulated days after the shift:")
     frozen_benefit = commentary.frozen_books.ledger.benefit

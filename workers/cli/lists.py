@@ -55,13 +55,13 @@ def add(
 def remove(settings: WorkerSettings, name: Name, values: Values = None, files: Files = None) -> None:
     """Take values off a list."""
     from streamcs.rules.list_file import read_values
-    from streamcs.rules.lists import Entries, list_name
+    from streamcs.rules.lists import ListEntries, list_name
 
     listed = read_values([*(values or ()), *(files or ())], settings)
     with editing(settings) as editor:
         name = editor.existing(list_name(name))
         hasher = editor.features.schema.hasher
-        removal = Entries.removing(listed.value, hasher)
+        removal = ListEntries.removing(listed.value, hasher)
         was_held = editor.published.lists.windows(name, removal.key)["until"] > wall_time()
         version = editor.change(name, removal)
     say(f"Removed {was_held.sum():,} of {len(listed.hashed(hasher)):,} from @{name}, as version {version}.")

@@ -79,11 +79,11 @@ def backtest(
     as_json: AsJson = False,
 ) -> None:
     """Replay labelled transactions in time order, and price the alerts that they would have raised."""
-    from streamcs.backtesting.run import Inputs, Outputs, run_backtest
+    from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
 
     from .summary import show_summary
 
-    inputs = Inputs(
+    inputs = BacktestInputs(
         data=files,
         labels=labels,
         rules=rules,
@@ -92,7 +92,7 @@ def backtest(
         measure_from=measure_from,
         challenger=read_file(challenger) if challenger else None,
     )
-    outputs = Outputs(decisions=decisions, report=report, rejects=rejects, state=state, force=force)
+    outputs = BacktestOutputs(decisions=decisions, report=report, rejects=rejects, state=state, force=force)
     keep_freed_memory()
     with terminal_progress() as progress:
         summary = run_backtest(inputs, settings, progress, outputs)

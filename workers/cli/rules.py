@@ -127,10 +127,12 @@ def _try_on_files(
     lists: dict[str, list[Path]],
     settings: WorkerSettings,
 ) -> dict[str, Any]:
-    from streamcs.backtesting.run import Inputs, Outputs, run_backtest
+    from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
 
     with terminal_progress() as progress:
-        summary = run_backtest(Inputs(files, labels, rules=draft, lists=lists), settings, progress, Outputs())
+        summary = run_backtest(
+            BacktestInputs(files, labels, rules=draft, lists=lists), settings, progress, BacktestOutputs()
+        )
     return {
         name: getattr(summary, name) for name in ("transactions", "benefit", "benefit_without_rules", "rules")
     }

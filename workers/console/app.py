@@ -17,9 +17,8 @@ from .accounts.people import digest
 from .pages import audit, case, lists, money, people, queue, rules, search, sign_in, verdicts
 from .pages.errors import handle_errors
 from .pages.visit import Console
-from .sources.source import Source
-from .storage.database import Database
-from .storage.facts import Fact
+from .sources.source import DecisionSource
+from .storage.database import Database, Fact
 
 PAGES = (queue, case, verdicts, search, rules, lists, money, people, audit, sign_in)
 LARGEST_FORM = 1 << 20
@@ -33,7 +32,7 @@ _HEADERS = {
 }
 
 
-def build(settings: WorkerSettings, database: Database, source: Source) -> FastAPI:
+def build(settings: WorkerSettings, database: Database, source: DecisionSource) -> FastAPI:
     secret = _cookie_secret(database)
     provider = Provider(settings) if settings.oidc_issuer else None
     console = Console(settings, database, source, provider, cookie_name=f"streamcs-{digest(secret)[:8]}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from streamcs.backtesting.run import Inputs, Outputs, run_backtest
+from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
 from streamcs.columns.units import DAY
 from streamcs.daily import score_files
 from streamcs.errors import InputError
@@ -45,8 +45,8 @@ class Demo:
 
         past = pd.concat([next(self._days) for _ in range(_DAYS_OF_BACKTEST)])
         progress.advance("Simulating the past", 0, _DAYS_BEFORE_NOW)
-        inputs = Inputs(past.drop(columns="is_fraud"), chargebacks(past, self._seed), rules=rules)
-        run_backtest(inputs, settings, _Silent(), Outputs(state=self._path))
+        inputs = BacktestInputs(past.drop(columns="is_fraud"), chargebacks(past, self._seed), rules=rules)
+        run_backtest(inputs, settings, _Silent(), BacktestOutputs(state=self._path))
         self.database = open_database(settings, self._path)
 
         state = State.load(self._path, {"hash_key": settings.hash_key})

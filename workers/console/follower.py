@@ -14,10 +14,9 @@ from sqlalchemy.exc import DBAPIError
 from streamcs.errors import FormatError, InputError
 
 from ..errors import Failure
-from .sources.source import Source
+from .sources.source import DecisionSource
 from .storage import index, outbox, readings
-from .storage.database import Database
-from .storage.facts import TROUBLE
+from .storage.database import TROUBLE, Database
 from .storage.leases import Lease
 
 _log = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ Job = Callable[[], float]  # it does a little, and returns the seconds to rest
 class Follower:
     """Each job has a thread, so that one that waits for Kafka holds up no other."""
 
-    def __init__(self, database: Database, source: Source) -> None:
+    def __init__(self, database: Database, source: DecisionSource) -> None:
         self._database = database
         self._source = source
         self._lease = Lease(database, "follower", _LEASE_SECONDS)

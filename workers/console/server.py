@@ -16,11 +16,10 @@ from .accounts import people
 from .accounts.people import Role
 from .app import build
 from .follower import Follower
-from .sources.source import Source
+from .sources.source import DecisionSource
 from .sources.state import StateSource
 from .sources.topics import TopicSource
-from .storage.database import Database
-from .storage.facts import Fact
+from .storage.database import Database, Fact
 
 _log = logging.getLogger(__name__)
 _FOLLOWS = Fact("follows", str)
@@ -90,7 +89,9 @@ def listen(settings: WorkerSettings) -> socket.socket:
     return listener
 
 
-def serve(settings: WorkerSettings, database: Database, source: Source, listener: socket.socket) -> None:
+def serve(
+    settings: WorkerSettings, database: Database, source: DecisionSource, listener: socket.socket
+) -> None:
     config = uvicorn.Config(
         build(settings, database, source),
         log_config=None,

@@ -14,7 +14,7 @@ from streamcs.columns.units import NEVER, micros
 from streamcs.errors import InputError
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values import times
-from streamcs.rules.lists import Entries, list_name, refuse_misspelt_name
+from streamcs.rules.lists import ListEntries, list_name, refuse_misspelt_name
 from streamcs.settings.readers import duration
 
 from ..kafka.records import Record, Records
@@ -47,9 +47,9 @@ def expiry(given: str | None, now: int) -> int:
 
 def read_changes(
     records: Records, hasher: Hasher, existing_lists: Collection[str] = ()
-) -> tuple[dict[str, Entries], DeadLetters]:
+) -> tuple[dict[str, ListEntries], DeadLetters]:
     """One change for each list that these records name."""
-    changes = defaultdict[str, list[Entries]](list)
+    changes = defaultdict[str, list[ListEntries]](list)
     rejects = []
     for row, record in enumerate(records):
         try:
@@ -60,9 +60,9 @@ def read_changes(
         except InputError as error:
             rejects.append(Reject(row, "bad_list_change", str(error).removesuffix(".")))
         else:
-            changes[name].append(Entries.removing(_as_column(message.remove), hasher))
-            changes[name].append(Entries.adding(_as_column(message.add), hasher, until=until))
-    joined = {name: Entries.concat(entries) for name, entries in changes.items()}
+            changes[name].append(ListEntries.removing(_as_column(message.remove), hasher))
+            changes[name].append(ListEntries.adding(_as_column(message.add), hasher, until=until))
+    joined = {name: ListEntries.concat(entries) for name, entries in changes.items()}
     return joined, DeadLetters(records, rejects)
 
 

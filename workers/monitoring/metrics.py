@@ -19,7 +19,7 @@ from streamcs.learning.trainer import Trainer
 from streamcs.policy.prices import Prices
 from streamcs.reading.files.json_records import RECORD_REASONS
 from streamcs.reading.files.sheet import SKIPS
-from streamcs.records.actions import ACTION_WORDS, SUPPRESSING_REASONS, Reason
+from streamcs.records.actions import ACTION_WORDS, SUPPRESSING_REASONS, ActionReason
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Layout
 
@@ -139,7 +139,9 @@ class ScorerMetrics(RuleMetrics):
                 decisions.action[alerts], decisions.probability[alerts], decisions.exposure[alerts]
             )
 
-        by_reason = np.bincount(decisions.reason[decisions.is_suppressed], minlength=len(Reason)).tolist()
+        by_reason = np.bincount(
+            decisions.reason[decisions.is_suppressed], minlength=len(ActionReason)
+        ).tolist()
         for reason in SUPPRESSING_REASONS:
             if by_reason[reason]:
                 self._suppressed.labels(reason.name.lower()).inc(by_reason[reason])

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamcs.backtesting.run import Inputs, Outputs, run_backtest
+from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import iso
 from streamcs.engine.engine import Scored
@@ -88,7 +88,7 @@ def in_files(
                 _describe(decision, schema, scored.ensemble.version, scored.ensemble) | _what_is_known(case)
             )
 
-    run_backtest(Inputs(files, **inputs), settings, progress, Outputs(watcher=watch))
+    run_backtest(BacktestInputs(files, **inputs), settings, progress, BacktestOutputs(watcher=watch))
     return found
 
 

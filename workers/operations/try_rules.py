@@ -12,7 +12,7 @@ from streamcs.intake.label_file import LabelFile
 from streamcs.intake.label_reading import read_labels
 from streamcs.progress import Progress
 from streamcs.records.labels import Labels
-from streamcs.rules.lists import Entries
+from streamcs.rules.lists import ListEntries
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
 from streamcs.settings import Settings
@@ -36,7 +36,7 @@ class _KnownLabels(NamedTuple):
 def try_on_log(
     cluster: Cluster,
     draft: RuleFile,
-    lists: dict[str, Entries],
+    lists: dict[str, ListEntries],
     labels: list[Path] | None,
     progress: Progress,
 ) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamcs.errors import FormatError, InputError, listed, suggestion
 from streamcs.reading.conditions.matching import FieldKeys, entry_keys
 from streamcs.rules.facts import Vocabulary
-from streamcs.rules.lists import Entries, Lists
+from streamcs.rules.lists import ListEntries, Lists
 from streamcs.rules.rule_file import RuleFile
 from streamcs.rules.rulebook import Rule, Rulebook
 from streamcs.schema import Schema
@@ -51,7 +51,7 @@ class ChangeLog(ABC):
         vocabulary = Vocabulary(self.schema, self.settings, text_fields)
         return file.rulebook(vocabulary, self.published.lists, mistakes)
 
-    def rulebook_for_the_log(self, draft: RuleFile, stand_ins: Mapping[str, Entries]) -> Rulebook:
+    def rulebook_for_the_log(self, draft: RuleFile, stand_ins: Mapping[str, ListEntries]) -> Rulebook:
         """A draft that can be priced on logged decisions. `stand_ins` replace the lists of their names."""
         lists = self._dated_lists()
         for name, entries in stand_ins.items():
@@ -71,10 +71,10 @@ class ChangeLog(ABC):
             )
         return self._write(text=file.text)
 
-    def change(self, name: str, entries: Entries) -> int:
+    def change(self, name: str, entries: ListEntries) -> int:
         return self._write(list_name=name, entries=entries)
 
-    def replace(self, name: str, entries: Entries, restores: int | None = None) -> int:
+    def replace(self, name: str, entries: ListEntries, restores: int | None = None) -> int:
         """Make a list hold just these entries."""
         difference = self.published.lists.difference(name, entries, self.now())
         return self._write(list_name=name, entries=difference, restores=restores)
@@ -141,11 +141,11 @@ class ChangeLog(ABC):
         lists = Lists()
         for head, entries in self.changes().values():
             if head.list is not None:
-                entries = entries or Entries.none()
+                entries = entries or ListEntries.none()
                 before = lists.windows(head.list, entries.key)
                 was_held = before["until"] > np.maximum(before["since"], head.at)
                 since = np.where(was_held, before["since"], np.maximum(entries.since, head.at))
-                lists.change(head.list, Entries(entries.key, since, np.maximum(entries.until, head.at)))
+                lists.change(head.list, ListEntries(entries.key, since, np.maximum(entries.until, head.at)))
         return lists
 
     def _write(
@@ -153,7 +153,7 @@ class ChangeLog(ABC):
         *,
         text: str = "",
         list_name: str | None = None,
-        entries: Entries | None = None,
+        entries: ListEntries | None = None,
         restores: int | None = None,
     ) -> int:
         head = Head(

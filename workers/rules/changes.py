@@ -11,7 +11,7 @@ from streamcs.columns.container import Format
 from streamcs.columns.units import NEVER
 from streamcs.errors import FormatError
 from streamcs.limits import MESSAGE_BYTES
-from streamcs.rules.lists import Entries, Lists
+from streamcs.rules.lists import ListEntries, Lists
 
 from ..kafka.records import Records
 
@@ -33,7 +33,7 @@ CHANGE = Format("rule change", 1, Head)
 
 class RuleChange(NamedTuple):
     head: Head
-    entries: Entries | None = None
+    entries: ListEntries | None = None
 
     @property
     def packed(self) -> bytes:
@@ -42,7 +42,7 @@ class RuleChange(NamedTuple):
     @classmethod
     def unpack(cls, data: bytes) -> Self:
         head, arrays = CHANGE.unpack(data)
-        return cls(head, Entries.of(arrays) if arrays else None)
+        return cls(head, ListEntries.of(arrays) if arrays else None)
 
     @property
     def description(self) -> str:
@@ -108,4 +108,4 @@ class PublishedRules:
         if change.head.list is None:
             self.text = change.head.text
         else:
-            self.lists.change(change.head.list, change.entries or Entries.none(), now)
+            self.lists.change(change.head.list, change.entries or ListEntries.none(), now)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import streamcs
-from streamcs.backtesting.run import Inputs, Outputs, run_backtest
+from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
 from streamcs.engine import engine
 from streamcs.progress import Progress
 from streamcs.settings import Settings
@@ -95,7 +95,7 @@ def test_each_label_arrives_at_its_own_time(payments):
     def watch(scored, schema):
         seen.extend(scored.decisions.numbers[:, scored.ensemble.layout.numbers.index("card@fraud_run")])
 
-    run_backtest(Inputs(rows), settings, Progress(), Outputs(watcher=watch))
+    run_backtest(BacktestInputs(rows), settings, Progress(), BacktestOutputs(watcher=watch))
     assert np.nan_to_num(seen).tolist() == [0, 0, 0, 1, 1]
 
 

@@ -12,7 +12,7 @@ from streamcs.policy.budget import SlotRequests
 from streamcs.policy.policy import Policy
 from streamcs.policy.prices import Prices
 from streamcs.policy.shared_budget import SharedBudget
-from streamcs.records.actions import NO_RULE, OUTCOMES, Action, Reason
+from streamcs.records.actions import NO_RULE, OUTCOMES, Action, ActionReason
 from streamcs.records.labels import Label
 from streamcs.settings import Settings
 from tests import gains
@@ -120,7 +120,10 @@ def test_a_slot_goes_where_a_review_gains_most_over_the_next_best_action():
     for day in range(3):
         time = day * DAY + np.arange(3) * HOUR
         decisions = decide(policy, [0.8, 0.3, 0.95], [1000, 1000, 20], np.arange(3) + 3 * day + 1, time)
-    assert words(decisions) == ["decline", "approve", "decline"] and decisions.reason[0] == Reason.OVER_BUDGET
+    assert (
+        words(decisions) == ["decline", "approve", "decline"]
+        and decisions.reason[0] == ActionReason.OVER_BUDGET
+    )
     assert words(decide(policy, [0.8, 0.31], [1000, 1000], [20, 21], time[:2] + DAY)) == ["decline", "review"]
 
 

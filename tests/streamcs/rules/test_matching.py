@@ -14,7 +14,7 @@ import streamcs
 from streamcs.columns.hashing import Hasher
 from streamcs.columns.units import NEVER
 from streamcs.reading.conditions.matching import FieldKeys
-from streamcs.rules.lists import Entries, Lists
+from streamcs.rules.lists import ListEntries, Lists
 
 HASHER = Hasher("secret")
 
@@ -62,16 +62,16 @@ def test_ranges_hold_the_addresses_that_the_standard_library_says(addresses, dat
     lengths = st.integers(0, addresses[0].max_prefixlen)
     ranges = [ipaddress.ip_network((address, data.draw(lengths)), strict=False) for address in addresses[:2]]
     addresses += [block[-1] for block in ranges] + [block[0] - 1 for block in ranges if int(block[0])]
-    entries = Entries.adding(pa.array([str(block) for block in ranges]), HASHER)
+    entries = ListEntries.adding(pa.array([str(block) for block in ranges]), HASHER)
     expected = [any(address in block for block in ranges) for address in addresses]
     assert matched([entries], [address.exploded for address in addresses]) == expected
 
 
 def test_what_an_earlier_release_stored_as_written_still_matches_and_can_be_removed():
     values = ["Bad.Guy@Example.com", "Noe\u0308l", "4242 4242 4242 4242", "192.0.2.0/24"]
-    stored = Entries(HASHER(pa.array(values)), np.full(4, -NEVER), np.full(4, NEVER))
+    stored = ListEntries(HASHER(pa.array(values)), np.full(4, -NEVER), np.full(4, NEVER))
     assert all(matched([stored], values))
-    assert not any(matched([stored, Entries.removing(pa.array(values), HASHER)], values))
+    assert not any(matched([stored, ListEntries.removing(pa.array(values), HASHER)], values))
 
 
 def test_text_is_not_compared_as_a_number_but_a_code_is():

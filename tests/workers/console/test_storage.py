@@ -16,8 +16,7 @@ from sqlalchemy import func, select, text
 from streamcs.columns.units import DAY, MINUTE
 from streamcs.errors import InputError
 from streamcs.records.standing_label import Verdict
-from streamcs.store.state_file import StateFile
-from streamcs.store.verdict_file import VerdictFile
+from streamcs.store.state_file import StateFile, VerdictFile
 from streamcs_workers.console.accounts import people
 from streamcs_workers.console.accounts.people import Role
 from streamcs_workers.console.server import open_database

@@ -59,7 +59,12 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     monkeypatch.setattr(
         run, "Replay", lambda *given, **more: replays.append(replay(*given, **more)) or replays[0]
     )
-    run.run_backtest(run.Inputs(arguments[0], labels=arguments[2]), live.settings, Progress(), run.Outputs())
+    run.run_backtest(
+        run.BacktestInputs(arguments[0], labels=arguments[2]),
+        live.settings,
+        Progress(),
+        run.BacktestOutputs(),
+    )
     expected = replays[0].engine.trainer
     assert expected.memory.fraud.sum() > 100 and np.ptp(expected.memory.completeness) > 0.9
     assert_same(published(seeded), expected)

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 from ...errors import Failure
 from ..details import Details, details_of
 from ..storage import queue, verdicts
-from ..storage.facts import TROUBLE
+from ..storage.database import TROUBLE
 from ..storage.keys import keys_of
 from ..storage.payments import Payment, Payments
 from ..storage.readings import PUBLISHED

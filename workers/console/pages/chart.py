@@ -16,21 +16,21 @@ _BOTTOM = 232
 _TIMES_MARKED = 5
 
 
-class Mark(NamedTuple):
+class Tick(NamedTuple):
     position: float
     value: float
 
 
-class Chart(NamedTuple):
+class MoneyChart(NamedTuple):
     lines: dict[str, str]  # each one's points, as a polyline takes them
-    amounts: list[Mark]
-    times: list[Mark]
+    amounts: list[Tick]
+    times: list[Tick]
     spans_days: bool  # so that the time of day need not be marked
     left: int = _LEFT
     right: int = _RIGHT
 
 
-def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Chart | None:
+def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> MoneyChart | None:
     """None if there are too few times to draw a line."""
     if len(times) < 2:
         return None
@@ -48,9 +48,9 @@ def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Char
         for name, amounts in lines.items()
     }
     marked_times = np.linspace(times[0], times[-1], _TIMES_MARKED).tolist()
-    return Chart(
+    return MoneyChart(
         lines=points,
-        amounts=[Mark(down(tick), tick) for tick in ticks.tolist()],
-        times=[Mark(across(time), time) for time in marked_times],
+        amounts=[Tick(down(tick), tick) for tick in ticks.tolist()],
+        times=[Tick(across(time), time) for time in marked_times],
         spans_days=times[-1] - times[0] >= _TIMES_MARKED * DAY,
     )

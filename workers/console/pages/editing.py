@@ -10,7 +10,7 @@ from ...errors import Unreachable
 from ...rules.change_log import ChangeLog
 from ...rules.changes import RuleChange
 from ..storage import audit
-from ..storage.facts import TROUBLE
+from ..storage.database import TROUBLE
 from ..storage.leases import Lease
 from ..storage.readings import PUBLISHED, Published
 from .visit import Visit

@@ -11,16 +11,16 @@ from streamcs.schema import Schema
 from ..storage import verdicts
 from ..storage.keys import Entity
 from ..storage.payments import Payment, Payments
-from ..storage.verdicts import Standing
+from ..storage.verdicts import KnownLabels
 from .wording import in_url
 
 
 class Row(NamedTuple):
     payment: Payment
-    standing: Standing
+    standing: KnownLabels
 
 
-class History(NamedTuple):
+class EntityHistory(NamedTuple):
     entity: Entity
     title: str  # of its kind, such as "card"
     spelling: str | None  # if an alert has shown it
@@ -43,7 +43,7 @@ class History(NamedTuple):
 
 def histories_of(
     connection: Connection, schema: Schema, entities: Sequence[Entity], most: int, skip: int = 0
-) -> list[History]:
+) -> list[EntityHistory]:
     payments = Payments(connection)
     keys = [entity.key(schema) for entity in entities]
     spellings = payments.spellings(keys)
@@ -54,6 +54,6 @@ def histories_of(
         rows = [Row(payment, standings[payment.id_hash]) for payment in its_own[:most]]
         rows.sort(key=lambda row: row.payment.time, reverse=True)
         histories.append(
-            History(entity, schema.titles[entity.kind], spellings.get(key), rows, len(its_own) > most)
+            EntityHistory(entity, schema.titles[entity.kind], spellings.get(key), rows, len(its_own) > most)
         )
     return histories

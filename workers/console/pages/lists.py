@@ -8,7 +8,7 @@ from fastapi import APIRouter, Form, Response
 
 from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError, suggestion
-from streamcs.rules.lists import Entries, list_name
+from streamcs.rules.lists import ListEntries, list_name
 
 from ...rules.change_log import ChangeLog
 from ..storage.keys import unsigned
@@ -64,13 +64,13 @@ def change(
         raise InputError("Give at least one value.")
     with editing(visit, reason) as log:
         if how == "add":
-            entries = Entries.adding(lines, log.schema.hasher, until=_expiry(log, days))
+            entries = ListEntries.adding(lines, log.schema.hasher, until=_expiry(log, days))
             notice = _add(
                 visit, log, _name_to_add_to(log, name, is_new), entries, counted(len(lines), "value")
             )
         else:
             name = log.existing(list_name(name.strip()))
-            removal = Entries.removing(lines, log.schema.hasher)
+            removal = ListEntries.removing(lines, log.schema.hasher)
             were_held = int((log.published.lists.windows(name, removal.key)["until"] > log.now()).sum())
             log.change(name, removal)
             notice = f"Removed {counted(were_held, 'value')} from @{name}."
@@ -91,7 +91,9 @@ def add_entity(
     if kind >= len(entities) or len(entities[kind]) > 1:
         raise InputError("A list holds the values of single fields.")
     with editing(visit, reason) as log:
-        entry = Entries(unsigned([entity]), since=np.array([-NEVER]), until=np.array([_expiry(log, days)]))
+        entry = ListEntries(
+            unsigned([entity]), since=np.array([-NEVER]), until=np.array([_expiry(log, days)])
+        )
         notice = _add(visit, log, _name_to_add_to(log, name, is_new=False), entry, f"the {entities[kind][0]}")
     return visit.go_to(visit.came_from, notice)
 
@@ -108,7 +110,7 @@ def roll_back(
     return visit.go_to("/lists", f"@{name} is as it was at version {version}.")
 
 
-def _add(visit: Visit, log: ChangeLog, name: str, entries: Entries, what: str) -> str:
+def _add(visit: Visit, log: ChangeLog, name: str, entries: ListEntries, what: str) -> str:
     """Returns the notice."""
     log.change(name, entries)
     if log.rules_that_use(name):

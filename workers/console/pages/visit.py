@@ -20,10 +20,9 @@ from ...settings import WorkerSettings
 from ..accounts import sessions
 from ..accounts.openid import Provider
 from ..accounts.people import Person, Role
-from ..sources.source import Source
+from ..sources.source import DecisionSource
 from ..storage import outbox
-from ..storage.database import Database
-from ..storage.facts import TROUBLE
+from ..storage.database import TROUBLE, Database
 from ..storage.index import PROGRESS
 from ..storage.review_cases import BACKLOG
 from . import wording
@@ -61,7 +60,7 @@ class Console:
 
     settings: WorkerSettings
     database: Database
-    source: Source
+    source: DecisionSource
     provider: Provider | None
     cookie_name: str  # a browser sends the same cookies to every port of a host, so each console has its own
 

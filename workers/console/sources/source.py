@@ -13,7 +13,7 @@ from ..storage.database import Database
 from ..storage.payments import Payment
 
 
-class Source(Protocol):
+class DecisionSource(Protocol):
     """Its methods are called from several threads."""
 
     name: str

@@ -14,8 +14,7 @@ from streamcs.records.standing_label import VERDICT_WORDS
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.store.state import State
-from streamcs.store.state_file import StateFile
-from streamcs.store.verdict_file import VerdictFile
+from streamcs.store.state_file import StateFile, VerdictFile
 
 from ...rules.change_log import ChangeLog
 from ..news import Books, LoggedBatch, News

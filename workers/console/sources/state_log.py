@@ -17,7 +17,7 @@ from ..news import LoggedBatch, News
 _ROWS_AT_ONCE = 20_000
 
 
-class _Position(msgspec.Struct):
+class _StatePosition(msgspec.Struct):
     decided: int = 0  # how many decisions lie before it
     # After `streamcs undo` or a new backtest, other decisions may have the same numbers. This tells.
     checksum_of_last_day: int = 0
@@ -35,7 +35,7 @@ class StateLog:
 
     def news(self, position: str) -> News:
         """A batch at a time, so that a large state does not keep verdicts waiting."""
-        stored = msgspec.json.decode(position, type=_Position) if position else _Position()
+        stored = msgspec.json.decode(position, type=_StatePosition) if position else _StatePosition()
         starts_over = stored.checksum_of_last_day != self._checksum_before(stored.decided)
         decided = max(0 if starts_over else stored.decided, self._first_logged)
         batches = []
@@ -43,7 +43,7 @@ class StateLog:
             batches.append(self._batch_after(decided))
             decided += len(batches[0].decisions)
 
-        now_at = _Position(decided, self._checksum_before(decided), self._checksum_of_labels)
+        now_at = _StatePosition(decided, self._checksum_before(decided), self._checksum_of_labels)
         have_labels_changed = stored.checksum_of_labels != now_at.checksum_of_labels
         clock = self.state.clock.now
         return News(

@@ -16,8 +16,7 @@ from ...rules.change_log import ChangeLog
 from ...rules.editor import Editor
 from ...settings import WorkerSettings
 from ..news import Books, LoggedBatch, News
-from ..storage.database import Database
-from ..storage.facts import Fact
+from ..storage.database import Database, Fact
 from ..storage.payments import Payment
 from .link import Link
 from .topic_books import BooksReader

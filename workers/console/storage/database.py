@@ -5,18 +5,33 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
+import msgspec
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, delete, event, insert, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Table,
+    bindparam,
+    create_engine,
+    delete,
+    event,
+    insert,
+    make_url,
+    select,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from streamcs.errors import InputError
 
 from ...errors import Failure
+from .tables import facts
 
 Item = TypeVar("Item")
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -24,6 +39,10 @@ logging.getLogger("alembic").setLevel(logging.WARNING)
 _WRITE_LOCK = 0x53435343  # any number that no other program locks in the same PostgreSQL database
 _SECONDS_TO_WAIT = 60
 _VALUES_IN_A_QUERY = 2_000
+
+
+Value = TypeVar("Value")
+_VALUE_OF = select(facts.c.value).where(facts.c.name == bindparam("name"))
 
 
 class Database:
@@ -132,3 +151,22 @@ def _postgresql(location: str) -> Engine:
         hide_parameters=True,
         pool_pre_ping=True,
     )
+
+
+@dataclass(frozen=True)
+class Fact(Generic[Value]):
+    """One named value in the database, as JSON. Until it is stored, it is its type's default."""
+
+    name: str
+    type: type[Value]
+
+    def get(self, connection: Connection) -> Value:
+        stored = connection.scalar(_VALUE_OF, {"name": self.name})
+        return self.type() if stored is None else msgspec.json.decode(stored, type=self.type)
+
+    def put(self, connection: Connection, value: Value) -> None:
+        replace_rows(connection, facts, [{"name": self.name, "value": msgspec.json.encode(value).decode()}])
+
+
+# Why each of the follower's jobs is failing, if it is. Every page shows it.
+TROUBLE = Fact("trouble", dict[str, str])

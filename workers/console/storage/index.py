@@ -19,12 +19,11 @@ from ...timing import wall_time
 from ..details import RawFields, details_of
 from ..news import LoggedBatch, News
 from . import labels, review_cases, tables
-from .database import Database, in_pieces, insert_columns, replace_rows
-from .facts import Fact
+from .database import Database, Fact, in_pieces, insert_columns, replace_rows
 from .keys import keys_of, signed
 
 
-class Progress(msgspec.Struct):
+class IndexProgress(msgspec.Struct):
     """How far the index has come."""
 
     position: str = ""  # in the source, which alone knows what it means
@@ -44,7 +43,7 @@ class Progress(msgspec.Struct):
         return list(range(self.days[0], self.days[1] + 1)) if self.days else []
 
 
-PROGRESS = Fact("progress", Progress)
+PROGRESS = Fact("progress", IndexProgress)
 
 
 class _Rows(NamedTuple):
@@ -56,7 +55,7 @@ class _Rows(NamedTuple):
     spellings: list[dict[str, Any]]
 
 
-def progress_for(database: Database, schema: Schema) -> Progress:
+def progress_for(database: Database, schema: Schema) -> IndexProgress:
     """Where to carry on from. An index of other entities is of no use, and is emptied."""
     with database.reading() as connection:
         progress = PROGRESS.get(connection)
@@ -66,17 +65,19 @@ def progress_for(database: Database, schema: Schema) -> Progress:
         return empty(connection, schema)
 
 
-def empty(connection: Connection, schema: Schema) -> Progress:
+def empty(connection: Connection, schema: Schema) -> IndexProgress:
     """Delete the index, so that it is built again. Labels stay, as their topic may keep them less long."""
     for table in (tables.payments, tables.search_keys, tables.spellings, tables.reviews, tables.review_cases):
         connection.execute(delete(table))
     review_cases.BACKLOG.put(connection, review_cases.Backlog())
-    progress = Progress(entities=schema.titles, payments=PROGRESS.get(connection).payments, is_behind=True)
+    progress = IndexProgress(
+        entities=schema.titles, payments=PROGRESS.get(connection).payments, is_behind=True
+    )
     PROGRESS.put(connection, progress)
     return progress
 
 
-def take_in(database: Database, schema: Schema, before: Progress, news: News) -> None:
+def take_in(database: Database, schema: Schema, before: IndexProgress, news: News) -> None:
     """Add the news that follows `before`, unless another console has just done so."""
     batches = list(_unexpired(news))
     rows = _rows(batches, schema, first_number=before.payments) if batches else None
@@ -108,13 +109,13 @@ def _unexpired(news: News) -> Iterator[LoggedBatch]:
             yield batch._replace(decisions=batch.decisions.subset(kept), is_live=batch.is_live[kept])
 
 
-def _progress_after(before: Progress, news: News, rows: _Rows | None) -> Progress:
+def _progress_after(before: IndexProgress, news: News, rows: _Rows | None) -> IndexProgress:
     new_days = rows.payments["day"] if rows else []
     earlier_days = [] if news.starts_over else list(before.days or ())
     days = [*earlier_days, *new_days]
     first_kept = news.kept_since // DAY
     has_any = bool(days) and max(days) >= first_kept
-    return Progress(
+    return IndexProgress(
         position=news.position,
         entities=before.entities,
         payments=before.payments + len(new_days),

@@ -7,7 +7,7 @@ from streamcs.columns.units import DAY, HOUR
 
 from ...rules.change_log import ChangeLog
 from ..news import Books
-from .facts import Fact
+from .database import Fact
 from .tables import ledger_readings
 
 _KEPT_FOR = 400 * DAY

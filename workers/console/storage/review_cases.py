@@ -9,8 +9,7 @@ from sqlalchemy import Connection, Row, delete, exists, insert, select, update
 
 from streamcs.records.labels import Label
 
-from .database import in_pieces
-from .facts import Fact
+from .database import Fact, in_pieces
 from .tables import labels, review_cases, reviews, verdicts
 
 

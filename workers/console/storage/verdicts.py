@@ -43,7 +43,7 @@ class GivenVerdict(NamedTuple):
     undone_at: int | None
 
 
-class Standing(NamedTuple):
+class KnownLabels(NamedTuple):
     """What is known of one payment, from either side."""
 
     outside: OutsideLabel | None
@@ -115,10 +115,10 @@ def undo(connection: Connection, token: str, person: str, *, may_undo_others: bo
     return undone
 
 
-def standings(connection: Connection, id_hashes: Sequence[int]) -> dict[int, Standing]:
+def standings(connection: Connection, id_hashes: Sequence[int]) -> dict[int, KnownLabels]:
     outside = labels_of(connection, id_hashes)
     latest = _latest_verdicts(connection, id_hashes)
-    return {id_hash: Standing(outside.get(id_hash), latest.get(id_hash)) for id_hash in id_hashes}
+    return {id_hash: KnownLabels(outside.get(id_hash), latest.get(id_hash)) for id_hash in id_hashes}
 
 
 def of_submission(connection: Connection, token: str) -> list[GivenVerdict]:

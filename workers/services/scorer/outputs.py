@@ -40,7 +40,7 @@ class PolledTransactions:
 
 
 class ScorerOutputs:
-    """The transactions must keep the `raw_fields`."""
+    """Writes a batch's alerts, scores and answers. For that, the transactions must keep the `raw_fields`."""
 
     def __init__(self, cluster: Cluster, schema: Schema) -> None:
         self._topics = cluster.topics

@@ -9,9 +9,9 @@ from streamcs.columns.container import nest, part
 from ...feature_sets import FeatureSets
 from ...kafka.cluster import Cluster
 from ..loop.loop import LONG_REPLAY
-from .activity import ActivityExchange
 from .budget import BudgetExchange
 from .evidence import EvidenceFollower
+from .shared_topic import ActivityExchange
 
 
 class SharedSnapshot(NamedTuple):

@@ -9,10 +9,14 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from streamcs.errors import FormatError
+from streamcs.features.shared_activity import EntityEvents, SharedActivity
 
+from ...feature_sets import FeatureSets
 from ...kafka.cluster import TIMEOUT_SECONDS, Cluster
 from ...kafka.reader import QUIET, Reader
 from ...kafka.records import Fetch
+from ...messages.stored_batches import ENTITY_EVENTS, Stamp
+from ..loop.loop import ROWS_PER_MESSAGE
 
 _log = logging.getLogger(__name__)
 Apply = Callable[[int, bytes | None], None]  # it is given a message's offset and its value
@@ -73,3 +77,22 @@ class SharedTopic:
             except FormatError as error:
                 _log.error("Skipped %s: %s.", record.location, error)
         self.offset = max(self.offset, fetch.end)
+
+
+class ActivityExchange:
+    """Shares a scorer's entity events, and counts everyone's. `backlog` is the work since a snapshot."""
+
+    def __init__(self, cluster: Cluster, features: FeatureSets, beat: Callable[[], None]) -> None:
+        self._features = features
+        self.topic = SharedTopic(cluster, cluster.topics.activity, self._count, beat)
+        self.activity = SharedActivity(features.schema)
+        self.backlog = 0
+
+    def share(self, events: EntityEvents) -> list[Sent]:
+        """Start to write these events. Once `topic` has applied them, `activity` has their features."""
+        return self.topic.send(ENTITY_EVENTS.pack(events.in_time_order(), Stamp(self._features.fingerprint)))
+
+    def _count(self, offset: int, message: bytes | None) -> None:
+        _, events = ENTITY_EVENTS.unpack(message, self._features.schema, self._features.find)
+        self.activity.learn(events)
+        self.backlog += len(events) + 5 * ROWS_PER_MESSAGE
