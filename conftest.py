@@ -48,4 +48,8 @@ def _for_doctests(doctest_namespace):
 
 @pytest.fixture(autouse=True, scope="session")
 def _key_file_apart_from_the_users(tmp_path_factory):
-    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+    """It has a fixed key, so that keyed results are the same in every run."""
+    folder = tmp_path_factory.mktemp("config")
+    (folder / "streamcs").mkdir()
+    (folder / "streamcs/hash.key").write_text("the tests' key")
+    os.environ["XDG_CONFIG_HOME"] = str(folder)

@@ -10,15 +10,16 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso, micros
 from streamcs.engine.decision_table import DecisionTable
 from streamcs.errors import InputError
+from streamcs.features.fields import own_numbers
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
 from streamcs.intake.repeats import row_keys
-from streamcs.intake.stream_time import LEAP
+from streamcs.intake.stream_time import LONG_LEAP
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.reading.inference.sample import NoRows
 from streamcs.records.transactions import Transactions
-from streamcs.store.state import State
+from streamcs.store.state import State, with_only_frauds
 
 
 def score_files(
@@ -36,7 +37,9 @@ def score_files(
         data, state.settings, progress, labelled=has_label_column, rows_before=state.rows
     ) as history:
         history.load(table.raw_fields_with_rules)
-        rows = _new_rows(state, Transactions.concat(list(history)), progress) if len(history) else None
+        rows = None
+        if len(history):
+            rows = _new_rows(state, with_only_frauds(Transactions.concat(list(history))), progress)
         label_file = None if labels is None else _label_file(state, history, labels, progress)
         state.rows = history.rows_read
 
@@ -70,22 +73,21 @@ def _new_rows(state: State, rows: Transactions, progress: Progress) -> Transacti
         )
     if is_known.any():
         progress.warn(f"{is_known.sum():,} transactions have been scored already, and are left out.")
+    state.expect_labels_of(rows[is_known], rows.time[is_known])  # a later export knows of more frauds
     return rows[~is_known]
 
 
 def _are_logged(state: State, rows: Transactions) -> Array:
     """Which rows have a decision. Where there are no ids, a row is known by its own fields."""
     has_ids = bool(state.settings.id)
-    own_fields = slice(1, 1 + len(state.schema.numbers))  # in a decision, they follow the amount
-    logged = [
-        row_keys(one, None if has_ids else one.numbers[:, own_fields]) for one in state.engine.log.batches
-    ]
+    batches = state.engine.log.batches
+    logged = [row_keys(one, None if has_ids else own_numbers(one, state.schema)) for one in batches]
     keys = row_keys(rows, None if has_ids else rows.numbers)
     return np.isin(keys, np.concatenate([np.empty(0, np.uint64), *logged]))
 
 
 def _check_dates(state: State, times: Array, progress: Progress, force: bool) -> None:
-    leap = state.clock.leap_in(times, longer_than=LEAP)
+    leap = state.clock.leap_in(times, longer_than=LONG_LEAP)
     if leap and not force:
         raise InputError(f"{leap} If the dates are right, add --force. Nothing was changed.")
     if warning := state.clock.warning_about(times):

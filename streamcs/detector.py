@@ -1,18 +1,21 @@
 """The engine for a program that has its own loop, and gives it one DataFrame at a time."""
 
+import secrets
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from streamcs.backtesting.replay import with_maturity
 from streamcs.columns.units import micros
 from streamcs.engine.decision_table import DecisionTable
 from streamcs.engine.engine import Engine
 from streamcs.errors import InputError
 from streamcs.intake.frame import Frame
+from streamcs.intake.hash_key import with_new_key
 from streamcs.intake.intake import Intake
 from streamcs.progress import Progress
 from streamcs.reading.files.sheet import Reject
@@ -22,7 +25,7 @@ from streamcs.rules.list_file import ListData
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings, documents_settings
-from streamcs.store.state import FilePath, State
+from streamcs.store.state import FilePath, State, with_live_maturity, with_only_frauds
 from streamcs.store.state_file import StateFile
 
 _COLUMNS = ("id", "probability", "amount", "risk", "alert", "ensemble", "outcome", "reasons", "action")
@@ -47,6 +50,7 @@ class Detector:
 
     # An unpickled detector has only some of these.
     _state: State | None = None
+    _cannot_save: str | None = None  # why its key, which a later load would need, is kept nowhere
     _rules: FilePath | None = None
     _lists: Mapping[str, ListData] | None = None
 
@@ -69,8 +73,10 @@ class Detector:
         pass-through fields and, with rules, rule. A row that cannot be read has the outcome "rejected", no
         alert and no action.
 
-        If there is a label column, each label is learned `label_delay` after its transaction. A row with no
-        label counts as legitimate once it is mature.
+        A row that is identical to an earlier one gets that one's decision, and changes nothing.
+
+        If a label column says that a row is a fraud, that is learned `label_delay` later. Any other row
+        counts as legitimate once it is mature, unless a label has come.
 
         Rows that are dated so far ahead that every earlier decision would be forgotten need `force`.
         """
@@ -83,7 +89,10 @@ class Detector:
         table = DecisionTable(state.engine)
         intake = Intake(state.schema, state.settings, table.raw_fields_with_rules)
         rows, rejects = frame.checked(intake, state.rows)
-        rows = rows[np.argsort(rows.time, kind="stable")]
+        rows = with_only_frauds(rows[np.argsort(rows.time, kind="stable")])
+        is_retry = state.are_retries(rows)
+        retries = rows[is_retry]
+        rows = rows[~is_retry]
 
         leap = state.clock.leap_in(rows.time, longer_than=micros(state.settings.label_horizon))
         if leap and not force:
@@ -94,13 +103,16 @@ class Detector:
         first_row_number = state.rows + 1
         state.rows += len(transactions)
         parts = []  # each is indexed by its rows' positions in the DataFrame
-        for scored in state.score(rows):
+        state.expect_labels_of(retries, retries.time)
+        for scored in chain(state.score(rows), state.first_decisions(retries)):
             part = table.of(scored).to_pandas().drop(columns=_ONLY_IN_FILES, errors="ignore")
             parts.append(part.set_axis(scored.decisions.offset - first_row_number))
         if rejects:
             _warn_of(rejects, transactions.index)
             parts.append(_unscored(rejects, frame.ids(intake, [reject.row for reject in rejects])))
-        return _as_result(pd.concat(parts).sort_index().set_axis(transactions.index))
+        decisions = pd.concat(parts)
+        decisions = decisions[~decisions.index.duplicated(keep="last")].sort_index()
+        return _as_result(decisions.set_axis(transactions.index))
 
     def label(self, ids: Iterable[object] | str | int, *, fraud: bool = True) -> int:
         """Give one id, or several, a label. Returns how many of them it has no decision for."""
@@ -127,6 +139,8 @@ class Detector:
 
     def save(self, path: FilePath) -> None:
         """Write the whole state, but for the `hash_key`. A file that it replaces is kept as NAME.previous."""
+        if self._cannot_save:
+            raise InputError(self._cannot_save)
         packed = self._started("save").packed()
         file = StateFile(Path(path))
         with file.locked():
@@ -149,13 +163,16 @@ class Detector:
     def __getstate__(self) -> dict[str, Any]:
         if self._state is None:
             return vars(self)
-        return {"packed": self._state.packed(), "hash_key": self._state.settings.hash_key}
+        return {
+            "packed": self._state.packed(),
+            "hash_key": self._state.settings.hash_key,
+            "_cannot_save": self._cannot_save,
+        }
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         if "packed" in stored:
-            self._state = State.unpack(stored["packed"], {"hash_key": stored["hash_key"]})
-        else:
-            vars(self).update(stored)
+            self._state = State.unpack(stored.pop("packed"), {"hash_key": stored.pop("hash_key")})
+        vars(self).update(stored)
 
     def _started(self, verb: str) -> State:
         if not self._state:
@@ -164,10 +181,15 @@ class Detector:
 
     def _first_state(self, frame: Frame) -> State:
         settings = frame.completed_settings(self._settings, _progress)
+        try:
+            settings = with_new_key(settings, _progress)
+        except InputError as error:  # a program that never saves needs no home for a key
+            settings = replace(settings, hash_key=secrets.token_hex(32))
+            self._cannot_save = str(error)
         rulebook = rulebook_of(
             self._rules, self._lists, Schema.of(settings), settings, sample=frame.sample(settings)
         )
-        return State(Engine(with_maturity(settings), rulebook))
+        return State(Engine(with_live_maturity(settings), rulebook))
 
 
 def _warn_of(rejects: list[Reject], index: pd.Index) -> None:

@@ -10,6 +10,7 @@ AMOUNT = 1e12
 CATEGORIES_PER_FIELD = 4_096
 OWN_KEYS = 20_000_000  # values of the first entity, past which the quietest are forgotten
 SHARED_KEYS = 1_000_000  # and those of a shared entity
+RECENT_PAYMENTS = 1_000_000  # that a partition remembers for an hour, to know their retries
 RULES = 1_000
 CONDITION_LENGTH = 10_000
 LIST_ENTRIES = 10_000_000

@@ -19,15 +19,18 @@ def inert(text: str) -> str:
 
 
 @contextmanager
-def create(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
-    """The file appears whole when the block ends well. Otherwise an earlier one stays as it was."""
+def create(path: Path, mode: str = "w", *, is_private: bool = False) -> Iterator[IO[Any]]:
+    """The file appears whole when the block ends well. Otherwise an earlier one stays as it was.
+
+    It keeps the permissions of that one. If there is none and it `is_private`, only its owner can read it.
+    """
     if path.exists() and not path.is_file():  # such as /dev/stdout, which cannot be replaced
         with _opened(path, mode, shown_as=path) as stream:
             yield stream
         return
     target = path.resolve()
     partial = target.with_name(f".{target.name}.partial")
-    file = _opened(partial, mode, shown_as=path)
+    file = _opened(partial, mode, shown_as=path, permissions=0o600 if is_private else 0o666)
     try:
         with file:
             if target.exists():
@@ -62,11 +65,13 @@ def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
 
 
-def _opened(path: Path, mode: str, shown_as: Path) -> IO[Any]:
+def _opened(path: Path, mode: str, shown_as: Path, permissions: int = 0o666) -> IO[Any]:
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags, permissions)
+
+    as_text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if "b" in mode:
-            return path.open(mode)
-        return path.open(mode, encoding="utf-8", newline="")
+        return open(path, mode, opener=opener, **as_text)
     except OSError as error:
         raise InputError(f"Cannot write {shown_as}: {error.strerror}.") from None

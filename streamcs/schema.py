@@ -48,6 +48,7 @@ class Schema:
     # The numbers and categories in a signature. A deployment keeps its first, so that all compare.
     signed: tuple[tuple[str, ...], tuple[str, ...]]
     has_activity: bool = True  # the first release's features had no velocity for shared entities
+    time_zone: str | None = None  # in which people are told of a time
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -76,6 +77,7 @@ class Schema:
             hasher=Hasher(settings.hash_key),
             ages=frozenset(settings.ages).intersection(numbers),
             signed=(numbers, categories),
+            time_zone=settings.time_zone,
         )
 
     @cached_property

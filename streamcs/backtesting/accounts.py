@@ -20,7 +20,7 @@ from streamcs.ledger.entries import Entries
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.statement import Particulars, Statement
 from streamcs.policy.policy import wanted_actions
-from streamcs.records.actions import SUPPRESSING_REASONS, Action, ActionReason
+from streamcs.records.actions import SUPPRESSING_REASONS, ActionReason
 from streamcs.records.decisions import Decisions
 
 
@@ -87,7 +87,7 @@ class Accounts:
             "transactions": self._transactions,
             "cold_start_transactions": self._cold_start_transactions,
             "unlabelled": ledger.totals["unknown"],
-            "alerts": int(self._books.counts[Action.REVIEW :].sum()),
+            "alerts": self._books.alerts,
             "out_of_reach": round(ledger.money("out_of_reach"), 2),
             "precision": share(ledger.totals["caught"], ledger.totals["alerts"]),
             "share_of_fraud_money_caught": share(ledger.money("recovered"), ledger.observed),

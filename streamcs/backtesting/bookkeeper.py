@@ -45,6 +45,7 @@ class Bookkeeper:
         """Without hindsight, give it only the labels that workers would get. It books as they do."""
         self.ledger = Ledger()
         self.counts = np.zeros(len(Action), int)  # of the measured decisions, by action
+        self.alerts = 0  # that went out
         self._terms = Terms(HiddenLabels.of(settings))
         self._prices = Prices.of(settings)
         self._horizon = micros(with_maturity(settings).label_horizon)
@@ -75,6 +76,7 @@ class Bookkeeper:
         self._post(before[before["is_booked"]], sign=-1)
         self._post(entered.spent, sign=1, only_fees=True)
         self.counts += np.bincount(decisions.action, minlength=len(Action))
+        self.alerts += int(decisions.is_new_alert.sum())
         is_first[start + entered.opening.rows] = True
         return is_first
 

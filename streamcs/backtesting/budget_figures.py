@@ -9,6 +9,7 @@ from typing import Any
 from streamcs.backtesting.variants import Variants
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import micros
+from streamcs.intake.stream_time import local_time
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.money import MICRO, micro_sum
 from streamcs.records.decisions import Decisions
@@ -21,6 +22,7 @@ _LARGER_BUDGETS = 5
 class BudgetFigures:
     def __init__(self, settings: Settings, budget: Budget, measure_from: int) -> None:
         self._budget = budget
+        self._zone = settings.time_zone
         self._gains = defaultdict[int, Counter[float]](Counter)  # from reviews of each period's frauds
         self._without_slots = 0  # what the other actions could earn, in millionths
         step = max(1, budget.alerts // 10)
@@ -36,7 +38,7 @@ class BudgetFigures:
         without_review = entries.gain_of(next_best)
         self._without_slots += sign * micro_sum(without_review)
         gain = entries.best_gain - without_review
-        periods = time[gain > 0] // micros(self._budget.period)
+        periods = local_time(time[gain > 0], self._zone) // micros(self._budget.period)
         for period, amount in zip(periods.tolist(), gain[gain > 0].tolist(), strict=True):
             self._gains[period][amount] += sign
 

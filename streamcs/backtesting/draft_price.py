@@ -86,8 +86,11 @@ def in_turns(messages: Iterable[PartitionBatch], settings: Settings) -> Iterator
     def joined() -> list[PartitionBatch]:
         return [PartitionBatch(partition, Decisions.concat(its)) for partition, its in gathered.items()]
 
-    for partition, decisions in messages:
-        scored_at = decisions.scored_at.item(0)
+    for partition, logged in messages:
+        scored_at = logged.scored_at.item(0)
+        decisions = logged.subset(np.flatnonzero(~logged.is_correction))
+        if not len(decisions):
+            continue
         if rows >= _ROWS_AT_ONCE or scored_at - started_at > longest_turn:
             yield from joined()
             gathered.clear()

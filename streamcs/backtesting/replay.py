@@ -47,7 +47,7 @@ class SimulatedLabels:
 
 
 def with_maturity(settings: Settings) -> Settings:
-    """Settle `maturity`. Without label times every label takes `label_delay`, so waiting longer is no use."""
+    """Settle a backtest's `maturity`. Without label times, every label takes `label_delay`."""
     if settings.maturity is None and not settings.label_time:
         return replace(settings, maturity=settings.label_delay)
     return replace(settings, maturity=settings.time_to_mature)
@@ -89,6 +89,11 @@ class Replay:
         for scored in self.engine.run(transactions, scored_at, first_label_at, is_history=True):
             self._send_labels(scored)
             yield scored
+
+    def go_live(self) -> None:
+        """Real labels come from now on. A zero that is still on its way would undo one, so it is dropped."""
+        labels = self.engine.take_expected()
+        self.engine.expect(labels[labels.label != Label.LEGITIMATE])
 
     def _send_labels(self, scored: Scored) -> None:
         decisions = scored.decisions

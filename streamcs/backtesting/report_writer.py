@@ -28,7 +28,7 @@ class ReportWriter:
     def add(self, scored: Scored, is_first: Array) -> None:
         """`is_first` marks the measured rows that are the first of their id."""
         transactions, decisions, ensemble = scored
-        is_measured_alert = decisions.alert & (decisions.time >= self._measure_from)
+        is_measured_alert = decisions.is_new_alert & (decisions.time >= self._measure_from)
         self._figures.add(transactions, decisions, ensemble, is_first | is_measured_alert)
         self._variants.add(decisions, transactions.label)
 

@@ -29,7 +29,7 @@ from streamcs.rules.list_file import ListData, files_of
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings, documents_settings
-from streamcs.store.state import FilePath, State, latest_time
+from streamcs.store.state import FilePath, State, latest_time, with_live_maturity
 from streamcs.store.state_file import StateFile
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ class _Backtest:
         progress: Progress,
         challenger: Challenger | None,
     ) -> None:
-        settings = history.settings
+        settings = with_live_maturity(history.settings) if outputs.state else history.settings
         self._history = history
         self._inputs = inputs
         self._outputs = outputs
@@ -212,6 +212,7 @@ class _Backtest:
         if self._report:
             self._report.write(summary, self._accounts.statement, history, self._outputs.caveats)
         if self._state_file:
+            self._replay.go_live()
             state.rows = history.rows_read
             self._state_file.write(state.packed())
         return summary

@@ -23,7 +23,7 @@ class DecisionTable:
     def __init__(self, engine: Engine) -> None:
         self._settings = engine.settings
         self._has_rules = engine.rulebook is not None
-        self._narrator = Narrator(engine.schema)
+        self._narrator = Narrator(engine.schema, Masks(engine.settings))
         self._masks = Masks(engine.settings)
         self.raw_fields = tuple(dict.fromkeys([*self._settings.pass_through, *self._narrator.raw_fields]))
         rule_fields = engine.rulebook.fields if engine.rulebook else ()

@@ -11,6 +11,7 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of, wordings
+from streamcs.features.fields import in_local_words
 from streamcs.features.group import Wording
 from streamcs.features.plain_words import Phrase
 from streamcs.records.decisions import Decisions
@@ -64,6 +65,7 @@ class Explainer:
 
     def __init__(self, schema: Schema) -> None:
         self._layout = layout_of(schema)
+        self._zone = schema.time_zone
         self._sentences = [_Sentence.of(*item, schema.amount) for item in wordings(schema).items()]
 
     def explain(
@@ -94,6 +96,9 @@ class Explainer:
         ):
             if feature < len(sentences):
                 reason = sentences[feature].reason(number, share)
+                if self._zone:
+                    time = decisions.time[row : row + 1]
+                    reason.text = in_local_words(reason.field, time, self._zone) or reason.text
             else:
                 category = feature - len(sentences)
                 is_missing = not decisions.categories[row, category]

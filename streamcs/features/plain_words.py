@@ -82,8 +82,15 @@ def deviations(value: float) -> str:
     return how_far + ("above" if value > 0 else "below")
 
 
-def hour_of_day(value: float) -> str:
-    return f"between {value:02.0f}:00 and {value + 1:02.0f}:00 UTC"
+def hour_of_day(value: float, zone: str = "UTC") -> str:
+    """For the hour that starts at this one, which in some zones is not a whole number.
+
+    >>> hour_of_day(23.5, "Asia/Kolkata")
+    'between 23:30 and 00:30 Asia/Kolkata'
+    """
+    hour, minute = divmod(round(value * 60), 60)
+    end = hour + 1 if minute == 0 else (hour + 1) % 24
+    return f"between {hour:02}:{minute:02} and {end:02}:{minute:02} {zone}"
 
 
 def weekday(value: float) -> str:

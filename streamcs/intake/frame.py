@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamcs.intake.hash_key import with_key_if_needed
 from streamcs.intake.intake import Checked, Intake
 from streamcs.progress import Progress
 from streamcs.reading.files.sheet import Sheet
@@ -35,7 +34,7 @@ class Frame:
         sheets = chosen([self._sheet], given)
         findings = complete_settings(self.sample(given), given, needs_label=False, sheets=sheets)
         findings.tell(progress)
-        return with_key_if_needed(findings, progress)
+        return findings.settings
 
     def checked(self, intake: Intake, rows_before: int) -> Checked:
         """The frame's transactions and rejects.

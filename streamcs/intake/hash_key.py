@@ -15,7 +15,6 @@ from typing import TypeVar
 from streamcs.columns.hashing import Hasher
 from streamcs.errors import InputError
 from streamcs.progress import Progress
-from streamcs.reading.inference.complete_settings import Findings
 from streamcs.settings import Settings
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
@@ -46,16 +45,6 @@ def with_new_key(settings: AnySettings, progress: Progress) -> AnySettings:
         raise InputError(f"{key_file()} is empty or cannot be read. Restore it, or set STREAMCS_HASH_KEY.")
     progress.note(f"The hashes are keyed by {key_file()}.")
     return replace(settings, hash_key=key)
-
-
-def with_key_if_needed(findings: Findings, progress: Progress) -> Settings:
-    """The completed settings, keyed if a column is sensitive or holds card numbers.
-
-    Other data stays unkeyed, so that its results are the same on every machine.
-    """
-    if findings.settings.sensitive or findings.has_card_numbers:
-        return with_new_key(findings.settings, progress)
-    return findings.settings
 
 
 def with_stored_key(settings: AnySettings, hash_check: str) -> AnySettings:

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
-from streamcs.intake.hash_key import with_key_if_needed
+from streamcs.intake.hash_key import with_new_key
 from streamcs.intake.intake import Intake
 from streamcs.intake.repeats import RepeatFilter
 from streamcs.output import create
@@ -58,7 +58,7 @@ class History(ExitStack):
         The settings that were left open are detected from a sample of the data.
 
         With `rows_before`, the data carries on from that many earlier rows, whose settings are complete.
-        With `stores_hashes`, the settings get a `hash_key` if a column turns out to be sensitive.
+        With `stores_hashes`, the settings get a `hash_key` if they have none.
         With `chooses_entities`, they get entities if the user has left those open.
         """
         super().__init__()
@@ -82,7 +82,7 @@ class History(ExitStack):
             self.findings.tell(progress)
             self.settings = self.findings.settings
             if stores_hashes:
-                self.settings = with_key_if_needed(self.findings, progress)
+                self.settings = with_new_key(self.settings, progress)
             self.schema = Schema.of(self.settings)
             spool = on_failure.enter_context((self.scratch / "spool").open("w+b"))
             self._in_order = TimeOrder(spool)

@@ -4,7 +4,7 @@ A transaction with a wrong date is still scored, and keeps that date in every ou
 age other cards' histories, spend another day's budget or mature transactions early. Two clocks see to that:
 
 - The scoring clock says when a transaction is scored, and nothing happens later than that (`capped`).
-  In a worker it is the wall clock. In the engine it is an `EventClock`.
+  In a worker it is the wall clock. In a backtest or a state it is an `EventClock`.
 - A `StreamClock` says what time the transactions themselves have reached, which in a backlog is far
   earlier. It moves only when three in a row agree. `corroborated` and `time_reached` judge past dates alike.
 """
@@ -12,15 +12,35 @@ age other cards' histories, spend another day's budget or mature transactions ea
 import numpy as np
 
 from streamcs.columns.compiled import Array, compiled
-from streamcs.columns.units import DAY, NEVER, iso
+from streamcs.columns.units import DAY, MINUTE, NEVER, iso, moment
+from streamcs.reading.values.zones import zone_named
 
 # An entity that is idle for this long starts afresh. It is also how late a transaction may be.
 IDLE_LIMIT = 90 * DAY
 
-# The engine's clock follows a leap of over a week only if at least this many rows, and this share, make it.
-LEAP = 7 * DAY
+# An `EventClock` follows a leap only if at least this many rows, and this share, make it.
 _FEWEST_TO_LEAP = 3
 _SHARE_TO_LEAP = 0.05
+# A leap of under a week may be a weekend, which this many rows are enough to show.
+LONG_LEAP = 7 * DAY
+_ENOUGH_FOR_SHORT_LEAP = 20
+_USUAL_GAPS_IN_A_LEAP = 10  # on a slow stream, a gap of over a day is no leap until it is this unusual
+_LAST_DATE = 8_000 * 365 * DAY  # near the last that Python has
+_QUARTER_HOUR = 15 * MINUTE  # every zone changes its offset at a whole one
+
+
+def local_time(time: Array, zone: str | None) -> Array:
+    """What the clocks showed in the `time_zone`. If that names a column of zones, it is left in UTC.
+
+    >>> local_time(np.array([0]), "Asia/Kolkata") // MINUTE
+    array([330])
+    """
+    clocks = zone_named(zone) if zone else None
+    if not clocks:
+        return time
+    quarters, quarter_of_row = np.unique(time.clip(0, _LAST_DATE) // _QUARTER_HOUR, return_inverse=True)
+    offsets = [moment(start).astimezone(clocks).utcoffset() for start in quarters * _QUARTER_HOUR]
+    return time + np.array(offsets, "timedelta64[us]").view(np.int64)[quarter_of_row]
 
 
 def capped(time: Array, scored_at: Array) -> Array:
@@ -76,7 +96,7 @@ def _advance(state: Array, times: Array) -> tuple[Array, Array]:
 
 
 class EventClock:
-    """The engine's stand-in for the wall clock. Every method takes times that are sorted.
+    """A stand-in for the wall clock. Every method takes times that are sorted.
 
     It follows the transactions' times, but never back, and not a leap ahead that only a few of them make.
 
@@ -91,12 +111,16 @@ class EventClock:
     def limit(self, times: Array) -> int:
         """The latest of these times that the clock would follow."""
         previous = np.maximum(np.append(self.now, times[:-1]), self.now)
-        is_leap = (times - previous > LEAP) & (previous > -NEVER)
-        for row in np.flatnonzero(is_leap).tolist():
+        gaps = (times - previous) * (previous > -NEVER)
+        usual_gap = np.median(gaps) if len(gaps) >= _FEWEST_TO_LEAP else 0
+        for row in np.flatnonzero(gaps > np.clip(_USUAL_GAPS_IN_A_LEAP * usual_gap, DAY, LONG_LEAP)).tolist():
             leaping = len(times) - row
             if row == 0:
                 leaping += self.rows_ahead
-            if leaping < max(_FEWEST_TO_LEAP, _SHARE_TO_LEAP * len(times)):
+            enough = max(_FEWEST_TO_LEAP, _SHARE_TO_LEAP * len(times))
+            if gaps[row] <= LONG_LEAP:
+                enough = min(enough, _ENOUGH_FOR_SHORT_LEAP)
+            if leaping < enough:
                 return int(previous[row])
         return max(self.now, int(times[-1]))
 
@@ -130,7 +154,7 @@ class EventClock:
         if late := (times < self.now).sum():
             counts.append(f"{late:,} before earlier ones")
         if ahead := (times > self.limit(times)).sum():
-            counts.append(f"{ahead:,} over a week ahead of the rest")
+            counts.append(f"{ahead:,} over a day ahead of the rest")
         if not counts:
             return None
         return (

@@ -108,7 +108,7 @@ class Labeller:
         own["closes"] = minute_of(decisions.scored_at + self.maturity + self._label_window)
         entered = enter(self.cases, decisions, self._open_cases(ids, decisions.scored_at), own)
         opening, before, after = entered.opening
-        self.counts["duplicate_transaction"] += len(ids) - len(opening)
+        self.counts["duplicate_transaction"] += len(ids) - len(opening) - int(decisions.is_correction.sum())
 
         new = decisions.subset(opening)
         change = self._terms.change(before, after)
@@ -251,8 +251,20 @@ class Labeller:
     def _book_replacements(self, entered: Entered, decisions: Decisions) -> Evidence:
         """Later decisions have taken the place of their ids' earlier ones."""
         rows, before, after = entered.replacing
+        later = decisions[rows]
+        change = self._terms.change(before, after)
         self.ledger.post(self._terms.entries(entered.spent).only_their_fees())
-        return self._book(self._terms.change(before, after), decisions[rows], decisions.scored_at[rows])
+
+        # A correction has the first decision's features, so the trainer can be told what was really done.
+        corrected = np.flatnonzero(later.is_correction & after["is_example"])
+        no_time = np.full(len(corrected), -NEVER)
+        self._examples.append(
+            training_examples.labelled_examples(
+                later[corrected], change.after.take(corrected), no_time, self._dates.stream_time
+            )
+        )
+        self._book_by_name(change.take(corrected), later[corrected])
+        return self._book(change, later, later.scored_at)
 
     def _advance(self, decisions: Decisions, end: int, stage: Stage) -> tuple[Decisions, Change]:
         """Move these decisions' cases on to a stage. Returns those that were not there yet."""

@@ -1,7 +1,8 @@
 """Which of an id's decisions is on the books. The labeller, a backtest and the console all ask here.
 
 An id has one case, since a label names only the id. Its first decision opens the case, and is the one that is
-learned from. A later one takes its place in the books if it raises an alert or is for another amount.
+learned from. A later one takes its place in the books if it raises an alert, pays another amount, or
+corrects it to what the caller was told. A refund under the same id changes nothing.
 """
 
 from typing import NamedTuple
@@ -34,9 +35,9 @@ class Entered(NamedTuple):
     spent: Array  # the replaced cases whose alerts had gone out, and so still have to be paid for
 
 
-def takes_the_place(is_alert: Array | bool, amount: Array | float, earlier_amount: Array | float) -> Array:
-    """Whether a later decision on an id counts in place of the one before it."""
-    return np.asarray(is_alert | (amount != earlier_amount))
+def takes_the_place(is_news: Array | bool, amount: Array | float, earlier_amount: Array | float) -> Array:
+    """Whether a later decision counts in place of its id's earlier one. An alert or a correction is news."""
+    return np.asarray(is_news | ((amount > 0) & (amount != earlier_amount)))
 
 
 def enter(cases: Cases, decisions: Decisions, found: Array, own: Array) -> Entered:
@@ -48,16 +49,18 @@ def enter(cases: Cases, decisions: Decisions, found: Array, own: Array) -> Enter
     if len(rows) == len(ids):
         return Entered(opening, Moves(rows[:0], own[:0], own[:0]), spent=own[:0])
 
-    repeats = np.setdiff1d(np.arange(len(ids)), rows, assume_unique=True)
+    is_news = decisions.is_new_alert | decisions.is_correction
+    repeats = np.setdiff1d(np.flatnonzero(is_news | (own["exposure"] > 0)), rows, assume_unique=True)
     standing = cases.get(ids[repeats])
     earlier_exposure = _as_each_finds(standing["exposure"], own["exposure"][repeats], ids[repeats])
-    counts = takes_the_place(decisions.is_new_alert[repeats], own["exposure"][repeats], earlier_exposure)
+    counts = takes_the_place(is_news[repeats], own["exposure"][repeats], earlier_exposure)
     rows = repeats[counts]
     replacing = _moves(rows, standing[counts], own, kept=_FROM_LABELS + _FROM_FIRST_DECISION)
     replacing = replacing._replace(before=_as_each_finds(replacing.before, replacing.after, ids[rows]))
     last = last_of_each(ids[rows])
     cases.put(ids[rows[last]], replacing.after[last])
-    return Entered(opening, replacing, spent=replacing.before[replacing.before["action"] != Action.APPROVE])
+    was_acted_on = (replacing.before["action"] != Action.APPROVE) & ~decisions.is_correction[rows]
+    return Entered(opening, replacing, spent=replacing.before[was_acted_on])
 
 
 def _moves(rows: Array, before: Array, own: Array, kept: tuple[str, ...]) -> Moves:

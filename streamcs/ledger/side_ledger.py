@@ -70,6 +70,8 @@ class SideLedger:
         rules = hits.rule.dictionary_encode()
         of_hits = entries[hits.row]
         gain = of_hits.gain_of(hits.action_with) - of_hits.gain_of(hits.action_without)
+        decided = np.where(hits.shadow, hits.action_without, hits.action_with)
+        gain *= of_hits.action == decided  # or else the caller was told something else
         added = micro_sums(weight[hits.row] * gain, rules.indices.to_numpy())
         for code, rule in enumerate(rules.dictionary.to_pylist()):
             self.rules[rule].update(

@@ -35,7 +35,7 @@ class Slots(Protocol):
 
 
 class ReviewBudget:
-    """A number of slots for each period, which is a calendar day or hour in UTC.
+    """A number of slots for each period, which is a calendar day or hour. Its times are local ones.
 
     A candidate must exceed the worth above which, in the rest of a recent period, there were just as
     many candidates as there are slots left now.

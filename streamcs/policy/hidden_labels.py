@@ -71,6 +71,11 @@ class HoldOut:
         """An approved payment goes through, unless another system has blocked it."""
         return np.asarray(((scored.marks & Mark.BLOCKED) == 0).astype(float))
 
+    def chances_outside_the_draw(self, scored: Decisions, action: Array) -> Array:
+        """For actions that no draw came before. With a hold-out, such an alert is known to block."""
+        is_blocked = (action != Action.APPROVE) & (self._share > 0)
+        return np.asarray(self.chances_if_approved(scored) * ~is_blocked)
+
     def draw(self, scored: Decisions, is_by_rule: Array) -> Draw | None:
         """None if there is no hold-out."""
         if not self._share:

@@ -9,6 +9,7 @@ import numpy as np
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
+from streamcs.intake.stream_time import local_time
 from streamcs.policy.budget import ReviewBudget, SlotRequests, Slots
 from streamcs.policy.hidden_labels import Draw, HoldOut
 from streamcs.policy.prices import Prices
@@ -57,6 +58,7 @@ class Policy:
         self._slots: Slots | None = self.budget
         self._recent_alerts = RecentAlerts(settings.suppress_repeats)
         self._hold_out = HoldOut(settings)
+        self._zone = settings.time_zone
 
     def share_budget(self, slots: Slots) -> None:
         """From now on, ask for these slots. Whoever has them must count what its own `budget` spent."""
@@ -87,9 +89,9 @@ class Policy:
             return
         draw = self._hold_out.draw(scored, is_by_rule=choices.reason == ActionReason.RULE)
         for run in candidates.in_unrelated_runs():
-            self._without_duplicates(run, choices)
-            self._without_repeats(run, choices, scored)
-            self._within_budget(run, choices, scored, draw)
+            new = self._without_duplicates(run, choices)
+            self._without_repeats(new, choices, scored)
+            self._within_budget(new, choices, scored, draw)
             self._let_some_through(run, choices, draw)
             self._remember(run, choices.action, choices.reason)
 
@@ -104,7 +106,7 @@ class Policy:
             is_granted = (logged.action == Action.REVIEW) & (logged.reason == ActionReason.COST_RULE)
             asked = candidates[(is_granted | (logged.reason == ActionReason.OVER_BUDGET))[candidates.row]]
             worth = logged.risk[asked.row] - self._next_best(logged, asked.row).gain
-            self.budget.record(asked.time, worth, is_granted[asked.row])
+            self.budget.record(local_time(asked.time, self._zone), worth, is_granted[asked.row])
 
     def arrays(self) -> dict[str, Array]:
         budget = self.budget.arrays() if self.budget else {}
@@ -116,16 +118,26 @@ class Policy:
         if self.budget and stored_budget:
             self.budget.load(stored_budget)
 
-    def _without_duplicates(self, run: Candidates, choices: Choices) -> None:
-        is_duplicate = self._recent_alerts.is_duplicate(run)
-        if is_duplicate.any():
-            duplicates = run[is_duplicate]
-            action = self._recent_alerts.actions_for_retries(duplicates)
-            choices.overrule(duplicates.row, action, ActionReason.DUPLICATE)
+    def _without_duplicates(self, run: Candidates, choices: Choices) -> Candidates:
+        """Returns those that need an alert of their own: all but an id that has had one for the same amount.
+
+        A payment cannot escape an action by being sent again, so it gets the harsher of the two.
+        """
+        earlier = self._recent_alerts.earlier_alerts(run)
+        if not earlier.action.any():
+            return run
+        wanted = choices.action[run.row]
+        is_duplicate = (earlier.action >= wanted) & ~earlier.was_for_another_amount
+        choices.action[run.row] = np.maximum(wanted, earlier.action)
+        choices.reason[run.row[is_duplicate]] = ActionReason.DUPLICATE
+        return run[~is_duplicate]
 
     def _without_repeats(self, run: Candidates, choices: Choices, scored: Decisions) -> None:
-        """A card that has just had a review gets no other."""
-        rows = run.row[(choices.action[run.row] == Action.REVIEW) & self._recent_alerts.is_repeat(run)]
+        """A card that has just had a review gets no other, unless the payment under review has changed."""
+        is_repeat = self._recent_alerts.is_repeat(run)
+        if is_repeat.any():
+            is_repeat &= self._recent_alerts.earlier_alerts(run).action == Action.APPROVE
+        rows = run.row[(choices.action[run.row] == Action.REVIEW) & is_repeat]
         if len(rows):
             choices.overrule(rows, self._next_best(scored, rows).action, ActionReason.REPEAT)
 
@@ -143,8 +155,8 @@ class Policy:
         requests = SlotRequests(
             id_hash=scored.id_hash[rows],
             offset=scored.offset[rows],
-            time=asking.time,
-            now=asking.now,
+            time=local_time(asking.time, self._zone),
+            now=local_time(asking.now, self._zone),
             worth=scored.probability[rows] * scored.exposure[rows] - next_best.gain,
             takes_slot=~draw.is_drawn[rows] if draw else np.ones(len(rows), bool),
         )

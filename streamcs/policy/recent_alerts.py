@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from streamcs.records.decisions import Decisions
 
 DUPLICATE_WINDOW = 7 * DAY
 
-# `retry` is the action for a retry of the id. `lead` is how far a review was dated ahead of the clock.
-_ID_ROW = np.dtype([("until", "<i8"), ("retry", "u1")])
+_ID_ROW = np.dtype([("until", "<i8"), ("action", "u1"), ("amount", "<f8")])  # NaN, if that is not on record
+# `lead` is how far a review was dated ahead of the clock.
 _CARD_ROW = np.dtype([("until", "<i8"), ("lead", "<i8")])
 
 
@@ -27,6 +28,7 @@ class Candidates(Columns):
     """Transactions that are worth an alert."""
 
     row: Array  # in their batch
+    amount: Array
     time: Array  # its own, or the stream's if that is later
     now: Array  # the stream's clock
     id_slot: Array
@@ -46,6 +48,13 @@ class Candidates(Columns):
             ids.add(id)
             cards.add(card)
         yield self[start:]
+
+
+class EarlierAlerts(NamedTuple):
+    """The recent alert on each of some candidates' ids."""
+
+    action: Array  # APPROVE where there was none
+    was_for_another_amount: Array
 
 
 class RecentAlerts:
@@ -70,18 +79,19 @@ class RecentAlerts:
         cards = batch.entities[rows, 0] if self._repeat_window else np.zeros(len(rows), np.uint64)
         return Candidates(
             row=rows,
+            amount=batch.amount[rows],
             time=np.maximum(time[rows], clock[rows]).clip(0),
             now=clock[rows].clip(0),
             id_slot=self._ids.find_or_add(batch.id_hash[rows], is_recent),
             card_slot=self._cards.find_or_add(cards, is_recent),
         )
 
-    def is_duplicate(self, candidates: Candidates) -> Array:
-        return np.asarray(self._ids.rows["until"][candidates.id_slot] > candidates.time)
-
-    def actions_for_retries(self, duplicates: Candidates) -> Array:
-        """A payment cannot escape a step-up or a decline by being sent again. It needs no second review."""
-        return np.asarray(self._ids.rows["retry"][duplicates.id_slot])
+    def earlier_alerts(self, candidates: Candidates) -> EarlierAlerts:
+        alerts = self._ids.rows[candidates.id_slot]
+        return EarlierAlerts(
+            action=alerts["action"] * (alerts["until"] > candidates.time),
+            was_for_another_amount=abs(alerts["amount"] - candidates.amount) > 0,
+        )
 
     def is_repeat(self, candidates: Candidates) -> Array:
         reviews = self._cards.rows[candidates.card_slot]
@@ -92,7 +102,8 @@ class RecentAlerts:
     def add(self, alerts: Candidates, action: Array) -> None:
         is_review = action == Action.REVIEW
         self._ids.rows["until"][alerts.id_slot] = alerts.time + DUPLICATE_WINDOW
-        self._ids.rows["retry"][alerts.id_slot] = np.where(is_review, Action.APPROVE, action)
+        self._ids.rows["action"][alerts.id_slot] = action
+        self._ids.rows["amount"][alerts.id_slot] = alerts.amount
         if self._repeat_window:
             reviews = alerts[is_review & (alerts.card_slot != ABSENT)]
             self._cards.rows["until"][reviews.card_slot] = reviews.time + self._repeat_window

@@ -31,14 +31,15 @@ NO_RULE = -1
 
 
 class ActionReason(IntEnum):
-    """Why a transaction got its action. The last four set aside the action that was wanted."""
+    """Why a transaction got its action. All but the first two set aside the action that was wanted."""
 
     COST_RULE = 0
     RULE = 1
-    DUPLICATE = 2  # its id has had an alert already
+    DUPLICATE = 2  # its id has had this alert already
     REPEAT = 3  # its first entity has just had a review
     OVER_BUDGET = 4
     HELD_OUT = 5
+    FALLBACK = 6  # the decision came too late, and the gateway told its caller this instead
 
 
 SUPPRESSING_REASONS = (
@@ -49,4 +50,4 @@ SUPPRESSING_REASONS = (
 )
 
 # Outputs give one word for whether an alert went out, or else for the reason that suppressed it.
-OUTCOMES = ("passed", "alert", *(reason.name.lower() for reason in SUPPRESSING_REASONS))
+OUTCOMES = ("passed", "alert", *(reason.name.lower() for reason in SUPPRESSING_REASONS), "fallback")

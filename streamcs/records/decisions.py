@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamcs.columns.compiled import Array
 from streamcs.records.actions import NO_RULE, Action, ActionReason
 from streamcs.records.rule_hits import HITS, Hits
-from streamcs.records.transactions import Features, Transactions
+from streamcs.records.transactions import Features, Mark, Transactions
 
 RAW_FIELDS = pa.map_(pa.string(), pa.string())
 
@@ -73,8 +73,8 @@ class Decisions(Features):
 
     @property
     def is_new_alert(self) -> Array:
-        """The alerts that go out. A duplicate may be declined again, but its id has had its alert."""
-        return np.asarray(self.alert & (self.reason != ActionReason.DUPLICATE))
+        """The alerts that go out. A duplicate keeps its action, but its id has had its alert."""
+        return np.asarray(self.alert & (self.reason != ActionReason.DUPLICATE) & ~self.is_withheld)
 
     @property
     def is_suppressed(self) -> Array:
@@ -89,6 +89,15 @@ class Decisions(Features):
     def outcome(self) -> Array:
         """Each one's index in OUTCOMES."""
         return np.where(self.is_suppressed, self.reason, self.alert)
+
+    @property
+    def is_correction(self) -> Array:
+        """Which are no new transaction, but say what the caller was told of an earlier one."""
+        return np.asarray((self.marks & Mark.CORRECTION) != 0)
+
+    @property
+    def is_withheld(self) -> Array:
+        return np.asarray((self.marks & Mark.WITHHELD) != 0)
 
     @property
     def has_hits(self) -> bool:
@@ -109,6 +118,7 @@ class Decisions(Features):
         if self.has_hits:
             hits = self.rule_hits()
             hits = hits[hits.deciding()]
+            hits = hits[self.reason[hits.row] != ActionReason.FALLBACK]
             for row, name in zip(hits.row.tolist(), hits.rule.to_pylist(), strict=True):
                 names[row] = name
         return names
@@ -127,11 +137,12 @@ class Decisions(Features):
         )
 
     def stored(self) -> dict[str, Any]:
-        """A column that is not in use is left out. With only reviews, the outcome says what the action is."""
+        """A column that is not in use is left out. With plain reviews, the outcome gives the action."""
         arrays = super().stored()
         arrays["outcome"] = np.where(self.reason >= ActionReason.DUPLICATE, self.reason, self.alert)
         del arrays["reason"]
-        if not (self.action > Action.REVIEW).any():
+        is_overruled = self.reason >= ActionReason.DUPLICATE
+        if not (self.action > Action.REVIEW).any() and not (self.alert & is_overruled).any():
             del arrays["action"]
         if not self.has_hits:
             del arrays["hits"]

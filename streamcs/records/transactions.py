@@ -13,11 +13,13 @@ from streamcs.records.actions import Action
 
 
 class Mark:
-    """The bits of a transaction's `marks`, which say what other systems did with it."""
+    """The bits of a transaction's `marks`, which say what other systems and the gateway did with it."""
 
     BLOCKED = 1  # another system declined it
     INCUMBENT = 2  # the incumbent judged it
     ASKED = 16  # it came through the gateway, where a caller waits for the answer
+    CORRECTION = 512  # its decision takes the place of an earlier one, of which the caller was not told
+    WITHHELD = 1024  # no alert went out: the caller had been told otherwise, or had had this alert
 
 
 class RivalMarks(NamedTuple):

@@ -6,12 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamcs.columns.compiled import Array
+from streamcs.features.featuriser import layout_of
+from streamcs.features.fields import Fields
 from streamcs.reading.conditions.condition import Condition
 from streamcs.records.actions import ACTIONS_BY_WORD
 from streamcs.records.decisions import Decisions
 from streamcs.records.rule_hits import Hits
+from streamcs.records.transactions import Transactions
 from streamcs.rules.facts import Facts, Vocabulary
 from streamcs.rules.lists import Lists
+
+_STAND_INS_FOR_HISTORY = (np.nan, -1e30, 1e30)  # missing, very low and very high
 
 
 class Rule(NamedTuple):
@@ -54,4 +60,32 @@ class Rulebook:
             shadow=self._shadows[rules],
             action_with=np.zeros(len(rows), np.uint8),
             action_without=np.zeros(len(rows), np.uint8),
+        )
+
+    def sure_hits(self, transactions: Transactions, now: int) -> Hits:
+        """The matches that hold whatever the history and P are, for transactions that are not scored."""
+        hits = [
+            self.hits(self._with_history(transactions, stand_in, now), transactions.source)
+            for stand_in in _STAND_INS_FOR_HISTORY
+        ]
+        pairs = [list(zip(some.row.tolist(), some.rule.to_pylist(), strict=True)) for some in hits]
+        in_all = set(pairs[0]).intersection(*pairs)
+        return hits[0][np.array([pair in in_all for pair in pairs[0]], bool)]
+
+    def sure_actions(self, transactions: Transactions, now: int) -> Array:
+        """For each, the action of the first rule that is sure to hold, or NO_RULE."""
+        return self.sure_hits(transactions, now).rule_actions(len(transactions))
+
+    def _with_history(self, transactions: Transactions, stand_in: float, now: int) -> Decisions:
+        """The transactions as rules see them, with the stand-in for all that only a scorer knows."""
+        own_fields = Fields.of(transactions)
+        width = len(layout_of(self._vocabulary.schema).numbers)
+        numbers = np.full((len(transactions), width), stand_in, np.float32)
+        numbers[:, : own_fields.shape[1]] = own_fields
+        return Decisions.undecided(
+            transactions,
+            transactions.having(numbers=numbers),
+            scored_at=np.full(len(transactions), now),
+            probability=np.full(len(transactions), stand_in),
+            exposure=np.ones(len(transactions)),
         )

@@ -16,7 +16,8 @@ from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
 _SUPPRESSED = {
-    ActionReason.DUPLICATE: "Its id had an alert already.",
+    ActionReason.DUPLICATE: "Its id had this alert already.",
+    ActionReason.FALLBACK: "The decision came too late, so the caller was given the fallback.",
     ActionReason.REPEAT: "suppress_repeats held it back, after an earlier alert.",
     ActionReason.HELD_OUT: "The hold-out let it through.",
 }
@@ -24,12 +25,11 @@ _OTHER_ALERTS = {Action.STEP_UP: "It got a step-up.", Action.DECLINE: "It was de
 
 
 class Narrator:
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, masks: Masks | None = None) -> None:
         self._explainer = Explainer(schema)
-        self._masks = Masks()
-        self.raw_fields = (
-            schema.categories
-        )  # a decision has only their hashes, and a sentence needs the words
+        self._masks = masks or Masks()
+        # A decision has only their hashes, and a sentence needs the words.
+        self.raw_fields = schema.categories
 
     def of_rows(
         self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, chosen: Array

@@ -33,12 +33,12 @@ class PartitionRows(NamedTuple):
 class Scorer:
     """Holds one partition's state: its cards' velocity and its policy. What all share is passed in.
 
-    With no member P is the base rate, so only 400 is worth an alert. Its duplicate gets no second one.
+    With no member P is the base rate, so only 400 is worth an alert. Its duplicate raises no second one.
 
     >>> rows = transactions(id=["a", "b", "b"], amount=[100, 400, 400])
     >>> ensemble = Ensemble({}, layout, "", base_rate=0.25)
     >>> decided = Scorer(schema, Settings()).score(rows, ensemble, EntityRisk(schema), rows.time)
-    >>> decided.risk.tolist(), decided.alert.tolist()
+    >>> decided.risk.tolist(), decided.is_new_alert.tolist()
     ([25.0, 100.0, 100.0], [False, True, False])
     >>> decided.numbers[:, layout.numbers.index("card@count_1h")].tolist()
     [0.0, 1.0, 2.0]
@@ -89,6 +89,7 @@ class Scorer:
 
     def replay(self, logged: Decisions) -> None:
         """Reach the state that these decisions led to, without deciding on them again."""
+        logged = logged.subset(np.flatnonzero(~logged.is_correction))
         time = capped(logged.time, logged.scored_at)
         self.featuriser.velocity.observe(logged.entities, time, logged.amount)
         self.policy.replay(logged)

@@ -82,7 +82,9 @@ class Settings:
         None, readers.time_format, f"{', '.join(readers.TIME_FORMATS)} or a strptime pattern."
     )
     time_zone: str | None = setting(
-        None, text, "Zone of the times that have none, such as Europe/Oslo, or a column of zones: UTC."
+        None,
+        text,
+        "Zone of the times that have none, and of a budget's day, such as Europe/Oslo. Or a column: UTC.",
     )
     fraud_value: tuple[str, ...] = setting((), texts, "A label, or a dispute's reason, that means fraud.")
     legitimate_value: tuple[str, ...] = setting(
@@ -140,14 +142,14 @@ class Settings:
     seed: int = setting(0, whole(0, 2**30), "Seed for sampling and training.")
     site: str = setting("local", readers.name, "Name under which members are published.")
 
-    label_delay: timedelta = setting(timedelta(days=7), duration, "How late a file's labels arrive.")
+    label_delay: timedelta = setting(readers.Usual(days=7), duration, "How late a file's labels arrive.")
     label_id: str | None = setting(None, text, "Column of the transaction's id in labels, if not as in id.")
     label_time: str | None = setting(None, text, "Column of the time at which each label arrived.")
     feedback_delay: timedelta | None = setting(None, duration, "How soon a review gets its verdict.")
     maturity: timedelta | None = setting(
         None,
         duration,
-        "When a transaction is booked: 30d, or label_delay in a backtest with no label_time.",
+        "When a transaction is booked: 30d. With no label_time, label_delay in a backtest, or if you set it.",
     )
     label_window: timedelta = setting(
         timedelta(days=60),

@@ -53,6 +53,10 @@ class Open(tuple[str, ...]):
     """No names, because the user gave none. Unlike an empty list, it leaves streamcs to choose."""
 
 
+class Usual(timedelta):
+    """A duration that the user did not give. Unlike one that they did, it says nothing of their data."""
+
+
 def entities(value: object) -> tuple[str, ...]:
     if isinstance(value, Open):
         return value

@@ -10,7 +10,7 @@ from streamcs.settings import Settings
 from streamcs.settings.readers import spelled
 
 _FEATURE_LISTS = ("numbers", "categories", "ages")
-_FIXED = ("id", "time", "amount", "entity", *_FEATURE_LISTS, "preset", "maturity", "label_window")
+_FIXED = ("id", "time", "amount", "entity", *_FEATURE_LISTS, "preset")
 
 
 def changed_settings(stored: Settings, changes: Mapping[str, Any]) -> Settings:

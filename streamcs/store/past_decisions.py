@@ -58,7 +58,8 @@ class PastDecisions:
 
     def with_ids(self, ids: Array) -> Iterator[tuple[Decisions, Ensemble]]:
         """The decisions on these ids, in runs that one ensemble made."""
-        return self._runs([np.isin(batch.id_hash, ids) for batch in self._engine.log.batches])
+        if len(ids):
+            yield from self._runs([np.isin(batch.id_hash, ids) for batch in self._engine.log.batches])
 
     def after(self, decided: int) -> Iterator[tuple[Decisions, Ensemble]]:
         """The logged decisions that came after so many, in runs that one ensemble made."""

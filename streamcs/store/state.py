@@ -1,6 +1,7 @@
 """A local state: an engine that goes by its rows' times, gets only real labels, and is saved in one file."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +11,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import Format, nest, part
+from streamcs.columns.occurrences import last_of_each
 from streamcs.columns.units import NEVER, micros
 from streamcs.engine.engine import Engine, Scored
 from streamcs.ensemble.member import Member
@@ -18,8 +20,10 @@ from streamcs.features.featuriser import layout_of
 from streamcs.intake.hash_key import with_stored_key
 from streamcs.intake.stream_time import EventClock
 from streamcs.labelling.cases import Stage
+from streamcs.labelling.lookup import matches
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
+from streamcs.records.actions import NO_RULE
 from streamcs.records.labels import Label, Labels
 from streamcs.records.standing_label import verdict_in
 from streamcs.records.transactions import Transactions
@@ -27,7 +31,9 @@ from streamcs.rules.list_file import ListData
 from streamcs.rules.lists import ListEntries, Lists
 from streamcs.rules.rule_file import RuleFile, rulebook_of
 from streamcs.schema import Schema
+from streamcs.scoring.retries import are_retries, retry_keys
 from streamcs.settings import Settings
+from streamcs.settings.readers import Usual
 from streamcs.store import upgrades
 from streamcs.store.changed_settings import changed_settings
 from streamcs.store.past_decisions import PastDecisions, Period
@@ -55,6 +61,19 @@ class _Head(msgspec.Struct):
 _FORMAT = Format("state", 4, _Head, upgrades.STATE)
 
 
+def with_only_frauds(rows: Transactions) -> Transactions:
+    """In a live row only a fraud is news. A zero or a blank means that none has been reported yet."""
+    return rows.having(label=np.where(rows.label == Label.FRAUD, rows.label, np.int8(Label.NONE)))
+
+
+def with_live_maturity(settings: Settings) -> Settings:
+    """Settle a new state's `maturity`. It waits as the workers do, unless told how late all labels come."""
+    has_delay = not isinstance(settings.label_delay, Usual) and not settings.label_time
+    if settings.maturity is None and has_delay:
+        return replace(settings, maturity=settings.label_delay)
+    return replace(settings, maturity=settings.time_to_mature)
+
+
 class State:
     """The driver behind a `Detector` and daily files. A backtest can hand it its engine and its clock."""
 
@@ -80,6 +99,27 @@ class State:
             self.past.add(scored)
             self.expect_labels_of(scored.transactions, scored.decisions.scored_at)
             yield scored
+
+    def are_retries(self, rows: Transactions) -> Array:
+        """Which rows are identical to one that the log has, or to an earlier one of these."""
+        keys = retry_keys(rows, self.schema)
+        harshest: dict[int, int] = {}
+        for logged, _ in self.past.with_ids(rows.id_hash[self.are_decided(rows.id_hash)]):
+            actions = np.maximum(logged.action, logged.rule_actions())
+            harshest |= dict(zip(retry_keys(logged, self.schema).tolist(), actions.tolist(), strict=True))
+        earlier = np.array([harshest.get(key, NO_RULE) for key in keys.tolist()], int)
+        return are_retries(rows, keys, earlier, self.engine.rulebook, self.clock.now)
+
+    def first_decisions(self, retries: Transactions) -> Iterator[Scored]:
+        """Each retry with the decision that it repeats, which takes its offset. A later part overrides."""
+        keys = retry_keys(retries, self.schema)
+        for logged, ensemble in self.past.with_ids(retries.id_hash):
+            logged_keys = retry_keys(logged, self.schema)
+            last = last_of_each(logged_keys)
+            rows, positions = matches(keys, logged_keys[last])
+            if len(rows):
+                decisions = logged[last[positions]].having(offset=retries.offset[rows])
+                yield Scored(retries[rows], decisions, ensemble)
 
     def expect_labels_of(self, rows: Transactions, scored_at: Array) -> None:
         """Queue the labels that these rows carry."""

@@ -45,13 +45,15 @@ class StateFile:
     def write(self, packed: bytes) -> None:
         """Replace the state, whole or not at all, and keep the one that it replaces."""
         if not self.path.is_file():
-            with create(self.path, "wb") as file:
+            with create(self.path, "wb", is_private=True) as file:
                 file.write(packed)
             return
-        with create(self.previous, "wb") as copy:  # it appears last, so a failed save changes neither
+        with create(
+            self.previous, "wb", is_private=True
+        ) as copy:  # it appears last, so a failed save changes neither
             shutil.copymode(self.path, copy.name)
             copy.write(self.path.read_bytes())
-            with create(self.path, "wb") as file:
+            with create(self.path, "wb", is_private=True) as file:
                 file.write(packed)
 
     def undo(self) -> None:
@@ -91,5 +93,5 @@ class VerdictFile:
             "id_hash": np.fromiter(latest, np.uint64),
             "verdict": np.fromiter(latest.values(), np.int8),
         }
-        with create(self.path, "wb") as file:
+        with create(self.path, "wb", is_private=True) as file:
             file.write(VERDICTS.pack(None, arrays))

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from streamcs.columns.container import Stored, Upgrades, nest, part
 from streamcs.columns.units import DAY, HOUR, NEVER, micros
+from streamcs.features.evidence import QUIET_WEEK
 from streamcs.labelling.cases import NOT_IN_LOG, Stage, minute_of
 from streamcs.learning.delay import Delays
 from streamcs.learning.level import Forecasts
@@ -25,9 +26,9 @@ from streamcs.reading.values.currencies import ISO_DECIMALS
 from streamcs.records.actions import ALERTS, Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples
-from streamcs.records.labels import Labels
+from streamcs.records.labels import Label, Labels
 from streamcs.schema import Schema
-from streamcs.settings import Settings
+from streamcs.settings import DEFAULT_MATURITY, Settings
 
 Arrays = dict[str, Any]
 
@@ -231,14 +232,45 @@ def totals_by_action(stored: Mapping[str, int], settings: Settings) -> Counter[s
 # From release 0.3.
 
 
+def _snapshot_of_0_3(stored: Stored) -> Stored:
+    is_of_a_scorer = "triage.clock" in stored.arrays
+    return stored._replace(arrays=_scorer_of_0_3(stored.arrays)) if is_of_a_scorer else stored
+
+
+def _scorer_of_0_3(arrays: Arrays) -> Arrays:
+    """It kept the action for an id's retry, which after a review was to approve, and no amount."""
+    retry = arrays["triage.alerted.retry"]
+    return arrays | {
+        "triage.alerted.action": np.maximum(retry, Action.REVIEW),
+        "triage.alerted.amount": np.full(len(retry), np.nan),
+    }
+
+
 def _state_of_0_3(stored: Stored) -> Stored:
-    """It had several queues of labels, and its maturity could not change."""
+    """It had a backtest's maturity, and several queues of labels, in which a row's own zero waited too."""
     head, arrays = stored
     settings = Settings.of(head["settings"])
     queues = [Labels.of(queue) for number in range(3) if (queue := part(f"post.{number}", arrays))]
-    arrays = arrays | nest("expected", Labels.concat(queues).stored())
+    expected = _without_own_zeros(Labels.concat(queues), part("past", arrays), settings, now=head["clock"][0])
+    arrays = arrays | nest("expected", expected.stored())
+    arrays |= nest("scorer", _scorer_of_0_3(part("scorer", arrays)))
     arrays["horizon"] = np.array([micros(settings.label_horizon)])
+    if settings.maturity == settings.label_delay == Settings().label_delay and not settings.label_time:
+        head = head | {"settings": replace(settings, maturity=DEFAULT_MATURITY).written()}
     return Stored(head, arrays)
+
+
+def _without_own_zeros(labels: Labels, past: Arrays, settings: Settings, now: int) -> Labels:
+    """Such a zero or blank is known by its time, which was made up from that of its decision."""
+    if not past or not settings.label:
+        return labels
+    scored_at = dict(zip(past["id_hash"].tolist(), past["scored_at"].tolist(), strict=True))
+    delay = labels.at - np.array([scored_at.get(id_hash, 0) for id_hash in labels.id_hash.tolist()], int)
+    label_delay = micros(settings.label_delay)
+    is_zero = (labels.label == Label.LEGITIMATE) & (delay == label_delay) & (labels.at >= now)
+    longest_for_blank = min(label_delay, micros(settings.time_to_mature), QUIET_WEEK)
+    is_blank = (labels.label == Label.UNKNOWN) & (delay == longest_for_blank)
+    return labels[~is_zero & ~is_blank]
 
 
 def _with_zeros(arrays: Arrays, table: str, *columns: str) -> Arrays:
@@ -250,5 +282,5 @@ def _with_zeros(arrays: Arrays, table: str, *columns: str) -> Arrays:
 DECISION_BATCH: Upgrades = {2: _decisions_of_0_2}
 EXAMPLE_BATCH: Upgrades = {1: _examples_were_settled, 2: _examples_of_0_2}
 CASE_SEGMENT: Upgrades = {1: _segment_of_0_2}
-SNAPSHOT: Upgrades = {1: _snapshot_of_0_1, 2: _snapshot_of_0_2}
+SNAPSHOT: Upgrades = {1: _snapshot_of_0_1, 2: _snapshot_of_0_2, 4: _snapshot_of_0_3}
 STATE: Upgrades = {1: _state_of_0_2, 3: _state_of_0_3}

@@ -82,6 +82,9 @@ def rerun(site, inputs, logged, evidence, ensembles):
         return RuleFile("", published.text).rulebook(Vocabulary(schema, settings), published.lists, [])
 
     raw_fields = tuple(name for _, stamp, _ in logged for name in rulebook(stamp.rules).fields)
+    inputs = {(one.partition, one.value): one for one in reversed(inputs)}.values()  # a retry is not scored
+    inputs = sorted(inputs, key=lambda one: one.offset)
+    logged = without_corrections(logged)
     for partition in {record.partition for record in inputs}:
         records = Records.of(
             [
@@ -120,6 +123,12 @@ def rerun(site, inputs, logged, evidence, ensembles):
                 scorer.score(some, ensemble, risk, at, rulebook=rulebook(stamp.rules), activity=counted.copy),
                 decisions,
             )
+
+
+def without_corrections(logged):
+    return [
+        (at, stamp, some[~some.is_correction]) for at, stamp, some in logged if not some.is_correction.all()
+    ]
 
 
 class AnsweredSlots(NamedTuple):

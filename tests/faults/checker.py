@@ -101,18 +101,34 @@ def faults_in(outputs, traffic, site):
     settings = site.settings
     pairs = list(audit.rerun(site, outputs.inputs, outputs.logged, outputs.evidence, outputs.ensembles))
     expected = Decisions.concat([expected for expected, _ in pairs])
-    actions = dict(
-        zip(expected.id.to_pylist(), np.take(gains.ACTIONS, expected.action).tolist(), strict=True)
-    )
+    chosen = dict(zip(expected.id.to_pylist(), np.take(gains.ACTIONS, expected.action).tolist(), strict=True))
+    told = {id: replies[-1]["action"] for id, replies in traffic.replies.items()}
+    actions = chosen | told
     unknown = _unknown(traffic, actions)
     due = Counter((id, action) for id, action in actions.items() if action != "approve")
     raised = Counter((alert["id"], alert["action"]) for alert in outputs.alerts)
-    decided = Counter(id for *_, decisions in outputs.logged for id in decisions.id.to_pylist())
+    first_tries = audit.without_corrections(outputs.logged)
+    decided = Counter(id for *_, decisions in first_tries for id in decisions.id.to_pylist())
     copies = Counter(record.value for record in outputs.inputs)
-    by_model = [alert for alert in outputs.alerts if "rule" not in alert]
+    fell_back = {id for id, replies in traffic.replies.items() if any(reply["fallback"] for reply in replies)}
+    fell_back |= {
+        id for *_, some in outputs.logged for id in some[some.is_correction].id.to_pylist()
+    } & told.keys()
+    by_model = [alert for alert in outputs.alerts if "rule" not in alert and alert["id"] not in fell_back]
+    # Such a payment may have had one alert for each action that stood for a while.
+    allowed = due | Counter((id, action) for id in fell_back for action in gains.ACTIONS[1:])
     per_day = Counter(sent[alert["id"]]["time"][:10] for alert in by_model if alert["action"] == "review")
     return {
-        "records changed on their way": sum(copies[json.dumps(one).encode()] != 1 for one in traffic.records),
+        "records changed on their way": sum(
+            copies[json.dumps(one).encode()] != 1 for one in traffic.records if one["id"] not in told
+        ),
+        "answers unlike the decisions": sum(
+            reply["action"] != chosen.get(id)
+            for id, replies in traffic.replies.items()
+            for reply in replies
+            if not reply["fallback"]
+        ),
+        "logs or examples unlike what was told": _unlike_what_was_told(outputs, told, site.schema.hasher.one),
         "transactions lost": len(sent.keys() - decided.keys()),
         "decisions doubled": (decided - Counter(sent.keys())).total(),
         "decisions unlike an undisturbed run's": sum(audit.differing(*pair) for pair in pairs),
@@ -123,7 +139,7 @@ def faults_in(outputs, traffic, site):
             if stamp.evidence_offset < outputs.learned[1]
         ),
         "alerts lost": (due - raised).total(),
-        "alerts doubled or undue": (raised - due).total(),
+        "alerts doubled or undue": (raised - allowed).total(),
         "alerts that break the cost rule": sum(
             _breaks_the_cost_rule(alert, sent[alert["id"]]["amount"], settings) for alert in by_model
         ),
@@ -137,11 +153,24 @@ def faults_in(outputs, traffic, site):
         "gaps or overlaps in chunks": audit.gaps_in_chunks(outputs.examples, outputs.manifests, settings),
         "members short of k": min(settings.members_kept, len(sent) // settings.rows_per_chunk)
         - len(outputs.manifests[-1].members),
-        **rules.faults_in(outputs, traffic, site, expected, unknown, _last(outputs, traffic)),
+        **rules.faults_in(outputs, traffic, site, expected, unknown, _last(outputs, traffic), fell_back),
         "cents or counts wrong in the ledger": _wrong_ledger(
             outputs.ledger, traffic, actions, unknown, settings
         ),
     }
+
+
+def _unlike_what_was_told(outputs, told, hashed):
+    """The last word on each of the callers' payments, in the log and to the trainer."""
+    wrong = 0
+    for batches in ([some for *_, some in outputs.logged], [some for _, some in outputs.examples]):
+        last = {}
+        for batch in batches:
+            last.update(
+                zip(batch.id_hash.tolist(), np.take(gains.ACTIONS, batch.action).tolist(), strict=True)
+            )
+        wrong += sum(last.get(hashed(id)) != action for id, action in told.items())
+    return wrong
 
 
 def _unknown(traffic, actions):

@@ -32,7 +32,7 @@ class Faults:
         self._has_own_disk = subprocess.run(mount, capture_output=True).returncode == 0
         if self._has_own_disk:
             site.callback(subprocess.run, ["umount", "--lazy", self._state])
-        self.workers = {role: [self._start(role)] for role in ROLES}
+        self.workers = {role: [self._start(role)] for role in (*ROLES, "gateway")}
         self.recoveries = defaultdict(list)
 
     def settle(self):

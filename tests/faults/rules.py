@@ -7,6 +7,7 @@ from functools import cache
 from streamcs.features.featuriser import layout_of
 from streamcs_workers.rules.changes import Head, RuleChange
 from tests import gains
+from tests.faults import audit
 
 BUSY = "merchant@distinct_card_1d"
 # Each condition, and what it means for a record and the lists that hold it.
@@ -63,7 +64,7 @@ def ledger_shown(shown):
     }
 
 
-def faults_in(outputs, traffic, site, expected, unknown, last):
+def faults_in(outputs, traffic, site, expected, unknown, last, fell_back):
     """The rules topic gives only the order of the changes, and `expected` the features and the risks."""
     sent = {one["id"]: one for one in traffic.records}
     frauds = traffic.frauds
@@ -77,7 +78,7 @@ def faults_in(outputs, traffic, site, expected, unknown, last):
     wrong_hits = 0
     wrong_names = 0
     ledger = Counter()
-    for _, stamp, decisions in outputs.logged:
+    for _, stamp, decisions in audit.without_corrections(outputs.logged):
         rules, lists = versions[stamp.rules]
         for id, logged in zip(decisions.id.to_pylist(), decisions.hits.to_pylist(), strict=True):
             count, probability, action = known[id]
@@ -85,7 +86,7 @@ def faults_in(outputs, traffic, site, expected, unknown, last):
             holding = [name for name in lists if hashed(record[FIELDS[name]]) in lists[name]]
             hits = {name: is_shadow for name, is_shadow in rules if RULES[name][2](record, holding)}
             wrong_hits += [*hits] != [hit["rule"] for hit in logged or ()]
-            wrong_names += id in named and named[id] != _deciding(hits)
+            wrong_names += id in named and id not in fell_back and named[id] != _deciding(hits)
             for name, is_shadow in hits.items() if id not in unknown else ():
                 switched = _action(_deciding(hits | {name: not is_shadow}))
                 would = gains.ACTIONS[action]
@@ -95,7 +96,8 @@ def faults_in(outputs, traffic, site, expected, unknown, last):
                     gains.exact_gain(one, id in frauds, record["amount"], settings)
                     for one in (gains.ACTIONS[action], would)
                 )
-                ledger[name, "added"] += if_switched - as_it_was if is_shadow else as_it_was - if_switched
+                if id not in traffic.replies or traffic.replies[id][-1]["action"] == gains.ACTIONS[action]:
+                    ledger[name, "added"] += if_switched - as_it_was if is_shadow else as_it_was - if_switched
                 ledger[name, "hits"] += 1
                 ledger[name, "right"] += (id in frauds) == (_action(name) != "approve")
     return {

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from streamcs.simulator import COLUMNS
 from tests.faults import checker, hand_over
+from tests.faults.callers import Callers
 from tests.faults.faults import ROLES, Faults
 from tests.faults.traffic import Traffic
 from tests.harness import forked
@@ -39,6 +40,7 @@ ON_DISK = [("delete_files",), ("corrupt_files",), ("fill_disk",)]
 SHORT = [
     *(("kill", role) for role in ROLES),
     *ON_DISK,
+    ("kill", "gateway"),
     ("kill_run",),
     ("scale", "scorer"),
     ("freeze", "labeller"),
@@ -46,9 +48,10 @@ SHORT = [
     ("delete_offsets", "scorer"),
     ("kill_coordinator",),
 ]
-FIFTY = [
+ROUND = [
     *((kind, role) for kind in ["kill"] * 6 + ["scale", "freeze", "cut_network"] for role in ROLES),
     *(("delete_offsets", role) for role in ROLES[:3]),
+    *((kind, "gateway") for kind in ["kill"] * 3 + ["scale", "freeze", "cut_network"]),
     *ON_DISK * 2,
     ("freeze", "labeller"),
     ("cut_network", "scorer"),
@@ -60,8 +63,8 @@ FIFTY = [
 
 def plan(count, seed):
     """Shuffled, but for a rolling restart in each hundred and fifty."""
-    steps = SHORT + random.Random(seed).sample(FIFTY, len(FIFTY))  # so that a short run has many kinds
-    steps = list(islice(chain(steps, cycle(FIFTY)), count))
+    steps = SHORT + random.Random(seed).sample(ROUND, len(ROUND))  # so that a short run has many kinds
+    steps = list(islice(chain(steps, cycle(ROUND)), count))
     random.Random(seed).shuffle(steps)
     for start in range(75, count - 3, 150):
         steps[start : start + 3] = [("restart_broker", node) for node in (1, 2, 3)]
@@ -79,7 +82,9 @@ def run(folder, steps, seed, say=lambda text: None):
         traffic = Traffic(site, seed)
         faults = Faults(site, brokers, traffic, seed)
         faults.settle()
+        traffic.callers = Callers(site, traffic, faults.workers["gateway"], seed)
         traffic.start()
+        traffic.callers.start()
         for done, (kind, *arguments) in enumerate(steps, 1):
             started = time.monotonic()
             getattr(faults, kind)(*arguments)
@@ -93,6 +98,12 @@ def run(folder, steps, seed, say=lambda text: None):
             f"\n{kinds}\n{len(traffic.records):,} transactions, {len(traffic.poison):,} poison records, "
             f"{len(traffic.labels):,} labels, {len(outputs.alerts):,} alerts"
         )
+        last_replies = [replies[-1] for replies in traffic.replies.values()]
+        fallbacks = sum(reply["fallback"] for reply in last_replies)
+        corrections = sum(int(some.is_correction.sum()) for *_, some in outputs.logged)
+        say(f"{len(last_replies):,} were asked at a gateway: {fallbacks:,} ended in a fallback")
+        say(f"{corrections:,} decisions were corrected")
+        assert 0 < fallbacks < len(last_replies)
         return checker.faults_in(outputs, traffic, site), faults.recoveries
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from tests.faults import checker, scenario
+from tests.faults import audit, checker, scenario
+from tests.faults.callers import Callers
 from tests.faults.traffic import Traffic
 from tests.harness.deployment import Deployment
 
@@ -24,10 +25,21 @@ labeller.evidence_of = lambda *given: evidence(*given)[:0]
 
 
 def run(site, patches):
+    """Its callers ask before there is a scorer, and half of them again when there is one."""
+    traffic = Traffic(site, seed=3)
+    gateway = site.start("gateway", "--fallback", "alert").started()
+    traffic.callers = Callers(site, traffic, [gateway], seed=3)
+    asked = [traffic.for_a_caller() for _ in range(8)]
+    for record in asked:
+        traffic.callers.ask(record)
     workers = {
         role: site.start(role, patch=patches.get(role, "")) for role in ("scorer", "labeller", "trainer")
     }
-    (traffic := Traffic(site, seed=3)).send(4000)
+    workers["scorer"].reaches(len(asked), "transactions_total")
+    for record in asked[::2]:
+        traffic.callers.ask(record)
+    gateway.stop()
+    traffic.send(4000)
     return checker.conclude(site, traffic, [workers["labeller"]]), traffic
 
 
@@ -48,7 +60,7 @@ def test_a_scorer_stuck_on_the_base_rate_zeroed_examples_and_no_evidence_are_eac
     assert found(*run(site, BROKEN), site) == expected
 
 
-def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
+def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound, monkeypatch):
     outputs, traffic, site = sound
     logged = outputs.logged
     alerts = outputs.alerts
@@ -66,6 +78,7 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
     assert {alert["action"] for alert in alerts} == {"review", "step_up", "decline"}
     damage = {
         "records changed on their way": {"inputs": outputs.inputs + outputs.inputs[:5]},
+        "logs or examples unlike what was told": {"logged": audit.without_corrections(logged)},
         "transactions lost": {"logged": logged[:-1]},
         "decisions doubled": {"logged": logged + logged[-1:]},
         "decisions unlike an undisturbed run's": {
@@ -99,6 +112,10 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound):
         },
         "cents or counts wrong in the ledger": {"ledger": ledger | {"missed": ledger["missed"] + 0.01}},
     }
-    assert checker.faults_in(*sound) == dict.fromkeys(damage, 0)
+    assert checker.faults_in(*sound) == dict.fromkeys([*damage, "answers unlike the decisions"], 0)
     for name, changed in damage.items():
         assert name in found(replace(outputs, **changed), traffic, site)
+
+    answer = next(replies[-1] for replies in traffic.replies.values() if not replies[-1]["fallback"])
+    monkeypatch.setitem(answer, "action", "step_up" if answer["action"] == "decline" else "decline")
+    assert {"answers unlike the decisions", "cents or counts wrong in the ledger"} <= found(*sound)

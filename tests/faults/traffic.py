@@ -47,12 +47,30 @@ class Traffic(threading.Thread):
         self.records = []
         self.labels = []
         self.poison = []
+        self.callers = None  # of a gateway, if the run has one
+        self._turn = 0
         self.rules = RuleTraffic(site, seed) if has_rules else None
 
     @property
     def frauds(self):
         """The ids whose last label says so."""
         return {id for id, fraud in self.last("is_fraud").items() if fraud}
+
+    @property
+    def replies(self):
+        """By id, all that the gateway's callers were told."""
+        return self.callers.replies if self.callers else {}
+
+    def for_a_caller(self):
+        """The next payment, which is not sent here. Many are frauds, so that what they are told matters."""
+        with self._lock:
+            record = next(self._coming)
+            if record.pop("is_fraud") or self._random.random() < 0.1:
+                self._due[self._turn + self._random.choice([0, 5])].append(
+                    {"id": record["id"], "is_fraud": 1}
+                )
+            self.records.append(record)
+        return record
 
     def last(self, field):
         """By id, the last value of a field in the labels topic."""
@@ -63,6 +81,8 @@ class Traffic(threading.Thread):
             self.send(_AT_ONCE)
 
     def stop(self):
+        if self.callers:
+            self.callers.stop()
         self._stopping.set()
         if self.is_alive():
             self.join()
@@ -74,7 +94,8 @@ class Traffic(threading.Thread):
         with self._lock:
             for _ in range(count // _AT_ONCE):
                 some = [next(self._coming) for _ in range(_AT_ONCE)]
-                turn = len(self.records) // _AT_ONCE
+                turn = self._turn
+                self._turn += 1
                 for record in [record for record in some if record.pop("is_fraud") and not is_clean]:
                     labels = self._random.choices([[1], [1, 1], [1, 0]], [8, 1, 1])[0]
                     due = turn

@@ -1,6 +1,7 @@
 """What each release stored still opens and means the same, and what it named still exists."""
 
 import json
+import pickle
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -48,6 +49,7 @@ from streamcs_workers.services.scorer.budget import SLOT_REQUESTS
 from streamcs_workers.services.scorer.partition import ScorerCheckpoint
 from streamcs_workers.settings.loading import load_settings
 from tests.golden.write import corrections, public_names
+from tests.golden.write_daily import day
 from tests.samples import parse
 
 
@@ -275,3 +277,24 @@ def test_the_manifest_and_the_checkpoints_open_whole(stored):
 
 def test_no_public_name_is_gone(stored):
     assert set(stored.read("public-names.txt").decode().splitlines()) <= set(public_names())
+
+
+@pytest.mark.parametrize("name", ["daily.state", "detector.pickle"])
+def test_a_default_state_of_0_3_keeps_its_frauds_and_books_and_loses_only_its_made_up_zeros(name):
+    path = Path(__file__).parent / "0.3" / name
+    detector = pickle.loads(path.read_bytes()) if "pickle" in name else streamcs.Detector.load(path)
+    ledger = detector._state.engine.labeller.ledger
+    assert ledger.totals["pending_alerts"] == 4 and detector.label("1-1") == 0
+
+    again = detector.score(day(1).assign(time=day(1).time + pd.Timedelta("1h")))
+    assert set(again.action) == {"review"} and set(again.outcome) == {"duplicate"}
+    detector.score(day(29))
+    assert ledger.totals["transactions"] == 0
+    detector.score(day(75))
+    assert detector.label("1-2") == 0
+    assert (ledger.totals["unknown"], ledger.benefit) == (0, 4 * 1000 - 8 * 90)
+
+
+def test_the_state_before_the_last_run_of_0_3_opens_too():
+    detector = streamcs.Detector.load(Path(__file__).parent / "0.3/daily.state.previous")
+    assert detector.label(["0-0", "1-0"]) == 1

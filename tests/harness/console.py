@@ -16,7 +16,7 @@ from streamcs_workers.console.follower import Follower
 from streamcs_workers.console.pages.wording import in_url
 from streamcs_workers.console.sources.state import StateSource
 from streamcs_workers.console.storage.database import Database, Fact
-from streamcs_workers.console.storage.index import PROGRESS
+from streamcs_workers.console.storage.index_progress import PROGRESS
 from streamcs_workers.console.storage.keys import id_hash_of
 from streamcs_workers.settings import WorkerSettings
 from tests.harness.forked import launch

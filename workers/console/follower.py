@@ -17,6 +17,7 @@ from ..errors import Failure
 from .sources.source import DecisionSource
 from .storage import index, outbox, readings
 from .storage.database import TROUBLE, Database
+from .storage.index_progress import PROGRESS
 from .storage.leases import Lease
 
 _log = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ class Follower:
             published = readings.Published.in_log(log)
         with self._database.writing() as connection:
             readings.PUBLISHED.put(connection, published)
-            progress = index.PROGRESS.get(connection)
+            progress = PROGRESS.get(connection)
             if progress.position:  # before that, the source's clock is not known
                 readings.add(connection, readings.Reading(progress.now, books))
         return 2

@@ -7,12 +7,7 @@ This needs no broker, so it goes on with the last rules that it saw while Kafka 
 import threading
 from collections.abc import Sequence
 
-import numpy as np
-
-from streamcs.features.featuriser import layout_of
-from streamcs.features.fields import Fields
 from streamcs.records.actions import ACTIONS_BY_WORD, Action
-from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Transactions
 from streamcs.rules.rulebook import Rule, Rulebook
 from streamcs.schema import Schema
@@ -25,9 +20,6 @@ from ..settings import WorkerSettings
 from ..timing import wall_time
 from .pending_requests import PendingRequest, RefusedRequest
 
-# A rule counts only if it holds whatever the history and P are: missing, very low or very high.
-_STAND_INS_FOR_HISTORY = (np.nan, -1e30, 1e30)
-
 
 class FallbackRules:
     """Whoever changes the `rulebook` or its lists must hold the `lock`."""
@@ -36,7 +28,6 @@ class FallbackRules:
         self.rulebook: Rulebook | None = None
         self.lock = threading.Lock()
         self._settings = settings
-        self._width = len(layout_of(schema).numbers)
         self._intake = TopicIntake(schema, settings, pause=lambda _: None)
 
     def decide(self, requests: Sequence[PendingRequest]) -> list[Fallback | RefusedRequest]:
@@ -66,28 +57,11 @@ class FallbackRules:
 
     def _deciding_rules(self, transactions: Transactions) -> list[Rule | None]:
         """For each transaction, the first rule that is sure to hold and is not in shadow."""
-        if not self.rulebook or not len(transactions):
-            return [None] * len(transactions)
-        matches = []
-        for stand_in in _STAND_INS_FOR_HISTORY:
-            hits = self.rulebook.hits(self._with_history(transactions, stand_in), transactions.source)
-            matches.append(set(zip(hits.row.tolist(), hits.rule.to_pylist(), strict=True)))
-        sure = set.intersection(*matches)
-        live_rules = [rule for rule in self.rulebook.rules if not rule.is_shadow]
-        return [
-            next((rule for rule in live_rules if (row, rule.name) in sure), None)
-            for row in range(len(transactions))
-        ]
-
-    def _with_history(self, transactions: Transactions, stand_in: float) -> Decisions:
-        """The transactions as rules see them, with the stand-in for all that only a scorer knows."""
-        own_fields = Fields.of(transactions)
-        numbers = np.full((len(transactions), self._width), stand_in, np.float32)
-        numbers[:, : own_fields.shape[1]] = own_fields
-        return Decisions.undecided(
-            transactions,
-            transactions.having(numbers=numbers),
-            scored_at=np.full(len(transactions), wall_time()),
-            probability=np.full(len(transactions), stand_in),
-            exposure=np.ones(len(transactions)),
-        )
+        deciding: list[Rule | None] = [None] * len(transactions)
+        if self.rulebook and len(transactions):
+            by_name = {rule.name: rule for rule in self.rulebook.rules}
+            hits = self.rulebook.sure_hits(transactions, wall_time())
+            hits = hits[hits.deciding()]
+            for row, name in zip(hits.row.tolist(), hits.rule.to_pylist(), strict=True):
+                deciding[row] = by_name[name]
+        return deciding

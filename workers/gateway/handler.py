@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from streamcs import limits
 
 from ..messages.alerts import encode
-from ..messages.answers import Fallback
+from ..messages.answers import FIRST_ANSWER, Fallback
 from ..monitoring.metrics import GatewayMetrics
 from .fallback import FallbackRules
 from .pending_requests import PendingRequest, PendingRequests, RefusedRequest
@@ -19,6 +19,7 @@ from .unknown_fields import UnknownFields
 
 MOST_AT_ONCE = 1_000
 SECONDS_FOR_A_LABEL = 5.0
+_SECONDS_TO_RECORD = 0.25
 TOO_LARGE = f"The body is larger than {limits.RECORD_BYTES:,} bytes."
 
 
@@ -84,12 +85,23 @@ class Handler:
     async def _decide(self, body: bytes, deadline: float) -> tuple[str, bytes]:
         request = PendingRequest(body, is_label=False)
         try:
-            return "answer", await self._through_kafka(request, deadline)
+            answer = await self._through_kafka(request, deadline)
         except TimeoutError:
             fallback = await self._fall_back(request)
-        if isinstance(fallback, RefusedRequest):
-            raise fallback
-        return "fallback", encode(fallback)
+            if isinstance(fallback, RefusedRequest):
+                raise fallback from None
+            fallback.accepted = await self._record(body, fallback.action, is_kafka_there=request.is_accepted)
+            return "fallback", encode(fallback)
+        if request.is_repeat:  # its caller may have had a fallback first, from any gateway
+            await self._record(body, FIRST_ANSWER, is_kafka_there=True)
+        return "answer", answer
+
+    async def _record(self, body: bytes, told: str, *, is_kafka_there: bool) -> bool:
+        """The books follow what the caller is told. Returns whether Kafka has it, after a short wait."""
+        note = self._pending.record(body, told)
+        if is_kafka_there:
+            await asyncio.wait([asyncio.wrap_future(note.reply)], timeout=_SECONDS_TO_RECORD)
+        return note.is_accepted
 
     async def _store_label(self, body: bytes, deadline: float) -> tuple[str, bytes]:
         try:

@@ -1,8 +1,9 @@
-"""The requests that wait for Kafka, and the answers that a retry may ask for again.
+"""The requests that wait for Kafka, the answers that a retry may ask for, and what callers were told.
 
 The server's thread adds requests here, and the threads that talk to Kafka complete them.
 """
 
+import logging
 import threading
 from collections import OrderedDict
 from concurrent.futures import Future, InvalidStateError
@@ -11,6 +12,8 @@ from typing import NamedTuple
 
 from ..messages.answers import DECIDED_BEFORE, id_part
 
+_log = logging.getLogger(__name__)
+_MOST_UNRECORDED = 100_000
 REMEMBERED = 100_000  # answers. Older ones are looked for in their topic
 _CHANGED = "This id belongs to a payment with other fields. Send a changed payment under a new id."
 
@@ -27,8 +30,11 @@ class RefusedRequest(Exception):
 class PendingRequest:
     """One transaction or label. `reply` gets the JSON to answer with, or a `RefusedRequest`."""
 
-    def __init__(self, body: bytes, *, is_label: bool) -> None:
+    def __init__(self, body: bytes, *, is_label: bool, told: str | None = None) -> None:
+        """With `told`, it only records what the caller was told, and its reply says that Kafka has it."""
         self.body = body
+        self.told = told
+        self.is_repeat = False  # it was answered from memory
         self.is_label = is_label
         self.key = b""  # of the answer that it waits for
         self.is_accepted = False  # whether Kafka has it
@@ -36,6 +42,8 @@ class PendingRequest:
 
     def accept(self) -> None:
         self.is_accepted = True
+        if self.told:
+            self.answer(b"")
 
     def answer(self, body: bytes) -> None:
         with suppress(InvalidStateError):  # its deadline has passed
@@ -60,16 +68,34 @@ class PendingRequests:
         self._unsent: dict[PendingRequest, None] = {}  # in the order of their arrival
         self._waiting: dict[bytes, set[PendingRequest]] = {}  # by the key of the answer
         self._first_uses: OrderedDict[bytes, _FirstUse] = OrderedDict()  # by the id's part of that key
+        self._unrecorded: dict[PendingRequest, None] = {}  # what callers were told, until Kafka has it
         self._lock = threading.Condition()
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._waiting) or bool(self._unsent)
+        return bool(self._waiting or self._unsent or self._unrecorded)
 
     def add(self, request: PendingRequest) -> None:
         with self._lock:
             self._unsent[request] = None
             self._lock.notify()
+
+    def record(self, body: bytes, told: str) -> PendingRequest:
+        """Have Kafka record what a transaction's caller was told. This is tried until it works."""
+        note = PendingRequest(body, is_label=False, told=told)
+        with self._lock:
+            if len(self._unrecorded) >= _MOST_UNRECORDED:
+                _log.error("Kafka has been away too long. A fallback will be missing from the books.")
+                self._drop(next(iter(self._unrecorded)))
+            self._unrecorded[note] = None
+            self.add(note)
+        note.reply.add_done_callback(lambda _: self._drop(note))
+        return note
+
+    def send_unrecorded_again(self) -> None:
+        """For a new connection: the last one may have lost some."""
+        with self._lock:
+            self._unsent = self._unrecorded | self._unsent
 
     def take_unsent(self, seconds: float) -> list[PendingRequest]:
         """All the requests that are yet to be sent. If there is none, it waits this long for one."""
@@ -91,6 +117,7 @@ class PendingRequests:
                 request.refuse(409, _CHANGED)
                 return False
             elif first.answer:
+                request.is_repeat = True
                 request.answer(first.answer)
                 return False
             request.key = key
@@ -124,6 +151,11 @@ class PendingRequests:
             others.discard(request)
             if not others:
                 self._waiting.pop(request.key, None)
+
+    def _drop(self, note: PendingRequest) -> None:
+        with self._lock:
+            self._unrecorded.pop(note, None)
+            self._unsent.pop(note, None)
 
     def _remember(self, use: _FirstUse) -> None:
         self._first_uses[id_part(use.key)] = use

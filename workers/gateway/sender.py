@@ -38,6 +38,7 @@ class Sender:
         cluster.callback(abandon, self._producer)
         for topic in (self._topics.transactions, self._topics.labels):
             self._producer.partitions_for(topic)  # so that no request waits for the metadata
+        pending.send_unrecorded_again()
         closed = threading.Event()
         threading.Thread(target=self._run, args=(closed,), daemon=True, name="requests").start()
         cluster.callback(closed.set)
@@ -69,8 +70,8 @@ class Sender:
         destinations = routings(transactions, self._schema, self._partitions, has_rekeyer=has_rekeyer)
         for request, id_hash, (key, partition) in zip(readable, id_hashes, destinations, strict=True):
             digest = digest_of(request.body, self._hash_key)
-            if self._pending.wait_for_answer(request, answer_key(id_hash, digest)):
-                headers = request_headers(digest)
+            if request.told or self._pending.wait_for_answer(request, answer_key(id_hash, digest)):
+                headers = request_headers(digest, request.told)
                 sent = self._producer.send(self._topics.transactions, request.body, key, headers, partition)
                 sent.add_callback(lambda _, request=request: request.accept())
                 sent.add_errback(self._fail)

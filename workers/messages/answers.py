@@ -3,11 +3,15 @@
 import hmac
 from collections.abc import Iterator
 from contextlib import suppress
+from enum import IntEnum
 
 import msgspec
+import numpy as np
+import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.reasons import Reason
+from streamcs.records.actions import Action
 
 from ..kafka.records import Headers, Record, Records
 from .alerts import Score
@@ -16,6 +20,16 @@ HEADER = ("streamcs-answer", b"1")  # on a transaction that wants an answer
 _DIGEST_HEADER = "streamcs-digest"  # on the same transaction: a digest of its fields
 DECIDED_BEFORE = b""  # the answer to an id that the scorer has already decided
 _DECIDED_AT_HEADER = "streamcs-decided-at"  # on that answer: when, in milliseconds
+# On a copy of that transaction: the action of a fallback that its caller was given, or else `FIRST_ANSWER`.
+_TOLD_HEADER = "streamcs-told"
+FIRST_ANSWER = "answer"
+
+
+class Told(IntEnum):
+    """What a record says that its caller was told, if that was not a fallback's `Action`."""
+
+    NOTHING_YET = -1
+    FIRST_ANSWER = -2
 
 
 class Answer(Score, kw_only=True):
@@ -27,7 +41,7 @@ class Answer(Score, kw_only=True):
 
 
 class Fallback(msgspec.Struct, omit_defaults=True):
-    """No decision came by the deadline. A transaction that was `accepted` gets one, for a retry to fetch."""
+    """No decision came by the deadline. If it is `accepted`, this is booked until a retry fetches one."""
 
     version: int
     alert: bool
@@ -51,8 +65,21 @@ def digest_of(body: bytes, hash_key: str | None) -> bytes:
     return digest[:16].hex().encode()
 
 
-def request_headers(digest: bytes) -> Headers:
-    return [HEADER, (_DIGEST_HEADER, digest)]
+def request_headers(digest: bytes, told: str | None = None) -> Headers:
+    """With `told`, the record says what its caller was told, and nobody waits for an answer."""
+    headers: Headers = [HEADER, (_DIGEST_HEADER, digest)]
+    return [*headers, (_TOLD_HEADER, told.encode())] if told else headers
+
+
+def told_in(records: Records) -> Array:
+    """For each record of the transactions topic, an `Action` or else a `Told`."""
+    told = np.full(len(records), Told.NOTHING_YET, np.int8)
+    if pc.match_substring(records.headers, _TOLD_HEADER).true_count:
+        codes: dict[str, int] = {action.word: action for action in Action}
+        codes[FIRST_ANSWER] = Told.FIRST_ANSWER
+        for word, code in codes.items():
+            told[records.with_header((_TOLD_HEADER, word.encode()))] = code
+    return told
 
 
 def decided_at_headers(micros: int) -> Headers:

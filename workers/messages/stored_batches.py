@@ -118,7 +118,7 @@ class BatchFormat(Generic[Batch]):
         return batch
 
 
-DECISIONS = BatchFormat(Format("decision batch", 3, Stamp, upgrades.DECISION_BATCH), Decisions, LOG_BYTES)
+DECISIONS = BatchFormat(Format("decision batch", 4, Stamp, upgrades.DECISION_BATCH), Decisions, LOG_BYTES)
 AGEING = BatchFormat(Format("ageing batch", 1, Stamp), AgeingDecisions)
 EXAMPLES = BatchFormat(Format("example batch", 3, Stamp, upgrades.EXAMPLE_BATCH), Examples)
 ENTITY_EVENTS = BatchFormat(Format("sighting batch", 1, Stamp), EntityEvents)

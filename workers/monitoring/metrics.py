@@ -100,6 +100,8 @@ class ScorerMetrics(RuleMetrics):
         self._actions = self.counter("actions", "Transactions, by what was done.", action=ACTION_WORDS)
         suppressing = [reason.name.lower() for reason in SUPPRESSING_REASONS]
         self._suppressed = self.counter("suppressed_alerts", "Alerts withheld.", reason=suppressing)
+        self.retries = self.counter("retries", "Identical retries, which kept their first decisions.")
+        self._corrections = self.counter("corrections", "Decisions changed to what their callers were told.")
         self._rule_hits = self.counter("rule_hits", "Transactions that a rule matched.", rule=())
         self._fields = _FieldMetrics(self, layout)
         self.miskeyed = self.counter(
@@ -133,11 +135,7 @@ class ScorerMetrics(RuleMetrics):
 
         for action, count in zip(ACTION_WORDS, np.bincount(decisions.action).tolist(), strict=False):
             self._actions.labels(action).inc(count)
-        alerts = np.flatnonzero(decisions.is_new_alert)
-        if len(alerts):
-            self._count_alerts(
-                decisions.action[alerts], decisions.probability[alerts], decisions.exposure[alerts]
-            )
+        self._count_alerts(decisions)
 
         by_reason = np.bincount(
             decisions.reason[decisions.is_suppressed], minlength=len(ActionReason)
@@ -151,7 +149,17 @@ class ScorerMetrics(RuleMetrics):
                 self._rule_hits.labels(name).inc(count)
         self._fields.count(decisions, ensemble)
 
-    def _count_alerts(self, action: Array, probability: Array, exposure: Array) -> None:
+    def count_corrections(self, corrections: Decisions) -> None:
+        self._corrections.inc(len(corrections))
+        self._count_alerts(corrections)
+
+    def _count_alerts(self, decisions: Decisions) -> None:
+        alerts = np.flatnonzero(decisions.is_new_alert)
+        if not len(alerts):
+            return
+        action = decisions.action[alerts]
+        probability = decisions.probability[alerts]
+        exposure = decisions.exposure[alerts]
         fee, stops, turns_away = self._prices.effect(action)
         lost_sales = turns_away * (1 - probability) * self._prices.sale(exposure)
         self._alerts.inc(len(action))

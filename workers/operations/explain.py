@@ -44,15 +44,23 @@ Description = dict[str, Any]  # of one decision, as `explain --json` prints it
 
 
 def in_log(cluster: Cluster, id: str) -> Iterator[Description]:
-    """The decisions on this id in the decision log."""
+    """The decisions on this id in the decision log. One that was corrected gives way to its correction."""
     features = FeatureSets(cluster)
     store = Store(cluster)
     store.refresh()
     id_hash = _hash(id, features.schema)
     messages, case = CaseFinder(cluster, features).find(id_hash)
+    descriptions: list[Description] = []
     for message in messages:
-        for description in _in_message(message, id_hash, features, store):
-            yield description | _what_is_known(case)
+        for is_correction, description in _in_message(message, id_hash, features, store):
+            if is_correction:
+                descriptions = [one for one in descriptions if not _are_of_one_payment(one, description)]
+            descriptions.append(description | _what_is_known(case))
+    return iter(descriptions)
+
+
+def _are_of_one_payment(one: Description, other: Description) -> bool:
+    return all(one[key] == other[key] for key in ("time", "amount"))
 
 
 def in_state(path: Path, changes: Mapping[str, Any], id: str) -> Iterator[Description]:
@@ -103,8 +111,10 @@ def _hash(id: str, schema: Schema) -> int:
     return int(schema.hasher(as_key(pa.array([id])))[0])
 
 
-def _in_message(record: Record, id_hash: int, features: FeatureSets, store: Store) -> Iterator[Description]:
-    """A decision is described with the features that it was made with, which may not be today's."""
+def _in_message(
+    record: Record, id_hash: int, features: FeatureSets, store: Store
+) -> Iterator[tuple[bool, Description]]:
+    """Whether each is a correction, and its description, by the features that it was made with."""
     stamp, _ = DECISIONS.format.unpack(record.value)
     schema = features.find(stamp.fingerprint) or features.schema
     _, decisions = DECISIONS.unpack(record.value, schema)
@@ -114,7 +124,7 @@ def _in_message(record: Record, id_hash: int, features: FeatureSets, store: Stor
         description["partition"] = record.partition
         description["rules_version"] = stamp.rules
         description["offset"] = decision.offset.item()
-        yield description
+        yield decision.is_correction.item(), description
 
 
 def _describe(

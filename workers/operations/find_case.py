@@ -57,7 +57,7 @@ class CaseFinder:
         self._positions = PositionCopies(cluster, "labeller", cluster.topics.decisions).read()
 
     def find(self, id_hash: int) -> FoundCase:
-        """A retry is left out, unless it is recent or was the id's first alert."""
+        """A later decision on the id is left out, unless it is recent or came before the one on the books."""
         starts = self._log.reader.starts()
         ends = self._log.reader.ends()
         snapshots = [self._snapshot(partition) for partition in range(len(ends))]
@@ -102,7 +102,7 @@ class CaseFinder:
         return _Snapshot({}, log_end=0, label_ends=[])
 
     def _messages_of(self, case: Array, partition: int, end: int, id_hash: int) -> Iterator[Record]:
-        """The message with its first decision and, if only a retry got an alert, those up to that one."""
+        """The message with its first decision and, if later ones took its place, those up to the last."""
         offset = case["log_offset"].item()
         if not case["stage"].item() or offset < 0:
             return
@@ -110,15 +110,16 @@ class CaseFinder:
         if not first:
             return
         yield first
-        if case["action"].item() and case["is_booked"].item() and not self._has_alert(first, id_hash):
+        if case["is_booked"].item() and not self._holds_the_booked(first, id_hash, case):
             for message in self._scan(partition, offset + 1, end, id_hash):
                 yield message
-                if self._has_alert(message, id_hash):
+                if self._holds_the_booked(message, id_hash, case):
                     return
 
-    def _has_alert(self, message: Record, id_hash: int) -> bool:
+    def _holds_the_booked(self, message: Record, id_hash: int, case: Array) -> bool:
         decisions = self._log.unpack(message).decisions
-        return bool(decisions.alert[decisions.id_hash == id_hash].any())
+        is_alike = (decisions.action == case["action"]) & (decisions.exposure == case["exposure"])
+        return bool(is_alike[decisions.id_hash == id_hash].any())
 
     def _scan(self, partition: int, start: int, end: int, id_hash: int) -> Iterator[Record]:
         for records in self._log.reader.read(partition, start, end):

@@ -19,8 +19,6 @@ from streamcs.schema import Schema, plain, spelled_like
 from streamcs.settings import Settings
 from streamcs.store.state import State
 
-_OTHER_MISFIT = "features or maturity are not those in the settings"
-
 
 class Learned(NamedTuple):
     engine: Engine
@@ -53,12 +51,14 @@ def learn_from_files(
 
 def learn_from_state(path: Path, settings: Settings, progress: Progress) -> Learned:
     """Take the engine of a saved state. Its hash key becomes the deployment's."""
-    state = State.load(path, {"hash_key": settings.hash_key})
+    state = State.load(path, {"hash_key": settings.hash_key, "maturity": settings.time_to_mature})
     schema = Schema.of(replace(settings, hash_key=state.settings.hash_key))
-    if layout_of(state.schema) != layout_of(schema) or state.settings.maturity != settings.time_to_mature:
+    if layout_of(state.schema) != layout_of(schema):
         differing = _differing(state.schema, schema)
-        what = f"features differ from the settings' in {listed(differing)}" if differing else _OTHER_MISFIT
-        raise InputError(f"The state's {what}. Write them with `streamcs init --state`.")
+        where = f" in {listed(differing)}" if differing else ""
+        raise InputError(
+            f"The state's features differ from the settings'{where}. Write them with `streamcs init --state`."
+        )
     _finish(state.engine, state.clock.now, settings, progress)
     return Learned(state.engine, state.rows)
 

@@ -25,7 +25,6 @@ _WORTH_A_LOOK = {
     "sensitive",
     "pass_through",
     "cost",
-    "label_delay",
     "brokers",
 }
 _COMMENTS = {

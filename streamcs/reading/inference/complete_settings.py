@@ -29,7 +29,6 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     leaks: tuple[str, ...] = ()  # the features that may give the label away
-    has_card_numbers: bool = False
 
     @property
     def currency(self) -> str | None:
@@ -95,7 +94,7 @@ def complete_settings(
         for name, grounds in leaks.items()
     ]
     warnings += misreadings(sample, settings)
-    return Findings(settings, notes, warnings, tuple(leaks), has_card_numbers=bool(all_cards))
+    return Findings(settings, notes, warnings, tuple(leaks))
 
 
 def _unlisted(columns: list[str], settings: Settings) -> list[str]:

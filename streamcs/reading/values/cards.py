@@ -1,6 +1,8 @@
 """Recognises card numbers by their length, their issuer's prefix and their check digit."""
 
 import re
+import unicodedata
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +15,8 @@ from streamcs.reading.values.text import MASK, matches
 _SHORTEST = 12
 _LONGEST = 19
 _LONG_NUMBER = r"^(?:\d[ -]?){11,18}\d$"
-_NUMBER_IN_TEXT = re.compile(r"[0-9]{12,19}|[0-9]{4}(?:[ -][0-9]{4,6}){2,3}")
+_NUMBER_IN_TEXT = re.compile(r"\d(?:[\s.‐-―-]{0,3}\d){11,}")  # which may be several numbers in a row
+_DIGITS = re.compile(r"\d+")
 _SCHEMES = (
     r"4\d{12}(?:\d{3}){0,2}",  # Visa
     r"(?:5[1-5]|2[2-7])\d{14}",  # Mastercard
@@ -72,9 +75,28 @@ def _has_right_check_digit(numbers: pa.StringArray) -> Array:
 
 
 def without_card_numbers(text: str) -> str:
-    """Text that could not be parted into fields, with all but the last four digits of each card hidden."""
+    """The text, with all but the last four digits of each card number in it hidden.
 
-    def hidden(match: re.Match[str]) -> str:
-        return MASK + match[0][-4:] if is_card_number(pa.array([match[0]]))[0] else match[0]
+    >>> without_card_numbers("order 12 4242 4242 4242 4242 123, ref4242424242424242; 1234567812345670")
+    'order 12 ***4242 123, ref***4242; 1234567812345670'
+    """
+    return _NUMBER_IN_TEXT.sub(lambda numbers: _with_cards_hidden(numbers[0]), text)
 
-    return _NUMBER_IN_TEXT.sub(hidden, text)
+
+def _with_cards_hidden(numbers: str) -> str:
+    """Any run of these groups of digits may be a card. Where such runs overlap, all are hidden as one."""
+    groups = list(_DIGITS.finditer(numbers))
+    runs = {}
+    for at, first in enumerate(groups):
+        digits = ""
+        for last in groups[at : at + _LONGEST]:
+            digits += unicodedata.normalize("NFKC", last[0])
+            if _SHORTEST <= len(digits) <= _LONGEST:
+                runs[first.start(), last.end()] = digits
+    shown = ""
+    hidden_until = 0
+    for (start, end), digits in compress(runs.items(), is_card_number(pa.array(runs.values(), pa.string()))):
+        if start >= hidden_until:
+            shown += numbers[hidden_until:start] + MASK + digits[-4:]
+        hidden_until = max(hidden_until, end)
+    return shown + numbers[hidden_until:]

@@ -61,13 +61,15 @@ def test_the_json_the_terminal_and_the_report_reconcile(capsys, monkeypatch, row
     monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda *_: None)  # slow, and it holds no sum
     summary, decided = run(frame := frame_of(rows), report="report.html", **policy)
     cent, cost, fee = {"abs": 1e-6}, policy["cost"], policy["fraud_fee"]
-    # An id is its first alert, or else its first row, with the last label that it was given.
-    cases = frame.assign(
-        alert=decided.alert, fraud=frame.fraud.fillna(-1).groupby(frame.id).transform("last")
-    )
-    cases = (
-        cases.sort_values("alert", ascending=False, kind="stable").drop_duplicates("id").query("fraud >= 0")
-    )
+    # An id is its last alert or its last payment of another amount, with the last label that it was given.
+    booked, replaced_alerts = {}, 0
+    for row in frame.assign(alert=decided.alert, is_new=decided.outcome == "alert").itertuples():
+        earlier = booked.get(row.id)
+        if not earlier or row.is_new or 0 < row.amount != earlier.amount:
+            replaced_alerts += earlier.alert if earlier else 0
+            booked[row.id] = row
+    cases = pd.DataFrame(booked.values())
+    cases = cases.assign(fraud=cases.id.map(frame.groupby("id").fraud.last()).fillna(-1)).query("fraud >= 0")
     frauds = cases.query("fraud == 1")
     caught, missed = frauds.query("alert == 1"), frauds.query("alert == 0 and amount > 0")
     assert summary.fraud_amount == approx(frauds.amount.sum(), **cent)
@@ -78,7 +80,7 @@ def test_the_json_the_terminal_and_the_report_reconcile(capsys, monkeypatch, row
         (missed.amount.sum(), fee * len(missed)), **cent
     )
     assert summary.benefit == approx(
-        caught.amount.sum() + fee * len(caught) - cost * cases.alert.sum(), **cent
+        caught.amount.sum() + fee * len(caught) - cost * (cases.alert.sum() + replaced_alerts), **cent
     )
     assert summary.predicted_fraud_amount == approx(cases.amount.clip(0).sum() / 2, abs=0.006)
     assert summary.benefit_interval[0] <= summary.benefit <= summary.benefit_interval[1]

@@ -15,6 +15,7 @@ from streamcs.records.examples import Examples, Kind
 from streamcs.records.labels import Label, Labels
 from streamcs.schema import Schema
 from streamcs.settings import Settings
+from streamcs.store.upgrades import totals_by_action
 from tests.samples import decided
 
 SCHEMA = Schema.of(Settings(entity=("card",)))
@@ -88,13 +89,13 @@ def test_each_odd_label_has_its_outcome(labeller):
     assert (ledger.money("recovered"), ledger.money("reversed"), ledger.benefit) == (1500, 500, 1000 - 360)
 
 
-def test_of_two_transactions_with_one_id_the_first_stands(labeller):
+def test_of_two_transactions_with_one_id_the_first_is_learned_and_the_last_is_booked(labeller):
     first, second = decided([1, 1], amount=[500, 900]), decided([1], amount=700)
     labeller.record(first, 90), labeller.record(second, 90)
     labeller.label(labels((1, FRAUD)))
     labeller.mature(first), labeller.mature(second)
     assert examples_of(labeller).amount.tolist() == [500]
-    assert (labeller.ledger.benefit, labeller.counts["duplicate_transaction"]) == (410, 2)
+    assert (labeller.ledger.benefit, labeller.counts["duplicate_transaction"]) == (700 - 3 * 90, 2)
 
 
 @pytest.mark.parametrize(
@@ -165,13 +166,13 @@ def test_in_any_interleaving_the_last_word_stands_and_money_counts_once(rows, wo
 
 
 @pytest.mark.parametrize("batch", [1, 3])
-def test_an_id_that_passes_and_is_then_alerted_on_is_a_catch_with_its_cost(labeller, batch):
-    attempts = decided([1, 1, 1], amount=[500, 600, 700], alert=[False, True, True])
+def test_an_id_that_passes_and_is_then_alerted_on_is_one_catch_with_the_cost_of_each_alert(labeller, batch):
+    attempts = decided([1] * 4, amount=[500, 600, 700, -700], alert=[False, True, True, False])
     for some in attempts.pieces(batch):
         labeller.record(some, 90)
     labeller.label(labels((1, FRAUD)))
     labeller.mature(attempts)
-    assert [labeller.ledger.money(name) for name in ("recovered", "cost", "missed")] == [600, 90, 0]
+    assert [labeller.ledger.money(name) for name in ("recovered", "cost", "missed")] == [700, 180, 0]
 
 
 def story(examples):
@@ -277,7 +278,6 @@ def test_silence_is_never_confirmed_and_earlier_totals_are_split_alike(labeller)
     )
 
     earlier = {name: total for name, total in ledger.totals.items() if not name.startswith("review ")}
-    (upgraded := Ledger()).load(earlier, Settings())
-    assert upgraded.totals == ledger.totals
+    assert totals_by_action(earlier, Settings()) == ledger.totals
     labeller.label(labels((3, FRAUD), at=9 * DAY))
     assert [ledger.money(name) for name in new_accounts] == [1000 - 270, 250, 90]

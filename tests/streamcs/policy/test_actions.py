@@ -95,17 +95,13 @@ def test_an_action_that_lacks_its_costs_is_refused_with_an_explanation_of_each()
     assert Settings(actions="Decline, approve, review", margin=1).actions == ("review", "decline")
 
 
-def test_a_declined_payment_is_declined_again_when_it_is_retried_and_raises_no_second_alert():
+def test_a_retry_is_never_treated_more_mildly_and_has_an_alert_only_for_a_harsher_action():
     policy = Policy(Settings(**DECLINING))
-    decisions = decide(policy, [0.9, 0.2, 0.2, 0.9], [1000] * 4, ids=[1, 2, 1, 2])
-    assert words(decisions) == ["decline", "review", "decline", "approve"]
-    assert decisions.is_new_alert.tolist() == [True, True, False, False]
-    assert [OUTCOMES[outcome] for outcome in decisions.outcome] == [
-        "alert",
-        "alert",
-        "duplicate",
-        "duplicate",
-    ]
+    decisions = decide(policy, [0.9, 0.2, 0.2, 0.2, 0.9], [1000] * 5, ids=[1, 2, 1, 2, 2])
+    assert words(decisions) == ["decline", "review", "decline", "review", "decline"]
+    assert decisions.is_new_alert.tolist() == [True, True, False, False, True]
+    outcomes = [OUTCOMES[outcome] for outcome in decisions.outcome]
+    assert outcomes == ["alert", "alert", "duplicate", "duplicate", "alert"]
 
 
 def test_only_reviews_are_repeats_and_one_gives_way_to_the_next_best_action():
@@ -139,7 +135,7 @@ def test_stored_decisions_read_back_the_same_and_replay_to_the_same_state(settin
     whole = decide(Policy(settings), *columns)
     logged = type(whole).of(whole.stored())
     assert (words(logged), logged.reason.tolist()) == (words(whole), whole.reason.tolist())
-    assert (whole.action == Action.REVIEW).sum() <= 3
+    assert ((whole.action == Action.REVIEW) & whole.is_new_alert).sum() <= 3
 
     restarted = Policy(settings)
     restarted.replay(logged[:cut]) if cut else None

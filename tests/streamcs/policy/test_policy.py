@@ -46,7 +46,9 @@ def test_a_budget_goes_to_the_best_rather_than_the_first():
 
 @given(
     st.lists(
-        st.tuples(st.integers(0, 1000), st.integers(0, 6 * HOUR), st.integers(1, 30)), min_size=2, max_size=60
+        st.tuples(st.integers(0, 1000) | st.just(500), st.integers(0, 6 * HOUR), st.integers(1, 30)),
+        min_size=2,
+        max_size=60,
     ),
     st.data(),
 )
@@ -62,12 +64,13 @@ def test_the_limit_is_never_passed_and_a_restart_changes_nothing(rows, data):
     for row, outcome in enumerate(outcomes):
         earlier = np.flatnonzero(outcomes[:row] == "alert")
         is_repeat = (ids[earlier] % 5 == ids[row] % 5) & (time[row] - time[earlier] < HOUR // 6)
+        own_alerts = earlier[ids[earlier] == ids[row]]
         has_history = (risk[:row][time[:row] // HOUR < time[row] // HOUR] >= risk[row]).any()
         if risk[row] <= 90:
             assert outcome == "passed"
-        elif ids[row] in ids[earlier]:
+        elif len(own_alerts) and risk[own_alerts[-1]] == risk[row]:
             assert outcome == "duplicate"
-        elif ids[row] % 5 and is_repeat.any():
+        elif ids[row] % 5 and is_repeat.any() and not len(own_alerts):
             assert outcome == "repeat"
         elif np.count_nonzero(time[earlier] // HOUR == time[row] // HOUR) == 3:
             assert outcome == "over_budget"

@@ -268,3 +268,21 @@ def test_the_golden_files_beside_a_state_open(tmp_path, closing):
             ("", ""),
             ("ana", "Stolen."),
         ]
+
+
+def test_a_console_of_0_3_carries_on_with_its_database_and_its_state(tmp_path, closing):
+    for suffix in ("", ".verdicts", ".rules"):
+        shutil.copy(GOLDEN / f"console.state{suffix}", tmp_path)
+    with closed_after(sqlite3.connect(tmp_path / "console.state.console")) as old:
+        old.executescript((GOLDEN / "console.sql").read_text())
+        (open_reviews,) = old.execute("SELECT count(*) FROM reviews WHERE is_open").fetchone()
+    console = closing(LocalConsole(tmp_path / "console.state", hash_key="golden")).catch_up()
+    assert console.progress().payments == 10  # nothing was indexed again
+    assert sorted(VerdictFile(console.state).read().values()) == [Verdict.NONE, Verdict.FRAUD]
+
+    cases = cases_in(console)
+    assert sum(case.payments for case in cases) == open_reviews > 0
+    with console.database.reading() as connection:
+        in_first_case = [payment.id for payment in Payments(connection).open_in_case(cases[0].key)]
+    console.client("admin", "ana").post("/verdicts", data=console.verdict_form(in_first_case, "fraud"))
+    assert len(cases_in(console)) == len(cases) - 1

@@ -12,7 +12,7 @@ from streamcs.settings import Settings
 
 from ..news import Books
 from ..storage import queue, readings
-from ..storage.index import PROGRESS
+from ..storage.index_progress import PROGRESS
 from ..storage.readings import Reading
 from .chart import chart_of
 from .visit import ByViewer, Count

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Query, Response
 from pydantic import BeforeValidator
 
 from ..storage import queue
-from ..storage.index import PROGRESS
+from ..storage.index_progress import PROGRESS
 from ..storage.queue import Filters, Queue
 from ..storage.readings import PUBLISHED
 from ..storage.review_cases import BACKLOG

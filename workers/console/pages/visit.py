@@ -23,7 +23,7 @@ from ..accounts.people import Person, Role
 from ..sources.source import DecisionSource
 from ..storage import outbox
 from ..storage.database import TROUBLE, Database
-from ..storage.index import PROGRESS
+from ..storage.index_progress import PROGRESS
 from ..storage.review_cases import BACKLOG
 from . import wording
 

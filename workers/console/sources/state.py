@@ -109,7 +109,7 @@ class StateSource:
 
     def _save(self, state: State) -> None:
         """The previous state stays as it is, so that `streamcs undo` still takes back the last run."""
-        with create(self._file.path, "wb") as file:
+        with create(self._file.path, "wb", is_private=True) as file:
             file.write(state.packed())
 
     def _lock_the_file(self, held: ExitStack) -> None:

@@ -68,5 +68,5 @@ class StateChangeLog(ChangeLog):
     def _write_history(self) -> None:
         changes = self.changes().items()
         arrays = {str(version): np.frombuffer(change.packed, np.uint8) for version, change in changes}
-        with create(self._path, "wb") as file:
+        with create(self._path, "wb", is_private=True) as file:
             file.write(RULE_HISTORY.pack(None, arrays))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, select
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import BLANK
@@ -15,35 +15,13 @@ from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 
-from ...timing import wall_time
 from ..details import RawFields, details_of
 from ..news import LoggedBatch, News
 from . import labels, review_cases, tables
-from .database import Database, Fact, in_pieces, insert_columns, replace_rows
+from .database import Database, insert_columns, replace_rows
+from .index_progress import PROGRESS, IndexProgress
 from .keys import keys_of, signed
-
-
-class IndexProgress(msgspec.Struct):
-    """How far the index has come."""
-
-    position: str = ""  # in the source, which alone knows what it means
-    entities: list[str] = []  # the titles of those that it has indexed
-    payments: int = 0  # how many it has ever taken in, which numbers them
-    days: tuple[int, int] | None = None  # the first and the last that it holds
-    clock: int | None = None
-    is_behind: bool = False
-
-    @property
-    def now(self) -> int:
-        """The present, by the source's clock."""
-        return wall_time() if self.clock is None else self.clock
-
-    @property
-    def every_day(self) -> list[int]:
-        return list(range(self.days[0], self.days[1] + 1)) if self.days else []
-
-
-PROGRESS = Fact("progress", IndexProgress)
+from .repeated_ids import settle_repeats
 
 
 class _Rows(NamedTuple):
@@ -53,6 +31,7 @@ class _Rows(NamedTuple):
     search_keys: dict[str, list[int]]
     reviews: list[dict[str, Any]]
     spellings: list[dict[str, Any]]
+    corrections: dict[int, int]  # the hash of each one's id, by its number
 
 
 def progress_for(database: Database, schema: Schema) -> IndexProgress:
@@ -89,16 +68,18 @@ def take_in(database: Database, schema: Schema, before: IndexProgress, news: New
             return
         if news.starts_over:
             empty(connection, schema)
+        PROGRESS.put(connection, after)
         changed_ids = labels.take_in(connection, news)
         if rows:
             insert_columns(connection, tables.payments, rows.payments)
             insert_columns(connection, tables.search_keys, rows.search_keys)
             replace_rows(connection, tables.spellings, rows.spellings)
-            changed_ids += _add_reviews(connection, rows.reviews)
+            changed_ids += settle_repeats(
+                connection, rows.payments["id_hash"], rows.reviews, rows.corrections
+            )
         review_cases.bring_up_to_date(connection, changed_ids)
         if after.days != before.days:
             _expire(connection, before_day=news.kept_since // DAY)
-        PROGRESS.put(connection, after)
 
 
 def _unexpired(news: News) -> Iterator[LoggedBatch]:
@@ -146,13 +127,24 @@ def _rows(batches: list[LoggedBatch], schema: Schema, first_number: int) -> _Row
     reviews: list[dict[str, Any]] = []
     spellings: dict[int, dict[str, Any]] = {}
     for batch, its_numbers in zip(batches, np.split(numbers, np.cumsum(sizes)[:-1]), strict=True):
-        is_review = batch.is_live & (batch.decisions.action == Action.REVIEW)
+        is_review = batch.is_live & _needs_review(batch.decisions)
         if is_review.any():
             reviewed = batch._replace(decisions=batch.decisions[is_review])
             raw_fields = reviewed.decisions.raw_fields()
             reviews += _reviews(reviewed, raw_fields, its_numbers[is_review], schema)
             spellings |= {row["key"]: row for row in _spellings(reviewed.decisions, raw_fields, schema)}
-    return _Rows(payments, _search_keys(decisions, days, numbers, schema), reviews, list(spellings.values()))
+    corrected = np.flatnonzero(decisions.is_correction)
+    corrections = dict(
+        zip(numbers[corrected].tolist(), signed(decisions.id_hash[corrected]).tolist(), strict=True)
+    )
+    search_keys = _search_keys(decisions, days, numbers, schema)
+    return _Rows(payments, search_keys, reviews, list(spellings.values()), corrections)
+
+
+def _needs_review(decisions: Decisions) -> Array:
+    return np.asarray(
+        (decisions.action == Action.REVIEW) & (decisions.is_new_alert | decisions.is_correction)
+    )
 
 
 def _search_keys(decisions: Decisions, days: Array, numbers: Array, schema: Schema) -> dict[str, list[int]]:
@@ -209,18 +201,6 @@ def _spelled(fields: tuple[str, ...], raw: RawFields) -> str | None:
     parts = [raw.get(name) or "" for name in fields]
     is_shown = all(parts) and any(part.strip("*") for part in parts)
     return " + ".join(parts) if is_shown else None
-
-
-def _add_reviews(connection: Connection, rows: list[dict[str, Any]]) -> list[int]:
-    """An id has one review, which is its first. Returns the hashes of those that are new."""
-    reviews = tables.reviews
-    firsts = {row["id_hash"]: row for row in reversed(rows)}
-    for ids in in_pieces(list(firsts)):
-        for known in connection.scalars(select(reviews.c.id_hash).where(reviews.c.id_hash.in_(ids))):
-            del firsts[known]
-    if firsts:
-        connection.execute(insert(reviews), list(firsts.values()))
-    return list(firsts)
 
 
 def _expire(connection: Connection, before_day: int) -> None:

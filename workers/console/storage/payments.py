@@ -1,5 +1,6 @@
 """Finds payments in the index: by id, by entity, and by review case."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from streamcs.records.decisions import Decisions
 
 from ..details import Details
 from .database import in_pieces
-from .index import PROGRESS
+from .index_progress import PROGRESS
 from .keys import Entity, signed
 from .tables import payments, reviews, search_keys, spellings
 
@@ -52,13 +53,14 @@ class Payments:
 
     def with_ids(self, id_hashes: Sequence[int]) -> dict[int, Payment]:
         """Of an id that was decided several times, the decision that is on the books."""
-        found: dict[int, Payment] = {}
+        return {id_hash: on_the_books(its) for id_hash, its in self.decisions_on(id_hashes).items()}
+
+    def decisions_on(self, id_hashes: Sequence[int]) -> dict[int, list[Payment]]:
+        """Every decision on each of these ids, in their order."""
+        found = defaultdict[int, list[Payment]](list)
         for piece in in_pieces(id_hashes):
-            for payment in self._fetch(self._filed_under(piece).order_by(payments.c.number)):
-                earlier = found.get(payment.id_hash)
-                is_alert = payment.action != Action.APPROVE
-                if not earlier or takes_the_place(is_alert, payment.amount, earlier.amount):
-                    found[payment.id_hash] = payment
+            for payment in sorted(self._fetch(self._filed_under(piece)), key=lambda one: one.number):
+                found[payment.id_hash].append(payment)
         return found
 
     def latest_under(self, key: int, most: int, skip: int = 0) -> list[Payment]:
@@ -98,6 +100,15 @@ class Payments:
 
     def _fetch(self, query: Select[Any]) -> list[Payment]:
         return [_payment(dict(row)) for row in self._connection.execute(query).mappings()]
+
+
+def on_the_books(decisions: Sequence[Payment]) -> Payment:
+    """The one that counts, of one id's decisions in their order."""
+    booked = decisions[0]
+    for later in decisions[1:]:
+        if takes_the_place(later.action != Action.APPROVE, later.amount, booked.amount):
+            booked = later
+    return booked
 
 
 def _payment(row: dict[str, Any]) -> Payment:

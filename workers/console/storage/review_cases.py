@@ -29,8 +29,17 @@ class Backlog(msgspec.Struct):
 
 
 BACKLOG = Fact("backlog", Backlog)
-_HAS_LABEL = exists().where(labels.c.id_hash == reviews.c.id_hash, labels.c.label != int(Label.UNKNOWN))
-_HAS_VERDICT = exists().where(verdicts.c.id_hash == reviews.c.id_hash, verdicts.c.undone_at.is_(None))
+# What was said of an id before its payment changed does not close the new review.
+_HAS_LABEL = exists().where(
+    labels.c.id_hash == reviews.c.id_hash,
+    labels.c.label != int(Label.UNKNOWN),
+    labels.c.label.is_distinct_from(reviews.c.earlier_label),
+)
+_HAS_VERDICT = exists().where(
+    verdicts.c.id_hash == reviews.c.id_hash,
+    verdicts.c.undone_at.is_(None),
+    reviews.c.earlier_label.is_(None) | (verdicts.c.amount == reviews.c.amount),
+)
 _ALL_BUT_DETAILS = [column for column in reviews.c if column.name != "details"]
 
 

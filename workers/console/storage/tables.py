@@ -184,6 +184,7 @@ reviews = Table(
     _required("headline", Words),
     Column("rule", Words),
     _required("details", Text),
+    Column("earlier_label", SmallInteger),  # only of a changed payment: the label that its id already had
     Index("reviews_by_id", "id_hash", unique=True),
     Index("reviews_by_case", "case_key", "is_open"),
     Index("reviews_by_day", "day"),

@@ -16,7 +16,7 @@ from ...kafka.reader import report_gap
 from ...settings import WorkerSettings
 
 CHECKPOINT_VERSION = 1
-SNAPSHOT = Format("snapshot", 4, str, upgrades.SNAPSHOT)  # the head is the features' fingerprint
+SNAPSHOT = Format("snapshot", 5, str, upgrades.SNAPSHOT)  # the head is the features' fingerprint
 
 
 class Checkpoint(msgspec.Struct, kw_only=True):

@@ -14,6 +14,7 @@ from streamcs.labelling.labeller import Labeller
 from streamcs.learning import boosting
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.schema import Schema
+from streamcs.scoring.retries import RecentPayments, retry_keys
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 
@@ -40,6 +41,8 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
         beat()
         ensemble.contributions(decisions)
         scorer.replay(decisions)
+        retry_keys(transactions, schema)
+        RecentPayments(schema).remember(decisions)
         labeller.record(decisions, scorer.policy.prices, 0)
         entity_risk.learn(labeller.mature(decisions))
         beat()

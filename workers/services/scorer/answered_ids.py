@@ -8,10 +8,8 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.occurrences import first_of_each
 from streamcs.columns.table import Table
-from streamcs.columns.units import HOUR
 from streamcs.records.transactions import Mark
-
-WINDOW = HOUR
+from streamcs.scoring.retries import WINDOW
 
 
 class AnsweredIds:

@@ -28,8 +28,13 @@ class PolledTransactions:
     transactions: Transactions
     records: Records
 
-    def rows(self, chosen: Array) -> "PolledTransactions":
+    def rows(self, chosen: Array | slice) -> "PolledTransactions":
         return PolledTransactions(self.transactions[chosen], self.records[chosen])
+
+    @cached_property
+    def told(self) -> Array:
+        """What each record says that its caller was told."""
+        return answers.told_in(self.records)
 
     @cached_property
     def partitions(self) -> list[tuple[int, slice]]:
@@ -58,9 +63,10 @@ class ScorerOutputs:
         may_want_answers = records.headers.total_values_length > 0
         return self._usual_partitions + ([(self._topics.answers, 0)] if may_want_answers else [])
 
-    def send(
+    def answer(
         self, outbox: Outbox, batch: PolledTransactions, decisions: Decisions, ensemble: Ensemble
     ) -> None:
+        """Send the gateway the decisions that it asked for."""
         asked = np.flatnonzero(decisions.marks & Mark.ASKED)
         if len(asked):
             keys = pa.array(answers.answer_keys(decisions.id_hash[asked], batch.records[asked]), pa.binary())
@@ -69,14 +75,20 @@ class ScorerOutputs:
             in_bulk = Bulk.of_values(keys, list(map(encode, replies)))
             outbox.send_bulk(self._topics.answers, in_bulk, partitions=np.zeros(len(asked), np.int64))
 
+    def publish(
+        self, outbox: Outbox, batch: PolledTransactions, decisions: Decisions, ensemble: Ensemble
+    ) -> None:
+        """Send the alerts and the scores. A decision that is withheld leaves its score to its correction."""
         is_new_alert = decisions.is_new_alert
         if is_new_alert.any():
             alerts = list(map(encode, self._writer.alerts(batch.transactions, decisions, ensemble)))
             outbox.send_bulk(self._topics.alerts, Bulk.of_values(decisions.id.filter(is_new_alert), alerts))
 
         if self._topics.scores:
-            every_score = list(map(encode, scores(decisions, ensemble.version)))
-            outbox.send_bulk(self._topics.scores, Bulk.of_values(decisions.id, every_score))
+            standing = decisions.subset(np.flatnonzero(~decisions.is_withheld | decisions.is_correction))
+            every_score = list(map(encode, scores(standing, ensemble.version)))
+            if every_score:
+                outbox.send_bulk(self._topics.scores, Bulk.of_values(standing.id, every_score))
 
     def send_notices(self, outbox: Outbox, retries: PolledTransactions, first_asked_at: Array) -> None:
         """Say when each of these ids was decided, so that a gateway can find its first answer."""

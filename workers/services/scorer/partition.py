@@ -6,11 +6,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from streamcs.columns.compiled import Array
+from streamcs.columns.occurrences import first_of_each
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
+from streamcs.records.transactions import Mark, Transactions
+from streamcs.rules.rulebook import Rulebook
+from streamcs.schema import Schema
+from streamcs.scoring.retries import RecentPayments, retry_keys
 from streamcs.scoring.scorer import Scorer
 
 from ...kafka.blobs import Blob
 from ...kafka.group import Position
+from ...messages.answers import Told
 from ..loop.checkpoints import Checkpoint
 from ..loop.loop import Partition
 from .answered_ids import AnsweredIds
@@ -39,13 +47,36 @@ class ScorerCheckpoint(Checkpoint, kw_only=True):
 
 
 class ScorerPartition(Partition[ScorerCheckpoint]):
-    def __init__(self, offset: int, checkpoint: ScorerCheckpoint, scorer: Scorer) -> None:
+    def __init__(self, offset: int, checkpoint: ScorerCheckpoint, scorer: Scorer, schema: Schema) -> None:
         super().__init__(offset, checkpoint)
         self.scorer = scorer
+        self.recent = RecentPayments(schema)
         self.answered = AnsweredIds()
+        self._schema = schema
 
     def __len__(self) -> int:
-        return len(self.scorer.featuriser.velocity) + len(self.answered)
+        recent = len(self.recent) // 8  # each is a far smaller row
+        return len(self.scorer.featuriser.velocity) + len(self.answered) + recent
+
+    def retries(self, rows: Transactions, told: Array, now: int, rulebook: Rulebook | None) -> Array:
+        """Which transactions are not to be scored, since they have been. `told` is from `answers.told_in`.
+
+        A request is a retry if its id has been answered, since the gateway refuses one that has changed.
+        """
+        is_asked = (rows.marks & Mark.ASKED) != 0
+        if not is_asked.any():
+            return self.recent.are_retries(rows, now, rulebook)
+        is_retry: Array = told == Told.FIRST_ANSWER
+        is_retry |= self.answered.retries(rows.id_hash, rows.marks * ~is_retry, np.full(len(rows), now))
+        if not is_asked.all():
+            is_retry[~is_asked] = self.recent.are_retries(rows[~is_asked], now, rulebook)
+
+        # A changed payment may have been given a fallback before the gateway could learn to refuse it.
+        if (had_fallback := is_retry & (told >= Action.APPROVE)).any():
+            keys = retry_keys(rows, self._schema)
+            is_scored = (self.recent.first_tries(keys, now)["until"] > 0) | np.isin(keys, keys[~is_retry])
+            is_retry[first_of_each(keys, had_fallback & ~is_scored)] = False
+        return is_retry
 
     @property
     def longest_replay(self) -> int:
@@ -55,10 +86,11 @@ class ScorerPartition(Partition[ScorerCheckpoint]):
     def snapshot(self) -> dict[str, Any]:
         self.checkpoint.replay_from = self.checkpoint.log_end
         self.checkpoint.input_offset_at_snapshot = self.offset
-        return self.scorer.arrays() | self.answered.arrays()
+        return self.scorer.arrays() | self.recent.arrays() | self.answered.arrays()
 
     def load(self, arrays: dict[str, Any]) -> None:
         self.scorer.load(arrays)
+        self.recent.load(arrays)
         self.answered.load(arrays)
 
     def replay(self, logged: Iterable[Decisions]) -> None:
@@ -67,10 +99,12 @@ class ScorerPartition(Partition[ScorerCheckpoint]):
         for batch in logged:
             # With at-least-once delivery, a record can be in the log twice, or be there uncommitted.
             highest_so_far = np.maximum.accumulate(np.append(highest_offset, batch.offset))
-            is_new = batch.offset > highest_so_far[:-1]
+            is_new = (batch.offset > highest_so_far[:-1]) | batch.is_correction
             committed = batch[is_new & (batch.offset < self.offset)]
             self.scorer.replay(committed)
-            self.answered.retries(committed.id_hash, committed.marks, committed.scored_at)
+            self.recent.remember(committed)
+            marks = committed.marks * ~committed.is_correction
+            self.answered.retries(committed.id_hash, marks, committed.scored_at)
             highest_offset = highest_so_far[-1]
 
     def position_after_logging(self, messages: int) -> Position:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -27,6 +28,7 @@ from ...kafka.reader import Polled, report_gap
 from ...kafka.records import Records
 from ...memory import keep_freed_memory
 from ...messages import answers
+from ...messages.answers import Told
 from ...messages.heartbeats import HeartbeatSender
 from ...messages.intake import TopicIntake
 from ...messages.stored_batches import DECISIONS, Stamp
@@ -43,6 +45,7 @@ from ..loop.decision_log import DecisionReader
 from ..loop.loop import ROWS_PER_MESSAGE, Loop
 from ..loop.supervision import Worker
 from ..loop.warm_up import warm_up
+from .corrections import Corrections, Decided
 from .outputs import PolledTransactions, ScorerOutputs
 from .partition import ScorerCheckpoint, ScorerPartition
 from .shared_history import SharedHistory
@@ -69,6 +72,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._rules = RuleFollower(cluster, features, metrics, health.beat)
         self._list_changes = Inbox(cluster, features, metrics, health.beat)
         self._decision_log = DecisionReader(cluster, features, health.beat)
+        self._corrections = Corrections(schema, cluster.settings, self._decision_log)
         self._shared = SharedHistory(cluster, features, health.beat)
         self._heartbeats = HeartbeatSender(cluster)
         self._key_watch = KeyWatch() if schema.entities and self._partitions > 1 else None
@@ -97,7 +101,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         checkpoint = read_checkpoint(committed, ScorerCheckpoint, self.features, self.settings)
         if not committed or not checkpoint:
             return self._first_state(partition, committed, scorer)
-        restored = ScorerPartition(committed.offset, checkpoint, scorer)
+        restored = ScorerPartition(committed.offset, checkpoint, scorer, self.schema)
         self.load_snapshot(checkpoint.snapshot, restored.load)
         restored.replay(self._decision_log.read(partition, checkpoint.replay_from, checkpoint.log_end))
         return restored
@@ -115,14 +119,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         if len(records):
             logs = [(self.topics.decisions, number) for number, fetch in polled.items() if len(fetch.records)]
             self.outbox.begin(logs + self._outputs.likely_partitions(records))
-        batch = self._parse(records)
-        is_retry = self._find_retries(batch)
-        first_tries = batch.rows(~is_retry) if is_retry.any() else batch
-        if len(first_tries.transactions):
-            decisions = self._score(first_tries, ensembles)
-            self._send_results(first_tries, decisions, ensembles.champion)
-        if is_retry.any():  # after this batch's answers, one of which may be to the first try
-            self._send_notices(batch.rows(is_retry))
+        self._decide(self._parse(records), ensembles)
         return changed | set(polled)
 
     def report_progress(self) -> None:
@@ -163,7 +160,7 @@ class ScorerLoop(Loop[ScorerPartition]):
             log_end=log_end,
             input_offset_at_snapshot=offset,
         )
-        return ScorerPartition(offset, checkpoint, scorer)
+        return ScorerPartition(offset, checkpoint, scorer, self.schema)
 
     def _read_updates(self) -> set[int]:
         """Take in new evidence, activity, rules and lists. Returns the partitions to commit."""
@@ -194,20 +191,52 @@ class ScorerLoop(Loop[ScorerPartition]):
             transactions = transactions.having(marks=marks)
         return PolledTransactions(transactions, readable)
 
-    def _find_retries(self, batch: PolledTransactions) -> Array:
-        """Which transactions came through the gateway with an id that has had its answer."""
-        id_hash = batch.transactions.id_hash
-        marks = batch.transactions.marks
-        is_retry = np.zeros(len(marks), bool)
-        if (marks & Mark.ASKED).any():
-            now = np.full(len(marks), wall_time())
-            for number, rows in batch.partitions:
-                is_retry[rows] = self.owned[number].answered.retries(id_hash[rows], marks[rows], now[rows])
+    def _decide(self, batch: PolledTransactions, ensembles: Ensembles) -> None:
+        """Score what is new, follow what the gateway's callers were told, and send all that comes of it."""
+        now = wall_time()
+        is_retry = self._find_retries(batch, now)
+        is_asked = (batch.transactions.marks & Mark.ASKED) != 0
+        last_words = None
+        if (is_asked & (is_retry | (batch.told != Told.NOTHING_YET))).any():
+            last_words = self._corrections.last_words(batch)
+
+        to_log = []
+        new = None
+        first_tries = batch.rows(~is_retry) if is_retry.any() else batch
+        if len(first_tries.transactions):
+            new = self._score(first_tries, ensembles, now)
+            as_told = self._corrections.as_told(new, last_words) if last_words else new
+            new = new.having(marks=as_told.marks)
+            to_log.append(self._remembered(Decided(first_tries, new)))
+            self.outbox.on_commit(partial(self._count, first_tries, as_told, ensembles.champion))
+        for corrected in self._corrections.due(last_words, new, self.owned, now) if last_words else ():
+            to_log.append(self._remembered(corrected))
+            self.outbox.on_commit(partial(self.metrics.count_corrections, corrected.decisions))
+        if to_log:
+            self._send(to_log, ensembles.champion)
+
+        is_request = batch.told == Told.NOTHING_YET
+        self.outbox.on_commit(partial(self.metrics.retries.inc, int((is_retry & is_request).sum())))
+        if (is_waiting := is_retry & is_request & is_asked).any():
+            # This comes after the answers, one of which may be to the first try.
+            self._send_notices(batch.rows(is_waiting))
+
+    def _find_retries(self, batch: PolledTransactions, now: int) -> Array:
+        is_retry = np.zeros(len(batch.transactions), bool)
+        for number, rows in batch.partitions:
+            partition = self.owned[number]
+            is_retry[rows] = partition.retries(
+                batch.transactions[rows], batch.told[rows], now, self._rules.rulebook
+            )
         return is_retry
 
-    def _score(self, batch: PolledTransactions, ensembles: Ensembles) -> Decisions:
-        """Decide on the transactions, and send the decisions to the log."""
-        now = np.full(len(batch.transactions), wall_time())
+    def _remembered(self, decided: Decided) -> Decided:
+        for number, rows in decided.batch.partitions:
+            self.owned[number].recent.remember(decided.decisions[rows])
+        return decided
+
+    def _score(self, batch: PolledTransactions, ensembles: Ensembles, moment: int) -> Decisions:
+        now = np.full(len(batch.transactions), moment)
         partitions = [PartitionRows(self.owned[number].scorer, rows) for number, rows in batch.partitions]
         scorer = partitions[0].scorer
         decisions = scorer.score(
@@ -222,7 +251,6 @@ class ScorerLoop(Loop[ScorerPartition]):
         if ensembles.challenger:
             probability = ensembles.challenger.probability(decisions)
             decisions = with_challenger(decisions, probability, ensembles.title, self._prices)
-        self._send_to_log(batch, decisions, ensembles.champion)
         return decisions
 
     def _share_activity(self, batch: PolledTransactions, now: Array) -> Callable[[], Array] | None:
@@ -257,7 +285,17 @@ class ScorerLoop(Loop[ScorerPartition]):
 
         return features
 
-    def _send_to_log(self, batch: PolledTransactions, decisions: Decisions, ensemble: Ensemble) -> None:
+    def _send(self, decided: list[Decided], ensemble: Ensemble) -> None:
+        """Send decisions to the log, then their answers, alerts and scores, and note where the log ends."""
+        self._send_to_log(decided, ensemble)
+        for batch, decisions in decided:
+            if not decisions.is_correction.any():
+                self._outputs.answer(self.outbox, batch, decisions, ensemble)
+            self._outputs.publish(self.outbox, batch, decisions, ensemble)
+        for number, offsets in self.outbox.flush(self.topics.decisions).items():
+            self.owned[number].checkpoint.note_logged(offsets)
+
+    def _send_to_log(self, decided: list[Decided], ensemble: Ensemble) -> None:
         stamp = Stamp(
             fingerprint=self.fingerprint,
             ensemble=ensemble.version,
@@ -265,22 +303,17 @@ class ScorerLoop(Loop[ScorerPartition]):
             all_prices=self._prices.as_numbers(),
             rules=self._rules.published.version,
         )
-        arrays = decisions.stored()
-        expected = {}
-        for number, rows in batch.partitions:
-            messages = list(DECISIONS.pack_rows(arrays, rows, stamp))
-            for message in messages:
-                self.outbox.send(self.topics.decisions, message, partition=number)
-            self.owned[number].checkpoint.backlog += rows.stop - rows.start + ROWS_PER_MESSAGE
-            expected[number] = self.owned[number].position_after_logging(len(messages))
-        self.outbox.expect_to_commit(expected)
-
-    def _send_results(self, batch: PolledTransactions, decisions: Decisions, ensemble: Ensemble) -> None:
-        """Send the answers, alerts and scores, and note where the log now ends."""
-        self._outputs.send(self.outbox, batch, decisions, ensemble)
-        self.outbox.on_commit(lambda: self._count(batch, decisions, ensemble))
-        for number, offsets in self.outbox.flush(self.topics.decisions).items():
-            self.owned[number].checkpoint.note_logged(offsets)
+        sent = Counter[int]()
+        for batch, decisions in decided:
+            arrays = decisions.stored()
+            for number, rows in batch.partitions:
+                for message in DECISIONS.pack_rows(arrays, rows, stamp):
+                    self.outbox.send(self.topics.decisions, message, partition=number)
+                    sent[number] += 1
+                self.owned[number].checkpoint.backlog += rows.stop - rows.start + ROWS_PER_MESSAGE
+        self.outbox.expect_to_commit(
+            {number: self.owned[number].position_after_logging(messages) for number, messages in sent.items()}
+        )
 
     def _send_notices(self, retries: PolledTransactions) -> None:
         id_hash = retries.transactions.id_hash
