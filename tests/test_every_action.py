@@ -10,8 +10,10 @@ import pytest
 
 import streamcs
 from streamcs.daily import score_files
+from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.progress import Progress
 from streamcs.records.actions import Action
+from streamcs.records.decisions import Decisions
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS
 from streamcs.store.state import State
@@ -85,9 +87,17 @@ def test_a_backtest_prices_by_the_truth_and_learns_nothing_of_what_it_stopped(st
         streamcs.backtest(flipped, decisions="flipped.csv", **SETTINGS | learning)
         assert pd.read_csv("flipped.csv").probability.equals(decided.probability) == is_same
 
+    # A detector decides alike, given the chargebacks that would have come.
+    frauds = stream[stream.is_fraud == 1][["id", "is_fraud"]]
+    payments = stream.drop(columns="is_fraud")
+    summary = streamcs.backtest(payments, labels=frauds, state="state", **SETTINGS | learning)
+    engine = State.load("state", {"hash_key": "a secret"}).engine
+    logged = Decisions.concat(engine.log.batches)
+    reported = stream.assign(is_fraud=stream.is_fraud * ~HiddenLabels.of(PRICED).would_stop(logged))
     detector = streamcs.Detector(**SETTINGS | learning)
-    scored = pd.concat(detector.score(stream[start : start + 250]) for start in range(0, len(stream), 250))
-    assert scored.action.tolist() == best
+    scored = pd.concat(detector.score(reported[start : start + 250]) for start in range(0, len(stream), 250))
+    assert scored.action.tolist() == np.take(gains.ACTIONS, logged.action).tolist()
+    assert set(scored.action) == set(gains.ACTIONS) and summary.members_trained > 2
 
 
 def test_an_incumbents_verdicts_and_a_rules_hits_are_priced_as_the_actions_that_they_are(stream):

@@ -59,7 +59,9 @@ def through_the_engine(stream, monkeypatch):
         summary = streamcs.backtest(stream, decisions="out.csv", **settings | IN_DOLLARS)
         results = {"backtest": result(pd.read_csv("out.csv"))}
 
-        frames = [stream[start : start + 300] for start in range(0, len(stream), 300)]
+        alerts = pd.read_csv("out.csv").query("alert == 1").id
+        reported = stream.assign(is_fraud=stream.is_fraud * ~stream.id.isin(alerts))  # the others are blocked
+        frames = [reported[start : start + 300] for start in range(0, len(stream), 300)]
         detector = streamcs.Detector(**settings)
         results["detector"] = result(pd.concat(map(detector.score, frames)))
 
@@ -146,6 +148,5 @@ def test_while_members_learn_the_workers_earn_about_what_the_backtest_does(deplo
 
     alerts = {alert["id"] for alert in site.messages(site.topics.alerts)} & set(payments.id[measured])
     live_benefit = frauds.amount[frauds.id.isin(alerts)].sum() - 20 * len(alerts)
-    print(live_benefit, summary.benefit, summary.perfect_benefit)
     assert summary.benefit > 0.6 * summary.perfect_benefit
     assert live_benefit == pytest.approx(summary.benefit, abs=0.05 * summary.perfect_benefit)

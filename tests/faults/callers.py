@@ -6,7 +6,7 @@ from collections import defaultdict
 from http.client import HTTPException
 
 _CALLERS = 3
-_PAUSE_SECONDS = 0.4
+_PAUSE_SECONDS = 0.8
 
 
 class Callers:

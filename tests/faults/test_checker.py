@@ -77,7 +77,7 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound, monke
     by_model = next(alert for alert in alerts if "rule" not in alert)
     assert {alert["action"] for alert in alerts} == {"review", "step_up", "decline"}
     damage = {
-        "records changed on their way": {"inputs": outputs.inputs + outputs.inputs[:5]},
+        "records changed on their way": {"inputs": outputs.inputs + outputs.inputs[-5:]},
         "logs or examples unlike what was told": {"logged": audit.without_corrections(logged)},
         "transactions lost": {"logged": logged[:-1]},
         "decisions doubled": {"logged": logged + logged[-1:]},

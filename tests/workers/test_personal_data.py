@@ -69,7 +69,7 @@ def test_only_the_verbatim_topics_hold_any(brokers, tmp_path, few_trees):
         site.run("replay", tmp_path / "live.csv", "--rate", 0)
         for record in records_of(rows[rows.is_fraud == 1][:5].assign(id=lambda some: "asked " + some.id)):
             assert workers.post("/v1/transactions", record)[0] == 200
-        site.enter_context(RunningConsole(site.folder, site.schema)).start().has_indexed(len(rows) - 195)
+        site.enter_context(RunningConsole(site.folder, site.schema)).start().has_indexed(len(rows[1600:]) + 5)
         workers.stop()
 
         reasons = {

@@ -107,7 +107,8 @@ def test_what_is_refused_reaches_no_topic(deploy):
         statuses = Counter(
             status for status, _ in callers.map(lambda id: gateway.post(PATH, payment(id)), range(5))
         )
-    assert statuses == {200: 2, 503: 3} and len(site.read(site.topics.transactions)) == 2
+    told = Counter(dict(one.headers).get("streamcs-told") for one in site.read(site.topics.transactions))
+    assert statuses == {200: 2, 503: 3} and told == {None: 2, b"approve": 2}
 
 
 def test_only_an_identical_repeat_gets_the_first_answer(deploy):
