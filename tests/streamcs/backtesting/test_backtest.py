@@ -158,9 +158,9 @@ def test_an_input_is_never_overwritten(payments):
 
 
 def test_the_detector_decides_as_the_backtest_does(payments, few_trees):
-    detector = streamcs.Detector(**SETTINGS)
+    detector = streamcs.Detector(**SETTINGS, hash_key="k")
     scored = pd.concat(detector.score(day) for _, day in payments[:9000].groupby(payments.time.dt.date))
-    assert scored.probability.tolist() == decide(payments[:9000])[1].probability.tolist()
+    assert scored.probability.tolist() == decide(payments[:9000], hash_key="k")[1].probability.tolist()
     assert scored.index.equals(payments[:9000].index) and len(detector.members) == 9000 // 4000
 
 
@@ -178,7 +178,8 @@ def test_a_repeated_id_is_the_same_money(payments, apart):
     times = pd.date_range("2024-01-01", periods=5, freq=apart)
     rows = payments[:5].assign(id=list("aabbb"), time=times, amount=[100, 100, 100, 400, 400], is_fraud=1)
     summary, decisions = decide(rows, base_rate=0.5, report="report.html")
-    assert decisions.alert.tolist() == [0, 0, 0, 1, 0]
+    assert decisions.outcome.tolist() == ["passed", "passed", "passed", "alert", "duplicate"]
+    assert decisions.action.tolist()[-2:] == ["review", "review"] and summary.alerts == 1
     assert (summary.frauds, summary.fraud_amount, summary.missed, summary.benefit) == (2, 500, 100, 310)
     assert summary.perfect_benefit == summary.alert_all_benefit == 320
 

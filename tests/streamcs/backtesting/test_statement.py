@@ -62,14 +62,17 @@ def test_the_json_the_terminal_and_the_report_reconcile(capsys, monkeypatch, row
     summary, decided = run(frame := frame_of(rows), report="report.html", **policy)
     cent, cost, fee = {"abs": 1e-6}, policy["cost"], policy["fraud_fee"]
     # An id is its last alert or its last payment of another amount, with the last label that it was given.
-    booked, replaced_alerts = {}, 0
+    # A blank one undoes no fraud.
+    booked, labels, replaced_alerts = {}, {}, 0
     for row in frame.assign(alert=decided.alert, is_new=decided.outcome == "alert").itertuples():
         earlier = booked.get(row.id)
         if not earlier or row.is_new or 0 < row.amount != earlier.amount:
             replaced_alerts += earlier.alert if earlier else 0
             booked[row.id] = row
+        if not pd.isna(row.fraud) or labels.get(row.id) != 1:
+            labels[row.id] = -1 if pd.isna(row.fraud) else row.fraud
     cases = pd.DataFrame(booked.values())
-    cases = cases.assign(fraud=cases.id.map(frame.groupby("id").fraud.last()).fillna(-1)).query("fraud >= 0")
+    cases = cases.assign(fraud=cases.id.map(labels)).query("fraud >= 0")
     frauds = cases.query("fraud == 1")
     caught, missed = frauds.query("alert == 1"), frauds.query("alert == 0 and amount > 0")
     assert summary.fraud_amount == approx(frauds.amount.sum(), **cent)
