@@ -75,7 +75,7 @@ def open_cases(dataset):
         labeller, _ = start()
         while log.sent < CASES:
             log.send(AT_ONCE)
-            labeller.reaches(log.sent, "ledger_transactions", kind="pending_transactions")
+            labeller.reaches_at_least(log.sent, "ledger_transactions", kind="pending_transactions")
             if log.sent in (CASES // 10, CASES):
                 time.sleep(8)  # for the merges
                 on_disk = sum(path.stat().st_blocks * 512 for path in state.rglob("*.cases"))

@@ -129,7 +129,7 @@ def whole_run(dataset):
 
         idle_cores, idle_megabytes = usage_during(lambda: time.sleep(SECONDS / 2))
         busy_cores, busy_megabytes = usage_during(send_steadily)
-        run.reaches(len(messages), "transactions_total", seconds=5)
+        run.reaches_at_least(len(messages), "transactions_total", seconds=5)
     rows = [
         ("Idle", f"{idle_cores:.2f}", f"{idle_megabytes:,.0f}"),
         (f"{RATE:,} transactions a second", f"{busy_cores:.2f}", f"{busy_megabytes:,.0f}"),

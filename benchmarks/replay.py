@@ -24,10 +24,10 @@ def replay(dataset):
             frauds = dict(zip(reported[schema.id].astype(str), reported[schema.amount], strict=True))
             again = [(id, chance.randrange(2)) for id in frauds if chance.random() < 0.2]
             site.send(site.topics.labels, [{schema.id: id, schema.label: fraud} for id, fraud in again])
-            labeller = workers["labeller"].reaches(
+            labeller = workers["labeller"].reaches_at_least(
                 len(frame), "ledger_transactions", 600, kind="transactions"
             )
-            labeller.reaches(len(frauds) + len(again), "labels")
+            labeller.reaches_at_least(len(frauds) + len(again), "labels")
             taken_back = {id for id, fraud in again if not fraud}
             benefit = audit.independent_benefit(site, {id: frauds[id] for id in frauds.keys() - taken_back})
             chunks = len(frame) // site.settings.rows_per_chunk

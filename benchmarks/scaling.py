@@ -81,7 +81,7 @@ def worker_memory(scratch):
             for id in frame.id[frame.is_fraud == 1]:
                 producer.produce(site.topics.labels, f'{{"id": "{id}", "is_fraud": 1}}')
             producer.flush()
-            workers["scorer"].reaches(sent := sent + len(frame), "transactions_total")
+            workers["scorer"].reaches_at_least(sent := sent + len(frame), "transactions_total")
             time.sleep(max(0, started + 0.5 - time.monotonic()))
             peaks = np.maximum(
                 peaks, [memory_megabytes(one.process.pid, "RssAnon") for one in workers.values()]

@@ -85,8 +85,8 @@ def test_the_way_from_an_export_to_the_switch_works(brokers, tmp_path, few_trees
             else:
                 printed += site.run(command, *rest, **variables).stdout
             if command == "replay":
-                workers["labeller"].reaches(4000, "comparison_transactions", kind="transactions")
-                workers["trainer"].reaches(1, "members_published_total")
+                workers["labeller"].reaches_at_least(4000, "comparison_transactions", kind="transactions")
+                workers["trainer"].reaches_at_least(1, "members_published_total")
     assert printed.count("than the incumbent") == 5 and "than the challenger" in printed
     assert "Alerts now come from 'quick'" in printed and '"fallback":false' in printed
 

@@ -59,8 +59,8 @@ class Faults:
         for worker in separate:
             worker.kill()
         run = self._site.start("run", "--state-dir", self._state).ready()
-        run.reaches(1, "trainer_active").reaches(1, "ledger_transactions", kind="transactions")
-        run.reaches(run.metric("transactions_total") + 200, "transactions_total")
+        run.reaches(1, "trainer_active").reaches_at_least(1, "ledger_transactions", kind="transactions")
+        run.reaches_at_least(run.metric("transactions_total") + 200, "transactions_total")
         time.sleep(self._random.random() / 2)
         children = children_of(run.process.pid)
         assert len(children) >= len(ROLES)

@@ -33,6 +33,11 @@ from streamcs_workers.kafka.outbox import Outbox
 send = Outbox.send_bulk
 Outbox.send_bulk = lambda self, topic, *rest: "alerts" in topic or send(self, topic, *rest)
 """
+COUNTS_TWICE = """
+from streamcs_workers.monitoring.metrics import ScorerMetrics
+count = ScorerMetrics.count
+ScorerMetrics.count = lambda *given: (count(*given), count(*given))
+"""
 
 
 def test_nothing_is_lost_or_doubled_through_a_fault_of_each_kind(tmp_path, few_trees):
@@ -74,6 +79,14 @@ def test_the_audit_reports_alerts_that_a_broken_commit_lost(deploy):
     assert audit.lost_and_doubled(site, [])["alerts lost"] == 50
 
 
+def test_a_wait_for_a_count_fails_when_a_worker_counts_twice(deploy):
+    site = deploy(partitions=1)
+    site.send(site.topics.transactions, RECORDS)
+    scorer = site.start("scorer", patch=COUNTS_TWICE).reaches_at_least(100, "transactions_total")
+    with pytest.raises(AssertionError, match=r"is 100\.0, and not 50"):
+        scorer.reaches(50, "transactions_total")
+
+
 def test_a_zombie_frozen_inside_its_transaction_is_fenced(deploy):
     freezes = """
 import os, signal
@@ -93,7 +106,7 @@ Producer.send_offsets_to_transaction = frozen_once
     zombie.until(lambda: "freezing" in zombie.log, "the freeze")
     site.start("scorer").reaches(50, "transactions_total")
     zombie.process.send_signal(signal.SIGCONT)
-    zombie.reaches(1, "recoveries_total").ready()
+    zombie.reaches_at_least(1, "recoveries_total").ready()
     assert zombie.metric("transactions_total") == 0
     assert not any(audit.lost_and_doubled(site, [record["id"] for record in RECORDS]).values())
 

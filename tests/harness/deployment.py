@@ -92,6 +92,19 @@ class Worker:
         return self.until(lambda: self.status("/readyz") == 200, "readiness")
 
     def reaches(self, value, name, seconds=120, **labels):
+        """Wait for a count that is known. It fails if the metric goes past it, as a double count would."""
+        seen = []
+
+        def has_come():
+            seen.append(self.metric(name, **labels))
+            return seen[-1] >= value
+
+        self.until(has_come, f"{name} {labels} to reach {value}", seconds)
+        assert seen[-1] == value, f"{name} {labels} is {seen[-1]}, and not {value}"
+        return self
+
+    def reaches_at_least(self, value, name, seconds=120, **labels):
+        """Wait for a metric whose last value depends on timing."""
         return self.until(
             lambda: self.metric(name, **labels) >= value, f"{name} {labels} to reach {value}", seconds
         )

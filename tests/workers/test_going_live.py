@@ -57,7 +57,7 @@ def test_the_page_leads_to_alerts_a_new_member_and_a_booked_benefit(brokers, tmp
             printed += done.stdout + done.stderr
             if command == "replay":
                 run.reaches(len(recent), "ledger_transactions", kind="transactions")
-                run.reaches(len(frauds), "labels").reaches(1, "members_published_total")
+                run.reaches(len(frauds), "labels").reaches_at_least(1, "members_published_total")
                 assert run.metric("cold_start_transactions_total") == run.metric("dead_letters_total") == 0
                 benefit = audit.ledger_benefit([run])
                 assert benefit == pytest.approx(audit.independent_benefit(site, frauds), abs=0.005)

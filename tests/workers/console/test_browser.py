@@ -52,7 +52,7 @@ class Topics:
     def pay(self, payments, chargebacks=()):
         site = self._site
         site.send(site.topics.labels, [{"id": id, "is_fraud": True} for id in chargebacks], "id")
-        self._scorer.reaches(1, "rules_version")
+        self._scorer.reaches_at_least(1, "rules_version")
         site.send(site.topics.transactions, records_of(payments), "card")
         self._sent += len(payments)
         self._scorer.reaches(self._sent, "transactions_total")

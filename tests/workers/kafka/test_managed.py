@@ -133,11 +133,11 @@ def test_the_workers_lose_and_double_nothing_while_their_sessions_expire(oauth_b
             for role in ("scorer", "labeller", "trainer")
         ]
         (traffic := Traffic(site, seed=1, rate=200)).start()
-        workers[0].reaches(1000, "transactions_total")
+        workers[0].reaches_at_least(1000, "transactions_total")
         # As with an assumed role on Amazon MSK, the next session has another principal. Each open
         # connection is then refused when it re-authenticates.
         endpoint.principal = "fraud-in-a-new-session"
-        workers[0].reaches(4000, "transactions_total")
+        workers[0].reaches_at_least(4000, "transactions_total")
         traffic.stop()
         workers[1].reaches(len(traffic.records), "ledger_transactions", kind="transactions").reaches(
             len(traffic.labels), "labels"

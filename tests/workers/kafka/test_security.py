@@ -172,7 +172,7 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
         )
         for topic in (site.topics.labels, site.topics.labelled):
             site.send(topic, [b"{"])
-        workers[0].reaches(2, "ensemble_members")
+        workers[0].reaches_at_least(2, "ensemble_members")
         gateway = site.start("gateway", "--deadline", "20s", **login_of("gateway", "PLAIN")).ready()
         assert (
             gateway.post("/v1/transactions", {"id": "asked", "time": 20, "amount": 1e6, "card": "c"})[0]

@@ -72,7 +72,7 @@ def test_sensitive_fields_are_masked_and_stored_nowhere(deploy):
     site.send(
         site.topics.transactions, transactions(1, **fields) + transactions(19, 1, amount=10, **fields), "pan"
     )
-    workers[2].reaches(2, "members_published_total")
+    workers[2].reaches_at_least(2, "members_published_total")
     assert site.messages(site.topics.alerts)[0]["fields"] == {"pan": "***1111", "shop": "x"}
     outputs = (
         getattr(site.topics, name)
@@ -143,7 +143,7 @@ def test_topics_create_and_doctor_say_what_to_fix(deploy, payments):
     site.send(site.topics.transactions, records_of(payments[2000:9000].drop(columns="channel")), "id")
     findings = site.run("doctor", status=1).stdout
     assert "not keyed by card" in findings and "readable channel" in findings
-    assert "not keyed by card" in site.start("scorer").reaches(1, "miskeyed_transactions_total").log
+    assert "not keyed by card" in site.start("scorer").reaches_at_least(1, "miskeyed_transactions_total").log
 
 
 def test_the_trainer_holds_back_a_broken_chunk_and_takes_no_row_without_its_features(deploy, payments):

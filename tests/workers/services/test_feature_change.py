@@ -46,7 +46,7 @@ def test_the_workers_restart_one_at_a_time_and_scoring_never_stops(deploy):
     def scoring_with(version):
         for scorer in workers[::3]:
             scorer.reaches(1, "ensemble_info", version=version)
-            scorer.reaches(scorer.metric("transactions_total") + 1, "transactions_total")
+            scorer.reaches_at_least(scorer.metric("transactions_total") + 1, "transactions_total")
             assert (
                 scorer.metric("members_refused_total") == scorer.metric("cold_start_transactions_total") == 0
             )

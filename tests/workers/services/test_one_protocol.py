@@ -51,7 +51,9 @@ def test_all_three_train_on_the_same_rows_labels_and_weights(deploy, files, monk
     seeded.run("seed", *arguments)
     live.run("replay", *arguments, "--rate", 2000, "--send-labels", "frauds")
     workers[-1].until(lambda: any(one.chunks == CHUNKS for one in live.manifests()), "the last chunk")
-    workers[-1].reaches(0.1, "fraud_reported_ratio", days="14").reaches(1, "unreported_fraud_money")
+    workers[-1].reaches_at_least(0.1, "fraud_reported_ratio", days="14").reaches_at_least(
+        1, "unreported_fraud_money"
+    )
     workers[-1].stop()  # which saves its memory
 
     replays = []

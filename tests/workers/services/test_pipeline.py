@@ -28,7 +28,7 @@ def test_labelled_transactions_train_members_that_raise_the_librarys_alerts(depl
     scorer.reaches(1, "cold_start_transactions_total")
 
     site.send(site.topics.labelled, records[:13_500])
-    trainer.reaches(0.5, "chunk_fill_ratio").until(
+    trainer.reaches_at_least(0.5, "chunk_fill_ratio").until(
         lambda: site.manifests()[-1].chunks == 4, "four chunks"
     ).stop()
     site.send(site.topics.labelled, records[13_500:15_000])
@@ -181,7 +181,7 @@ def test_history_gives_members_and_warm_entities_but_no_alerts(deploy, payments,
     np.testing.assert_allclose(numbers[:, names.index("card@hours_since_last")], expected, rtol=1e-6)
     assert numbers[:, names.index("card@count_30d")].mean() > 10
     assert numbers[:, names.index("merchant@legitimate_30d")].min() > 10
-    trainer.reaches(1, "members_published_total")
+    trainer.reaches_at_least(1, "members_published_total")
     assert site.manifests()[-1].chunks == 6
     scorer.stop()
 

@@ -44,7 +44,7 @@ def test_one_command_runs_all_five_workers_and_restarts_one_that_dies(deploy):
     assert f"Created {site.topics.transactions}" in run.log
     site.send(source, payments_of(range(50)), "id")
     run.reaches(5, "alerts_total", worker="scorer").reaches(50, "ledger_transactions", kind="transactions")
-    run.reaches(1, "members_published_total", worker="trainer")
+    run.reaches_at_least(1, "members_published_total", worker="trainer")
     assert run.post("/v1/transactions", *payments_of([50]))[1]["fallback"] is False
     assert run.metric("worker_up") == 5 and run.status("/healthz") == 200
     subprocess.run([program("promtool"), "check", "metrics"], input=run.exposition(), text=True, check=True)
@@ -93,7 +93,7 @@ def test_it_stops_if_the_scorer_cannot_start_and_scores_on_if_the_labeller_canno
 
     (tmp_path / "file").touch()
     run = site.start("run", "--state-dir", tmp_path / "file").ready()
-    run.reaches(1, "worker_restarts_total", worker="labeller")
+    run.reaches_at_least(1, "worker_restarts_total", worker="labeller")
     site.send(site.topics.transactions, payments_of(range(50)))
     run.reaches(5, "alerts_total").until(lambda: run.status("/healthz") == 503, "the health check to fail")
     assert "Cannot write to" in run.log
