@@ -30,7 +30,15 @@ def test_only_the_tested_release_of_the_kafka_client_is_allowed():
     assert floors()["kafka-python"] == ("==", metadata.version("kafka-python"))
 
 
-@pytest.mark.parametrize(("package", "broken"), [("filelock", "3.13.4"), ("xopen", "2.0.0")])
+@pytest.mark.parametrize(
+    ("package", "broken"),
+    [
+        ("filelock", "3.13.4"),  # takes no `blocking`
+        ("msgspec", "0.20.0"),  # its DecodeError is no ValueError
+        ("numpy", "2.0.0"),  # `isin` overflows on hashes
+        ("pyarrow", "25.0.0"),  # its NFC is NFD
+        ("xopen", "2.0.0"),  # reads no CSV
+    ],
+)
 def test_a_version_that_is_known_not_to_work_is_not_allowed(package, broken):
-    """That filelock takes no `blocking`, and that xopen reads no CSV."""
     assert Version(floors()[package][1]) > Version(broken)
