@@ -2,8 +2,10 @@
 
 import os
 import sys
+from copy import copy
 
 import typer
+from typer.models import TyperInfo
 
 from streamcs.errors import FormatError, InputError
 
@@ -28,11 +30,28 @@ app.add_typer(operations.topics, name="topics", rich_help_panel=operations.PANEL
 app.add_typer(operations.dead_letters, name="dead-letters", rich_help_panel=operations.PANEL)
 
 
+def _commands_for(arguments: list[str]) -> typer.Typer:
+    """Only the group of commands that these arguments call for, since Typer builds every flag of each."""
+    narrowed = copy(app)
+    narrowed.registered_groups = [
+        group for group in app.registered_groups if _names(group) & {*arguments[:1]}
+    ]
+    return narrowed if narrowed.registered_groups else app
+
+
+def _names(group: TyperInfo) -> set[str]:
+    """The words after `streamcs` that lead into a group."""
+    if isinstance(group.name, str):
+        return {group.name}
+    commands = group.typer_instance.registered_commands if group.typer_instance else []
+    return {command.callback.__name__ for command in commands if command.callback}
+
+
 def main() -> None:
     # Nothing here gains from BLAS threads, and idle ones spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        app(prog_name="streamcs")
+        _commands_for(sys.argv[1:])(prog_name="streamcs")
     except (InputError, FormatError, Failure) as error:
         complain(str(error))
         sys.exit(1 if isinstance(error, Failure) else 2)

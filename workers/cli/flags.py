@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import Field, fields
 from enum import Enum
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
@@ -129,6 +129,7 @@ def connected(settings: WorkerSettings) -> Iterator["Cluster"]:
         raise Failure(f"Kafka at {', '.join(settings.brokers)}: {str(error)[:300]}") from None
 
 
+@cache
 def _flag(setting: Field[Any], panel: str, is_shown: bool) -> inspect.Parameter:
     is_repeatable = setting.metadata["read"] in (
         readers.texts,
@@ -158,12 +159,14 @@ def _value_type(parameter: inspect.Parameter) -> Any:
     return next(choice for choice in choices if choice is not NoneType)
 
 
+@cache
 def _takes_one_value(parameter: inspect.Parameter) -> bool:
     if not any(isinstance(part, typer.models.OptionInfo) for part in get_args(parameter.annotation)):
         return False
     return _value_type(parameter) is not bool and get_origin(_value_type(parameter)) is not list
 
 
+@cache
 def _as_repeatable(parameter: inspect.Parameter) -> inspect.Parameter:
     """Typer keeps only an option's last value, unless it is declared as a list."""
     value_type = _value_type(parameter)
