@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -34,6 +34,15 @@ def pytest_runtest_setup():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     return (yield from _skipping_what_is_missing())
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """Start one broker for all the test processes, which find it in their environment."""
+    if config.option.markexpr != "not kafka":
+        config.add_cleanup((running := ExitStack()).close)
+        with suppress(Missing):  # each test that needs it says so
+            running.enter_context(any_broker())
 
 
 @pytest.hookimpl(tryfirst=True)

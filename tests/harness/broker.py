@@ -15,12 +15,20 @@ from kafka.errors import KafkaError
 from tests.harness.processes import CACHE, free_port, program, spawn, wait_for
 
 EXISTING = "TEST_KAFKA_BROKERS"
+SHARED = "TEST_SHARED_BROKER"  # the address of the broker that this run started, for all its processes
 _POM = Path(__file__).with_name("pom.xml")
 # So that a dead worker is replaced in seconds.
 IMPATIENT = {
     "group.min.session.timeout.ms": 1000,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
     "log.cleaner.backoff.ms": 500,
+}
+# So that a broker starts quickly, and costs little while it is idle.
+_FRUGAL = {
+    "log.cleaner.dedupe.buffer.size": 4 << 20,
+    "log.index.size.max.bytes": 1 << 20,
+    "metadata.max.idle.interval.ms": 0,
+    "metric.reporters": "",
 }
 
 
@@ -42,7 +50,9 @@ class Broker:
         voters = voters or {node: free_port()}
         self._java = [
             program("java"),
+            "-Xms256m",
             "-Xmx1g",
+            "-XX:-UsePerfData",
             "-XX:+UseSerialGC",
             "-XX:TieredStopAtLevel=1",
             "-XX:+UnlockDiagnosticVMOptions",
@@ -69,6 +79,7 @@ class Broker:
             "transaction.state.log.num.partitions": max(2, len(voters)),
             "group.initial.rebalance.delay.ms": 0,
             "auto.create.topics.enable": "false",
+            **_FRUGAL,
             **properties,
             "listeners": ",".join([*listeners, *properties.get("listeners", [])]),
             "controller.quorum.voters": ",".join(f"{id}@127.0.0.1:{port}" for id, port in voters.items()),
@@ -162,9 +173,13 @@ class ThreeBrokers(ExitStack):
 
 @contextmanager
 def any_broker():
-    """The address of the broker that TEST_KAFKA_BROKERS names, or else of a new one."""
-    if address := os.environ.get(EXISTING):
+    """The address of the broker that TEST_KAFKA_BROKERS names, or else of this run's own, started if need be."""
+    if address := os.environ.get(EXISTING) or os.environ.get(SHARED):
         yield address
         return
     with tempfile.TemporaryDirectory(prefix="kafka-") as folder, Broker(folder).format() as broker:
-        yield broker.address
+        os.environ[SHARED] = broker.address
+        try:
+            yield broker.address
+        finally:
+            del os.environ[SHARED]

@@ -28,7 +28,7 @@ from streamcs_workers.kafka.provisioning import create_topics
 from streamcs_workers.messages.stored_batches import DECISIONS
 from streamcs_workers.models.store import Store
 from streamcs_workers.settings import WorkerSettings
-from tests.harness.broker import EXISTING
+from tests.harness.broker import EXISTING, SHARED
 from tests.harness.forked import launch
 from tests.harness.processes import free_port, get, wait_for
 
@@ -135,12 +135,20 @@ class Deployment(ExitStack):
         (self.folder / "streamcs.toml").write_text("".join(lines))
         self.cluster = self.enter_context(Cluster(self.settings))
         self.topics = self.cluster.topics
+        if os.environ.get(SHARED) == brokers:
+            self.callback(self._delete_topics)
         if partitions:
             create_topics(self.cluster, partitions, None)
         if partitions and self.topics.source:  # another team's, with its own number of partitions
             replicas = min(3, len(self.settings.brokers))
             source = {self.topics.source: {"num_partitions": 4, "replication_factor": replicas}}
             self.cluster.admin.create_topics(source, wait_for_metadata=True)
+
+    def _delete_topics(self):
+        """Clients ask for the metadata of every topic, so those that were left would slow later tests."""
+        own = [name for name in self.cluster.admin.list_topics() if name.startswith(self.settings.prefix)]
+        if own:
+            self.cluster.admin.delete_topics(own, raise_errors=False)
 
     def start(self, role, *flags, patch="", **variables):
         worker = Worker(self, role, flags, variables, patch)

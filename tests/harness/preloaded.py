@@ -1,11 +1,16 @@
-"""What the fork server loads. Each command imports the workers itself: they draw their ids on import."""
+"""What the fork server loads, so that no command has to: the application, and its compiled loops."""
 
 import gc
+import pkgutil
 from importlib import import_module
 
+import streamcs_workers
 from streamcs_workers.services.loop.warm_up import warm_up
 
-for name in ("kafka", "prometheus_client", "typer", "streamcs.learning.boosting"):
-    import_module(name)
+_RUN_WHEN_IMPORTED = ("__main__", "migrations.env")
+
+for module in pkgutil.walk_packages(streamcs_workers.__path__, "streamcs_workers."):
+    if not module.name.endswith(_RUN_WHEN_IMPORTED):
+        import_module(module.name)
 warm_up()
 gc.freeze()
