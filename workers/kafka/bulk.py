@@ -87,7 +87,7 @@ def compile_loops() -> None:
 
 @compiled
 def _write_records(rows: Array, keys: _Bytes, values: _Bytes, headers: _Bytes, most_bytes: int) -> Array:
-    """Every record has the batch's own timestamp."""
+    """Encode these rows as a batch's body. Every record has the batch's own timestamp."""
     out = np.empty(most_bytes, np.uint8)
     at = 0
     for offset, row in enumerate(rows):

@@ -32,7 +32,7 @@ _EVENT_HUBS = ".servicebus."  # in its hosts' names, in each of Azure's clouds
 
 
 def refuse_unsupported_brokers(settings: WorkerSettings) -> None:
-    """Event Hubs hangs up on a large request, which a worker would take for an outage."""
+    """Refuse Event Hubs, which hangs up on a large request. A worker would take that for an outage."""
     if any(_EVENT_HUBS in broker.lower() for broker in settings.brokers):
         raise InputError(
             "Azure Event Hubs is not supported. The workers need Kafka's transactions, lz4, and requests "

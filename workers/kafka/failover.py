@@ -45,13 +45,19 @@ class Connections(KafkaNetClient):  # type: ignore[misc]
     """A producer's connections."""
 
     def connection_delay(self, node_id: int) -> float:
-        """In milliseconds. The sender would spin while a request is in flight, though its answer wakes it."""
+        """How many milliseconds the sender waits for a busy connection.
+
+        The client's own would spin while a request is in flight, though the answer wakes it.
+        """
         if self.connected(node_id) and self.in_flight_request_count(node_id):
             return 1000 * _PAUSE_SECONDS
         return float(super().connection_delay(node_id))
 
     def await_ready(self, node_id: int, timeout_ms: int = 30_000) -> bool:
-        """The sender retries a transactional request on False, but drops it on an exception."""
+        """Wait for a connection, and say whether it came.
+
+        The sender retries a transactional request on False, but drops it on an exception.
+        """
         try:
             return bool(super().await_ready(node_id, timeout_ms))
         except KafkaConnectionError:
@@ -71,7 +77,10 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
 
 
 def _ask_new_leaders_for_offsets(fetcher: Any) -> None:
-    """The client asks a deposed leader again and again, and leaves out a partition that has no leader."""
+    """Refresh the leaders when a question about offsets goes unanswered.
+
+    The client asks a deposed leader again and again, and leaves out a partition that has no leader.
+    """
     ask = fetcher._send_list_offsets_requests
 
     async def ask_and_refresh(questions: Mapping[TopicPartition, int]) -> tuple[Any, set[TopicPartition]]:

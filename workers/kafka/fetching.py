@@ -105,8 +105,11 @@ def is_waiting_for_brokers(consumer: Any) -> bool:
 
 
 def fetch_ahead_only_when_behind(consumer: Any) -> None:
-    """The client sends its next fetch as it hands records over. For a consumer that is up to date, that
-    brings a record or two, and all that come while it works must wait for the poll after next."""
+    """Keep a consumer that is up to date from fetching before it polls.
+
+    The client sends its next fetch as it hands records over. For a consumer that is up to date, that brings
+    a record or two, and all that come while it works must wait for the poll after next.
+    """
     fetcher = consumer._fetcher
     fetch_records = fetcher.fetch_records
 
@@ -127,7 +130,10 @@ def fetch_ahead_only_when_behind(consumer: Any) -> None:
 
 
 def free_responses_early(fetcher: Any) -> None:
-    """A response is in a cycle of references, which would keep its megabytes until the next collection."""
+    """Empty each fetch response once it is handled.
+
+    A response is in a cycle of references, which would keep its megabytes until the next collection.
+    """
     handle_response = fetcher._handle_fetch_response
 
     def handle_and_empty(node: int, offsets: Any, sent: float, response: Any) -> None:

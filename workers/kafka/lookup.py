@@ -68,7 +68,7 @@ def _request(partition: TopicPartition, offset: int) -> FetchRequest:
 
 
 def _record_in(response: Any, partition: TopicPartition, offset: int) -> Record | None:
-    """Raises a retriable error if the request has to be made again."""
+    """The record that a response holds. It raises a retriable error if it has to be asked for again."""
     if response.error_code or not response.responses:  # as when a quota is exceeded
         raise KafkaTimeoutError
     (answer,) = response.responses[0].partitions

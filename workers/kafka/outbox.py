@@ -1,17 +1,19 @@
 """Commits a batch's outputs together with its input offsets."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from kafka import TopicPartition
-from kafka.errors import CommitFailedError, TransactionalIdAuthorizationFailedError
+from kafka.errors import CommitFailedError, RetriableError, TransactionalIdAuthorizationFailedError
+from kafka.protocol.metadata import CoordinatorType, FindCoordinatorRequest
+from kafka.protocol.producer import InitProducerIdRequest
 
 from streamcs.columns.compiled import Array
 
 from ..errors import Failure
 from .bulk import Bulk
 from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster, abandon
-from .fencing import fence
 from .group import Assignment, GroupMember, Position
 from .position_copies import PositionCopies
 from .producer import Producer
@@ -20,6 +22,7 @@ from .topic_names import POSITIONS
 
 _SESSIONS_PER_TRANSACTION = 2.5  # by default that outlasts the loss of a broker
 _LONGEST_TRANSACTION_MS = 900_000  # the most that a broker allows by default
+_FENCING_TIMEOUT_MS = 2_000
 
 
 class Outbox:
@@ -58,7 +61,7 @@ class Outbox:
         if self._is_transactional:
             own_id, *other_ids = (f"{self._id_prefix}{number}" for number in sorted(assignment.partitions))
             self._producer = self._transactional_producer(own_id)
-            fence(self._cluster, other_ids)
+            _fence(self._cluster, other_ids)
         else:
             self._producer = self._cluster.new_producer()
         self._has_producer = True
@@ -176,3 +179,30 @@ class Outbox:
                 raise Failure(message) from None
             raise
         return producer
+
+
+def _fence(cluster: Cluster, transactional_ids: Iterable[str]) -> None:
+    """Abort whatever is open under these ids. It only saves time, since a transaction times out."""
+    network = cluster.admin._manager
+    with suppress(RetriableError):
+        for transactional_id in transactional_ids:
+            network.run(_start_new_epoch, network, transactional_id)
+
+
+async def _start_new_epoch(network: Any, transactional_id: str) -> None:
+    """Do what a new producer with that id would do first. This rests on kafka-python 3.0's internals."""
+    kind = CoordinatorType.TRANSACTION
+    find = FindCoordinatorRequest(key=transactional_id, key_type=kind, coordinator_keys=[transactional_id])
+    response = await network.wait_for(network.send(find), _FENCING_TIMEOUT_MS)
+    found = response.coordinators[0] if response.coordinators else response
+    if found.error_code:
+        return
+    coordinator = network.cluster.add_coordinator(found, kind, transactional_id)
+    start = InitProducerIdRequest(
+        transactional_id=transactional_id,
+        transaction_timeout_ms=_FENCING_TIMEOUT_MS,
+        producer_id=-1,
+        producer_epoch=-1,
+        max_version=4,
+    )
+    await network.wait_for(network.send(start, coordinator), _FENCING_TIMEOUT_MS)

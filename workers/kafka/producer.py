@@ -97,7 +97,7 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         self._sender.wakeup()
 
     def send_offsets_to_transaction(self, offsets: Mapping[Any, Any], generation: Any) -> None:
-        """The transaction must have come from `open_transaction`."""
+        """Add the group's offsets to the transaction, which must have come from `open_transaction`."""
         self._wait_for(self._add_group.result)
         manager = self._transaction_manager
         with manager._lock:
@@ -109,7 +109,7 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         self._wait_for(handler.result)
 
     def commit_transaction(self) -> None:
-        """A commit that timed out may have landed. The group's offsets say whether it did."""
+        """Commit, within a time limit. One that timed out may have landed: the group's offsets tell."""
         result = self._transaction_manager.begin_commit()
         self._sender.wakeup()
         self._wait_for(result)

@@ -163,7 +163,7 @@ def _validate(cluster: Cluster, topics: dict[str, Definition]) -> dict[str, _Ref
 
 
 def _refusals(answers: list[dict[str, Any]]) -> dict[str, _Refusal]:
-    """By topic. A topic that another process has just created is no refusal."""
+    """The refusals among the answers, by topic. A topic that another process has just created is none."""
     return {
         answer["name"]: _Refusal(for_code(answer["error_code"]), answer["error_message"])
         for answer in answers

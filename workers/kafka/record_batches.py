@@ -131,7 +131,7 @@ def compile_loops() -> None:
 
 
 def _is_abort(marker: memoryview) -> bool:
-    """Compaction can leave a marker's batch empty."""
+    """Whether a marker's batch aborts its transaction. Compaction can leave that batch empty."""
     try:
         return any(record.abort for record in MemoryRecords(marker).next_batch())
     except Exception:
@@ -148,7 +148,7 @@ def _reading(topic: str, partition: int, last: FetchedBatch) -> Iterator[None]:
 
 
 def _one_by_one(batch: FetchedBatch, topic: str, partition: int) -> Iterator[Record]:
-    """With the client's own decoder, which knows the legacy formats too."""
+    """Decode with the client's own decoder, which knows the legacy formats too."""
     records = MemoryRecords(batch.data).next_batch()
     if not records.validate_crc():
         raise ValueError("its checksum does not match")

@@ -22,7 +22,7 @@ class BulkBatch(ProducerBatch):  # type: ignore[misc]
         self.future = self._future_of(0)
 
     def prepare_to_split(self) -> None:
-        """The client splits a batch by its records' futures, so each record now needs its own.
+        """Give each record a future of its own, by which the client splits a batch.
 
         `future` fails if any of them does, and succeeds when all have.
         """
@@ -71,5 +71,5 @@ def _name_the_topic(
 
 
 def _blame_every_record(error: Exception, *_: Any) -> Callable[[int], Exception]:
-    """The client would give the records that the broker did not single out an error with no cause."""
+    """Give each record its batch's error. The client would hide the cause from all but the invalid ones."""
     return lambda _: error

@@ -22,8 +22,11 @@ Received = tuple[bytes, Exception | None]
 
 
 class Selector(selectors.DefaultSelector):
-    """The client asks twice in each request for a socket that is not registered. Describing the socket for
-    that error takes two system calls, and describing its number none."""
+    """A selector that is quick to say that a socket is not registered.
+
+    The client asks that twice in each request. Describing the socket for the error takes two system calls,
+    and describing its number none.
+    """
 
     def get_key(self, fileobj: Any) -> selectors.SelectorKey:
         is_open = fileobj.fileno() >= 0

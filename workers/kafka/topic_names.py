@@ -19,7 +19,7 @@ CLAIMS = 2
 
 @dataclass(frozen=True)
 class Topics:
-    """docs/topics.md says what each one holds."""
+    """The names of a deployment's topics. docs/topics.md says what each one holds."""
 
     transactions: str
     labels: str

@@ -66,7 +66,10 @@ def import_bundle(cluster: Cluster, data: bytes) -> Manifest:
 
 
 def _features_for(cluster: Cluster, data: bytes) -> FeatureSets:
-    """A deployment whose key is not yet settled goes without one, if the export was made without."""
+    """The features that an export is checked against.
+
+    A deployment whose key is not yet settled goes without one, if the export was made without.
+    """
     if may_be_unkeyed(data):
         with suppress(Failure):
             return FeatureSets(cluster, finds_key=False)

@@ -42,7 +42,7 @@ class _Choice(NamedTuple):
 
     @property
     def identity(self) -> object:
-        """This stays the same when only a trainer's checkpoint moves."""
+        """What tells one choice from another. It stays the same when only a trainer's checkpoint moves."""
         champion = [(manifest.version, manifest.members) for manifest in self.champion]
         challenger = [(manifest.version, manifest.members) for manifest in self.challenger]
         return self.challenge, champion, challenger, self.is_pinned
@@ -151,7 +151,7 @@ class ModelFollower:
         return None
 
     def _has_expired(self, site: str, manifest: Manifest) -> bool:
-        """Only another site's members expire."""
+        """Whether a site's ensemble is too old to use. Only another site's members expire."""
         settings = self._settings
         if not settings.site_expiry or site == settings.site or site not in settings.trusted_sites:
             return False

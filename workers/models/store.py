@@ -9,10 +9,14 @@ from itertools import pairwise
 import msgspec
 
 from streamcs import limits
+from streamcs.ensemble.ensemble import COLD_START, Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.errors import FormatError
+from streamcs.features.featuriser import layout_of
+from streamcs.schema import Schema
 
 from ..errors import Failure
+from ..feature_sets import FeatureSets
 from ..kafka.blobs import Blob, Blobs
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
@@ -122,3 +126,23 @@ class Store:
 def _unique() -> str:
     """A key's last part, so that compaction never replaces one record with another."""
     return uuid.uuid4().hex[:12]
+
+
+def stored_ensemble(version: str, schema: Schema, features: FeatureSets, store: Store) -> Ensemble | None:
+    """The ensemble that made a logged decision, or None if its members are no longer all kept.
+
+    A version names one manifest for each site.
+    """
+    if version == COLD_START:
+        return None
+    members: dict[str, Member] = {}
+    for site_version in version.split("+"):
+        manifest = store.catalog.find(site_version)
+        if manifest is None:
+            return None
+        try:
+            for name, member in store.members(manifest).items():
+                members[name] = features.fitted(member, schema)
+        except FormatError:
+            return None
+    return Ensemble(members, layout_of(schema), version)

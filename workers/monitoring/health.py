@@ -31,18 +31,18 @@ class Health:
         self._seconds_of_setbacks = 0.0
 
     def beat(self) -> None:
-        """Work was committed, or the broker confirmed that there is none."""
+        """Note progress: work was committed, or the broker confirmed that there is none."""
         self._last_beat = time.monotonic()
 
     def note_setback(self) -> None:
-        """Work was lost. The time from one setback to the next is idle, whatever beat in between."""
+        """Note that work was lost. The time from one setback to the next is idle, whatever beat between."""
         now = time.monotonic()
         if self._first_setback is None:
             self._first_setback = now
         self._seconds_of_setbacks = now - self._first_setback
 
     def note_advance(self) -> None:
-        """The work has got past its setbacks."""
+        """Note that the work has got past its setbacks."""
         self._first_setback = None
         self._seconds_of_setbacks = 0.0
 

@@ -56,6 +56,8 @@ class _Sample(NamedTuple):
 
 
 class LabellerMetrics(Metrics, Collector):
+    """A labeller's metrics: the ledger of each partition that it owns."""
+
     def __init__(self) -> None:
         super().__init__()
         self.books: dict[int, PartitionTotals] = {}  # by partition
@@ -65,7 +67,7 @@ class LabellerMetrics(Metrics, Collector):
         )
 
     def set_step_up_settings(self, settings: Settings) -> None:
-        """These stand beside the rates that are measured."""
+        """Show the two settings of step-ups, beside the rates that are measured."""
         for rate, share in (("stops", settings.step_up_stops), ("abandons", settings.step_up_abandons)):
             if share is not None:
                 self._step_up_settings.labels(rate).set(share)

@@ -85,6 +85,8 @@ class RuleMetrics(Metrics):
 
 
 class ScorerMetrics(RuleMetrics):
+    """A scorer's metrics: its decisions, their fields and their latency, and its ensemble."""
+
     def __init__(self, layout: Layout, prices: Prices) -> None:
         super().__init__()
         self._prices = prices
@@ -226,6 +228,8 @@ class _Latency(Collector):
 
 
 class GatewayMetrics(RuleMetrics):
+    """A gateway's metrics: what became of its requests, and how soon."""
+
     def __init__(self) -> None:
         super().__init__()
         results = ("answer", "fallback", "label", "refused")
@@ -240,6 +244,8 @@ class GatewayMetrics(RuleMetrics):
 
 
 class TrainerMetrics(Metrics):
+    """A trainer's metrics: its chunk, its members, and its estimates of what goes unreported."""
+
     def __init__(self) -> None:
         super().__init__()
         self._report_rate = self.gauge(
@@ -266,7 +272,7 @@ class TrainerMetrics(Metrics):
         )
 
     def set_beliefs(self, trainer: Trainer | None) -> None:
-        """A standby shows none, since any value would be taken for an estimate."""
+        """Show the trainer's estimates. A standby shows none, since any value would be taken for one."""
         if not trainer:
             self._report_rate.clear()
             self._fraud_ratio.clear()

@@ -33,8 +33,7 @@ from ..kafka.cluster import Cluster
 from ..kafka.records import Record
 from ..messages.alerts import scores
 from ..messages.stored_batches import DECISIONS
-from ..models.past_ensembles import stored_ensemble
-from ..models.store import Store
+from ..models.store import Store, stored_ensemble
 from .find_case import CaseFinder
 
 _REASONS_FOR = 10

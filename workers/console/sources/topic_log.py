@@ -21,8 +21,7 @@ from ...kafka.reader import Reader
 from ...kafka.records import Record
 from ...messages.intake import TopicIntake
 from ...messages.stored_batches import DECISIONS
-from ...models.past_ensembles import stored_ensemble
-from ...models.store import Store
+from ...models.store import Store, stored_ensemble
 from ...operations.latest_records import give_up
 from ...timing import Every, wall_time
 from ..news import LoggedBatch, News

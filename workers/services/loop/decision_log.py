@@ -23,6 +23,8 @@ class LogMessage(NamedTuple):
 
 
 class DecisionReader:
+    """Reads the decisions topic. A message that cannot be read is a `Failure`."""
+
     def __init__(
         self, cluster: Cluster, features: FeatureSets, beat: Callable[[], None] = lambda: None, **options: Any
     ) -> None:

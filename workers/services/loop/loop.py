@@ -47,7 +47,7 @@ class Partition(Generic[AnyCheckpoint]):
 
     @property
     def longest_replay(self) -> int:
-        """In rows. A longer replay would cost more than a snapshot does."""
+        """The most rows to replay after a snapshot. More would cost more than a new snapshot does."""
         return max(LONG_REPLAY, len(self))
 
     def snapshot(self) -> dict[str, Any]:
@@ -105,7 +105,7 @@ class Loop(ABC, Generic[Owned]):
 
     @abstractmethod
     def on_ownership(self) -> None:
-        """The partitions in `owned` have changed."""
+        """Adapt to a change of the partitions in `owned`."""
 
     def step(self) -> None:
         """One poll, and its commit."""
@@ -132,7 +132,7 @@ class Loop(ABC, Generic[Owned]):
             self.health.note_advance()
 
     def finish(self) -> None:
-        """The worker is stopping. All that it has done is committed."""
+        """Tidy up before the worker stops. All that it has done is committed."""
         return
 
     def commit_work(self, assignment: Assignment, work: Callable[[], set[int]]) -> None:
@@ -157,7 +157,7 @@ class Loop(ABC, Generic[Owned]):
             self.outbox.discard()
 
     def report_progress(self) -> None:
-        """This runs about once a second. An answer from the broker counts as progress."""
+        """Show the lag, about once a second. An answer from the broker counts as progress."""
         lags = self.group.lags(self.owned)
         if lags is not None:
             self._metrics.set_lag(self.group.topic, lags)
@@ -173,7 +173,7 @@ class Loop(ABC, Generic[Owned]):
         return set()
 
     def is_snapshot_due(self, backlog: int, longest_replay: int, last_taken: float) -> bool:
-        """It is due when a replay would be too long, or when the last one is old."""
+        """Whether to take a snapshot: when a replay would be too long, or the last one is old."""
         is_old = time.time() - last_taken > self.settings.snapshot_interval.total_seconds()
         return backlog > longest_replay or (backlog > 0 and is_old)
 

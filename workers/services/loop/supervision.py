@@ -110,7 +110,10 @@ def end_process(status: int) -> NoReturn:
 
 
 def _stay_connected(worker: Worker, settings: WorkerSettings, health: Health, address: str | None) -> None:
-    """A failure at the start ends the worker at once. Later ones are ridden out, until it stalls."""
+    """Run the worker's loop, and connect again after trouble, until it stalls.
+
+    A failure at the start ends the worker at once.
+    """
     has_started = False
     while not health.stopping.is_set():
         try:

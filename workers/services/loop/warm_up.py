@@ -23,7 +23,7 @@ from ...kafka import bulk, record_batches
 
 
 def warm_up(beat: Callable[[], None] = lambda: None) -> None:
-    """The loops' types do not depend on the schema, so a small one serves for all."""
+    """Compile or load every loop. Their types do not depend on the schema, so a small one serves for all."""
     settings = Settings(entity=("card", "shop"), categories=("shop",))
     schema = Schema.of(settings)
     intake = Intake(schema, settings)

@@ -79,7 +79,7 @@ def _be_child(role: str, settings: WorkerSettings, pipe: Connection) -> None:
 
 
 def _answer_parent(pipe: Connection, health: Health, registries: list[CollectorRegistry]) -> None:
-    """The pipe closes when the parent dies, however it dies. The worker then dies too."""
+    """Answer the parent's questions, and end with it: the pipe closes however the parent dies."""
     with suppress(EOFError, OSError):
         while True:
             pipe.recv()

@@ -86,7 +86,7 @@ class _Supervised:
         return None
 
     def _is_hopeless(self, status: int) -> bool:
-        """Scoring goes on while the labeller or the trainer cannot start, but not the other way round."""
+        """Whether this exit ends the command. Scoring goes on while the labeller or trainer cannot start."""
         was_killed = status < 0
         if self._has_been_ready or was_killed or status == 0 or self.role == _CONSOLE:
             return False
