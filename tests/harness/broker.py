@@ -173,7 +173,7 @@ class ThreeBrokers(ExitStack):
 
 @contextmanager
 def any_broker():
-    """The address of the broker that TEST_KAFKA_BROKERS names, or else of this run's own, started if need be."""
+    """The address of the broker that TEST_KAFKA_BROKERS names, or else of this run's own."""
     if address := os.environ.get(EXISTING) or os.environ.get(SHARED):
         yield address
         return

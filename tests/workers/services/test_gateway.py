@@ -85,7 +85,8 @@ def test_what_is_refused_reaches_no_topic(deploy):
         "gateway",
         "--deadline",
         "3s",
-        patch="from streamcs_workers.gateway import api, handler; api.MOST_AT_ONCE = handler.MOST_AT_ONCE = 2\n",
+        patch="from streamcs_workers.gateway import api, handler\n"
+        "api.MOST_AT_ONCE = handler.MOST_AT_ONCE = 2\n",
     ).started()
     for path, body, token, status, detail in [
         (PATH, payment("a"), "another", 401, "token"),
