@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+# A file at a time, so that its fixtures are made once, in the order that tests/conftest.py gives.
+IN_PARALLEL := -n 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test lint floors faults bench stack
 
@@ -9,7 +11,7 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -c "from streamcs_workers.services.loop.warm_up import warm_up; warm_up()"  # once, not in each process
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -22,7 +24,7 @@ floors:
 	$(PYTHON) -m venv --clear build/floors
 	$(PYTHON) -m tests.harness.floors > build/floors/constraints.txt
 	build/floors/bin/python -m pip install --quiet -c build/floors/constraints.txt -e ".[dev]"
-	NUMBA_CACHE_DIR=$(CURDIR)/build/floors/compiled build/floors/bin/pytest -n 4 $(ARGS)
+	NUMBA_CACHE_DIR=$(CURDIR)/build/floors/compiled build/floors/bin/pytest $(IN_PARALLEL) $(ARGS)
 
 faults: .venv/installed-dev
 	$(BIN)/python -m tests.faults.scenario $(ARGS)

@@ -15,6 +15,22 @@ from tests.harness.processes import Missing
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# These files take longest, so they start first, and no process is left to finish one alone.
+_LONGEST = (
+    "faults/test_faults.py",
+    "golden/test_upgrade.py",
+    "reading/test_forms.py",
+    "console/test_browser.py",
+    "services/test_pipeline.py",
+    "tests/test_docs.py",
+    "backtesting/test_backtest.py",
+    "services/test_gateway.py",
+    "services/test_run.py",
+    "console/test_exactly_once.py",
+    "deploy/test_stack.py",
+    "services/test_feature_change.py",
+)
+
 
 def _skipping_what_is_missing():
     """A program that is not installed skips a test, except in CI."""
@@ -50,6 +66,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "brokers" in getattr(item, "fixturenames", ()) or item.path.parent.name == "faults":
             item.add_marker(pytest.mark.kafka)
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """After the longest files come the workers', which often wait, and last the library's short ones."""
+    name = f"{item.path.parent.name}/{item.path.name}"
+    if name in _LONGEST:
+        return _LONGEST.index(name)
+    return len(_LONGEST) + item.nodeid.startswith(("streamcs/", "tests/streamcs/"))
 
 
 @pytest.fixture(autouse=True)

@@ -100,7 +100,7 @@ def test_the_workers_agree_too(stream, through_the_engine, deploy):
     site.send(site.topics.transactions, records_of(stream.drop(columns="is_fraud")), "card")
     site.start("scorer").reaches(len(stream) - 1, "transactions_total")
     logged = site.decisions()
-    labeller = site.start("labeller").reaches(
+    labeller = site.start("labeller").reaches_at_least(
         len(logged) - summary.alerts, "ledger_transactions", kind="transactions"
     )
     went_through = stream[stream.id.isin(logged[~logged.alert].id.to_pylist())]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -67,10 +68,9 @@ class Worker:
         return get(f"http://127.0.0.1:{self.port}/metrics")[1]
 
     def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.exposition())
-        samples = (
-            sample for family in families for sample in family.samples if sample.name == f"streamcs_{name}"
-        )
+        lines = re.findall(rf"^streamcs_{name}[{{ ].*\n", self.exposition(), re.M)
+        families = text_string_to_metric_families("".join(lines))
+        samples = (sample for family in families for sample in family.samples)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def until(self, condition, what, seconds=120):

@@ -81,12 +81,15 @@ def environment(**variables):
 
 
 def wait_for(condition, what, seconds=90, pause=0.1):
+    """Ask until the condition holds. A costly one is asked less often, to leave the processor to the work."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        started = time.thread_time()
+        if result := condition():
+            return result
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(pause)
-    return result
+        time.sleep(max(pause, min(1, 5 * (time.thread_time() - started))))
 
 
 def get(url):

@@ -11,7 +11,8 @@ import yaml
 
 from streamcs_workers.monitoring.server import PORTS as EVERY_PORT
 from tests.harness.broker import Broker
-from tests.harness.processes import ROOT, Missing, environment, free_port, get, spawn, streamcs, wait_for
+from tests.harness.forked import launch
+from tests.harness.processes import ROOT, Missing, free_port, get, wait_for
 from tests.harness.prometheus import Prometheus
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -53,9 +54,7 @@ def stack(folder, ports):
                 "STREAMCS_CONSOLE_HOST": "127.0.0.1",
                 "STREAMCS_CONSOLE_PORT": str(ports["console"]),
             }
-            process = spawn(
-                streamcs(*service["command"]), folder / f"{name}.log", env=environment(**variables)
-            )
+            process = launch(service["command"], folder, variables, [folder / f"{name}.log"] * 2)
             running.callback(process.wait)
             running.callback(process.kill)
             return process
