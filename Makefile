@@ -9,6 +9,9 @@ IN_PARALLEL := -n 4 --dist loadfile --no-loadscope-reorder
 demo: .venv/installed
 	$(BIN)/streamcs demo --report build/demo.html
 
+# Idle BLAS threads spin.
+test floors: export OPENBLAS_NUM_THREADS = 1
+
 test: .venv/installed-dev
 	$(BIN)/python -c "from streamcs_workers.services.loop.warm_up import warm_up; warm_up()"  # once, not in each process
 	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)

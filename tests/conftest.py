@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -67,6 +68,10 @@ def pytest_collection_modifyitems(items):
         if "brokers" in getattr(item, "fixturenames", ()) or item.path.parent.name == "faults":
             item.add_marker(pytest.mark.kafka)
     items.sort(key=_turn)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that was imported
 
 
 def _turn(item):

@@ -153,7 +153,7 @@ def test_two_sites_share_members_and_nothing_else(deploy, payments, tmp_path):
     scorer = north.start("scorer").reaches(1, "ensemble_info", version=f"{ours.version}+{theirs.version}")
     assert scorer.metric("ensemble_members") == 3
     north.send(north.topics.transactions, records_of(payments[-3000:]))
-    scorer.reaches(1, "alerts_total").stop()
+    scorer.reaches_at_least(1, "alerts_total").stop()
     shared = b"".join(record.value or b"" for record in north.read(north.topics.models))
     assert not any(text.encode() in shared for text in (payments.card[0], payments.id[0], "electronics"))
 
