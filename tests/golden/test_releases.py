@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import streamcs
+from streamcs.columns.units import HOUR
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.features.entity_risk import EntityRisk
@@ -32,6 +33,7 @@ from streamcs.records.labels import Label, Labels
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
+from streamcs.scoring.retries import RecentPayments, retry_keys
 from streamcs.scoring.scorer import Scorer
 from streamcs_workers.cases.archive import Segment, read_segment
 from streamcs_workers.feature_sets import FEATURE_SET
@@ -53,7 +55,7 @@ from tests.golden.write_daily import day
 from tests.samples import parse
 
 
-@pytest.fixture(params=["0.1", "0.2", "0.3"])
+@pytest.fixture(params=["0.1", "0.2", "0.3", "0.4"])
 def stored(request):
     folder = Path(__file__).parent / request.param
     settings = load_settings({}, folder / "streamcs.toml")
@@ -111,7 +113,7 @@ def test_a_labeller_carries_on_with_the_same_examples_and_evidence(stored):
     assert_same(evidence, EVIDENCE.unpack(stored.read("evidence.batch"), stored.schema)[1])
 
 
-@pytest.mark.parametrize("stored", ["0.3"], indirect=True)
+@pytest.mark.parametrize("stored", ["0.3", "0.4"], indirect=True)
 def test_decisions_without_their_features_mature_to_the_same_evidence(stored):
     settings = replace(stored.settings, maturity=stored.settings.label_delay)
     labeller = stored.restored(Labeller(stored.schema, settings), "labeller")
@@ -139,7 +141,7 @@ def test_a_label_for_a_case_of_the_first_release_reaches_its_entities_without_th
         np.testing.assert_array_equal(getattr(evidence, name), stored[name][rows])
 
 
-@pytest.mark.parametrize("stored", ["0.2", "0.3"], indirect=True)
+@pytest.mark.parametrize("stored", ["0.2", "0.3", "0.4"], indirect=True)
 def test_filed_cases_and_the_checkpoints_topic_open_whole(stored):
     labeller = stored.restored(Labeller(stored.schema, stored.settings), "labeller")
     ids, cases = read_segment(stored.read("cases.segment"))
@@ -158,7 +160,7 @@ def test_filed_cases_and_the_checkpoints_topic_open_whole(stored):
     assert FEATURE_SET.unpack(stored.read("feature-set"))[0].as_schema(bare) == stored.schema
 
 
-@pytest.mark.parametrize("stored", ["0.2", "0.3"], indirect=True)
+@pytest.mark.parametrize("stored", ["0.2", "0.3", "0.4"], indirect=True)
 def test_rules_lists_and_sightings_open_whole(stored):
     schema, published = stored.schema, PublishedRules()
     parts = (SimpleNamespace(key=b"key/0", value=stored.read(f"{name}.change")) for name in ("list", "rules"))
@@ -199,7 +201,7 @@ def test_decisions_from_before_there_were_more_actions_read_as_approve_or_review
     assert logged.alert.any() and stamp.prices == Prices(cost=20)
 
 
-@pytest.mark.parametrize("stored", ["0.3"], indirect=True)
+@pytest.mark.parametrize("stored", ["0.3", "0.4"], indirect=True)
 def test_every_action_and_the_shared_budget_open_whole(stored):
     stamp, decided = DECISIONS.unpack(stored.read("actions.batch"), stored.schema)
     assert stamp.prices == Prices(20, 0, 0.5, 0.1, 0.9, 0.2, True, True, True)
@@ -216,7 +218,22 @@ def test_every_action_and_the_shared_budget_open_whole(stored):
         assert bars.tolist() == [0] * 5 + [np.inf] * 5
 
 
-@pytest.mark.parametrize("release", ["0.2", "0.3"])
+@pytest.mark.parametrize("stored", ["0.4"], indirect=True)
+def test_corrections_and_the_recent_payments_open_whole(stored):
+    _, logged = DECISIONS.unpack(stored.read("corrected.batch"), stored.schema)
+    corrections = logged[logged.is_correction]
+    assert (
+        corrections.action.tolist() == [Action.APPROVE, Action.REVIEW] and not corrections.is_new_alert.any()
+    )
+
+    recent = stored.restored(RecentPayments(stored.schema), "recent")
+    rows = parse(pd.read_csv(stored.folder / "next.csv"), stored.settings)
+    known = recent.first_tries(retry_keys(rows, stored.schema), now=0)
+    assert known["until"].tolist() == (rows.time + HOUR).tolist()
+    assert known["booked"].tolist() == [*corrections.action.tolist(), *logged.action[2:-2].tolist()]
+
+
+@pytest.mark.parametrize("release", ["0.2", "0.3", "0.4"])
 def test_a_saved_state_opens_whole(release):
     folder = Path(__file__).parent / release
     detector = streamcs.Detector.load(

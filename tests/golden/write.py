@@ -20,13 +20,16 @@ from streamcs.policy.budget import SlotRequests
 from streamcs.policy.prices import Prices
 from streamcs.policy.shared_budget import SharedBudget
 from streamcs.policy.what_if import with_challenger
+from streamcs.records.actions import Action, ActionReason
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label, Labels
+from streamcs.records.transactions import Mark
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.lists import ListEntries, Lists
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
 from streamcs.scoring.raw_fields import RawFields
+from streamcs.scoring.retries import RecentPayments
 from streamcs.scoring.scorer import Scorer
 from streamcs_workers.cases.archive import SEGMENT, Segment
 from streamcs_workers.cli import app
@@ -150,6 +153,22 @@ def with_every_action(schema, settings, rows, engine):
     }
 
 
+def with_corrections(schema, decided):
+    """The first two were asked at a gateway, and their callers were told to approve and to review."""
+    corrections = decided[:2].having(
+        action=np.array([Action.APPROVE, Action.REVIEW], np.uint8),
+        reason=np.full(2, ActionReason.FALLBACK, np.uint8),
+        marks=np.array([Mark.CORRECTION, Mark.CORRECTION | Mark.WITHHELD], np.uint16),
+    )
+    logged = Decisions.concat([decided, corrections])
+    (recent := RecentPayments(schema)).remember(logged)
+    fingerprint = layout_of(schema).fingerprint
+    return {
+        "corrected.batch": DECISIONS.pack_whole(logged, Stamp(fingerprint)),
+        "recent.snapshot": SNAPSHOT.pack(fingerprint, recent.arrays()),
+    }
+
+
 def ageing_files(pending, schema):
     ageing = AgeingDecisions.about(pending, np.zeros(len(pending), np.int64), schema)
     return {
@@ -236,6 +255,7 @@ def write(folder):
     files["side-ledger.json"] = msgspec.json.encode(labeller_too.side_ledger.totals)
     files["lineup"] = CHALLENGE.pack(Challenge("local", "new"))
     files |= ageing_files(pending, schema)
+    files |= with_corrections(schema, decided)
     files |= with_every_action(schema, settings, rows[-10:], engine)
     ids, cases = engine.labeller.cases.take_recent()
     files |= {

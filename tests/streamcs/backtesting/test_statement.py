@@ -59,7 +59,7 @@ def figures_in(text):
 @given(ROWS, POLICIES)
 def test_the_json_the_terminal_and_the_report_reconcile(capsys, monkeypatch, rows, policy):
     monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda *_: None)  # slow, and it holds no sum
-    summary, decided = run(frame := frame_of(rows), report="report.html", **policy)
+    summary, decided = run(frame := frame_of(rows), report="report.html", blank_labels="unknown", **policy)
     cent, cost, fee = {"abs": 1e-6}, policy["cost"], policy["fraud_fee"]
     # An id is its last alert or its last payment of another amount, with the last label that it was given.
     # A blank one undoes no fraud.

@@ -33,7 +33,10 @@ from tests.harness.console import LocalConsole
 from tests.harness.processes import ROOT
 from tests.harness.shop import KEY, score
 
-GOLDEN = ROOT / "tests/golden/0.3"
+
+@pytest.fixture(params=["0.3", "0.4"])
+def golden(request):
+    return ROOT / "tests/golden" / request.param
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -237,9 +240,9 @@ def test_the_index_expires_with_the_log(console, shop):
     assert_queue_is(console, shop.reviews[shop.reviews.time >= first_kept])
 
 
-def test_the_first_schemas_golden_file_opens_whole(tmp_path):
+def test_each_schemas_golden_file_opens_whole(golden, tmp_path):
     with closed_after(sqlite3.connect(tmp_path / "console.db")) as old:
-        old.executescript((GOLDEN / "console.sql").read_text())
+        old.executescript((golden / "console.sql").read_text())
     with closed_after(Database(tmp_path / "console.db")) as database, database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
         ana = people.find(connection, "ana")
@@ -257,9 +260,9 @@ def test_the_first_schemas_golden_file_opens_whole(tmp_path):
         assert Payments(connection).review_of(first.id_hash).details.rule == "large"
 
 
-def test_the_golden_files_beside_a_state_open(tmp_path, closing):
+def test_the_golden_files_beside_a_state_open(golden, tmp_path, closing):
     for suffix in ("", ".verdicts", ".rules"):
-        shutil.copy(GOLDEN / f"console.state{suffix}", tmp_path)
+        shutil.copy(golden / f"console.state{suffix}", tmp_path)
     console = closing(LocalConsole(tmp_path / "console.state", hash_key="golden"))
     assert list(VerdictFile(console.state).read().values()) == [Verdict.FRAUD]
     assert console.source.books().ledger["pending_recovered"] > 0
@@ -270,11 +273,11 @@ def test_the_golden_files_beside_a_state_open(tmp_path, closing):
         ]
 
 
-def test_a_console_of_0_3_carries_on_with_its_database_and_its_state(tmp_path, closing):
+def test_a_console_carries_on_with_a_releases_database_and_state(golden, tmp_path, closing):
     for suffix in ("", ".verdicts", ".rules"):
-        shutil.copy(GOLDEN / f"console.state{suffix}", tmp_path)
+        shutil.copy(golden / f"console.state{suffix}", tmp_path)
     with closed_after(sqlite3.connect(tmp_path / "console.state.console")) as old:
-        old.executescript((GOLDEN / "console.sql").read_text())
+        old.executescript((golden / "console.sql").read_text())
         (open_reviews,) = old.execute("SELECT count(*) FROM reviews WHERE is_open").fetchone()
     console = closing(LocalConsole(tmp_path / "console.state", hash_key="golden")).catch_up()
     assert console.progress().payments == 10  # nothing was indexed again
