@@ -23,7 +23,8 @@ name = "busy"
 when = "card@count_1h > 2.5"
 action = "review"
 """
-SETTINGS = COLUMNS | {"cost": 10, "margin": 3, "chunk_size": 1500, "hash_key": "k", "label_delay": "1d"}
+SETTINGS = COLUMNS | {"cost": 10, "margin": 3, "chunk_size": 1500, "hash_key": "k"}
+SETTINGS |= {"label_delay": "1d", "maturity": "1d"}
 PAST = streamcs.simulate(days=6, per_day=600, seed=7)[:3000]
 PAST["is_fraud"] |= (PAST.amount > 100) & (PAST.card.duplicated())
 pytestmark = pytest.mark.usefixtures("few_trees")

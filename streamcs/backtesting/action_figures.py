@@ -16,6 +16,8 @@ _MARGIN_FACTORS = (0.5, 1.0, 2.0)
 
 
 class ActionFigures:
+    """Adds up each action's benefit, and prices the same P at other margins."""
+
     def __init__(self, settings: Settings, measure_from: int) -> None:
         self._settings = settings
         self._benefits = Counter[int]()  # this and the traffic are in millionths

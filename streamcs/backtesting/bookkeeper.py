@@ -32,7 +32,10 @@ Listener = Callable[[Array, Entries, int], None]
 
 
 class Bookkeeper:
-    """It books the labeller's own kind of case by the labeller's rules, but each is mature at once."""
+    """The books of one policy in a backtest.
+
+    It books the labeller's own kind of case by the labeller's rules, but each is mature at once.
+    """
 
     def __init__(
         self,

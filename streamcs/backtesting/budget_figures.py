@@ -20,6 +20,8 @@ _LARGER_BUDGETS = 5
 
 
 class BudgetFigures:
+    """Works out what the best use of a budget would earn, and what larger ones would."""
+
     def __init__(self, settings: Settings, budget: Budget, measure_from: int) -> None:
         self._budget = budget
         self._zone = settings.time_zone

@@ -30,6 +30,8 @@ class _SilentAlert(NamedTuple):
 
 
 class OpenAlerts:
+    """Keeps the alerts that have no label yet, and estimates what they will earn."""
+
     def __init__(self, settings: Settings) -> None:
         self._label_delay = micros(settings.label_delay)
         self._silent = Counter[_SilentAlert]()

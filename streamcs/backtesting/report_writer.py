@@ -16,6 +16,8 @@ from streamcs.report.page import Provenance, render
 
 
 class ReportWriter:
+    """Turns a backtest's batches and its summary into the report's page."""
+
     def __init__(self, page: IO[Any], engine: Engine, measure_from: int) -> None:
         self._page = page
         self._engine = engine

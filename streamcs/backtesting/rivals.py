@@ -51,7 +51,10 @@ class Challenger:
 
 
 class Rivals:
-    """An incumbent's score with no threshold gets as many alerts as we raised, which only the end tells."""
+    """Compares our actions with the incumbent's and a challenger's.
+
+    An incumbent's score with no threshold gets as many alerts as we raised, which only the end tells.
+    """
 
     def __init__(
         self,

@@ -14,7 +14,10 @@ from streamcs.records.labels import Label
 
 
 class StoppedCards:
-    """Those that were missed would have been saved in life. That is an estimate, so it is kept apart."""
+    """Finds the frauds on cards that an earlier review would have stopped.
+
+    Those that were missed would have been saved in life. That is an estimate, so it is kept apart.
+    """
 
     def __init__(self, stops_card: timedelta, feedback_delay: timedelta | None) -> None:
         self._length = micros(stops_card)

@@ -14,7 +14,10 @@ from streamcs.settings import Settings
 
 
 class Variants:
-    """Each has its own policy, since other alerts mean other repeats and another use of the budget."""
+    """Several policies, each with books of its own, that decide on the same P.
+
+    Each has its own policy, since other alerts mean other repeats and another use of the budget.
+    """
 
     def __init__(self, variants: Sequence[Settings], settings: Settings, measure_from: int) -> None:
         self._policies = [Policy(variant) for variant in variants]

@@ -18,7 +18,10 @@ _OUTCOMES = pa.array(OUTCOMES)
 
 
 class DecisionTable:
-    """It gives reasons for all that was worth an alert, and for every known fraud."""
+    """Makes the rows of `--decisions` and of a `Detector`'s result.
+
+    It gives reasons for all that was worth an alert, and for every known fraud.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._settings = engine.settings

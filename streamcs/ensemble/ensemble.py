@@ -16,7 +16,9 @@ COLD_START = "base-rate"
 
 
 class Ensemble:
-    """It never changes, so a scorer can swap one for the next in a single assignment.
+    """Some members, whose plain average is P.
+
+    It never changes, so a scorer can swap one for the next in a single assignment.
 
     With no members it gives the base rate.
     """

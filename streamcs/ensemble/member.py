@@ -30,6 +30,8 @@ class Input(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Header(msgspec.Struct, frozen=True):
+    """What a member says of itself: its inputs, how its trees add up, and what it learned from."""
+
     fingerprint: str
     link: Link
     bias: float

@@ -14,7 +14,9 @@ from streamcs.schema import Schema
 
 
 class Activity(Group):
-    """It must observe every transaction, whichever partition that is in.
+    """The features of the shared entities: how busy each is, and how many cards it has seen.
+
+    It must observe every transaction, whichever partition that is in.
 
     >>> from streamcs.settings import Settings
     >>> schema = Schema.of(Settings(entity=("card", "ip")))

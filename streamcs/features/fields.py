@@ -22,6 +22,8 @@ _CALENDAR = {
 
 
 class Fields(Group):
+    """The features that come straight from a transaction."""
+
     @classmethod
     def features(cls, schema: Schema) -> dict[str, Wording]:
         own = {}

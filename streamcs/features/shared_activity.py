@@ -50,7 +50,10 @@ class _Turn(NamedTuple):
 
 
 class SharedActivity:
-    """It keeps the features of each partition's latest turn, so that a second try gets the same ones."""
+    """Counts the entity events of all partitions, and gives each scorer its rows' features.
+
+    It keeps the features of each partition's latest turn, so that a second try gets the same ones.
+    """
 
     def __init__(self, schema: Schema) -> None:
         self._activity = Activity(schema)

@@ -49,6 +49,8 @@ _ROW = np.dtype(
 
 
 class Velocity(Group):
+    """The features of an entity's recent counts and spending."""
+
     def __init__(
         self, schema: Schema, entities: Sequence[int] | None = None, most: int = limits.OWN_KEYS
     ) -> None:

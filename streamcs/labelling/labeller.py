@@ -43,7 +43,9 @@ _END_OF_LOG = 2**63 - 1
 
 
 class Labeller:
-    """Each step returns evidence for the scorers, and leaves examples for `take_examples`.
+    """Keeps a case for each id, and books what its labels and its age make of it.
+
+    Each step returns evidence for the scorers, and leaves examples for `take_examples`.
 
     An alert on 400 turns out to be a fraud. It is booked, net of its cost, once it is mature.
 

@@ -11,7 +11,10 @@ from streamcs.labelling.cases import Cases
 
 
 class StrayDates:
-    """It remembers the last three decisions, since a date is judged by those that follow it."""
+    """Corrects the dates in the cases of stray transactions.
+
+    It remembers the last three decisions, since a date is judged by those that follow it.
+    """
 
     def __init__(self) -> None:
         self.latest = {"id_hash": np.zeros(3, np.uint64), "time": np.full(3, NEVER)}

@@ -36,7 +36,9 @@ class Change(NamedTuple):
 
 
 class Terms:
-    """Each pair of prices and a chance of going through that there has been.
+    """Stands between a case, which is small, and its entry in the books.
+
+    Each pair of prices and a chance of going through that there has been.
 
     There are only a few, so a case holds an index into them in place of all those numbers.
     """

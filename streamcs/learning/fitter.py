@@ -23,6 +23,8 @@ _MOST_FOR_OPINION = 1000
 
 
 class Fitter:
+    """Makes a boosted member from the memory, allowing for hidden labels and for earlier errors."""
+
     def __init__(self, layout: Layout, fewest_labels: float, step_up_stops: float | None) -> None:
         """There is no member until the labels of more than `fewest_labels` rows can be known."""
         self.forecasts = Forecasts()

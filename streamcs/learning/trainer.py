@@ -45,7 +45,9 @@ class _LabelsSoFar(NamedTuple):
 
 
 class Trainer:
-    """Each full chunk trains a member, which replaces the oldest.
+    """Fills chunks with examples, and keeps the ensemble that they train.
+
+    Each full chunk trains a member, which replaces the oldest.
 
     The schedule also calls for members that are trained with the part of a chunk that there is. A correction
     is no row of a chunk. It waits until the chunks reach its time, so the order of arrival changes nothing.

@@ -34,6 +34,8 @@ class Particulars(Columns):
 
 
 class Statement:
+    """Adds entries up by day, as the lines that a finance team would read."""
+
     def __init__(self) -> None:
         self._by_day = defaultdict[int, Counter[str]](Counter)  # each line's total, in millionths
         self._benefit_by_group = Counter[int]()

@@ -30,6 +30,8 @@ class SlotRequests(Columns):
 
 
 class Slots(Protocol):
+    """Whatever hands out the budget's slots: a partition's own budget, or one that all share."""
+
     def bars(self, requests: SlotRequests) -> Array:
         """The worth that each request had to exceed. Those that do have been given their slots."""
 

@@ -25,7 +25,10 @@ class _Answer(NamedTuple):
 
 
 class SharedBudget:
-    """It keeps each answer until its transaction is committed, so that a second try takes no second slot."""
+    """Answers every partition's requests for slots from one budget.
+
+    It keeps each answer until its transaction is committed, so that a second try takes no second slot.
+    """
 
     def __init__(self, budget: Budget) -> None:
         self._budget = ReviewBudget(budget)

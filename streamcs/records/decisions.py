@@ -17,7 +17,10 @@ RAW_FIELDS = pa.map_(pa.string(), pa.string())
 
 @dataclass(frozen=True)
 class Decisions(Features):
-    """Each row has all its features as they were when it was scored, which is what members learn from."""
+    """A batch of transactions, each with its P and its action.
+
+    Each row has all its features as they were when it was scored, which is what members learn from.
+    """
 
     STORED_NAMES = {"offset": "origin", "exposure": "stake", "comparison": "contest"}
 

@@ -37,7 +37,10 @@ _STYLE: Any = {
 
 @dataclass
 class Chart:
-    """Only our own words are drawn. Users' text goes in the HTML around a chart, where it is escaped."""
+    """One of the report's charts.
+
+    Only our own words are drawn. Users' text goes in the HTML around a chart, where it is escaped.
+    """
 
     title: str
     caption: str

@@ -54,6 +54,8 @@ class Dots(Columns):
 
 
 class Figures:
+    """Gathers a backtest's calibration, its strongest features, and its largest catches and misses."""
+
     def __init__(self, schema: Schema, settings: Settings) -> None:
         layout = layout_of(schema)
         self._settings = settings

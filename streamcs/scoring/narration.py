@@ -25,6 +25,8 @@ _OTHER_ALERTS = {Action.STEP_UP: "It got a step-up.", Action.DECLINE: "It was de
 
 
 class Narrator:
+    """Puts decisions into sentences."""
+
     def __init__(self, schema: Schema, masks: Masks | None = None) -> None:
         self._explainer = Explainer(schema)
         self._masks = masks or Masks()

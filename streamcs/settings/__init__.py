@@ -26,7 +26,10 @@ _COSTS_NEEDED = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Each value may be given as a user would write it, such as "7d", and is read and checked at once."""
+    """All that the user can set in the library.
+
+    Each value may be given as a user would write it, such as "7d", and is read and checked at once.
+    """
 
     id: str | None = setting(None, text, "Column of the transaction's id.")
     time: str | None = setting(None, text, "Column of the time, or several joined by +.")

@@ -22,7 +22,10 @@ class Period(msgspec.Struct, array_like=True):
 
 
 class PastDecisions:
-    """It keeps each ensemble for as long as the engine's log has a decision that it made."""
+    """Finds logged decisions, and the ensembles that made them.
+
+    It keeps each ensemble for as long as the engine's log has a decision that it made.
+    """
 
     def __init__(
         self, engine: Engine, periods: list[Period], packed_members: Mapping[str, bytes], decided: int

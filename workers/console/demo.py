@@ -36,7 +36,10 @@ _SECONDS_FOR_AN_HOUR = 5
 
 
 class Demo:
-    """Making one learns from the simulated past, and leaves a state and an admin in the folder."""
+    """A simulated shop for the console to follow.
+
+    Making one learns from the simulated past, and leaves a state and an admin in the folder.
+    """
 
     def __init__(self, settings: WorkerSettings, rules: Path, folder: Path, progress: Progress) -> None:
         self._path = folder / "demo.state"

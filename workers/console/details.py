@@ -33,6 +33,8 @@ class RuleHit(msgspec.Struct, array_like=True):
 
 
 class Details(msgspec.Struct):
+    """What a case's page says of one decision."""
+
     why: str
     ensemble: str
     risk: float

@@ -27,7 +27,10 @@ Job = Callable[[], float]  # it does a little, and returns the seconds to rest
 
 
 class Follower:
-    """Each job has a thread, so that one that waits for Kafka holds up no other."""
+    """Keeps the console's database in step with its source.
+
+    Each job has a thread, so that one that waits for Kafka holds up no other.
+    """
 
     def __init__(self, database: Database, source: DecisionSource) -> None:
         self._database = database

@@ -22,7 +22,10 @@ from .pending_requests import PendingRequest, RefusedRequest
 
 
 class FallbackRules:
-    """Whoever changes the `rulebook` or its lists must hold the `lock`."""
+    """Gives overdue requests their fallbacks.
+
+    Whoever changes the `rulebook` or its lists must hold the `lock`.
+    """
 
     def __init__(self, schema: Schema, settings: WorkerSettings) -> None:
         self.rulebook: Rulebook | None = None

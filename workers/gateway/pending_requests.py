@@ -62,7 +62,10 @@ class _FirstUse(NamedTuple):
 
 
 class PendingRequests:
-    """An answer's key stands for both the id and the body, so only an identical repeat can get it."""
+    """Matches requests with their answers, and remembers the latest answers.
+
+    An answer's key stands for both the id and the body, so only an identical repeat can get it.
+    """
 
     def __init__(self) -> None:
         self._unsent: dict[PendingRequest, None] = {}  # in the order of their arrival

@@ -18,7 +18,10 @@ _SECONDS_BETWEEN_SENDS = 0.003  # parsing and sending several requests costs lit
 
 
 class Sender:
-    """It runs until the cluster is closed. If it fails, `error` holds the cause."""
+    """Writes the gateway's requests to Kafka.
+
+    It runs until the cluster is closed. If it fails, `error` holds the cause.
+    """
 
     def __init__(
         self, cluster: Cluster, pending: PendingRequests, schema: Schema, settings: WorkerSettings

@@ -14,7 +14,10 @@ _LONGEST_NAME = 100
 
 
 class UnknownFields:
-    """`known` has the names in the settings, where a dot stands for a nested field."""
+    """Words the warnings about a request's unknown fields.
+
+    `known` has the names in the settings, where a dot stands for a nested field.
+    """
 
     def __init__(self, known: Iterable[str]) -> None:
         self._known = set(known)

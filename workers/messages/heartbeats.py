@@ -19,6 +19,8 @@ SILENT_AFTER_SECONDS = 5
 
 
 class HeartbeatSender:
+    """Tells the gateways now and then which partitions this scorer is answering for."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._last_send: Any = None  # a future

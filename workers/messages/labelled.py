@@ -47,6 +47,8 @@ class _Decoded(NamedTuple):
 
 
 class LabelledReader:
+    """Turns records of the labelled topic into examples."""
+
     def __init__(self, features: FeatureSets, intake: TopicIntake) -> None:
         self._features = features
         self._intake = intake

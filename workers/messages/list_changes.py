@@ -24,7 +24,10 @@ Values = Annotated[str | int | list[str | int], msgspec.Meta(description="One va
 
 
 class ListChange(msgspec.Struct, forbid_unknown_fields=True):
-    """`expires` is a time, or a duration from the record's timestamp, such as 7d."""
+    """A record of the lists topic: entries to add to a list, or to remove.
+
+    `expires` is a time, or a duration from the record's timestamp, such as 7d.
+    """
 
     list: str
     add: Values = []

@@ -43,6 +43,8 @@ class _RegistryAnswer(NamedTuple):
 
 
 class RegistryClient:
+    """Fetches schemas from a Schema Registry."""
+
     def __init__(self, settings: WorkerSettings, pause: Callable[[float], None]) -> None:
         """`pause` waits between attempts during an outage, or raises to give up."""
         self._url = (settings.registry_url or "").rstrip("/")

@@ -29,7 +29,10 @@ class _WaitingLabel(NamedTuple):
 
 
 class Feeder:
-    """`transactions` and `labels` count what has been sent."""
+    """Sends transactions and their labels to the topics, each when it is due.
+
+    `transactions` and `labels` count what has been sent.
+    """
 
     def __init__(self, cluster: Cluster, settings: Settings, rate: float, send_labels: str) -> None:
         """`rate` is transactions a second, or 0. `send_labels` is "all", "frauds", "labelled" or "none"."""

@@ -49,6 +49,8 @@ class _Snapshot(NamedTuple):
 
 
 class CaseFinder:
+    """Finds one id's decisions and labels in a deployment."""
+
     def __init__(self, cluster: Cluster, features: FeatureSets) -> None:
         self._cluster = cluster
         self._features = features

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 
 class Finding(NamedTuple):
-    """Only a finding at the level `fix` makes the command fail."""
+    """One line of what `doctor` has found. Only a finding at the level `fix` makes the command fail."""
 
     level: Literal["ok", "note", "fix"]
     text: str

@@ -32,6 +32,8 @@ CHANGE = Format("rule change", 1, Head)
 
 
 class RuleChange(NamedTuple):
+    """One change to the rules or to a list."""
+
     head: Head
     entries: ListEntries | None = None
 

@@ -15,6 +15,8 @@ _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerSettings(Settings):
+    """The library's settings, and those that only the workers have."""
+
     brokers: tuple[str, ...] = setting(("localhost:9092",), texts, "HOST:PORT of a Kafka broker.")
     prefix: str = setting("streamcs", name, "Start of the names of topics, groups and transactional ids.")
     transactions_topic: str | None = setting(None, name, "Transactions to score: PREFIX.transactions.")

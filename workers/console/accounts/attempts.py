@@ -18,7 +18,10 @@ _FORGOTTEN_AFTER = HOUR
 
 
 class Attempt:
-    """It counts as a failure until it has succeeded, so that many at once gain nothing."""
+    """One try at signing in.
+
+    It counts as a failure until it has succeeded, so that many at once gain nothing.
+    """
 
     def __init__(self, name: str, address: str) -> None:
         # Digests, since people type their passwords into the wrong field.

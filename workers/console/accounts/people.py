@@ -25,7 +25,7 @@ _passwords = PasswordHasher()
 
 
 class Role(IntEnum):
-    """Each may do all that those before it may."""
+    """What a person may do in the console. Each may do all that those before it may."""
 
     VIEWER = 1
     ANALYST = 2
@@ -40,6 +40,8 @@ class Role(IntEnum):
 
 
 class Person(NamedTuple):
+    """Someone who can sign in."""
+
     name: str
     role: Role
     is_disabled: bool

@@ -21,6 +21,8 @@ class Row(NamedTuple):
 
 
 class EntityHistory(NamedTuple):
+    """One entity's latest payments, as a page lists them."""
+
     entity: Entity
     title: str  # of its kind, such as "card"
     spelling: str | None  # if an alert has shown it

@@ -74,6 +74,8 @@ class SignInNeeded(Exception):
 
 
 class Visit:
+    """One request, with who made it and all that a page needs to answer it."""
+
     def __init__(self, request: Request) -> None:
         self.request = request
         self.console: Console = request.app.state.console

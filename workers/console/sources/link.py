@@ -17,7 +17,10 @@ _SECONDS_TO_WAIT = 10
 
 
 class Link(Generic[Clients]):
-    """They are made when first needed, used by one thread at a time, and made again after a failure."""
+    """Holds the Kafka clients for one of the console's jobs.
+
+    They are made when first needed, used by one thread at a time, and made again after a failure.
+    """
 
     def __init__(self, settings: WorkerSettings, connect: Callable[[Cluster], Clients]) -> None:
         self._settings = settings

@@ -14,7 +14,10 @@ from ..storage.payments import Payment
 
 
 class DecisionSource(Protocol):
-    """Its methods are called from several threads."""
+    """What a console follows: a deployment's topics, or a state.
+
+    Its methods are called from several threads.
+    """
 
     name: str
     changes_take_effect: str  # when a verdict or a rule does, in words

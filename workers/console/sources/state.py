@@ -29,6 +29,8 @@ _SECONDS_TO_WAIT_FOR_A_RUN = 5
 
 
 class StateSource:
+    """A `DecisionSource` that reads a state's file, and leaves verdicts beside it."""
+
     changes_take_effect = "at the next streamcs score"
     partitions = 1
 

@@ -25,6 +25,8 @@ class _StatePosition(msgspec.Struct):
 
 
 class StateLog:
+    """Gives a loaded state's decisions and labels as news, from any position."""
+
     def __init__(self, state: State) -> None:
         self.state = state
         self._first_logged = state.past.first_logged

@@ -20,6 +20,8 @@ RULE_HISTORY = Format("rule history", 1, type(None))
 
 
 class StateChangeLog(ChangeLog):
+    """Publishes rules and lists into a state, and keeps their history."""
+
     def __init__(self, state: State, state_path: Path, save: Callable[[State], None]) -> None:
         super().__init__(state.schema, state.settings)
         self._state = state

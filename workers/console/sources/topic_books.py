@@ -19,7 +19,10 @@ from ..news import Books
 
 
 class BooksReader:
-    """It follows the checkpoints topic, which is far too busy to read whole for each reading."""
+    """Adds up the ledgers of a deployment's partitions.
+
+    It follows the checkpoints topic, which is far too busy to read whole for each reading.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster

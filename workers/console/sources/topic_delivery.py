@@ -24,6 +24,8 @@ class _Sent(msgspec.Struct):
 
 
 class Delivery:
+    """Sends the outbox's verdicts to the labels topic."""
+
     def __init__(self, cluster: Cluster, id_field: str) -> None:
         settings = cluster.settings
         self._id_field = id_field

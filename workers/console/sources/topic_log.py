@@ -61,6 +61,8 @@ class LogMessages:
 
 
 class LogLookup(LogMessages):
+    """Reads the decision log at given offsets."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self.partitions = cluster.partitions(cluster.topics.decisions)
@@ -72,6 +74,8 @@ class LogLookup(LogMessages):
 
 
 class LogFollower(LogMessages):
+    """Reads the decision log and the labels onwards, as news for the index."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._log = Reader(cluster, cluster.topics.decisions, max_partition_fetch_bytes=2 << 20)

@@ -27,6 +27,8 @@ _HASH_CHECK = Fact("hash check", str)
 
 
 class TopicSource:
+    """A `DecisionSource` that reads a deployment's topics, and writes verdicts and rules to them."""
+
     changes_take_effect = "within seconds"
 
     def __init__(self, settings: WorkerSettings, database: Database) -> None:

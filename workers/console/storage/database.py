@@ -46,7 +46,10 @@ _VALUE_OF = select(facts.c.value).where(facts.c.name == bindparam("name"))
 
 
 class Database:
-    """Writers take turns, also between consoles. So nothing that a writer has read changes under it."""
+    """The console's database, in SQLite or PostgreSQL.
+
+    Writers take turns, also between consoles. So nothing that a writer has read changes under it.
+    """
 
     def __init__(self, location: str | Path) -> None:
         """`location` is a postgresql:// URL, or else the path of a file for SQLite."""

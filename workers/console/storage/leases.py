@@ -12,6 +12,8 @@ from .tables import leases
 
 
 class Lease:
+    """The right to do one job, for a while."""
+
     def __init__(self, database: Database, name: str, seconds: int) -> None:
         self._database = database
         self._name = name

@@ -47,6 +47,8 @@ class Review(NamedTuple):
 
 
 class Payments:
+    """The index's payments and their reviews, as one connection sees them."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.progress = PROGRESS.get(connection)

@@ -19,6 +19,8 @@ THE_MODEL = "*model"
 
 @dataclass(frozen=True)
 class Filters:
+    """Which cases the queue shows."""
+
     order: Literal["risk", "oldest", "newest"] = "risk"
     least_risk: float = 0
     within_hours: float = 0  # zero is any age

@@ -12,7 +12,10 @@ _SECONDS_TO_CATCH_UP = 2
 
 
 class LabelFeed:
-    """`complete_until` is a moment by which every label has been read. Silence counts only up to there."""
+    """The labels topic, as a labeller reads it.
+
+    `complete_until` is a moment by which every label has been read. Silence counts only up to there.
+    """
 
     def __init__(self, cluster: Cluster, beat: Callable[[], None]) -> None:
         self.reader = Reader(cluster, cluster.topics.labels, beat)

@@ -95,7 +95,10 @@ class SettingsInForce(msgspec.Struct):
 
 
 class LabellerPartition(Partition[LabellerCheckpoint]):
-    """`settings` are today's, which every snapshot records."""
+    """One partition's labeller, with its filed cases and its ageing decisions.
+
+    `settings` are today's, which every snapshot records.
+    """
 
     def __init__(
         self,

@@ -58,6 +58,8 @@ _BYTES_PER_DECISION = 200  # roughly
 
 
 class LabellerLoop(Loop[LabellerPartition]):
+    """Runs a labeller for each partition of the decision log that it owns."""
+
     role = "labeller"
     idle_poll_seconds = 0.25
 

@@ -46,7 +46,10 @@ class _KnownEnd(NamedTuple):
 
 
 class SourcePartition(Partition[Checkpoint]):
-    """Its offset is how far it has been read. What is committed is how far it has been copied."""
+    """One partition of the source topic, as the rekeyer holds it.
+
+    Its offset is how far it has been read. What is committed is how far it has been copied.
+    """
 
     def __init__(self, offset: int, checkpoint: Checkpoint) -> None:
         super().__init__(offset, checkpoint)
@@ -75,6 +78,8 @@ class SourcePartition(Partition[Checkpoint]):
 
 
 class RekeyerLoop(Loop[SourcePartition]):
+    """Copies the source topic's records, in time order, to the partitions of their first entities."""
+
     role = "rekeyer"
     is_shared = False
 

@@ -13,7 +13,10 @@ from streamcs.scoring.retries import WINDOW
 
 
 class AnsweredIds:
-    """Each id is remembered for `WINDOW` after it was first asked about."""
+    """Tells a request for an id that has had its answer from a new one.
+
+    Each id is remembered for `WINDOW` after it was first asked about.
+    """
 
     def __init__(self) -> None:
         self._table = Table(np.dtype([("until", "<i8")]))

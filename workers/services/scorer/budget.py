@@ -37,7 +37,10 @@ SLOT_REQUESTS = Format("slot requests", 1, Asker)
 
 
 class BudgetExchange:
-    """`budget` has answered what `topic` has applied. `backlog` is the work since the last snapshot."""
+    """Asks for slots through the budget topic, and answers every scorer's requests.
+
+    `budget` has answered what `topic` has applied. `backlog` is the work since the last snapshot.
+    """
 
     def __init__(self, cluster: Cluster, budget: Budget, beat: Callable[[], None]) -> None:
         self._slots = budget.alerts

@@ -19,7 +19,10 @@ _ROWS_AT_ONCE = 16_384  # a table makes room for all the keys of a batch
 
 
 class EvidenceFollower:
-    """`risk` has learned the topic up to `offset`. `backlog` is the work since the last snapshot."""
+    """Feeds the evidence topic to a scorer's entity risk.
+
+    `risk` has learned the topic up to `offset`. `backlog` is the work since the last snapshot.
+    """
 
     def __init__(self, cluster: Cluster, features: FeatureSets, beat: Callable[[], None]) -> None:
         self._features = features

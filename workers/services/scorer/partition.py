@@ -47,6 +47,8 @@ class ScorerCheckpoint(Checkpoint, kw_only=True):
 
 
 class ScorerPartition(Partition[ScorerCheckpoint]):
+    """One partition's scorer, with the payments that it has lately scored."""
+
     def __init__(self, offset: int, checkpoint: ScorerCheckpoint, scorer: Scorer, schema: Schema) -> None:
         super().__init__(offset, checkpoint)
         self.scorer = scorer

@@ -24,7 +24,10 @@ class SharedSnapshot(NamedTuple):
 
 
 class SharedHistory:
-    """There is an `exchange` only if some entity is shared, and there are `slots` only with a budget."""
+    """Restores, follows and snapshots what all scorers share.
+
+    There is an `exchange` only if some entity is shared, and there are `slots` only with a budget.
+    """
 
     def __init__(self, cluster: Cluster, features: FeatureSets, beat: Callable[[], None]) -> None:
         self.evidence = EvidenceFollower(cluster, features, beat)

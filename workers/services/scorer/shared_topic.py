@@ -30,7 +30,10 @@ class Sent(NamedTuple):
 
 
 class SharedTopic:
-    """Every message before `offset` has been given to `apply`, once."""
+    """Writes to such a topic, and applies its messages in order.
+
+    Every message before `offset` has been given to `apply`, once.
+    """
 
     def __init__(self, cluster: Cluster, topic: str, apply: Apply, beat: Callable[[], None]) -> None:
         self.offset = 0

@@ -53,7 +53,9 @@ class _InTraining(NamedTuple):
 
 
 class Training:
-    """Making one takes the site over, and restores the trainer from the latest manifest.
+    """The active trainer of a site.
+
+    Making one takes the site over, and restores the trainer from the latest manifest.
 
     A cursor is an offset in the labelled topic, and how many of that message's examples have been used.
     """

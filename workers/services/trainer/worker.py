@@ -33,6 +33,8 @@ _NICENESS = 5  # of the training thread, so that a scorer on the same machine ge
 
 
 class TrainerLoop:
+    """Stands by, and trains while its group makes it the site's active trainer."""
+
     def __init__(self, cluster: Cluster, health: Health, metrics: TrainerMetrics) -> None:
         features = FeatureSets(cluster)
         settings = cluster.settings
