@@ -74,7 +74,7 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound, monke
         return [(offset, change(batch)) for offset, batch in examples]
 
     cheap = min(traffic.records, key=lambda record: record["amount"])
-    by_model = next(alert for alert in alerts if "rule" not in alert)
+    by_model = next(alert for alert in alerts if "rule" not in alert and alert["id"] not in traffic.replies)
     assert {alert["action"] for alert in alerts} == {"review", "step_up", "decline"}
     damage = {
         "records changed on their way": {"inputs": outputs.inputs + outputs.inputs[-5:]},
@@ -86,7 +86,7 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound, monke
         },
         "decisions by a stale ensemble": {"logged": restamped(ensemble="local-1")},
         "decisions on stale evidence": {"logged": restamped(evidence_offset=0)},
-        "alerts lost": {"alerts": alerts[1:]},
+        "alerts lost": {"alerts": [alert for alert in alerts if alert is not by_model]},
         "alerts doubled or undue": {"alerts": alerts + alerts[:1]},
         "alerts that break the cost rule": {"alerts": [*alerts, by_model | {"id": cheap["id"]}]},
         "alerts over the budget": {"alerts": alerts + [by_model | {"action": "review"}] * 60},
