@@ -24,6 +24,7 @@ from streamcs.scoring.raw_fields import RawFields
 from streamcs.scoring.retries import WINDOW, retry_keys
 from streamcs.settings import Settings
 
+from ...messages.answers import Told
 from ..loop.decision_log import DecisionReader
 from .outputs import PolledTransactions
 from .partition import ScorerPartition
@@ -48,9 +49,11 @@ class Corrections:
         self._hold_out = HoldOut(settings)
         self._raw_fields = RawFields(schema, settings)
 
-    def last_words(self, batch: PolledTransactions) -> PolledTransactions:
-        """The last record of each payment that came through the gateway."""
-        asked = batch.rows(np.flatnonzero(batch.transactions.marks & Mark.ASKED))
+    def last_words(self, batch: PolledTransactions, is_retry: Array) -> PolledTransactions | None:
+        """The last record of each payment that came through the gateway, unless all are first requests."""
+        if not (batch.is_asked & (is_retry | (batch.told != Told.NOTHING_YET))).any():
+            return None
+        asked = batch.rows(batch.is_asked)
         return asked.rows(np.sort(last_of_each(retry_keys(asked.transactions, self._schema))))
 
     def as_told(self, decisions: Decisions, last_words: PolledTransactions) -> Decisions:
@@ -67,7 +70,7 @@ class Corrections:
     def due(
         self,
         last_words: PolledTransactions,
-        new: Decisions | None,
+        new: list[Decisions],
         owned: Mapping[int, ScorerPartition],
         now: int,
     ) -> list[Decided]:
@@ -112,7 +115,7 @@ class Corrections:
         return Decided(requests, self._raw_fields.kept_with(corrections, requests.transactions.source))
 
     def _first_decisions(
-        self, keys: Array, new: Decisions | None, number: int, since: int, partition: ScorerPartition
+        self, keys: Array, new: list[Decisions], number: int, since: int, partition: ScorerPartition
     ) -> tuple[Array, Decisions | None]:
         """The rows of `keys` whose decisions are new or in the log, and those decisions."""
         found: dict[int, Decisions] = {}
@@ -123,7 +126,7 @@ class Corrections:
                 found.setdefault(their_keys.item(row), decisions[row : row + 1])
             return len(found) == len(keys)
 
-        is_complete = bool(new and take_from(new))
+        is_complete = any(map(take_from, new))
         for slack in _CLOCK_SLACKS:
             start = None if is_complete else self._log.reader.offset_at(number, (since - slack) // 1000)
             if start is not None:

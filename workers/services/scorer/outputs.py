@@ -31,6 +31,11 @@ class PolledTransactions:
     def rows(self, chosen: Array | slice) -> "PolledTransactions":
         return PolledTransactions(self.transactions[chosen], self.records[chosen])
 
+    @property
+    def is_asked(self) -> Array:
+        """Which came through the gateway."""
+        return np.asarray((self.transactions.marks & Mark.ASKED) != 0)
+
     @cached_property
     def told(self) -> Array:
         """What each record says that its caller was told."""

@@ -195,31 +195,24 @@ class ScorerLoop(Loop[ScorerPartition]):
         """Score what is new, follow what the gateway's callers were told, and send all that comes of it."""
         now = wall_time()
         is_retry = self._find_retries(batch, now)
-        is_asked = (batch.transactions.marks & Mark.ASKED) != 0
-        last_words = None
-        if (is_asked & (is_retry | (batch.told != Told.NOTHING_YET))).any():
-            last_words = self._corrections.last_words(batch)
+        last_words = self._corrections.last_words(batch, is_retry)
 
-        to_log = []
-        new = None
+        decided = []
         first_tries = batch.rows(~is_retry) if is_retry.any() else batch
         if len(first_tries.transactions):
-            new = self._score(first_tries, ensembles, now)
-            as_told = self._corrections.as_told(new, last_words) if last_words else new
-            new = new.having(marks=as_told.marks)
-            to_log.append(self._remembered(Decided(first_tries, new)))
+            decisions = self._score(first_tries, ensembles, now)
+            as_told = self._corrections.as_told(decisions, last_words) if last_words else decisions
+            decided.append(self._remembered(Decided(first_tries, decisions.having(marks=as_told.marks))))
             self.outbox.on_commit(partial(self._count, first_tries, as_told, ensembles.champion))
-        for corrected in self._corrections.due(last_words, new, self.owned, now) if last_words else ():
-            to_log.append(self._remembered(corrected))
-            self.outbox.on_commit(partial(self.metrics.count_corrections, corrected.decisions))
-        if to_log:
-            self._send(to_log, ensembles.champion)
-
-        is_request = batch.told == Told.NOTHING_YET
-        self.outbox.on_commit(partial(self.metrics.retries.inc, int((is_retry & is_request).sum())))
-        if (is_waiting := is_retry & is_request & is_asked).any():
-            # This comes after the answers, one of which may be to the first try.
-            self._send_notices(batch.rows(is_waiting))
+        if last_words:
+            new = [decisions for _, decisions in decided]
+            for corrected in self._corrections.due(last_words, new, self.owned, now):
+                decided.append(self._remembered(corrected))
+                self.outbox.on_commit(partial(self.metrics.count_corrections, corrected.decisions))
+        if decided:
+            self._send(decided, ensembles.champion)
+        if is_retry.any():  # after this batch's answers, one of which may be to the first try
+            self._note_retries(batch.rows(is_retry & (batch.told == Told.NOTHING_YET)))
 
     def _find_retries(self, batch: PolledTransactions, now: int) -> Array:
         is_retry = np.zeros(len(batch.transactions), bool)
@@ -315,12 +308,13 @@ class ScorerLoop(Loop[ScorerPartition]):
             {number: self.owned[number].position_after_logging(messages) for number, messages in sent.items()}
         )
 
-    def _send_notices(self, retries: PolledTransactions) -> None:
-        id_hash = retries.transactions.id_hash
-        first_asked_at = [
-            self.owned[number].answered.first_asked_at(id_hash[rows]) for number, rows in retries.partitions
-        ]
-        self._outputs.send_notices(self.outbox, retries, np.concatenate(first_asked_at))
+    def _note_retries(self, retries: PolledTransactions) -> None:
+        """Count them, and tell the gateway when those that it asked about were first decided."""
+        self.outbox.on_commit(partial(self.metrics.retries.inc, len(retries.transactions)))
+        asked = retries.rows(retries.is_asked)
+        for number, rows in asked.partitions:
+            first_asked_at = self.owned[number].answered.first_asked_at(asked.transactions.id_hash[rows])
+            self._outputs.send_notices(self.outbox, asked.rows(rows), first_asked_at)
 
     def _count(self, batch: PolledTransactions, decisions: Decisions, ensemble: Ensemble) -> None:
         """Update the metrics with a batch that has been committed."""
