@@ -18,6 +18,7 @@ from streamcs.intake.stream_time import LONG_LEAP
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
 from streamcs.reading.inference.sample import NoRows
+from streamcs.records.labels import Label
 from streamcs.records.transactions import Transactions
 from streamcs.store.state import State, with_only_frauds
 
@@ -32,9 +33,8 @@ def score_files(
     table = DecisionTable(state.engine)
     if state.new_verdicts:
         progress.note(f"Took up {state.new_verdicts:,} verdicts from the console.")
-    has_label_column = bool(state.settings.label) and labels is None
     with History(
-        data, state.settings, progress, labelled=has_label_column, rows_before=state.rows
+        data, state.settings, progress, labelled=bool(state.settings.label), rows_before=state.rows
     ) as history:
         history.load(table.raw_fields_with_rules)
         rows = None
@@ -109,8 +109,8 @@ def _label_file(state: State, history: History, labels: Data, progress: Progress
 def _with_own_labels(state: State, rows: Transactions, label_file: LabelFile) -> Transactions:
     """A label for one of these rows that has no time of its own comes after them all."""
     rows = label_file.applied_to(rows)
-    end = state.clock.limit(rows.time)
-    return rows.having(label_time=np.where(rows.label_time == NEVER, end, rows.label_time))
+    is_undated = (label_file.verdicts(rows.id_hash) != Label.NONE) & (rows.label_time == NEVER)
+    return rows.having(label_time=np.where(is_undated, state.clock.limit(rows.time), rows.label_time))
 
 
 def _expect_other_labels(state: State, label_file: LabelFile) -> None:

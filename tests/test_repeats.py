@@ -131,9 +131,7 @@ def test_a_changed_payment_has_its_own_alert_and_the_ledger_pays_for_both():
     decided = pd.concat(map(detector.score, tries))
     assert decided.action.tolist() == ["review"] * 3
     assert decided.outcome.tolist() == ["alert", "duplicate", "alert"]
-    detector.label("a")
-    detector.score(pd.concat(payment(id, 1, 3000) for id in "bcd"))
-    assert detector._state.engine.labeller.ledger.benefit == 80_000 - 2 * 90
+    assert benefit_after_a_chargeback(detector) == 80_000 - 2 * 90
 
     summary = streamcs.backtest(pd.concat(tries).assign(is_fraud=1), id="id", base_rate=0.5, entity="card")
     assert (summary.benefit, summary.alerts) == (80_000 - 2 * 90, 2)
@@ -147,3 +145,42 @@ def test_a_retry_that_differs_only_in_what_a_rule_reads_meets_that_rule():
     emails = ("good@a.example", "bad@a.example", "bad@a.example")
     actions = [detector.score(payment("a", 5, 0, email=email)).action.item() for email in emails]
     assert actions == ["approve", "review", "review"] and len(detector._state.engine.log) == 2
+
+
+def benefit_after_a_chargeback(detector):
+    detector.label("a")
+    detector.score(pd.concat(payment(id, 1, 3000) for id in "bcd"))
+    return detector._state.engine.labeller.ledger.benefit
+
+
+def test_the_same_amount_on_another_card_is_a_changed_payment():
+    detector = streamcs.Detector(base_rate=0.5, entity="card", maturity="1d")
+    tries = [payment("a", 900, 0), payment("a", 900, 1, card="other"), payment("a", 900, 2, card="other")]
+    assert pd.concat(map(detector.score, tries)).outcome.tolist() == ["alert", "alert", "duplicate"]
+    assert benefit_after_a_chargeback(detector) == 900 - 2 * 90
+
+
+def test_a_reviewed_payment_that_is_then_approved_saves_nothing():
+    Path("rules.toml").write_text('[[rule]]\nname = "r"\nwhen = "card == \'known\'"\naction = "approve"')
+    detector = streamcs.Detector(rules="rules.toml", base_rate=0.5, entity="card", maturity="1d")
+    tries = [payment("a", 900, 0), payment("a", 900, 1, card="known")]
+    assert pd.concat(map(detector.score, tries)).action.tolist() == ["review", "approve"]
+    assert benefit_after_a_chargeback(detector) == -90
+
+
+@pytest.mark.parametrize("amounts", [(100, 80_000), (80_000, 100)])
+def test_after_a_step_up_or_a_review_a_changed_payment_gets_what_a_new_id_would(amounts):
+    prices = {"margin": 0.3, "step_up_fee": 0.1, "step_up_stops": 0.9, "step_up_abandons": 0.1}
+    detector = streamcs.Detector(actions="review,step_up", base_rate=0.5, **prices)
+    decided = pd.concat(detector.score(payment("a", amount, 0)) for amount in amounts)
+    assert dict(zip(amounts, decided.action, strict=True)) == {100: "step_up", 80_000: "review"}
+    assert decided.outcome.tolist() == ["alert", "alert"]
+
+
+def test_a_fraud_that_a_row_names_is_learned_beside_a_file_of_labels():
+    detector = streamcs.Detector(base_rate=0.5, entity="card", label="is_fraud", label_delay="1h")
+    detector.score(payment("earlier", 10, 0, is_fraud=0))
+    Path("labels.csv").write_text("id\nearlier\n")
+    list(score_files(detector._state, payment("a", 900, 5, is_fraud=1), "labels.csv", Progress()))
+    detector.score(pd.concat(payment(id, 1, 3000) for id in "bcd"))
+    assert detector._state.engine.labeller.ledger.benefit == 900 - 90

@@ -11,13 +11,13 @@ _STREETS = (
     "|apt|flat|suite|unit|box|rue|calle|avenida|via|rua|ul|ulica"
 )
 _STREET_ENDINGS = (
-    "straße|strasse|str|weg|platz|gasse|allee|straat|laan|gatan|vägen|gata|gate|veien|vei|vej|katu"
+    "straße|strasse|str|weg|platz|gasse|allee|straat|laan|gatan|vägen|gade|gata|gate|veien|vei|vej|katu"
 )
 _PERSONAL_VALUE = re.compile(
     "|".join(
         [
             r"[^\s@]@[^\s@]+\.\w",  # an email address
-            r"(?<![\w.])\d(?:[\s()./-]{0,3}\d){6,}(?![\w.]\w)",  # a phone or account number
+            r"(?<!\w)(?<!\d\.)\d(?:[\s()./-]{0,3}\d){6,}(?!\w\w|\.\d)",  # a phone or account number
             r"\b\d{1,3}(?:\.\d{1,3}){3}\b|(?:[0-9a-f]{0,4}:){3,}[0-9a-f]{1,4}",  # an IP address
             r"\b[a-z]{2}\d\d(?: ?[a-z0-9]{4}){3}",  # an IBAN
             rf"^(?=.*\d).*(?:\b(?:{_STREETS})|{_STREET_ENDINGS})\b",  # a street address
@@ -28,7 +28,8 @@ _PERSONAL_VALUE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _PERSONAL_FIELD = re.compile(
-    r"phone|mobile|address|street|post(?:al)?code|zip|birth|holder|name$|line\d$"
+    r"phone|mobile|address|street|post(?:al)?code|zip|birth|holder|name\d?$|line\d$"
+    r"|(?:bill|ship)(?:ing|ping)?(?:addr\d?|to)$|^(?:tel|dob|ssn)$"
     r"|^(?:first|last|customer|user|buyer|payer|payee|recipient|sender|contact)$"
     r"|(?:note|comment|message|memo|remark|instruction)s?$"
 )

@@ -1,8 +1,8 @@
 """Which of an id's decisions is on the books. The labeller, a backtest and the console all ask here.
 
 An id has one case, since a label names only the id. Its first decision opens the case, and is the one that is
-learned from. A later one takes its place in the books if it raises an alert, pays another amount, or
-corrects it to what the caller was told. A refund under the same id changes nothing.
+learned from. A later one takes its place in the books if it raises an alert, has another amount or
+action, or corrects it to what the caller was told. A refund under the same id changes nothing.
 """
 
 from typing import NamedTuple
@@ -35,9 +35,12 @@ class Entered(NamedTuple):
     spent: Array  # the replaced cases whose alerts had gone out, and so still have to be paid for
 
 
-def takes_the_place(is_news: Array | bool, amount: Array | float, earlier_amount: Array | float) -> Array:
-    """Whether a later decision counts in place of its id's earlier one. An alert or a correction is news."""
-    return np.asarray(is_news | ((amount > 0) & (amount != earlier_amount)))
+def takes_the_place(is_news: Array | bool, amount: Array | float, differs: Array | bool) -> Array:
+    """Whether a later decision counts in place of its id's earlier one.
+
+    An alert or a correction is news. A decision `differs` from the earlier one by its amount or its action.
+    """
+    return np.asarray(is_news | ((amount > 0) & differs))
 
 
 def enter(cases: Cases, decisions: Decisions, found: Array, own: Array) -> Entered:
@@ -52,8 +55,10 @@ def enter(cases: Cases, decisions: Decisions, found: Array, own: Array) -> Enter
     is_news = decisions.is_new_alert | decisions.is_correction
     repeats = np.setdiff1d(np.flatnonzero(is_news | (own["exposure"] > 0)), rows, assume_unique=True)
     standing = cases.get(ids[repeats])
-    earlier_exposure = _as_each_finds(standing["exposure"], own["exposure"][repeats], ids[repeats])
-    counts = takes_the_place(is_news[repeats], own["exposure"][repeats], earlier_exposure)
+    later = own.take(repeats)
+    earlier = _as_each_finds(standing, later, ids[repeats])
+    differs = (later["exposure"] != earlier["exposure"]) | (later["action"] != earlier["action"])
+    counts = takes_the_place(is_news[repeats], later["exposure"], differs)
     rows = repeats[counts]
     replacing = _moves(rows, standing[counts], own, kept=_FROM_LABELS + _FROM_FIRST_DECISION)
     replacing = replacing._replace(before=_as_each_finds(replacing.before, replacing.after, ids[rows]))

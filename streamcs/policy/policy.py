@@ -119,16 +119,18 @@ class Policy:
             self.budget.load(stored_budget)
 
     def _without_duplicates(self, run: Candidates, choices: Choices) -> Candidates:
-        """Returns those that need an alert of their own: all but an id that has had one for the same amount.
+        """Returns those that need an alert of their own: all but an id that has had it on the same terms.
 
-        A payment cannot escape an action by being sent again, so it gets the harsher of the two.
+        On the same terms it gets the harsher of its two actions. On others it gets what a new id would,
+        except that a declined id stays declined.
         """
         earlier = self._recent_alerts.earlier_alerts(run)
         if not earlier.action.any():
             return run
         wanted = choices.action[run.row]
-        is_duplicate = (earlier.action >= wanted) & ~earlier.was_for_another_amount
-        choices.action[run.row] = np.maximum(wanted, earlier.action)
+        still_holds = ~earlier.had_other_terms | (earlier.action == Action.DECLINE)
+        choices.action[run.row] = np.where(still_holds, np.maximum(wanted, earlier.action), wanted)
+        is_duplicate = (earlier.action >= wanted) & ~earlier.had_other_terms
         choices.reason[run.row[is_duplicate]] = ActionReason.DUPLICATE
         return run[~is_duplicate]
 

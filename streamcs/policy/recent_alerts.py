@@ -18,7 +18,7 @@ from streamcs.records.decisions import Decisions
 
 DUPLICATE_WINDOW = 7 * DAY
 
-_ID_ROW = np.dtype([("until", "<i8"), ("action", "u1"), ("amount", "<f8")])  # NaN, if that is not on record
+_ID_ROW = np.dtype([("until", "<i8"), ("action", "u1"), ("terms", "<u8")])  # zero, if they are not on record
 # `lead` is how far a review was dated ahead of the clock.
 _CARD_ROW = np.dtype([("until", "<i8"), ("lead", "<i8")])
 
@@ -28,7 +28,7 @@ class Candidates(Columns):
     """Transactions that are worth an alert."""
 
     row: Array  # in their batch
-    amount: Array
+    terms: Array  # a hash of its amount and its entities
     time: Array  # its own, or the stream's if that is later
     now: Array  # the stream's clock
     id_slot: Array
@@ -54,7 +54,7 @@ class EarlierAlerts(NamedTuple):
     """The recent alert on each of some candidates' ids."""
 
     action: Array  # APPROVE where there was none
-    was_for_another_amount: Array
+    had_other_terms: Array
 
 
 class RecentAlerts:
@@ -79,7 +79,7 @@ class RecentAlerts:
         cards = batch.entities[rows, 0] if self._repeat_window else np.zeros(len(rows), np.uint64)
         return Candidates(
             row=rows,
-            amount=batch.amount[rows],
+            terms=_terms(batch.amount[rows], batch.entities[rows]),
             time=np.maximum(time[rows], clock[rows]).clip(0),
             now=clock[rows].clip(0),
             id_slot=self._ids.find_or_add(batch.id_hash[rows], is_recent),
@@ -90,7 +90,7 @@ class RecentAlerts:
         alerts = self._ids.rows[candidates.id_slot]
         return EarlierAlerts(
             action=alerts["action"] * (alerts["until"] > candidates.time),
-            was_for_another_amount=abs(alerts["amount"] - candidates.amount) > 0,
+            had_other_terms=(alerts["terms"] != candidates.terms) & (alerts["terms"] != 0),
         )
 
     def is_repeat(self, candidates: Candidates) -> Array:
@@ -103,7 +103,7 @@ class RecentAlerts:
         is_review = action == Action.REVIEW
         self._ids.rows["until"][alerts.id_slot] = alerts.time + DUPLICATE_WINDOW
         self._ids.rows["action"][alerts.id_slot] = action
-        self._ids.rows["amount"][alerts.id_slot] = alerts.amount
+        self._ids.rows["terms"][alerts.id_slot] = alerts.terms
         if self._repeat_window:
             reviews = alerts[is_review & (alerts.card_slot != ABSENT)]
             self._cards.rows["until"][reviews.card_slot] = reviews.time + self._repeat_window
@@ -120,3 +120,8 @@ class RecentAlerts:
         self._clock.state = arrays["clock"].copy()
         self._ids.load(part("alerted", arrays))
         self._cards.load(part("investigated", arrays))
+
+
+def _terms(amount: Array, entities: Array) -> Array:
+    """The entities are hashes already, so a sum tells payments apart. It is never zero."""
+    return np.asarray((amount.view(np.uint64) + entities.sum(axis=1, dtype=np.uint64)) | np.uint64(1))

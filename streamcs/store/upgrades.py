@@ -238,11 +238,11 @@ def _snapshot_of_0_3(stored: Stored) -> Stored:
 
 
 def _scorer_of_0_3(arrays: Arrays) -> Arrays:
-    """It kept the action for an id's retry, which after a review was to approve, and no amount."""
+    """It kept the action for an id's retry, which after a review was to approve, and not its terms."""
     retry = arrays["triage.alerted.retry"]
     return arrays | {
         "triage.alerted.action": np.maximum(retry, Action.REVIEW),
-        "triage.alerted.amount": np.full(len(retry), np.nan),
+        "triage.alerted.terms": np.zeros(len(retry), np.uint64),
     }
 
 

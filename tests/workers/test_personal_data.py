@@ -99,3 +99,21 @@ def test_only_the_verbatim_topics_hold_any(brokers, tmp_path, few_trees):
 def test_a_field_that_passes_through_keeps_all_but_its_card_numbers(text, shown):
     source = pa.StructArray.from_arrays([[text, None]], ["note"])
     assert Masks(Settings(pass_through="note")).column(source, "note").to_pylist()[0] == shown
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_hidden"),
+    [
+        ("ship_to", "Jane Doe", True),
+        ("billing_addr", "Jane Doe", True),
+        ("full_name_2", "Jane Doe", True),
+        ("description", "tel.4155550123", True),
+        ("description", "415-555-0123.Thanks", True),
+        ("description", "Kirkegade 12", True),
+        ("addr1", "315", False),
+        ("rate", "0.41555501", False),
+    ],
+)
+def test_personal_text_is_known_by_its_column_or_its_form(name, text, is_hidden):
+    source = pa.StructArray.from_arrays([[text]], [name])
+    assert Masks().column(source, name).to_pylist() == ["***" if is_hidden else text]

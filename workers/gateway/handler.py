@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import msgspec
 from fastapi import Request, Response
@@ -11,9 +12,9 @@ from starlette.requests import ClientDisconnect
 from streamcs import limits
 
 from ..messages.alerts import encode
-from ..messages.answers import FIRST_ANSWER, Fallback
+from ..messages.answers import FIRST_ANSWER
 from ..monitoring.metrics import GatewayMetrics
-from .fallback import FallbackRules
+from .fallback import FallbackRules, LateReply
 from .pending_requests import PendingRequest, PendingRequests, RefusedRequest
 from .unknown_fields import UnknownFields
 
@@ -43,7 +44,7 @@ class Handler:
         self._transaction_fields = transaction_fields
         self._label_fields = label_fields
         self._open_requests = 0
-        self._overdue: dict[PendingRequest, asyncio.Future[Fallback | RefusedRequest]] = {}
+        self._overdue: dict[PendingRequest, asyncio.Future[LateReply]] = {}
 
     async def transaction(self, http: Request) -> Response:
         return await self._serve(http, self._deadline_seconds, self._decide, self._transaction_fields, 200)
@@ -87,14 +88,21 @@ class Handler:
         try:
             answer = await self._through_kafka(request, deadline)
         except TimeoutError:
-            fallback = await self._fall_back(request)
-            if isinstance(fallback, RefusedRequest):
-                raise fallback from None
-            fallback.accepted = await self._record(body, fallback.action, is_kafka_there=request.is_accepted)
-            return "fallback", encode(fallback)
+            return await self._without_a_scorer(request)
         if request.is_repeat:  # its caller may have had a fallback first, from any gateway
             await self._record(body, FIRST_ANSWER, is_kafka_there=True)
         return "answer", answer
+
+    async def _without_a_scorer(self, request: PendingRequest) -> tuple[str, bytes]:
+        record = partial(self._record, request.body, is_kafka_there=request.is_accepted)
+        reply = await self._fall_back(request)
+        if isinstance(reply, RefusedRequest):
+            raise reply from None
+        if isinstance(reply, bytes):
+            await record(FIRST_ANSWER)
+            return "answer", reply
+        reply.accepted = await record(reply.action)
+        return "fallback", encode(reply)
 
     async def _record(self, body: bytes, told: str, *, is_kafka_there: bool) -> bool:
         """The books follow what the caller is told. Returns whether Kafka has it, after a short wait."""
@@ -117,7 +125,7 @@ class Handler:
         finally:
             self._pending.remove(request)
 
-    def _fall_back(self, request: PendingRequest) -> Awaitable[Fallback | RefusedRequest]:
+    def _fall_back(self, request: PendingRequest) -> Awaitable[LateReply]:
         """Requests that fall due together are decided in one batch, so an outage costs little more work."""
         loop = asyncio.get_running_loop()
         if not self._overdue:

@@ -127,6 +127,12 @@ class PendingRequests:
             self._waiting.setdefault(key, set()).add(request)
             return True
 
+    def first_answer(self, key: bytes) -> bytes | None:
+        """The answer that an identical request has had, if it is remembered."""
+        with self._lock:
+            first = self._first_uses.get(id_part(key))
+            return first.answer if first and first.key == key else None
+
     def is_awaited(self, key: bytes) -> bool:
         return key in self._waiting
 

@@ -13,21 +13,21 @@ CREATE TABLE audit_trail (
 	detail TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "audit_trail" VALUES(1,1798769760902852,'test','person added','ana','admin');
-INSERT INTO "audit_trail" VALUES(2,1798769760907388,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(3,1798769761656497,'ana','password set','ana','');
-INSERT INTO "audit_trail" VALUES(4,1798769761661760,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(5,1798769761782524,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
-INSERT INTO "audit_trail" VALUES(6,1798769762060482,'ana','verdict: fraud','T000000007','Confirmed by phone.');
-INSERT INTO "audit_trail" VALUES(7,1798769762211105,'ana','verdict: legitimate','T000000008','A slip.');
-INSERT INTO "audit_trail" VALUES(8,1798769762287092,'ana','verdict undone','T000000008','legitimate, by ana');
+INSERT INTO "audit_trail" VALUES(1,1798770754969236,'test','person added','ana','admin');
+INSERT INTO "audit_trail" VALUES(2,1798770754970191,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(3,1798770755224621,'ana','password set','ana','');
+INSERT INTO "audit_trail" VALUES(4,1798770755227196,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(5,1798770755312770,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
+INSERT INTO "audit_trail" VALUES(6,1798770755417198,'ana','verdict: fraud','T000000007','Confirmed by phone.');
+INSERT INTO "audit_trail" VALUES(7,1798770755510471,'ana','verdict: legitimate','T000000008','A slip.');
+INSERT INTO "audit_trail" VALUES(8,1798770755542384,'ana','verdict undone','T000000008','legitimate, by ana');
 CREATE TABLE facts (
 	name TEXT NOT NULL, 
 	value TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
 INSERT INTO "facts" VALUES('follows','"daily files"');
-INSERT INTO "facts" VALUES('cookie secret','"4ceb8f68c851536ef7f807458badf32698e6809b77523dcf3208998e615b90e4"');
+INSERT INTO "facts" VALUES('cookie secret','"254e77f01119f9d77edb0375768f8aa1a6adb8b2a659d254b90d841c5ec7eda2"');
 INSERT INTO "facts" VALUES('progress','{"position":"{\"decided\":10,\"checksum_of_last_day\":1383741526,\"checksum_of_labels\":1}","entities":["card"],"payments":10,"days":[18267,18267],"clock":1578306772000000,"is_behind":false}');
 INSERT INTO "facts" VALUES('published','{"rules":["large"],"lists":["stolen"]}');
 INSERT INTO "facts" VALUES('backlog','{"cases":1,"payments":1,"amount_in_cents":67385,"risk_in_cents":337}');
@@ -59,8 +59,8 @@ CREATE TABLE outbox (
 	sent_after TEXT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "outbox" VALUES(1,'16ebb993433543d8bb847b0860f30698',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
-INSERT INTO "outbox" VALUES(2,'bcd5a168764b46b29c3838b1c1f21421',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
+INSERT INTO "outbox" VALUES(1,'bd7a85d9eb59423eb963737936309ef3',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
+INSERT INTO "outbox" VALUES(2,'6686f6cceebd49fc995a0cb142a24441',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
 CREATE TABLE payments (
 	day INTEGER NOT NULL, 
 	number BIGINT NOT NULL, 
@@ -98,7 +98,7 @@ CREATE TABLE people (
 	invited_until BIGINT, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$LnzutpEJb8igIFFIQOTmRA$+1Tfmdk5Siixjvp9MCiJdU8T2kQ9rMQH0637S8xYZ08',NULL,NULL,NULL);
+INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$98IRVafrse1e9cU0wA+S+w$dUqXp8sSh6ELVLe1Zdnio0vJa8YvVVJfLL05nrTZNTQ',NULL,NULL,NULL);
 CREATE TABLE reservations (
 	case_key BIGINT NOT NULL, 
 	person TEXT NOT NULL, 
@@ -172,7 +172,7 @@ CREATE TABLE sessions (
 	until BIGINT NOT NULL, 
 	PRIMARY KEY (token_hash)
 );
-INSERT INTO "sessions" VALUES('498fa92259ebe1218636b1c0dd47a1562ad99a3e7020f61c013ec4529ac7be5d','ana',1798812961661334);
+INSERT INTO "sessions" VALUES('cba42202fed410d8267bd9a53c4bc09a0f261f7f38fcb35d5f8e3a32f08e3e85','ana',1798813955226965);
 CREATE TABLE sign_in_attempts (
 	"key" TEXT NOT NULL, 
 	failures INTEGER NOT NULL, 
@@ -207,15 +207,15 @@ CREATE TABLE verdicts (
 	undone_at BIGINT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "verdicts" VALUES(1,'6d89c507e246794afe350ba162d35ac7',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798769762058123,NULL,NULL);
-INSERT INTO "verdicts" VALUES(2,'c6a8ec0a5ac0e0962fd069cd74a47486',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798769762210818,'ana',1798769762282845);
-CREATE INDEX verdicts_by_submission ON verdicts (submission);
+INSERT INTO "verdicts" VALUES(1,'679760076c7f5ac8cc5ae99b1abd572a',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798770755416181,NULL,NULL);
+INSERT INTO "verdicts" VALUES(2,'39928d88b5d01cd7095efe79ed92e00d',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798770755510287,'ana',1798770755541304);
 CREATE INDEX verdicts_by_id ON verdicts (id_hash);
+CREATE INDEX verdicts_by_submission ON verdicts (submission);
 CREATE INDEX labels_by_time ON labels (at);
+CREATE INDEX reviews_by_case ON reviews (case_key, is_open);
 CREATE INDEX reviews_by_day ON reviews (day);
 CREATE UNIQUE INDEX reviews_by_id ON reviews (id_hash);
-CREATE INDEX reviews_by_case ON reviews (case_key, is_open);
+CREATE INDEX review_cases_by_age ON review_cases (since, "key");
 CREATE INDEX review_cases_by_risk ON review_cases (risk, "key");
 CREATE INDEX review_cases_by_rule ON review_cases (rule, risk);
-CREATE INDEX review_cases_by_age ON review_cases (since, "key");
 COMMIT;

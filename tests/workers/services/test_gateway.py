@@ -10,7 +10,7 @@ import pytest
 from streamcs_workers.gateway.pending_requests import PendingRequest, PendingRequests
 from tests.harness.broker import Broker
 from tests.harness.deployment import TOKEN, Deployment
-from tests.harness.processes import get
+from tests.harness.processes import get, wait_for
 
 PATH = "/v1/transactions"
 
@@ -179,6 +179,11 @@ action = "alert"
 """
 
 
+def real_answer(gateway, body):
+    _, reply = gateway.post(PATH, body)
+    return None if reply.get("fallback") else reply
+
+
 @pytest.mark.kafka
 def test_a_dead_scorer_is_seen_and_the_fallback_keeps_to_the_rules_even_without_kafka(tmp_path):
     with (
@@ -193,6 +198,10 @@ def test_a_dead_scorer_is_seen_and_the_fallback_keeps_to_the_rules_even_without_
         scorer = site.start("scorer")
         gateway = site.start("gateway", "--stall-timeout", "8s").ready()
         assert "Every partition has a live scorer" in site.run("doctor").stdout
+
+        answered = payment("answered", 9000) | {"email": "good@example.com"}
+        first_answer = wait_for(lambda: real_answer(gateway, answered), "an answer in time")
+        assert first_answer["action"] == "review"
 
         scorer.kill()  # it stays in its group for a minute
         assert "No scorer answers for the partitions [0, 1]" in site.run("doctor", status=1).stdout
@@ -212,3 +221,4 @@ def test_a_dead_scorer_is_seen_and_the_fallback_keeps_to_the_rules_even_without_
         broker.kill()
         time.sleep(9)  # any other worker would have exited by now
         assert fallbacks("second") == [(True, True, "listed"), (True, False, None)]
+        assert gateway.post(PATH, answered) == (200, first_answer)

@@ -34,6 +34,11 @@ class Payment(NamedTuple):
     log_partition: int
     log_offset: int
 
+    @property
+    def terms(self) -> tuple[float, list[Entity]]:
+        """A payment that comes again under its id has changed if these have."""
+        return self.amount, self.entities
+
     def among(self, decisions: Decisions) -> Decisions:
         """Its own decision, as a batch of one. The batch is empty if these do not hold it."""
         is_alike = (decisions.action == self.action) & (decisions.amount == self.amount)
@@ -108,7 +113,8 @@ def on_the_books(decisions: Sequence[Payment]) -> Payment:
     """The one that counts, of one id's decisions in their order."""
     booked = decisions[0]
     for later in decisions[1:]:
-        if takes_the_place(later.action != Action.APPROVE, later.amount, booked.amount):
+        differs = (later.amount, later.action) != (booked.amount, booked.action)
+        if takes_the_place(later.action != Action.APPROVE, later.amount, differs):
             booked = later
     return booked
 

@@ -43,7 +43,7 @@ def settle_repeats(
         if id_hash in stored:
             dropped.append(stored[id_hash])
         if review:
-            has_changed = any(earlier.amount != review["amount"] for earlier in decisions)
+            has_changed = any(one.terms != decisions[0].terms for one in decisions)
             label = known_labels[id_hash].label if id_hash in known_labels else Label.NONE
             added.append({**review, "earlier_label": label if has_changed else None})
 
@@ -68,9 +68,9 @@ def _without_corrected(
 
 
 def _review_among(decisions: list[Payment], candidates: Mapping[int, Review]) -> Review | None:
-    """The first review for the amount that is on the books, if what is on them is a review."""
+    """The first review on the terms that are on the books, if what is on them is a review."""
     booked = on_the_books(decisions)
     if booked.action != Action.REVIEW:
         return None
-    alike = (one for one in decisions if one.amount == booked.amount and one.number in candidates)
+    alike = (one for one in decisions if one.terms == booked.terms and one.number in candidates)
     return next((candidates[one.number] for one in alike), None)

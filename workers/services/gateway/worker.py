@@ -39,7 +39,7 @@ class HttpSide:
 
     def __init__(self, schema: Schema, settings: WorkerSettings, metrics: GatewayMetrics) -> None:
         self.pending = PendingRequests()
-        self.fallback_rules = FallbackRules(schema, settings)
+        self.fallback_rules = FallbackRules(schema, settings, self.pending)
         intake = TopicIntake(schema, settings, pause=lambda _: None)
         named = (*settings.ignore, *settings.sensitive, *settings.pass_through)
         other_fields = [source_of(name)[0] for name in named]
