@@ -27,6 +27,7 @@ _PERSONAL_VALUE = re.compile(
     ),
     re.IGNORECASE | re.DOTALL,
 )
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 _PERSONAL_FIELD = re.compile(
     r"phone|mobile|address|street|post(?:al)?code|zip|birth|holder|name\d?$|line\d$"
     r"|(?:bill|ship)(?:ing|ping)?(?:addr\d?|to)$|^(?:tel|dob|ssn)$"
@@ -57,4 +58,4 @@ def is_personal_value(text: str) -> bool:
     >>> [is_personal_value(text) for text in ("gmail.com", "424242", "Windows 10", "M0001234", "chrome 63.0")]
     [False, False, False, False, False]
     """
-    return bool(_PERSONAL_VALUE.search(text))
+    return bool(_PERSONAL_VALUE.search(text)) and not _DECIMAL.fullmatch(text)

@@ -18,7 +18,7 @@ DAY = pd.Timedelta(days=1)
 
 def decide(frame, **settings):
     summary = streamcs.backtest(frame, decisions="decisions.csv", **SETTINGS | settings)
-    return summary, pd.read_csv("decisions.csv", index_col="id")
+    return summary, pd.read_csv("decisions.csv", index_col="id", float_precision="round_trip")
 
 
 def test_the_summary_is_what_its_alerts_earn(payments):

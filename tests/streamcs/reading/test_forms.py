@@ -24,7 +24,7 @@ CLEAN["is_fraud"] = (
 CLEAN["category"] = CLEAN.category.replace("restaurants", 'café, "bar"; grill')
 SETTINGS = {"label_delay": "1d", "chunk_size": 150}
 pytestmark = pytest.mark.usefixtures("few_trees")
-SECONDS = CLEAN.time.astype("int64") // 10**6
+SECONDS = CLEAN.time.dt.as_unit("s").astype("int64")
 
 
 def text(frame=CLEAN, **options):

@@ -115,7 +115,7 @@ def test_filing_restarts_and_lost_files_change_nothing_and_the_disk_stays_bounde
             evidence = [labeller.label(words), labeller.record(log[day], Prices(90 + day // 50), day)]
             for wait in labeller.waits:
                 if (due := day - wait.span // DAY) >= 0:
-                    evidence.append(wait.step(log[due], due + 1))
+                    evidence.append(labeller.move_on(wait.stage, log[due], due + 1))
                     if labeller is not plain:
                         cursors.reach(wait.stage, due + 1)
                         labeller.cases.reached = cursors.reached

@@ -56,13 +56,19 @@ def files(name, since, until):
     return f"{name}.csv", "--labels", f"{name}-labels.csv"
 
 
-@pytest.fixture
-def state():
+def first_state():
     run("backtest", *files("past", pd.Timestamp.min, CUTS[0]), *FLAGS, "--state", "state")
     return Path("state")
 
 
-def test_day_by_day_it_decides_as_the_backtest_does_and_explains_alike(state):
+@pytest.fixture
+def state():
+    return first_state()
+
+
+def test_day_by_day_it_decides_as_the_backtest_does_and_explains_alike():
+    Path("streamcs.toml").write_text('hash_key = "the same for both"')
+    state = first_state()
     whole = (*files("all", pd.Timestamp.min, CUTS[-1]), *FLAGS)
     run("backtest", *whole, "--decisions", "expected.csv")
     days, alerts = [], []

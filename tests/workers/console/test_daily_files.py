@@ -202,9 +202,10 @@ def test_the_money_page_has_the_step_ups_rates_beside_the_settings(shop, state, 
     decisions = detector.score(shop.tomorrow)
     challenged = decisions.id[decisions.action == "step_up"]
     detector.step_up_result(challenged, "passed")
+    later = shop.tomorrow.time.max() + timedelta(days=4)
     detector.score(
-        shop.tomorrow[-1:].assign(id="later", amount=1.0, time=shop.tomorrow.time.max() + timedelta(days=4))
-    )
+        shop.tomorrow[-3:].assign(id=["x", "y", "z"], amount=1.0, time=later)
+    )  # one would be a stray
     detector.save(state)
     viewer = closing(LocalConsole(state, hash_key=KEY)).catch_up().client("viewer")
     page = viewer.get("/money").text

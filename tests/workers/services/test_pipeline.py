@@ -264,7 +264,7 @@ def test_topics_that_retention_empties_in_a_quiet_spell_are_no_gap(deploy, payme
     scorer = site.start("scorer", "--snapshot-interval", "1h")
     site.send(site.topics.transactions, [sent[-1]], "card")
     scorer.reaches(1, "transactions_total").stop()  # the next one has to replay this
-    sent.insert(199, sent[0])  # a repeated id, which is no example
+    sent.insert(199, sent[0] | {"time": sent[198]["time"]})  # a repeated id, which is no example
     run_until(200)
     ids = [record["id"] for record in (sent[-1], *sent[100:200])]
     assert site.decisions().id.to_pylist() == ids and site.manifests()[-1].chunks == 2

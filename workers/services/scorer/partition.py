@@ -57,7 +57,7 @@ class ScorerPartition(Partition[ScorerCheckpoint]):
         self._schema = schema
 
     def __len__(self) -> int:
-        recent = len(self.recent) // 8  # each is a far smaller row
+        recent = len(self.recent) // 20  # each is a far smaller row
         return len(self.scorer.featuriser.velocity) + len(self.answered) + recent
 
     def retries(self, rows: Transactions, told: Array, now: int, rulebook: Rulebook | None) -> Array:
