@@ -104,8 +104,7 @@ def rerun(site, inputs, logged, evidence, ensembles):
             scorer.policy.budget.slots = share + (partition < left_over)
         learned = None
         for stamp, decisions in (batch[1:] for batch in logged if batch[0] == partition):
-            is_from_this_release = bool(stamp.all_prices)
-            if settings.budget and is_from_this_release:
+            if settings.budget and decisions.offset[-1] >= min(bars[partition], default=np.inf):
                 scorer.policy.share_budget(AnsweredSlots(bars[partition]))
             seen = bisect_left(offsets, stamp.evidence_offset)
             if learned is None or seen < learned:  # a new owner can be behind the last

@@ -136,7 +136,8 @@ def only_what_was_there(now, then):
 def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, payments, monkeypatch):
     monkeypatch.delenv(few_trees.VARIABLE)  # the release has another layout
     settings = {"chunk_size": 3000, "maturity": "6s", "base_rate": 0.2, "cost": 30, "budget": "40/day"}
-    site = deploy(**COLUMNS, **settings, snapshot_interval="2s", hash_key=None)
+    key = {"hash_key": None} if release in map(installed, RELEASES[:2]) else {}  # later ones make a key
+    site = deploy(**COLUMNS, **settings, **key, snapshot_interval="2s")
     payments = payments[:15_000]
     is_first_release = release == installed(RELEASES[0])
     matured = payments[:7000]
@@ -156,16 +157,16 @@ def test_todays_workers_carry_on_where_the_releases_stopped(release, deploy, pay
     report(pending[::2])
     send(matured)
     trainer.until(lambda: any(manifest.chunks == 2 for manifest in site.manifests()), "two chunks")
-    last = site.manifests()[-1]
-    scorer.reaches(1, "ensemble_info", version=last.version)
+    scorer.reaches(1, "ensemble_info", version=site.manifests()[-1].version)
     labeller.reaches(len(matured), "ledger_transactions", kind="transactions")
     send(pending)
     labeller.reaches(len(pending), "ledger_transactions", kind="pending_transactions")
     booked = audit.ledger_benefit([labeller])
     for worker in (labeller, scorer, trainer):
         worker.stop()
+    last = site.manifests()[-1]  # a third chunk may have filled meanwhile
     site.run("models", "export", "export", PYTHONPATH=release)
-    newcomer = deploy(**COLUMNS, site="new", trusted_sites=["local"], hash_key=None)
+    newcomer = deploy(**COLUMNS, site="new", trusted_sites=["local"], **key)
     newcomer.run("models", "import", site.folder / "export")
     newcomer.start("scorer").reaches(len(last.members), "ensemble_members").stop()
     saved = {record.key.split(b"/")[0].decode() for record in site.read(site.topics.state)}
