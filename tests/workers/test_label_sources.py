@@ -51,7 +51,7 @@ def test_their_totals_agree(deploy):
     detector = streamcs.Detector(**SETTINGS, maturity="1d")
     alert = detector.score(PAYMENTS).alert
     detector.save("state")
-    later = PAYMENTS[-1:].assign(id="later", time=PAYMENTS.time + 3 * 86_400)
+    later = PAYMENTS[-3:].assign(id=["x", "y", "z"], amount=1, time=PAYMENTS.time + 3 * 86_400)
     for payments, labels in (([], files[:1]), ([], files[1:]), (later, None)):
         state = State.load("state", {})
         list(score_files(state, payments, labels, Progress()))

@@ -18,7 +18,7 @@ DAY = pd.Timedelta(days=1)
 
 def decide(frame, **settings):
     summary = streamcs.backtest(frame, decisions="decisions.csv", **SETTINGS | settings)
-    return summary, pd.read_csv("decisions.csv", index_col="id", float_precision="round_trip")
+    return summary, pd.read_csv("decisions.csv", index_col="id")
 
 
 def test_the_summary_is_what_its_alerts_earn(payments):
@@ -176,7 +176,9 @@ def test_the_detector_learns_from_reported_frauds(payments, few_trees):
 @pytest.mark.parametrize("apart", ["1s", "3D"])
 def test_a_repeated_id_is_the_same_money(payments, apart):
     times = pd.date_range("2024-01-01", periods=5, freq=apart)
-    rows = payments[:5].assign(id=list("aabbb"), time=times, amount=[100, 100, 100, 400, 400], is_fraud=1)
+    rows = payments.iloc[[0, 0, 1, 1, 1]].assign(
+        id=list("aabbb"), time=times, amount=[100, 100, 100, 400, 400], is_fraud=1
+    )
     summary, decisions = decide(rows, base_rate=0.5, report="report.html")
     assert decisions.outcome.tolist() == ["passed", "passed", "passed", "alert", "duplicate"]
     assert decisions.action.tolist()[-2:] == ["review", "review"] and summary.alerts == 1

@@ -10,9 +10,11 @@ import pyarrow as pa
 import pytest
 
 import streamcs
+from streamcs.columns.hashing import Hasher
 from streamcs.intake.hash_key import key_file
 from streamcs.intake.masks import Masks
 from streamcs.reading.values.cards import is_card_number
+from streamcs.settings import Settings
 from tests.samples import traces_of, with_card_numbers, with_check_digit
 
 PAYMENTS = with_card_numbers(streamcs.simulate(days=12, per_day=40, seed=4))
@@ -69,10 +71,14 @@ def test_no_output_of_a_backtest_has_a_card_number_or_its_unkeyed_hash(more, cap
 
 
 def test_the_search_for_card_numbers_finds_them_where_they_are_left():
-    tokens = PAYMENTS.assign(card="token-" + PAYMENTS.card)
-    streamcs.backtest(tokens, state="state", decisions="decisions.csv", **SETTINGS)
-    assert traces_of(tokens.card, Path("state").read_bytes())
-    assert traces_of(PAYMENTS.card, Path("decisions.csv").read_bytes())
+    cards = PAYMENTS.drop_duplicates("card")
+    as_ids = cards.assign(id=cards.card)  # an id is kept as it is
+    streamcs.backtest(as_ids, state="state", decisions="decisions.csv", id="id", **SETTINGS)
+    assert traces_of(cards.card, Path("state").read_bytes())
+    assert traces_of(cards.card, Path("decisions.csv").read_bytes())
+    assert len(traces_of(cards.card, b"odd" + Hasher()(pa.array(cards.card.tolist())).tobytes())) == len(
+        cards
+    )
 
 
 def test_a_key_is_made_when_hashes_of_cards_are_first_stored_and_is_needed_to_open_them(caplog, monkeypatch):
@@ -109,7 +115,7 @@ def test_where_no_key_can_be_kept_nothing_is_stored_without_one(monkeypatch):
 
 
 def test_records_that_come_one_at_a_time_show_which_columns_are_cards():
-    masks = Masks()
+    masks = Masks(Settings(pass_through="order"))
     shown = [
         masks.shown(pa.StructArray.from_arrays([[card], [id]], ["card", "order"]), np.array([0]))[0]
         for card, id in zip(PAYMENTS.card[:60], PAYMENTS.id[:60], strict=True)

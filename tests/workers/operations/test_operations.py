@@ -89,7 +89,7 @@ def test_a_budget_and_a_repeated_id_hold_across_a_restart(deploy):
     site = deploy(budget="10/day", base_rate=0.5)
     site.send(site.topics.transactions, transactions(3), partition=0)
     site.start("scorer").reaches(3, "alerts_total").kill()
-    site.send(site.topics.transactions, transactions(20), partition=0)
+    site.send(site.topics.transactions, transactions(20, time=1_700_000_060), partition=0)
     scorer = site.start("scorer").reaches(20, "transactions_total")
     assert [alert["id"] for alert in site.messages(site.topics.alerts)] == list("0123456789")
     assert [
