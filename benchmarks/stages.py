@@ -33,7 +33,7 @@ STAGES = {
     "Entity risk, learned and looked up": (EntityRisk, "look_up"),
     "The ensemble": (Ensemble, "probability"),
     "The policy and the decision log": (ScorerLoop, "_score"),
-    "Alerts and their reasons": (ScorerOutputs, "send"),
+    "Alerts and their reasons": (ScorerOutputs, "publish"),
     "Metrics": (ScorerLoop, "_count"),
     "Commits, and the rest of the loop": (ScorerLoop, "step"),
 }
