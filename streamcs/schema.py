@@ -13,7 +13,13 @@ from streamcs.settings import Settings
 
 Entity = tuple[str, ...]  # the columns that together name a card, a merchant or the like
 WORD_START = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # in a name such as card_id, Card ID or cardId
-_PART_OF_A_FIELD = re.compile(r"(.+):(domain|(?:first|last)[1-9]\d?)", re.DOTALL)
+_PART_OF_A_FIELD = re.compile(r"(.+):(domain|network|bin|(?:first|last)[1-9]\d?)", re.DOTALL)
+# The part that many payers share, and the plain names of the fields that have it.
+_SHARED_PARTS = {
+    "domain": re.compile(r".*mail(?:address)?"),
+    "network": re.compile(r"(?:client|customer|user|buyer|browser|remote|source)?ip(?:addr|address)?"),
+    "bin": re.compile(r"(?:card|cc|creditcard)(?:no|num|number)?|pan"),
+}
 # A plus joins columns, unless it is in backticks or brackets, or is a zone's, as in UTC+8.
 _JOINED_COLUMN = re.compile(r"`([^`]+)`(?=\+|$)|((?:\([^()]*\)|(?i:UTC|GMT) ?\+\d|[^+])+)")
 
@@ -49,6 +55,7 @@ class Schema:
     signed: tuple[tuple[str, ...], tuple[str, ...]]
     has_activity: bool = True  # the first release's features had no velocity for shared entities
     time_zone: str | None = None  # in which people are told of a time
+    side_fields: tuple[str, ...] = ()  # these are no features, but the watcher follows them
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -66,6 +73,7 @@ class Schema:
         categories = _in_fixed_order(set(settings.categories) - no_features)
         if len(numbers) + len(categories) > limits.FIELDS:
             raise InputError(f"There are more than {limits.FIELDS:,} features. Ignore some.")
+        entities = _entities(settings, label)
         return cls(
             id=id,
             time=time,
@@ -73,11 +81,12 @@ class Schema:
             label=label,
             numbers=numbers,
             categories=categories,
-            entities=_entities(settings, label),
+            entities=entities,
             hasher=Hasher(settings.hash_key),
             ages=frozenset(settings.ages).intersection(numbers),
             signed=(numbers, categories),
             time_zone=settings.time_zone,
+            side_fields=_side_fields(settings, categories, entities, roles),
         )
 
     @cached_property
@@ -162,3 +171,19 @@ def _entities(settings: Settings, label: str) -> tuple[Entity, ...]:
     if any(source_of(name).part for name in entities[0]):
         raise InputError("The first entity keys the topic, so it cannot be a part of a field.")
     return entities
+
+
+def _side_fields(
+    settings: Settings, categories: tuple[str, ...], entities: tuple[Entity, ...], roles: set[str | None]
+) -> tuple[str, ...]:
+    """The sensitive fields that are no entity, and the shared part of any email, IP address or card."""
+    in_entities = (name for entity in entities for name in entity)
+    named = {*categories, *in_entities, *settings.ignore, *settings.sensitive, *settings.pass_through}
+    parts = {
+        f"{name}:{part}"
+        for name in named
+        for part, names in _SHARED_PARTS.items()
+        if name not in roles and names.fullmatch(plain(name))
+    }
+    sensitive = {name for name in settings.sensitive if name not in roles}
+    return _in_fixed_order({name for name in parts | sensitive if (name,) not in entities})

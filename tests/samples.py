@@ -16,6 +16,7 @@ from streamcs.reading.files.tables import flat_fields, table_of
 from streamcs.records.decisions import RAW_FIELDS, Decisions
 from streamcs.records.examples import Examples, Kind
 from streamcs.records.rule_hits import HITS
+from streamcs.records.transactions import SIDE_VALUES
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
 from streamcs_workers.monitoring.ledger_metrics import LabellerMetrics
@@ -58,6 +59,10 @@ def decided(ids, amount=500.0, alert=True, at=0, time=0, fee=0.0, chance=1.0):
         chance=np.full(rows, chance),
         comparison=pa.nulls(rows, pa.string()),
         shown=pa.nulls(rows, RAW_FIELDS),
+        side_values=pa.nulls(rows, SIDE_VALUES),
+        incident=np.zeros(rows, np.uint32),
+        lift=np.zeros(rows),
+        lift_reason=pa.nulls(rows, pa.string()),
     )
 
 

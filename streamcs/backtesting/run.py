@@ -31,11 +31,12 @@ from streamcs.schema import Schema
 from streamcs.settings import Settings, documents_settings
 from streamcs.store.state import FilePath, State, latest_time, with_live_maturity
 from streamcs.store.state_file import StateFile
+from streamcs.watching.wording import as_json
 
 if TYPE_CHECKING:
     from streamcs.backtesting.report_writer import ReportWriter
 
-Watcher = Callable[[Scored, Schema], None]
+Observer = Callable[[Scored, Schema], None]
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class BacktestOutputs:
     rejects: Path | None = None
     state: Path | None = None
     force: bool = False  # replace the state even if it has later days in it
-    watcher: Watcher | None = None
+    observer: Observer | None = None
     caveats: tuple[str, ...] = ()  # for the top of the report
 
 
@@ -219,11 +220,9 @@ class _Backtest:
 
     def _raw_fields(self) -> tuple[str, ...]:
         """The fields that must be kept as they came, for rules and for people."""
-        names = [*self._engine.settings.pass_through, *self._rivals.raw_fields]
+        names = [*self._table.raw_fields, *self._rivals.raw_fields]
         if self._engine.rulebook:
             names += self._engine.rulebook.fields
-        if self._decision_file or self._state_file or self._outputs.watcher:
-            names += self._table.raw_fields
         if self._report:
             names += self._report.raw_fields
         return tuple(dict.fromkeys(names))
@@ -234,8 +233,8 @@ class _Backtest:
             self._report.add(scored, is_first)
         if self._decision_file:
             self._decision_file.write(self._table.of(scored))
-        if self._outputs.watcher:
-            self._outputs.watcher(scored, self._engine.schema)
+        if self._outputs.observer:
+            self._outputs.observer(scored, self._engine.schema)
 
     def _count_member(self, trained: Trained) -> None:
         self._members["held back" if trained.held_back else "trained"] += 1
@@ -257,6 +256,7 @@ class _Backtest:
             members_trained=self._members["trained"],
             members_held_back=self._members["held back"],
             settings=settings,
+            incidents=[as_json(incident) for incident in self._engine.watcher.incidents()],
         )
 
 
@@ -272,7 +272,7 @@ def _backtest_of_challenger(inputs: BacktestInputs, given: Settings, progress: P
     its_inputs = BacktestInputs(inputs.data, inputs.labels, inputs.rules, inputs.lists, alerts_block)
     its_settings = type(given).of(vars(given) | dict(inputs.challenger))
     challenger = Challenger(its_settings, given)
-    outputs = BacktestOutputs(watcher=lambda scored, _: challenger.add(scored.decisions))
+    outputs = BacktestOutputs(observer=lambda scored, _: challenger.add(scored.decisions))
     run_backtest(its_inputs, its_settings, progress, outputs)
     return challenger
 

@@ -56,6 +56,7 @@ class Summary:
     reported_by_day: dict[str, float] = field(default_factory=dict)
     unreported_fraud_amount: float = 0.0
     settings: dict[str, Any] = field(default_factory=dict, compare=False)  # as given, or their defaults
+    incidents: list[dict[str, Any]] = field(default_factory=list)
     # The rest are left out of the JSON when they do not apply.
     left_out: dict[str, int] | None = field(default=None, compare=False)
     perfect_benefit_within_budget: float | None = None

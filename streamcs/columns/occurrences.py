@@ -36,6 +36,14 @@ def previous_rows(keys: Array) -> Array:
     return previous
 
 
+def as_each_finds(at_first: Array, left: Array, keys: Array) -> Array:
+    """What the row before it with the same key has `left`, or else what there was `at_first`."""
+    previous = previous_rows(keys)
+    found = at_first.copy()
+    found[previous != NO_ROW] = left[previous[previous != NO_ROW]]
+    return found
+
+
 def _are_distinct(keys: Array) -> bool:
     """They usually are, which a plain sort shows several times sooner than a stable one."""
     return bool(np.diff(np.sort(keys)).all())

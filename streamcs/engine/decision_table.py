@@ -28,7 +28,7 @@ class DecisionTable:
         self._has_rules = engine.rulebook is not None
         self._narrator = Narrator(engine.schema, Masks(engine.settings))
         self._masks = Masks(engine.settings)
-        self.raw_fields = tuple(dict.fromkeys([*self._settings.pass_through, *self._narrator.raw_fields]))
+        self.raw_fields = tuple(dict.fromkeys([*self._settings.pass_through, *engine.words.raw_fields]))
         rule_fields = engine.rulebook.fields if engine.rulebook else ()
         self.raw_fields_with_rules = tuple(dict.fromkeys([*self.raw_fields, *rule_fields]))
 
@@ -53,11 +53,12 @@ class DecisionTable:
         if self._settings.hold_out:
             columns["chance"] = decisions.chance
         for name in self._settings.pass_through:
-            title = f"fields.{name}" if name in (*columns, "reasons", "action") else name
+            title = f"fields.{name}" if name in (*columns, "reasons", "action", "incident") else name
             columns[title] = self._masks.column(transactions.source, name)
         is_notable = decisions.was_worth_an_alert | (transactions.label == Label.FRAUD)
         columns["reasons"] = self._narrator.of_rows(transactions, decisions, ensemble, is_notable)
         columns["action"] = _ACTIONS.take(decisions.action)
+        columns["incident"] = pa.array(decisions.incident, pa.int64(), mask=decisions.incident == 0)
         return pa.table(columns)
 
 

@@ -1,4 +1,4 @@
-"""The scorer, the labeller and the trainer in one process. It is told all that it knows.
+"""The scorer, the watcher, the labeller and the trainer in one process. It is told all that it knows.
 
 `score`, `receive` and `advance` never train, and the trainer shares nothing with them. So a driver may give
 `labeller.take_examples()` to the trainer on another thread, and `adopt` what comes of it. A driver that goes
@@ -6,6 +6,7 @@ by the transactions' own times calls `run`, in which the stages take turns.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,8 +31,10 @@ from streamcs.records.labels import Label, Labels
 from streamcs.records.transactions import Transactions
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
+from streamcs.scoring.raw_fields import Words
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
+from streamcs.watching.watcher import Watcher
 
 _LARGEST_BLOCK = 16_384
 
@@ -45,7 +48,7 @@ class Scored(NamedTuple):
 
 
 class Engine:
-    """The three stages, with the log and the queues that stand between them.
+    """The four stages, with the log and the queues that stand between them.
 
     The settings must be complete. A deployment gives its `schema`, which may be older than they are.
     """
@@ -61,6 +64,8 @@ class Engine:
 
         self.scorer = Scorer(self.schema, settings)
         self.entity_risk = EntityRisk(self.schema, settings.time_to_mature)
+        self.watcher = Watcher(self.schema, settings)
+        self.words = Words(self.schema, settings)
         self.log = DecisionLog()  # for as long as a label can reach a decision
         self.labeller = Labeller(self.schema, settings, lambda offsets: self.log.read(offsets))
         self.trainer = Trainer(layout_of(self.schema), settings)
@@ -97,7 +102,11 @@ class Engine:
             scored_at,
             rulebook=self.rulebook,
             evidence=evidence,
+            with_incidents=lambda scored: self.watcher.watch(
+                scored, partial(self.words.of, transactions.source)
+            ),
         )
+        self.watcher.note_actions(decisions)
         from_early_labels = self.labeller.record(
             decisions,
             self.prices,
@@ -107,6 +116,9 @@ class Engine:
         )
         if len(from_early_labels):
             self.entity_risk.learn(from_early_labels)
+        early = self.labeller.take_findings()
+        if len(early.labels):
+            self.watcher.hear(early)
         self._ageing.add(decisions)
         self.log.append(decisions)
         return Scored(transactions, decisions, self.ensemble)
@@ -115,6 +127,7 @@ class Engine:
         """Apply labels that have just arrived."""
         if len(labels):
             self.entity_risk.learn(self.labeller.label(labels))
+            self.watcher.hear(self.labeller.take_findings())
 
     def expect(self, labels: Labels) -> None:
         """Queue labels. Each is applied once its time has passed, and not before its decision was made."""
@@ -135,6 +148,8 @@ class Engine:
     def advance(self, now: int) -> None:
         """Let time pass: apply the labels that are due, and age the decisions."""
         self.entity_risk.learn(self._catch_up(now))
+        self.watcher.hear(self.labeller.take_findings())
+        self.watcher.note_time(now)
 
     def train(self) -> None:
         """Give the trainer the new examples, and use any member that it makes of them."""
@@ -168,6 +183,7 @@ class Engine:
         arrays = {
             **nest("scorer", self.scorer.arrays()),
             **nest("risk", self.entity_risk.arrays()),
+            **nest("watcher", self.watcher.arrays()),
             **nest("labeller", self.labeller.arrays()),
             **nest("trainer", self.trainer.arrays()),
             **nest("expected", expected.stored()),
@@ -182,6 +198,7 @@ class Engine:
         """Carry on from `arrays`, which may have been stored under another maturity."""
         self.scorer.load(part("scorer", arrays))
         self.entity_risk.load(part("risk", arrays))
+        self.watcher.load(part("watcher", arrays))
         self.labeller.load(part("labeller", arrays))
         self.labeller.cases.keep_open_longer(self._horizon - arrays["horizon"].item())
         self.trainer.load(part("trainer", arrays), members)
@@ -203,6 +220,7 @@ class Engine:
     def _run_block(self, block: Transactions, scored_at: Array, is_history: bool) -> Iterator[Scored]:
         """Learn all that falls due during the block, and score each row with the part that came before it."""
         evidence = self._catch_up(int(scored_at[-1]))
+        self.watcher.expect(self.labeller.take_findings())
         start = 0
         for trained in [*self._trainings(), None]:
             end = int(np.searchsorted(scored_at, trained.at, "right")) if trained else len(block)

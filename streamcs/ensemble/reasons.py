@@ -18,6 +18,7 @@ from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 
 STRONGEST = 3
+REPORTS = "@reports"  # the field of the reason that a segment's reports give
 _DIGITS = 7
 
 
@@ -91,6 +92,9 @@ class Explainer:
         chosen_shares = shares[rows, features]
 
         reasons: list[list[Reason]] = [[] for _ in range(len(decisions))]
+        lift = decisions.lift * raising
+        for row in np.flatnonzero(lift).tolist():
+            reasons[row].append(Reason(REPORTS, None, lift.item(row), decisions.lift_reason[row].as_py()))
         for row, feature, share, number in zip(
             rows.tolist(), features.tolist(), chosen_shares.tolist(), numbers.tolist(), strict=True
         ):
@@ -104,7 +108,7 @@ class Explainer:
                 is_missing = not decisions.categories[row, category]
                 reason = _category_reason(self._layout.categories[category], share, is_missing, sources[row])
             reasons[row].append(reason)
-        explained = baseline + np.bincount(rows, chosen_shares, len(decisions))
+        explained = baseline + lift + np.bincount(rows, chosen_shares, len(decisions))
         remainders = (decisions.probability - explained).tolist()
         return list(map(Explanation, repeat(baseline), reasons, remainders))
 

@@ -36,10 +36,10 @@ def carried_over(arrays: Mapping[str, Any], former: Schema, schema: Schema) -> d
         if table in former_subjects:
             if new_table := present_tables.get(former_subjects[table]):
                 carried[new_table + name.removeprefix(table)] = array
-        elif path[-1] not in matrices:
-            carried[name] = array
-        elif path[0] != "gate":  # the gate starts its comparisons afresh
+        elif path[-1] in matrices:
             carried[name] = rearranged(array, *matrices[path[-1]])
+        elif table != "gate.watch":  # the gate learns the usual afresh
+            carried[name] = array
     return carried
 
 

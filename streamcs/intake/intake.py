@@ -30,7 +30,7 @@ from streamcs.reading.values.text import as_key, as_text, is_blank
 from streamcs.reading.values.zones import zone_in_name, zone_named
 from streamcs.records.actions import Action
 from streamcs.records.labels import Label, Labels, StepUp
-from streamcs.records.transactions import INCUMBENT_MARKS, Mark, Transactions
+from streamcs.records.transactions import INCUMBENT_MARKS, SIDE_VALUES, Mark, Transactions
 from streamcs.schema import Schema, named_fields, source_of
 from streamcs.settings import Settings
 
@@ -68,6 +68,7 @@ class Intake:
             columns = {*named_fields(settings), *schema.time, *settings.sensitive, *filter(None, roles)}
             self._where = Where(settings.where, settings.decimal, columns)
         self._entity_fields = tuple(name for entity in schema.entities for name in entity)
+        self._only_watched = {name for name in schema.side_fields if source_of(name).part}
         # The time_zone setting is either a zone or the name of a column.
         self.zone_column = None
         if settings.time_zone and zone_named(settings.time_zone) is None:
@@ -76,20 +77,27 @@ class Intake:
     @property
     def fields(self) -> tuple[str, ...]:
         """The fields to decode for `transactions`, but for the label."""
+        side_fields = [source_of(name).field for name in self.schema.side_fields]
+        return tuple(dict.fromkeys([*self.needed_fields, *side_fields]))
+
+    @property
+    def needed_fields(self) -> tuple[str, ...]:
+        """Those that a decision rests on, or that were asked for. The rest are only watched."""
         schema = self.schema
         settings = self.settings
         optional = (self.zone_column, settings.currency, settings.incumbent, settings.blocked)
         names = [schema.id, *schema.time, schema.amount]
         names += [name for name in optional if name]
         names += [*schema.numbers, *schema.categories]
-        names += [source_of(name).field for name in (*self._entity_fields, *self.raw_fields)]
+        asked_for = [name for name in self.raw_fields if name not in self._only_watched]
+        names += [source_of(name).field for name in (*self._entity_fields, *asked_for)]
         if self._where:
             names += self._where.fields
         return tuple(dict.fromkeys(names))
 
     def check_columns(self, files: Mapping[str, FileColumns]) -> None:
         """Refuse a file or a DataFrame that lacks a column altogether, so that it is not scored as blank."""
-        needed = [name for name in self.fields if self.settings.id or name != self.schema.id]
+        needed = [name for name in self.needed_fields if self.settings.id or name != self.schema.id]
         check_columns(needed, self._entity_fields, files)
 
     def transactions(
@@ -140,6 +148,7 @@ class Intake:
             label=label,
             label_time=label_time,
             marks=marks,
+            side_values=self._side_values(fields),
             source=self._source(fields),
         )
         if rejects.found:
@@ -266,6 +275,13 @@ class Intake:
             if self.settings.costs_lacking(action.word):
                 actions[actions == action] = Action.REVIEW
         return actions
+
+    def _side_values(self, fields: WithBlanks) -> pa.ListArray:
+        hashes = _hash_matrix([self._hashes(fields[name]) for name in self.schema.side_fields], fields.rows)
+        if not hashes.any():
+            return pa.nulls(fields.rows, SIDE_VALUES)
+        starts = np.arange(fields.rows + 1, dtype=np.int32) * hashes.shape[1]
+        return pa.ListArray.from_arrays(starts, hashes.ravel(), SIDE_VALUES)
 
     def _source(self, fields: WithBlanks) -> pa.Array:
         if not self.raw_fields:

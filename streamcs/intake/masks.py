@@ -18,8 +18,10 @@ from streamcs.reading.values.cards import (
     without_card_numbers,
 )
 from streamcs.reading.values.text import MASK, as_key, as_text, rows_as_text
-from streamcs.schema import is_masked, plain
+from streamcs.schema import is_masked, plain, source_of
 from streamcs.settings import Settings
+
+_COARSE_PARTS = ("domain", "network", "bin")  # which a great many payers share
 
 
 class Masks:
@@ -73,6 +75,8 @@ class Masks:
             return pa.repeat(MASK, len(written))
         if name in self._settings.pass_through:
             return _each_changed(written, _without_cards_in_text) if could_hold_card(written) else written
+        if source_of(name).part in _COARSE_PARTS:
+            return written
         if is_personal_field(plain(name)):
             return _each_changed(written, lambda _: MASK)
         return _each_changed(written, _unless_personal)

@@ -78,6 +78,12 @@ class StreamClock:
         """Returns each row's time, or the clock's if it is far ahead of it, and the clock after that row."""
         return _advance(self.state, np.ascontiguousarray(time))
 
+    def read(self, time: Array) -> Array:
+        """Advance, and return only the clock after each row. A clock that is new starts at the first."""
+        if self.now == -NEVER:
+            self.state[:] = time[0]
+        return self.advance(time)[1]
+
 
 @compiled
 def _advance(state: Array, times: Array) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from streamcs.features.evidence import QUIET_WEEK
 from streamcs.features.signature import signatures
 from streamcs.labelling.cases import Stage
 from streamcs.records.decisions import RAW_FIELDS, Decisions
+from streamcs.records.transactions import SIDE_VALUES
 from streamcs.schema import Schema
 
 
@@ -74,6 +75,8 @@ def _blank_columns(rows: int) -> dict[str, Any]:
         "categories": np.empty((rows, 0), np.uint64),
         "id": pa.nulls(rows, pa.string()),
         "shown": pa.nulls(rows, RAW_FIELDS),
+        "side_values": pa.nulls(rows, SIDE_VALUES),
+        "lift_reason": pa.nulls(rows, pa.string()),
         "offset": np.zeros(rows, np.int8),
         "time": np.zeros(rows, np.int8),
         "threshold": np.zeros(rows, np.int8),

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
-from streamcs.columns.occurrences import NO_ROW, first_of_each, last_of_each, previous_rows
+from streamcs.columns.occurrences import as_each_finds, first_of_each, last_of_each
 from streamcs.columns.units import NEVER, micros
 from streamcs.features.entity_risk import no_evidence
 from streamcs.features.evidence import QUIET_WEEK
@@ -34,8 +34,9 @@ from streamcs.policy.prices import Prices
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
-from streamcs.records.labels import Labels
-from streamcs.records.standing_label import as_kept
+from streamcs.records.findings import Findings
+from streamcs.records.labels import Label, Labels
+from streamcs.records.standing_label import as_kept, label_that_stands
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -45,7 +46,7 @@ _END_OF_LOG = 2**63 - 1
 class Labeller:
     """Keeps a case for each id, and books what its labels and its age make of it.
 
-    Each step returns evidence for the scorers, and leaves examples for `take_examples`.
+    Each step returns evidence for the scorers, and leaves examples and findings to be taken.
 
     An alert on 400 turns out to be a fraud. It is booked, net of its cost, once it is mature.
 
@@ -78,6 +79,7 @@ class Labeller:
         self._terms = Terms(HiddenLabels.of(settings))
         self._early_labels = EarlyLabels()
         self._examples: list[Examples] = []
+        self._findings: list[Findings] = []
         self._dates = StrayDates()
 
     @property
@@ -120,6 +122,8 @@ class Labeller:
         self._early_labels.remove(before)
         self.counts["early"] += int(before["waiting"].sum())
         self._claim(new.id_hash[had_label])
+        if had_label.any():
+            self._note_early_labels(new[had_label], change.after.entries.label[had_label])
         if is_example:
             labelled_at = np.where(had_label, before["time"], -NEVER)
             self._examples.append(
@@ -167,8 +171,7 @@ class Labeller:
         cases = before.take(first)
 
         # Where an id has several labels here, each changes what the one before it left.
-        previous = previous_rows(labels.id_hash)
-        before["label"][previous != NO_ROW] = labels.label[previous[previous != NO_ROW]]
+        before["label"] = as_each_finds(before["label"], labels.label, labels.id_hash)
         cases["label"] = labels.label[last_of_each(labels.id_hash)]
         after = before.copy()
         after["label"] = labels.label
@@ -182,6 +185,8 @@ class Labeller:
         self.cases.put(ids, cases)
         self._claim(labels.id_hash[~is_early])
         self.counts.update(count_outcomes(labels, before))
+        standing = labels.having(label=label_that_stands(labels.label))
+        self._findings.append(Findings(standing[~is_early & (standing.label != change.before.entries.label)]))
         self.ledger.correct(change.before.entries, change.after.entries)
 
         # A look-up in the log is dear, so it is made only if someone needs what it finds.
@@ -219,6 +224,12 @@ class Labeller:
         self._examples = []
         return [batch for batch in batches if len(batch)]
 
+    def take_findings(self) -> Findings:
+        """What labels have said since the last call."""
+        findings = Findings.joined(self._findings)
+        self._findings = []
+        return findings
+
     def release(self, ids: Array) -> None:
         """Stop waiting for these decisions, which another partition has."""
         ids = np.unique(ids)
@@ -249,6 +260,10 @@ class Labeller:
         self._dates.load(part("latest", arrays))
         inherited = part("inherited", arrays)
         self.inherited = EntityFacts.of(inherited) if inherited else None
+
+    def _note_early_labels(self, decisions: Decisions, label: Array) -> None:
+        labels = Labels(decisions.id_hash, label, at=decisions.scored_at, time=decisions.scored_at)
+        self._findings.append(Findings(labels, decisions[label == Label.FRAUD]))
 
     def _book_replacements(self, entered: Entered, decisions: Decisions) -> Evidence:
         """Later decisions have taken the place of their ids' earlier ones."""
@@ -293,6 +308,7 @@ class Labeller:
                 logged, after, labels.time[rows], self._dates.stream_time
             )
             self._examples.append(corrections[after.cases["is_example"]])
+            self._findings.append(Findings(Labels.none(), logged[after.entries.is_fraud]))
             facts = EntityFacts.about(logged, self._schema)
             evidence.append(evidence_of(logged_change, facts, labels.at[rows]))
         if self.inherited:

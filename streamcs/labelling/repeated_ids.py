@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcs.columns.compiled import Array
-from streamcs.columns.occurrences import NO_ROW, first_of_each, last_of_each, previous_rows
+from streamcs.columns.occurrences import as_each_finds, first_of_each, last_of_each
 from streamcs.labelling.cases import Cases, Stage
 from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
@@ -56,12 +56,12 @@ def enter(cases: Cases, decisions: Decisions, found: Array, own: Array) -> Enter
     repeats = np.setdiff1d(np.flatnonzero(is_news | (own["exposure"] > 0)), rows, assume_unique=True)
     standing = cases.get(ids[repeats])
     later = own.take(repeats)
-    earlier = _as_each_finds(standing, later, ids[repeats])
+    earlier = as_each_finds(standing, later, ids[repeats])
     differs = (later["exposure"] != earlier["exposure"]) | (later["action"] != earlier["action"])
     counts = takes_the_place(is_news[repeats], later["exposure"], differs)
     rows = repeats[counts]
     replacing = _moves(rows, standing[counts], own, kept=_FROM_LABELS + _FROM_FIRST_DECISION)
-    replacing = replacing._replace(before=_as_each_finds(replacing.before, replacing.after, ids[rows]))
+    replacing = replacing._replace(before=as_each_finds(replacing.before, replacing.after, ids[rows]))
     last = last_of_each(ids[rows])
     cases.put(ids[rows[last]], replacing.after[last])
     was_acted_on = (replacing.before["action"] != Action.APPROVE) & ~decisions.is_correction[rows]
@@ -75,11 +75,3 @@ def _moves(rows: Array, before: Array, own: Array, kept: tuple[str, ...]) -> Mov
         after[name] = before[name]
     after["closes"] = np.maximum(after["closes"], before["closes"])
     return Moves(rows, before, after)
-
-
-def _as_each_finds(at_first: Array, left: Array, ids: Array) -> Array:
-    """What the row before it with the same id has `left`, or else what there was `at_first`."""
-    previous = previous_rows(ids)
-    found = at_first.copy()
-    found[previous != NO_ROW] = left[previous[previous != NO_ROW]]
-    return found

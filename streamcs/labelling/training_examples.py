@@ -9,6 +9,7 @@ from streamcs.ledger.entries import Entries
 from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples, Kind
 from streamcs.records.labels import Label
+from streamcs.records.transactions import Mark
 
 
 def training_label(entries: Entries) -> Array:
@@ -26,7 +27,8 @@ def labelled_examples(
     time = standing.cases["time"].copy()
     entries = standing.entries
     at = np.where(labelled_at == NEVER, stream_time if stream_time < NEVER else time, labelled_at)
-    weight = entries.weight
+    weight = entries.weight  # zero for a payment that others stand for
+    is_learned_from = (weight > 0) & ((decisions.marks & Mark.SURPLUS) == 0)
     return Examples(
         numbers=decisions.numbers,
         categories=decisions.categories,
@@ -37,8 +39,8 @@ def labelled_examples(
         id_hash=decisions.id_hash,
         time=time,
         action=entries.action,
-        chance=(weight > 0) / np.maximum(weight, 1),  # zero for a payment that others stand for
-        probability=decisions.probability.astype(np.float32),
+        chance=is_learned_from / np.maximum(weight, 1),
+        probability=decisions.ensemble_probability.astype(np.float32),
     )
 
 

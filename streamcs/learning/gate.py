@@ -1,29 +1,25 @@
-"""Holds back a member whose chunk looks broken, but never for long."""
+"""Keeps what a broken feed sent out of the members. It judges a feed just as the watcher does."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from streamcs.columns.absent import is_absent
+from streamcs.columns import absent
 from streamcs.columns.compiled import Array
-from streamcs.ensemble.ensemble import Ensemble
-from streamcs.ensemble.member import Member
-from streamcs.learning.memory import LabelCounts
-from streamcs.records.examples import Examples
-from streamcs.records.transactions import Features
+from streamcs.columns.container import nest, part
+from streamcs.columns.units import DAY, NEVER, iso
+from streamcs.feeds.fields import ACCEPTED_AFTER, FieldWatch, Turn
+from streamcs.feeds.floods import Floods
+from streamcs.feeds.silence import Silence
+from streamcs.intake.stream_time import StreamClock
+from streamcs.records.examples import Examples, Kind
 from streamcs.schema import Layout
 
-HOLD_REASONS = ("labels", "amounts", "column", "member")
-PATIENCE = 2  # after this many chunks in a row have been held back, the change is taken to be real
-
-_SAMPLED_ROWS = 2_000
-FEWEST_ROWS = 200  # with fewer there is nothing to judge
-_MOST_VALUES = 100  # a category with more is taken for names, which come and go
-_LARGEST_SHIFT = 0.5  # the share of a column's values that may move
-_LARGEST_RISE = 20  # times, of the fraud rate. An attack can raise it a long way
-_LARGEST_FALL = 10
-_LARGEST_STEP = 0.25  # in the fraud rate itself
+HOLD_REASONS = ("labels", "amounts", "column")
+# An example that comes with its label has that as one more field, whose shares should not leap.
+_LABEL_FLAGS = ("@fraud", "@legitimate")
 
 
 class HeldBack(NamedTuple):
@@ -31,111 +27,119 @@ class HeldBack(NamedTuple):
     detail: str
 
 
+class Spell(msgspec.Struct, array_like=True):
+    """A time in which a field was broken."""
+
+    reason: str
+    field: str
+    start: int
+    end: int = NEVER
+
+
 class Gate:
-    """Compares a chunk with the last one that was accepted. Only the user's own fields are compared."""
+    """Reads the trainer's rows in their order, and remembers when each field was broken.
+
+    A broken field is taken out of its rows, and the rows and their frauds stay. Only a row with a broken amount
+    or label is left out, since nothing can be learned without those.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._accepted: Features | None = None  # a sample of that chunk
-        self._accepted_labels = LabelCounts(0.0, 0.0)
-        self._usual_shifts = np.zeros(layout.fields + len(layout.categories))
-        self._held_in_a_row = 0
+        self._fields = FieldWatch(layout.numbers[: layout.fields], layout.categories, _LABEL_FLAGS)
+        self._floods = Floods()
+        self._reports = Silence.of_reports()
+        self._clock = StreamClock()
+        self._spells: list[Spell] = []
 
-    def judge(self, chunk: Examples, member: Member | None, labels: LabelCounts) -> HeldBack | None:
-        """`labels` counts the rows that have just become mostly reported, as the chunk's own are not yet."""
-        if len(chunk) < FEWEST_ROWS:
-            return None
-        rows = chunk[:: max(1, len(chunk) // _SAMPLED_ROWS)]
-        sample = Features(rows.numbers[:, : self._layout.fields].copy(), rows.categories.copy())
-        if self._accepted is None:
-            half = len(sample) // 2
-            self._accept(sample, self._shifts(sample[:half], sample[half:]), labels)
-            return None
+    def judge(self, rows: Examples, corrections: Examples) -> HeldBack | None:
+        """Read the new rows and reports, and say whether to keep the members as they are.
 
-        shifts = self._shifts(self._accepted, sample)
-        fault = (
-            self._check_labels(labels)
-            or self._check_columns(shifts)
-            or self._check_member(rows, member, labels)
-        )
-        if fault and self._held_in_a_row < PATIENCE:
-            self._held_in_a_row += 1
-            return fault
-        self._accept(sample, shifts, labels)
-        return None
+        That is so once for each field that breaks, and for as long as amounts or labels are broken.
+        """
+        new_spells = self._read(rows) if len(rows) else []
+        self._reports.read(np.sort(corrections.at[corrections.fraud]))
+        if self._reports.breaks_at < self._clock.now < self._reports.breaks_at + ACCEPTED_AFTER:
+            return HeldBack("labels", f"no fraud has been reported since {iso(self._reports.last)}")
+        lasting = [spell for spell in self._spells if spell.end == NEVER and spell.reason != "column"]
+        is_settled = (rows.kind == Kind.SETTLED).any()
+        spells = [spell for spell in lasting + new_spells if spell.reason != "labels" or is_settled]
+        if not spells:
+            return None
+        first = min(spells, key=lambda spell: HOLD_REASONS.index(spell.reason))
+        what = "the share of frauds" if first.reason == "labels" else first.field
+        return HeldBack(first.reason, f"{what} has been unlike its past since {iso(first.start)}")
+
+    def cleaned(self, examples: Examples) -> Examples:
+        """Without what was broken in them."""
+        if not self._spells:
+            return examples
+        time = _times_of(examples)
+        examples = examples.having(numbers=examples.numbers.copy(), categories=examples.categories.copy())
+        is_kept = np.ones(len(examples), bool)
+        for spell in self._spells:
+            rows = (time >= spell.start) & (time <= spell.end)
+            if spell.reason == "amounts":
+                is_kept &= ~rows
+            elif spell.reason == "labels":
+                is_kept &= ~(rows & (examples.kind == Kind.SETTLED))
+            elif spell.field in self._layout.categories:
+                examples.categories[rows, self._layout.categories.index(spell.field)] = absent.CATEGORY
+            elif spell.field in self._layout.numbers:
+                examples.numbers[rows, self._layout.numbers.index(spell.field)] = absent.NUMBER
+        return examples[is_kept]
+
+    def forget_before(self, time: int) -> None:
+        self._spells = [spell for spell in self._spells if spell.end >= time]
 
     def arrays(self) -> dict[str, Array]:
         return {
-            "labels": np.array(self._accepted_labels),
-            "usual": self._usual_shifts,
-            "held": np.array([self._held_in_a_row]),
-            **({} if self._accepted is None else self._accepted.stored()),
+            "spells": packed_spells(self._spells),
+            **nest("watch", nest("fields", self._fields.arrays())),
+            "watch.floods": self._floods.as_array(),
+            "watch.reports": self._reports.as_array(),
+            "watch.clock": self._clock.state,
         }
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        self._accepted_labels = LabelCounts(*arrays["labels"].tolist())
-        self._held_in_a_row = int(arrays["held"][0])
-        if "numbers" in arrays:
-            self._accepted = Features(arrays["numbers"], arrays["categories"])
-            self._usual_shifts = arrays["usual"]
+        """After a change of features there are only the spells, and any that was lasting has ended."""
+        self._spells = msgspec.json.decode(arrays["spells"].tobytes(), type=list[Spell])
+        watch = part("watch", arrays)
+        if not watch:
+            self._spells = [spell for spell in self._spells if spell.end < NEVER]
+            return
+        self._fields.load(part("fields", watch))
+        self._floods.load(watch["floods"])
+        self._reports.load(watch["reports"])
+        self._clock.state = watch["clock"].copy()
 
-    def _accept(self, sample: Features, shifts: Array, labels: LabelCounts) -> None:
-        self._accepted = sample
-        self._held_in_a_row = 0
-        # A column that moves with every chunk, such as a counter, soon stops counting.
-        self._usual_shifts = np.maximum(shifts, self._usual_shifts * 0.8)
-        if labels.rows >= FEWEST_ROWS:
-            self._accepted_labels = labels
+    def _read(self, rows: Examples) -> list[Spell]:
+        """Returns the spells that begin in these rows."""
+        time = _times_of(rows)
+        clock = self._clock.read(time)
+        flags = np.column_stack([rows.fraud, ~rows.fraud])
+        is_flood = self._floods.read(clock)
+        new_spells = []
+        for change in self._fields.read(
+            rows.numbers, rows.categories, time.clip(max=clock + DAY), is_flood, flags
+        ):
+            if change.turn == Turn.BROKE:
+                new_spells.append(Spell(self._reason_for(change.field), change.field, change.since))
+                self._spells.append(new_spells[-1])
+            elif spell := next(
+                (one for one in self._spells if (one.field, one.end) == (change.field, NEVER)), None
+            ):
+                spell.end = change.last_odd
+        return new_spells
 
-    def _check_labels(self, labels: LabelCounts) -> HeldBack | None:
-        if min(labels.rows, self._accepted_labels.rows) < FEWEST_ROWS:
-            return None
-        before = self._accepted_labels.frauds / self._accepted_labels.rows
-        now = labels.frauds / labels.rows
-        # Five frauds more on each side keep small counts from looking like a jump.
-        ratio = (labels.frauds + 5) / (before * labels.rows + 5)
-        if not 1 / _LARGEST_FALL < ratio < _LARGEST_RISE or abs(now - before) > _LARGEST_STEP:
-            return HeldBack("labels", f"the fraud rate went from {before:.2%} to {now:.2%}")
-        return None
-
-    def _check_columns(self, shifts: Array) -> HeldBack | None:
-        moved = np.flatnonzero(shifts > np.maximum(_LARGEST_SHIFT, 2 * self._usual_shifts))
-        if not len(moved):
-            return None
-        names = (*self._layout.numbers[: self._layout.fields], *self._layout.categories)
-        detail = f"the values of {', '.join(names[at] for at in moved[:5])} are unlike the last chunk's"
-        return HeldBack("amounts" if moved[0] == 0 else "column", detail)
-
-    def _check_member(self, rows: Examples, member: Member | None, labels: LabelCounts) -> HeldBack | None:
-        if not member or labels.rows < FEWEST_ROWS:
-            return None
-        rate = labels.frauds / labels.rows
-        predicted = Ensemble({"": member}, self._layout, "").probability(rows).mean()
-        if abs(predicted - rate) > _LARGEST_STEP:
-            return HeldBack("member", f"it predicts {predicted:.2%} fraud where there has been {rate:.2%}")
-        return None
-
-    def _shifts(self, before: Features, now: Features) -> Array:
-        """How far each column has moved, from 0 to 1. One that either sample lacks has not."""
-        are_names = [name in self._layout.identities for name in self._layout.categories]
-        of_numbers = map(_distance, before.numbers.T, now.numbers.T)
-        of_categories = map(_turnover, before.categories.T, now.categories.T, are_names)
-        both = Features.concat([before, now])
-        is_new = np.append(is_absent(both.numbers).any(axis=0), is_absent(both.categories).any(axis=0))
-        return np.where(is_new, 0, [*of_numbers, *of_categories])
+    def _reason_for(self, field: str) -> str:
+        if field in _LABEL_FLAGS:
+            return "labels"
+        return "amounts" if field == self._layout.numbers[0] else "column"
 
 
-def _distance(before: Array, now: Array) -> float:
-    """The Kolmogorov–Smirnov distance, with blanks sorted last."""
-    points = np.concatenate([before, now])
-    share_before = np.searchsorted(np.sort(before), points, "right") / len(before)
-    share_now = np.searchsorted(np.sort(now), points, "right") / len(now)
-    return float(np.abs(share_before - share_now).max())
+def packed_spells(spells: list[Spell]) -> Array:
+    return np.frombuffer(msgspec.json.encode(spells), np.uint8)
 
 
-def _turnover(before: Array, now: Array, are_names: bool) -> float:
-    """How much less familiar the new values are than the old ones were among themselves."""
-    if are_names or len(np.unique(before)) > _MOST_VALUES:  # cards come and go, but should not turn blank
-        return float((now == 0).mean() - (before == 0).mean())
-    known = before[1::2]
-    return float(np.isin(before[::2], known).mean() - np.isin(now, known).mean())
+def _times_of(examples: Examples) -> Array:
+    return np.where(examples.kind == Kind.SETTLED, examples.at, examples.time)

@@ -15,7 +15,7 @@ from streamcs.intake.stream_time import time_reached
 from streamcs.learning.delay import Delays
 from streamcs.learning.filling import filled
 from streamcs.learning.fitter import Fitter
-from streamcs.learning.gate import FEWEST_ROWS, Gate, HeldBack
+from streamcs.learning.gate import Gate, HeldBack
 from streamcs.learning.memory import Memory
 from streamcs.learning.report_rate import AlertReports
 from streamcs.learning.schedule import FIRST_PROVISIONAL, Schedule
@@ -70,14 +70,12 @@ class Trainer:
         self._layout = layout
         self._settings = settings
         self._schedule = Schedule(settings)
-        self._buffer: list[Examples] = []  # the chunk that is filling, less any rows that the gate held back
-        self._judged = 0  # how many of those rows the gate has already passed
+        self._buffer: list[Examples] = []  # the chunk that is filling
+        self._judged = 0  # how many of those rows the gate has already read
         self._corrections: list[Examples] = []
         self._gate = Gate(layout)
         fewest_labels = min(FIRST_PROVISIONAL, settings.rows_per_chunk) / 2
         self._fitter = Fitter(layout, fewest_labels, settings.step_up_stops)
-        # The first and last times of the chunks that were held back.
-        self._held_spans = np.empty((0, 2), np.int64)
         self._is_provisional = False
 
     @property
@@ -150,7 +148,6 @@ class Trainer:
     def arrays(self) -> dict[str, Array]:
         return {
             "counts": np.array([self.chunks, self.sequence, self._is_provisional]),
-            "held": self._held_spans,
             "chunk": np.array([self.fill, self._judged]),
             "schedule": self._schedule.as_array(),
             **nest("buffer", _stored(self._buffer)),
@@ -171,7 +168,6 @@ class Trainer:
         memory = part("memory", arrays)
         self.memory = Memory.of(memory) if memory else None
         self.delays = self.delays.loaded(part("delays", arrays))
-        self._held_spans = arrays["held"]
         self._gate.load(part("gate", arrays))
         self._fitter.load(part("fitter", arrays))
 
@@ -220,36 +216,26 @@ class Trainer:
         random = np.random.default_rng(seed)
         labels = self._labels_so_far(chunk)
         self._schedule.trained(labels.delays.now, labels.delays.stream_age)
-        memory = self._memory_with(chunk, labels, random)
-        newly_reported = memory.counts(memory.age == 0)
-        memory = memory.thinned()
+        held_back = self._gate.judge(chunk[self._judged :], labels.due)
+        self._judged = len(chunk)
 
+        memory = self._memory_with(self._gate.cleaned(chunk), labels, random).thinned()
         self._fitter.forecasts = self._fitter.forecasts.adding(chunk, self.ensemble, labels.delays.now)
-        to_learn_from = self._fitter.with_hidden_labels(memory, labels.delays, seed)
-        member = self._fitter.member(to_learn_from, random, seed) if fits else None
-
-        held_back = None
-        unjudged = chunk[self._judged :]
-        if is_full or (self._schedule.has_refreshes and len(unjudged) >= FEWEST_ROWS):
-            held_back = self._gate.judge(unjudged, member, newly_reported)
-            if held_back:
-                self._leave_out(unjudged)
-                memory = self._memory_with(chunk[: self._judged], labels, random).thinned()
-            else:
-                self._judged = len(chunk)
+        member = None
+        if not held_back:
+            to_learn_from = self._fitter.with_hidden_labels(memory, labels.delays, seed)
+            member = self._fitter.member(to_learn_from, random, seed) if fits else None
         if is_full:
             self.memory = memory
             self.delays = labels.delays
             self._corrections = [labels.later]
-            self._held_spans = self._held_spans[
-                self._held_spans[:, 1] > self.delays.now - self.delays.horizon
-            ]
+            self._gate.forget_before(self.delays.now - self.delays.horizon)
         return member, held_back
 
     def _memory_with(self, rows: Examples, labels: _LabelsSoFar, random: np.random.Generator) -> Memory:
         """The memory, one chunk older, with these rows and the corrections that are due."""
         delays, due, _ = labels
-        replacements = due[(due.kind == Kind.CORRECTION) & ~self._was_held_back(due.time)]
+        replacements = self._gate.cleaned(due[due.kind == Kind.CORRECTION])
         examples = Examples.concat([rows, replacements])
         newest = Memory.of_chunk(examples, self.ensemble.probability(examples), random)
         memory = newest[: len(rows)]
@@ -267,18 +253,6 @@ class Trainer:
         _, last_of_each = np.unique(newest_first.id_hash, return_index=True)
         due = newest_first[last_of_each]
         return _LabelsSoFar(self.delays.updated(chunk, due, now), due, later=corrections[~is_due])
-
-    def _leave_out(self, rows: Examples) -> None:
-        """Drop the newest rows, which the gate held back, and note their times, to drop their reports."""
-        self._buffer = [self._buffer[0][: self._judged]]
-        times = rows.time[rows.kind == Kind.OPEN]
-        if len(times):
-            start = np.quantile(times, 0.01, method="lower")  # the very earliest may be a stray
-            self._held_spans = np.vstack([self._held_spans, [start, time_reached(times)]])
-
-    def _was_held_back(self, time: Array) -> Array:
-        starts, ends = self._held_spans.T
-        return np.asarray(((time >= starts[:, None]) & (time <= ends[:, None])).any(axis=0))
 
 
 def _stored(batches: list[Examples]) -> dict[str, Array]:

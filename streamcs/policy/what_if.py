@@ -21,6 +21,9 @@ def before_suppression(decisions: Decisions, prices: Prices) -> Array:
 def with_challenger(decisions: Decisions, probability: Array, comparison: str, prices: Prices) -> Decisions:
     """Mark each with the action that a challenger with this P would have taken, under the same rules."""
     exposure = decisions.exposure
+    probability = np.maximum(
+        probability, decisions.probability * (decisions.lift > 0)
+    )  # reports hold for both
     wanted = wanted_actions(prices, probability * exposure, exposure, decisions.rule_actions())
     marks = decisions.marks | CHALLENGER_MARKS.of(wanted)
     return decisions.having(marks=marks, comparison=pa.repeat(comparison, len(decisions)))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamcs.columns.compiled import Array
 from streamcs.records.actions import NO_RULE, Action, ActionReason
 from streamcs.records.rule_hits import HITS, Hits
-from streamcs.records.transactions import Features, Mark, Transactions
+from streamcs.records.transactions import SIDE_VALUES, Features, Mark, Transactions
 
 RAW_FIELDS = pa.map_(pa.string(), pa.string())
 
@@ -41,6 +41,10 @@ class Decisions(Features):
     chance: Array  # that the payment would go through, as far as that is known
     comparison: pa.StringArray  # if a challenger judged it too, the name of that comparison
     shown: pa.MapArray  # if it was worth an alert, the raw fields that people are shown
+    side_values: pa.ListArray
+    incident: Array  # the id of the open incident whose segment holds it, or zero
+    lift: Array  # how much of its P comes from its segment's reports, and not from the ensemble
+    lift_reason: pa.StringArray
 
     @classmethod
     def undecided(
@@ -62,13 +66,18 @@ class Decisions(Features):
             threshold=np.zeros(len(rows)),
             action=np.full(len(rows), Action.APPROVE, np.uint8),
             reason=np.full(len(rows), ActionReason.COST_RULE, np.uint8),
-            **_unused_columns(len(rows)) | {"marks": rows.marks},
+            **_unused_columns(len(rows)) | {"marks": rows.marks, "side_values": rows.side_values},
         )
 
     @property
     def risk(self) -> Array:
         """The loss to expect from approving each: P times its exposure."""
         return np.asarray(self.probability * self.exposure)
+
+    @property
+    def ensemble_probability(self) -> Array:
+        """P as the members gave it."""
+        return np.asarray(self.probability - self.lift)
 
     @property
     def alert(self) -> Array:
@@ -82,7 +91,12 @@ class Decisions(Features):
     @property
     def is_suppressed(self) -> Array:
         """Which were worth an alert, and raised none."""
-        return np.asarray((self.reason >= ActionReason.DUPLICATE) & ~self.is_new_alert)
+        return np.asarray(self.is_overruled & ~self.is_new_alert)
+
+    @property
+    def is_overruled(self) -> Array:
+        """Which have a reason that set aside what the rules and the prices wanted."""
+        return _is_overruling(self.reason)
 
     @property
     def was_worth_an_alert(self) -> Array:
@@ -142,21 +156,20 @@ class Decisions(Features):
     def stored(self) -> dict[str, Any]:
         """A column that is not in use is left out. With plain reviews, the outcome gives the action."""
         arrays = super().stored()
-        arrays["outcome"] = np.where(self.reason >= ActionReason.DUPLICATE, self.reason, self.alert)
+        arrays["outcome"] = np.where(self.is_overruled, self.reason, self.alert)
         del arrays["reason"]
-        is_overruled = self.reason >= ActionReason.DUPLICATE
-        if not (self.action > Action.REVIEW).any() and not (self.alert & is_overruled).any():
+        if not (self.action > Action.REVIEW).any() and not (self.alert & self.is_overruled).any():
             del arrays["action"]
         if not self.has_hits:
             del arrays["hits"]
-        if not self.marks.any():
-            del arrays["marks"]
         if (self.chance == 1).all():
             del arrays["chance"]
-        if self.comparison.null_count == len(self):
-            del arrays["contest"]
-        if self.shown.null_count == len(self):
-            del arrays["shown"]
+        for name in ("marks", "incident", "lift"):
+            if not arrays[name].any():
+                del arrays[name]
+        for name in ("contest", "shown", "side_values", "lift_reason"):
+            if arrays[name].null_count == len(self):
+                del arrays[name]
         return arrays
 
     @classmethod
@@ -165,7 +178,7 @@ class Decisions(Features):
         outcome = columns.pop("outcome", None)
         if not isinstance(outcome, np.ndarray):
             raise TypeError("there is no column of outcomes")
-        is_overruled = outcome >= ActionReason.DUPLICATE
+        is_overruled = _is_overruling(outcome)
         columns.setdefault("action", np.where(is_overruled, np.uint8(Action.APPROVE), outcome))
         columns["reason"] = np.where(is_overruled, outcome, np.uint8(ActionReason.COST_RULE))
         decisions = super().of(_unused_columns(len(outcome)) | columns)
@@ -174,12 +187,20 @@ class Decisions(Features):
         return decisions
 
 
+def _is_overruling(reason: Array) -> Array:
+    return np.asarray(reason >= ActionReason.DUPLICATE)
+
+
 def _unused_columns(rows: int) -> dict[str, Any]:
-    """What the optional columns hold where there are no rules, other systems, hold-out or challenger."""
+    """What the optional columns hold where there is no rule, rival, hold-out or incident."""
     return {
         "hits": pa.nulls(rows, HITS),
         "marks": np.zeros(rows, np.uint16),
         "chance": np.ones(rows),
         "comparison": pa.nulls(rows, pa.string()),
         "shown": pa.nulls(rows, RAW_FIELDS),
+        "side_values": pa.nulls(rows, SIDE_VALUES),
+        "incident": np.zeros(rows, np.uint32),
+        "lift": np.zeros(rows),
+        "lift_reason": pa.nulls(rows, pa.string()),
     }

@@ -11,6 +11,8 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
 from streamcs.records.actions import Action
 
+SIDE_VALUES = pa.list_(pa.uint64())
+
 
 class Mark:
     """The bits of a transaction's `marks`, which say what other systems and the gateway did with it."""
@@ -20,6 +22,7 @@ class Mark:
     ASKED = 16  # it came through the gateway, where a caller waits for the answer
     CORRECTION = 512  # its decision takes the place of an earlier one, of which the caller was not told
     WITHHELD = 1024  # no alert went out: the caller had been told otherwise, or had had this alert
+    SURPLUS = 2048  # its incident has so many payments like it that no member need learn from this one
 
 
 class RivalMarks(NamedTuple):
@@ -64,6 +67,7 @@ class Transactions(Features):
     label: Array  # the label that a file of past transactions gives it
     label_time: Array  # when that label arrived, or NEVER if the file does not say
     marks: Array
+    side_values: pa.ListArray  # the hashes of the schema's side fields, unless the batch has none
     source: pa.StructArray  # some raw fields, as they came, for rules and for people to read
 
     def label_due(self, usual_delay: int) -> Array:

@@ -58,7 +58,7 @@ class Narrator:
         self, decisions: Decisions, ensemble: Ensemble, sources: Sequence[Mapping[str, Any]]
     ) -> list[str]:
         """What raised P where a transaction was worth an alert, and what held it down elsewhere."""
-        if not ensemble.members:
+        if not ensemble.members and not decisions.lift.any():
             return ["P is the base rate: there is no member yet."] * len(decisions)
         causes = ["Nothing moved P much."] * len(decisions)
         for is_raised, verb in ((True, "Raised"), (False, "Held down")):

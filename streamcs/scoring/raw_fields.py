@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.intake.masks import Masks
+from streamcs.reading.values.text import MASK
 from streamcs.records.decisions import RAW_FIELDS, Decisions
-from streamcs.schema import Schema
+from streamcs.schema import Schema, source_of
 from streamcs.settings import Settings
 
 
@@ -32,3 +33,17 @@ class RawFields:
         return decisions.having(
             shown=pa.MapArray.from_arrays(starts, keys, by_field.take(by_row), RAW_FIELDS)
         )
+
+
+class Words:
+    """The values by which an incident says what its payments share. Those that are personal are left out."""
+
+    def __init__(self, schema: Schema, settings: Settings) -> None:
+        parts = [name for name in (*schema.side_fields, *schema.titles) if source_of(name).part]
+        self.raw_fields = tuple(dict.fromkeys([*schema.categories, *parts]))
+        self._settings = settings
+
+    def of(self, source: pa.Array, row: int) -> dict[str, str | None]:
+        """From one of a batch's raw fields."""
+        (shown,) = Masks(self._settings).shown(source, np.array([row]))
+        return {name: text if text and MASK not in text else None for name, text in shown.items()}

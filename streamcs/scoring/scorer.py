@@ -60,11 +60,13 @@ class Scorer:
         evidence: Evidence | None = None,
         activity: Callable[[], Array] | None = None,
         partitions: Sequence[PartitionRows] = (),
+        with_incidents: Callable[[Decisions], Decisions] = lambda scored: scored,
     ) -> Decisions:
         """Decide on each transaction.
 
         The engine gives the `evidence` that becomes known while these are scored. A worker scores several
         `partitions` in one call, which costs less, and `activity` gives the features that they share.
+        `with_incidents` adds what the watcher knows, before the rules and the policy see P.
         """
         partitions = partitions or [PartitionRows(self, slice(None))]
         prices = self.policy.prices
@@ -76,6 +78,7 @@ class Scorer:
         exposure = prices.exposure(transactions.amount)
         scored = Decisions.undecided(transactions, features, scored_at, probability, exposure)
 
+        scored = with_incidents(scored)
         hits = rulebook.hits(scored, transactions.source) if rulebook else None
         rule_actions = hits.rule_actions(len(scored)) if hits else np.full(len(scored), NO_RULE, np.int8)
         choices = self.policy.wanted(scored, rule_actions)

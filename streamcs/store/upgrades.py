@@ -5,7 +5,7 @@ To change a format, raise its version, add a step here, and put a golden file in
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from streamcs.columns.units import DAY, HOUR, NEVER, micros
 from streamcs.features.evidence import QUIET_WEEK
 from streamcs.labelling.cases import NOT_IN_LOG, Stage, minute_of
 from streamcs.learning.delay import Delays
+from streamcs.learning.gate import Spell, packed_spells
 from streamcs.learning.level import Forecasts
 from streamcs.ledger.money import MICRO
 from streamcs.ledger.postings import account_of
@@ -31,6 +32,7 @@ from streamcs.schema import Schema
 from streamcs.settings import DEFAULT_MATURITY, Settings
 
 Arrays = dict[str, Any]
+Step = Callable[[Arrays], Arrays]
 
 
 # From release 0.1, whose trainer got a transaction only when it was mature.
@@ -38,18 +40,6 @@ Arrays = dict[str, Any]
 
 def _examples_were_settled(stored: Stored) -> Stored:
     return stored._replace(arrays=Examples.settled(**stored.arrays).stored())
-
-
-def _snapshot_of_0_1(stored: Stored) -> Stored:
-    """A snapshot does not say which stage it is of, but each stage has an array that no other has."""
-    arrays = stored.arrays
-    if "triage.clock" in arrays:
-        arrays = _scorer_of_0_1(arrays)
-    elif "stage" in arrays:
-        arrays = _labeller_of_0_1(arrays)
-    elif "counts" in arrays:
-        arrays = _trainer_of_0_1(arrays)
-    return stored._replace(arrays=arrays)
 
 
 def _scorer_of_0_1(arrays: Arrays) -> Arrays:
@@ -138,17 +128,6 @@ def _segment_of_0_2(stored: Stored) -> Stored:
     return stored._replace(arrays=stored.arrays | {"cases": np.pad(cases, [(0, 0), (0, 1)]).ravel()})
 
 
-def _snapshot_of_0_2(stored: Stored) -> Stored:
-    arrays = stored.arrays
-    if "triage.clock" in arrays:
-        arrays = _scorer_of_0_2(arrays)
-    elif "stage" in arrays:
-        arrays = _labeller_of_0_2(arrays)
-    elif "counts" in arrays:
-        arrays = _trainer_of_0_2(arrays)
-    return stored._replace(arrays=arrays)
-
-
 def _scorer_of_0_2(arrays: Arrays) -> Arrays:
     arrays = _with_zeros(arrays, "triage.alerted.", "retry")
     if part("triage.allowance", arrays):
@@ -232,11 +211,6 @@ def totals_by_action(stored: Mapping[str, int], settings: Settings) -> Counter[s
 # From release 0.3.
 
 
-def _snapshot_of_0_3(stored: Stored) -> Stored:
-    is_of_a_scorer = "triage.clock" in stored.arrays
-    return stored._replace(arrays=_scorer_of_0_3(stored.arrays)) if is_of_a_scorer else stored
-
-
 def _scorer_of_0_3(arrays: Arrays) -> Arrays:
     """It kept the action for an id's retry, which after a review was to approve, and not its terms."""
     retry = arrays["triage.alerted.retry"]
@@ -244,6 +218,13 @@ def _scorer_of_0_3(arrays: Arrays) -> Arrays:
         "triage.alerted.action": np.maximum(retry, Action.REVIEW),
         "triage.alerted.terms": np.zeros(len(retry), np.uint64),
     }
+
+
+def _trainer_of_0_3(arrays: Arrays) -> Arrays:
+    """Its gate had dropped the rows of some times. Their reports must stay out too, as for broken amounts."""
+    spells = [Spell("amounts", "", start, end) for start, end in arrays["held"].tolist()]
+    kept = {name: array for name, array in arrays.items() if name != "held" and not name.startswith("gate.")}
+    return kept | {"gate.spells": packed_spells(spells)}
 
 
 def _state_of_0_3(stored: Stored) -> Stored:
@@ -254,6 +235,8 @@ def _state_of_0_3(stored: Stored) -> Stored:
     expected = _without_own_zeros(Labels.concat(queues), part("past", arrays), settings, now=head["clock"][0])
     arrays = arrays | nest("expected", expected.stored())
     arrays |= nest("scorer", _scorer_of_0_3(part("scorer", arrays)))
+    arrays = {name: array for name, array in arrays.items() if not name.startswith("trainer.")}
+    arrays |= nest("trainer", _trainer_of_0_3(part("trainer", stored.arrays)))
     arrays["horizon"] = np.array([micros(settings.label_horizon)])
     if settings.maturity == settings.label_delay == Settings().label_delay and not settings.label_time:
         head = head | {"settings": replace(settings, maturity=DEFAULT_MATURITY).written()}
@@ -273,6 +256,18 @@ def _without_own_zeros(labels: Labels, past: Arrays, settings: Settings, now: in
     return labels[~is_zero & ~is_blank]
 
 
+def _by_stage(scorer: Step, labeller: Step, trainer: Step) -> Callable[[Stored], Stored]:
+    """A snapshot does not say which stage it is of, but each stage has an array that no other has."""
+
+    def upgrade(stored: Stored) -> Stored:
+        for name, step in (("triage.clock", scorer), ("stage", labeller), ("counts", trainer)):
+            if name in stored.arrays:
+                return stored._replace(arrays=step(stored.arrays))
+        return stored
+
+    return upgrade
+
+
 def _with_zeros(arrays: Arrays, table: str, *columns: str) -> Arrays:
     """With more columns in the table whose arrays' names start so."""
     zeros = np.zeros(len(arrays[f"{table}key"]), np.int8)
@@ -282,5 +277,9 @@ def _with_zeros(arrays: Arrays, table: str, *columns: str) -> Arrays:
 DECISION_BATCH: Upgrades = {2: _decisions_of_0_2}
 EXAMPLE_BATCH: Upgrades = {1: _examples_were_settled, 2: _examples_of_0_2}
 CASE_SEGMENT: Upgrades = {1: _segment_of_0_2}
-SNAPSHOT: Upgrades = {1: _snapshot_of_0_1, 2: _snapshot_of_0_2, 4: _snapshot_of_0_3}
+SNAPSHOT: Upgrades = {
+    1: _by_stage(_scorer_of_0_1, _labeller_of_0_1, _trainer_of_0_1),
+    2: _by_stage(_scorer_of_0_2, _labeller_of_0_2, _trainer_of_0_2),
+    4: _by_stage(_scorer_of_0_3, dict, _trainer_of_0_3),
+}
 STATE: Upgrades = {1: _state_of_0_2, 3: _state_of_0_3}

@@ -126,7 +126,7 @@ def run_demo(given: WorkerSettings, report: Path | None) -> None:
             measure_from=SHIFT / 1e6,
         )
         caveat = "These payments are simulated. The figures say nothing of real data."
-        outputs = BacktestOutputs(report=report, watcher=commentary.watch, caveats=(caveat,))
+        outputs = BacktestOutputs(report=report, observer=commentary.watch, caveats=(caveat,))
         summary = run_backtest(inputs, settings, progress, outputs)
     say(f"\nThe {DAYS // 2} simulated days after the shift:")
     frozen_benefit = commentary.frozen_books.ledger.benefit

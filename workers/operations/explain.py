@@ -95,7 +95,7 @@ def in_files(
                 _describe(decision, schema, scored.ensemble.version, scored.ensemble) | _what_is_known(case)
             )
 
-    run_backtest(BacktestInputs(files, **inputs), settings, progress, BacktestOutputs(watcher=watch))
+    run_backtest(BacktestInputs(files, **inputs), settings, progress, BacktestOutputs(observer=watch))
     return found
 
 

@@ -95,7 +95,7 @@ def test_each_label_arrives_at_its_own_time(payments):
     def watch(scored, schema):
         seen.extend(scored.decisions.numbers[:, scored.ensemble.layout.numbers.index("card@fraud_run")])
 
-    run_backtest(BacktestInputs(rows), settings, Progress(), BacktestOutputs(watcher=watch))
+    run_backtest(BacktestInputs(rows), settings, Progress(), BacktestOutputs(observer=watch))
     assert np.nan_to_num(seen).tolist() == [0, 0, 0, 1, 1]
 
 

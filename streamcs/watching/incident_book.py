@@ -1,0 +1,63 @@
+"""The incidents that a watcher has opened."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamcs.columns.compiled import Array
+from streamcs.records.incidents import Incident, IncidentKind
+
+MOST_KEPT = 500  # beyond those that are open, or were expected
+MOST_OPEN = 32
+
+
+class IncidentBook:
+    """Numbers incidents from 1, and forgets the oldest closed ones."""
+
+    def __init__(self) -> None:
+        self._incidents: dict[int, Incident] = {}
+        self.live: list[Incident] = []  # those that are open, or still raise P
+
+    def __iter__(self) -> Iterator[Incident]:
+        return iter(self._incidents.values())
+
+    def get(self, id: int) -> Incident | None:
+        return self._incidents.get(id)
+
+    def open(self, kind: IncidentKind, since: int, now: int, **details: Any) -> Incident:
+        incident = Incident(
+            id=max(self._incidents, default=0) + 1, kind=kind, since=since, opened=now, **details
+        )
+        self._incidents[incident.id] = incident
+        done_with = [one.id for one in self if not (one.is_open or one.is_expected or one.reaction)]
+        for id in done_with[:-MOST_KEPT]:
+            del self._incidents[id]
+        self.note_changes()
+        return incident
+
+    def close(self, incident: Incident, now: int) -> None:
+        incident.closed = now
+        self.note_changes()
+
+    def close_all(self) -> None:
+        """For when the payments that they were found in are gone. Their figures stay as they are."""
+        for incident in self:
+            incident.closed = incident.closed or max(incident.opened, incident.pace.weighed_at)
+            incident.reaction = None
+            incident.pace.first_row = -1
+        self.note_changes()
+
+    def note_changes(self) -> None:
+        self.live = [one for one in self if one.is_open or one.reaction]
+
+    def open_of(self, kind: IncidentKind) -> list[Incident]:
+        return [one for one in self.live if one.kind == kind and one.is_open]
+
+    def as_array(self) -> Array:
+        return np.frombuffer(msgspec.json.encode(list(self)), np.uint8)
+
+    def load(self, stored: Array) -> None:
+        self._incidents = {one.id: one for one in msgspec.json.decode(stored.tobytes(), type=list[Incident])}
+        self.note_changes()
