@@ -27,8 +27,20 @@ from streamcs.schema import Schema
 from streamcs.settings import Settings, documents_settings
 from streamcs.store.state import FilePath, State, with_live_maturity, with_only_frauds
 from streamcs.store.state_file import StateFile
+from streamcs.watching.wording import as_json
 
-_COLUMNS = ("id", "probability", "amount", "risk", "alert", "ensemble", "outcome", "reasons", "action")
+_COLUMNS = (
+    "id",
+    "probability",
+    "amount",
+    "risk",
+    "alert",
+    "ensemble",
+    "outcome",
+    "reasons",
+    "action",
+    "incident",
+)
 _ONLY_IN_FILES = ["time", "threshold", "rules_hit"]
 _progress = Progress()
 
@@ -66,12 +78,17 @@ class Detector:
         """The names of the members that are being averaged, oldest first."""
         return tuple(self._state.engine.ensemble.members) if self._state else ()
 
+    @property
+    def incidents(self) -> list[dict[str, Any]]:
+        """The surges and broken feeds so far, oldest first, as `streamcs incidents --json` has them."""
+        return list(map(as_json, self._state.engine.watcher.incidents())) if self._state else []
+
     def score(self, transactions: pd.DataFrame, *, force: bool = False) -> pd.DataFrame:
         """A decision for each row, under the same index.
 
-        The columns are id, probability, amount, risk, alert, ensemble, outcome, reasons, action, the
-        pass-through fields and, with rules, rule. A row that cannot be read has the outcome "rejected", no
-        alert and no action.
+        The columns are id, probability, amount, risk, alert, ensemble, outcome, reasons, action, incident,
+        the pass-through fields and, with rules, rule. A row that cannot be read has the outcome "rejected",
+        no alert and no action.
 
         A row that is identical to an earlier one gets that one's decision, and changes nothing.
 
@@ -212,6 +229,7 @@ def _unscored(rejects: list[Reject], ids: list[str | None]) -> pd.DataFrame:
 def _as_result(decisions: pd.DataFrame) -> pd.DataFrame:
     """With the usual columns first, `alert` as a boolean, and None where no rule decided."""
     decisions = decisions.astype({"alert": bool})
+    decisions["incident"] = decisions.reindex(columns=["incident"])["incident"].astype("Int64")
     if "rule" in decisions:
         decisions["rule"] = decisions["rule"].astype(object).where(decisions["rule"].notna(), None)
     return decisions.reindex(columns=list(dict.fromkeys([*_COLUMNS, *decisions])))

@@ -93,6 +93,14 @@ class Summary:
             }
         return {"streamcs": self.benefit}
 
+    @property
+    def about_suspect_amounts(self) -> str | None:
+        """A caveat, if the amounts were broken for a time."""
+        for incident in self.incidents:
+            if incident.get("amounts_suspect"):
+                return f"The amounts are suspect from {incident['since'][:10]}, and so is every sum of money."
+        return None
+
     def about_open_labels(self) -> str:
         return (
             f"Chargebacks are still to come for payments after {(self.labels_complete_until or '')[:10]}. "

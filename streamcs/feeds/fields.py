@@ -247,7 +247,7 @@ def _follow_spell(check: Array, odd: int, time: int, row: int) -> int:
         check["peaked_at"] = time
     least = _ROWS_TO_BREAK * (1 - tolerance)
     if check["tolerance"] < _MOST_TOLERANCE:
-        least /= 1 - min(check["usual"], _MOST_TOLERANCE)
+        least /= max(1 - check["usual"], 1 - _MOST_TOLERANCE)
     if not check["score"] or check["score"] < check["peak"] - least:
         return _end_spell(check, time)
     if check["is_broken"]:

@@ -277,9 +277,9 @@ class Intake:
         return actions
 
     def _side_values(self, fields: WithBlanks) -> pa.ListArray:
-        hashes = _hash_matrix([self._hashes(fields[name]) for name in self.schema.side_fields], fields.rows)
-        if not hashes.any():
+        if not self.schema.side_fields:
             return pa.nulls(fields.rows, SIDE_VALUES)
+        hashes = _hash_matrix([self._hashes(fields[name]) for name in self.schema.side_fields], fields.rows)
         starts = np.arange(fields.rows + 1, dtype=np.int32) * hashes.shape[1]
         return pa.ListArray.from_arrays(starts, hashes.ravel(), SIDE_VALUES)
 

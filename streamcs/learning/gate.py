@@ -39,8 +39,8 @@ class Spell(msgspec.Struct, array_like=True):
 class Gate:
     """Reads the trainer's rows in their order, and remembers when each field was broken.
 
-    A broken field is taken out of its rows, and the rows and their frauds stay. Only a row with a broken amount
-    or label is left out, since nothing can be learned without those.
+    A broken field is taken out of its rows, and the rows and their frauds stay. Only a row with a broken
+    amount or label is left out, since nothing can be learned without those.
     """
 
     def __init__(self, layout: Layout) -> None:

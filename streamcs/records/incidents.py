@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+VERSION = 1
+
 
 class IncidentKind(StrEnum):
     SURGE = "surge"
@@ -69,7 +71,7 @@ class Pace(msgspec.Struct):
 class Incident(msgspec.Struct, kw_only=True):
     """Times are those of the payments. A surge has a `segment`, and a broken field is among `fields`."""
 
-    version: int = 1
+    version: int = VERSION
     id: int
     kind: IncidentKind
     since: int
@@ -78,6 +80,7 @@ class Incident(msgspec.Struct, kw_only=True):
     is_expected: bool = False  # a person has said so
     fields: list[str] = []
     fields_still_broken: list[str] = []
+    is_about_amounts: bool = False
     segment: tuple[Trait, ...] = ()
     payments: int = 0
     to_check: list[int] = []  # the hashes of the ids that are put before the analysts
@@ -90,6 +93,10 @@ class Incident(msgspec.Struct, kw_only=True):
     @property
     def is_open(self) -> bool:
         return self.closed is None
+
+    @property
+    def puts_amounts_in_doubt(self) -> bool:
+        return self.is_open and self.is_about_amounts
 
     @property
     def bears_on_scoring(self) -> bool:

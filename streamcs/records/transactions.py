@@ -67,7 +67,7 @@ class Transactions(Features):
     label: Array  # the label that a file of past transactions gives it
     label_time: Array  # when that label arrived, or NEVER if the file does not say
     marks: Array
-    side_values: pa.ListArray  # the hashes of the schema's side fields, unless the batch has none
+    side_values: pa.ListArray  # the hashes of the schema's side fields, if it has any
     source: pa.StructArray  # some raw fields, as they came, for rules and for people to read
 
     def label_due(self, usual_delay: int) -> Array:

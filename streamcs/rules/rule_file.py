@@ -3,15 +3,18 @@
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
+from datetime import UTC, date, datetime, time
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from streamcs import limits
+from streamcs.columns.units import EPOCH, NEVER, micros
 from streamcs.errors import InputError, suggestion
 from streamcs.reading.conditions.condition import Condition
 from streamcs.reading.conditions.grammar import Mistake
 from streamcs.reading.inference.sample import Sample
+from streamcs.reading.values.zones import zone_named
 from streamcs.records.actions import ACTION_WORDS, ACTIONS_BY_WORD
 from streamcs.rules.facts import Vocabulary, text_fields
 from streamcs.rules.list_file import ListData, read_list
@@ -22,7 +25,7 @@ from streamcs.settings import Settings
 
 FORMAT_VERSION = 1
 _REQUIRED_KEYS = ("name", "when", "action")
-_KEYS = (*_REQUIRED_KEYS, "shadow")
+_KEYS = (*_REQUIRED_KEYS, "shadow", "expires")
 _LONGEST_NAME = 100
 _MOST_BYTES = 1 << 20
 _SHOWN_EACH_SIDE = 60  # characters of a condition, around its mistake
@@ -61,7 +64,9 @@ class RuleFile(NamedTuple):
                     raise InputError(self._pointed_out(table, mistake)) from None
                 mistakes.append(f"rule {table['name']!r}: {mistake.why}")
             else:
-                rules.append(Rule(table["name"], table["action"], table.get("shadow", False), condition))
+                is_shadow = table.get("shadow", False)
+                expires = _time_of(table.get("expires"), vocabulary.settings.time_zone)
+                rules.append(Rule(table["name"], table["action"], is_shadow, condition, expires))
         return Rulebook(rules, vocabulary, self.text, lists)
 
     def _tables(self) -> list[dict[str, Any]]:
@@ -144,4 +149,14 @@ def _fault_in(table: dict[str, Any]) -> str | None:
         return f"action is one of {', '.join(ACTION_WORDS)}, not {table['action']!r}."
     if not isinstance(table.get("shadow", False), bool):
         return "shadow is true or false."
+    if not isinstance(table.get("expires", date.max), date):
+        return "expires is a date or a time with no quotes, such as 2030-01-31 or 2030-01-31T18:00:00Z."
     return None
+
+
+def _time_of(expires: date | None, zone: str | None) -> int:
+    """A date stands for its start. Without a zone of its own, it is by the clocks of `time_zone`."""
+    if expires is None:
+        return NEVER
+    when = expires if isinstance(expires, datetime) else datetime.combine(expires, time.min)
+    return micros(when.replace(tzinfo=when.tzinfo or zone_named(zone or "UTC") or UTC) - EPOCH)

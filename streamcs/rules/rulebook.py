@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
+from streamcs.columns.units import NEVER
 from streamcs.features.featuriser import layout_of
 from streamcs.features.fields import Fields
 from streamcs.reading.conditions.condition import Condition
@@ -25,6 +26,7 @@ class Rule(NamedTuple):
     action: str
     is_shadow: bool
     condition: Condition
+    expires: int = NEVER  # it matches nothing that is scored from then on
 
 
 class Rulebook:
@@ -42,6 +44,7 @@ class Rulebook:
         self._vocabulary = vocabulary
         self._names = pa.array([rule.name for rule in rules], pa.string())
         self._actions = np.array([ACTIONS_BY_WORD[rule.action] for rule in rules], np.int8)
+        self._expiries = np.array([rule.expires for rule in rules], np.int64)
         self._shadows = np.array([rule.is_shadow for rule in rules], bool)
 
     def hits(self, decisions: Decisions, source: pa.StructArray | None) -> Hits:
@@ -51,6 +54,8 @@ class Rulebook:
             rows_by_rule = [rule.condition.holds(facts).nonzero()[0] for rule in self.rules]
         rows = np.concatenate([np.empty(0, np.int64), *rows_by_rule])
         rules = np.repeat(np.arange(len(self.rules)), [len(matched) for matched in rows_by_rule])
+        is_in_force = decisions.scored_at[rows] < self._expiries[rules]
+        rows, rules = rows[is_in_force], rules[is_in_force]
         by_transaction = np.argsort(rows, kind="stable")
         rules = rules[by_transaction]
         return Hits(

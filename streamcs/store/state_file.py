@@ -45,16 +45,19 @@ class StateFile:
     def write(self, packed: bytes) -> None:
         """Replace the state, whole or not at all, and keep the one that it replaces."""
         if not self.path.is_file():
-            with create(self.path, "wb", is_private=True) as file:
-                file.write(packed)
+            self.amend(packed)
             return
         with create(
             self.previous, "wb", is_private=True
         ) as copy:  # it appears last, so a failed save changes neither
             shutil.copymode(self.path, copy.name)
             copy.write(self.path.read_bytes())
-            with create(self.path, "wb", is_private=True) as file:
-                file.write(packed)
+            self.amend(packed)
+
+    def amend(self, packed: bytes) -> None:
+        """Replace the state, and leave the previous one, so that `undo` still takes back the last run."""
+        with create(self.path, "wb", is_private=True) as file:
+            file.write(packed)
 
     def undo(self) -> None:
         """Swap the state with the previous one, so that a second undo brings it back."""

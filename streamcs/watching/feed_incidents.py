@@ -27,6 +27,7 @@ class FeedIncidents:
         texts = [name for name, place in places_of(schema).items() if place.form == "text"]
         self._texts = [*texts, *(title for title in schema.titles if title not in texts)]
         self._titles = schema.titles
+        self._amount = schema.amount
         self._book = book
         self.floods = Floods()
         self.fields = FieldWatch(layout.numbers[: layout.fields], self._texts)
@@ -51,6 +52,7 @@ class FeedIncidents:
             incident = alike[0] if alike else self._book.open(change.kind, change.since, now)
             incident.fields = list(dict.fromkeys([*incident.fields, change.field]))
             incident.fields_still_broken.append(change.field)
+            incident.is_about_amounts |= change.field == self._amount
             return
         for incident in self._book.open_of(change.kind):
             if change.field in incident.fields_still_broken:

@@ -1,7 +1,6 @@
 """The incidents that a watcher has opened."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import msgspec
 import numpy as np
@@ -18,6 +17,7 @@ class IncidentBook:
 
     def __init__(self) -> None:
         self._incidents: dict[int, Incident] = {}
+        self._last_id = 0
         self.live: list[Incident] = []  # those that are open, or still raise P
 
     def __iter__(self) -> Iterator[Incident]:
@@ -26,16 +26,19 @@ class IncidentBook:
     def get(self, id: int) -> Incident | None:
         return self._incidents.get(id)
 
-    def open(self, kind: IncidentKind, since: int, now: int, **details: Any) -> Incident:
-        incident = Incident(
-            id=max(self._incidents, default=0) + 1, kind=kind, since=since, opened=now, **details
-        )
+    def open(self, kind: IncidentKind, since: int, now: int) -> Incident:
+        self._last_id += 1
+        incident = Incident(id=self._last_id, kind=kind, since=since, opened=now)
         self._incidents[incident.id] = incident
         done_with = [one.id for one in self if not (one.is_open or one.is_expected or one.reaction)]
         for id in done_with[:-MOST_KEPT]:
             del self._incidents[id]
         self.note_changes()
         return incident
+
+    def number_after(self, earlier: Iterable[Incident]) -> None:
+        """Give no later incident the id of one of these."""
+        self._last_id = max([self._last_id, *(incident.id for incident in earlier)])
 
     def close(self, incident: Incident, now: int) -> None:
         incident.closed = now
@@ -60,4 +63,5 @@ class IncidentBook:
 
     def load(self, stored: Array) -> None:
         self._incidents = {one.id: one for one in msgspec.json.decode(stored.tobytes(), type=list[Incident])}
+        self.number_after(self)
         self.note_changes()

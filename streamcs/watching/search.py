@@ -146,6 +146,10 @@ class Search:
         return segment
 
 
+def compile_loops() -> None:
+    _totals_by_line(np.ones((2, 2), np.uint32), np.arange(2), np.ones(2), np.ones(2, np.uint32))
+
+
 def _without(segment: Segment, dropped: int) -> Segment:
     return {line: code for line, code in segment.items() if line != dropped}
 

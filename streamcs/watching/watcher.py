@@ -1,6 +1,7 @@
 """The watcher stage: scored payments and labels in, incidents out."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from streamcs.columns.units import NEVER
 from streamcs.features.featuriser import layout_of
 from streamcs.records.decisions import Decisions
 from streamcs.records.findings import Findings
-from streamcs.records.incidents import Incident, IncidentKind
+from streamcs.records.incidents import Figures, Incident, IncidentKind
 from streamcs.schema import Schema
 from streamcs.scoring.bulletin import Notes
 from streamcs.scoring.trait_keys import places_of
@@ -87,6 +88,11 @@ class Watcher:
             if now > silence.breaks_at:
                 feeds.note_silence(IncidentKind.NO_PAYMENTS, silence.last, silence.breaks_at)
 
+    def forget_silences(self) -> None:
+        """For when a stream goes on after a pause that was no outage."""
+        for silence in self._lookout.feeds.silences.values() if self._lookout else ():
+            silence.last = -NEVER
+
     def take_as_expected(self, incident_id: int) -> None:
         """Close an incident on a person's word, and open no other for the same segment or change."""
         incident = self.book.get(incident_id)
@@ -106,9 +112,12 @@ class Watcher:
         return [self.as_it_is(incident) for incident in self.book]
 
     def as_it_is(self, incident: Incident) -> Incident:
-        if not incident.segment or not self._lookout:
-            return incident
-        return msgspec.structs.replace(incident, figures=self._lookout.surges.figures(incident))
+        """A copy, which later payments do not change."""
+        now = deepcopy(msgspec.structs.replace(incident, figures=Figures()))
+        now.figures = (
+            self._lookout.surges.figures(incident) if self._lookout and now.segment else incident.figures
+        )
+        return now
 
     def arrays(self) -> dict[str, Any]:
         """No labels may be queued."""

@@ -28,6 +28,12 @@ def title_of(incident: Incident) -> str:
     return f"{'Payments' if incident.kind == IncidentKind.NO_PAYMENTS else 'Reports of fraud'} stopped coming"
 
 
+def status_of(incident: Incident) -> str:
+    if incident.is_expected:
+        return "expected"
+    return "open" if incident.is_open else "closed"
+
+
 def summary_of(incident: Incident) -> str:
     """A few sentences that stand on their own."""
     since = f"{moment(incident.since):%Y-%m-%d %H:%M} UTC"
@@ -72,6 +78,17 @@ def condition_of(segment: Sequence[Trait]) -> str:
     return " and ".join(map(_test_of, segment))
 
 
+def what_the_rule_would_have_hit(incident: Incident) -> str:
+    figures = incident.figures
+    before = f"In the {figures.earlier_days} days before" if figures.earlier_days > 1 else "Before"
+    if not figures.earlier:
+        return f"{before} the surge, it would have hit no honest payment."
+    return (
+        f"{before} the surge, it would have hit {'about ' if figures.is_estimate else ''}{figures.earlier:,} "
+        f"payments that were not reported, worth {figures.earlier_amount:,.0f}."
+    )
+
+
 def as_json(incident: Incident) -> dict[str, Any]:
     """What `streamcs incidents --json` and a backtest's summary give."""
     closed = None if incident.closed is None else iso(incident.closed)
@@ -86,7 +103,7 @@ def as_json(incident: Incident) -> dict[str, Any]:
         "fields": incident.fields or [trait.field for trait in incident.segment],
     }
     if not incident.segment:
-        return told
+        return told | {"amounts_suspect": incident.is_about_amounts}
     figures = incident.figures
     return told | {
         "segment": {trait.field: _value_of(trait) for trait in incident.segment},

@@ -10,7 +10,7 @@ from typer.models import TyperInfo
 from streamcs.errors import FormatError, InputError
 
 from ..errors import Failure
-from . import challenges, console, daily, lists, models, offline, operations, rules, services
+from . import challenges, console, daily, incidents, lists, models, offline, operations, rules, services
 from .terminal import complain
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # its tracebacks can show local variables, and so secrets and payloads
 )
-for commands in (offline.app, daily.app, services.app, console.app, operations.app):
+for commands in (offline.app, daily.app, services.app, console.app, operations.app, incidents.app):
     app.add_typer(commands)
 models.app.add_typer(challenges.app)
 app.add_typer(models.app, name="models", rich_help_panel=operations.PANEL)

@@ -24,7 +24,7 @@ from .flags import (
     named_files,
     with_settings,
 )
-from .terminal import say, say_json, show_table, terminal_progress
+from .terminal import say, say_json, show_table, terminal_progress, warn
 
 if TYPE_CHECKING:
     from streamcs.ledger.ledger import StepUpRates
@@ -63,6 +63,7 @@ def score(
     from streamcs.engine.decision_table import DecisionFile
     from streamcs.store.state import State
     from streamcs.store.state_file import StateFile
+    from streamcs.watching.wording import status_of, summary_of
 
     if not files and not labels:
         raise InputError("Name a file of payments, or of labels with --labels, or both.")
@@ -72,6 +73,8 @@ def score(
         loaded = State.load(state, of_the_library(given), rules=rules, lists=named_files(lists))
         alerts = []
         scored = 0
+        watcher = loaded.engine.watcher
+        known_before = {incident.id for incident in watcher.book}
         with terminal_progress() as progress, ExitStack() as outputs:
             file = DecisionFile(outputs.enter_context(create(decisions, "wb"))) if decisions else None
             for table in score_files(loaded, files or [], labels, progress, force=force):
@@ -85,6 +88,9 @@ def score(
                 say_json(alert)
         elif files:
             _show_alerts(alerts, scored, loaded.settings.pass_through)
+        for incident in watcher.incidents():
+            if incident.is_open or incident.id not in known_before:
+                warn(f"Incident {incident.id}, {status_of(incident)}: {summary_of(incident)}")
         if not as_json and (rates := loaded.engine.labeller.ledger.step_up_rates):
             _show_step_ups(rates, loaded.settings)
         state_file.write(loaded.packed())  # last, so that a run that dies can be repeated

@@ -33,7 +33,7 @@ def run(
     settings: WorkerSettings,
     console: Annotated[bool, typer.Option("--console", help="Serve the analysts' console too.")] = False,
 ) -> None:
-    """Go live: score, join labels and train, all under this one command.
+    """Go live: score, watch, join labels and train, all under this one command.
 
     It creates the topics that are missing. It starts the rekeyer too if source_topic is set, and the
     gateway if STREAMCS_GATEWAY_TOKEN is.
@@ -67,6 +67,13 @@ def labeller(settings: WorkerSettings) -> None:
 def trainer(settings: WorkerSettings) -> None:
     """Train a member on each full chunk, and publish the ensemble."""
     _run_alone("trainer", settings)
+
+
+@app.command(rich_help_panel=SCALING_PANEL)
+@with_settings(*PANELS.values())
+def watcher(settings: WorkerSettings) -> None:
+    """Find surges and broken feeds, and raise P where a segment's reports call for it."""
+    _run_alone("watcher", settings)
 
 
 @app.command(rich_help_panel=SCALING_PANEL)

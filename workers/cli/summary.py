@@ -1,5 +1,6 @@
 """A backtest's result, for a terminal."""
 
+import math
 from typing import Any
 
 from streamcs.backtesting.summary import Summary
@@ -7,6 +8,8 @@ from streamcs.ledger.comparison import in_a_sentence
 from streamcs.output import money, percent
 
 from .terminal import say, show_table
+
+_INCIDENTS_SHOWN = 5
 
 
 def show_summary(summary: Summary, cost: float, others: dict[str, float] | None = None) -> None:
@@ -26,6 +29,7 @@ def show_summary(summary: Summary, cost: float, others: dict[str, float] | None 
     if summary.labels_complete_until:
         say(summary.about_open_labels())
     show_rules(summary.rules or {})
+    _show_incidents(summary)
     for rival, figures in (summary.comparisons or {}).items():
         show_comparison(figures, "streamcs", f"the {rival}")
 
@@ -62,6 +66,17 @@ def show_rules(rules: dict[str, dict[str, Any]]) -> None:
     for name, rule in rules.items():
         if rule["added_benefit"] < 0:
             say(f"The rule {name!r} {'would lose' if rule['shadow'] else 'loses'} money.")
+
+
+def _show_incidents(summary: Summary) -> None:
+    """The surges with the most money at stake, and broken feeds before those."""
+    weightiest = sorted(summary.incidents, key=lambda one: -one.get("amount", math.inf))[:_INCIDENTS_SHOWN]
+    for incident in sorted(weightiest, key=lambda one: one["id"]):
+        say(f"Incident {incident['id']}: {incident['summary']}")
+    if len(summary.incidents) > len(weightiest):
+        say(f"There were {len(summary.incidents):,} incidents in all. --json and --report have every one.")
+    if summary.about_suspect_amounts:
+        say(summary.about_suspect_amounts)
 
 
 def _show_policies(summary: Summary, cost: float, others: dict[str, float]) -> None:

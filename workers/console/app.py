@@ -14,13 +14,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..settings import WorkerSettings
 from .accounts.openid import Provider
 from .accounts.people import digest
-from .pages import audit, case, lists, money, people, queue, rules, search, sign_in, verdicts
+from .pages import audit, case, incidents, lists, money, people, queue, rules, search, sign_in, verdicts
 from .pages.errors import handle_errors
 from .pages.visit import Console
 from .sources.source import DecisionSource
 from .storage.database import Database, Fact
 
-PAGES = (queue, case, verdicts, search, rules, lists, money, people, audit, sign_in)
+PAGES = (queue, case, incidents, verdicts, search, rules, lists, money, people, audit, sign_in)
 LARGEST_FORM = 1 << 20
 _COOKIE_SECRET = Fact("cookie secret", str)
 _HEADERS = {

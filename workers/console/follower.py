@@ -1,4 +1,4 @@
-"""The console's work in the background: indexing, delivering verdicts, and reading the books.
+"""The console's work in the background: indexing, delivering verdicts, and reading the books and incidents.
 
 Of the consoles that share a database, the one that holds a lease does it. Nothing rests on there being only
 one at every moment: the index and the delivery each guard themselves.
@@ -15,7 +15,7 @@ from streamcs.errors import FormatError, InputError
 
 from ..errors import Failure
 from .sources.source import DecisionSource
-from .storage import index, outbox, readings
+from .storage import incidents, index, outbox, readings
 from .storage.database import TROUBLE, Database
 from .storage.index_progress import PROGRESS
 from .storage.leases import Lease
@@ -41,7 +41,12 @@ class Follower:
 
     def start(self) -> None:
         threading.Thread(target=self._keep_lease, daemon=True, name="lease").start()
-        jobs = {"index": self.index, "delivery": self.deliver, "books": self.read_books}
+        jobs = {
+            "index": self.index,
+            "delivery": self.deliver,
+            "books": self.read_books,
+            "incidents": self.read_incidents,
+        }
         for name, job in jobs.items():
             threading.Thread(target=self._repeat, args=(name, job), daemon=True, name=name).start()
 
@@ -77,6 +82,25 @@ class Follower:
             if progress.position:  # before that, the source's clock is not known
                 readings.add(connection, readings.Reading(progress.now, books))
         return 2
+
+    def read_incidents(self) -> float:
+        found = self._source.incidents()
+        with self._database.reading() as connection:
+            is_news = incidents.INCIDENTS.get(connection) != found
+            due = [
+                (one, payment)
+                for one in found
+                if one.is_open
+                for payment in incidents.unqueued(connection, one)
+            ]
+        if is_news:
+            with self._database.writing() as connection:
+                incidents.store(connection, found)
+        for incident, payment in due:
+            if batch := self._source.decision(payment):
+                with self._database.writing() as connection:
+                    incidents.enqueue(connection, self._source.schema, incident, payment, batch)
+        return 1
 
     def _keep_lease(self) -> None:
         while not self._stopping.is_set():

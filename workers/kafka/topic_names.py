@@ -36,6 +36,8 @@ class Topics:
     rules: str
     lists: str
     answers: str
+    findings: str
+    incidents: str
     scores: str | None
     source: str | None
 
@@ -58,6 +60,8 @@ class Topics:
             rules=f"{prefix}.rules",
             lists=f"{prefix}.lists",
             answers=f"{prefix}.answers",
+            findings=f"{prefix}.findings",
+            incidents=f"{prefix}.incidents",
             scores=settings.scores_topic,
             source=settings.source_topic,
         )

@@ -13,7 +13,15 @@ from ..errors import Failure
 from ..settings import WorkerSettings
 from .health import Status
 
-PORTS = {"run": 9107, "scorer": 9108, "labeller": 9109, "trainer": 9110, "rekeyer": 9111, "gateway": 9112}
+PORTS = {
+    "run": 9107,
+    "scorer": 9108,
+    "labeller": 9109,
+    "trainer": 9110,
+    "rekeyer": 9111,
+    "gateway": 9112,
+    "watcher": 9113,
+}
 _TEXT = [("Content-Type", "text/plain; charset=utf-8")]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from streamcs.errors import FormatError, InputError
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema, is_masked
+from streamcs.watching.wording import summary_of
 
 from ..errors import Failure
 from ..feature_sets import FeatureSets
@@ -15,6 +16,7 @@ from ..kafka.position_copies import PositionCopies
 from ..kafka.reader import Reader
 from ..kafka.topic_checks import durability_problems, topic_problems
 from ..messages.heartbeats import SILENT_AFTER_SECONDS, HeartbeatWatch
+from ..messages.incidents import IncidentReader
 from ..models.store import Store
 from ..rules.editor import Editor
 from .findings import Finding, fix, note, ok
@@ -37,6 +39,8 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
     checks = []
     if {topics.checkpoints, topics.models, topics.rules, topics.answers} <= existing:
         checks += [_check_what_is_stored(cluster), _check_workers(cluster)]
+    if topics.incidents in existing:
+        checks.append(_check_incidents(cluster))
     if topics.incoming in existing:
         checks.append(check_records(cluster))
     for check in checks:
@@ -97,6 +101,16 @@ def _check_rules(editor: Editor) -> Iterator[Finding]:
         yield ok(f"{len(rulebook.rules)} published rules fit these settings.")
 
 
+def _check_incidents(cluster: Cluster) -> Iterator[Finding]:
+    """A surge may be a launch, so only a broken feed is something to fix."""
+    still_open = [incident for incident in IncidentReader(cluster).read_all() if incident.is_open]
+    for incident in still_open:
+        text = f"Incident {incident.id} is open: {summary_of(incident)}"
+        yield note(text) if incident.segment else fix(text)
+    if not still_open:
+        yield ok("No incident is open.")
+
+
 def _check_workers(cluster: Cluster) -> Iterator[Finding]:
     """A worker that is down needs fixing if this deployment has ever used one, and is a note otherwise."""
     topics = cluster.topics
@@ -106,6 +120,7 @@ def _check_workers(cluster: Cluster) -> Iterator[Finding]:
     manifest = store.catalog.latest(site)
     has_been_used = {
         "scorer": bool(PositionCopies(cluster, "scorer", topics.transactions).read()),
+        "watcher": bool(PositionCopies(cluster, "watcher", topics.decisions).read()),
         "trainer": bool(manifest and manifest.state),
     }
     if cluster.settings.needs_labeller:

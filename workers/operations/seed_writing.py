@@ -13,6 +13,7 @@ from ..kafka.cluster import Cluster, Message
 from ..kafka.group import GroupOffsets, Position
 from ..kafka.position_copies import PositionCopies
 from ..kafka.reader import Reader
+from ..messages.incidents import message_for
 from ..messages.stored_batches import DECISIONS, Stamp
 from ..models.catalog import Manifest
 from ..models.store import Store
@@ -20,6 +21,7 @@ from ..services.labeller.partition import Cursors, LabellerCheckpoint
 from ..services.loop.checkpoints import SNAPSHOT
 from ..services.scorer.partition import ScorerCheckpoint
 from ..services.trainer.training import publish_trainer
+from ..services.watcher.partition import WatcherCheckpoint
 from ..timing import wall_time
 
 _ROWS_PER_MESSAGE = 500  # a message matures with its last row, so it should not span long
@@ -46,6 +48,7 @@ class SeedWriter:
         log_ends = Reader(self._cluster, self._topics.decisions).ends()
         self._write_labeller(log_ends, first_pending)
         self._write_scorer(input_offsets, log_ends, lists_offset)
+        self._write_watcher(log_ends)
         self._write_trainer()
 
     def _write_log(self) -> int:
@@ -105,6 +108,20 @@ class SeedWriter:
             )
             positions.append(Position(offset, checkpoint.text()))
         self._commit("scorer", self._topics.transactions, positions)
+
+    def _write_watcher(self, log_ends: list[int]) -> None:
+        """It knows the usual traffic at once. The time between the past and going live is no outage."""
+        watcher = self._engine.watcher
+        watcher.forget_silences()
+        topic = self._topics.incidents
+        self._cluster.send(message_for(topic, incident.id, incident) for incident in watcher.incidents())
+        checkpoint = WatcherCheckpoint(
+            fingerprint=self._fingerprint,
+            snapshot=self._state.put("watcher/all", SNAPSHOT.pack(self._fingerprint, watcher.arrays())),
+        )
+        self._commit(
+            "watcher", self._topics.decisions, [Position(end, checkpoint.text()) for end in log_ends]
+        )
 
     def _write_trainer(self) -> None:
         site = self._cluster.settings.site

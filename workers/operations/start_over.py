@@ -14,7 +14,7 @@ from ..services.scorer.partition import ScorerCheckpoint
 
 
 def group_ids(cluster: Cluster) -> list[str]:
-    names = ["scorer", "labeller", f"trainer.{cluster.settings.site}"]
+    names = ["scorer", "labeller", "watcher", f"trainer.{cluster.settings.site}"]
     if cluster.topics.source:
         names.append("rekeyer")
     return [cluster.group_id(name) for name in names]
@@ -33,6 +33,8 @@ def start_over(cluster: Cluster) -> int | None:
         topics.activity,
         topics.budget,
         topics.answers,
+        topics.findings,
+        topics.incidents,
         topics.state,
         topics.checkpoints,
     ]

@@ -99,7 +99,7 @@ class WorkerSettings(Settings):
 
     metrics_host: str = setting("127.0.0.1", text, "Address of /metrics, /healthz and /readyz.")
     metrics_port: int | None = setting(
-        None, whole(0, 65535), "Its port: 9107 for run, or 9108 to 9112 by worker."
+        None, whole(0, 65535), "Its port: 9107 for run, or 9108 to 9113 by worker."
     )
     log_format: str = setting("text", choice("text", "json"), "text or json.")
 

@@ -5,6 +5,7 @@ comparison, and none of them holds, either way round, where a value is missing.
 """
 
 import operator
+import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
@@ -37,6 +38,7 @@ _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"
 _FLAG_WORDS = {"true": ("true", "t", "yes", "y", "1"), "false": ("false", "f", "no", "n", "0")}
 _EXACT_IN_A_FEATURE = 2**24
 _LARGEST_NUMBER = 1e38
+_HASH = re.compile("#[0-9a-f]{16}")  # by which a drafted rule names a value that may not be shown
 
 
 class Condition:
@@ -240,7 +242,10 @@ class Condition:
         as_written = hasher(as_key(pa.array(texts)))
         if not as_written.all():
             raise Mistake(literal.at, "This text counts as a blank. Write: is missing")
-        return np.union1d(as_written, entry_keys(pa.array(texts), hasher).keys)
+        keys = np.union1d(as_written, entry_keys(pa.array(texts), hasher).keys)
+        if _HASH.fullmatch(literal.text):
+            keys = np.append(keys, np.uint64(int(literal.text[1:], 16)))
+        return keys
 
 
 def _answer(is_match: Array, is_negated: bool, is_present: Array) -> Array:

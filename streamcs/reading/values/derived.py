@@ -39,7 +39,10 @@ def _part_of(column: pa.Array, part: str) -> pa.StringArray:
     if part == "network":
         return _networks(pc.utf8_lower(texts))
     if part == "bin":
-        return _part_of(pc.if_else(is_long_number(texts), texts, ""), "first6")
+        is_card = is_long_number(texts)
+        return (
+            _part_of(pc.if_else(is_card, texts, ""), "first6") if is_card.any() else pa.repeat("", len(texts))
+        )
     for separator in " -":  # as card numbers are grouped
         texts = pc.replace_substring(texts, separator, "")
     if part.startswith("first"):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from streamcs.columns.units import NEVER
 from streamcs.features.activity import Activity
 from streamcs.simulator import COLUMNS
-from streamcs_workers.services.rekeyer.time_merge import TimeMerge
+from streamcs_workers.services.loop.time_merge import TimeMerge
 from tests.faults import audit
 from tests.samples import records_of
 

@@ -1,4 +1,4 @@
-"""Lays out a chart of money over time, which `parts/chart.html` draws as SVG."""
+"""Lays out a chart of money or payments over time, which `parts/chart.html` draws as SVG."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Tick(NamedTuple):
     value: float
 
 
-class MoneyChart(NamedTuple):
+class Chart(NamedTuple):
     lines: dict[str, str]  # each one's points, as a polyline takes them
     amounts: list[Tick]
     times: list[Tick]
@@ -30,7 +30,7 @@ class MoneyChart(NamedTuple):
     right: int = _RIGHT
 
 
-def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> MoneyChart | None:
+def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Chart | None:
     """None if there are too few times to draw a line."""
     if len(times) < 2:
         return None
@@ -48,7 +48,7 @@ def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Mone
         for name, amounts in lines.items()
     }
     marked_times = np.linspace(times[0], times[-1], _TIMES_MARKED).tolist()
-    return MoneyChart(
+    return Chart(
         lines=points,
         amounts=[Tick(down(tick), tick) for tick in ticks.tolist()],
         times=[Tick(across(time), time) for time in marked_times],

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import tomlkit
 from fastapi import APIRouter, Form, HTTPException, Response
 
+from streamcs.columns.units import NEVER
 from streamcs.errors import InputError
 from streamcs.ledger.money import MICRO
 from streamcs.records.actions import ACTIONS_BY_WORD
@@ -131,6 +132,7 @@ def _page(
         conditions=_conditions(log.published.text),
         totals=reading.books.rules if reading else {},
         micro=MICRO,
+        never=NEVER,
         actions=ACTIONS_BY_WORD,
         changes=latest_changes(log, to_lists=False),
         based_on=_fingerprint(log),

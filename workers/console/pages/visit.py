@@ -21,7 +21,7 @@ from ..accounts import sessions
 from ..accounts.openid import Provider
 from ..accounts.people import Person, Role
 from ..sources.source import DecisionSource
-from ..storage import outbox
+from ..storage import incidents, outbox
 from ..storage.database import TROUBLE, Database
 from ..storage.index_progress import PROGRESS
 from ..storage.review_cases import BACKLOG
@@ -115,6 +115,8 @@ class Visit:
                 trouble = TROUBLE.get(connection)
                 values["progress"] = PROGRESS.get(connection)
                 values["backlog"] = BACKLOG.get(connection)
+                values["headlines"] = headlines = incidents.HEADLINES.get(connection)
+                values["to_check"] = incidents.waiting_for_verdicts(connection, headlines)
                 values["trouble"] = next(iter(trouble.values()), None)
                 values["undelivered"] = outbox.count(connection) if trouble else 0
         return self.fragment(template, status, **values)

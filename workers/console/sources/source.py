@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from streamcs.records.incidents import Incident
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -35,6 +36,11 @@ class DecisionSource(Protocol):
         """Pass on some verdicts from the outbox, and remove them from it. Each arrives once."""
 
     def books(self) -> Books: ...
+
+    def incidents(self) -> list[Incident]:
+        """The oldest first."""
+
+    def take_as_expected(self, incident_id: int) -> None: ...
 
     def decision(self, payment: Payment) -> LoggedBatch | None:
         """A batch of just that one, with its ensemble. None if it is no longer kept."""

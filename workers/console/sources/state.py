@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from streamcs.errors import InputError
-from streamcs.output import create
+from streamcs.records.incidents import Incident
 from streamcs.records.standing_label import VERDICT_WORDS
 from streamcs.schema import Schema
 from streamcs.settings import Settings
@@ -39,7 +39,7 @@ class StateSource:
         self._file = StateFile(path)
         self._given = {"hash_key": hash_key} if hash_key else {}
         self._turn_to_load = threading.Lock()
-        self._turn_at_the_rules = threading.Lock()
+        self._turn_to_write = threading.Lock()
         self._version = self._version_of_file()
         self._log = StateLog(self._load())
 
@@ -66,6 +66,16 @@ class StateSource:
     def books(self) -> Books:
         return books_of(self._current().state)
 
+    def incidents(self) -> list[Incident]:
+        return self._current().incidents
+
+    def take_as_expected(self, incident_id: int) -> None:
+        with self._turn_to_write, ExitStack() as held:
+            self._lock_the_file(held)
+            state = self._load()
+            state.engine.watcher.take_as_expected(incident_id)
+            self._save(state)
+
     def decision(self, payment: Payment) -> LoggedBatch | None:
         for decisions, ensemble in self._current().state.past.with_ids(unsigned([payment.id_hash])):
             if found := payment.among(decisions):
@@ -83,7 +93,7 @@ class StateSource:
 
     @contextmanager
     def change_log(self, *, to_write: bool = False) -> Iterator[ChangeLog]:
-        with self._turn_at_the_rules, ExitStack() as held:
+        with self._turn_to_write, ExitStack() as held:
             if to_write:
                 self._lock_the_file(held)
             state = self._load() if to_write else self._current().state  # other threads are reading that one
@@ -110,9 +120,7 @@ class StateSource:
         return State.load(self._file.name, self._given)
 
     def _save(self, state: State) -> None:
-        """The previous state stays as it is, so that `streamcs undo` still takes back the last run."""
-        with create(self._file.path, "wb", is_private=True) as file:
-            file.write(state.packed())
+        self._file.amend(state.packed())
 
     def _lock_the_file(self, held: ExitStack) -> None:
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_RUN

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY
+from streamcs.records.incidents import Incident
 from streamcs.records.labels import Label, Labels
 from streamcs.records.standing_label import other_label_in
 from streamcs.store.state import State
@@ -58,6 +59,10 @@ class StateLog:
             starts_over=starts_over,
             is_behind=decided < self.state.past.decided,
         )
+
+    @cached_property
+    def incidents(self) -> list[Incident]:
+        return self.state.engine.watcher.incidents()
 
     def _batch_after(self, decided: int) -> LoggedBatch:
         if decided not in self._batches:

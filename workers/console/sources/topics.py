@@ -7,11 +7,14 @@ from functools import partial
 from itertools import groupby
 
 from streamcs.intake.hash_key import with_stored_key
+from streamcs.records.incidents import Incident
 from streamcs.schema import Schema
 
 from ...errors import Unreachable
 from ...feature_sets import FeatureSets
 from ...kafka.cluster import Cluster
+from ...messages.findings import send_expected
+from ...messages.incidents import IncidentReader
 from ...rules.change_log import ChangeLog
 from ...rules.editor import Editor
 from ...settings import WorkerSettings
@@ -43,6 +46,7 @@ class TopicSource:
         self._lookup = Link(settings, LogLookup)
         self._pricing = Link(settings, LogLookup)
         self._editor = Link(settings, Editor)
+        self._incidents = Link(settings, IncidentReader)
 
     def news(self, position: str) -> News:
         with self._follower.use() as follower:
@@ -55,6 +59,14 @@ class TopicSource:
     def books(self) -> Books:
         with self._books.use() as reader:
             return reader.books()
+
+    def incidents(self) -> list[Incident]:
+        with self._incidents.use() as reader:
+            return reader.read_all()
+
+    def take_as_expected(self, incident_id: int) -> None:
+        with self._editor.use() as editor:
+            send_expected(editor.cluster, incident_id)
 
     def decision(self, payment: Payment) -> LoggedBatch | None:
         with self._lookup.use() as log:
@@ -80,7 +92,8 @@ class TopicSource:
             yield editor
 
     def close(self) -> None:
-        for link in (self._follower, self._delivery, self._books, self._lookup, self._pricing, self._editor):
+        reading = (self._follower, self._books, self._incidents, self._lookup, self._pricing)
+        for link in (*reading, self._delivery, self._editor):
             link.close()
 
 

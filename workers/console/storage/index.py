@@ -20,7 +20,7 @@ from ..news import LoggedBatch, News
 from . import labels, review_cases, tables
 from .database import Database, insert_columns, replace_rows
 from .index_progress import PROGRESS, IndexProgress
-from .keys import keys_of, signed
+from .keys import incident_keys, keys_of, signed
 from .repeated_ids import settle_repeats
 
 
@@ -131,7 +131,7 @@ def _rows(batches: list[LoggedBatch], schema: Schema, first_number: int) -> _Row
         if is_review.any():
             reviewed = batch._replace(decisions=batch.decisions[is_review])
             raw_fields = reviewed.decisions.raw_fields()
-            reviews += _reviews(reviewed, raw_fields, its_numbers[is_review], schema)
+            reviews += reviews_of(reviewed, raw_fields, its_numbers[is_review], schema)
             spellings |= {row["key"]: row for row in _spellings(reviewed.decisions, raw_fields, schema)}
     corrected = np.flatnonzero(decisions.is_correction)
     corrections = dict(
@@ -152,12 +152,14 @@ def _search_keys(decisions: Decisions, days: Array, numbers: Array, schema: Sche
     parts = [np.column_stack([days, signed(decisions.id_hash), numbers])]
     for title, hashes in zip(schema.titles, decisions.entities.T, strict=True):
         parts.append(np.column_stack([days, keys_of(schema, title, hashes), numbers])[hashes != BLANK])
+    of_incidents = incident_keys(schema, decisions.incident)
+    parts.append(np.column_stack([days, of_incidents, numbers])[decisions.incident > 0])
     rows = np.concatenate(parts)
     day, key, number = rows[np.lexsort(rows.T[::-1])].T.tolist()
     return {"day": day, "key": key, "number": number}
 
 
-def _reviews(
+def reviews_of(
     batch: LoggedBatch, raw_fields: Sequence[RawFields], numbers: Array, schema: Schema
 ) -> Iterator[dict[str, Any]]:
     decisions = batch.decisions

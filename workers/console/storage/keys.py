@@ -35,6 +35,10 @@ def keys_of(schema: Schema, field: str, hashes: Array) -> Array:
     return np.asarray(signed(hashes) ^ signed(schema.hasher(pa.array([field]))))
 
 
+def incident_keys(schema: Schema, ids: Array) -> Array:
+    return keys_of(schema, "@incident", ids)
+
+
 def id_hash_of(schema: Schema, text: str) -> int:
     return int(signed(schema.hasher(as_key(pa.array([text])))).item())
 

@@ -146,7 +146,7 @@ payments = Table(
     sqlite_with_rowid=False,
 )
 search_keys = Table(
-    "search_keys",  # a row for each payment's id, and for each of its entities
+    "search_keys",  # a row for each payment's id, for each of its entities, and for its incident
     metadata,
     _key("day", Integer),
     _key("key", BigInteger),

@@ -66,6 +66,7 @@ def replay_labels(
         for records in topic.read(partition, start, end):
             labels, _ = intake.labels(records)
             labeller.label(labels)
+            labeller.take_findings()
 
 
 def replay_decisions(partition: LabellerPartition, log: DecisionReader, number: int) -> None:
@@ -75,6 +76,7 @@ def replay_decisions(partition: LabellerPartition, log: DecisionReader, number: 
     for records in log.reader.read(number, start.recorded, end.recorded):
         record_decisions(partition, log, records)
         labeller.take_examples()
+        labeller.take_findings()
     if labeller.inherited:  # all other cases know their age from their offsets in the log
         for wait in labeller.waits:
             for due in log.read(number, start.reached[wait.stage], end.reached[wait.stage]):

@@ -1,4 +1,4 @@
-"""The labeller worker: the decision log and labels in; examples, evidence and the ledger out.
+"""The labeller worker: the decision log and labels in; examples, evidence, findings and the ledger out.
 
 It reads each partition of the log once, as a member of its group, and keeps what ageing needs in an
 `AgeingLog`. A label that changes a case looks its decision up in the log. Every labeller reads every label.
@@ -21,6 +21,7 @@ from streamcs.ledger.side_ledger import SideLedger
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
+from streamcs.records.findings import Findings
 from streamcs.records.labels import Labels
 from streamcs.schema import Schema
 from streamcs.store.upgrades import totals_by_action
@@ -35,6 +36,7 @@ from ...kafka.reader import Polled, Reader, report_gap
 from ...kafka.records import Fetch, Records
 from ...memory import keep_freed_memory
 from ...messages.dead_letters import DeadLetters
+from ...messages.findings import packed_findings
 from ...messages.intake import TopicIntake
 from ...messages.stored_batches import EVIDENCE, EXAMPLES, Stamp
 from ...monitoring.health import Health
@@ -66,7 +68,7 @@ class LabellerLoop(Loop[LabellerPartition]):
     def __init__(self, cluster: Cluster, health: Health, metrics: LabellerMetrics) -> None:
         features = FeatureSets(cluster)
         topics = cluster.topics
-        cluster.require(topics.state, topics.dead_letters)
+        cluster.require(topics.state, topics.dead_letters, topics.findings)
         self.metrics = metrics
         metrics.set_step_up_settings(cluster.settings)
         self._intake = TopicIntake(features.schema, cluster.settings, health.pause)
@@ -251,6 +253,9 @@ class LabellerLoop(Loop[LabellerPartition]):
         for target, examples in self._take_examples():
             for message in EXAMPLES.pack(examples, stamp):
                 self.outbox.send(self.topics.labelled, message, partition=target)
+        findings = Findings.joined([partition.labeller.take_findings() for partition in self.owned.values()])
+        for message in packed_findings(findings, self.fingerprint):
+            self.outbox.send(self.topics.findings, message, partition=0)
         if evidence:
             for message in EVIDENCE.pack(Evidence.concat(evidence), stamp):
                 self.outbox.send(self.topics.evidence, message, partition=0)

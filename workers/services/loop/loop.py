@@ -1,4 +1,4 @@
-"""The loop that the scorer, the labeller and the rekeyer share: restore, poll, process, commit."""
+"""The loop that the workers which read a topic as a group share: restore, poll, process, commit."""
 
 import logging
 import time
@@ -90,6 +90,7 @@ class Loop(ABC, Generic[Owned]):
         self.outbox = Outbox(cluster, self.role, self.group)
         self.assignment: Assignment | None = None  # the one for which `owned` was restored
         self.owned: dict[int, Owned] = {}
+        self.lags: dict[int, int] | None = None  # as the broker last gave them
         self._metrics = metrics
         self._time_to_check = Every(1)
         self._committed_at = time.monotonic()
@@ -158,9 +159,9 @@ class Loop(ABC, Generic[Owned]):
 
     def report_progress(self) -> None:
         """Show the lag, about once a second. An answer from the broker counts as progress."""
-        lags = self.group.lags(self.owned)
-        if lags is not None:
-            self._metrics.set_lag(self.group.topic, lags)
+        self.lags = self.group.lags(self.owned)
+        if self.lags is not None:
+            self._metrics.set_lag(self.group.topic, self.lags)
             self.health.beat()
 
     def take_snapshots(self) -> set[int]:

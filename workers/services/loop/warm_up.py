@@ -13,10 +13,13 @@ from streamcs.intake.intake import Intake
 from streamcs.labelling.labeller import Labeller
 from streamcs.learning import boosting
 from streamcs.reading.files.json_records import RecordDecoder
+from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
 from streamcs.scoring.retries import RecentPayments, retry_keys
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
+from streamcs.watching import search
+from streamcs.watching.watcher import Watcher
 
 from ...cases import blocks
 from ...kafka import bulk, record_batches
@@ -46,8 +49,15 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
         labeller.record(decisions, scorer.policy.prices, 0)
         entity_risk.learn(labeller.mature(decisions))
         beat()
+    _watch(decisions, schema, settings)
+    beat()
     boosting.compile_loops()
     beat()
     blocks.compile_loops()
     record_batches.compile_loops()
     bulk.compile_loops()
+
+
+def _watch(decisions: Decisions, schema: Schema, settings: Settings) -> None:
+    Watcher(schema, settings).watch(decisions, lambda row: {})
+    search.compile_loops()

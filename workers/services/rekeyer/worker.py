@@ -5,7 +5,6 @@ One rekeyer reads every partition, or it could not keep a card's transactions in
 
 import time
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -27,25 +26,14 @@ from ...messages.keys import hashed_keys
 from ...monitoring.health import Health
 from ...monitoring.metrics import Metrics
 from ...settings import WorkerSettings
-from ...timing import Every
 from ..loop.checkpoints import Checkpoint
-from ..loop.loop import Loop, Partition
+from ..loop.merging import MergedPartition, MergingLoop
 from ..loop.supervision import Worker
-from .time_merge import TimeMerge
 
-# A partition is paused while it has more than this waiting.
-_MOST_WAITING = 5_000
 _MOST_BYTES_WAITING = 4 << 20
 
 
-class _KnownEnd(NamedTuple):
-    """Where a partition ended at some moment."""
-
-    moment: float
-    offset: int
-
-
-class SourcePartition(Partition[Checkpoint]):
+class SourcePartition(MergedPartition[Checkpoint]):
     """One partition of the source topic, as the rekeyer holds it.
 
     Its offset is how far it has been read. What is committed is how far it has been copied.
@@ -55,15 +43,18 @@ class SourcePartition(Partition[Checkpoint]):
         super().__init__(offset, checkpoint)
         self.waiting = NO_RECORDS
         self.keys = np.empty(0, np.uint64)  # the hash that each waiting record will be keyed by
-        self.known_end: _KnownEnd | None = None
 
     @property
     def position(self) -> Position:
         return Position(self.waiting.offset.item(0) if len(self.waiting) else self.offset)
 
     @property
+    def rows_waiting(self) -> int:
+        return len(self.waiting)
+
+    @property
     def is_full(self) -> bool:
-        return len(self.waiting) > _MOST_WAITING or self.waiting.value.nbytes > _MOST_BYTES_WAITING
+        return super().is_full or self.waiting.value.nbytes > _MOST_BYTES_WAITING
 
     def add(self, records: Records, keys: Array) -> None:
         self.waiting = Records.concat([self.waiting, records])
@@ -77,11 +68,10 @@ class SourcePartition(Partition[Checkpoint]):
         return taken
 
 
-class RekeyerLoop(Loop[SourcePartition]):
+class RekeyerLoop(MergingLoop[SourcePartition]):
     """Copies the source topic's records, in time order, to the partitions of their first entities."""
 
     role = "rekeyer"
-    is_shared = False
 
     def __init__(self, cluster: Cluster, health: Health, metrics: Metrics) -> None:
         topics = cluster.topics
@@ -89,7 +79,6 @@ class RekeyerLoop(Loop[SourcePartition]):
         cluster.require(topics.incoming, topics.dead_letters)
         self._intake = TopicIntake(features.schema, cluster.settings, health.pause)
         self._target_partitions = cluster.partitions(topics.transactions)
-        self._time_to_ask_for_ends = Every(0.1)
         self.metrics = metrics
         super().__init__(cluster, topics.incoming, features, health, metrics)
 
@@ -97,44 +86,19 @@ class RekeyerLoop(Loop[SourcePartition]):
         offset = committed.offset if committed else self.group.first_offset(partition)
         return SourcePartition(offset, Checkpoint(fingerprint=self.fingerprint))
 
-    def on_ownership(self) -> None:
-        """Start a new merge. What was waiting is read again."""
-        self._merge = TimeMerge(list(self.owned))
-        for number, partition in self.owned.items():
-            self.owned[number] = self.restore(number, partition.position)
-            self.group.start(number, partition.position.offset)
-
-    def process(self, polled: Polled) -> set[int]:
-        if not self.owned:
-            return set()
+    def add(self, polled: Polled) -> None:
         for number, fetch in polled.items():
             if len(fetch.records):
                 keys, times = self._intake.keys_and_times(fetch.records)
                 self.owned[number].add(fetch.records, keys)
-                self._merge.add(number, times, time.monotonic())
-        self._note_how_far_read()
-        due = self._merge.take()
+                self.merge.add(number, times, time.monotonic())
+
+    def take_due(self, polled: Polled) -> set[int]:
+        due = self.merge.take()
         if due:
             self._copy(due)
-        for number, partition in self.owned.items():
-            self.group.set_paused(number, partition.is_full)
-        only_markers = {number for number in polled if not len(self.owned[number].waiting)}
+        only_markers = {number for number in polled if not self.owned[number].rows_waiting}
         return due.keys() | only_markers
-
-    def _note_how_far_read(self) -> None:
-        """Tell the merge when each partition was last read whole, so that a quiet one holds nothing up."""
-        for number, partition in self.owned.items():
-            if partition.known_end and partition.offset >= partition.known_end.offset:
-                self._merge.note_read({number: partition.known_end.moment})
-                partition.known_end = None
-        is_any_waiting = any(len(partition.waiting) for partition in self.owned.values())
-        if is_any_waiting and self._time_to_ask_for_ends():
-            moment = time.monotonic()
-            lags = self.group.lags(self.owned) or {}
-            for number, lag in lags.items():
-                partition = self.owned[number]
-                if not partition.known_end:
-                    partition.known_end = _KnownEnd(moment, partition.offset + lag)
 
     def _copy(self, due: dict[int, Array]) -> None:
         """Send the records that are due, in time order. `due` has their times, by partition."""

@@ -36,7 +36,7 @@ _LONGEST_PAUSE_SECONDS = 60
 
 
 def roles_for(settings: WorkerSettings) -> list[str]:
-    roles = ["scorer", "trainer"]
+    roles = ["scorer", "trainer", "watcher"]
     if settings.needs_labeller:
         roles.append("labeller")
     else:
@@ -86,7 +86,7 @@ class _Supervised:
         return None
 
     def _is_hopeless(self, status: int) -> bool:
-        """Whether this exit ends the command. Scoring goes on while the labeller or trainer cannot start."""
+        """Whether this exit ends the command. Scoring goes on while a worker that learns cannot start."""
         was_killed = status < 0
         if self._has_been_ready or was_killed or status == 0 or self.role == _CONSOLE:
             return False

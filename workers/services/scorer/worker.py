@@ -18,6 +18,7 @@ from streamcs.policy.what_if import with_challenger
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark
 from streamcs.schema import Schema
+from streamcs.scoring.bulletin import Bulletin
 from streamcs.scoring.scorer import PartitionRows, Scorer
 
 from ...errors import Failure
@@ -30,6 +31,7 @@ from ...memory import keep_freed_memory
 from ...messages import answers
 from ...messages.answers import Told
 from ...messages.heartbeats import HeartbeatSender
+from ...messages.incidents import IncidentReader
 from ...messages.intake import TopicIntake
 from ...messages.stored_batches import DECISIONS, Stamp
 from ...models.follower import Ensembles, ModelFollower
@@ -64,6 +66,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         schema = features.schema
         topics = cluster.topics
         cluster.require(topics.alerts, topics.answers, topics.dead_letters, topics.state, topics.scores)
+        cluster.require(topics.incidents)
         self.metrics = metrics
         self._prices = Prices.of(cluster.settings)
         self._partitions = cluster.partitions(topics.transactions)
@@ -74,6 +77,8 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._decision_log = DecisionReader(cluster, features, health.beat)
         self._corrections = Corrections(schema, cluster.settings, self._decision_log)
         self._shared = SharedHistory(cluster, features, health.beat)
+        self._incidents = IncidentReader(cluster, health.beat)
+        self._bulletin = Bulletin(self._incidents.read_all())
         self._heartbeats = HeartbeatSender(cluster)
         self._key_watch = KeyWatch() if schema.entities and self._partitions > 1 else None
         self._time_for_updates = Every(0.1)
@@ -163,10 +168,12 @@ class ScorerLoop(Loop[ScorerPartition]):
         return ScorerPartition(offset, checkpoint, scorer, self.schema)
 
     def _read_updates(self) -> set[int]:
-        """Take in new evidence, activity, rules and lists. Returns the partitions to commit."""
+        """Take in new evidence, activity, incidents, rules and lists. Returns the partitions to commit."""
         if self.schema.entities or self._shared.slots:
             self._shared.poll()
         self._rules.poll()
+        if self._incidents.poll():
+            self._bulletin = Bulletin(self._incidents.incidents.values())
         if 0 in self.owned:
             lists_offset = self._list_changes.forward(self.outbox, self._rules.published.lists)
             if lists_offset:
@@ -240,6 +247,7 @@ class ScorerLoop(Loop[ScorerPartition]):
             rulebook=self._rules.rulebook,
             activity=self._share_activity(batch, now),
             partitions=partitions,
+            with_incidents=partial(self._bulletin.applied_to, schema=self.schema),
         )
         if ensembles.challenger:
             probability = ensembles.challenger.probability(decisions)
