@@ -34,7 +34,6 @@ class Layout:
     fingerprint: str = ""
     hash_check: str = ""  # tells whether two layouts hash their categories alike
     versions: tuple[tuple[str, int], ...] = ()  # of the feature groups
-    identities: frozenset[str] = frozenset()  # the columns that name an entity
     first_release: str = ""  # the fingerprint that the first release gave the same settings
 
 

@@ -21,6 +21,7 @@ from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
 from streamcs_workers.monitoring.ledger_metrics import LabellerMetrics
 from streamcs_workers.monitoring.metrics import GatewayMetrics, ScorerMetrics, TrainerMetrics
+from streamcs_workers.monitoring.watcher_metrics import WatcherMetrics
 from tests.harness.processes import ROOT
 
 NO_ENTITIES = COLUMNS | {"entity": ()}
@@ -99,7 +100,13 @@ def in_time(rows, delay, days=100):
 
 
 def metric_names():
-    workers = (ScorerMetrics(LAYOUT, Prices(90)), LabellerMetrics(), TrainerMetrics(), GatewayMetrics())
+    workers = (
+        ScorerMetrics(LAYOUT, Prices(90)),
+        LabellerMetrics(),
+        TrainerMetrics(),
+        GatewayMetrics(),
+        WatcherMetrics(),
+    )
     families = (family for metrics in workers for family in metrics.registry.collect())
     return {family.name + "_total" * (family.type == "counter") for family in families}
 

@@ -54,7 +54,6 @@ def layout_of(schema: Schema) -> Layout:
         fingerprint=fingerprint,
         hash_check=f"{hash_check:x}"[:8],
         versions=versions,
-        identities=frozenset().union(*schema.entities),
         first_release=first_release,
     )
 

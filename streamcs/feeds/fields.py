@@ -76,7 +76,7 @@ class Change(NamedTuple):
 
 
 class _Checks(NamedTuple):
-    """A line for each check: those of numbers in threes, those of texts in pairs, and then the flags'."""
+    """A line for each check: those of numbers in threes, and then those of texts and of flags in pairs."""
 
     checks: Array
     levels: Array  # of each number's logarithm
@@ -96,7 +96,7 @@ class FieldWatch:
         of_a_text = (IncidentKind.BLANK, IncidentKind.VALUES)
         self._names = [(name, kind) for name in numbers for kind in of_a_number]
         self._names += [(name, kind) for name in texts for kind in of_a_text]
-        self._names += [(name, IncidentKind.NO_LABELS) for name in flags]
+        self._names += [(name, IncidentKind.NO_LABELS) for name in flags for _ in (True, False)]
         tolerances = {IncidentKind.BLANK: 0.5, IncidentKind.NO_LABELS: _MOST_TOLERANCE}
         checks = np.zeros(len(self._names), _CHECK)
         checks["tolerance"] = [tolerances.get(kind, 0.7) for _, kind in self._names]
@@ -164,7 +164,7 @@ def _read(
         for column in range(texts.shape[1]):
             _check_text(state, first_of_texts + 2 * column, texts[row, column], odd)
         for column in range(flags.shape[1]):
-            odd[first_of_flags + column] = flags[row, column]
+            _check_flag(state, first_of_flags + 2 * column, flags[row, column], odd)
         for at in range(len(checks)):
             check = checks[at]
             turn = 0
@@ -223,6 +223,14 @@ def _check_text(state: _Checks, blank: int, key: np.uint64, odd: Array) -> None:
     age = np.uint32(state.rows[0] - value["first_row"])
     if state.rows[0] > 2 * _ROWS_A_VALUE_IS_NEW:
         odd[new] = value["key"] != short_key or age < rows_in_spell + _ROWS_A_VALUE_IS_NEW
+
+
+@inner
+def _check_flag(state: _Checks, yes: int, flag: bool, odd: Array) -> None:
+    """While either answer is far too common, nothing is learned of the other."""
+    no = yes + 1
+    odd[yes] = flag if _is_calm(state.checks[no]) else _NO_VALUE
+    odd[no] = (not flag) if _is_calm(state.checks[yes]) else _NO_VALUE
 
 
 @inner

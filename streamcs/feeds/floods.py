@@ -8,8 +8,8 @@ import numpy as np
 from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.units import HOUR
 
-_FLOOD = 2.5  # times the usual pace
-_ROWS_TIMED = 32
+_FLOOD = 3  # times the usual pace
+_ROWS_TIMED = 24
 _DAYS_AVERAGED = 7
 _STATE = np.dtype(
     [

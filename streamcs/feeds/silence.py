@@ -86,7 +86,8 @@ class Silence:
         is_always_busy_then = len(longest) >= _WEEK and longest[:, slot].all()
         if self._goes_by_hour and is_always_busy_then:
             longest = longest.take(slot + np.arange(-1, 2), axis=1, mode="wrap")
-        return max(self._shortest, int(_TOO_LONG * np.sort(longest.max(axis=1))[-2]))
+        usual = np.sort(longest.max(axis=1))[-2 if len(longest) >= _WEEK else -1]
+        return max(self._shortest, int(_TOO_LONG * usual))
 
     def _remember(self, start: int, length: int) -> None:
         day, time_of_day = divmod(start, DAY)

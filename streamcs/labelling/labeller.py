@@ -13,7 +13,7 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.occurrences import as_each_finds, first_of_each, last_of_each
-from streamcs.columns.units import NEVER, micros
+from streamcs.columns.units import MINUTE, NEVER, micros
 from streamcs.features.entity_risk import no_evidence
 from streamcs.features.evidence import QUIET_WEEK
 from streamcs.intake.stream_time import capped
@@ -36,7 +36,7 @@ from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
 from streamcs.records.findings import Findings
 from streamcs.records.labels import Label, Labels
-from streamcs.records.standing_label import as_kept, label_that_stands
+from streamcs.records.standing_label import Verdict, as_kept, label_that_stands
 from streamcs.schema import Schema
 from streamcs.settings import Settings
 
@@ -166,6 +166,7 @@ class Labeller:
 
     def _apply_labels(self, labels: Labels) -> Evidence:
         before = self._open_cases(labels.id_hash, labels.at)
+        is_verdict = self._are_verdicts(labels, before)
         labels = as_kept(labels, before["label"])
         ids, first, case_of_label = np.unique(labels.id_hash, return_index=True, return_inverse=True)
         cases = before.take(first)
@@ -186,13 +187,19 @@ class Labeller:
         self._claim(labels.id_hash[~is_early])
         self.counts.update(count_outcomes(labels, before))
         standing = labels.having(label=label_that_stands(labels.label))
-        self._findings.append(Findings(standing[~is_early & (standing.label != change.before.entries.label)]))
+        is_finding = is_news | (is_verdict & (standing.label != change.before.entries.label))
+        self._findings.append(Findings(standing[is_finding & ~is_early]))
         self.ledger.correct(change.before.entries, change.after.entries)
 
         # A look-up in the log is dear, so it is made only if someone needs what it finds.
         is_always_needed = bool(self._schema.entities or self.side_ledger.rules or self.side_ledger.rivals)
         rows = np.flatnonzero(is_news & ~is_early & (after["is_example"] | is_always_needed))
         return self._pass_on(labels[rows], change.take(rows))
+
+    def _are_verdicts(self, labels: Labels, cases: Array) -> Array:
+        """A label that comes before silence would have said as much is taken for someone's judgement."""
+        decided_at = cases["closes"] * np.int64(MINUTE) - self.maturity - self._label_window
+        return np.asarray((labels.label >= Verdict.NONE) | (labels.at < decided_at + self.waits[0].span))
 
     def age(self, wait: Wait, now: int, waiting_room: WaitingRoom) -> Iterator[Evidence]:
         """Move on the decisions that have outlasted this wait. Every label from before `now` must be in."""

@@ -18,8 +18,7 @@ from streamcs.records.examples import Examples, Kind
 from streamcs.schema import Layout
 
 HOLD_REASONS = ("labels", "amounts", "column")
-# An example that comes with its label has that as one more field, whose shares should not leap.
-_LABEL_FLAGS = ("@fraud", "@legitimate")
+_LABEL = "@label"  # to an example that comes with its label, that is one more field
 
 
 class HeldBack(NamedTuple):
@@ -45,7 +44,7 @@ class Gate:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._fields = FieldWatch(layout.numbers[: layout.fields], layout.categories, _LABEL_FLAGS)
+        self._fields = FieldWatch(layout.numbers[: layout.fields], layout.categories, flags=[_LABEL])
         self._floods = Floods()
         self._reports = Silence.of_reports()
         self._clock = StreamClock()
@@ -116,7 +115,7 @@ class Gate:
         """Returns the spells that begin in these rows."""
         time = _times_of(rows)
         clock = self._clock.read(time)
-        flags = np.column_stack([rows.fraud, ~rows.fraud])
+        flags = rows.fraud[:, None]
         is_flood = self._floods.read(clock)
         new_spells = []
         for change in self._fields.read(
@@ -132,7 +131,7 @@ class Gate:
         return new_spells
 
     def _reason_for(self, field: str) -> str:
-        if field in _LABEL_FLAGS:
+        if field == _LABEL:
             return "labels"
         return "amounts" if field == self._layout.numbers[0] else "column"
 

@@ -1,5 +1,6 @@
 """Weighs a segment's reports against those that P predicted, and gives it the P that they justify."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,15 @@ class Justified(NamedTuple):
 class Reports:
     """Looks at the reports beside the payments, as of the latest payment."""
 
-    def __init__(self, payments: Sample, reports: Sample, hidden_labels: HiddenLabels) -> None:
+    def __init__(
+        self,
+        payments: Sample,
+        reports: Sample,
+        hidden_labels: HiddenLabels,
+        attacks: Callable[[], list[Segment]],
+    ) -> None:
+        """`attacks` gives the segments of the latest incidents, whose reports come sooner than others do."""
+        self._attacks = attacks
         self._payments = payments
         self._reports = reports
         self._hidden_labels = hidden_labels
@@ -114,7 +123,7 @@ class Reports:
         figures = (starts.item(best), round(cards[best]), surprises.item(best), float(usual_share))
         return Outbreak(segment, reported[best:], *figures)
 
-    def justified(self, outbreak: Outbreak, usual_share: float) -> Justified | None:
+    def justified(self, outbreak: Outbreak, usual_share: float, is_raised: bool = False) -> Justified | None:
         """The P for the segment's next payments, unless the ensemble's is near it or verdicts clear it.
 
         It is no more than the share of the segment's traffic that is new, since the rest was there before.
@@ -130,9 +139,10 @@ class Reports:
         share_new = min(self._share_new(rows[-count:], usual_share) for count in (_LATEST, _VERY_LATEST))
         frauds = float(reports.weight[outbreak.reported].sum())
         probability = min(self._fraud_rate(frauds, rows, outbreak.segment), share_new)
-        if probability < max(
-            _LEAST_PROBABILITY, _TIMES_THE_ENSEMBLE * payments.probability[rows[-_LATEST:]].mean()
-        ):
+        # Once P is raised, it stays so until the members have learned nearly all of the segment.
+        of_ensemble = np.sort(payments.probability[rows[-_LATEST:]])
+        learned = of_ensemble[len(of_ensemble) // 10] if is_raised else of_ensemble.mean()
+        if probability < max(_LEAST_PROBABILITY, _TIMES_THE_ENSEMBLE * learned):
             return None
         largest_amount = _TIMES_THE_LARGEST * float(reports.amount[outbreak.reported].max())
         count = max(frauds, float(payments.weight[rows].sum()))
@@ -176,8 +186,8 @@ class Reports:
         payments = self._payments.payments
         reports = self._reports.payments
         others = np.arange(max(0, self._reports.size - _DELAYS_REMEMBERED), self._reports.size)
-        if apart_from:
-            others = others[~self._reports.hold(apart_from, others)]
+        for segment in filter(None, [apart_from, *self._attacks()]):
+            others = others[~self._reports.hold(segment, others)]
         age = self._now - payments.at[rows]
         wanted = payments.wanted[rows]
         prior = ndtr(np.log(np.maximum(age, MINUTE) / USUAL_MEDIAN) / USUAL_SPREAD)

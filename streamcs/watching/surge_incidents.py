@@ -33,6 +33,7 @@ _QUIET_PAYMENTS = 8  # it closes after a time in which its pace would have broug
 _HOLDS_FOR = 7 * DAY
 _WEIGHED_EVERY = 6 * HOUR
 _RESTLESS_FOR = 28 * DAY
+_LATEST_ATTACKS = 8
 _LEARNED_IN_FULL = 300  # of an incident's payments
 
 
@@ -53,7 +54,9 @@ class SurgeIncidents:
         self.reports = Sample(WHOLE_REPORTS, len(traits.fields))
         self._traits = traits
         self._book = book
-        self._evidence = Reports(self.payments, self.reports, HiddenLabels.of(settings))
+        self._evidence = Reports(
+            self.payments, self.reports, HiddenLabels.of(settings), self._latest_segments
+        )
         self._reacts = settings.recipe.is_boosted
 
     @property
@@ -77,7 +80,9 @@ class SurgeIncidents:
         is_explained = np.logical_or.reduce([np.zeros(len(surge.rows), bool), *explained.values()])
         if not surges.without_explained(self.payments, surge, is_explained).exceeds(surges.SURPRISING):
             known = self._book.get(max(explained, key=lambda id: explained[id].sum()))
-            if known and known.is_open and self._is_clearer(surge, known):
+            if known and surge.segment == self._segment(known):
+                known.pace.surprise = max(known.pace.surprise, surge.surprise)
+            elif known and known.is_open and self._is_clearer(surge, known):
                 self._follow(known, surge, anchor)
         elif not self._widens_an_incident(surge, anchor) and surge.exceeds(self._bar_for(surge.segment)):
             self._follow(self._open(), surge, anchor)
@@ -146,6 +151,9 @@ class SurgeIncidents:
     def _segment(self, incident: Incident) -> Segment:
         return self._traits.segment_of(incident.segment)
 
+    def _latest_segments(self) -> list[Segment]:
+        return list(map(self._segment, [one for one in self._book if one.segment][-_LATEST_ATTACKS:]))
+
     def _recent(self, rows: Array) -> list[Incident]:
         """The incidents that may account for some of these payments."""
         start = self.payments.payments.at[min(rows[0], self.payments.size - 1)]
@@ -166,7 +174,7 @@ class SurgeIncidents:
         """Whether another segment says more of the same attack."""
         present = self._segment(incident)
         as_it_is = surges.surge_of(self.payments, present)
-        if not as_it_is or surge.segment == present:
+        if not as_it_is:
             return False
         adds_values = surge.segment.items() > present.items() and surge.counted >= 0.9 * as_it_is.counted
         return adds_values or surge.surprise > 1.1 * as_it_is.surprise
@@ -187,7 +195,7 @@ class SurgeIncidents:
         idle = [
             one.pace.surprise for one in recent if one.segment[0].field == field and not one.pace.has_reacted
         ]
-        return max(surges.SURPRISING, 3 * sorted([0.0, 0.0, 0.0, *idle])[-3])
+        return max(surges.SURPRISING, 4 * sorted([0.0, 0.0, 0.0, *idle])[-3])
 
     def _open(self) -> Incident:
         """If too many are open, the least surprising gives way."""
@@ -264,7 +272,7 @@ class SurgeIncidents:
         )
         justified = None
         if outbreak and outbreak.surprise > reactions.SURPRISING_IN_AN_INCIDENT:
-            justified = self._evidence.justified(outbreak, incident.pace.usual_share)
+            justified = self._evidence.justified(outbreak, incident.pace.usual_share, bool(incident.reaction))
         incident.reaction = None
         if justified:
             reason = reason_for(incident.segment, justified.reports, justified.payments)

@@ -15,7 +15,7 @@ _LEAST_RATIO = 4
 _LEAST_EXPECTED = 0.5
 _LONGEST = 7 * DAY
 _FEWEST_BEFORE = 300  # rows of past
-_WORTH_A_SEARCH = 10.0  # a hint's own surprise
+_WORTH_A_SEARCH = 9.0  # a hint's own surprise
 # What came at this time on earlier days is usual too: each list's mean is tried, and the highest counts.
 _RHYTHMS = [[1, 2, 3, 4, 5, 6, 7], [7, 14, 21], [28], [29], [30], [31]]
 _SLACK = 2 * HOUR

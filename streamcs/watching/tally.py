@@ -14,15 +14,16 @@ from streamcs.columns.compiled import Array, compiled, inner
 _CELLS = 2**17
 # A cell has a count for each of these spans. Each row weighs a little more than the one before, in place of
 # every count fading. The last span is the past, and the others are compared with it.
-_SPANS = np.array([64.0, 1024.0, 16_384.0, 262_144.0])
-_PAST = 3
-_HINTED = 4  # where a cell has the surprise of its last hint
+_SPANS = np.array([96.0, 384.0, 2048.0, 16_384.0, 262_144.0])
+_PAST = 4
+_HINTED = 5  # where a cell has the surprise of its last hint
 _ROWS_BETWEEN_RESCALINGS = 2048
 _ROWS_BETWEEN_HINTS_FADING = 8192
 _CARDS = 4096
 _ROWS_TO_REST = 128  # a card is counted once in this many rows
 _MOST_PAIRED = 20
-LEAST_SURPRISE = 13.0
+_FEWEST_BEFORE = 200  # rows
+LEAST_SURPRISE = 10.0
 _GROWTH = 1.25  # of a cell's surprise, between two hints
 
 
@@ -160,7 +161,7 @@ def _count(counts: _Counts, index: np.uint64, weights: Array) -> float:
         before = cell[_PAST] / weights[_PAST] - lately
         rows_before = totals[_PAST] / weights[_PAST] - rows_lately
         expected = 0.5 + before * rows_lately / (rows_before + 1)
-        if lately > 1.7 * expected > 0:
+        if lately > 1.7 * expected > 0 and rows_before > _FEWEST_BEFORE:
             surprise = lately * np.log(lately / expected) - lately + expected
             highest = max(highest, surprise)
             steepest = max(steepest, surprise * (lately > 3 * expected))

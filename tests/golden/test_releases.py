@@ -79,7 +79,7 @@ def assert_same(batch, other):
             assert [hits or [] for hits in column.to_pylist()] == [
                 hits or [] for hits in other.hits.to_pylist()
             ]
-        elif name != "offset":
+        elif name not in ("offset", "side_values"):  # which no release before 0.4 kept
             np.testing.assert_array_equal(column, getattr(other, name))
 
 

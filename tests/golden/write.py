@@ -12,6 +12,7 @@ import typer
 import streamcs
 from streamcs.backtesting.replay import Replay
 from streamcs.columns.units import NEVER
+from streamcs.engine.engine import Engine
 from streamcs.features.featuriser import layout_of
 from streamcs.features.shared_activity import EntityEvents, SharedActivity
 from streamcs.labelling.ageing import AgeingDecisions
@@ -22,6 +23,7 @@ from streamcs.policy.shared_budget import SharedBudget
 from streamcs.policy.what_if import with_challenger
 from streamcs.records.actions import Action, ActionReason
 from streamcs.records.decisions import Decisions
+from streamcs.records.findings import Findings
 from streamcs.records.labels import Label, Labels
 from streamcs.records.transactions import Mark
 from streamcs.rules.facts import Vocabulary
@@ -31,6 +33,7 @@ from streamcs.schema import Schema
 from streamcs.scoring.raw_fields import RawFields
 from streamcs.scoring.retries import RecentPayments
 from streamcs.scoring.scorer import Scorer
+from streamcs.settings import Settings
 from streamcs_workers.cases.archive import SEGMENT, Segment
 from streamcs_workers.cli import app
 from streamcs_workers.feature_sets import FEATURE_SET, FeatureSet
@@ -39,6 +42,8 @@ from streamcs_workers.kafka.group import Position
 from streamcs_workers.messages.alerts import Alert, Score
 from streamcs_workers.messages.answers import Answer, Fallback
 from streamcs_workers.messages.dead_letters import DeadLetter
+from streamcs_workers.messages.findings import packed_findings
+from streamcs_workers.messages.incidents import message_for
 from streamcs_workers.messages.list_changes import ListChange
 from streamcs_workers.messages.stored_batches import (
     AGEING,
@@ -57,8 +62,10 @@ from streamcs_workers.services.labeller.partition import Cursors, LabellerCheckp
 from streamcs_workers.services.loop.checkpoints import SNAPSHOT
 from streamcs_workers.services.scorer.budget import SLOT_REQUESTS, Asker
 from streamcs_workers.services.scorer.partition import ScorerCheckpoint
+from streamcs_workers.services.watcher.partition import WatcherCheckpoint
 from streamcs_workers.settings import WorkerSettings
 from streamcs_workers.settings.loading import load_settings
+from tests import online_orders
 from tests.samples import metric_names, parse
 
 SETTINGS = """\
@@ -177,6 +184,32 @@ def ageing_files(pending, schema):
     }
 
 
+def watcher_files():
+    """A watcher in the middle of an attack on the online shop, and what it is told and tells."""
+    settings = Settings(**online_orders.SETTINGS)
+    schema = Schema.of(settings)
+    attack = online_orders.attack("it", 5, 1, 40, (200, 600), issuer=777)
+    frame = online_orders.in_order(online_orders.orders(6, 70), attack)
+    engine = Engine(settings)
+    rows = parse(online_orders.payments_of(frame), settings, engine.words.raw_fields)
+    decided = engine.score(rows[:-10], rows.time[:-10]).decisions
+    frauds = decided[(frame.attack == "it").to_numpy()[:-10]][:10]
+    at = np.full(len(frauds), decided.time[-1])
+    labels = Labels(frauds.id_hash, np.full(len(frauds), Label.FRAUD, np.int8), at, at)
+    engine.receive(labels)
+    fingerprint = layout_of(schema).fingerprint
+    checkpoint = WatcherCheckpoint(fingerprint=fingerprint, snapshot_at=1.5, rows_done=2, findings_offset=3)
+    return {
+        "watcher.snapshot": SNAPSHOT.pack(fingerprint, engine.watcher.arrays()),
+        "watcher-checkpoint.json": msgspec.json.encode(checkpoint),
+        "incident.json": message_for("", 1, engine.watcher.incidents()[0]).value,
+        "findings": next(packed_findings(Findings(labels, frauds), fingerprint)),
+        "watched.batch": DECISIONS.pack_whole(
+            engine.score(rows[-10:], rows.time[-10:]).decisions, Stamp(fingerprint)
+        ),
+    }
+
+
 def write(folder):
     folder.mkdir()
     (folder / "streamcs.toml").write_text(SETTINGS)
@@ -255,6 +288,7 @@ def write(folder):
     files["side-ledger.json"] = msgspec.json.encode(labeller_too.side_ledger.totals)
     files["lineup"] = CHALLENGE.pack(Challenge("local", "new"))
     files |= ageing_files(pending, schema)
+    files |= watcher_files()
     files |= with_corrections(schema, decided)
     files |= with_every_action(schema, settings, rows[-10:], engine)
     ids, cases = engine.labeller.cases.take_recent()

@@ -15,6 +15,7 @@ from streamcs_workers.console.app import build
 from streamcs_workers.console.follower import Follower
 from streamcs_workers.console.pages.wording import in_url
 from streamcs_workers.console.sources.state import StateSource
+from streamcs_workers.console.storage import outbox
 from streamcs_workers.console.storage.database import Database, Fact
 from streamcs_workers.console.storage.index_progress import PROGRESS
 from streamcs_workers.console.storage.keys import id_hash_of
@@ -47,6 +48,10 @@ class _Console(ExitStack):
         hashes = [id_hash_of(self.schema, id) for id in ids]
         return {"token": secrets.token_hex(16), "verdict": verdict, "payment": hashes, **more}
 
+    def undelivered(self):
+        with self.database.reading() as connection:
+            return outbox.count(connection)
+
     def progress(self):
         with self.database.reading() as connection:
             return PROGRESS.get(connection)
@@ -72,6 +77,7 @@ class LocalConsole(_Console):
         while not self.follower.deliver() or not self.follower.index():
             pass
         self.follower.read_books()
+        self.follower.read_incidents()
         return self
 
     def _new_client(self, **options):

@@ -1,12 +1,11 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
+from streamcs.columns import absent
 from streamcs.columns.container import Format
+from streamcs.columns.units import DAY
 from streamcs.learning import memory as memories
 from streamcs.learning.delay import Delays
-from streamcs.learning.gate import PATIENCE
 from streamcs.learning.memory import Memory
 from streamcs.learning.trainer import Trainer
 from streamcs.settings import Settings
@@ -131,20 +130,40 @@ BREAKAGES = {
 }
 
 
+def on_days(rows, first, days=2):
+    return rows.having(at=first * DAY + np.arange(len(rows)) * (days * DAY // len(rows)))
+
+
+def trainer_after_four_days():
+    trainer = Trainer(LAYOUT, Settings(chunk_size=CHUNK))
+    trainer.add(on_days(examples(2 * CHUNK), 0, days=4))
+    return trainer
+
+
 @pytest.mark.parametrize(("reason", "broken"), BREAKAGES.values(), ids=BREAKAGES)
-def test_a_broken_chunk_is_held_back_and_leaves_no_trace(reason, broken):
-    trainer = trainer_after(2)
+def test_a_broken_chunk_is_held_back_and_what_was_broken_leaves_no_trace(reason, broken):
+    trainer = trainer_after_four_days()
     before = packed(trainer)
-    (trained,) = trainer.add(broken(examples(CHUNK, seed=5)))
+    chunk = on_days(examples(CHUNK, seed=5), 4)
+    (trained,) = trainer.add(broken(chunk))
     assert trained.held_back.reason == reason and packed(trainer) == before
-    assert trainer.add(examples(CHUNK, seed=6))[0].held_back is None
-    assert list(trainer.members.values())[-1].header.rows == 3 * CHUNK
+    assert trainer.add(on_days(examples(CHUNK, seed=6), 6))[0].held_back is None
+    kept = trainer.memory[2 * CHUNK : -CHUNK]
+    if reason == "column":  # the rows stay with their frauds, and only the broken values go
+        assert kept.fraud.tolist() == chunk.fraud.tolist()
+        is_wrong = ~absent.is_absent(kept.numbers) & ~np.isclose(kept.numbers, chunk.numbers, equal_nan=True)
+        is_recoded = ~absent.is_absent(kept.categories) & (kept.categories != chunk.categories)
+        assert (is_wrong[:, 1] | is_recoded[:, 0]).sum() <= 5
+    else:
+        assert len(trainer.memory) == pytest.approx(
+            3 * CHUNK, rel=0.02
+        )  # a spell ends near, not at, its last row
 
 
 def test_a_lasting_shift_gets_through_the_gate():
-    trainer, (_, shifted) = trainer_after(2), BREAKAGES["values shifted"]
-    holds = [trained.held_back is not None for trained in trainer.add(shifted(examples(5 * CHUNK, seed=5)))]
-    assert holds == [True] * PATIENCE + [False] * (5 - PATIENCE)
+    trainer, (_, in_cents) = trainer_after_four_days(), BREAKAGES["in cents"]
+    trainings = trainer.add(in_cents(on_days(examples(6 * CHUNK, seed=5), 4, days=12)))
+    assert [trained.held_back is not None for trained in trainings] == [True] * 3 + [False] * 3
 
 
 def test_a_column_that_only_ever_grows_holds_nothing_back():
@@ -164,8 +183,8 @@ def test_a_deep_tree_needs_no_recursion():
 
 def test_cards_that_come_and_go_hold_nothing_back_but_cards_that_turn_blank_do():
     rows = examples(4 * CHUNK)
-    cards = rows.categories + (np.arange(len(rows)) // (2 * CHUNK) * 100).astype(np.uint64)[:, None]
-    trainer = Trainer(replace(LAYOUT, identities=frozenset(["shop"])), Settings(chunk_size=CHUNK))
+    cards = rows.categories + (np.arange(len(rows)) // 250).astype(np.uint64)[:, None]
+    trainer = Trainer(LAYOUT, Settings(chunk_size=CHUNK))
     assert not any(trained.held_back for trained in trainer.add(rows.having(categories=cards)))
     assert trainer.add(rows[:CHUNK].having(categories=0 * cards[:CHUNK]))[0].held_back.reason == "column"
 

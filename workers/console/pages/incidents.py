@@ -65,7 +65,7 @@ def publish_rule(
     action: Annotated[str, Form()],
     days: Annotated[float, Form(gt=0, le=_LONGEST_RULE_DAYS)],
 ) -> Response:
-    """`when` is the condition that the page showed. The rule goes last, so that the others still decide first."""
+    """`when` is the condition that the page showed. The rule goes last, so that the others decide first."""
     incident = _incident(visit, id)
     if not incident.segment or when != wording.condition_of(incident.segment):
         raise InputError(
