@@ -85,6 +85,13 @@ services:
       <<: *health
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9110/healthz')"]
 
+  watcher:
+    <<: *worker
+    command: [watcher]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9113/healthz')"]
+
   # Set STREAMCS_GATEWAY_TOKEN for anything but a trial.
   gateway:
     <<: *worker

@@ -13,7 +13,7 @@ from streamcs.columns.units import SECOND, micros
 from tests.harness.deployment import TOKEN
 from tests.harness.processes import children_of, cpu_seconds, proportional_megabytes
 
-ROLES = ("rekeyer", "scorer", "labeller", "trainer")
+ROLES = ("rekeyer", "scorer", "labeller", "watcher", "trainer")
 CHUNKS_PER_TURN = 6
 TURNS_PER_ROUND = 3  # so that each round has one of the trainer's snapshots
 RATE = 1_000
@@ -67,6 +67,8 @@ def pipeline(dataset):
                 return live.is_scored()
             if role == "labeller":
                 return workers[role].metric("ledger_transactions", kind="transactions") >= sent
+            if role == "watcher":
+                return workers[role].metric("watched_transactions_total") >= sent
             return site.manifests()[-1].chunks >= seeded_chunks + sent // chunk
 
         def take_turns():
@@ -90,21 +92,23 @@ def pipeline(dataset):
         held_back = workers["trainer"].metric("members_held_back_total")  # they cost as much to train
 
     micros_by_name = dict(zip([*ROLES, "peer"], np.transpose(by_round), strict=True))
-    together = micros_by_name["scorer"] + micros_by_name["labeller"] + micros_by_name["trainer"]
+    without_watcher = micros_by_name["scorer"] + micros_by_name["labeller"] + micros_by_name["trainer"]
+    together = without_watcher + micros_by_name["watcher"]
     rows = [(f"The {role}", spread(micros_by_name[role], 1)) for role in ROLES]
-    rows += [("Scorer, labeller and trainer", spread(together, 1))]
+    rows += [("All but the rekeyer", spread(together, 1))]
     rows += [(PEERS["confluent_worker"], spread(micros_by_name["peer"], 1))]
     title = f"{dataset.name}: {ROUNDS} rounds of {count * TURNS_PER_ROUND:,}, with {reports.sent:,} reports"
     show(title, ("Worker", "µs of CPU a transaction"), rows)
     print(f"The gate held back {held_back:.0f} members.")
     return {
         "pipeline_vs_confluent_worker": ratio(micros_by_name["peer"], together),
+        "watcher_share_of_pipeline": ratio(micros_by_name["watcher"], without_watcher),
         "rekeyer_vs_scorer": ratio(micros_by_name["scorer"], micros_by_name["rekeyer"]),
     }
 
 
 def whole_run(dataset):
-    """`streamcs run` with all five workers, at a steady rate and then with nothing to do."""
+    """`streamcs run` with all six workers, at a steady rate and then with nothing to do."""
     with deployed(dataset, source_topic=f"source-{time.time_ns()}") as site:
         live = Live(dataset, site)
         reports = Reports(live)

@@ -155,6 +155,25 @@ ROWS = {
             },
         ),
     ],
+    "Incidents": [
+        graph(
+            "Open incidents",
+            "Segments that surge, and feeds that broke. `streamcs incidents` says what they are.",
+            "short",
+            {
+                "{{kind}}": "sum by (kind) (streamcs_incidents_open)",
+                "raising P": "sum(streamcs_incidents_raising_p)",
+            },
+            span=12,
+        ),
+        graph(
+            "Amounts suspect",
+            "While this is 1, the amounts are unlike their past, and no money on this page can be trusted.",
+            "short",
+            {"suspect": "max(streamcs_amounts_suspect)"},
+            span=12,
+        ),
+    ],
     "Alerts and the ensemble": [
         graph(
             "Alerts an hour",

@@ -15,3 +15,5 @@ scrape_configs:
     dns_sd_configs: [{names: [gateway], type: A, port: 9112, refresh_interval: 10s}]
   - job_name: trainer
     dns_sd_configs: [{names: [trainer], type: A, port: 9110, refresh_interval: 10s}]
+  - job_name: watcher
+    dns_sd_configs: [{names: [watcher], type: A, port: 9113, refresh_interval: 10s}]

@@ -174,3 +174,25 @@ tests:
       - {expr: 'streamcs:benefit_money:sum + 0', eval_time: 5m, exp_samples: [{value: 305}]}
       - {expr: 'streamcs:step_up_stops:ratio + 0', eval_time: 5m, exp_samples: [{value: 0.75}]}
       - {expr: 'streamcs:step_up_abandons:ratio + 0', eval_time: 5m, exp_samples: [{value: 0.125}]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamcs_incidents_open{kind="surge"}', values: 0x10 1x10}
+      - {series: 'streamcs_incidents_open{kind="changed_units"}', values: 0x15 1x5}
+    alert_rule_test:
+      - {alertname: StreamcsSurge, eval_time: 10m}
+      - {alertname: StreamcsFeedBroken, eval_time: 15m}
+      - alertname: StreamcsSurge
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A segment of the payments surges. It may be an attack or a launch.
+              runbook: docs/monitoring.md#streamcssurge
+      - alertname: StreamcsFeedBroken
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: page, kind: changed_units}
+            exp_annotations:
+              summary: A field has changed or gone blank, or payments or reports have stopped.
+              runbook: docs/monitoring.md#streamcsfeedbroken

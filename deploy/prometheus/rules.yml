@@ -99,7 +99,7 @@ groups:
       - alert: StreamcsWorkerStalled
         expr: >
           streamcs_stalled_seconds > 45
-          or up{job=~"streamcs|scorer|labeller|trainer|rekeyer|gateway"} == 0
+          or up{job=~"streamcs|scorer|labeller|trainer|rekeyer|gateway|watcher"} == 0
           or streamcs_worker_up == 0
           or increase(streamcs_worker_restarts_total[15m]) > 3
         for: 1m
@@ -137,6 +137,18 @@ groups:
         annotations:
           summary: The ensemble in use is more than 21 days old.
           runbook: docs/monitoring.md#streamcsensemblestale
+      - alert: StreamcsSurge
+        expr: sum(streamcs_incidents_open{kind="surge"}) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: A segment of the payments surges. It may be an attack or a launch.
+          runbook: docs/monitoring.md#streamcssurge
+      - alert: StreamcsFeedBroken
+        expr: sum by (kind) (streamcs_incidents_open{kind!="surge"}) > 0
+        labels: {severity: page}
+        annotations:
+          summary: A field has changed or gone blank, or payments or reports have stopped.
+          runbook: docs/monitoring.md#streamcsfeedbroken
       - alert: StreamcsMemberRejected
         expr: >
           sum(increase(streamcs_members_held_back_total[1h])) > 0

@@ -46,7 +46,7 @@ class Lookout:
         rows = self.surges.payments.given
         searched_until = max(self._searched_until, rows - _MOST_SEARCHES_SAVED * _ROWS_PER_SEARCH)
         searches_left = (rows - searched_until) // _ROWS_PER_SEARCH
-        if searches_left * max(1, surprise / LEAST_SURPRISE) ** 4 < _MOST_SEARCHES_SAVED / 2:
+        if searches_left * max(1, surprise / LEAST_SURPRISE) ** 2 < _MOST_SEARCHES_SAVED / 2:
             return False
         self._searched_until = searched_until + _ROWS_PER_SEARCH
         return True

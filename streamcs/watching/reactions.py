@@ -49,6 +49,7 @@ class Justified(NamedTuple):
     largest_amount: float
     reports: int
     payments: int
+    is_learned: bool  # the ensemble's own P is near it
 
 
 class Reports:
@@ -115,16 +116,16 @@ class Reports:
         each_expected = self._expected(rows[before[0] :], apart_from=segment)
         expected = np.append(np.cumsum(each_expected[::-1])[::-1], 0)[before - before[0]]
         is_possible = (cards >= FEWEST_CARDS) & (starts >= _FEWEST_BEFORE)
-        surprises = surprise(cards, expected + _LEAST_EXPECTED) * is_possible
-        best = int(surprises.argmax())
-        if not surprises[best]:
+        if not is_possible.any():
             return None
+        surprises = np.where(is_possible, surprise(cards, expected + _LEAST_EXPECTED), -1)
+        best = int(surprises.argmax())
         usual_share = (before[best] + 0.5) / (starts[best] - before[best] + 1)
         figures = (starts.item(best), round(cards[best]), surprises.item(best), float(usual_share))
         return Outbreak(segment, reported[best:], *figures)
 
-    def justified(self, outbreak: Outbreak, usual_share: float, is_raised: bool = False) -> Justified | None:
-        """The P for the segment's next payments, unless the ensemble's is near it or verdicts clear it.
+    def justified(self, outbreak: Outbreak, usual_share: float) -> Justified | None:
+        """The P for the segment's next payments, unless that is low, or verdicts have cleared it.
 
         It is no more than the share of the segment's traffic that is new, since the rest was there before.
         """
@@ -139,14 +140,12 @@ class Reports:
         share_new = min(self._share_new(rows[-count:], usual_share) for count in (_LATEST, _VERY_LATEST))
         frauds = float(reports.weight[outbreak.reported].sum())
         probability = min(self._fraud_rate(frauds, rows, outbreak.segment), share_new)
-        # Once P is raised, it stays so until the members have learned nearly all of the segment.
-        of_ensemble = np.sort(payments.probability[rows[-_LATEST:]])
-        learned = of_ensemble[len(of_ensemble) // 10] if is_raised else of_ensemble.mean()
-        if probability < max(_LEAST_PROBABILITY, _TIMES_THE_ENSEMBLE * learned):
+        if probability < _LEAST_PROBABILITY:
             return None
+        is_learned = probability < _TIMES_THE_ENSEMBLE * payments.probability[rows[-_LATEST:]].mean()
         largest_amount = _TIMES_THE_LARGEST * float(reports.amount[outbreak.reported].max())
         count = max(frauds, float(payments.weight[rows].sum()))
-        return Justified(round(probability, 3), largest_amount, round(frauds), round(count))
+        return Justified(round(probability, 3), largest_amount, round(frauds), round(count), bool(is_learned))
 
     def _share_new(self, latest: Array, usual_share: float) -> float:
         others = self._payments.size - latest.item(0) - len(latest)

@@ -33,6 +33,7 @@ _QUIET_PAYMENTS = 8  # it closes after a time in which its pace would have broug
 _HOLDS_FOR = 7 * DAY
 _WEIGHED_EVERY = 6 * HOUR
 _RESTLESS_FOR = 28 * DAY
+_CLEARER = 5  # in surprise
 _LATEST_ATTACKS = 8
 _LEARNED_IN_FULL = 300  # of an incident's payments
 
@@ -78,7 +79,7 @@ class SurgeIncidents:
             return
         explained = {one.id: self._holds(one, self.payments, surge.rows) for one in self._recent(surge.rows)}
         is_explained = np.logical_or.reduce([np.zeros(len(surge.rows), bool), *explained.values()])
-        if not surges.without_explained(self.payments, surge, is_explained).exceeds(surges.SURPRISING):
+        if not surges.without_explained(surge, is_explained).exceeds(surges.SURPRISING):
             known = self._book.get(max(explained, key=lambda id: explained[id].sum()))
             if known and surge.segment == self._segment(known):
                 known.pace.surprise = max(known.pace.surprise, surge.surprise)
@@ -90,7 +91,8 @@ class SurgeIncidents:
     def search_for_outbreak(self, lines: tuple[int, ...], anchor: Anchor, time: int) -> None:
         """The anchor is a reported payment, of this time."""
         outbreak = self._evidence.outbreak_near(lines, anchor.codes, time) if self._reacts else None
-        if not outbreak or not self._evidence.justified(outbreak, outbreak.usual_share):
+        justified = outbreak and self._evidence.justified(outbreak, outbreak.usual_share)
+        if not outbreak or not justified or justified.is_learned:
             return
         for known in self._recent(np.array([outbreak.first_row])):
             if self._holds(known, self.reports, outbreak.reported).mean() >= 0.5:
@@ -177,13 +179,14 @@ class SurgeIncidents:
         if not as_it_is:
             return False
         adds_values = surge.segment.items() > present.items() and surge.counted >= 0.9 * as_it_is.counted
-        return adds_values or surge.surprise > 1.1 * as_it_is.surprise
+        holds_more = surge.counted > 1.05 * as_it_is.counted and surge.surprise > 0.8 * as_it_is.surprise
+        return adds_values or holds_more or surge.surprise > as_it_is.surprise + _CLEARER
 
     def _widens_an_incident(self, surge: Surge, anchor: Anchor) -> bool:
         """Two surges are one attack if the values that they share surge too, and hold little else."""
         for incident in self._book.open_of(IncidentKind.SURGE):
             wider = surges.surge_of(self.payments, shared_by(surge.segment, self._segment(incident)))
-            if wider and wider.exceeds(surges.SURPRISING) and wider.surprise > surge.surprise:
+            if wider and wider.exceeds(surges.SURPRISING) and wider.surprise >= surge.surprise:
                 self._follow(incident, wider, anchor)
                 return True
         return False
@@ -270,9 +273,13 @@ class SurgeIncidents:
         outbreak = (
             self._evidence.outbreak_of(self._segment(incident), incident.since) if self._reacts else None
         )
+        is_raised = incident.reaction is not None
         justified = None
-        if outbreak and outbreak.surprise > reactions.SURPRISING_IN_AN_INCIDENT:
-            justified = self._evidence.justified(outbreak, incident.pace.usual_share, bool(incident.reaction))
+        if outbreak and (is_raised or outbreak.surprise > reactions.SURPRISING_IN_AN_INCIDENT):
+            justified = self._evidence.justified(outbreak, incident.pace.usual_share)
+        # Young members may unlearn an attack again, so while the surge lasts the reaction stays beneath them.
+        if justified and justified.is_learned and not (is_raised and incident.is_open):
+            justified = None
         incident.reaction = None
         if justified:
             reason = reason_for(incident.segment, justified.reports, justified.payments)

@@ -13,6 +13,7 @@ from streamcs.watching.traits import Segment
 SURPRISING = 30.0
 _LEAST_RATIO = 4
 _LEAST_EXPECTED = 0.5
+_MOST_OF_IT = 0.8
 _LONGEST = 7 * DAY
 _FEWEST_BEFORE = 300  # rows of past
 _WORTH_A_SEARCH = 9.0  # a hint's own surprise
@@ -81,9 +82,12 @@ def surge_of(sample: Sample, segment: Segment) -> Surge | None:
     expected = usual_share * (np.maximum(others, usual_others) + 1)
 
     best = int(surprise(counted, expected + _LEAST_EXPECTED).argmax())
+    # An ordinary payment some days earlier adds a little surprise too, but it is not where the surge began.
+    is_near_best = (counted <= counted[best]) & (counted >= _MOST_OF_IT * counted[best])
+    first = int((surprise(counted, expected) * is_near_best).argmax())
     return Surge(
         segment,
-        rows=starts[best:],
+        rows=starts[first:],
         counted=counted.item(best),
         expected=expected.item(best),
         before=before.item(best),
@@ -115,7 +119,6 @@ def with_rhythm(sample: Sample, surge: Surge) -> Surge:
     return surge._replace(expected=float(expected))
 
 
-def without_explained(sample: Sample, surge: Surge, is_explained: Array) -> Surge:
+def without_explained(surge: Surge, is_explained: Array) -> Surge:
     """What is left of a surge, apart from the payments that an incident already accounts for."""
-    rest = surge.rows[~is_explained]
-    return surge._replace(counted=int(within_their_cards_share(sample.payments.card[rest]).sum()))
+    return surge._replace(counted=round(surge.counted * (1 - is_explained.mean())))

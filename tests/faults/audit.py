@@ -4,7 +4,7 @@ import json
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -119,9 +119,25 @@ def rerun(site, inputs, logged, evidence, ensembles):
             ensemble = ensembles[stamp.ensemble]
             at = decisions.scored_at[: len(some)]
             yield (
-                scorer.score(some, ensemble, risk, at, rulebook=rulebook(stamp.rules), activity=counted.copy),
+                scorer.score(
+                    some,
+                    ensemble,
+                    risk,
+                    at,
+                    rulebook=rulebook(stamp.rules),
+                    activity=counted.copy,
+                    with_incidents=partial(with_logged_incidents, decisions[: len(some)]),
+                ),
                 decisions,
             )
+
+
+def with_logged_incidents(logged, scored):
+    """When a scorer hears of an incident is a matter of timing, so the P that it raised is taken as given."""
+    if len(logged) != len(scored):
+        return scored
+    probability = np.maximum(scored.probability, logged.probability * (logged.lift > 0))
+    return scored.having(probability=probability, lift=probability - scored.probability)
 
 
 def without_corrections(logged):

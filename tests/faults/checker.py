@@ -1,7 +1,7 @@
 """Works out from a run's input what the workers should have written, and counts where they did not.
 
 From the product it takes only what timing decides: the order in which records met a scorer, and which
-members and rules and how much evidence each batch saw. Those are checked too.
+members, rules and incidents and how much evidence each batch saw. Those are checked too.
 """
 
 import base64
@@ -21,6 +21,8 @@ from streamcs_workers.rules.editor import Editor
 from tests import gains
 from tests.faults import audit, rules
 from tests.harness.processes import wait_for
+
+from . import incidents
 
 LAST = 200  # transactions that are sent when all else is done, and so must see all that was learned
 STALE_SECONDS = 90
@@ -42,6 +44,7 @@ class Outputs:
     ledger: dict
     changes: list  # of the rules and lists
     rule_ledger: dict
+    incidents: list
     learned: tuple  # the latest version, and the end of the evidence, before the last transactions
 
 
@@ -61,6 +64,7 @@ def conclude(site, traffic, labellers, settle=lambda: None, say=lambda text: Non
             >= len(traffic.records)
             and shown("labels") >= len(traffic.labels)
             and chunks >= len(traffic.records) // site.settings.rows_per_chunk
+            and not any(incidents.faults_in(incidents.read(site), traffic, site.schema.hasher.one).values())
         )
 
     def finish():
@@ -92,6 +96,7 @@ def conclude(site, traffic, labellers, settle=lambda: None, say=lambda text: Non
         | {"labels": shown("labels"), "confirmed": shown("action_money", account="confirmed")},
         Editor(site.cluster).history,
         rules.ledger_shown(shown),
+        incidents.read(site),
         learned,
     )
 
@@ -154,6 +159,7 @@ def faults_in(outputs, traffic, site):
         "members short of k": min(settings.members_kept, len(sent) // settings.rows_per_chunk)
         - len(outputs.manifests[-1].members),
         **rules.faults_in(outputs, traffic, site, expected, unknown, _last(outputs, traffic), fell_back),
+        **incidents.faults_in(outputs.incidents, traffic, site.schema.hasher.one),
         "cents or counts wrong in the ledger": _wrong_ledger(
             outputs.ledger, traffic, actions, unknown, settings
         ),

@@ -16,7 +16,7 @@ from kafka.errors import KafkaError
 from tests.harness import proxy
 from tests.harness.processes import children_of, free_port, is_running, spawn, wait_for
 
-ROLES = ("rekeyer", "scorer", "labeller", "trainer")
+ROLES = ("rekeyer", "scorer", "labeller", "watcher", "trainer")
 
 
 class Faults:

@@ -50,7 +50,7 @@ SHORT = [
 ]
 ROUND = [
     *((kind, role) for kind in ["kill"] * 6 + ["scale", "freeze", "cut_network"] for role in ROLES),
-    *(("delete_offsets", role) for role in ROLES[:3]),
+    *(("delete_offsets", role) for role in ROLES[:4]),
     *((kind, "gateway") for kind in ["kill"] * 3 + ["scale", "freeze", "cut_network"]),
     *ON_DISK * 2,
     ("freeze", "labeller"),
@@ -79,7 +79,7 @@ def run(folder, steps, seed, say=lambda text: None):
         ThreeBrokers(folder, properties) as brokers,
         Deployment(brokers.address, folder, PARTITIONS, source_topic="payments", **SETTINGS | sizes) as site,
     ):
-        traffic = Traffic(site, seed)
+        traffic = Traffic(site, seed, has_surges=True)
         faults = Faults(site, brokers, traffic, seed)
         faults.settle()
         traffic.callers = Callers(site, traffic, faults.workers["gateway"], seed)
@@ -96,7 +96,7 @@ def run(folder, steps, seed, say=lambda text: None):
         )
         say(
             f"\n{kinds}\n{len(traffic.records):,} transactions, {len(traffic.poison):,} poison records, "
-            f"{len(traffic.labels):,} labels, {len(outputs.alerts):,} alerts"
+            f"{len(traffic.labels):,} labels, {len(outputs.alerts):,} alerts, {len(traffic.surges)} surges"
         )
         last_replies = [replies[-1] for replies in traffic.replies.values()]
         fallbacks = sum(reply["fallback"] for reply in last_replies)

@@ -26,14 +26,15 @@ labeller.evidence_of = lambda *given: evidence(*given)[:0]
 
 def run(site, patches):
     """Its callers ask before there is a scorer, and half of them again when there is one."""
-    traffic = Traffic(site, seed=3)
+    traffic = Traffic(site, seed=3, has_surges=True)
     gateway = site.start("gateway", "--fallback", "alert").started()
     traffic.callers = Callers(site, traffic, [gateway], seed=3)
     asked = [traffic.for_a_caller() for _ in range(8)]
     for record in asked:
         traffic.callers.ask(record)
     workers = {
-        role: site.start(role, patch=patches.get(role, "")) for role in ("scorer", "labeller", "trainer")
+        role: site.start(role, patch=patches.get(role, ""))
+        for role in ("scorer", "labeller", "trainer", "watcher")
     }
     workers["scorer"].reaches(len(asked), "transactions_total")
     for record in asked[::2]:
@@ -69,6 +70,9 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound, monke
 
     def restamped(**stamp):
         return [(at, msgspec.structs.replace(old, **stamp), some) for at, old, some in logged]
+
+    def reopened(**changes):
+        return [msgspec.structs.replace(incident, **changes) for incident in outputs.incidents]
 
     def retold(change):
         return [(offset, change(batch)) for offset, batch in examples]
@@ -110,6 +114,9 @@ def test_each_check_finds_its_own_damage_and_nothing_in_a_sound_run(sound, monke
         "cents or counts wrong in the rules' ledger": {
             "rule_ledger": outputs.rule_ledger | {("large", "added"): 0.01}
         },
+        "incidents lost": {"incidents": []},
+        "incidents opened twice": {"incidents": [*outputs.incidents, *reopened(id=99)]},
+        "incidents with a wrong count": {"incidents": reopened(payments=120)},
         "cents or counts wrong in the ledger": {"ledger": ledger | {"missed": ledger["missed"] + 0.01}},
     }
     assert checker.faults_in(*sound) == dict.fromkeys([*damage, "answers unlike the decisions"], 0)

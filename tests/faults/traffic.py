@@ -23,6 +23,9 @@ POISON = (
 )
 PER_DAY = 2000
 _AT_ONCE = 100
+SURGE_PAYMENTS = 60
+_FIRST_SURGE = 25
+_TURNS_PER_SURGE = 70
 
 
 class Traffic(threading.Thread):
@@ -31,7 +34,7 @@ class Traffic(threading.Thread):
     Rules and lists change as it goes. A fifth of the transactions get a step-up's result, due or not.
     """
 
-    def __init__(self, site, seed, rate=100, has_rules=True):
+    def __init__(self, site, seed, rate=100, has_rules=True, has_surges=False):
         super().__init__(daemon=True)
         self._site = site
         self._random = random.Random(seed)
@@ -47,6 +50,7 @@ class Traffic(threading.Thread):
         self.records = []
         self.labels = []
         self.poison = []
+        self.surges = [] if has_surges else None  # the field and the value of each
         self.callers = None  # of a gateway, if the run has one
         self._turn = 0
         self.rules = RuleTraffic(site, seed) if has_rules else None
@@ -96,6 +100,8 @@ class Traffic(threading.Thread):
                 some = [next(self._coming) for _ in range(_AT_ONCE)]
                 turn = self._turn
                 self._turn += 1
+                if self.surges is not None and not is_clean and turn % _TURNS_PER_SURGE == _FIRST_SURGE:
+                    self._plant_a_surge(some)
                 for record in [record for record in some if record.pop("is_fraud") and not is_clean]:
                     labels = self._random.choices([[1], [1, 1], [1, 0]], [8, 1, 1])[0]
                     due = turn
@@ -115,6 +121,15 @@ class Traffic(threading.Thread):
                 if not is_clean:
                     self.poison.append(next(self._poison))
                     self._site.send(topics.incoming, self.poison[-1:])
+
+    def _plant_a_surge(self, records):
+        """Each is in another field than the last two, and every other one is reported."""
+        number = len(self.surges)
+        field = ("channel", "category", "merchant")[number % 3]
+        self.surges.append((field, f"surge {number}"))
+        for at, record in enumerate(records[-SURGE_PAYMENTS:]):
+            record[field] = f"surge {number}"
+            record["is_fraud"] = number % 2 == 0 and at < 30
 
     def _send_labels(self, labels):
         self._site.send(self._site.topics.labels, labels, "id")

@@ -85,7 +85,8 @@ def secured(tmp_path_factory):
         "listener.name.mtls.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
         "listener.name.sasl.plain.sasl.jaas.config": f"{modules}.plain.PlainLoginModule "
-        f'required user_scorer="{PASSWORD}" user_rekeyer="{PASSWORD}" user_gateway="{PASSWORD}";',
+        f'required user_scorer="{PASSWORD}" user_rekeyer="{PASSWORD}" user_gateway="{PASSWORD}" '
+        f'user_watcher="{PASSWORD}";',
         "listener.name.sasl.scram-sha-256.sasl.jaas.config": scram,
         "listener.name.sasl.scram-sha-512.sasl.jaas.config": scram,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -123,7 +124,7 @@ def documented_acls(prefix):
     for kind, name, cells in rows:
         match = ACLResourcePatternType.PREFIXED if name.endswith("*") else ACLResourcePatternType.LITERAL
         for user, cell in zip(
-            ("scorer", "labeller", "trainer", "rekeyer", "gateway"), cells.split("|"), strict=True
+            ("scorer", "labeller", "trainer", "rekeyer", "gateway", "watcher"), cells.split("|"), strict=True
         ):
             for operation in re.findall(r"\w+", cell):
                 resource = ResourcePattern(kinds[kind], prefix + name.rstrip("*"), match)
@@ -166,6 +167,7 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
             start("trainer", "SCRAM-SHA-512"),
         ]
         start("rekeyer", "PLAIN")
+        watcher = start("watcher", "PLAIN")
         site.send(
             site.topics.source,
             [{"id": n, "time": n, "amount": 10 if n % 10 else 500, "card": "c"} for n in range(20)] + [b"{"],
@@ -179,6 +181,7 @@ def test_the_workers_run_over_sasl_with_only_the_documented_acls(secured, tmp_pa
             == 200
         )
         assert gateway.post("/v1/labels", {"id": "asked", "label": 1})[0] == 202
+        watcher.reaches(21, "watched_transactions_total").stop()
         for worker in workers:
             worker.reaches(1, "dead_letters_total")
             saved = f"{worker.role}/".encode()

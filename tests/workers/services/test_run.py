@@ -63,7 +63,7 @@ def test_one_command_runs_all_five_workers_and_restarts_one_that_dies(deploy):
 
 
 def test_no_labeller_starts_where_labelled_transactions_go_straight_to_the_trainer():
-    assert roles_for(WorkerSettings(labelled_topic="ours")) == ["scorer", "trainer"]
+    assert roles_for(WorkerSettings(labelled_topic="ours")) == ["scorer", "trainer", "watcher"]
     for more in ({"entity": "card"}, {"labels_topic": "chargebacks"}):
         assert "labeller" in roles_for(WorkerSettings(labelled_topic="ours", **more))
 
