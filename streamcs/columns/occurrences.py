@@ -44,6 +44,13 @@ def as_each_finds(at_first: Array, left: Array, keys: Array) -> Array:
     return found
 
 
+def matches(ids: Array, known: Array) -> tuple[Array, Array]:
+    """The rows of `ids` that are among the sorted `known`, and their positions in it."""
+    positions = np.searchsorted(known, ids)
+    rows = np.flatnonzero(known.take(positions, mode="clip") == ids)
+    return rows, positions[rows]
+
+
 def _are_distinct(keys: Array) -> bool:
     """They usually are, which a plain sort shows several times sooner than a stable one."""
     return bool(np.diff(np.sort(keys)).all())

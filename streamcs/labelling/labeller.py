@@ -12,7 +12,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
-from streamcs.columns.occurrences import as_each_finds, first_of_each, last_of_each
+from streamcs.columns.occurrences import as_each_finds, first_of_each, last_of_each, matches
 from streamcs.columns.units import MINUTE, NEVER, micros
 from streamcs.features.entity_risk import no_evidence
 from streamcs.features.evidence import QUIET_WEEK
@@ -22,7 +22,7 @@ from streamcs.labelling.ageing import Wait, WaitingRoom, waits_until
 from streamcs.labelling.cases import CASE, NOT_IN_LOG, Cases, Stage, is_blank, minute_of
 from streamcs.labelling.entity_evidence import EntityFacts, evidence_of
 from streamcs.labelling.label_counts import EarlyLabels, count_outcomes
-from streamcs.labelling.lookup import ReadLog, look_up, matches
+from streamcs.labelling.lookup import ReadLog, look_up
 from streamcs.labelling.repeated_ids import Entered, enter
 from streamcs.labelling.stray_dates import StrayDates
 from streamcs.labelling.terms import Change, Terms

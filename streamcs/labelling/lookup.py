@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcs.columns.compiled import Array
+from streamcs.columns.occurrences import matches
 from streamcs.records.decisions import Decisions
 
 # Given sorted offsets in the decision log, it yields the batches that are still there, in order.
@@ -38,10 +39,3 @@ def look_up(ids: Array, log_offsets: Array, read_log: ReadLog) -> Found | None:
     logged_ids, first = np.unique(logged.id_hash, return_index=True)
     rows, positions = matches(ids, logged_ids)
     return Found(rows, logged[first[positions]])
-
-
-def matches(ids: Array, known: Array) -> tuple[Array, Array]:
-    """The rows of `ids` that are among the sorted `known`, and their positions in it."""
-    positions = np.searchsorted(known, ids)
-    rows = np.flatnonzero(known.take(positions, mode="clip") == ids)
-    return rows, positions[rows]

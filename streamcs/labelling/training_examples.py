@@ -9,7 +9,6 @@ from streamcs.ledger.entries import Entries
 from streamcs.records.decisions import Decisions
 from streamcs.records.examples import Examples, Kind
 from streamcs.records.labels import Label
-from streamcs.records.transactions import Mark
 
 
 def training_label(entries: Entries) -> Array:
@@ -27,8 +26,7 @@ def labelled_examples(
     time = standing.cases["time"].copy()
     entries = standing.entries
     at = np.where(labelled_at == NEVER, stream_time if stream_time < NEVER else time, labelled_at)
-    weight = entries.weight  # zero for a payment that others stand for
-    is_learned_from = (weight > 0) & ((decisions.marks & Mark.SURPLUS) == 0)
+    weight = entries.weight
     return Examples(
         numbers=decisions.numbers,
         categories=decisions.categories,
@@ -39,7 +37,7 @@ def labelled_examples(
         id_hash=decisions.id_hash,
         time=time,
         action=entries.action,
-        chance=is_learned_from / np.maximum(weight, 1),
+        chance=(weight > 0) / np.maximum(weight, 1),  # zero for a payment that others stand for
         probability=decisions.ensemble_probability.astype(np.float32),
     )
 

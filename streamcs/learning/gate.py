@@ -1,4 +1,4 @@
-"""Keeps what a broken feed sent out of the members. It judges a feed just as the watcher does."""
+"""Keeps a broken feed, or a storm, from spoiling the members. It judges a feed just as the watcher does."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from streamcs.feeds.fields import ACCEPTED_AFTER, FieldWatch, Turn
 from streamcs.feeds.floods import Floods
 from streamcs.feeds.silence import Silence
 from streamcs.intake.stream_time import StreamClock
+from streamcs.learning.storms import Storms
 from streamcs.records.examples import Examples, Kind
 from streamcs.schema import Layout
 
@@ -49,6 +50,7 @@ class Gate:
         self._reports = Silence.of_reports()
         self._clock = StreamClock()
         self._spells: list[Spell] = []
+        self._storms = Storms()
 
     def judge(self, rows: Examples, corrections: Examples) -> HeldBack | None:
         """Read the new rows and reports, and say whether to keep the members as they are.
@@ -69,12 +71,11 @@ class Gate:
         return HeldBack(first.reason, f"{what} has been unlike its past since {iso(first.start)}")
 
     def cleaned(self, examples: Examples) -> Examples:
-        """Without what was broken in them."""
-        if not self._spells:
-            return examples
+        """Without what was broken in them, and without the surplus of a storm."""
         time = _times_of(examples)
-        examples = examples.having(numbers=examples.numbers.copy(), categories=examples.categories.copy())
-        is_kept = np.ones(len(examples), bool)
+        is_kept = ~self._storms.are_surplus(time, examples.amount)
+        if self._spells:
+            examples = examples.having(numbers=examples.numbers.copy(), categories=examples.categories.copy())
         for spell in self._spells:
             rows = (time >= spell.start) & (time <= spell.end)
             if spell.reason == "amounts":
@@ -85,14 +86,16 @@ class Gate:
                 examples.categories[rows, self._layout.categories.index(spell.field)] = absent.CATEGORY
             elif spell.field in self._layout.numbers:
                 examples.numbers[rows, self._layout.numbers.index(spell.field)] = absent.NUMBER
-        return examples[is_kept]
+        return examples.subset(np.flatnonzero(is_kept))
 
     def forget_before(self, time: int) -> None:
         self._spells = [spell for spell in self._spells if spell.end >= time]
+        self._storms.forget_before(time)
 
     def arrays(self) -> dict[str, Array]:
         return {
             "spells": packed_spells(self._spells),
+            **nest("storms", self._storms.arrays()),
             **nest("watch", nest("fields", self._fields.arrays())),
             "watch.floods": self._floods.as_array(),
             "watch.reports": self._reports.as_array(),
@@ -102,6 +105,7 @@ class Gate:
     def load(self, arrays: Mapping[str, Array]) -> None:
         """After a change of features there are only the spells, and any that was lasting has ended."""
         self._spells = msgspec.json.decode(arrays["spells"].tobytes(), type=list[Spell])
+        self._storms.load(part("storms", arrays))
         watch = part("watch", arrays)
         if not watch:
             self._spells = [spell for spell in self._spells if spell.end < NEVER]
@@ -116,6 +120,7 @@ class Gate:
         time = _times_of(rows)
         clock = self._clock.read(time)
         flags = rows.fraud[:, None]
+        self._storms.read(clock, rows.amount)
         is_flood = self._floods.read(clock)
         new_spells = []
         for change in self._fields.read(

@@ -8,6 +8,7 @@ import numpy as np
 from streamcs.columns.batch import append_joining
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
+from streamcs.columns.occurrences import last_of_each
 from streamcs.columns.units import micros
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
@@ -36,12 +37,18 @@ class Trained(NamedTuple):
     held_back: HeldBack | None  # if so, the ensemble is as it was
 
 
+class _Corrections(NamedTuple):
+    now: int  # the time that a chunk has reached
+    due: Examples  # the last correction of each id by then
+    later: Examples  # those that must wait for a later chunk
+
+
 class _LabelsSoFar(NamedTuple):
     """What is known of labels at the end of a chunk."""
 
     delays: Delays
-    due: Examples  # the last correction of each id by then
-    later: Examples  # the corrections that must wait for a later chunk
+    due: Examples  # as the gate leaves them
+    later: Examples
 
 
 class Trainer:
@@ -214,10 +221,10 @@ class Trainer:
     ) -> tuple[Member | None, HeldBack | None]:
         """Train on the memory with this chunk added. The chunk stays in the memory only once it is full."""
         random = np.random.default_rng(seed)
+        held_back = self._gate.judge(chunk[self._judged :], self._corrections_by_the_end_of(chunk).due)
+        self._judged = len(chunk)
         labels = self._labels_so_far(chunk)
         self._schedule.trained(labels.delays.now, labels.delays.stream_age)
-        held_back = self._gate.judge(chunk[self._judged :], labels.due)
-        self._judged = len(chunk)
 
         memory = self._memory_with(self._gate.cleaned(chunk), labels, random).thinned()
         self._fitter.forecasts = self._fitter.forecasts.adding(chunk, self.ensemble, labels.delays.now)
@@ -235,7 +242,7 @@ class Trainer:
     def _memory_with(self, rows: Examples, labels: _LabelsSoFar, random: np.random.Generator) -> Memory:
         """The memory, one chunk older, with these rows and the corrections that are due."""
         delays, due, _ = labels
-        replacements = self._gate.cleaned(due[due.kind == Kind.CORRECTION])
+        replacements = due[due.kind == Kind.CORRECTION]
         examples = Examples.concat([rows, replacements])
         newest = Memory.of_chunk(examples, self.ensemble.probability(examples), random)
         memory = newest[: len(rows)]
@@ -245,14 +252,17 @@ class Trainer:
         return memory.aged(delays, elapsed=delays.now - self.delays.now)
 
     def _labels_so_far(self, chunk: Examples) -> _LabelsSoFar:
+        now, due, later = self._corrections_by_the_end_of(chunk)
+        due = self._gate.cleaned(due)
+        return _LabelsSoFar(self.delays.updated(self._gate.cleaned(chunk), due, now), due, later)
+
+    def _corrections_by_the_end_of(self, chunk: Examples) -> _Corrections:
         times = chunk.time[chunk.kind == Kind.OPEN]
         now = time_reached(times) if len(times) else self.delays.now
         corrections = Examples.concat([chunk[:0], *self._corrections])
         is_due = corrections.at <= now
-        newest_first = corrections[is_due][::-1]
-        _, last_of_each = np.unique(newest_first.id_hash, return_index=True)
-        due = newest_first[last_of_each]
-        return _LabelsSoFar(self.delays.updated(chunk, due, now), due, later=corrections[~is_due])
+        due = corrections[is_due]
+        return _Corrections(now, due[last_of_each(due.id_hash)], later=corrections[~is_due])
 
 
 def _stored(batches: list[Examples]) -> dict[str, Array]:

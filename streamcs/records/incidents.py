@@ -85,7 +85,6 @@ class Incident(msgspec.Struct, kw_only=True):
     payments: int = 0
     to_check: list[int] = []  # the hashes of the ids that are put before the analysts
     reaction: Reaction | None = None
-    share_learned_from: float = 1.0  # of its further payments
     holds_until: int = 0  # scorers let go of it then, should the watcher have stopped
     figures: Figures = Figures()
     pace: Pace = msgspec.field(default_factory=Pace)

@@ -22,7 +22,6 @@ class Mark:
     ASKED = 16  # it came through the gateway, where a caller waits for the answer
     CORRECTION = 512  # its decision takes the place of an earlier one, of which the caller was not told
     WITHHELD = 1024  # no alert went out: the caller had been told otherwise, or had had this alert
-    SURPLUS = 2048  # its incident has so many payments like it that no member need learn from this one
 
 
 class RivalMarks(NamedTuple):

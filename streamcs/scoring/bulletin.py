@@ -9,14 +9,10 @@ import pyarrow as pa
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
-from streamcs.policy.hidden_labels import uniform_from
 from streamcs.records.decisions import Decisions
 from streamcs.records.incidents import Incident
-from streamcs.records.transactions import Mark
 from streamcs.schema import Schema
 from streamcs.scoring.trait_keys import TraitKeys
-
-_SURPLUS_SEED = 2**31 + 1  # which is no other draw's
 
 
 @dataclass(frozen=True)
@@ -26,14 +22,11 @@ class Notes(Columns):
     incident: Array
     probability: Array
     lift_reason: Array
-    marks: Array
 
     @classmethod
     def blank(cls, scored: Decisions) -> Self:
         rows = len(scored)
-        return cls(
-            np.zeros(rows, np.uint32), scored.ensemble_probability, np.full(rows, None), scored.marks.copy()
-        )
+        return cls(np.zeros(rows, np.uint32), scored.ensemble_probability, np.full(rows, None))
 
     def applied_to(self, scored: Decisions) -> Decisions:
         lift = self.probability - scored.ensemble_probability
@@ -43,7 +36,6 @@ class Notes(Columns):
             probability=self.probability,
             lift=lift,
             lift_reason=reasons,
-            marks=self.marks,
         )
 
 
@@ -78,9 +70,6 @@ class Bulletin:
 def _note(incident: Incident, rows: Array, notes: Notes, scored: Decisions) -> None:
     if incident.is_open:
         notes.incident[rows] = incident.id
-    if incident.share_learned_from < 1:
-        is_surplus = uniform_from(scored.id_hash[rows], _SURPLUS_SEED) > incident.share_learned_from
-        notes.marks[rows[is_surplus]] |= Mark.SURPLUS
     if reaction := incident.reaction:
         is_like_them = scored.amount[rows] <= reaction.largest_amount
         lifted = rows[is_like_them & (notes.probability[rows] < reaction.probability)]

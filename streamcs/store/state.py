@@ -11,7 +11,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import Format, nest, part
-from streamcs.columns.occurrences import last_of_each
+from streamcs.columns.occurrences import last_of_each, matches
 from streamcs.columns.units import NEVER, micros
 from streamcs.engine.engine import Engine, Scored
 from streamcs.ensemble.member import Member
@@ -20,7 +20,6 @@ from streamcs.features.featuriser import layout_of
 from streamcs.intake.hash_key import with_stored_key
 from streamcs.intake.stream_time import EventClock
 from streamcs.labelling.cases import Stage
-from streamcs.labelling.lookup import matches
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
 from streamcs.records.actions import NO_RULE

@@ -5,8 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamcs.columns.compiled import Array
-from streamcs.columns.occurrences import last_of_each
-from streamcs.labelling.lookup import matches
+from streamcs.columns.occurrences import last_of_each, matches
 from streamcs.records.decisions import Decisions
 from streamcs.records.findings import Findings
 from streamcs.records.labels import Label, Labels

@@ -17,14 +17,13 @@ from streamcs.watching.search import Search, Signal, Weighed, first_of_their_car
 from streamcs.watching.traits import Segment
 
 SURPRISING = 25.0  # for a segment that was found by searching
-SURPRISING_IN_AN_INCIDENT = 10.0
+SURPRISING_IN_AN_INCIDENT = 6.0
 FEWEST_CARDS = 5
 _LEAST_EXPECTED = 0.1
 _LONGEST = 28 * DAY
 _NEAR_IN_TIME = 3 * DAY
 _FEWEST_BEFORE = 200  # rows of past
 _LATEST = 20  # payments, by which the segment is judged as it is now
-_VERY_LATEST = 4  # so that the end of an attack shows at once
 _LEAST_PROBABILITY = 0.25
 _VERDICTS_TO_CLEAR = 8
 _TIMES_THE_ENSEMBLE = 1.5
@@ -137,7 +136,7 @@ class Reports:
         if not len(rows) or np.count_nonzero(is_legitimate & is_later) >= _VERDICTS_TO_CLEAR:
             return None
 
-        share_new = min(self._share_new(rows[-count:], usual_share) for count in (_LATEST, _VERY_LATEST))
+        share_new = self._share_new(rows[-_LATEST:], usual_share)
         frauds = float(reports.weight[outbreak.reported].sum())
         probability = min(self._fraud_rate(frauds, rows, outbreak.segment), share_new)
         if probability < _LEAST_PROBABILITY:
@@ -148,8 +147,10 @@ class Reports:
         return Justified(round(probability, 3), largest_amount, round(frauds), round(count), bool(is_learned))
 
     def _share_new(self, latest: Array, usual_share: float) -> float:
-        others = self._payments.size - latest.item(0) - len(latest)
-        return float(1 - usual_share * (others + 1) / len(latest))
+        """The least over the last one of these rows, the last two and so on, so that an end shows at once."""
+        count = np.arange(len(latest), 0, -1)
+        others = self._payments.size - latest - count
+        return float(np.min(1 - usual_share * (others + 1) / (count + 0.5)))
 
     def _fraud_rate(self, frauds: float, rows: Array, segment: Segment) -> float:
         """The likeliest rate, given that a fraud among the silent rows may be yet to be reported."""

@@ -8,16 +8,15 @@ import numpy as np
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
-from streamcs.columns.occurrences import last_of_each
+from streamcs.columns.occurrences import last_of_each, matches
 from streamcs.columns.units import DAY
-from streamcs.labelling.lookup import matches
 from streamcs.policy.hidden_labels import uniform_from
 from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Labels
 from streamcs.watching.traits import Segment, match
 
 KEPT_FOR = 42 * DAY
-_THINNING_SEED = 2**31 + 2  # which is no other draw's
+_THINNING_SEED = 2**31 + 1  # which is no other draw's
 _SMALLEST_CHANCE = 2**-16  # an older row leaves, which bounds the sample however fast the stream is
 _LOW_BITS = np.uint64(0xFFFF)
 

@@ -77,8 +77,9 @@ class Search:
     def from_hint(self, lines: tuple[int, ...]) -> Segment:
         """The narrowest segment that holds what is unexpected."""
         best = self._counted({line: self._codes.item(line) for line in lines if self._codes[line]})
-        best = self._narrowed(self._widened(self._narrowed(best, MOST_TRAITS + 1)), MOST_TRAITS)
-        return self._with_shared_values(self._with_nearby_sizes(self._widened(best)))
+        for most_traits in (MOST_TRAITS + 1, MOST_TRAITS):  # the hint's own values may have to give way
+            best = self._widened(self._with_nearby_sizes(self._narrowed(best, most_traits)))
+        return self._with_shared_values(best)
 
     def _counted(self, segment: Segment) -> _Counted:
         return _Counted(segment, *self._signal.counts(segment))
@@ -94,6 +95,7 @@ class Search:
     def _narrowed(self, best: _Counted, most_traits: int) -> _Counted:
         while len(best.segment) < most_traits:
             surprises = self._surprise(self._by_line(best.seen), self._by_line(best.expected))
+            surprises[list(best.segment)] = 0
             line = int(surprises.argmax())
             if surprises[line] < self._surprise(*best.totals) + _WORTH_A_TRAIT:
                 break

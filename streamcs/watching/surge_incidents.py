@@ -35,7 +35,6 @@ _WEIGHED_EVERY = 6 * HOUR
 _RESTLESS_FOR = 28 * DAY
 _CLEARER = 5  # in surprise
 _LATEST_ATTACKS = 8
-_LEARNED_IN_FULL = 300  # of an incident's payments
 
 
 class Anchor(NamedTuple):
@@ -179,7 +178,7 @@ class SurgeIncidents:
         if not as_it_is:
             return False
         adds_values = surge.segment.items() > present.items() and surge.counted >= 0.9 * as_it_is.counted
-        holds_more = surge.counted > 1.05 * as_it_is.counted and surge.surprise > 0.8 * as_it_is.surprise
+        holds_more = surge.excess > 1.05 * as_it_is.excess + 2 * np.sqrt(surge.expected)
         return adds_values or holds_more or surge.surprise > as_it_is.surprise + _CLEARER
 
     def _widens_an_incident(self, surge: Surge, anchor: Anchor) -> bool:
@@ -243,8 +242,6 @@ class SurgeIncidents:
     def _settle(self, incident: Incident) -> None:
         """Bring up to date what scorers and analysts are told."""
         incident.holds_until = (self.now // DAY) * DAY + _HOLDS_FOR
-        if incident.payments > _LEARNED_IN_FULL:
-            incident.share_learned_from = 2.0 ** -int(np.log2(incident.payments / _LEARNED_IN_FULL) + 1)
         due = min(_MOST_TO_CHECK, _TO_CHECK * (1 + (self.now - incident.opened) // DAY))
         if incident.is_open and not incident.reaction and len(incident.to_check) < due:
             payments = self.payments.payments

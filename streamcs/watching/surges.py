@@ -37,6 +37,10 @@ class Surge(NamedTuple):
     def surprise(self) -> float:
         return float(surprise(self.counted, self.expected + _LEAST_EXPECTED))
 
+    @property
+    def excess(self) -> float:
+        return self.counted - self.expected
+
     def exceeds(self, bar: float) -> bool:
         return self.counted >= _LEAST_RATIO * self.expected and self.surprise > bar * (1 + self.is_young)
 

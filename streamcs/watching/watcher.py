@@ -99,7 +99,6 @@ class Watcher:
         if not incident or not self._lookout:
             return
         incident.is_expected = True
-        incident.share_learned_from = 1.0
         if incident.is_open:
             for field in incident.fields:
                 self._lookout.feeds.fields.accept(field)

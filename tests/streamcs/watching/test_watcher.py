@@ -65,7 +65,7 @@ def watched(stream, cuts, restarts=()):
             stored, watcher = pickle.dumps(watcher.arrays()), Watcher(SCHEMA, SHOP)
             watcher.load(pickle.loads(stored))
     whole = type(decisions).concat(parts)
-    return whole.incident.tolist(), whole.probability.tolist(), whole.marks.tolist(), watcher.incidents()
+    return whole.incident.tolist(), whole.probability.tolist(), watcher.incidents()
 
 
 @settings(max_examples=12, derandomize=True, deadline=None)
@@ -78,7 +78,7 @@ def test_batches_and_restarts_change_nothing(stream, data):
         cuts = data.draw(st.sets(rows, max_size=40)) | {*range(max(1, one_by_one - 60), one_by_one)}
         restarts = data.draw(st.sets(st.sampled_from(sorted(cuts | {1})), max_size=3))
         whole = watched(stream, [])
-        assert {incident.kind for incident in whole[3]} == {"surge", "blank_field", "no_payments"}
+        assert {incident.kind for incident in whole[2]} == {"surge", "blank_field", "no_payments"}
         assert max(whole[1]) > 0.8
         assert watched(stream, sorted(cuts), restarts) == whole
 

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcs.columns.compiled import Array
-from streamcs.columns.occurrences import last_of_each
+from streamcs.columns.occurrences import last_of_each, matches
 from streamcs.columns.units import SECOND
-from streamcs.labelling.lookup import matches
 from streamcs.policy.hidden_labels import HoldOut
 from streamcs.records.actions import Action, ActionReason
 from streamcs.records.decisions import Decisions
