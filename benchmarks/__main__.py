@@ -14,9 +14,11 @@ from pathlib import Path
 
 from benchmarks import (
     actions,
+    attacks,
     benefit,
     cases,
     data,
+    estimates,
     failover,
     kernel,
     latency,
@@ -58,6 +60,9 @@ OF_RESULTS = {
     "sites": benefit.sites,
     "policies": benefit.policies,
     "slow": slow_streams.slow_streams,
+    "estimates": estimates.estimates,
+    "warnings": attacks.warnings,
+    "curve": attacks.learning_curve,
 }
 ONCE = {
     "reaction": rules.reaction,

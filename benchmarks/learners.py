@@ -40,10 +40,11 @@ def averaged_over_sites(runs, decisions):
     return apply_in_turn(ensembles, decisions, decisions.time)
 
 
-def river_forest(run):
+def river_forest(run, known_at=None):
     """River's adaptive random forest, with its defaults. The seconds include its scoring.
 
     It is not given a category of many values, such as the card, on which it is many times slower.
+    `known_at` is when it gets each row's label, if not after the run's `label_delay`.
     """
     from river import forest
 
@@ -54,24 +55,25 @@ def river_forest(run):
         replace(names, categories=[names.categories[at] for at in few]),
     )
     model = forest.ARFClassifier(seed=0, nominal_attributes=names.categories)
-    numbers, fraud = np.nan_to_num(examples.numbers, nan=-1), examples.fraud.tolist()
+    numbers = np.nan_to_num(examples.numbers, nan=-1)
     columns, probability, learned, seconds = (*names.numbers, *names.categories), np.zeros(len(times)), 0, 0
 
-    def records(start, end):
-        rows = zip(numbers[start:end].tolist(), examples.categories[start:end].tolist(), strict=True)
-        return [dict(zip(columns, one + other, strict=True)) for one, other in rows]
+    known_at = examples.at if known_at is None else known_at
+    in_order = np.argsort(known_at, kind="stable")
+    known_at = known_at[in_order]
+
+    def records(rows):
+        values = zip(numbers[rows].tolist(), examples.categories[rows].tolist(), strict=True)
+        return [dict(zip(columns, one + other, strict=True)) for one, other in values]
 
     for start in range(0, len(times), 200):
-        due = int(np.searchsorted(examples.at, times[start]))
-        due_records, questions, started = (
-            records(learned, due),
-            records(start, start + 200),
-            time.process_time(),
-        )
-        for record, is_fraud in zip(due_records, fraud[learned:due], strict=True):
+        due = in_order[learned : np.searchsorted(known_at, times[start])]
+        due_records, questions = records(due), records(slice(start, start + 200))
+        started = time.process_time()
+        for record, is_fraud in zip(due_records, examples.fraud[due].tolist(), strict=True):
             model.learn_one(record, is_fraud)
         probability[start : start + 200] = [
             model.predict_proba_one(record).get(True, 0) for record in questions
         ]
-        learned, seconds = due, seconds + time.process_time() - started
+        learned, seconds = learned + len(due), seconds + time.process_time() - started
     return probability, seconds

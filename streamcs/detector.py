@@ -142,6 +142,10 @@ class Detector:
             raise InputError(f"A step-up's result is passed, failed or abandoned, not {result!r}.")
         return self._receive(ids, results[result])
 
+    def train(self) -> bool:
+        """Make a member now, of all that is known. Returns whether there was enough new for one."""
+        return self._started("train on").engine.train_now()
+
     def _receive(self, ids: Iterable[object] | str | int, label: Label | StepUp) -> int:
         state = self._started("label")
         is_several = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)

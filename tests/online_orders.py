@@ -34,6 +34,14 @@ def orders(days, per_day, seed=0, fraud_rate=0.01):
     return in_order(frame.assign(is_fraud=random.random(rows) < fraud_rate, attack=""))
 
 
+def shop_of_new_customers(seed):
+    """Eight weeks, in which nearly all fraud is by cards that were never seen, with a taste for games."""
+    frame = orders(56, 500, seed)
+    chance = np.where(frame.card.duplicated(), 0.002, 0.02) * np.where(frame["product"] == "games", 6, 1)
+    chance *= (frame.amount / 55) ** 0.5
+    return frame.assign(is_fraud=np.random.default_rng(seed).random(len(frame)) < chance)
+
+
 def attack(name, start, days, payments, amounts=None, is_fraud=True, seed=1, **fields):
     """Orders like the honest ones but for these fields, on new cards. A field may be a function."""
     random = np.random.default_rng(seed)

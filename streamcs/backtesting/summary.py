@@ -79,6 +79,7 @@ class Summary:
     open_alerts: int | None = field(default=None, compare=False)
     confirmed_benefit: float | None = field(default=None, compare=False)
     estimated_benefit: float | None = field(default=None, compare=False)
+    estimated_interval: list[float] | None = field(default=None, compare=False)
 
     def as_json(self) -> dict[str, Any]:
         optional = {item.name for item in fields(self) if item.default is None}
@@ -102,10 +103,12 @@ class Summary:
         return None
 
     def about_open_labels(self) -> str:
+        low, high = self.estimated_interval or (self.benefit, self.benefit)
         return (
             f"Chargebacks are still to come for payments after {(self.labels_complete_until or '')[:10]}. "
             f"So {self.open_alerts:,} alerts with no label are open: the confirmed benefit leaves them out, "
-            "and the estimate prices them by P. The other figures count only the frauds reported so far."
+            f"and the estimate prices them by P. The benefit is likely to be {low:,.0f} to {high:,.0f}. "
+            "The other figures count only the frauds reported so far."
         )
 
     def traffic_lines(self) -> dict[str, str]:

@@ -156,6 +156,14 @@ class Engine:
         for trained in self._trainings():
             self.adopt(trained)
 
+    def train_now(self) -> bool:
+        """Train without waiting for the chunk to fill. Returns whether that gave a new member."""
+        before = self.ensemble.version
+        self.train()
+        for trained in self.trainer.train_now():
+            self.adopt(trained)
+        return self.ensemble.version != before
+
     def adopt(self, trained: Trained) -> None:
         """Score with this ensemble from now on."""
         self.ensemble = trained.ensemble

@@ -29,6 +29,9 @@ _MOST_STRETCHES = 60
 # How far the frauds among the alerts may be from what P predicts, as standard deviations of the logarithm.
 _ERROR_IN_A_STRETCH = 0.3
 _ERROR_THROUGHOUT = 0.15
+# Members that know few frauds err by more, above all on what they suspect most. In log odds, with 100 frauds:
+_ERROR_OF_THE_YOUNG = 0.8
+_ERRORS = np.linspace(-3, 3, 13)  # in standard deviations
 
 _PLAINLY_REPORTED = 0.75  # once this share of all alerts is reported, no second opinion could lower the rate
 _NEAR = 8  # an approved row is near the alerts if its risk is within this factor of the lowest of theirs
@@ -104,11 +107,12 @@ def with_report_rates(
     known = alerts.completeness / alerts.inclusion
     stretch = _stretches(fraud_chance * known)
     reported = np.bincount(stretch, alerts.fraud / alerts.inclusion)
-    expected = np.bincount(stretch, fraud_chance * known)
+    frauds_known = int(memory.fraud.sum())
+    expected = _expected_by_error(fraud_chance, known, stretch, frauds_known)
     if action == Action.REVIEW and reported.sum() < _PLAINLY_REPORTED * known.sum():
         other_chance = second_opinion(alerts)
         if other_chance is not None:
-            expected = np.maximum(expected, np.bincount(stretch, other_chance * known))
+            expected = np.maximum(expected, _expected_by_error(other_chance, known, stretch, frauds_known))
     rates = _rates(reported, expected, practices, before.earliest_rate)[stretch]
 
     completeness = memory.completeness.copy()
@@ -145,14 +149,20 @@ def _stretches(expected: Array) -> Array:
     return np.asarray(np.minimum(share_before * count, count - 1).astype(int))
 
 
+def _expected_by_error(fraud_chance: Array, known: Array, stretch: Array, frauds_known: int) -> Array:
+    """The reports to expect if no alert blocks, with a row for each stretch and a column for each error."""
+    scores = log_odds(fraud_chance)
+    shifts = _ERRORS * _ERROR_OF_THE_YOUNG * np.sqrt(100 / max(frauds_known, 25))
+    expected = [np.bincount(stretch, expit(scores + shift) * known) for shift in shifts]
+    return np.asarray(np.column_stack(expected) * np.exp(_ERRORS * _ERROR_THROUGHOUT))
+
+
 def _rates(reported: Array, expected: Array, practices: Practices, believed: float) -> Array:
     """Each stretch's likeliest rate. The first leans to what was `believed`, since P now rests on that."""
     rates, prior = practices
     first_prior = prior + _PERSISTENCE * (believed == rates) if believed < 1 else prior
-    errors = np.linspace(-3, 3, 13)  # in standard deviations
-    factors = np.exp(errors * _ERROR_THROUGHOUT)
     # These have an axis for the stretch, one for the error throughout, and one for the rate.
-    mean = expected[:, None, None] * factors[:, None] * rates + 1e-9
+    mean = expected[:, :, None] * rates + 1e-9
     shape = 1 / _ERROR_IN_A_STRETCH**2
     count = reported[:, None, None]
     log_likelihood = count * np.log(mean) - (count + shape) * np.log(mean + shape)  # negative binomial
@@ -160,7 +170,7 @@ def _rates(reported: Array, expected: Array, practices: Practices, believed: flo
     step = np.log((1 - _CHANGE) * np.eye(len(rates)) + _CHANGE * prior)  # from a row's rate to a column's
     forward = np.empty_like(mean)
     backward = np.zeros_like(mean)
-    forward[0] = np.log(first_prior) - errors[:, None] ** 2 / 2 + log_likelihood[0]
+    forward[0] = np.log(first_prior) - _ERRORS[:, None] ** 2 / 2 + log_likelihood[0]
     for at in range(1, len(mean)):
         forward[at] = np.logaddexp.reduce(forward[at - 1][:, :, None] + step, axis=1) + log_likelihood[at]
     for at in reversed(range(len(mean) - 1)):

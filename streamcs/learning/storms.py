@@ -1,8 +1,8 @@
 """Keeps a storm of small payments, such as card tests, from crowding all else out of the memory.
 
-A member learns a storm from its first few dozen payments. Twenty thousand would set the size of its trees, the
-level of P and the delay curve, though they are next to none of the money. Whether a row is left out depends
-on its time and amount alone, and never on its label, so P stays a probability.
+A member learns a storm from its first few dozen payments. Twenty thousand would set the size of its trees,
+the level of P and the delay curve, though they are next to none of the money. Whether a row is left out
+depends on its time and amount alone, and never on its label, so P stays a probability.
 """
 
 from collections.abc import Mapping

@@ -146,6 +146,11 @@ class Trainer:
                 trainings.append(trained)
         return trainings
 
+    def train_now(self) -> list[Trained]:
+        """Train with the part of a chunk that there is, as a refresh does. With none, nothing is new."""
+        trained = self._train(fits=True) if self.fill else None
+        return [trained] if trained else []
+
     def resume(self, members: Mapping[str, Member], chunks: int) -> None:
         """After a chunk has been added again without fitting, take the members that it gave before."""
         self._is_provisional &= members.keys() == self.members.keys()

@@ -1,6 +1,7 @@
 """`streamcs models`: these act on running scorers, through the models topic."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from ..models.store import Store
 
 app = typer.Typer(help="See, pin, roll back, challenge and share ensembles.", no_args_is_help=True)
+_SECONDS_TO_TRAIN = 120
+
 Version = Annotated[str | None, typer.Argument(help="As `models list` shows it. Default: the one in use.")]
 
 
@@ -74,6 +77,25 @@ def show(settings: WorkerSettings, version: Version = None) -> None:
         figures = (header.rows, header.frauds, len(member.roots), len(member.packed))
         rows.append((name, most_used, *(f"{figure:,}" for figure in figures)))
     show_table(("Member", "Splits most on", "Rows", "Frauds", "Trees", "Bytes"), rows, left=2)
+
+
+@app.command()
+@with_settings("Kafka")
+def train(settings: WorkerSettings) -> None:
+    """Have the trainer make a member now, of all that it has read."""
+    with _store(settings) as store:
+        before = store.catalog.versions(settings.site)
+        store.set_request(settings.site, is_wanted=True)
+        deadline = time.monotonic() + _SECONDS_TO_TRAIN
+        while settings.site in store.catalog.requests:
+            if time.monotonic() > deadline:
+                raise Failure("No trainer has answered yet. The request stands until one does.")
+            time.sleep(0.2)
+            store.refresh()
+        new = [version for version in store.catalog.versions(settings.site) if version not in before]
+    if not new:
+        raise Failure("There is no new member: too little is new, or the gate held it back.")
+    say(f"Trained {new[-1]}.")
 
 
 @app.command()

@@ -19,6 +19,7 @@ class RecordKind(StrEnum):
     MANIFEST = "manifest"
     PIN = "pin"  # a manifest that scorers use in place of the latest
     CHALLENGE = "lineup"
+    REQUEST = "request"  # an operator wants a member now. The trainer deletes it when it has tried
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,6 +67,7 @@ class Catalog:
     def __init__(self) -> None:
         self.manifests: dict[str, dict[str, Manifest]] = defaultdict(dict)  # by site and key, oldest first
         self.pins: dict[str, Manifest] = {}
+        self.requests: set[str] = set()  # the sites for which a member is asked for
         self.unreadable: dict[str, str] = {}  # why a site's latest record was refused
         self._challenges: dict[str, Challenge] = {}
         self._epochs: dict[str, int] = defaultdict(int)
@@ -110,6 +112,8 @@ class Catalog:
             self._challenges[site], _ = CHALLENGE.unpack(value)
         elif kind == RecordKind.PIN:
             self.pins[site], _ = MANIFEST.unpack(value)
+        elif kind == RecordKind.REQUEST:
+            self.requests.add(site)
         elif kind == RecordKind.MANIFEST:
             manifest, _ = MANIFEST.unpack(value)
             if manifest.epoch >= self._epochs[site]:  # otherwise a replaced trainer wrote it
@@ -121,5 +125,7 @@ class Catalog:
             self._challenges.pop(site, None)
         elif kind == RecordKind.PIN:
             self.pins.pop(site, None)
+        elif kind == RecordKind.REQUEST:
+            self.requests.discard(site)
         else:
             self.manifests[site].pop(key, None)

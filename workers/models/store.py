@@ -88,6 +88,11 @@ class Store:
         value = MANIFEST.pack(manifest) if manifest else None
         self._manifests.write({f"{RecordKind.PIN}/{site}": value})
 
+    def set_request(self, site: str, *, is_wanted: bool) -> None:
+        """Ask the site's trainer for a member now, or say that it has tried."""
+        self._manifests.write({f"{RecordKind.REQUEST}/{site}": b"wanted" if is_wanted else None})
+        self.refresh()
+
     def set_challenge(self, site: str, challenge: Challenge) -> None:
         self._manifests.write({f"{RecordKind.CHALLENGE}/{site}": CHALLENGE.pack(challenge)})
 

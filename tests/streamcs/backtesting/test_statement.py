@@ -12,7 +12,11 @@ from pytest import approx
 
 import streamcs
 from streamcs.output import money
+from streamcs.records.actions import Action
+from streamcs.store.state import State
 from streamcs_workers.cli.summary import show_summary
+from tests import online_orders
+from tests.online_orders import reports, shop_of_new_customers
 
 ROWS = st.lists(
     st.tuples(
@@ -170,6 +174,9 @@ def test_alerts_whose_chargebacks_are_still_to_come_are_open_and_show_no_loss(ca
     assert may["estimated_benefit"] == approx(complete.by_month["2024-05"]["benefit"], rel=0.3)
     assert cut.benefit < cut.confirmed_benefit < cut.estimated_benefit == approx(complete.benefit, rel=0.1)
 
+    low, high = cut.estimated_interval
+    assert cut.benefit <= low < complete.benefit < high
+
     show_summary(cut, 90)
     for text in (capsys.readouterr().out, Path("report.html").read_text()):
         assert "still to come" in text and money(cut.confirmed_benefit) in text
@@ -190,3 +197,16 @@ def test_the_time_of_each_report_is_found_only_where_its_name_says_so(name, is_u
     found = streamcs.backtest(payments, labels=reports)
 
     assert found.reported_by_day["7"] == approx(0 if is_used else 1, abs=0.05)
+
+
+def test_in_a_young_shop_where_nothing_blocks_no_alert_is_imagined_to_and_the_range_holds_the_truth(tmp_path):
+    frame = shop_of_new_customers(seed=1)
+    labels = reports(frame[np.random.default_rng(0).random(len(frame)) > 0.1])
+    labels = labels[labels.reported_at < frame.time.max()]
+    summary, decided = online_orders.backtest(frame, tmp_path, labels, cost=8, state=tmp_path / "state")
+
+    truth = (decided.amount * decided.is_fraud - 8)[decided.alert == 1].sum()
+    low, high = summary.estimated_interval
+    assert low < truth < high < 1.7 * truth
+    trainer = State.load(tmp_path / "state", {"hash_key": online_orders.SETTINGS["hash_key"]}).engine.trainer
+    assert trainer.alert_reports[Action.REVIEW].rate == 1

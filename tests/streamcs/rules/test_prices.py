@@ -107,3 +107,21 @@ def test_partitions_that_share_a_budget_are_priced_in_short_turns():
 
     assert turns(Settings()) == [(0, 4), (1, 4)]
     assert turns(Settings(budget="5/day")) == [(0, 2), (1, 2), (0, 1), (1, 1), (0, 1), (1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("expires", "zone", "end"),
+    [
+        ("2024-01-05", None, "2024-01-05"),
+        ("2024-01-05", "Asia/Tokyo", "2024-01-04 15:00"),
+        ("2024-01-05T18:00:00+01:00", "Asia/Tokyo", "2024-01-05 17:00"),
+    ],
+)
+def test_a_rule_hits_until_it_expires(expires, zone, end, few_trees):
+    Path("rules.toml").write_text(
+        f'[[rule]]\nname = "all"\nwhen = "amount > 0"\naction = "approve"\nexpires = {expires}'
+    )
+    time = pd.date_range("2024-01-04", periods=200, freq="20min", tz="UTC")
+    payments = pd.DataFrame({"id": range(200), "time": time, "amount": 10.0})
+    decided = streamcs.Detector(rules="rules.toml", time_zone=zone).score(payments)
+    assert list(decided.rule.notna()) == list(time < pd.Timestamp(end, tz="UTC"))

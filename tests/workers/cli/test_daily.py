@@ -10,8 +10,10 @@ import pytest
 
 import streamcs
 from streamcs.simulator import chargebacks
+from tests import online_orders
 from tests.harness.forked import launch
 from tests.harness.processes import wait_for
+from tests.online_orders import attack, day, in_order, orders, payments_of
 
 FLAGS = [
     "--entity",
@@ -221,3 +223,17 @@ def test_labels_alone_are_learned_as_if_they_had_come_with_the_next_day(state):
     run("score", day, *labels, "--state", "copy", "--decisions", "together.csv")
     run("score", *labels, "--state", state), run("score", day, "--state", state, "--decisions", "apart.csv")
     assert len(earlier) and Path("apart.csv").read_text() == Path("together.csv").read_text()
+
+
+def test_score_and_incidents_tell_of_a_surge_until_it_is_said_to_be_expected():
+    frame = in_order(orders(10, 200), attack("it", 9, 1, 60, (200, 600), issuer=777))
+    past = frame[frame.time < day(9)]
+    online_orders.backtest(past, Path.cwd(), state="state", hash_key=None)
+    payments_of(frame[len(past) :]).to_csv("today.csv", index=False)
+
+    _, errors = run("score", "today.csv", "--state", "state")
+    assert "Incident 1, open: 60 payments where issuer is 777" in errors
+    assert "Drafted rule: issuer == 777" in run("incidents", "--state", "state")[0]
+    run("incidents", "--state", "state", "--expected", 1)
+    (incident,) = json.loads(run("incidents", "--state", "state", "--json")[0])
+    assert incident["expected"] and incident["closed"]

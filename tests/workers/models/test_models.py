@@ -10,6 +10,7 @@ from streamcs.columns.container import Format
 from streamcs.ensemble.member import Member
 from streamcs.features.featuriser import layout_of
 from streamcs.schema import Layout
+from streamcs.simulator import COLUMNS
 from streamcs_workers.kafka.blobs import Blobs
 from streamcs_workers.kafka.topic_names import MANIFESTS, MEMBERS
 from streamcs_workers.models.catalog import Manifest
@@ -167,3 +168,19 @@ def test_two_sites_share_members_and_nothing_else(deploy, payments, tmp_path):
     stranger = deploy(**settings | {"hash_key": "another"}, site="stranger")
     refused = stranger.run("models", "import", tmp_path / "south.scs", status=2)
     assert "hash_key" in refused.stderr
+
+
+def test_an_operator_gets_a_member_now(deploy, payments):
+    site = deploy(**COLUMNS, chunk_size=1_000)
+    site.start("scorer")
+    site.start("labeller")
+    trainer = site.start("trainer")
+    site.send(site.topics.transactions, records_of(payments[:1_400].drop(columns="is_fraud")), "card")
+    frauds = [{"id": id, "is_fraud": True} for id in payments.id[:20]]
+    site.send(site.topics.labels, frauds, "id")
+    trainer.reaches(0.4, "chunk_fill_ratio")
+    before = site.store.catalog.versions("local") if site.manifests() else {}
+
+    version = site.run("models", "train").stdout.removeprefix("Trained ").strip(".\n")
+    assert version not in before and site.manifests()[-1].version == version
+    assert not site.store.catalog.requests

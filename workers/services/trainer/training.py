@@ -50,6 +50,7 @@ class Resources(NamedTuple):
 class _InTraining(NamedTuple):
     result: Future[list[Trained]]
     started: float
+    was_asked_for: bool = False
 
 
 class Training:
@@ -102,6 +103,13 @@ class Training:
             self._fetch()
         while self._waiting and not self._in_training:
             self._add_next()
+
+    def train_if_asked(self) -> None:
+        store = self._resources.store
+        store.refresh()
+        if self._settings.site in store.catalog.requests:
+            result = self._resources.thread.submit(self.trainer.train_now)
+            self._in_training = _InTraining(result, time.monotonic(), was_asked_for=True)
 
     def save_if_changed(self) -> None:
         if not self.is_busy and self._cursors != self._at_snapshot.offsets:
@@ -190,6 +198,8 @@ class Training:
         self._publish(with_snapshot=not (is_repeatable and is_snapshot_recent and self._has_own_snapshot))
         for trained in outcomes:
             self._announce(trained)
+        if in_training.was_asked_for:
+            self._resources.store.set_request(self._settings.site, is_wanted=False)
 
     def _announce(self, trained: Trained) -> None:
         metrics = self._resources.metrics

@@ -115,6 +115,7 @@ class TrainerLoop:
             if self._time_to_estimate():
                 self._metrics.set_delays(training.trainer.delays_so_far)
             training.save_if_old()
+            training.train_if_asked()
 
 
 def worker(settings: WorkerSettings) -> Worker:
