@@ -53,6 +53,14 @@ def test_the_daily_work_runs(capsys, tmp_path, few_trees):
     assert all(part in log.read_text() for part in ("Each further slot", "the riskiest first", "Share of P"))
 
 
+def test_the_example_attack_is_one_incident(tmp_path, few_trees):
+    exec(*blocks("incidents.md", "python"), {})
+    log = tmp_path / "log"
+    for arguments in commands("incidents.md"):
+        assert launch(arguments, tmp_path, {}, [log, log]).wait() == 0, log.read_text()
+    assert re.search("Incident 1, open: 60 payments where .*merchant is M-NEW", log.read_text())
+
+
 @pytest.mark.kafka
 def test_the_way_to_live_rules_works(brokers, tmp_path, few_trees):
     with Deployment(brokers, tmp_path, partitions=0) as site:

@@ -19,7 +19,9 @@ from streamcs.records.actions import Action
 from streamcs.records.examples import Examples
 
 _SHIFTS = np.linspace(-1.5, 1.5, 61)  # in log odds
-USUAL_SHIFT = 0.5  # the standard deviation of its prior
+# The standard deviation of its prior. Beyond `RECENT_FRAUDS` it narrows, since trees that know many frauds
+# have little bias, and a correction would mostly add the luck of the last few days.
+USUAL_SHIFT = 0.5
 _DAILY_SWING = 0.7  # of the logarithm of a day's fraud money, as attacks come and go
 RECENT_FRAUDS = 400  # a row counts for 1/e once this many later frauds are known
 _MOST_PERIODS = 1000
@@ -86,7 +88,8 @@ class Forecasts(Columns):
         by_day = np.bincount(day, money * fraud)
         # This is the variance of the logarithm of what is reported.
         chance_variation = (money**2 @ fraud + _DAILY_SWING**2 * by_day @ by_day) / reported**2
-        misfit = np.log(predicted / reported + 1e-9) ** 2 / chance_variation + (_SHIFTS / USUAL_SHIFT) ** 2
+        usual_shift = USUAL_SHIFT * min(1, np.sqrt(RECENT_FRAUDS / memory.fraud.sum()))
+        misfit = np.log(predicted / reported + 1e-9) ** 2 / chance_variation + (_SHIFTS / usual_shift) ** 2
         # The reports speak only of what went through, and say nothing of the P of what was stopped.
         risk = money * memory.probability[rows]
         was_stopped = memory.action[rows] > Action.REVIEW
