@@ -74,13 +74,13 @@ def _new_rows(state: State, rows: Transactions, progress: Progress) -> Transacti
     if is_known.any():
         progress.warn(f"{is_known.sum():,} transactions have been scored already, and are left out.")
     state.expect_labels_of(rows[is_known], rows.time[is_known])  # a later export knows of more frauds
-    return rows[~is_known]
+    return state.with_former_ids(rows[~is_known])
 
 
 def _are_logged(state: State, rows: Transactions) -> Array:
     """Which rows have a decision. Where there are no ids, a row is known by its own fields."""
     has_ids = bool(state.settings.id)
-    batches = state.engine.log.batches
+    batches = state.engine.log.dated(rows.time.min(), rows.time.max())
     logged = [row_keys(one, None if has_ids else own_numbers(one, state.schema)) for one in batches]
     keys = row_keys(rows, None if has_ids else rows.numbers)
     return np.isin(keys, np.concatenate([np.empty(0, np.uint64), *logged]))
@@ -99,7 +99,7 @@ def _label_file(state: State, history: History, labels: Data, progress: Progress
     settings = state.settings
     given = replace(settings, time_format=None, label=settings.label if settings.fraud_value else None)
     try:
-        return LabelFile.beside(history, labels, given, progress, state.engine.log.batches)
+        return LabelFile.beside(history, labels, given, progress, state.engine.log.pieces)
     except NoRows as error:
         if not error.is_empty:
             raise
@@ -117,5 +117,9 @@ def _expect_other_labels(state: State, label_file: LabelFile) -> None:
     """A label for an earlier row that has no time of its own comes before today's rows."""
     labels = label_file.labels[~label_file.is_used]
     labels = labels.having(at=np.where(labels.at == NEVER, state.clock.now, labels.at))
-    in_order_of_payments = np.argsort(state.engine.log.positions_of(labels.id_hash), kind="stable")
-    state.engine.expect(labels[in_order_of_payments])
+    engine = state.engine
+    logged_ids = engine.log.ids_at(np.unique(engine.labeller.cases.get(labels.id_hash)["log_offset"]))
+    _, found, first_rows = np.intersect1d(labels.id_hash, logged_ids, return_indices=True)
+    positions = np.zeros(len(labels), int)
+    positions[found] = first_rows + 1
+    engine.expect(labels[np.argsort(positions, kind="stable")])  # in the order of their payments

@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +25,7 @@ from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings, documents_settings
 from streamcs.store.state import FilePath, State, with_live_maturity, with_only_frauds
-from streamcs.store.state_file import StateFile
+from streamcs.store.state_file import StateFile, as_bytes, from_bytes
 from streamcs.watching.wording import as_json
 
 _COLUMNS = (
@@ -106,7 +105,7 @@ class Detector:
         table = DecisionTable(state.engine)
         intake = Intake(state.schema, state.settings, table.raw_fields_with_rules)
         rows, rejects = frame.checked(intake, state.rows)
-        rows = with_only_frauds(rows[np.argsort(rows.time, kind="stable")])
+        rows = state.with_former_ids(with_only_frauds(rows[np.argsort(rows.time, kind="stable")]))
         is_retry = state.are_retries(rows)
         retries = rows[is_retry]
         rows = rows[~is_retry]
@@ -159,13 +158,10 @@ class Detector:
         return unknown
 
     def save(self, path: FilePath) -> None:
-        """Write the whole state, but for the `hash_key`. A file that it replaces is kept as NAME.previous."""
+        """Write the state, but for the `hash_key`. `streamcs undo` brings back what the file had before."""
         if self._cannot_save:
             raise InputError(self._cannot_save)
-        packed = self._started("save").packed()
-        file = StateFile(Path(path))
-        with file.locked():
-            file.write(packed)
+        StateFile(path).save(self._started("save"))
 
     @classmethod
     def load(
@@ -178,21 +174,21 @@ class Detector:
     ) -> Self:
         """Carry on from `save`, or from a backtest's `state`. What is given replaces what was stored."""
         detector = cls()
-        detector._state = State.load(path, settings, rules=rules, lists=lists)
+        detector._state = StateFile(path).load(settings, rules, lists)
         return detector
 
     def __getstate__(self) -> dict[str, Any]:
         if self._state is None:
             return vars(self)
         return {
-            "packed": self._state.packed(),
+            "packed": as_bytes(self._state),
             "hash_key": self._state.settings.hash_key,
             "_cannot_save": self._cannot_save,
         }
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         if "packed" in stored:
-            self._state = State.unpack(stored.pop("packed"), {"hash_key": stored.pop("hash_key")})
+            self._state = from_bytes(stored.pop("packed"), stored.pop("hash_key"))
         vars(self).update(stored)
 
     def _started(self, verb: str) -> State:

@@ -11,6 +11,7 @@ from streamcs.simulator import simulate
 from tests.harness.broker import any_broker
 from tests.harness.deployment import Deployment
 from tests.harness.few_trees import CHANGES, VARIABLE
+from tests.harness.live import OnKafka, OnOneMachine, local_site
 from tests.harness.processes import Missing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -106,6 +107,21 @@ def few_trees(monkeypatch):
 def deploy(brokers, tmp_path, few_trees):
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(Deployment(brokers, tmp_path, **settings))
+
+
+@pytest.fixture
+def one_machine(tmp_path, few_trees):
+    with ExitStack() as stack:
+        yield lambda **settings: OnOneMachine(stack.enter_context(local_site(tmp_path, **settings)))
+
+
+@pytest.fixture(params=["one machine", pytest.param("kafka", marks=pytest.mark.kafka)])
+def either_driver(request):
+    """Gives a shop that is yet to be started."""
+    if request.param == "one machine":
+        return request.getfixturevalue("one_machine")
+    deploy = request.getfixturevalue("deploy")
+    return lambda **settings: OnKafka(deploy(partitions=1, **settings))
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS
-from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 from tests import gains
 from tests.samples import assert_fits_schema, records_of
 
@@ -91,7 +91,7 @@ def test_a_backtest_prices_by_the_truth_and_learns_nothing_of_what_it_stopped(st
     frauds = stream[stream.is_fraud == 1][["id", "is_fraud"]]
     payments = stream.drop(columns="is_fraud")
     summary = streamcs.backtest(payments, labels=frauds, state="state", **SETTINGS | learning)
-    engine = State.load("state", {"hash_key": "a secret"}).engine
+    engine = StateFile("state").load({"hash_key": "a secret"}).engine
     logged = Decisions.concat(engine.log.batches)
     reported = stream.assign(is_fraud=stream.is_fraud * ~HiddenLabels.of(PRICED).would_stop(logged))
     detector = streamcs.Detector(**SETTINGS | learning)
@@ -145,14 +145,14 @@ def test_daily_files_and_the_workers_decide_and_book_alike(stream, deploy):
     results.to_csv("results.csv", index=False)
     actions = []
     for day, labels in ((payments[:600], None), (payments[600:], ["results.csv"]), (later, ["labels.csv"])):
-        state = State.load("state", {"hash_key": "a secret"})
+        state = StateFile("state").load({"hash_key": "a secret"})
         actions += [
             one
             for table in score_files(state, day, labels, Progress(), force=True)
             for one in table["action"].to_pylist()
         ]
-        Path("state").write_bytes(state.packed())
-    ledger = State.load("state", {"hash_key": "a secret"}).engine.labeller.ledger
+        StateFile("state").save(state)
+    ledger = StateFile("state").load({"hash_key": "a secret"}).engine.labeller.ledger
     assert actions[:-3] == due and set(due) == set(gains.ACTIONS)
     assert ledger.benefit == pytest.approx(benefit, abs=0.01)
     assert ledger.step_up_rates == pytest.approx((*counts.values(), stops, abandons), abs=1e-5)

@@ -21,3 +21,7 @@ class Every:
             return False
         self._next = now + self._seconds
         return True
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self._next - time.monotonic())

@@ -16,7 +16,7 @@ from streamcs.backtesting.warnings import note_about_maturity, warnings_about
 from streamcs.columns.units import NEVER, iso
 from streamcs.engine.decision_table import DecisionFile, DecisionTable
 from streamcs.engine.engine import Scored
-from streamcs.errors import FormatError, InputError
+from streamcs.errors import InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
 from streamcs.intake.label_settings import with_report_time
@@ -29,7 +29,7 @@ from streamcs.rules.list_file import ListData, files_of
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings, documents_settings
-from streamcs.store.state import FilePath, State, latest_time, with_live_maturity
+from streamcs.store.state import FilePath, State, with_live_maturity
 from streamcs.store.state_file import StateFile
 from streamcs.watching.wording import as_json
 
@@ -215,7 +215,8 @@ class _Backtest:
         if self._state_file:
             self._replay.go_live()
             state.rows = history.rows_read
-            self._state_file.write(state.packed())
+            state.first_live = state.past.decided
+            self._state_file.save(state)
         return summary
 
     def _raw_fields(self) -> tuple[str, ...]:
@@ -282,9 +283,9 @@ def _refuse_to_lose_days(file: StateFile, end_of_backtest: int) -> None:
         return
     advice = "Name another file, or add --force to replace it."
     try:
-        latest = latest_time(file.path.read_bytes())
-    except FormatError as error:
-        raise InputError(f"{file.name} exists, and cannot be read ({error}). {advice}") from None
+        latest = file.latest_time()
+    except InputError as error:
+        raise InputError(f"{file.name} exists, and cannot be read. {error} {advice}") from None
     if latest > end_of_backtest:
         raise InputError(
             f"{file.name} has transactions up to {iso(latest)}, and this backtest ends at "

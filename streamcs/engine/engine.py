@@ -1,8 +1,9 @@
 """The scorer, the watcher, the labeller and the trainer in one process. It is told all that it knows.
 
-`score`, `receive` and `advance` never train, and the trainer shares nothing with them. So a driver may give
-`labeller.take_examples()` to the trainer on another thread, and `adopt` what comes of it. A driver that goes
-by the transactions' own times calls `run`, in which the stages take turns.
+A driver that goes by the transactions' own times calls `run`, in which the stages take turns. One that
+answers callers needs only `decide` at once, and lets the other stages `follow` later. Neither of those
+trains, nor do `receive` and `advance`. So it may give `take_examples()` to the trainer on another thread, and
+`adopt` what comes of it.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -27,16 +28,20 @@ from streamcs.learning.trainer import Trained, Trainer
 from streamcs.policy.prices import Prices
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
+from streamcs.records.examples import Examples
 from streamcs.records.labels import Label, Labels
 from streamcs.records.transactions import Transactions
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
+from streamcs.scoring.bulletin import Bulletin
 from streamcs.scoring.raw_fields import Words
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
+from streamcs.watching.walk import WordsOf
 from streamcs.watching.watcher import Watcher
 
 _LARGEST_BLOCK = 16_384
+_LATER_STAGES = (Stage.PRESUMED_LEGITIMATE, Stage.MATURED)
 
 
 class Scored(NamedTuple):
@@ -69,13 +74,20 @@ class Engine:
         self.log = DecisionLog()  # for as long as a label can reach a decision
         self.labeller = Labeller(self.schema, settings, lambda offsets: self.log.read(offsets))
         self.trainer = Trainer(layout_of(self.schema), settings)
-        self.ensemble = self.trainer.ensemble
+        self.pinned: Ensemble | None = None  # it scores, while the trainer goes on
+        self._latest = self.trainer.ensemble
+        self._examples: list[Examples] = []  # that the trainer has yet to get
 
         self._horizon = micros(settings.label_horizon)
         self._waits = self.labeller.waits
         self._ageing = AgeingQueues(self._waits)
         # A label is queued by how many of the waits it outlasts, so that it is applied between the right two.
         self._arriving = [LabelQueue() for _ in range(len(self._waits) + 1)]
+
+    @property
+    def ensemble(self) -> Ensemble:
+        """The one that scores."""
+        return self.pinned or self._latest
 
     @property
     def pending(self) -> DecisionLog:
@@ -107,21 +119,35 @@ class Engine:
             ),
         )
         self.watcher.note_actions(decisions)
-        from_early_labels = self.labeller.record(
-            decisions,
-            self.prices,
-            log_offsets(decisions),
-            is_example=self.settings.recipe.learns_before_maturity,
-            is_history=is_history,
-        )
-        if len(from_early_labels):
-            self.entity_risk.learn(from_early_labels)
-        early = self.labeller.take_findings()
-        if len(early.labels):
-            self.watcher.hear(early)
-        self._ageing.add(decisions)
-        self.log.append(decisions)
+        self._record(decisions, is_history)
         return Scored(transactions, decisions, self.ensemble)
+
+    def decide(self, transactions: Transactions, scored_at: Array) -> Scored:
+        """Only decide, by what the other stages knew when they last followed."""
+        decisions = self.scorer.score(
+            transactions,
+            self.ensemble,
+            self.entity_risk,
+            scored_at,
+            rulebook=self.rulebook,
+            with_incidents=partial(Bulletin(self.watcher.book.live).applied_to, schema=self.schema),
+        )
+        return Scored(transactions, decisions, self.ensemble)
+
+    def recall(self, decisions: Decisions) -> None:
+        """Bring the scorer to where `decide` left it, without deciding again."""
+        self.scorer.replay(decisions)
+        new = decisions[~decisions.is_correction]
+        self.scorer.featuriser.activity.observe(new.entities, capped(new.time, new.scored_at), new.amount)
+
+    def follow(self, decisions: Decisions, words_of: WordsOf) -> None:
+        """Watch and log what was decided, and open its cases. There may be corrections among them."""
+        new = np.flatnonzero(~decisions.is_correction)
+        if len(new):
+            watched = decisions.subset(new)
+            self.watcher.watch(watched, lambda row: words_of(new.item(row)))
+            self.watcher.note_actions(watched)
+        self._record(decisions, is_history=False)
 
     def receive(self, labels: Labels) -> None:
         """Apply labels that have just arrived."""
@@ -158,15 +184,20 @@ class Engine:
 
     def train_now(self) -> bool:
         """Train without waiting for the chunk to fill. Returns whether that gave a new member."""
-        before = self.ensemble.version
+        before = self.trainer.sequence
         self.train()
         for trained in self.trainer.train_now():
             self.adopt(trained)
-        return self.ensemble.version != before
+        return self.trainer.sequence > before
+
+    def take_examples(self) -> list[Examples]:
+        """Those that the trainer has yet to get."""
+        examples, self._examples = self._examples, []
+        return examples + self.labeller.take_examples()
 
     def adopt(self, trained: Trained) -> None:
-        """Score with this ensemble from now on."""
-        self.ensemble = trained.ensemble
+        """Score with this ensemble from now on, unless one is pinned."""
+        self._latest = trained.ensemble
         self.on_trained(trained)
 
     def run(
@@ -186,36 +217,57 @@ class Engine:
             start = end
 
     def arrays(self) -> dict[str, Any]:
-        """All its state but the members. The trainer must have had every example."""
+        """All its state but the members, the log and any cases that are filed."""
         expected = Labels.concat([queue.labels for queue in self._arriving])
-        arrays = {
+        self._examples = self.take_examples()
+        return {
             **nest("scorer", self.scorer.arrays()),
             **nest("risk", self.entity_risk.arrays()),
             **nest("watcher", self.watcher.arrays()),
             **nest("labeller", self.labeller.arrays()),
             **nest("trainer", self.trainer.arrays()),
             **nest("expected", expected.stored()),
+            **nest("examples", Examples.concat(self._examples).stored() if self._examples else {}),
             "waiting": self._ageing.lengths(),
+            "reached": np.array([self.labeller.cases.reached[stage] for stage in _LATER_STAGES]),
             "horizon": np.array([self._horizon]),
         }
-        if self.log:
-            arrays |= nest("past", Decisions.concat(self.log.batches).stored())
-        return arrays
 
-    def load(self, arrays: Mapping[str, Any], members: Mapping[str, Member]) -> None:
+    def load(self, arrays: Mapping[str, Any], members: Mapping[str, Member], log: DecisionLog) -> None:
         """Carry on from `arrays`, which may have been stored under another maturity."""
         self.scorer.load(part("scorer", arrays))
         self.entity_risk.load(part("risk", arrays))
         self.watcher.load(part("watcher", arrays))
         self.labeller.load(part("labeller", arrays))
+        self.labeller.cases.reached = dict(zip(_LATER_STAGES, arrays["reached"].tolist(), strict=True))
         self.labeller.cases.keep_open_longer(self._horizon - arrays["horizon"].item())
         self.trainer.load(part("trainer", arrays), members)
-        self.ensemble = self.trainer.ensemble
-        if stored := part("past", arrays):
-            logged = Decisions.of(stored)
-            self.log = DecisionLog(logged)
-            self._ageing.load(arrays["waiting"], logged)
+        self._latest = self.trainer.ensemble
+        self._examples = [Examples.of(stored)] if (stored := part("examples", arrays)) else []
+        self.log = log
+        self._ageing.load(arrays["waiting"], log)
         self.expect(Labels.of(part("expected", arrays)))
+
+    def replace_log(self, log: DecisionLog) -> None:
+        """With one that ends in the same decisions, of which more or fewer are shelved."""
+        self.log = log.tail(len(self.log))
+        self._ageing.load(self._ageing.lengths(), log)
+
+    def _record(self, decisions: Decisions, is_history: bool) -> None:
+        from_early_labels = self.labeller.record(
+            decisions,
+            self.prices,
+            log_offsets(decisions),
+            is_example=self.settings.recipe.learns_before_maturity,
+            is_history=is_history,
+        )
+        if len(from_early_labels):
+            self.entity_risk.learn(from_early_labels)
+        early = self.labeller.take_findings()
+        if len(early.labels):
+            self.watcher.hear(early)
+        self._ageing.add(decisions)
+        self.log.append(decisions)
 
     def _block_size(self, time: Array, scored_at: Array, first_label_at: Array) -> int:
         """How many rows can be scored before anything could be learned from one of them."""
@@ -258,6 +310,4 @@ class Engine:
         return merged[np.argsort(merged.at, kind="stable")]
 
     def _trainings(self) -> list[Trained]:
-        return [
-            trained for examples in self.labeller.take_examples() for trained in self.trainer.add(examples)
-        ]
+        return [trained for examples in self.take_examples() for trained in self.trainer.add(examples)]

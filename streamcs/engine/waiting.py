@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from streamcs.columns.compiled import Array
-from streamcs.engine.decision_log import DecisionLog, log_offsets
+from streamcs.engine.decision_log import DecisionLog, fetched, log_offsets
 from streamcs.labelling.ageing import Due, Wait
 from streamcs.labelling.cases import Stage
 from streamcs.records.decisions import Decisions
@@ -43,14 +43,25 @@ class AgeingQueues:
             queue.append(decisions)
 
     def take(self, wait: Wait, scored_by: int) -> Iterator[Due]:
-        for decisions in self.behind[wait.stage].take(scored_by):
-            yield Due(decisions, end=int(log_offsets(decisions)[-1]) + 1)
+        """The decisions of one moment stay together, since they have one offset."""
+        run: list[Decisions] = []
+        for decisions in map(fetched, self.behind[wait.stage].take(scored_by)):
+            if run and decisions.scored_at[0] > run[-1].scored_at[-1]:
+                yield _due(run)
+                run = []
+            run.append(decisions)
+        if run:
+            yield _due(run)
 
     def lengths(self) -> Array:
         """The form in which they are stored, since each queue is the end of the log."""
         return np.array([len(queue) for queue in self.behind.values()])
 
-    def load(self, lengths: Array, logged: Decisions) -> None:
+    def load(self, lengths: Array, log: DecisionLog) -> None:
         """The stored queues may be those of another maturity, which had one wait more or less."""
         stored = {Stage.PRESUMED_LEGITIMATE: lengths.item(0), Stage.MATURED: lengths.item(-1)}
-        self.behind = {stage: DecisionLog(logged[len(logged) - stored[stage] :]) for stage in self.behind}
+        self.behind = {stage: log.tail(stored[stage]) for stage in self.behind}
+
+
+def _due(run: list[Decisions]) -> Due:
+    return Due(Decisions.concat(run), end=int(log_offsets(run[-1])[-1]) + 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -10,15 +10,21 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, micros
 from streamcs.errors import InputError
 from streamcs.intake.history import History
-from streamcs.intake.label_matching import LabelMatches
+from streamcs.intake.label_matching import HasIds, LabelMatches
 from streamcs.intake.label_reading import LabelSource, read_labels
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
-from streamcs.records.decisions import Decisions
 from streamcs.records.labels import Label, Labels
 from streamcs.records.standing_label import final_labels
 from streamcs.records.transactions import Transactions
 from streamcs.settings import Settings
+
+
+class Earlier(HasIds, Protocol):
+    """Decisions that were made before."""
+
+    @property
+    def scored_at(self) -> Array | tuple[int, int]: ...
 
 
 class LabelFile:
@@ -41,7 +47,7 @@ class LabelFile:
         data: Data,
         given: Settings,
         progress: Progress,
-        earlier: Iterable[Decisions] = (),
+        earlier: Iterable[Earlier] = (),
     ) -> Self:
         """Read the labels for a history that has been loaded. They may also be for `earlier` decisions."""
         settings = history.settings
@@ -90,7 +96,7 @@ class LabelFile:
 
 
 def _check_matches(
-    sources: list[LabelSource], history: History, earlier: Iterable[Decisions], progress: Progress
+    sources: list[LabelSource], history: History, earlier: Iterable[Earlier], progress: Progress
 ) -> None:
     matches = [LabelMatches(source, history.schema.hasher) for source in sources]
     last_decided = -NEVER

@@ -1,6 +1,7 @@
 """Checks that the labels in a file name transactions that exist, and finds the cause if they do not."""
 
 import re
+from typing import Protocol
 
 import numpy as np
 import pyarrow.compute as pc
@@ -20,6 +21,13 @@ _ENDS_IN_ZEROS = re.compile(r"\d{15}0+")
 _FEW = 5  # so few labels may all be for payments that are too old
 
 
+class HasIds(Protocol):
+    """Some transactions or decisions, of which no more need be read than this."""
+
+    @property
+    def id_hash(self) -> Array: ...
+
+
 class LabelMatches:
     """Counts how many of a source's labels name a transaction.
 
@@ -36,10 +44,11 @@ class LabelMatches:
         self._is_found = np.zeros(len(self._wanted), bool)
         self._ids_have_leading_zeros = False
 
-    def add(self, rows: Transactions | Decisions) -> None:
+    def add(self, rows: HasIds) -> None:
         nearest = np.searchsorted(self._wanted, rows.id_hash).clip(max=len(self._wanted) - 1)
         self._is_found[nearest[self._wanted[nearest] == rows.id_hash]] = True
-        self._ids_have_leading_zeros |= bool(pc.starts_with(rows.id, "0").true_count)
+        if isinstance(rows, Transactions | Decisions):
+            self._ids_have_leading_zeros |= bool(pc.starts_with(rows.id, "0").true_count)
 
     def check(self, period: range, most_unmatched: float, progress: Progress, *, is_first: bool) -> None:
         """Refuse the labels if most of those dated in the `period` match nothing, and otherwise warn.

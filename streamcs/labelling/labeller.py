@@ -206,6 +206,7 @@ class Labeller:
         for decisions, end in waiting_room.take(wait, scored_by=now - wait.span - 1):
             if decisions:
                 yield self.move_on(wait.stage, decisions, end)
+                self.cases.reached[wait.stage] = max(end, self.cases.reached[wait.stage])
 
     def move_on(self, stage: Stage, decisions: Decisions, end: int) -> Evidence:
         """Bring decisions to a stage. `end` is the offset in the log that they end before."""

@@ -107,7 +107,7 @@ class Trainer:
     @property
     def unconfirmed_fraud_ratios(self) -> dict[Action, float]:
         """For the ledger's estimate. Step-ups need none, since no label takes one out of the unconfirmed."""
-        beliefs = self._fitter.alert_reports.items()
+        beliefs = self.alert_reports.items()
         return {action: its.unconfirmed_fraud_ratio for action, its in beliefs if action != Action.STEP_UP}
 
     @property

@@ -4,20 +4,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from streamcs.errors import InputError
+from streamcs.errors import InputError, listed
 from streamcs.schema import plain
 from streamcs.settings import Settings
 from streamcs.settings.readers import spelled
 
 _FEATURE_LISTS = ("numbers", "categories", "ages")
-_FIXED = ("id", "time", "amount", "entity", *_FEATURE_LISTS, "preset")
+_FEATURES = ("amount", "entity", *_FEATURE_LISTS)
+_FIXED = ("id", "time", "preset", *_FEATURES)
 
 
-def changed_settings(stored: Settings, changes: Mapping[str, Any]) -> Settings:
+def changed_settings(stored: Settings, changes: Mapping[str, Any], *, may_change_features: bool) -> Settings:
     """A fixed setting may be given again, so that one settings file can serve every run."""
-    free_changes = {name: value for name, value in changes.items() if name not in _FIXED}
-    settings = Settings.of(stored.written() | free_changes)
-    for name in sorted(changes.keys() & _FIXED):
+    fixed = set(_FIXED).difference(_FEATURES if may_change_features else ())
+    free_changes = {name: value for name, value in changes.items() if name not in fixed}
+    settings = Settings.of(stored.written() | free_changes | {"hash_key": stored.hash_key})
+    for name in sorted(changes.keys() & fixed):
         given = getattr(Settings.of({name: changes[name]}), name)
         if not _agrees(stored, name, given):
             value = spelled(getattr(stored, name)) or "none"
@@ -25,7 +27,31 @@ def changed_settings(stored: Settings, changes: Mapping[str, Any]) -> Settings:
                 f"The state was made with {name} = {value}, which cannot change. "
                 "Make a new one with a backtest."
             )
-    return replace(settings, ignore=tuple(dict.fromkeys(stored.ignore + settings.ignore)))
+    ignored_before = stored.ignore
+    if may_change_features:
+        _check_change_of_features(stored, settings)
+        added = set(_features_of(settings)) - set(_features_of(stored))
+        ignored_before = tuple(name for name in ignored_before if name not in added)
+    return replace(settings, ignore=tuple(dict.fromkeys(ignored_before + settings.ignore)))
+
+
+def _features_of(settings: Settings) -> list[str]:
+    return [name for kind in _FEATURE_LISTS for name in getattr(settings, kind)]
+
+
+def _check_change_of_features(stored: Settings, settings: Settings) -> None:
+    """The settings that made a state may have named fewer features than were found, so none goes unasked."""
+    if settings.entity[:1] != stored.entity[:1]:
+        raise InputError(
+            f"The state's first entity is {spelled(stored.entity[:1]) or 'none'}, which cannot change. "
+            "Make a new one with a backtest."
+        )
+    accounted_for = {*_features_of(settings), *settings.ignore, *settings.sensitive, *stored.ignore}
+    if missing := [name for name in _features_of(stored) if name not in accounted_for]:
+        raise InputError(
+            f"The state also uses {listed(missing)}. List them too, as `streamcs init --state` does, or to "
+            "drop them, name them in ignore."
+        )
 
 
 def _agrees(stored: Settings, name: str, given: Any) -> bool:

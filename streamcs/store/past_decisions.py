@@ -1,24 +1,33 @@
 """A state's logged decisions, each with the ensemble that made it, so that it can be explained."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import msgspec
 import numpy as np
 
 from streamcs.columns.compiled import Array
+from streamcs.engine.decision_log import fetched
 from streamcs.engine.engine import Engine, Scored
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.features.featuriser import layout_of
 from streamcs.records.decisions import Decisions
+from streamcs.store.formats import Logged, Period
+
+_ROWS_ON_A_SHELF = 1_024  # a label has to fetch them all
 
 
-class Period(msgspec.Struct, array_like=True):
-    """A run of decisions that one ensemble made."""
+def period_of(ensemble: Ensemble, first_decision: int, since: int) -> Period:
+    return Period(first_decision, ensemble.version, list(ensemble.members), since)
 
-    first_decision: int  # how many decisions were made before its first
-    version: str
-    members: list[str]
+
+def in_shelves(decisions: Decisions, first: int, periods: list[Period]) -> Iterator[Logged]:
+    """Decisions, of which the first has this number, in small batches that one ensemble made."""
+    starts = np.clip([period.first_decision - first for period in periods], 0, len(decisions)).tolist()
+    for period, start, end in zip(periods, starts, [*starts[1:], len(decisions)], strict=False):
+        for row in range(start, end, _ROWS_ON_A_SHELF):
+            its_period = msgspec.structs.replace(period, first_decision=first + row)
+            yield Logged(its_period, decisions[row : min(end, row + _ROWS_ON_A_SHELF)])
 
 
 class PastDecisions:
@@ -27,69 +36,69 @@ class PastDecisions:
     It keeps each ensemble for as long as the engine's log has a decision that it made.
     """
 
-    def __init__(
-        self, engine: Engine, periods: list[Period], packed_members: Mapping[str, bytes], decided: int
-    ) -> None:
-        self.periods = periods
-        self.packed_members = dict(packed_members)  # left packed, since few are ever asked for
-        self.decided = decided  # how many decisions there have ever been. The log has the last of them
-        self._engine = engine
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.periods: list[Period] = []
+        self.decided = 0  # how many decisions there have ever been. The log has the last of them
+        self.unsaved_members: dict[str, bytes] = {}  # left packed, since few are ever asked for
+        self.saved_member: Callable[[str], bytes] = self.unsaved_members.__getitem__
 
     @property
     def first_logged(self) -> int:
         """How many decisions have left the log."""
-        return self.decided - len(self._engine.log)
-
-    @property
-    def ensemble_since(self) -> int | None:
-        """When the latest ensemble made its first decision, or the first that is still logged."""
-        if not self._engine.log:
-            return None
-        scored_at = np.concatenate([batch.scored_at for batch in self._engine.log.batches])
-        return int(scored_at[max(0, self.periods[-1].first_decision - self.first_logged)])
+        return self.decided - len(self.engine.log)
 
     def add(self, scored: Scored) -> None:
         """Note which ensemble made the engine's latest decisions."""
-        ensemble = scored.ensemble
-        is_new = not self.periods or self.periods[-1].version != ensemble.version
+        _, decisions, ensemble = scored
+        if self.count(period_of(ensemble, self.decided, decisions.scored_at.item(0)), len(decisions)):
+            self.unsaved_members |= {name: member.packed for name, member in ensemble.members.items()}
+
+    def count(self, period: Period, decisions: int) -> bool:
+        """Count the engine's latest decisions. Returns whether they begin a period."""
+        is_new = not self.periods or self.periods[-1].version != period.version
         if is_new:
-            self.periods.append(Period(self.decided, ensemble.version, list(ensemble.members)))
-            self.packed_members |= {name: member.packed for name, member in ensemble.members.items()}
-        self.decided += len(scored.decisions)
-        if is_new:
-            self._forget_old_ensembles()
+            self.forget_old_ensembles()
+            self.periods.append(period)
+        self.decided += decisions
+        return is_new
 
     def with_ids(self, ids: Array) -> Iterator[tuple[Decisions, Ensemble]]:
         """The decisions on these ids, in runs that one ensemble made."""
-        if len(ids):
-            yield from self._runs([np.isin(batch.id_hash, ids) for batch in self._engine.log.batches])
-
-    def after(self, decided: int) -> Iterator[tuple[Decisions, Ensemble]]:
-        """The logged decisions that came after so many, in runs that one ensemble made."""
-        is_later = np.arange(self.first_logged, self.decided) >= decided
-        ends = np.cumsum([len(batch) for batch in self._engine.log.batches], dtype=int)
-        return self._runs(np.split(is_later, ends)[:-1])
-
-    def _runs(self, is_chosen: list[Array]) -> Iterator[tuple[Decisions, Ensemble]]:
-        """`is_chosen` has a mask for each batch of the log."""
-        batches = zip(self._engine.log.batches, is_chosen, strict=True)
-        chosen = [batch[mask] for batch, mask in batches if mask.any()]
-        if not chosen:
+        found = []
+        numbers = []
+        first = self.first_logged
+        for piece in self.engine.log.pieces if len(ids) else ():
+            rows = np.flatnonzero(np.isin(piece.id_hash, ids))
+            if len(rows):
+                found.append(fetched(piece)[rows])
+                numbers.append(first + rows)
+            first += len(piece)
+        if not found:
             return
-        decisions = Decisions.concat(chosen)
-        numbers = self.first_logged + np.flatnonzero(np.concatenate(is_chosen))
-        starts = np.searchsorted(numbers, [period.first_decision for period in self.periods]).tolist()
-        for period, start, end in zip(self.periods, starts, [*starts[1:], len(numbers)], strict=True):
+        decisions = Decisions.concat(found)
+        starts = np.concatenate(numbers).searchsorted([one.first_decision for one in self.periods]).tolist()
+        for period, start, end in zip(self.periods, starts, [*starts[1:], len(decisions)], strict=True):
             if start < end:
-                yield decisions[start:end], self._ensemble_of(period)
+                yield decisions[start:end], self.ensemble_of(period)
 
-    def _ensemble_of(self, period: Period) -> Ensemble:
-        members = {name: Member.unpack(self.packed_members[name]) for name in period.members}
-        engine = self._engine
+    def after(self, decided: int) -> list[Logged]:
+        """The logged decisions that came after so many."""
+        later = self.engine.log.tail(self.decided - decided)
+        if not later:
+            return []
+        return list(in_shelves(Decisions.concat(later.batches), self.decided - len(later), self.periods))
+
+    def packed_member(self, name: str) -> bytes:
+        return self.unsaved_members.get(name) or self.saved_member(name)
+
+    def ensemble_of(self, period: Period) -> Ensemble:
+        members = {name: Member.unpack(self.packed_member(name)) for name in period.members}
+        engine = self.engine
         return Ensemble(members, layout_of(engine.schema), period.version, engine.settings.base_rate)
 
-    def _forget_old_ensembles(self) -> None:
+    def forget_old_ensembles(self) -> None:
         while len(self.periods) > 1 and self.periods[1].first_decision <= self.first_logged:
-            del self.periods[0]
-        needed = (name for period in self.periods for name in period.members)
-        self.packed_members = {name: self.packed_members[name] for name in needed}
+            gone = self.periods.pop(0)
+            for name in set(gone.members).difference(*(period.members for period in self.periods)):
+                self.unsaved_members.pop(name, None)

@@ -1,63 +1,55 @@
-"""A local state: an engine that goes by its rows' times, gets only real labels, and is saved in one file."""
+"""A local state: an engine that goes by its rows' times or by a server's clock, and gets only real labels."""
 
-from collections.abc import Iterator, Mapping
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from os import PathLike
-from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
+import pyarrow as pa
 
 from streamcs.columns.compiled import Array
-from streamcs.columns.container import Format, nest, part
-from streamcs.columns.occurrences import last_of_each, matches
-from streamcs.columns.units import NEVER, micros
+from streamcs.columns.occurrences import first_of_each, last_of_each, matches
+from streamcs.columns.units import NEVER, SECOND, micros
+from streamcs.engine.decision_log import DecisionLog
 from streamcs.engine.engine import Engine, Scored
-from streamcs.ensemble.member import Member
-from streamcs.errors import FormatError, InputError
 from streamcs.features.featuriser import layout_of
-from streamcs.intake.hash_key import with_stored_key
 from streamcs.intake.stream_time import EventClock
 from streamcs.labelling.cases import Stage
-from streamcs.ledger.ledger import Ledger
-from streamcs.ledger.side_ledger import SideLedger
+from streamcs.labelling.lookup import look_up
+from streamcs.reading.values.text import as_key
 from streamcs.records.actions import NO_RULE
+from streamcs.records.decisions import Decisions
+from streamcs.records.incidents import Incident
 from streamcs.records.labels import Label, Labels
 from streamcs.records.standing_label import verdict_in
 from streamcs.records.transactions import Transactions
-from streamcs.rules.list_file import ListData
-from streamcs.rules.lists import ListEntries, Lists
-from streamcs.rules.rule_file import RuleFile, rulebook_of
 from streamcs.schema import Schema
 from streamcs.scoring.retries import are_retries, retry_keys
 from streamcs.settings import Settings
 from streamcs.settings.readers import Usual
-from streamcs.store import upgrades
-from streamcs.store.changed_settings import changed_settings
-from streamcs.store.past_decisions import PastDecisions, Period
-from streamcs.store.state_file import VerdictFile
+from streamcs.store.filed_cases import FiledCases
+from streamcs.store.formats import Books, Entry, Head, Logged, Saved, Standing
+from streamcs.store.inbox import Verdicts
+from streamcs.store.past_decisions import PastDecisions
+from streamcs.store.run import Run
+from streamcs.store.state_rules import StateRules
+from streamcs.watching.walk import WordsOf
 
 FilePath = str | PathLike[str]
 
 
-class _Head(msgspec.Struct):
-    settings: dict[str, Any]  # without the hash_key
-    fingerprint: str
-    hash_check: str
-    rows: int
-    decided: int
-    clock: tuple[int, int]
-    periods: list[Period] = msgspec.field(name="terms")
-    members: list[str]  # of the present ensemble
-    rules: str | None
-    lists: list[str]
-    ledger: dict[str, int]
-    side_ledger: dict[str, Any]
-    lacks_currency: bool = False
+_ORIGIN_BYTES = 8
 
 
-_FORMAT = Format("state", 4, _Head, upgrades.STATE)
+class Source(NamedTuple):
+    """The run that a state was last loaded from or saved as, and how much of its journal it has."""
+
+    token: str
+    journal_end: int
 
 
 def with_only_frauds(rows: Transactions) -> Transactions:
@@ -74,15 +66,33 @@ def with_live_maturity(settings: Settings) -> Settings:
 
 
 class State:
-    """The driver behind a `Detector` and daily files. A backtest can hand it its engine and its clock."""
+    """The driver behind a `Detector`, daily files and a server. A backtest can hand it its engine and clock.
+
+    What it has saved stays on disk, in its `run`, until it is needed.
+    """
 
     def __init__(self, engine: Engine, clock: EventClock | None = None) -> None:
-        self.engine = engine
-        self.schema = engine.schema
+        self.past = PastDecisions(engine)
         self.clock = clock or EventClock()
-        self.past = PastDecisions(engine, [], {}, decided=0)
+        self.rules = StateRules.of(engine.rulebook, engine.schema)
+        self.origin = secrets.token_hex(_ORIGIN_BYTES)
         self.rows = 0  # how many have been read, with those that were rejected
+        self.first_live = 0  # the decisions before it are a backtest's
+        self.is_served = False
+        self.run: Run | None = None
+        self.source = Source(token="", journal_end=0)
+        self.undone: Run | None = None  # if its rows had no ids of their own
         self.new_verdicts = 0  # how many were taken up when it was loaded
+        self.expected_incidents: list[int] = []  # of which it has been told since it was last saved
+        self._filed = FiledCases()
+
+    @property
+    def engine(self) -> Engine:
+        return self.past.engine
+
+    @property
+    def schema(self) -> Schema:
+        return self.engine.schema
 
     @property
     def settings(self) -> Settings:
@@ -92,6 +102,7 @@ class State:
         """Score transactions that are in time order. A label that a row carries arrives when it is due."""
         if not len(transactions):
             return
+        self.is_served = False
         scored_at = self.clock.advance(transactions.time)
         first_label_at = self._label_times(transactions, scored_at)
         for scored in self.engine.run(transactions, scored_at, first_label_at):
@@ -135,109 +146,159 @@ class State:
         """Which of these ids have a decision that a label can still reach."""
         return np.asarray(self.engine.labeller.cases.get(ids)["stage"] != Stage.WAITING)
 
+    def with_former_ids(self, rows: Transactions) -> Transactions:
+        """A row with no id goes by its number, and a number is never given to another payment.
+
+        A payment that was undone gets its number back, so that any verdict on it still holds.
+        """
+        former = self._undone_decisions()
+        if not former or not len(rows):
+            return rows
+        former_keys = retry_keys(former.having(id_hash=np.zeros_like(former.id_hash)), self.schema)
+        by_key = np.argsort(former_keys, kind="stable")
+        keys = retry_keys(rows.having(id_hash=np.zeros_like(rows.id_hash)), self.schema)
+        goes_by_number = rows.id_hash == self.schema.hasher(as_key(pa.array(rows.offset)))
+        is_taken = np.isin(keys, former_keys[self.are_decided(former.id_hash)])
+        numbered = first_of_each(keys, goes_by_number & ~is_taken)
+        found, positions = matches(keys[numbered], former_keys[by_key])
+        taken_from = np.arange(len(rows))
+        taken_from[numbered[found]] = len(rows) + by_key[positions]
+        return rows.having(
+            id=pa.concat_arrays([rows.id, former.id]).take(taken_from),
+            id_hash=np.append(rows.id_hash, former.id_hash)[taken_from],
+        )
+
+    def follow(self, entries: Sequence[Entry], words_of: WordsOf = lambda row: {}) -> None:
+        """Take in what a server has committed. `words_of` counts the rows of all its decisions as one batch.
+
+        Each second's labels come after that second's decisions, so that there are few and large steps.
+        """
+        rows_done = 0
+        in_order = sorted(entries, key=lambda one: (_time_of(one) // SECOND, isinstance(one, Labels)))
+        for _, step in groupby(in_order, key=type):
+            alike = list(step)
+            self.engine.advance(min(map(_time_of, alike)))
+            if logged := [one for one in alike if isinstance(one, Logged)]:
+                decisions = Decisions.concat([one.decisions for one in logged])
+                self.engine.follow(decisions, partial(_words_after, words_of, rows_done))
+                rows_done += len(decisions)
+                for period, its_own in logged:
+                    self.past.count(period, len(its_own))
+            else:
+                self.engine.receive(Labels.concat([one for one in alike if isinstance(one, Labels)]))
+        self.clock.now = max([self.clock.now, *map(_time_of, entries)])
+        self.source = self.source._replace(journal_end=self.source.journal_end + len(entries))
+
+    def missing(self, verdicts: Verdicts) -> Labels:
+        """Those of the console's verdicts that the cases lack, as labels that arrive now."""
+        cases = self.engine.labeller.cases.get(verdicts.id_hash)
+        is_new = (cases["stage"] != Stage.WAITING) & (verdict_in(cases["label"]) != verdicts.verdict)
+        if not self.settings.id:  # after a new backtest, a row's number may be another payment's
+            found = look_up(verdicts.id_hash * is_new, cases["log_offset"][is_new], self.engine.log.read)
+            if found:
+                amount = verdicts.amount[found.rows]
+                is_new[found.rows] = np.isnan(amount) | (amount == found.decisions.amount)
+        now = np.full(len(cases), self.clock.now)
+        return Labels(verdicts.id_hash, verdicts.verdict, at=now, time=now)[is_new]
+
+    def take_as_expected(self, incident_ids: Iterable[int]) -> None:
+        for id in set(incident_ids).difference(self.expected_incidents):
+            self.engine.watcher.take_as_expected(id)
+            self.expected_incidents.append(id)
+
+    def books(self) -> Books:
+        engine = self.engine
+        ensemble = engine.ensemble
+        is_in_use = bool(self.past.periods) and self.past.periods[-1].version == ensemble.version
+        ratios = engine.trainer.unconfirmed_fraud_ratios
+        return Books(
+            ledger=dict(engine.labeller.ledger.totals),
+            rules={rule: dict(totals) for rule, totals in engine.labeller.side_ledger.rules.items()},
+            fraud_ratios={action.word: ratio for action, ratio in ratios.items()},
+            ensemble=ensemble.version if ensemble.members else None,
+            members=len(ensemble.members),
+            trained_at=self.past.periods[-1].since if is_in_use else self.clock.now,
+        )
+
+    def to_save(self, incidents: list[Incident] | None = None) -> Saved:
+        """All that its `run` lacks. The arrays may be the engine's own."""
+        engine = self.engine
+        case_ids, cases = self._filed.take_from(engine.labeller.cases)
+        self.past.forget_old_ensembles()
+        head = self._head()
+        latest = {name: member.packed for name, member in engine.trainer.members.items()}
+        new_members = head.member_names - (self.run.head.member_names if self.run else set())
+        return Saved(
+            head,
+            Standing(self.books(), engine.watcher.incidents() if incidents is None else incidents),
+            engine.arrays(),
+            self.past.after(self.run.head.decided if self.run else 0),
+            case_ids,
+            cases,
+            {name: latest.get(name) or self.past.packed_member(name) for name in sorted(new_members)},
+        )
+
+    def rest_on(self, run: Run) -> None:
+        """Leave on disk what this run has. It is of this state, though perhaps of an earlier moment."""
+        self.run = run
+        self.source = self.source._replace(token=run.token)
+        self._filed = self.engine.labeller.cases.filed = FiledCases(run)
+        self.past.saved_member = run.member
+        self.past.unsaved_members.clear()
+        later = self.engine.log.tail(self.past.decided - run.head.decided)
+        self.engine.replace_log(DecisionLog([*run.shelves(), *later.pieces]))
+
+    def fetch_all(self) -> None:
+        """Bring all of it into memory, so that it needs no run, and the next save is whole."""
+        past = self.past
+        self._filed.give_back(self.engine.labeller.cases)
+        past.unsaved_members |= {
+            name: past.packed_member(name) for one in past.periods for name in one.members
+        }
+        self.engine.replace_log(DecisionLog(self.engine.log.batches))
+        self.run = None
+
+    def _head(self) -> Head:
+        engine = self.engine
+        layout = layout_of(self.schema)
+        return Head(
+            origin=self.origin,
+            settings=self.settings.written(),
+            fingerprint=layout.fingerprint,
+            hash_check=layout.hash_check,
+            signed=self.schema.signed,
+            is_served=self.is_served,
+            rows=self.rows,
+            decided=self.past.decided,
+            first_logged=self.past.first_logged,
+            first_live=self.first_live,
+            closed_before=engine.labeller.cases.closed_before,
+            journal_end=self.source.journal_end,
+            clock=(self.clock.now, self.clock.rows_ahead),
+            periods=list(self.past.periods),
+            version=engine.trainer.ensemble.version,
+            chunks=engine.trainer.chunks,
+            members=list(engine.trainer.members),
+            ledger=dict(engine.labeller.ledger.totals),
+            side_ledger=dict(engine.labeller.side_ledger.totals),
+            label_counts=dict(engine.labeller.counts),
+        )
+
     def _label_times(self, rows: Transactions, scored_at: Array) -> Array:
         due = rows.having(time=scored_at).label_due(micros(self.settings.label_delay))
         return np.where(rows.label == Label.NONE, NEVER, due)
 
-    def _take_up_verdicts(self, latest: Mapping[int, int]) -> None:
-        """Apply those of the console's verdicts that the cases lack."""
-        ids = np.fromiter(latest, np.uint64)
-        verdicts = np.fromiter(latest.values(), np.int8)
-        is_new = self.are_decided(ids) & (
-            verdict_in(self.engine.labeller.cases.get(ids)["label"]) != verdicts
-        )
-        self.receive(ids[is_new], verdicts[is_new])
-        self.new_verdicts = int(is_new.sum())
-
-    def packed(self) -> bytes:
-        engine = self.engine
-        layout = layout_of(self.schema)
-        lists = engine.rulebook.lists if engine.rulebook else Lists()
-        members = self.past.packed_members.copy()
-        members |= {name: member.packed for name, member in engine.trainer.members.items()}
-
-        arrays = engine.arrays()
-        arrays |= nest("member", {name: np.frombuffer(packed, np.uint8) for name, packed in members.items()})
-        for name in lists:
-            arrays |= nest(f"list.{name}", lists.entries(name).stored())
-        head = _Head(
-            settings=self.settings.written(),
-            fingerprint=layout.fingerprint,
-            hash_check=layout.hash_check,
-            rows=self.rows,
-            decided=self.past.decided,
-            clock=(self.clock.now, self.clock.rows_ahead),
-            periods=self.past.periods,
-            members=list(engine.trainer.members),
-            rules=engine.rulebook.text if engine.rulebook else None,
-            lists=list(lists),
-            ledger=dict(engine.labeller.ledger.totals),
-            side_ledger=dict(engine.labeller.side_ledger.totals),
-        )
-        return _FORMAT.pack(head, arrays)
-
-    @classmethod
-    def load(
-        cls,
-        path: FilePath,
-        changes: Mapping[str, Any],
-        rules: FilePath | None = None,
-        lists: Mapping[str, ListData] | None = None,
-    ) -> Self:
-        """As `unpack`, from a file. It takes up the verdicts that the console has left beside that file."""
-        try:
-            state = cls.unpack(Path(path).read_bytes(), changes, rules, lists)
-        except OSError as error:
-            raise InputError(
-                f"Cannot read {path}: {error.strerror}. `streamcs backtest --state` makes the first state."
-            ) from None
-        except FormatError as error:
-            raise InputError(f"Cannot use {path}: {error}.") from None
-        state._take_up_verdicts(VerdictFile(Path(path)).read())
-        return state
-
-    @classmethod
-    def unpack(
-        cls,
-        data: bytes,
-        changes: Mapping[str, Any],
-        rules: FilePath | None = None,
-        lists: Mapping[str, ListData] | None = None,
-    ) -> Self:
-        """`changes` are to the settings. Rules and lists that are given replace the stored ones."""
-        head, arrays = _FORMAT.unpack(data)
-        settings = changed_settings(Settings.of(head.settings), changes)
-        settings = with_stored_key(settings, head.hash_check)
-        schema = Schema.of(settings)
-        _check_features(schema, head)
-
-        stored_lists = Lists()
-        for name in head.lists:
-            stored_lists.change(name, ListEntries.of(part(f"list.{name}", arrays)))
-        stored_rules = None if head.rules is None else RuleFile("the state's rules", head.rules)
-        rulebook = rulebook_of(
-            stored_rules if rules is None else rules, lists, schema, settings, stored_lists
-        )
-
-        packed_members = {name: array.tobytes() for name, array in part("member", arrays).items()}
-        engine = Engine(settings, rulebook)
-        engine.load(arrays, {name: Member.unpack(packed_members[name]) for name in head.members})
-        engine.labeller.ledger = Ledger(head.ledger)
-        engine.labeller.side_ledger = SideLedger(head.side_ledger)
-        if head.lacks_currency:
-            engine.settings = upgrades.with_past_currency(engine.settings, engine.log.batches)
-        state = cls(engine, EventClock(*head.clock))
-        state.rows = head.rows
-        state.past = PastDecisions(engine, head.periods, packed_members, head.decided)
-        return state
+    def _undone_decisions(self) -> Decisions | None:
+        if not self.undone or not self.run or self.undone.head.fingerprint != self.run.head.fingerprint:
+            return None
+        with self.undone.database.reading():
+            batches = [one.decisions for one in self.undone.logged_from(self.run.head.decided)]
+        return Decisions.concat(batches) if batches else None
 
 
-def latest_time(packed: bytes) -> int:
-    """The time that a packed state has reached. This needs no hash_key."""
-    head, _ = _FORMAT.unpack(packed)
-    return head.clock[0]
+def _time_of(entry: Entry) -> int:
+    return int(entry.at[0] if isinstance(entry, Labels) else entry.decisions.scored_at[0])
 
 
-def _check_features(schema: Schema, head: _Head) -> None:
-    if layout_of(schema).fingerprint != head.fingerprint:
-        raise InputError("These settings would change the state's features. Make a new one with a backtest.")
+def _words_after(words_of: WordsOf, rows_before: int, row: int) -> Mapping[str, str | None]:
+    return words_of(rows_before + row)

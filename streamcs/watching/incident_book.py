@@ -40,6 +40,14 @@ class IncidentBook:
         """Give no later incident the id of one of these."""
         self._last_id = max([self._last_id, *(incident.id for incident in earlier)])
 
+    def take_words_from(self, earlier: Iterable[Incident]) -> None:
+        """The log has only hashes, so incidents that are found there again lack the words that they had."""
+        known = {(trait.field, trait.key): trait for one in earlier for trait in one.segment if trait.value}
+        for incident in self:
+            incident.segment = tuple(known.get((one.field, one.key), one) for one in incident.segment)
+        for incident in self.live:
+            incident.pace.has_words = False  # its next payment gives any that are still missing
+
     def close(self, incident: Incident, now: int) -> None:
         incident.closed = now
         self.note_changes()

@@ -5,7 +5,8 @@ from collections import Counter
 from functools import cache
 
 from streamcs.features.featuriser import layout_of
-from streamcs_workers.rules.changes import Head, RuleChange
+from streamcs.rules.changes import Head, RuleChange
+from streamcs_workers.rules.parts import messages_of
 from tests import gains
 from tests.faults import audit
 
@@ -50,7 +51,7 @@ class RuleTraffic:
             for name, is_shadow in rules
         )
         head = Head(at=0, hash_check=layout_of(self._site.schema).hash_check, text=text)
-        for message in RuleChange(head).messages(self._site.topics.rules):
+        for message in messages_of(RuleChange(head), self._site.topics.rules):
             self._site.producer.send(*message).get(120)
         self.texts[text] = rules
         self.published.append(text)

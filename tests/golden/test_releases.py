@@ -30,6 +30,7 @@ from streamcs.policy.what_if import with_effects
 from streamcs.records.actions import Action
 from streamcs.records.examples import Examples
 from streamcs.records.labels import Label, Labels
+from streamcs.rules.changes import PublishedRules
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
@@ -42,7 +43,7 @@ from streamcs_workers.kafka.group import Position
 from streamcs_workers.messages.stored_batches import AGEING, DECISIONS, ENTITY_EVENTS, EVIDENCE, EXAMPLES
 from streamcs_workers.models.bundle import read_bundle
 from streamcs_workers.models.catalog import CHALLENGE, MANIFEST
-from streamcs_workers.rules.changes import Assembler, PublishedRules
+from streamcs_workers.rules.parts import Assembler
 from streamcs_workers.services.labeller.ageing_log import Stretch
 from streamcs_workers.services.labeller.claims import CLAIM
 from streamcs_workers.services.labeller.partition import LabellerCheckpoint

@@ -26,6 +26,7 @@ from streamcs.records.decisions import Decisions
 from streamcs.records.findings import Findings
 from streamcs.records.labels import Label, Labels
 from streamcs.records.transactions import Mark
+from streamcs.rules.changes import Head, RuleChange
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.lists import ListEntries, Lists
 from streamcs.rules.rule_file import RuleFile
@@ -55,7 +56,7 @@ from streamcs_workers.messages.stored_batches import (
 )
 from streamcs_workers.models.bundle import pack_bundle
 from streamcs_workers.models.catalog import CHALLENGE, MANIFEST, Challenge, Manifest
-from streamcs_workers.rules.changes import Head, RuleChange
+from streamcs_workers.rules.parts import messages_of
 from streamcs_workers.services.labeller.ageing_log import Stretch
 from streamcs_workers.services.labeller.claims import CLAIM
 from streamcs_workers.services.labeller.partition import Cursors, LabellerCheckpoint
@@ -283,7 +284,7 @@ def write(folder):
         ("rules", {"text": RULES, "restores": 0}, None),
     ):
         change = RuleChange(Head(at=1, hash_check=layout_of(schema).hash_check, **head), some)
-        ((_, files[f"{name}.change"], *_),) = change.messages("")
+        ((_, files[f"{name}.change"], *_),) = messages_of(change, "")
     (labeller_too := Labeller(schema, settings)).record(ruled, engine.prices, 0), labeller_too.mature(ruled)
     files["side-ledger.json"] = msgspec.json.encode(labeller_too.side_ledger.totals)
     files["lineup"] = CHALLENGE.pack(Challenge("local", "new"))

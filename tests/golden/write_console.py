@@ -34,8 +34,7 @@ def write(folder, scratch):
 
     dump = sqlite3.connect(scratch / "console.state.console").iterdump()
     (folder / "console.sql").write_text("".join(f"{line}\n" for line in dump))
-    for suffix in ("", ".verdicts", ".rules"):
-        shutil.copy(scratch / f"console.state{suffix}", folder)
+    shutil.copy(scratch / "console.state", folder)
 
 
 if __name__ == "__main__":

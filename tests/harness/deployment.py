@@ -118,13 +118,12 @@ class Worker:
         self.process.wait()
 
 
-class Deployment(ExitStack):
-    """With no partitions, its topics are left for the test to create."""
+class Site(ExitStack):
+    """A folder with settings, in which commands run."""
 
-    def __init__(self, brokers, folder, partitions=2, **settings):
+    def __init__(self, folder, **settings):
         super().__init__()
-        session = {} if os.environ.get(EXISTING) == brokers else {"session_timeout": "3s"}
-        self.values = {"brokers": brokers, "prefix": f"test-{uuid.uuid4().hex[:8]}", **session, **settings}
+        self.values = settings
         self.settings = WorkerSettings.of(self.values)
         if "hash_key" not in settings:  # the key that the workers will find
             self.settings = with_new_key(self.settings, Progress())
@@ -133,6 +132,27 @@ class Deployment(ExitStack):
         self.folder.mkdir(parents=True)
         lines = (f"{key} = {json.dumps(value)}\n" for key, value in self.values.items() if value is not None)
         (self.folder / "streamcs.toml").write_text("".join(lines))
+
+    def start(self, role, *flags, patch="", **variables):
+        worker = Worker(self, role, flags, variables, patch)
+        self.callback(worker.kill)
+        return worker
+
+    def run(self, *arguments, status=0, **variables):
+        with tempfile.TemporaryDirectory() as folder:
+            logs = [Path(folder) / name for name in ("out", "errors")]
+            self.callback((process := launch(arguments, self.folder, variables, logs)).kill)
+            done = subprocess.CompletedProcess(arguments, process.wait(900), *map(Path.read_text, logs))
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
+        return done
+
+
+class Deployment(Site):
+    """With no partitions, its topics are left for the test to create."""
+
+    def __init__(self, brokers, folder, partitions=2, **settings):
+        session = {} if os.environ.get(EXISTING) == brokers else {"session_timeout": "3s"}
+        super().__init__(folder, brokers=brokers, prefix=f"test-{uuid.uuid4().hex[:8]}", **session | settings)
         self.cluster = self.enter_context(Cluster(self.settings))
         self.topics = self.cluster.topics
         if os.environ.get(SHARED) == brokers:
@@ -149,19 +169,6 @@ class Deployment(ExitStack):
         own = [name for name in self.cluster.admin.list_topics() if name.startswith(self.settings.prefix)]
         if own:
             self.cluster.admin.delete_topics(own, raise_errors=False)
-
-    def start(self, role, *flags, patch="", **variables):
-        worker = Worker(self, role, flags, variables, patch)
-        self.callback(worker.kill)
-        return worker
-
-    def run(self, *arguments, status=0, **variables):
-        with tempfile.TemporaryDirectory() as folder:
-            logs = [Path(folder) / name for name in ("out", "errors")]
-            self.callback((process := launch(arguments, self.folder, variables, logs)).kill)
-            done = subprocess.CompletedProcess(arguments, process.wait(900), *map(Path.read_text, logs))
-        assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
-        return done
 
     @cached_property
     def producer(self):

@@ -10,7 +10,7 @@ CHANGES = {
     "_LONGEST_STEP": 0.4,
     "_FEWEST_TO_CHECK": FEW_FRAUDS,  # so each is fitted once
 }
-_COMMANDS_THAT_TRAIN = ("backtest", "demo", "explain", "rules", "score", "seed", "trainer")
+_COMMANDS_THAT_TRAIN = ("backtest", "demo", "explain", "models", "rules", "run", "score", "seed", "trainer")
 
 
 def patch_for(command):

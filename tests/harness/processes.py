@@ -1,6 +1,7 @@
 import ctypes
 import os
 import random
+import resource
 import shutil
 import signal
 import socket
@@ -141,3 +142,15 @@ def serving(handler, **attributes):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
+
+
+@contextmanager
+def no_room(pid, size=0):
+    """Meanwhile the process can write no file beyond this size, as if its disk were full."""
+    usual = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, usual[1]))
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)

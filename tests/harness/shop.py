@@ -9,7 +9,6 @@ import streamcs
 from streamcs.daily import score_files
 from streamcs.progress import Progress
 from streamcs.simulator import COLUMNS
-from streamcs.store.state import State
 from streamcs.store.state_file import StateFile
 from tests.samples import with_card_numbers
 
@@ -62,7 +61,7 @@ class Shop:
 
 
 def load(path, **options):
-    return State.load(path, {"hash_key": KEY}, **options)
+    return StateFile(path).load({"hash_key": KEY}, **options)
 
 
 def score(path, payments, chargebacks=(), **options):
@@ -72,5 +71,5 @@ def score(path, payments, chargebacks=(), **options):
     if len(chargebacks):
         labels = pd.DataFrame({"id": chargebacks, "reported_at": payments.time.min()})
     tables = [table.to_pandas() for table in score_files(state, payments, labels, Progress())]
-    StateFile(Path(path)).write(state.packed())
+    StateFile(path).save(state)
     return pd.concat(tables)

@@ -1,7 +1,5 @@
 """Disputes and analysts' verdicts, given together, add up alike in a backtest, in daily files and live."""
 
-from pathlib import Path
-
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -10,7 +8,7 @@ import streamcs
 from streamcs.daily import score_files
 from streamcs.progress import Progress
 from streamcs.records.labels import Label
-from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 from tests.faults import audit
 from tests.samples import records_of
 
@@ -53,9 +51,9 @@ def test_their_totals_agree(deploy):
     detector.save("state")
     later = PAYMENTS[-3:].assign(id=["x", "y", "z"], amount=1, time=PAYMENTS.time + 3 * 86_400)
     for payments, labels in (([], files[:1]), ([], files[1:]), (later, None)):
-        state = State.load("state", {})
+        state = StateFile("state").load({})
         list(score_files(state, payments, labels, Progress()))
-        Path("state").write_bytes(state.packed())
+        StateFile("state").save(state)
     # A state keeps no totals, so they are worked out from the labels that it holds.
     cases = state.engine.labeller.cases.get(state.schema.hasher(pa.array(list(AMOUNTS))))
     is_fraud = cases["label"] == Label.FRAUD

@@ -20,9 +20,7 @@ _MODULES_OF_THE_EXTRA = ("alembic", "argon2", "authlib", "httpx2", "itsdangerous
 @with_settings("Console", "Kafka", "Security")
 def console(
     settings: WorkerSettings,
-    state: Annotated[
-        Path | None, typer.Option(help="Follow this state of daily files, and not Kafka.")
-    ] = None,
+    state: Annotated[Path | None, typer.Option(help="Follow this local state, and not Kafka.")] = None,
     invite: Annotated[
         str | None,
         typer.Option(
@@ -44,6 +42,10 @@ def console(
     end_process(0)
 
 
+def has_the_extra() -> bool:
+    return all(map(find_spec, _MODULES_OF_THE_EXTRA))
+
+
 def require_the_extra() -> None:
-    if not all(map(find_spec, _MODULES_OF_THE_EXTRA)):
+    if not has_the_extra():
         raise InputError("The console needs its extra. Install it with: pip install '.[console]'")

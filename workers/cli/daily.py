@@ -13,7 +13,7 @@ from streamcs.settings import Settings
 
 from ..errors import Failure
 from ..settings import WorkerSettings
-from ..settings.loading import of_the_library
+from ..settings.loading import of_the_library, workers_own
 from .flags import (
     AsJson,
     Decisions,
@@ -61,7 +61,6 @@ def score(
 
     from streamcs.daily import score_files
     from streamcs.engine.decision_table import DecisionFile
-    from streamcs.store.state import State
     from streamcs.store.state_file import StateFile
     from streamcs.watching.wording import status_of, summary_of
 
@@ -70,7 +69,7 @@ def score(
     refuse_to_overwrite([files, labels, rules], [state, decisions])
     state_file = StateFile(state)
     with state_file.locked():
-        loaded = State.load(state, of_the_library(given), rules=rules, lists=named_files(lists))
+        loaded = state_file.load(of_the_library(given), rules, named_files(lists))
         alerts = []
         scored = 0
         watcher = loaded.engine.watcher
@@ -93,20 +92,37 @@ def score(
                 warn(f"Incident {incident.id}, {status_of(incident)}: {summary_of(incident)}")
         if not as_json and (rates := loaded.engine.labeller.ledger.step_up_rates):
             _show_step_ups(rates, loaded.settings)
-        state_file.write(loaded.packed())  # last, so that a run that dies can be repeated
+        state_file.save(loaded)  # last, so that a run that dies can be repeated
 
 
 @app.command(rich_help_panel=PANEL)
 def undo(state: Annotated[Path, typer.Option(help="The state to take back.")]) -> None:
     """Take a state back to before the last run that saved it. A second undo brings that run back."""
     from streamcs.columns.units import iso
-    from streamcs.store.state import latest_time
     from streamcs.store.state_file import StateFile
 
     state_file = StateFile(state)
-    with state_file.locked():
-        state_file.undo()
-        say(f"{state} now ends at {iso(latest_time(state.read_bytes()))}.")
+    versions = state_file.undo()
+    say(f"{state} now ends at {iso(state_file.latest_time())}.")
+    if versions:
+        say(f"The rules and lists that the run was given went with it, as version {versions[-1]}.")
+
+
+@app.command(rich_help_panel=PANEL)
+@with_settings("Console", as_given=True)
+def backup(
+    given: dict[str, Any],
+    copy: Annotated[Path, typer.Argument(help="The file to write.")],
+    state: Annotated[Path, typer.Option(help="The state to copy, which may be in use.")],
+) -> None:
+    """Copy a state, with its rules, lists and verdicts, and its console's database."""
+    from ..local.backup import back_up
+
+    settings = workers_own(given)
+    written = back_up(state, copy, settings)
+    say(f"Wrote {' and '.join(map(str, written))}. Keep the hash key too, apart from them.")
+    if "://" in (settings.console_database or ""):
+        warn("The console's database is in PostgreSQL, so back that up with pg_dump.")
 
 
 def _show_alerts(alerts: list[dict[str, Any]], scored: int, pass_through: tuple[str, ...]) -> None:

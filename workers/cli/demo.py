@@ -23,7 +23,7 @@ from ..errors import Failure
 from ..messages.alerts import AlertWriter
 from ..monitoring.metrics import ScorerMetrics
 from ..monitoring.server import PORTS, serve
-from ..services.loop.supervision import end_process
+from ..services.loop.supervision import end_process, stopped_by_signals
 from ..settings import WorkerSettings
 from .console import require_the_extra
 from .summary import show_summary
@@ -139,6 +139,8 @@ def run_console_demo(given: WorkerSettings) -> None:
     """Nothing of it outlasts the command, and it never touches a database that the settings name."""
     require_the_extra()
     from ..console import demo, server
+    from ..console.sources.state import StateSource
+    from ..local.server import Server
 
     settings = replace(
         demo_settings(given),
@@ -152,10 +154,15 @@ def run_console_demo(given: WorkerSettings) -> None:
     with tempfile.TemporaryDirectory(prefix="streamcs-demo-", ignore_cleanup_errors=True) as folder:
         with terminal_progress() as progress:
             simulation = demo.Demo(settings, RULES, Path(folder), progress)
+        health = stopped_by_signals(settings)
+        served = Server(simulation.path, {"hash_key": settings.hash_key}, health)
+        source = StateSource(simulation.path, settings.hash_key)
         say(f"The console is at {server.address_of(settings)}, on SIMULATED payments. Ctrl-C ends it.")
         say(f"Sign in as {demo.NAME} with the password {simulation.password}")
-        simulation.start_traffic()
-        server.serve(settings, simulation.database, simulation.source, listener)
+        say("An attack begins in a quarter of a minute. Look for it under Incidents.")
+        server.ConsoleServer(settings, simulation.database, source, listener).start()
+        simulation.start_traffic(served.http.pending)
+        served.run()
     end_process(0)
 
 

@@ -52,6 +52,7 @@ ListFiles = Annotated[
 ]
 Rules = Annotated[Path | None, typer.Option(help="Apply the rules in this TOML file.")]
 Decisions = Annotated[Path | None, typer.Option(help="Write every decision to this CSV file.")]
+OfState = Annotated[Path | None, typer.Option("--state", help="Of this local state, and not of Kafka.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _Config = Annotated[
     Path | None, typer.Option(help="The settings file. Default: streamcs.toml, if there is one.")

@@ -1,5 +1,6 @@
 """The command that lists surges and broken feeds."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,8 +9,7 @@ import typer
 from streamcs.errors import InputError
 
 from ..settings import WorkerSettings
-from ..settings.loading import of_the_library
-from .flags import AsJson, connected, with_settings
+from .flags import AsJson, OfState, connected, with_settings
 from .operations import PANEL
 from .terminal import say, say_json
 
@@ -23,7 +23,7 @@ app = typer.Typer()
 @with_settings("Kafka", as_given=True)
 def incidents(
     given: dict[str, Any],
-    state: Annotated[Path | None, typer.Option(help="Those of this saved state, and not of Kafka.")] = None,
+    state: OfState = None,
     expected: Annotated[
         int | None,
         typer.Option(metavar="ID", help="Close this one as expected, and warn of its like no more."),
@@ -46,18 +46,22 @@ def incidents(
 
 
 def _in_state(path: Path, given: dict[str, Any], expected: int | None) -> list["Incident"]:
-    from streamcs.store.state import State
+    from streamcs.store import loading
+    from streamcs.store.inbox import Inbox
     from streamcs.store.state_file import StateFile
 
-    if expected is None:
-        return State.load(path, of_the_library(given)).engine.watcher.incidents()
     file = StateFile(path)
-    with file.locked():
-        loaded = State.load(path, of_the_library(given))
-        _check_id(expected, list(loaded.engine.watcher.book))
-        loaded.engine.watcher.take_as_expected(expected)
-        file.amend(loaded.packed())
-    return loaded.engine.watcher.incidents()
+    with closing(file.open(to_write=expected is not None)) as database:
+
+        def read() -> list["Incident"]:
+            with database.reading():
+                return loading.current_run(database).standing().incidents
+
+        if expected is not None:
+            _check_id(expected, read())
+            Inbox(database).say_is_expected(expected)
+            file.take_up_if_idle({"hash_key": given.get("hash_key")})
+        return read()
 
 
 def _on_kafka(settings: WorkerSettings, expected: int | None) -> list["Incident"]:

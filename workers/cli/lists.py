@@ -8,13 +8,12 @@ import typer
 from streamcs.errors import InputError
 
 from ..settings import WorkerSettings
-from ..timing import wall_time
-from .flags import with_settings
+from .flags import OfState, with_settings
 from .rules import Version, editing
 from .terminal import say, show_table, warn
 
 if TYPE_CHECKING:
-    from ..rules.editor import Editor
+    from ..rules.change_log import ChangeLog
 
 app = typer.Typer(help="Change the lists that rules use.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="LIST")]
@@ -37,32 +36,34 @@ def add(
     files: Files = None,
     expires: Expires = None,
     is_new: IsNew = False,
+    state: OfState = None,
 ) -> None:
     """Add values to a list, which is made if need be."""
     from streamcs.rules.list_file import read_values
 
-    until = _expiry(expires)
     listed = read_values([*(values or ()), *(files or ())], settings)
-    with editing(settings) as editor:
+    with editing(settings, state) as editor:
         name = _name_to_write(name, editor, is_new)
-        entries = listed.hashed(editor.features.schema.hasher, until)
+        entries = listed.hashed(editor.schema.hasher, _expiry(expires, editor.now()))
         say(f"Added {len(entries):,} to @{name}, as version {editor.change(name, entries)}.")
         _warn_if_unused(name, editor)
 
 
 @app.command()
 @with_settings("Kafka")
-def remove(settings: WorkerSettings, name: Name, values: Values = None, files: Files = None) -> None:
+def remove(
+    settings: WorkerSettings, name: Name, values: Values = None, files: Files = None, state: OfState = None
+) -> None:
     """Take values off a list."""
     from streamcs.rules.list_file import read_values
     from streamcs.rules.lists import ListEntries, list_name
 
     listed = read_values([*(values or ()), *(files or ())], settings)
-    with editing(settings) as editor:
+    with editing(settings, state) as editor:
         name = editor.existing(list_name(name))
-        hasher = editor.features.schema.hasher
+        hasher = editor.schema.hasher
         removal = ListEntries.removing(listed.value, hasher)
-        was_held = editor.published.lists.windows(name, removal.key)["until"] > wall_time()
+        was_held = editor.published.lists.windows(name, removal.key)["until"] > editor.now()
         version = editor.change(name, removal)
     say(f"Removed {was_held.sum():,} of {len(listed.hashed(hasher)):,} from @{name}, as version {version}.")
 
@@ -70,22 +71,26 @@ def remove(settings: WorkerSettings, name: Name, values: Values = None, files: F
 @app.command()
 @with_settings("Kafka")
 def load(
-    settings: WorkerSettings, name: Name, file: Path, expires: Expires = None, is_new: IsNew = False
+    settings: WorkerSettings,
+    name: Name,
+    file: Path,
+    expires: Expires = None,
+    is_new: IsNew = False,
+    state: OfState = None,
 ) -> None:
     """Make a list hold just what a file does."""
     from streamcs.rules.list_file import read_values
 
-    until = _expiry(expires)
     listed = read_values(file, settings)
-    with editing(settings) as editor:
+    with editing(settings, state) as editor:
         name = _name_to_write(name, editor, is_new)
-        entries = listed.hashed(editor.features.schema.hasher, until)
+        entries = listed.hashed(editor.schema.hasher, _expiry(expires, editor.now()))
         if not len(entries):
             raise InputError(
                 f"{file} has no entry, so it would empty the list. For that: streamcs lists rollback {name} 0"
             )
         version = editor.replace(name, entries)
-        count = len(editor.published.lists.entries(name, wall_time()))
+        count = len(editor.published.lists.entries(name, editor.now()))
         say(f"@{name} has {count:,} entries, as version {version}.")
         _warn_if_unused(name, editor)
 
@@ -95,12 +100,13 @@ def load(
 def show(
     settings: WorkerSettings,
     value: Annotated[str | None, typer.Argument(help="Say which lists hold it.")] = None,
+    state: OfState = None,
 ) -> None:
     """Count each list's entries. They are hashes, so they can be looked up but not shown."""
     rows = []
-    with editing(settings) as editor:
+    with editing(settings, state) as editor:
         for name in sorted(editor.published.lists):
-            count = len(editor.published.lists.entries(name, wall_time()))
+            count = len(editor.published.lists.entries(name, editor.now()))
             holds = "" if value is None else _whether_it_holds(name, value, editor)
             rows.append((f"@{name}", f"{count:,}", holds))
     if rows:
@@ -111,25 +117,24 @@ def show(
 
 @app.command()
 @with_settings("Kafka")
-def rollback(settings: WorkerSettings, name: Name, version: Version = None) -> None:
+def rollback(settings: WorkerSettings, name: Name, version: Version = None, state: OfState = None) -> None:
     """Undo a list's last change, or go back to what it held at a version."""
-    with editing(settings) as editor:
+    with editing(settings, state) as editor:
         name = editor.existing(name.removeprefix("@"))
         rolled_back = editor.roll_back(name, version)
     say(f"@{name} is as it was at version {rolled_back.restored}, as version {rolled_back.version}.")
 
 
-def _expiry(expires: str | None) -> int:
+def _expiry(expires: str | None, now: int) -> int:
     from ..messages.list_changes import expiry
 
-    now = wall_time()
     until = expiry(expires, now)
     if until <= now:
         raise InputError(f"--expires {expires} is not in the future.")
     return until
 
 
-def _name_to_write(given: str, editor: "Editor", is_new: bool) -> str:
+def _name_to_write(given: str, editor: "ChangeLog", is_new: bool) -> str:
     from streamcs.rules.lists import list_name, refuse_misspelt_name
 
     name = list_name(given)
@@ -138,15 +143,15 @@ def _name_to_write(given: str, editor: "Editor", is_new: bool) -> str:
     return name
 
 
-def _warn_if_unused(name: str, editor: "Editor") -> None:
+def _warn_if_unused(name: str, editor: "ChangeLog") -> None:
     if not editor.rules_that_use(name):
         warn(f"No published rule uses @{name} yet, so it has no effect.")
 
 
-def _whether_it_holds(name: str, value: str, editor: "Editor") -> str:
+def _whether_it_holds(name: str, value: str, editor: "ChangeLog") -> str:
     from streamcs.columns.units import NEVER, SECOND, iso
 
     until = editor.held_until(name, value)
-    if until <= wall_time():
+    if until <= editor.now():
         return "no"
     return "yes" if until == NEVER else f"until {iso(until // SECOND * SECOND)}"

@@ -1,4 +1,4 @@
-"""`streamcs models`: these act on running scorers, through the models topic."""
+"""`streamcs models`: these act on running scorers, through the models topic or a state."""
 
 import json
 import time
@@ -15,12 +15,15 @@ from streamcs.errors import InputError
 
 from ..errors import Failure
 from ..settings import WorkerSettings
-from .flags import AsJson, connected, with_settings
+from .flags import AsJson, OfState, connected, with_settings
 from .terminal import say, show_table
 
 if TYPE_CHECKING:
     from ..models.catalog import Manifest
+    from ..models.of_state import StateModels
     from ..models.store import Store
+
+    Models = Store | StateModels
 
 app = typer.Typer(help="See, pin, roll back, challenge and share ensembles.", no_args_is_help=True)
 _SECONDS_TO_TRAIN = 120
@@ -30,9 +33,9 @@ Version = Annotated[str | None, typer.Argument(help="As `models list` shows it. 
 
 @app.command("list")
 @with_settings("Kafka")
-def list_models(settings: WorkerSettings, as_json: AsJson = False) -> None:
+def list_models(settings: WorkerSettings, as_json: AsJson = False, state: OfState = None) -> None:
     """List every site's ensembles, oldest first."""
-    with _store(settings) as store:
+    with _store(settings, state) as (store, _):
         catalog = store.catalog
     ensembles: list[dict[str, Any]] = []
     for site in sorted(catalog.manifests):
@@ -62,10 +65,10 @@ def list_models(settings: WorkerSettings, as_json: AsJson = False) -> None:
 
 @app.command()
 @with_settings("Kafka")
-def show(settings: WorkerSettings, version: Version = None) -> None:
+def show(settings: WorkerSettings, version: Version = None, state: OfState = None) -> None:
     """Show an ensemble's members, and the features that they split on most."""
-    with _store(settings) as store:
-        manifest = _find(store, settings, version)
+    with _store(settings, state) as (store, site):
+        manifest = _find(store, site, version)
         members = store.members(manifest)
     say(f"{manifest.version}, for the features {manifest.fingerprint}, after {manifest.chunks:,} chunks.")
     rows = []
@@ -81,18 +84,18 @@ def show(settings: WorkerSettings, version: Version = None) -> None:
 
 @app.command()
 @with_settings("Kafka")
-def train(settings: WorkerSettings) -> None:
+def train(settings: WorkerSettings, state: OfState = None) -> None:
     """Have the trainer make a member now, of all that it has read."""
-    with _store(settings) as store:
-        before = store.catalog.versions(settings.site)
-        store.set_request(settings.site, is_wanted=True)
+    with _store(settings, state) as (store, site):
+        before = store.catalog.versions(site)
+        store.set_request(site, is_wanted=True)
         deadline = time.monotonic() + _SECONDS_TO_TRAIN
-        while settings.site in store.catalog.requests:
+        while site in store.catalog.requests:
             if time.monotonic() > deadline:
                 raise Failure("No trainer has answered yet. The request stands until one does.")
             time.sleep(0.2)
             store.refresh()
-        new = [version for version in store.catalog.versions(settings.site) if version not in before]
+        new = [version for version in store.catalog.versions(site) if version not in before]
     if not new:
         raise Failure("There is no new member: too little is new, or the gate held it back.")
     say(f"Trained {new[-1]}.")
@@ -100,19 +103,19 @@ def train(settings: WorkerSettings) -> None:
 
 @app.command()
 @with_settings("Kafka")
-def pin(settings: WorkerSettings, version: Version = None) -> None:
+def pin(settings: WorkerSettings, version: Version = None, state: OfState = None) -> None:
     """Hold scorers on one ensemble. The trainer goes on."""
-    with _store(settings) as store:
-        _pin(store, _find(store, settings, version))
+    with _store(settings, state) as (store, site):
+        _pin(store, _find(store, site, version))
 
 
 @app.command()
 @with_settings("Kafka")
-def rollback(settings: WorkerSettings) -> None:
+def rollback(settings: WorkerSettings, state: OfState = None) -> None:
     """Pin the ensemble before the one in use."""
-    with _store(settings) as store:
-        current = _find(store, settings, None)
-        versions = store.catalog.versions(_champion(store, settings))
+    with _store(settings, state) as (store, site):
+        current = _find(store, site, None)
+        versions = store.catalog.versions(_champion(store, site))
         position = list(versions).index(current.version)
         if position == 0:
             raise Failure(f"There is no ensemble before {current.version}.")
@@ -121,22 +124,22 @@ def rollback(settings: WorkerSettings) -> None:
 
 @app.command()
 @with_settings("Kafka")
-def resume(settings: WorkerSettings) -> None:
+def resume(settings: WorkerSettings, state: OfState = None) -> None:
     """Remove the pin, so that scorers follow the trainer again."""
-    with _store(settings) as store:
-        site = _champion(store, settings)
+    with _store(settings, state) as (store, site):
+        site = _champion(store, site)
         store.pin(site, None)
     say(f"Scorers follow the latest ensemble of the site {site!r}.")
 
 
 @app.command()
 @with_settings("Kafka")
-def export(settings: WorkerSettings, file: Path, version: Version = None) -> None:
+def export(settings: WorkerSettings, file: Path, version: Version = None, state: OfState = None) -> None:
     """Write an ensemble to a file, for another site."""
     from ..models.bundle import pack_bundle
 
-    with _store(settings) as store:
-        manifest = _find(store, settings, version)
+    with _store(settings, state) as (store, site):
+        manifest = _find(store, site, version)
         file.write_bytes(pack_bundle(manifest, store.members(manifest)))
     say(f"Wrote {manifest.version} to {file}.")
 
@@ -155,35 +158,42 @@ def import_(
 
 
 @contextmanager
-def _store(settings: WorkerSettings) -> Iterator["Store"]:
+def _store(settings: WorkerSettings, state: Path | None) -> Iterator[tuple["Models", str]]:
+    """The ensembles, and the name of this site among them."""
+    if state:
+        from ..models.of_state import StateModels
+
+        models = StateModels(state, settings.hash_key)
+        yield models, models.site
+        return
     from ..models.store import Store
 
     with connected(settings) as cluster:
         store = Store(cluster)
         store.refresh()
-        yield store
+        yield store, settings.site
 
 
-def _champion(store: "Store", settings: WorkerSettings) -> str:
+def _champion(store: "Models", site: str) -> str:
     """The site whose ensemble raises the alerts."""
-    return store.catalog.challenge(settings.site).champion
+    return store.catalog.challenge(site).champion
 
 
-def _find(store: "Store", settings: WorkerSettings, version: str | None) -> "Manifest":
+def _find(store: "Models", site: str, version: str | None) -> "Manifest":
     """The ensemble of this version, or else the one in use."""
     if version:
         manifest = store.catalog.find(version)
         if not manifest:
             raise InputError(f"There is no ensemble {version!r}. See: streamcs models list")
         return manifest
-    site = _champion(store, settings)
+    site = _champion(store, site)
     manifest = store.catalog.in_use(site)
     if not manifest:
         raise Failure(f"The site {site!r} has no ensemble yet.")
     return manifest
 
 
-def _pin(store: "Store", manifest: "Manifest") -> None:
+def _pin(store: "Models", manifest: "Manifest") -> None:
     store.members(manifest)  # a pin on members that do not load would silently do nothing
     store.pin(manifest.site, manifest)
     say(f"Pinned {manifest.version}. To follow the trainer again: streamcs models resume")

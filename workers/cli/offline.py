@@ -171,11 +171,11 @@ def _settings_from_topic(settings: WorkerSettings) -> str:
 
 
 def _settings_from_state(settings: WorkerSettings, state: Path) -> str:
-    from streamcs.store.state import State
+    from streamcs.store.state_file import StateFile
 
     from ..settings.starter_toml import as_toml
 
-    stored = State.load(state, {"hash_key": settings.hash_key}).settings
+    stored = StateFile(state).load({"hash_key": settings.hash_key}).settings
     return as_toml(replace(settings, **vars(stored)))
 
 

@@ -1,12 +1,13 @@
 """The commands for whoever is on call."""
 
 from collections import Counter
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
 from ..settings import WorkerSettings
-from .flags import connected, with_settings
+from .flags import OfState, connected, with_settings
 from .terminal import complain, say, show_table, warn
 
 PANEL = "Look after it"
@@ -52,13 +53,18 @@ def create(
 
 @app.command(rich_help_panel=PANEL)
 @with_settings("Kafka", "Security")
-def doctor(settings: WorkerSettings) -> None:
-    """Check the broker, the topics, the workers and some live records, and say what to fix."""
+def doctor(settings: WorkerSettings, state: OfState = None) -> None:
+    """Check the broker, the topics, the workers and some live records, or a state, and say what to fix."""
     from ..operations.doctor import examine
+    from ..operations.state_doctor import examine_state
 
     levels = set()
-    with connected(settings) as cluster:
-        for level, text in examine(cluster):
+    with ExitStack() as stack:
+        if state:
+            findings = examine_state(state, settings.hash_key)
+        else:
+            findings = examine(stack.enter_context(connected(settings)))
+        for level, text in findings:
             say(f"{level.upper():<5}{text}")
             levels.add(level)
     raise typer.Exit("fix" in levels)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,13 +12,13 @@ from streamcs.errors import InputError
 
 from ..errors import Failure
 from ..settings import WorkerSettings
-from .flags import AsJson, LabelFiles, ListFiles, connected, named_files, with_settings
+from .flags import AsJson, LabelFiles, ListFiles, OfState, connected, named_files, with_settings
 from .terminal import say, show_table, terminal_progress
 
 if TYPE_CHECKING:
     from streamcs.reading.inference.sample import Sample
 
-    from ..rules.editor import Editor
+    from ..rules.change_log import ChangeLog
 
 app = typer.Typer(help="Price, publish and roll back rules.", no_args_is_help=True)
 Draft = Annotated[Path, typer.Argument(metavar="RULES", help="A TOML file of rules.")]
@@ -36,6 +36,7 @@ def try_(
     ] = None,
     labels: LabelFiles = None,
     lists: ListFiles = None,
+    state: OfState = None,
     as_json: AsJson = False,
 ) -> None:
     """Price a draft before it is published."""
@@ -44,7 +45,7 @@ def try_(
     if files:
         priced = _try_on_files(draft, files, labels, named_files(lists), settings)
     else:
-        priced = _try_on_log(draft, labels, named_files(lists), settings)
+        priced = _try_on_log(draft, labels, named_files(lists), settings, state)
     if as_json:
         print(json.dumps(priced))
         return
@@ -57,22 +58,22 @@ def try_(
 
 @app.command()
 @with_settings("Kafka")
-def publish(settings: WorkerSettings, draft: Draft) -> None:
+def publish(settings: WorkerSettings, draft: Draft, state: OfState = None) -> None:
     """Check a file of rules, and put it in the place of those that the scorers use."""
     from streamcs.rules.facts import text_fields
     from streamcs.rules.rule_file import RuleFile
 
     file = RuleFile.read(draft)
-    with editing(settings) as editor:
-        version = editor.publish(file, text_fields(settings, _latest_transactions(editor)))
+    with editing(settings, state) as editor:
+        version = editor.publish(file, text_fields(editor.settings, _latest_transactions(editor)))
     say(f"Published {draft} as version {version}.")
 
 
 @app.command()
 @with_settings("Kafka")
-def show(settings: WorkerSettings, version: Version = None) -> None:
+def show(settings: WorkerSettings, version: Version = None, state: OfState = None) -> None:
     """Print the rules in use, or those of a version, as they were written."""
-    with editing(settings) as editor:
+    with editing(settings, state) as editor:
         published = editor.published if version is None else editor.as_of(version)
     print(published.text or "# There are no rules.\n", end="")
 
@@ -80,12 +81,14 @@ def show(settings: WorkerSettings, version: Version = None) -> None:
 @app.command()
 @with_settings("Kafka")
 def history(
-    settings: WorkerSettings, last: Annotated[int, typer.Option(min=1, help="How many.")] = 30
+    settings: WorkerSettings,
+    last: Annotated[int, typer.Option(min=1, help="How many.")] = 30,
+    state: OfState = None,
 ) -> None:
     """List the latest changes to the rules and the lists."""
     from streamcs.columns.units import SECOND, iso
 
-    with editing(settings) as editor:
+    with editing(settings, state) as editor:
         changes = list(editor.changes().items())[-last:]
     rows = [
         (
@@ -105,15 +108,23 @@ def history(
 
 @app.command()
 @with_settings("Kafka")
-def rollback(settings: WorkerSettings, version: Version = None) -> None:
+def rollback(settings: WorkerSettings, version: Version = None, state: OfState = None) -> None:
     """Go back to the rules before these, or to those of a version. Lists stay as they are."""
-    with editing(settings) as editor:
+    with editing(settings, state) as editor:
         rolled_back = editor.roll_back(None, version)
     say(f"The rules of version {rolled_back.restored} are back, as version {rolled_back.version}.")
 
 
 @contextmanager
-def editing(settings: WorkerSettings) -> Iterator["Editor"]:
+def editing(settings: WorkerSettings, state: Path | None) -> Iterator["ChangeLog"]:
+    if state:
+        from streamcs.store.state_file import StateFile
+
+        from ..rules.state_editor import StateEditor
+
+        with closing(StateFile(state).open(to_write=True)) as database:
+            yield StateEditor(database, settings.hash_key)
+        return
     from ..rules.editor import Editor
 
     with connected(settings) as cluster:
@@ -139,28 +150,37 @@ def _try_on_files(
 
 
 def _try_on_log(
-    draft: Path, labels: list[Path] | None, lists: dict[str, list[Path]], settings: WorkerSettings
+    draft: Path,
+    labels: list[Path] | None,
+    lists: dict[str, list[Path]],
+    settings: WorkerSettings,
+    state: Path | None,
 ) -> dict[str, Any]:
     from streamcs.rules.list_file import read_values
     from streamcs.rules.lists import list_name
     from streamcs.rules.rule_file import RuleFile
 
-    from ..feature_sets import FeatureSets
-    from ..operations.try_rules import try_on_log
+    from ..operations.try_rules import try_on_log, try_on_state
+    from ..rules.editor import Editor
 
-    with terminal_progress() as progress, connected(settings) as cluster:
-        hasher = FeatureSets(cluster).schema.hasher
+    with terminal_progress() as progress, editing(settings, state) as editor:
+        hasher = editor.schema.hasher
         entries = {
             list_name(name): read_values(files, settings).hashed(hasher) for name, files in lists.items()
         }
-        return try_on_log(cluster, RuleFile.read(draft), entries, labels, progress)
+        rulebook = editor.rulebook_for_the_log(RuleFile.read(draft), entries)
+        if isinstance(editor, Editor):
+            return try_on_log(editor, rulebook, labels, progress)
+        assert state
+        return try_on_state(state, editor, rulebook, labels, progress)
 
 
-def _latest_transactions(editor: "Editor") -> "Sample | None":
-    """None if there are none yet, or if whoever publishes the rules may not read them."""
+def _latest_transactions(editor: "ChangeLog") -> "Sample | None":
+    """None for a state, if there are none yet, or if whoever publishes the rules may not read them."""
     from ..kafka.errors import KafkaError
     from ..operations.latest_records import sample_topic
+    from ..rules.editor import Editor
 
     with suppress(InputError, Failure, KafkaError):
-        return sample_topic(editor.cluster)
+        return sample_topic(editor.cluster) if isinstance(editor, Editor) else None
     return None

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,7 +11,7 @@ from streamcs.errors import InputError
 
 from ..memory import collect_garbage_rarely
 from ..settings import WorkerSettings
-from .console import require_the_extra
+from .console import has_the_extra, require_the_extra
 from .flags import PANELS, Files, LabelFiles, connected, with_settings
 from .terminal import say, terminal_progress, warn
 
@@ -28,21 +28,28 @@ class SendLabels(StrEnum):
 
 
 @app.command(rich_help_panel=PANEL)
-@with_settings(*PANELS.values())
+@with_settings(*PANELS.values(), as_given=True)
 def run(
-    settings: WorkerSettings,
+    given: dict[str, Any],
+    state: Annotated[
+        Path | None, typer.Option(help="Serve this state on this machine, with no broker.")
+    ] = None,
     console: Annotated[bool, typer.Option("--console", help="Serve the analysts' console too.")] = False,
 ) -> None:
     """Go live: score, watch, join labels and train, all under this one command.
 
-    It creates the topics that are missing. It starts the rekeyer too if source_topic is set, and the
-    gateway if STREAMCS_GATEWAY_TOKEN is.
+    On Kafka, it creates the topics that are missing. It starts the rekeyer too if source_topic is set, and
+    the gateway if STREAMCS_GATEWAY_TOKEN is.
     """
+    if console:
+        require_the_extra()
+    if state:
+        _run_locally(state, given, console)
+    settings = WorkerSettings.of(given)
     from ..services.run.together import run_together
 
     if not console:
         run_together(settings)
-    require_the_extra()
     from ..console.process import ConsoleProcess
 
     run_together(settings, start_console=partial(ConsoleProcess, settings))
@@ -90,6 +97,17 @@ def gateway(settings: WorkerSettings) -> None:
     _run_alone("gateway", settings)
 
 
+def _run_locally(state: Path, given: dict[str, Any], with_console: bool) -> None:
+    collect_garbage_rarely()
+    from ..local.server import run_locally
+
+    if not with_console:
+        run_locally(state, given, start_console=None)
+    from ..console.server import start_beside_server
+
+    run_locally(state, given, partial(start_beside_server, state=state))
+
+
 def _run_alone(role: str, settings: WorkerSettings) -> None:
     collect_garbage_rarely()  # before the imports, which it makes quicker
     from ..services.loop.supervision import run_alone
@@ -113,6 +131,7 @@ def seed(
     yes: Annotated[bool, typer.Option("--yes", help="Start over without asking.")] = False,
 ) -> None:
     """Start a new deployment from past transactions: trained members, warm entities, and no alerts."""
+    from ..local.backup import console_database_of
     from ..operations.seed import Past, seed
 
     if bool(files) == bool(state):
@@ -126,6 +145,11 @@ def seed(
         f"Learned from {seeded.transactions:,} transactions and published {seeded.members} member(s). "
         f"The labeller will mature the last {seeded.pending:,}. Next: streamcs run"
     )
+    if state and console_database_of(state).is_file() and has_the_extra():
+        from ..console.server import hand_over_database
+
+        if moved_to := hand_over_database(settings, state):
+            say(f"The console's people, verdicts and audit trail are now in {moved_to} too.")
 
 
 def _confirm_starting_over(prefix: str) -> None:

@@ -1,29 +1,28 @@
-"""A console on simulated payments, which keep coming. It is the daily work, with an hour for each file."""
+"""A served state with its console, on simulated payments that keep coming."""
 
 import secrets
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import pandas as pd
 
 from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
-from streamcs.columns.units import DAY
+from streamcs.columns.units import DAY, iso
 from streamcs.daily import score_files
-from streamcs.errors import InputError
 from streamcs.progress import Progress
 from streamcs.simulator import START, chargebacks, simulate_days
 from streamcs.store.state import State
 from streamcs.store.state_file import StateFile
 
+from ..gateway.pending_requests import PendingRequest, PendingRequests
 from ..settings import WorkerSettings
 from ..timing import wall_time
 from .accounts import people
 from .accounts.people import Role
 from .server import open_database
-from .sources.state import StateSource, books_of
 from .storage import readings
 
 NAME = "demo"
@@ -32,7 +31,9 @@ _DAYS_OF_BACKTEST = 20
 _DAYS_BEFORE_NOW = 50
 _SHIFT_DAY = 20  # when the fraudsters change their tactics. They test cards a day later, and every 30 days
 _DAYS_IN_ALL = 3_650
-_SECONDS_FOR_AN_HOUR = 5
+_SECONDS_BETWEEN_PAYMENTS = 1.0
+_PAYMENTS_BEFORE_THE_ATTACK = 15
+_PAYMENTS_IN_THE_ATTACK = 60
 
 
 class Demo:
@@ -42,25 +43,24 @@ class Demo:
     """
 
     def __init__(self, settings: WorkerSettings, rules: Path, folder: Path, progress: Progress) -> None:
-        self._path = folder / "demo.state"
+        self.path = folder / "demo.state"
         self._seed = settings.seed
         self._days = _days_up_to_now(settings.seed)
 
         past = pd.concat([next(self._days) for _ in range(_DAYS_OF_BACKTEST)])
         progress.advance("Simulating the past", 0, _DAYS_BEFORE_NOW)
         inputs = BacktestInputs(past.drop(columns="is_fraud"), chargebacks(past, self._seed), rules=rules)
-        run_backtest(inputs, settings, _Silent(), BacktestOutputs(state=self._path))
-        self.database = open_database(settings, self._path)
+        run_backtest(inputs, settings, _Silent(), BacktestOutputs(state=self.path))
+        self.database = open_database(settings, self.path)
 
-        state = State.load(self._path, {"hash_key": settings.hash_key})
+        file = StateFile(self.path)
+        state = file.load({"hash_key": settings.hash_key})
         for day in range(_DAYS_OF_BACKTEST, _DAYS_BEFORE_NOW):
             progress.advance("Simulating the past", day, _DAYS_BEFORE_NOW)
             self._score(state, next(self._days))
             with self.database.writing() as connection:
-                readings.add(connection, readings.Reading(state.clock.now, books_of(state)))
-        StateFile(self._path).write(state.packed())
-        self.source = StateSource(self._path, settings.hash_key)
-        self.source.changes_take_effect = "within seconds"
+                readings.add(connection, readings.Reading(state.clock.now, state.books()))
+        file.save(state)
 
         self.password = secrets.token_urlsafe(12)
         password_hash = people.hashed_password(self.password)
@@ -68,18 +68,18 @@ class Demo:
             people.add(connection, NAME, Role.ADMIN, by=NAME)
             people.set_password(connection, NAME, password_hash)
 
-    def start_traffic(self) -> None:
-        threading.Thread(target=self._score_each_hour, daemon=True, name="traffic").start()
+    def start_traffic(self, pending: PendingRequests) -> None:
+        threading.Thread(target=self._pay, args=(pending,), daemon=True, name="traffic").start()
 
-    def _score_each_hour(self) -> None:
-        file = StateFile(self._path)
-        for day in self._days:
-            for _, payments in day.groupby(day["time"].dt.hour):
-                time.sleep(_SECONDS_FOR_AN_HOUR)
-                with suppress(InputError), file.locked():  # an hour is left out if rules are being published
-                    state = State.load(self._path, {"hash_key": self.source.settings.hash_key})
-                    self._score(state, payments)
-                    file.write(state.packed())
+    def _pay(self, pending: PendingRequests) -> None:
+        """The next days' payments, each dated now. For a while, every other one is an attack's."""
+        payments = (row for day in self._days for row in day.drop(columns="is_fraud").to_dict("records"))
+        for number, payment in enumerate(payments):
+            time.sleep(_SECONDS_BETWEEN_PAYMENTS)
+            payment["time"] = iso(wall_time())
+            if number % 2 and 0 <= number - _PAYMENTS_BEFORE_THE_ATTACK < 2 * _PAYMENTS_IN_THE_ATTACK:
+                payment |= {"card": f"N{number:06}", "merchant": "M-NEW", "amount": 300.0 + number}
+            pending.add(PendingRequest(msgspec.json.encode(payment), is_label=False))
 
     def _score(self, state: State, payments: pd.DataFrame) -> None:
         """Each fraud's chargeback is given at once, with the later time at which it counts."""

@@ -15,7 +15,7 @@ from streamcs.errors import FormatError, InputError
 
 from ..errors import Failure
 from .sources.source import DecisionSource
-from .storage import incidents, index, outbox, readings
+from .storage import incidents, index, readings
 from .storage.database import TROUBLE, Database
 from .storage.index_progress import PROGRESS
 from .storage.leases import Lease
@@ -65,12 +65,7 @@ class Follower:
         return 0 if news.is_behind else 0.2
 
     def deliver(self) -> float:
-        with self._database.reading() as connection:
-            is_empty = not outbox.count(connection)
-        if is_empty:
-            return 0.2
-        self._source.deliver(self._database)
-        return 0
+        return 0 if self._source.deliver(self._database) else 0.2
 
     def read_books(self) -> float:
         books = self._source.books()

@@ -1,8 +1,6 @@
-"""What a source tells the console: new decisions and labels, and how the books stand."""
+"""What a source tells the console: new decisions and labels."""
 
 from typing import NamedTuple
-
-import msgspec
 
 from streamcs.columns.compiled import Array
 from streamcs.ensemble.ensemble import Ensemble
@@ -26,20 +24,9 @@ class News(NamedTuple):
 
     position: str
     batches: list[LoggedBatch]
-    labels: Labels  # from outside the console
+    labels: Labels  # from outside the console. One whose time is not known has NEVER
     kept_since: int  # the source no longer has what was scored before this
     clock: int | None = None  # the present, if the source does not go by the wall clock
-    has_every_label: bool = False  # these are all the labels that there are, and they have no times
+    forgets_labels: bool = False  # the source will give again all the labels that there are
     starts_over: bool = False  # the earlier position meant nothing to the source, so this is from its start
     is_behind: bool = False  # more is waiting
-
-
-class Books(msgspec.Struct):
-    """The ledger's stored totals, with what the money page needs to know of the trainer."""
-
-    ledger: dict[str, int] = {}
-    rules: dict[str, dict[str, int]] = {}  # each rule's totals
-    fraud_ratios: dict[str, float] = {}  # by action: the share of the risk of unlabelled alerts that is fraud
-    ensemble: str | None = None
-    members: int = 0
-    trained_at: int | None = None

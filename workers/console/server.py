@@ -1,8 +1,11 @@
 """Opens a console's database and source, and serves it until a signal comes."""
 
+import atexit
 import logging
 import signal
 import socket
+import threading
+from contextlib import closing
 from pathlib import Path
 
 import uvicorn
@@ -11,6 +14,7 @@ from streamcs.errors import InputError
 
 from ..cases.archive import state_folder
 from ..errors import Failure
+from ..local.backup import console_database_of, copy_database
 from ..settings import WorkerSettings
 from .accounts import people
 from .accounts.people import Role
@@ -20,6 +24,7 @@ from .sources.source import DecisionSource
 from .sources.state import StateSource
 from .sources.topics import TopicSource
 from .storage.database import Database, Fact
+from .storage.index_progress import PROGRESS, IndexProgress
 
 _log = logging.getLogger(__name__)
 _FOLLOWS = Fact("follows", str)
@@ -32,11 +37,10 @@ def open_database(settings: WorkerSettings, state: Path | None) -> Database:
     if state:
         if not state.is_file():
             raise InputError(f"There is no {state}. `streamcs backtest --state` makes the first state.")
-        usual_place = Path(f"{state.resolve()}.console")
-        source = "daily files"
+        usual_place = console_database_of(state)
+        source = "daily files"  # as it is stored, for a served state too
     else:
-        usual_place = state_folder(settings) / f"{settings.prefix}.console"
-        source = f"the prefix {settings.prefix!r}"
+        usual_place, source = _place_and_source_on_kafka(settings)
     database = Database(settings.console_database or usual_place)
     with database.writing() as connection:
         followed = _FOLLOWS.get(connection) or source
@@ -44,6 +48,22 @@ def open_database(settings: WorkerSettings, state: Path | None) -> Database:
     if followed != source:
         raise InputError(f"That database is the console's for {followed}. Set another console_database.")
     return database
+
+
+def hand_over_database(settings: WorkerSettings, state: Path) -> Path | None:
+    """Give a deployment that was seeded from a state a copy of its console's database, unless it has one."""
+    place, source = _place_and_source_on_kafka(settings)
+    if settings.console_database or place.exists():
+        return None
+    copy_database(console_database_of(state), place)
+    with closing(Database(place)) as database, database.writing() as connection:
+        _FOLLOWS.put(connection, source)
+        PROGRESS.put(connection, IndexProgress())  # so the index is built again, from the topics
+    return place
+
+
+def _place_and_source_on_kafka(settings: WorkerSettings) -> tuple[Path, str]:
+    return state_folder(settings) / f"{settings.prefix}.console", f"the prefix {settings.prefix!r}"
 
 
 def invitation_for_admin(settings: WorkerSettings, database: Database, name: str) -> str:
@@ -63,6 +83,19 @@ def address_of(settings: WorkerSettings) -> str:
 
 
 def run_console(settings: WorkerSettings, state: Path | None) -> None:
+    """Until a signal comes."""
+    console = _opened(settings, state)
+    for number in (signal.SIGTERM, signal.SIGINT):  # Uvicorn raises the signal again once it has stopped
+        signal.signal(number, console.http.handle_exit)
+    console.run()
+
+
+def start_beside_server(settings: WorkerSettings, state: Path) -> None:
+    """On threads of the process that serves the state."""
+    _opened(settings, state).start()
+
+
+def _opened(settings: WorkerSettings, state: Path | None) -> "ConsoleServer":
     listener = listen(settings)  # first, so that a second start by mistake changes nothing
     database = open_database(settings, state)
     source = StateSource(state, settings.hash_key) if state else TopicSource(settings, database)
@@ -74,7 +107,7 @@ def run_console(settings: WorkerSettings, state: Path | None) -> None:
     if not can_anyone_sign_in:
         link = invitation_for_admin(settings, database, _FIRST_ADMIN)
         _log.info("Nobody can sign in yet. Choose a password for %r at %s", _FIRST_ADMIN, link)
-    serve(settings, database, source, listener)
+    return ConsoleServer(settings, database, source, listener)
 
 
 def listen(settings: WorkerSettings) -> socket.socket:
@@ -89,24 +122,33 @@ def listen(settings: WorkerSettings) -> socket.socket:
     return listener
 
 
-def serve(
-    settings: WorkerSettings, database: Database, source: DecisionSource, listener: socket.socket
-) -> None:
-    config = uvicorn.Config(
-        build(settings, database, source),
-        log_config=None,
-        log_level="warning",
-        access_log=False,  # an invitation's address is a secret
-        server_header=False,
-        lifespan="off",
-        timeout_graceful_shutdown=5,
-    )
-    server = uvicorn.Server(config)
-    for number in (signal.SIGTERM, signal.SIGINT):  # Uvicorn raises the signal again once it has stopped
-        signal.signal(number, server.handle_exit)
-    follower = Follower(database, source)
-    follower.start()
-    try:
-        server.run([listener])
-    finally:
-        follower.stop()
+class ConsoleServer:
+    """The pages, and the follower behind them."""
+
+    def __init__(
+        self, settings: WorkerSettings, database: Database, source: DecisionSource, listener: socket.socket
+    ) -> None:
+        config = uvicorn.Config(
+            build(settings, database, source),
+            log_config=None,
+            log_level="warning",
+            access_log=False,  # an invitation's address is a secret
+            server_header=False,
+            lifespan="off",
+            timeout_graceful_shutdown=5,
+        )
+        self.http = uvicorn.Server(config)
+        self._follower = Follower(database, source)
+        self._listener = listener
+
+    def run(self) -> None:
+        self._follower.start()
+        try:
+            self.http.run([self._listener])
+        finally:
+            self._follower.stop()
+
+    def start(self) -> None:
+        """On a thread, until the process ends."""
+        threading.Thread(target=self.run, daemon=True, name="console").start()
+        atexit.register(self._follower.stop)  # so that the next console need not wait for its lease

@@ -27,7 +27,7 @@ _ERRORS: Responses = {
     408: {"description": "The body was not complete by the deadline."},
     413: {"description": TOO_LARGE},
     422: {"description": "The record cannot be read. `detail` says why, and nothing was kept."},
-    503: {"description": "The gateway is too busy, or Kafka has not taken the label. Try again."},
+    503: {"description": "The gateway is too busy, or the label has not been stored. Try again."},
 }
 
 
@@ -113,6 +113,10 @@ class Server:
     def close(self) -> None:
         """Take no more requests. Those that have come are still answered."""
         self._server.should_exit = True
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._thread and self._thread.is_alive())
 
     def wait_until_closed(self) -> None:
         if self._thread:

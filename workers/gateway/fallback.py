@@ -2,7 +2,7 @@
 
 The rules and lists apply as far as they need no history. If none decides, the `fallback` setting does.
 A retry of a payment that has had its answer gets that again.
-This needs no broker, so it goes on with the last rules that it saw while Kafka is down.
+This needs no broker or disk, so in an outage it goes on with the last rules that it saw.
 """
 
 import threading
@@ -13,13 +13,12 @@ from streamcs.records.transactions import Transactions
 from streamcs.rules.rulebook import Rule, Rulebook
 from streamcs.schema import Schema
 
-from ..kafka.records import Records
 from ..messages.alerts import VERSION
 from ..messages.answers import Fallback, answer_key, digest_of
 from ..messages.intake import TopicIntake
 from ..settings import WorkerSettings
 from ..timing import wall_time
-from .pending_requests import PendingRequest, PendingRequests, RefusedRequest
+from .pending_requests import PendingRequest, PendingRequests, RefusedRequest, as_records
 
 LateReply = Fallback | RefusedRequest | bytes  # the last is a first answer
 
@@ -39,7 +38,7 @@ class FallbackRules:
 
     def decide(self, requests: Sequence[PendingRequest]) -> list[LateReply]:
         """The reply to each request. One whose record cannot be read is refused, as it would be in time."""
-        records = Records.of_values([request.body for request in requests])
+        records = as_records(requests)
         with self.lock:
             self._intake.show(self.rulebook.fields if self.rulebook else ())
             transactions, dead_letters = self._intake.transactions(records)

@@ -86,15 +86,15 @@ class Handler:
     async def _decide(self, body: bytes, deadline: float) -> tuple[str, bytes]:
         request = PendingRequest(body, is_label=False)
         try:
-            answer = await self._through_kafka(request, deadline)
+            answer = await self._from_the_driver(request, deadline)
         except TimeoutError:
             return await self._without_a_scorer(request)
         if request.is_repeat:  # its caller may have had a fallback first, from any gateway
-            await self._record(body, FIRST_ANSWER, is_kafka_there=True)
+            await self._record(body, FIRST_ANSWER, is_driver_there=True)
         return "answer", answer
 
     async def _without_a_scorer(self, request: PendingRequest) -> tuple[str, bytes]:
-        record = partial(self._record, request.body, is_kafka_there=request.is_accepted)
+        record = partial(self._record, request.body, is_driver_there=request.is_accepted)
         reply = await self._fall_back(request)
         if isinstance(reply, RefusedRequest):
             raise reply from None
@@ -104,20 +104,20 @@ class Handler:
         reply.accepted = await record(reply.action)
         return "fallback", encode(reply)
 
-    async def _record(self, body: bytes, told: str, *, is_kafka_there: bool) -> bool:
-        """The books follow what the caller is told. Returns whether Kafka has it, after a short wait."""
+    async def _record(self, body: bytes, told: str, *, is_driver_there: bool) -> bool:
+        """The books follow what the caller is told. Returns whether that is stored, after a short wait."""
         note = self._pending.record(body, told)
-        if is_kafka_there:
+        if is_driver_there:
             await asyncio.wait([asyncio.wrap_future(note.reply)], timeout=_SECONDS_TO_RECORD)
         return note.is_accepted
 
     async def _store_label(self, body: bytes, deadline: float) -> tuple[str, bytes]:
         try:
-            return "label", await self._through_kafka(PendingRequest(body, is_label=True), deadline)
+            return "label", await self._from_the_driver(PendingRequest(body, is_label=True), deadline)
         except TimeoutError:
-            raise RefusedRequest(503, "Kafka has not taken the label.") from None
+            raise RefusedRequest(503, "The label has not been stored yet.") from None
 
-    async def _through_kafka(self, request: PendingRequest, deadline: float) -> bytes:
+    async def _from_the_driver(self, request: PendingRequest, deadline: float) -> bytes:
         self._pending.add(request)
         try:
             async with asyncio.timeout_at(deadline):

@@ -1,21 +1,24 @@
-"""The requests that wait for Kafka, the answers that a retry may ask for, and what callers were told.
+"""The requests that wait for a driver, the answers that a retry may ask for, and what callers were told.
 
-The server's thread adds requests here, and the threads that talk to Kafka complete them.
+The server's thread adds requests here, and the driver's threads complete them.
 """
 
 import logging
 import threading
 from collections import OrderedDict
+from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..kafka.records import Records
 from ..messages.answers import DECIDED_BEFORE, id_part
+from ..messages.dead_letters import DeadLetters
 
 _log = logging.getLogger(__name__)
 _MOST_UNRECORDED = 100_000
 REMEMBERED = 100_000  # answers. Older ones are looked for in their topic
-_CHANGED = "This id belongs to a payment with other fields. Send a changed payment under a new id."
+CHANGED = "This id belongs to a payment with other fields. Send a changed payment under a new id."
 
 
 class RefusedRequest(Exception):
@@ -31,13 +34,13 @@ class PendingRequest:
     """One transaction or label. `reply` gets the JSON to answer with, or a `RefusedRequest`."""
 
     def __init__(self, body: bytes, *, is_label: bool, told: str | None = None) -> None:
-        """With `told`, it only records what the caller was told, and its reply says that Kafka has it."""
+        """With `told`, it only records what the caller was told, and its reply says that this is stored."""
         self.body = body
         self.told = told
         self.is_repeat = False  # it was answered from memory
         self.is_label = is_label
         self.key = b""  # of the answer that it waits for
-        self.is_accepted = False  # whether Kafka has it
+        self.is_accepted = False  # whether the driver has it
         self.reply: Future[bytes] = Future()
 
     def accept(self) -> None:
@@ -71,7 +74,7 @@ class PendingRequests:
         self._unsent: dict[PendingRequest, None] = {}  # in the order of their arrival
         self._waiting: dict[bytes, set[PendingRequest]] = {}  # by the key of the answer
         self._first_uses: OrderedDict[bytes, _FirstUse] = OrderedDict()  # by the id's part of that key
-        self._unrecorded: dict[PendingRequest, None] = {}  # what callers were told, until Kafka has it
+        self._unrecorded: dict[PendingRequest, None] = {}  # what callers were told, until that is stored
         self._lock = threading.Condition()
 
     @property
@@ -84,11 +87,11 @@ class PendingRequests:
             self._lock.notify()
 
     def record(self, body: bytes, told: str) -> PendingRequest:
-        """Have Kafka record what a transaction's caller was told. This is tried until it works."""
+        """Have the driver record what a transaction's caller was told. This is tried until it works."""
         note = PendingRequest(body, is_label=False, told=told)
         with self._lock:
             if len(self._unrecorded) >= _MOST_UNRECORDED:
-                _log.error("Kafka has been away too long. A fallback will be missing from the books.")
+                _log.error("Nothing has been stored for too long. A fallback will be missing from the books.")
                 self._drop(next(iter(self._unrecorded)))
             self._unrecorded[note] = None
             self.add(note)
@@ -117,7 +120,7 @@ class PendingRequests:
             if first is None:
                 self._remember(_FirstUse(key, answer=None))
             elif first.key != key:
-                request.refuse(409, _CHANGED)
+                request.refuse(409, CHANGED)
                 return False
             elif first.answer:
                 request.is_repeat = True
@@ -147,7 +150,7 @@ class PendingRequests:
                 self._remember(_FirstUse(key, answer))
             for request in self._waiting.pop(key, ()):
                 if answer == DECIDED_BEFORE:
-                    request.refuse(409, _CHANGED)
+                    request.refuse(409, CHANGED)
                 else:
                     request.answer(answer)
 
@@ -170,3 +173,18 @@ class PendingRequests:
         self._first_uses[id_part(use.key)] = use
         if len(self._first_uses) > REMEMBERED:
             self._first_uses.popitem(last=False)
+
+
+def as_records(requests: Sequence[PendingRequest]) -> Records:
+    return Records.of_values([request.body for request in requests])
+
+
+def refuse_unreadable(requests: list[PendingRequest], dead_letters: DeadLetters) -> list[PendingRequest]:
+    """Answer the requests whose records the intake rejected, and return the others."""
+    for reject in dead_letters.rejects:
+        request = requests[reject.row]
+        if request.is_label and reject.is_skip:  # such as a dispute that is not about fraud: it is no label
+            request.answer(b"{}")
+        request.refuse(422, reject.detail)
+    rejected = {reject.row for reject in dead_letters.rejects}
+    return [request for row, request in enumerate(requests) if row not in rejected]

@@ -6,13 +6,11 @@ from dataclasses import replace
 from streamcs.schema import Schema
 
 from ..kafka.cluster import Cluster, abandon
-from ..kafka.records import Records
 from ..messages.answers import answer_key, digest_of, request_headers
-from ..messages.dead_letters import DeadLetters
 from ..messages.intake import TopicIntake
 from ..messages.keys import routings
 from ..settings import WorkerSettings
-from .pending_requests import PendingRequest, PendingRequests
+from .pending_requests import PendingRequest, PendingRequests, as_records, refuse_unreadable
 
 _SECONDS_BETWEEN_SENDS = 0.003  # parsing and sending several requests costs little more than one
 
@@ -64,8 +62,8 @@ class Sender:
     def _send_transactions(self, requests: list[PendingRequest]) -> None:
         if not requests:
             return
-        transactions, dead_letters = self._intake.transactions(_as_records(requests))
-        readable = _refuse_unreadable(requests, dead_letters)
+        transactions, dead_letters = self._intake.transactions(as_records(requests))
+        readable = refuse_unreadable(requests, dead_letters)
         if not readable:
             return
         has_rekeyer = bool(self._topics.source)
@@ -82,11 +80,8 @@ class Sender:
     def _send_labels(self, requests: list[PendingRequest]) -> None:
         if not requests:
             return
-        _, dead_letters = self._intake.labels(_as_records(requests))
-        for reject in dead_letters.rejects:
-            if reject.is_skip:  # such as a dispute that is not about fraud: it is in order, but no label
-                requests[reject.row].answer(b"{}")
-        readable = _refuse_unreadable(requests, dead_letters)
+        _, dead_letters = self._intake.labels(as_records(requests))
+        readable = refuse_unreadable(requests, dead_letters)
         if not readable:
             return
         ids = self._intake.label_ids(dead_letters.others)
@@ -94,15 +89,3 @@ class Sender:
             sent = self._producer.send(self._topics.labels, request.body, id.encode())
             sent.add_callback(lambda _, request=request: request.answer(b"{}"))
             sent.add_errback(self._fail)
-
-
-def _as_records(requests: list[PendingRequest]) -> Records:
-    return Records.of_values([request.body for request in requests])
-
-
-def _refuse_unreadable(requests: list[PendingRequest], dead_letters: DeadLetters) -> list[PendingRequest]:
-    """Refuse the requests whose records the intake rejected, and return the others."""
-    reasons = {reject.row: reject.detail for reject in dead_letters.rejects}
-    for row, reason in reasons.items():
-        requests[row].refuse(422, reason)
-    return [request for row, request in enumerate(requests) if row not in reasons]

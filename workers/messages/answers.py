@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
+from streamcs.engine.engine import Scored
 from streamcs.ensemble.reasons import Reason
 from streamcs.records.actions import Action
 
 from ..kafka.records import Headers, Record, Records
-from .alerts import Score
+from .alerts import AlertWriter, Score, encode, scores
 
 HEADER = ("streamcs-answer", b"1")  # on a transaction that wants an answer
 _DIGEST_HEADER = "streamcs-digest"  # on the same transaction: a digest of its fields
@@ -53,8 +54,14 @@ class Fallback(msgspec.Struct, omit_defaults=True):
     warnings: list[str] = []
 
 
-def answer(score: Score, reasons: list[Reason]) -> Answer:
-    return Answer(**msgspec.structs.asdict(score), reasons=reasons, fallback=False)
+def replies(writer: AlertWriter, scored: Scored, rows: Array) -> list[bytes]:
+    """The answer to each of these rows, as JSON."""
+    transactions, decisions, ensemble = scored
+    reasons = writer.reasons(transactions, decisions, ensemble, rows)
+    return [
+        encode(Answer(**msgspec.structs.asdict(score), reasons=its_reasons, fallback=False))
+        for score, its_reasons in zip(scores(decisions.subset(rows), ensemble.version), reasons, strict=True)
+    ]
 
 
 def digest_of(body: bytes, hash_key: str | None) -> bytes:

@@ -25,6 +25,7 @@ class Health:
     def __init__(self, stall_seconds: float) -> None:
         self.stopping = threading.Event()
         self.not_ready: str | None = "it is starting"
+        self.troubles: dict[str, str] = {}  # what fails for now, by the job, though it is still tried
         self._stall_seconds = stall_seconds
         self._last_beat = time.monotonic()
         self._first_setback: float | None = None  # of those since the work last advanced
@@ -33,6 +34,15 @@ class Health:
     def beat(self) -> None:
         """Note progress: work was committed, or the broker confirmed that there is none."""
         self._last_beat = time.monotonic()
+
+    def note_trouble(self, job: str, trouble: str | None) -> None:
+        """Fail the health checks while a job has trouble. None says that it works."""
+        if trouble and trouble != self.troubles.get(job):
+            _log.error("%s. It is tried again.", trouble)
+            self.troubles[job] = trouble
+        elif not trouble and job in self.troubles:
+            del self.troubles[job]
+            _log.info("%s works again.", job.capitalize())
 
     def note_setback(self) -> None:
         """Note that work was lost. The time from one setback to the next is idle, whatever beat between."""
@@ -52,6 +62,8 @@ class Health:
         return max(time.monotonic() - self._last_beat, self._seconds_of_setbacks)
 
     def status(self) -> Status:
+        if trouble := "; ".join(list(self.troubles.values())):
+            return Status(not_healthy=trouble, not_ready=trouble)
         if self.idle_seconds < self._stall_seconds / 2:
             return Status(not_ready=self.not_ready)
         reason = f"it has made no progress for {self.idle_seconds:.0f} s"

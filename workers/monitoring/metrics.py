@@ -15,13 +15,15 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.intake.rejects import REASONS
 from streamcs.learning.delay import Delays
 from streamcs.learning.gate import HOLD_REASONS
-from streamcs.learning.trainer import Trainer
+from streamcs.learning.trainer import Trained, Trainer
 from streamcs.policy.prices import Prices
 from streamcs.reading.files.json_records import RECORD_REASONS
 from streamcs.reading.files.sheet import SKIPS
 from streamcs.records.actions import ACTION_WORDS, SUPPRESSING_REASONS, ActionReason
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Layout
+
+from .health import Health
 
 _log = logging.getLogger(__name__)
 _ROWS_BEFORE_WARNING = 2_000
@@ -61,6 +63,10 @@ class Metrics:
 
     def gauge(self, name: str, help: str, *labels: str) -> Gauge:
         return Gauge(f"streamcs_{name}", help, labels, registry=self.registry)
+
+    def show_stalls(self, health: Health) -> None:
+        stalled = self.gauge("stalled_seconds", "Time since the worker last made progress.")
+        stalled.set_function(lambda: health.idle_seconds)
 
     def set_lag(self, topic: str, lags: Mapping[int, int]) -> None:
         """Show these partitions' lags, and no longer those of the topic's other partitions."""
@@ -223,7 +229,7 @@ class _Latency(Collector):
         counts, total = self._state
         bounds = [*(str(float(bound)) for bound in self._BOUNDS), "+Inf"]
         buckets = list(zip(bounds, counts.cumsum().tolist(), strict=True))
-        help = "From a record's Kafka timestamp to the commit of its decision."
+        help = "From a record's arrival to the commit of its decision."
         yield HistogramMetricFamily("streamcs_decision_latency_seconds", help, buckets, total)
 
 
@@ -256,8 +262,10 @@ class TrainerMetrics(Metrics):
         )
         self.active = self.gauge("trainer_active", "1 for the active trainer, 0 for a standby.")
         self.fill = self.gauge("chunk_fill_ratio", "How full the next chunk is.")
-        self.published = self.counter("members_published", "Members trained and published.")
-        self.held = self.counter("members_held_back", "Members that the gate held back.", reason=HOLD_REASONS)
+        self._published = self.counter("members_published", "Members trained and published.")
+        self._held = self.counter(
+            "members_held_back", "Members that the gate held back.", reason=HOLD_REASONS
+        )
         self._reported = self.gauge(
             "fraud_reported_ratio", "The share of frauds reported by this age.", "days"
         )
@@ -270,6 +278,17 @@ class TrainerMetrics(Metrics):
             buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300),
             registry=self.registry,
         )
+
+    def count(self, trained: Trained) -> None:
+        """Count a member that has been published, or held back, and log it."""
+        if trained.held_back:
+            self._held.labels(trained.held_back.reason).inc()
+            _log.error("Held back a member: %s.", trained.held_back.detail)
+            return
+        self._published.inc()
+        kind = "provisional member" if trained.is_provisional else "member"
+        ensemble = trained.ensemble
+        _log.info("Published the %s %s; there are %d.", kind, ensemble.version, len(ensemble.members))
 
     def set_beliefs(self, trainer: Trainer | None) -> None:
         """Show the trainer's estimates. A standby shows none, since any value would be taken for one."""

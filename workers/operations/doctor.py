@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from streamcs.errors import FormatError, InputError
+from streamcs.records.incidents import Incident
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema, is_masked
 from streamcs.watching.wording import summary_of
@@ -18,6 +19,7 @@ from ..kafka.topic_checks import durability_problems, topic_problems
 from ..messages.heartbeats import SILENT_AFTER_SECONDS, HeartbeatWatch
 from ..messages.incidents import IncidentReader
 from ..models.store import Store
+from ..rules.change_log import ChangeLog
 from ..rules.editor import Editor
 from .findings import Finding, fix, note, ok
 from .record_checks import check_records
@@ -40,7 +42,7 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
     if {topics.checkpoints, topics.models, topics.rules, topics.answers} <= existing:
         checks += [_check_what_is_stored(cluster), _check_workers(cluster)]
     if topics.incidents in existing:
-        checks.append(_check_incidents(cluster))
+        checks.append(_check_incidents_on_topic(cluster))
     if topics.incoming in existing:
         checks.append(check_records(cluster))
     for check in checks:
@@ -54,7 +56,7 @@ def _check_what_is_stored(cluster: Cluster) -> Iterator[Finding]:
     features = FeatureSets(cluster)
     yield from _check_hash_key(cluster, features.schema)
     yield from _check_members(cluster, features)
-    yield from _check_rules(Editor(cluster))
+    yield from check_rules(Editor(cluster))
 
 
 def _check_hash_key(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
@@ -89,7 +91,7 @@ def _check_members(cluster: Cluster, features: FeatureSets) -> Iterator[Finding]
             yield note(f"{manifest.version} is pinned. To follow the trainer again: streamcs models resume")
 
 
-def _check_rules(editor: Editor) -> Iterator[Finding]:
+def check_rules(editor: ChangeLog) -> Iterator[Finding]:
     for version, change in enumerate(editor.history, 1):
         if isinstance(change, FormatError):
             yield note(f"Scorers skip the rules' version {version}: {change}.")
@@ -101,9 +103,13 @@ def _check_rules(editor: Editor) -> Iterator[Finding]:
         yield ok(f"{len(rulebook.rules)} published rules fit these settings.")
 
 
-def _check_incidents(cluster: Cluster) -> Iterator[Finding]:
+def _check_incidents_on_topic(cluster: Cluster) -> Iterator[Finding]:
+    yield from check_incidents(IncidentReader(cluster).read_all())
+
+
+def check_incidents(incidents: list[Incident]) -> Iterator[Finding]:
     """A surge may be a launch, so only a broken feed is something to fix."""
-    still_open = [incident for incident in IncidentReader(cluster).read_all() if incident.is_open]
+    still_open = [incident for incident in incidents if incident.is_open]
     for incident in still_open:
         text = f"Incident {incident.id} is open: {summary_of(incident)}"
         yield note(text) if incident.segment else fix(text)

@@ -1,6 +1,6 @@
 """Finds a past decision, and works its reasons out again from the members that made it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from streamcs.schema import Schema
 from streamcs.scoring.narration import Narrator
 from streamcs.scoring.raw_fields import RawFields
 from streamcs.settings import Settings
-from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
@@ -43,18 +43,23 @@ Description = dict[str, Any]  # of one decision, as `explain --json` prints it
 
 
 def in_log(cluster: Cluster, id: str) -> Iterator[Description]:
-    """The decisions on this id in the decision log. One that was corrected gives way to its correction."""
+    """The decisions on this id in the decision log."""
     features = FeatureSets(cluster)
     store = Store(cluster)
     store.refresh()
     id_hash = _hash(id, features.schema)
     messages, case = CaseFinder(cluster, features).find(id_hash)
+    found = (one for message in messages for one in _in_message(message, id_hash, features, store))
+    return _as_corrected(found, case)
+
+
+def _as_corrected(found: Iterable[tuple[bool, Description]], case: Array) -> Iterator[Description]:
+    """`found` says of each whether it is a correction, to which the decision that it corrects gives way."""
     descriptions: list[Description] = []
-    for message in messages:
-        for is_correction, description in _in_message(message, id_hash, features, store):
-            if is_correction:
-                descriptions = [one for one in descriptions if not _are_of_one_payment(one, description)]
-            descriptions.append(description | _what_is_known(case))
+    for is_correction, description in found:
+        if is_correction:
+            descriptions = [one for one in descriptions if not _are_of_one_payment(one, description)]
+        descriptions.append(description | _what_is_known(case))
     return iter(descriptions)
 
 
@@ -64,14 +69,17 @@ def _are_of_one_payment(one: Description, other: Description) -> bool:
 
 def in_state(path: Path, changes: Mapping[str, Any], id: str) -> Iterator[Description]:
     """Each decision on this id in a saved state."""
-    state = State.load(path, changes)
+    state = StateFile(path).load(changes)
     ids = np.array([_hash(id, state.schema)], np.uint64)
     # A label that was read is shown, though it is dated after the last payment.
     state.engine.receive(state.engine.take_expected())
     case = state.engine.labeller.cases.get(ids)
+    found = []
     for decisions, ensemble in state.past.with_ids(ids):
         for decision in decisions.pieces(1):
-            yield _describe(decision, state.schema, ensemble.version, ensemble) | _what_is_known(case)
+            description = _describe(decision, state.schema, ensemble.version, ensemble)
+            found.append((decision.is_correction.item(), description))
+    return _as_corrected(found, case)
 
 
 def in_files(

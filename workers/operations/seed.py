@@ -3,6 +3,7 @@
 Every check is made, and all the learning is done, before anything is written or deleted.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from streamcs.features.featuriser import layout_of
 from streamcs.intake.hash_key import with_new_key
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
+from streamcs.rules.changes import RuleChange
 from streamcs.schema import Schema
 
 from ..errors import Failure
@@ -23,6 +25,8 @@ from ..kafka.reader import Reader
 from ..kafka.topic_checks import topic_problems
 from ..messages.intake import TopicIntake
 from ..models.store import Store
+from ..rules.editor import Editor
+from ..rules.parts import messages_of
 from . import start_over
 from .latest_records import give_up
 from .seed_learning import Learned, learn_from_files, learn_from_state
@@ -66,8 +70,17 @@ def seed(
         if features.layout != layout_of(learned.engine.schema):
             raise Failure("Workers have run here with other features. Seed with --start-over.")
         input_offsets = input_offsets or Reader(fresh, fresh.topics.incoming).starts()
+        _publish_rules(fresh, learned.rule_changes, progress)
         SeedWriter(fresh, features, learned.engine).write(input_offsets, lists_offset)
     return Seeded(learned.transactions, len(learned.engine.trainer.members), len(learned.engine.pending))
+
+
+def _publish_rules(cluster: Cluster, history: Sequence[RuleChange], progress: Progress) -> None:
+    """A state's rules and lists come with it, unless some have been published here first."""
+    if history and Editor(cluster).changes():
+        progress.warn(f"{cluster.topics.rules} has rules or lists already, so the state's are left behind.")
+    else:
+        cluster.send(message for change in history for message in messages_of(change, cluster.topics.rules))
 
 
 def _check_is_unused(cluster: Cluster) -> None:

@@ -1,5 +1,6 @@
 """The first half of `streamcs seed`: an engine that has learned from the past. Nothing is written."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,14 +16,16 @@ from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
 from streamcs.progress import Progress
 from streamcs.reading.files.source import Data
+from streamcs.rules.changes import RuleChange
 from streamcs.schema import Schema, plain, spelled_like
 from streamcs.settings import Settings
-from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 
 
 class Learned(NamedTuple):
     engine: Engine
     transactions: int
+    rule_changes: Sequence[RuleChange] = ()
 
 
 def learn_from_files(
@@ -51,7 +54,7 @@ def learn_from_files(
 
 def learn_from_state(path: Path, settings: Settings, progress: Progress) -> Learned:
     """Take the engine of a saved state. Its hash key becomes the deployment's."""
-    state = State.load(path, {"hash_key": settings.hash_key, "maturity": settings.time_to_mature})
+    state = StateFile(path).load({"hash_key": settings.hash_key, "maturity": settings.time_to_mature})
     schema = Schema.of(replace(settings, hash_key=state.settings.hash_key))
     if layout_of(state.schema) != layout_of(schema):
         differing = _differing(state.schema, schema)
@@ -59,8 +62,9 @@ def learn_from_state(path: Path, settings: Settings, progress: Progress) -> Lear
         raise InputError(
             f"The state's features differ from the settings'{where}. Write them with `streamcs init --state`."
         )
-    _finish(state.engine, state.clock.now, settings, progress)
-    return Learned(state.engine, state.rows)
+    state.fetch_all()
+    _finish(state.engine, state.clock.now, settings, progress, has_real_delays=state.is_served)
+    return Learned(state.engine, state.rows, state.rules.history)
 
 
 def _keep_to_the_features(history: History, schema: Schema, progress: Progress) -> None:
@@ -92,7 +96,9 @@ def _differing(one: Schema, other: Schema) -> list[str]:
     return sorted({(ours | theirs)[use] for use in ours.keys() ^ theirs.keys()})
 
 
-def _finish(engine: Engine, now: int, settings: Settings, progress: Progress) -> None:
+def _finish(
+    engine: Engine, now: int, settings: Settings, progress: Progress, *, has_real_delays: bool = False
+) -> None:
     """Apply the labels that are still on their way, since no worker will be sent them."""
     if not engine.trainer.members:
         raise InputError(
@@ -103,7 +109,7 @@ def _finish(engine: Engine, now: int, settings: Settings, progress: Progress) ->
         labels = labels.having(time=np.full(len(labels), NEVER))
     engine.receive(labels)
     engine.train()
-    if not settings.label_time:
+    if not settings.label_time and not has_real_delays:
         engine.trainer.delays = engine.trainer.delays.started_again(now + 1)
         progress.note(
             "With no label_time, the file's labels count as final, and the delay curve starts afresh."

@@ -84,6 +84,7 @@ class SeedWriter:
             )
             if partition == 0:
                 cursors.matured = first_pending
+                checkpoint.ledger = dict(self._engine.labeller.ledger.totals)
                 snapshot = SNAPSHOT.pack(self._fingerprint, self._engine.labeller.arrays())
                 checkpoint.snapshot = self._state.put("labeller/0", snapshot)
             positions.append(Position(end, checkpoint.text()))

@@ -6,22 +6,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamcs.backtesting.draft_price import PartitionBatch, price_draft
+from streamcs.backtesting.draft_price import DraftPrice, PartitionBatch, price_draft
+from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER, iso
+from streamcs.engine.decision_log import fetched
 from streamcs.intake.label_file import LabelFile
 from streamcs.intake.label_reading import read_labels
 from streamcs.progress import Progress
 from streamcs.records.labels import Labels
-from streamcs.rules.lists import ListEntries
-from streamcs.rules.rule_file import RuleFile
+from streamcs.records.standing_label import label_that_stands
+from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
 from streamcs.settings import Settings
+from streamcs.store.state_file import StateFile
 
 from ..errors import Failure
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
 from ..messages.intake import TopicIntake
+from ..rules.change_log import ChangeLog
 from ..rules.editor import Editor
 from ..services.loop.decision_log import DecisionReader
 from ..timing import wall_time
@@ -34,17 +38,12 @@ class _KnownLabels(NamedTuple):
 
 
 def try_on_log(
-    cluster: Cluster,
-    draft: RuleFile,
-    lists: dict[str, ListEntries],
-    labels: list[Path] | None,
-    progress: Progress,
+    editor: Editor, rulebook: Rulebook, labels: list[Path] | None, progress: Progress
 ) -> dict[str, Any]:
-    """What `rules try --json` prints. `lists` stand in for the published ones of the same names."""
-    editor = Editor(cluster)
+    """What `rules try --json` prints."""
+    cluster = editor.cluster
     settings = cluster.settings
-    schema = editor.features.schema
-    rulebook = editor.rulebook_for_the_log(draft, lists)
+    schema = editor.schema
     if labels:
         known = _file_labels(labels, schema, settings, progress)
     else:
@@ -58,8 +57,29 @@ def try_on_log(
     price = price_draft(
         rulebook, settings, in_order, known.labels.verdicts, partitions=partitions, now=wall_time()
     )
+    return _as_json(price, cluster.topics.decisions, progress)
+
+
+def try_on_state(
+    path: Path, editor: ChangeLog, rulebook: Rulebook, labels: list[Path] | None, progress: Progress
+) -> dict[str, Any]:
+    """The same for a state, by its own labels unless files of them are given."""
+    state = StateFile(path).load({"hash_key": editor.settings.hash_key})
+
+    def labels_of(ids: Array) -> Array:
+        return label_that_stands(state.engine.labeller.cases.get(ids)["label"])
+
+    known = (
+        _file_labels(labels, state.schema, state.settings, progress).labels.verdicts if labels else labels_of
+    )
+    log = (PartitionBatch(0, fetched(piece)) for piece in state.engine.log.pieces)
+    price = price_draft(rulebook, state.settings, log, known, partitions=1, now=editor.now())
+    return _as_json(price, str(path), progress)
+
+
+def _as_json(price: DraftPrice, source: str, progress: Progress) -> dict[str, Any]:
     if not price.transactions:
-        raise Failure(f"{cluster.topics.decisions} holds no decision to price. Try the draft on a file.")
+        raise Failure(f"{source} holds no decision to price. Try the draft on a file.")
     if price.immature:
         progress.warn(
             f"{price.immature:,} of the {price.transactions:,} transactions are not mature. Some fraud is "

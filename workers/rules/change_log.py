@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamcs.errors import FormatError, InputError, listed, suggestion
 from streamcs.reading.conditions.matching import FieldKeys, entry_keys
+from streamcs.rules.changes import Head, PublishedRules, RuleChange
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.lists import ListEntries, Lists
 from streamcs.rules.rule_file import RuleFile
@@ -21,7 +22,6 @@ from streamcs.settings import Settings
 
 from ..errors import Failure
 from ..timing import wall_time
-from .changes import Head, PublishedRules, RuleChange
 
 
 class RolledBack(NamedTuple):
@@ -92,10 +92,7 @@ class ChangeLog(ABC):
     def as_of(self, version: int) -> PublishedRules:
         if not 0 <= version <= len(self.history):
             raise InputError(f"There is no version {version}. See: streamcs rules history")
-        published = PublishedRules()
-        for change in self.history[:version]:
-            published.apply(change)
-        return published
+        return PublishedRules(self.history[:version])
 
     def changes(self) -> dict[int, RuleChange]:
         """Every change that can be read, by its version."""

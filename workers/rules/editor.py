@@ -1,10 +1,12 @@
 """The change log of a deployment, which is its rules topic."""
 
+from streamcs.rules.changes import RuleChange
+
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
 from .change_log import ChangeLog
-from .changes import Assembler, RuleChange
+from .parts import Assembler, messages_of
 
 
 class Editor(ChangeLog):
@@ -24,7 +26,7 @@ class Editor(ChangeLog):
         self._read_until(self._reader.ends()[0])
 
     def _store(self, change: RuleChange) -> None:
-        offsets = self.cluster.send(change.messages(self._reader.topic))
+        offsets = self.cluster.send(messages_of(change, self._reader.topic))
         self._read_until(offsets[-1] + 1)
 
     def _read_until(self, end: int) -> None:

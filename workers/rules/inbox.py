@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection
 from functools import partial
 
+from streamcs.rules.changes import Head, RuleChange
+
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
 from ..kafka.outbox import Outbox
@@ -10,7 +12,7 @@ from ..kafka.reader import QUIET, Reader
 from ..messages.list_changes import read_changes
 from ..monitoring.metrics import Metrics
 from ..timing import wall_time
-from .changes import Head, RuleChange
+from .parts import messages_of
 
 
 class Inbox:
@@ -38,7 +40,7 @@ class Inbox:
         changes, dead_letters = read_changes(fetch.records, self._features.schema.hasher, existing_lists)
         for name, entries in changes.items():
             head = Head(at=wall_time(), hash_check=self._features.layout.hash_check, list=name)
-            for message in RuleChange(head, entries).messages(self._topics.rules):
+            for message in messages_of(RuleChange(head, entries), self._topics.rules):
                 outbox.send(*message)
         for letter in dead_letters.messages():
             outbox.send(self._topics.dead_letters, letter)

@@ -44,6 +44,12 @@ def of_the_library(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name not in workers_own}
 
 
+def workers_own(given: Mapping[str, Any]) -> WorkerSettings:
+    """Only the workers' own and the key, for a command whose other settings a saved state holds."""
+    of_state = of_the_library(given).keys() - {"hash_key"}
+    return WorkerSettings.of({name: value for name, value in given.items() if name not in of_state})
+
+
 def _from_file(config: Path | None) -> dict[str, Any]:
     named = os.environ.get(f"{_PREFIX}CONFIG")
     if config is None and named:

@@ -13,22 +13,22 @@ CREATE TABLE audit_trail (
 	detail TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "audit_trail" VALUES(1,1798770754969236,'test','person added','ana','admin');
-INSERT INTO "audit_trail" VALUES(2,1798770754970191,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(3,1798770755224621,'ana','password set','ana','');
-INSERT INTO "audit_trail" VALUES(4,1798770755227196,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(5,1798770755312770,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
-INSERT INTO "audit_trail" VALUES(6,1798770755417198,'ana','verdict: fraud','T000000007','Confirmed by phone.');
-INSERT INTO "audit_trail" VALUES(7,1798770755510471,'ana','verdict: legitimate','T000000008','A slip.');
-INSERT INTO "audit_trail" VALUES(8,1798770755542384,'ana','verdict undone','T000000008','legitimate, by ana');
+INSERT INTO "audit_trail" VALUES(1,1798782095961721,'test','person added','ana','admin');
+INSERT INTO "audit_trail" VALUES(2,1798782095962654,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(3,1798782096241692,'ana','password set','ana','');
+INSERT INTO "audit_trail" VALUES(4,1798782096246473,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(5,1798782096321712,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
+INSERT INTO "audit_trail" VALUES(6,1798782096430952,'ana','verdict: fraud','T000000007','Confirmed by phone.');
+INSERT INTO "audit_trail" VALUES(7,1798782096793850,'ana','verdict: legitimate','T000000008','A slip.');
+INSERT INTO "audit_trail" VALUES(8,1798782096831937,'ana','verdict undone','T000000008','legitimate, by ana');
 CREATE TABLE facts (
 	name TEXT NOT NULL, 
 	value TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
 INSERT INTO "facts" VALUES('follows','"daily files"');
-INSERT INTO "facts" VALUES('cookie secret','"254e77f01119f9d77edb0375768f8aa1a6adb8b2a659d254b90d841c5ec7eda2"');
-INSERT INTO "facts" VALUES('progress','{"position":"{\"decided\":10,\"checksum_of_last_day\":1383741526,\"checksum_of_labels\":1}","entities":["card"],"payments":10,"days":[18267,18267],"clock":1578306772000000,"is_behind":false}');
+INSERT INTO "facts" VALUES('cookie secret','"4c380b1c56c4ad4bcf18f712bb6cbfeb10b2f092cc5c7790264828d5756b31a3"');
+INSERT INTO "facts" VALUES('progress','{"position":"{\"run\":\"3f7dc15ad83d592e\",\"last_scored_at\":1578306772000000,\"decided\":10,\"labels\":0}","entities":["card"],"payments":10,"days":[18267,18267],"clock":1578306772000000,"is_behind":false}');
 INSERT INTO "facts" VALUES('published','{"rules":["large"],"lists":["stolen"]}');
 INSERT INTO "facts" VALUES('backlog','{"cases":1,"payments":1,"amount_in_cents":67385,"risk_in_cents":337}');
 CREATE TABLE labels (
@@ -59,8 +59,8 @@ CREATE TABLE outbox (
 	sent_after TEXT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "outbox" VALUES(1,'bd7a85d9eb59423eb963737936309ef3',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
-INSERT INTO "outbox" VALUES(2,'6686f6cceebd49fc995a0cb142a24441',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
+INSERT INTO "outbox" VALUES(1,'75f3b0779b134464833bed355da9dbe2',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
+INSERT INTO "outbox" VALUES(2,'3a028cd8cbd04aa885adbb2c6ae31d83',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
 CREATE TABLE payments (
 	day INTEGER NOT NULL, 
 	number BIGINT NOT NULL, 
@@ -98,7 +98,7 @@ CREATE TABLE people (
 	invited_until BIGINT, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$98IRVafrse1e9cU0wA+S+w$dUqXp8sSh6ELVLe1Zdnio0vJa8YvVVJfLL05nrTZNTQ',NULL,NULL,NULL);
+INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$16nRAwSPBKp101Yu5v5Psw$LjcRAfjVr5u1WtOnWaUoYlB3vXFutlAFCKy+1kQ9nFA',NULL,NULL,NULL);
 CREATE TABLE reservations (
 	case_key BIGINT NOT NULL, 
 	person TEXT NOT NULL, 
@@ -172,7 +172,7 @@ CREATE TABLE sessions (
 	until BIGINT NOT NULL, 
 	PRIMARY KEY (token_hash)
 );
-INSERT INTO "sessions" VALUES('cba42202fed410d8267bd9a53c4bc09a0f261f7f38fcb35d5f8e3a32f08e3e85','ana',1798813955226965);
+INSERT INTO "sessions" VALUES('984a2c21b16e7f79209faa50eb93cc08bdb5bdb74a7c8b46d8ba736c904ddf15','ana',1798825296246264);
 CREATE TABLE sign_in_attempts (
 	"key" TEXT NOT NULL, 
 	failures INTEGER NOT NULL, 
@@ -207,15 +207,15 @@ CREATE TABLE verdicts (
 	undone_at BIGINT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "verdicts" VALUES(1,'679760076c7f5ac8cc5ae99b1abd572a',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798770755416181,NULL,NULL);
-INSERT INTO "verdicts" VALUES(2,'39928d88b5d01cd7095efe79ed92e00d',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798770755510287,'ana',1798770755541304);
-CREATE INDEX verdicts_by_id ON verdicts (id_hash);
+INSERT INTO "verdicts" VALUES(1,'fe6df1b913f95d2804ee4f8553b9e8bf',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798782096429902,NULL,NULL);
+INSERT INTO "verdicts" VALUES(2,'df076af2e5a6e6dded53d6564442541d',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798782096793684,'ana',1798782096831065);
 CREATE INDEX verdicts_by_submission ON verdicts (submission);
+CREATE INDEX verdicts_by_id ON verdicts (id_hash);
 CREATE INDEX labels_by_time ON labels (at);
-CREATE INDEX reviews_by_case ON reviews (case_key, is_open);
 CREATE INDEX reviews_by_day ON reviews (day);
 CREATE UNIQUE INDEX reviews_by_id ON reviews (id_hash);
-CREATE INDEX review_cases_by_age ON review_cases (since, "key");
-CREATE INDEX review_cases_by_risk ON review_cases (risk, "key");
+CREATE INDEX reviews_by_case ON reviews (case_key, is_open);
 CREATE INDEX review_cases_by_rule ON review_cases (rule, risk);
+CREATE INDEX review_cases_by_risk ON review_cases (risk, "key");
+CREATE INDEX review_cases_by_age ON review_cases (since, "key");
 COMMIT;

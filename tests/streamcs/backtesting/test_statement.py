@@ -13,7 +13,7 @@ from pytest import approx
 import streamcs
 from streamcs.output import money
 from streamcs.records.actions import Action
-from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 from streamcs_workers.cli.summary import show_summary
 from tests import online_orders
 from tests.online_orders import reports, shop_of_new_customers
@@ -208,5 +208,7 @@ def test_in_a_young_shop_where_nothing_blocks_no_alert_is_imagined_to_and_the_ra
     truth = (decided.amount * decided.is_fraud - 8)[decided.alert == 1].sum()
     low, high = summary.estimated_interval
     assert low < truth < high < 1.7 * truth
-    trainer = State.load(tmp_path / "state", {"hash_key": online_orders.SETTINGS["hash_key"]}).engine.trainer
+    trainer = (
+        StateFile(tmp_path / "state").load({"hash_key": online_orders.SETTINGS["hash_key"]}).engine.trainer
+    )
     assert trainer.alert_reports[Action.REVIEW].rate == 1

@@ -9,7 +9,7 @@ import streamcs
 from streamcs.daily import score_files
 from streamcs.progress import Progress
 from streamcs.store import state
-from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 
 PAYMENTS = streamcs.simulate(days=4, per_day=40, seed=3).drop(columns="is_fraud")
 IN_DOLLARS = {
@@ -34,7 +34,7 @@ def test_a_detector_a_loaded_state_and_a_daily_file_all_reject_it(form, caplog):
         assert (decisions.outcome == "rejected").tolist() == [False] * 59 + [True]
         assert not decisions.alert.iloc[-1] and "see the rates setting" in decisions.reasons.iloc[-1]
     second.to_csv("day.csv", index=False)
-    assert sum(map(len, score_files(State.load("state", {}), ["day.csv"], None, Progress()))) == 59
+    assert sum(map(len, score_files(StateFile("state").load({}), ["day.csv"], None, Progress()))) == 59
     assert "line 61: amount is in a currency that has no rate" in caplog.text
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 
 import streamcs
-from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 from tests.online_orders import SETTINGS, attack, backtest, day, in_order, orders, payments_of, reports
 from tests.storm import COST, earned_after_it, shop_with_a_storm
 
@@ -29,7 +29,7 @@ def test_the_gate_keeps_every_report_of_a_large_attack_and_of_its_days(tmp_path,
     labels = reports(frame)
     backtest(frame, tmp_path, labels, state=tmp_path / "state", chunk_size=1_000)
 
-    state = State.load(tmp_path / "state", {"hash_key": SETTINGS["hash_key"]})
+    state = StateFile(tmp_path / "state").load({"hash_key": SETTINGS["hash_key"]})
     memory = state.engine.trainer.memory
     reported = labels.id[labels.reported_at < day(66)]
     assert len(reported) > 2_000

@@ -10,7 +10,7 @@ import streamcs
 from streamcs.intake.history import History
 from streamcs.progress import Progress
 from streamcs.settings import Settings
-from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 from tests.samples import with_card_numbers
 
 PAYMENTS = streamcs.simulate(days=5, per_day=500, seed=1)
@@ -86,4 +86,4 @@ def test_a_detector_chooses_from_one_row_and_a_state_keeps_what_it_has():
         detector = streamcs.Detector.load("state")
         detector.score(PAYMENTS[1:200])
         detector.save("state")
-        assert State.load("state", {}).settings.entity == entities
+        assert StateFile("state").load({}).settings.entity == entities

@@ -151,7 +151,7 @@ def test_a_new_state_is_keyed_and_only_its_owner_can_read_it(maker, monkeypatch,
             streamcs.backtest(day(0, is_fraud=0), state="state")
         else:
             (detector := streamcs.Detector()).score(day(0)), detector.save("state")
-    assert [stat.S_IMODE(Path(name).stat().st_mode) for name in ("state", "state.previous")] == [0o600] * 2
+    assert [stat.S_IMODE(path.stat().st_mode) for path in Path().glob("state*")] == [0o600]
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another machine"))
     with pytest.raises(streamcs.InputError, match="hash_key that is not here"):
         streamcs.Detector.load("state")

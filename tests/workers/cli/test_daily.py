@@ -1,6 +1,7 @@
 """A day at a time, from the command line, with a new process each day."""
 
 import json
+import shutil
 import signal
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +15,7 @@ from tests import online_orders
 from tests.harness.forked import launch
 from tests.harness.processes import wait_for
 from tests.online_orders import attack, day, in_order, orders, payments_of
+from tests.states import contents
 
 FLAGS = [
     "--entity",
@@ -99,10 +101,10 @@ def test_day_by_day_it_decides_as_the_backtest_does_and_explains_alike():
 
 def test_a_file_given_twice_is_noticed_and_an_overlap_is_scored_once(state):
     assert "Raised by" in run("score", *files("day", *CUTS[:2]), "--state", state)[0]
-    saved = state.read_bytes()
+    saved = contents(state)
     assert (
         "scored already" in run("score", "day.csv", "--state", state, status=2)[1]
-        and state.read_bytes() == saved
+        and contents(state) == saved
     )
     Path("none.csv").write_text("id,reported_at\n")
     printed, warned = run("score", files("both", *CUTS[:3:2])[0], "--labels", "none.csv", "--state", state)
@@ -112,11 +114,17 @@ def test_a_file_given_twice_is_noticed_and_an_overlap_is_scored_once(state):
 
 
 def test_a_kill_during_the_save_leaves_the_old_state_and_the_day_can_be_run_again(state):
-    saved, day = state.read_bytes(), ("score", *files("day", *CUTS[:2]), "--state", state)
-    half_way = "import os; os.fsync = lambda file: (os.ftruncate(file, 999), os.kill(os.getpid(), 9))\n"
+    saved, day = contents(state), ("score", *files("day", *CUTS[:2]), "--state", state)
+    half_way = (
+        "import os; from streamcs.store import state_file\n"
+        "state_file.tidy = lambda database: (database.rows('PRAGMA shrink_memory'), "
+        "database.set_fact('spills the cache', 'x' * 9_000_000), os.kill(os.getpid(), 9))\n"
+    )
+    size = state.stat().st_size
     printed, _ = run(*day, patch=half_way, status=-signal.SIGKILL)
-    assert state.read_bytes() == saved and Path(".state.partial").stat().st_size == 999
-    assert run(*day)[0] == printed and state.read_bytes() != saved and not Path(".state.partial").exists()
+    assert state.stat().st_size > size and Path("state-journal").exists()
+    assert contents(state) == saved
+    assert run(*day)[0] == printed and contents(state) != saved and not Path("state-journal").exists()
 
 
 def test_ctrl_c_leaves_the_earlier_output_and_says_so():
@@ -159,18 +167,18 @@ def test_a_state_seeds_the_workers(state, deploy):
 
 
 def test_a_file_dated_a_year_ahead_is_refused_and_if_forced_can_be_undone(state):
-    saved, day = state.read_bytes(), files("day", *CUTS[:2])
+    saved, day = contents(state), files("day", *CUTS[:2])
     rows = pd.read_csv("day.csv", parse_dates=["time"])
     rows.assign(time=rows.time + pd.Timedelta(days=365)).to_csv("ahead.csv", index=False)
     assert "leap 365 days ahead" in run("score", "ahead.csv", "--state", state, status=2)[1]
-    assert state.read_bytes() == saved
+    assert contents(state) == saved
 
     run("score", "ahead.csv", "--state", state, "--force")
-    forced = state.read_bytes()
+    forced = contents(state)
     assert "streamcs undo" in run("score", *day, "--state", state, status=2)[1]
     for expected in (saved, forced, saved):
         run("undo", "--state", state)
-        assert state.read_bytes() == expected
+        assert contents(state) == expected
     run("score", *day, "--state", state)
 
 
@@ -178,7 +186,7 @@ def test_a_second_run_is_refused_also_through_a_symbolic_link(state):
     Path("link").symlink_to(state)
     stall = (
         "import time, pathlib; from streamcs.store.state import State\n"
-        "State.packed = lambda self: (pathlib.Path('stalled').touch(), time.sleep(99))\n"
+        "State.to_save = lambda self: (pathlib.Path('stalled').touch(), time.sleep(99))\n"
     )
     first = start("score", *files("day", *CUTS[:2]), "--state", state, patch=stall)
     try:
@@ -196,13 +204,13 @@ def test_a_second_run_is_refused_also_through_a_symbolic_link(state):
 def test_a_backtest_does_not_replace_a_state_that_has_later_days(state):
     run("score", *files("day", *CUTS[:2]), "--state", state)
     saved, again = (
-        state.read_bytes(),
+        contents(state),
         ("backtest", "past.csv", "--labels", "past-labels.csv", *FLAGS, "--state"),
     )
-    assert "would be lost" in run(*again, state, status=2)[1] and state.read_bytes() == saved
+    assert "would be lost" in run(*again, state, status=2)[1] and contents(state) == saved
     assert "cannot be read" in run(*again, "day.csv", status=2)[1]
     run(*again, state, "--force"), run("undo", "--state", state)
-    assert state.read_bytes() == saved
+    assert contents(state) == saved
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
@@ -219,7 +227,7 @@ def test_labels_alone_are_learned_as_if_they_had_come_with_the_next_day(state):
     day, *labels = files("day", *CUTS[:2])
     earlier = pd.read_csv(labels[1]).query("id not in @PAYMENTS.id[@PAYMENTS.time >= @CUTS[0]]")
     earlier.to_csv(labels[1], index=False)
-    Path("copy").write_bytes(state.read_bytes())
+    shutil.copy(state, "copy")
     run("score", day, *labels, "--state", "copy", "--decisions", "together.csv")
     run("score", *labels, "--state", state), run("score", day, "--state", state, "--decisions", "apart.csv")
     assert len(earlier) and Path("apart.csv").read_text() == Path("together.csv").read_text()

@@ -304,8 +304,8 @@ def test_card_numbers_and_sensitive_fields_reach_neither_a_page_nor_a_file(conso
     assert f"***{payment.card[-4:]}" in pages[5].text and "<dt>email</dt><dd>***</dd>" in pages[5].text
 
     console.catch_up()
-    files = list(console.state.parent.glob("fraud.state.*"))
-    assert {file.suffix for file in files} >= {".console", ".verdicts", ".rules"}
+    files = list(console.state.parent.glob("fraud.state*"))
+    assert {file.suffix for file in files} >= {".console", ".state"}
     contents = [
         *(file.read_bytes() for file in files),
         *(page.content + str(page.url).encode() for page in pages),

@@ -15,7 +15,7 @@ from tests.test_docs import blocks, commands
 PASSWORD = "a long enough password"
 SMALL_DEMO = """
 from streamcs_workers.console import demo
-vars(demo).update(_PER_DAY=500, _DAYS_BEFORE_NOW=23, _SECONDS_FOR_AN_HOUR=0.2)
+vars(demo).update(_PER_DAY=500, _DAYS_BEFORE_NOW=23, _SECONDS_BETWEEN_PAYMENTS=0.02)
 """
 
 

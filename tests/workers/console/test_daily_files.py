@@ -1,7 +1,9 @@
 """What the console does to a state, and what the next `streamcs score` makes of it."""
 
 import re
+import shutil
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,10 +11,10 @@ import pytest
 import streamcs
 from streamcs.store.state_file import StateFile
 from streamcs_workers.console.pages.wording import amount
-from streamcs_workers.console.sources import state as state_source
 from streamcs_workers.console.storage.keys import entities_named
 from tests.harness.console import LocalConsole
 from tests.harness.shop import KEY, RULES, load, score
+from tests.states import logged, verdicts_in
 
 BLOCKING = '[[rule]]\nname = "stolen"\nwhen = "card in @stolen"\naction = "review"\n'
 
@@ -134,15 +136,43 @@ def test_two_peoples_edits_never_overwrite_each_other_unseen(console, shop):
     assert ben.get("/rules").text.count("Outside the console") == 2
 
 
-def test_publishing_waits_for_no_run_for_long_and_leaves_undo_to_the_last_run(console, shop, monkeypatch):
+def test_a_rule_that_is_published_during_a_run_outlasts_its_save_and_its_undoing(console, shop):
     admin = console.client("admin")
-    score(console.state, shop.tomorrow)
-    monkeypatch.setattr(state_source, "_SECONDS_TO_WAIT_FOR_A_RUN", 0.2)
+    before = logged(console.state, hash_key=KEY)
     with StateFile(console.state).locked():
-        assert "Another run is using" in publish(admin, RULES.replace("900", "800")).text
-    admin.post("/rules/shadow", data={"rule": "large", "is_shadow": True, "based_on": based_on(admin)})
-    assert load(console.state).engine.rulebook.text == RULES + "shadow = true\n"
-    assert StateFile(console.state).previous.read_bytes() == shop.scored.read_bytes()
+        detector = streamcs.Detector.load(console.state, hash_key=KEY)
+        detector.score(shop.tomorrow)
+        admin.post("/rules/shadow", data={"rule": "large", "is_shadow": True, "based_on": based_on(admin)})
+        admin.post("/lists/change", data={"name": "stolen", "values": "C1", "how": "add"})
+    detector.save(console.state.with_name("a copy"))
+    detector.save(console.state)
+    for _ in range(2):
+        rulebook = load(console.state).engine.rulebook
+        assert rulebook.text == RULES + "shadow = true\n" and len(rulebook.lists.entries("stolen")) == 1
+        StateFile(console.state).undo()
+    StateFile(console.state).undo()
+    assert logged(console.state, hash_key=KEY).id.equals(before.id)
+
+
+def test_after_undo_and_a_corrected_amount_the_console_has_the_new_one(console, shop):
+    day = shop.tomorrow.copy()
+    id = day.id.iloc[3]
+    score(console.state, day)
+    console.catch_up()
+    StateFile(console.state).undo()
+    day.loc[day.id == id, "amount"] += 0.01
+    score(console.state, day)
+    assert amount(day.amount.iloc[3]) in console.catch_up().client("viewer").get(console.path_of(id)).text
+
+
+def test_verdicts_that_a_state_has_lost_are_given_to_it_again(console, shop):
+    ids = shop.reviews.id[:3]
+    console.client("analyst").post("/verdicts", data=console.verdict_form(ids, "fraud"))
+    console.catch_up()
+    Path(shutil.copy(shop.scored, console.state.with_name("older"))).replace(console.state)
+    assert not verdicts_in(console.state)
+    console.catch_up()
+    assert load(console.state).new_verdicts == 3
 
 
 def test_a_draft_is_priced_by_the_labels_and_verdicts_that_there_are(console, shop):

@@ -1,4 +1,4 @@
-"""An attack from its first payments to the end of its rule, in Chromium, on daily files and on a broker."""
+"""An attack from its first payments to the end of its rule, in Chromium, on daily files, a server and a broker."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 import streamcs
-from streamcs.store.state import State
+from streamcs.store.state_file import StateFile
 from tests.harness.console import LocalConsole, RunningConsole
 from tests.harness.processes import wait_for
 from tests.online_orders import SETTINGS, attack, day, in_order, orders, payments_of
@@ -47,7 +47,7 @@ class DailyFiles:
 
     def __init__(self, request, folder, closing):
         self._state = first_state(folder)
-        schema = State.load(self._state, {"hash_key": KEY}).schema
+        schema = StateFile(self._state).load({"hash_key": KEY}).schema
         self.console = closing(RunningConsole(folder, schema, "--state", self._state, STREAMCS_HASH_KEY=KEY))
 
     def declined(self, rows):
@@ -90,6 +90,23 @@ class Topics:
         time.sleep(max(0, self._expires - time.monotonic()))
 
 
+class Served(Topics):
+    def __init__(self, request, folder, closing):
+        self._shop = request.getfixturevalue("one_machine")(**PRICED)
+        self._shop.start_from(first_state(folder))
+        self._shop.start("--deadline", "30s")
+        self.console = closing(
+            RunningConsole(self._shop.site.folder, self._shop.site.schema, "--state", self._shop.state)
+        )
+
+    def declined(self, rows):
+        replies = map(self._shop.pay, records_of(payments_of(rows)))
+        return {reply["id"] for reply in replies if reply["action"] == "decline"}
+
+    def wait_for_the_rule(self):
+        self._expires = time.monotonic() + 15
+
+
 def reload_until(page, is_there, what):
     wait_for(lambda: page.reload() and is_there(), what, 30, pause=0.5)
 
@@ -101,7 +118,7 @@ def look(page, name):
     assert not results.violations_count, results.generate_report()
 
 
-@pytest.mark.parametrize("driver", [DailyFiles, pytest.param(Topics, marks=pytest.mark.kafka)])
+@pytest.mark.parametrize("driver", [DailyFiles, Served, pytest.param(Topics, marks=pytest.mark.kafka)])
 def test_an_incident_appears_and_its_rule_stops_payments_until_it_expires(
     driver, request, tmp_path, closing, open_page
 ):

@@ -16,7 +16,7 @@ from sqlalchemy import func, select, text
 from streamcs.columns.units import DAY, MINUTE
 from streamcs.errors import InputError
 from streamcs.records.standing_label import Verdict
-from streamcs.store.state_file import StateFile, VerdictFile
+from streamcs.store.state_file import StateFile
 from streamcs_workers.console.accounts import people
 from streamcs_workers.console.accounts.people import Role
 from streamcs_workers.console.server import open_database
@@ -32,6 +32,7 @@ from streamcs_workers.timing import wall_time
 from tests.harness.console import LocalConsole
 from tests.harness.processes import ROOT
 from tests.harness.shop import KEY, score
+from tests.states import verdicts_in
 
 
 @pytest.fixture(params=["0.3", "0.4"])
@@ -160,7 +161,7 @@ def test_after_any_verdicts_and_undoings_the_queue_and_the_outbox_agree_with_wha
         assert_queue_is(console, shop.reviews[~shop.reviews.id.isin(latest)])
 
         console.follower.deliver()
-        delivered = VerdictFile(console.state).read()
+        delivered = verdicts_in(console.state)
         for id in ids:
             expected = {"fraud": Verdict.FRAUD, "legitimate": Verdict.LEGITIMATE}.get(
                 latest.get(id), Verdict.NONE
@@ -261,10 +262,10 @@ def test_each_schemas_golden_file_opens_whole(golden, tmp_path):
 
 
 def test_the_golden_files_beside_a_state_open(golden, tmp_path, closing):
-    for suffix in ("", ".verdicts", ".rules"):
-        shutil.copy(golden / f"console.state{suffix}", tmp_path)
+    for file in golden.glob("console.state*"):
+        shutil.copy(file, tmp_path)
     console = closing(LocalConsole(tmp_path / "console.state", hash_key="golden"))
-    assert list(VerdictFile(console.state).read().values()) == [Verdict.FRAUD]
+    assert list(verdicts_in(console.state).values()) == [Verdict.FRAUD]
     assert console.source.books().ledger["pending_recovered"] > 0
     with console.source.change_log() as log:
         assert [(change.head.author, change.head.reason) for change in log.history] == [
@@ -274,14 +275,14 @@ def test_the_golden_files_beside_a_state_open(golden, tmp_path, closing):
 
 
 def test_a_console_carries_on_with_a_releases_database_and_state(golden, tmp_path, closing):
-    for suffix in ("", ".verdicts", ".rules"):
-        shutil.copy(golden / f"console.state{suffix}", tmp_path)
+    for file in golden.glob("console.state*"):
+        shutil.copy(file, tmp_path)
     with closed_after(sqlite3.connect(tmp_path / "console.state.console")) as old:
         old.executescript((golden / "console.sql").read_text())
         (open_reviews,) = old.execute("SELECT count(*) FROM reviews WHERE is_open").fetchone()
     console = closing(LocalConsole(tmp_path / "console.state", hash_key="golden")).catch_up()
-    assert console.progress().payments == 10  # nothing was indexed again
-    assert sorted(VerdictFile(console.state).read().values()) == [Verdict.NONE, Verdict.FRAUD]
+    assert rows_in(console, tables.payments) == 10
+    assert sorted(verdicts_in(console.state).values()) == [Verdict.NONE, Verdict.FRAUD]
 
     cases = cases_in(console)
     assert sum(case.payments for case in cases) == open_reviews > 0

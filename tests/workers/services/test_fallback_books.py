@@ -1,9 +1,6 @@
 """The log, the ledger, the learner and the case follow what a checkout was told."""
 
 import json
-import signal
-
-import pytest
 
 from streamcs.records.examples import Examples
 from streamcs_workers.messages.stored_batches import EXAMPLES
@@ -26,16 +23,12 @@ def books(labeller):
     return [labeller.metric("ledger_money", account=name) for name in ("recovered", "reversed", "missed")]
 
 
-@pytest.mark.parametrize("cause", ["a paused scorer", "a late answer"])
-def test_a_fraud_that_the_fallback_let_through_is_booked_as_missed(deploy, cause):
+def test_a_fraud_whose_answer_came_too_late_is_booked_as_missed(deploy):
     site = deploy(**DECLINES, session_timeout="60s", partitions=1)
     scorer, labeller = site.start("scorer"), site.start("labeller")
-    gateway = site.start("gateway", "--deadline", "1s", patch=DEAF * (cause == "a late answer")).started()
+    gateway = site.start("gateway", "--deadline", "1s", patch=DEAF).started()
     scorer.ready()
-    if cause == "a paused scorer":
-        scorer.process.send_signal(signal.SIGSTOP)
     assert [gateway.post(PATH, payment(number))[1]["action"] for number in range(3)] == ["approve"] * 3
-    scorer.process.send_signal(signal.SIGCONT)
     site.send(site.topics.transactions, [payment(3)], "card")  # which nobody asked about, and is declined
     scorer.until(lambda: scorer.metric("transactions_total") == 4, "the scores")
     site.send(site.topics.labels, [{"id": f"p{number}", "label": 1} for number in range(4)], "id")

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from streamcs.errors import InputError
 from streamcs.reading.values.cards import without_card_numbers
+from streamcs.rules.changes import RuleChange
 
 from ...errors import Unreachable
 from ...rules.change_log import ChangeLog
-from ...rules.changes import RuleChange
 from ..storage import audit
 from ..storage.database import TROUBLE
 from ..storage.leases import Lease
@@ -37,7 +37,7 @@ def editing(visit: Visit, reason: str) -> Iterator[ChangeLog]:
     if not lease.take():
         raise InputError("Someone else is publishing a change just now. Try again in a moment.")
     try:
-        with visit.source.change_log(to_write=True) as log:
+        with visit.source.change_log() as log:
             log.author = visit.person.name
             log.reason = without_card_numbers(reason.strip())
             version_before = log.published.version

@@ -9,8 +9,8 @@ from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.money import MICRO
 from streamcs.records.actions import ACTIONS_BY_WORD, Action
 from streamcs.settings import Settings
+from streamcs.store.formats import Books
 
-from ..news import Books
 from ..storage import queue, readings
 from ..storage.index_progress import PROGRESS
 from ..storage.readings import Reading

@@ -7,9 +7,10 @@ from typing import Protocol
 from streamcs.records.incidents import Incident
 from streamcs.schema import Schema
 from streamcs.settings import Settings
+from streamcs.store.formats import Books
 
 from ...rules.change_log import ChangeLog
-from ..news import Books, LoggedBatch, News
+from ..news import LoggedBatch, News
 from ..storage.database import Database
 from ..storage.payments import Payment
 
@@ -21,7 +22,10 @@ class DecisionSource(Protocol):
     """
 
     name: str
-    changes_take_effect: str  # when a verdict or a rule does, in words
+
+    @property
+    def changes_take_effect(self) -> str:
+        """When a verdict or a rule does, in words."""
 
     @property
     def schema(self) -> Schema: ...
@@ -32,8 +36,8 @@ class DecisionSource(Protocol):
     def news(self, position: str) -> News:
         """Some of what follows a position that it gave before. A blank one is the start."""
 
-    def deliver(self, database: Database) -> None:
-        """Pass on some verdicts from the outbox, and remove them from it. Each arrives once."""
+    def deliver(self, database: Database) -> bool:
+        """Pass on some verdicts from the outbox, each once, and remove them. Returns whether it had any."""
 
     def books(self) -> Books: ...
 
@@ -51,7 +55,7 @@ class DecisionSource(Protocol):
     @property
     def partitions(self) -> int: ...
 
-    def change_log(self, *, to_write: bool = False) -> AbstractContextManager[ChangeLog]:
+    def change_log(self) -> AbstractContextManager[ChangeLog]:
         """The rules and the lists, as they are now."""
 
     def close(self) -> None: ...

@@ -1,145 +1,153 @@
-"""The state of daily files, as a source. It is read again whenever its file has been replaced."""
+"""A local state as a source, whether daily files or a server keep it up."""
 
 import threading
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from streamcs.errors import InputError
+from streamcs.columns.units import DAY
 from streamcs.records.incidents import Incident
-from streamcs.records.standing_label import VERDICT_WORDS
+from streamcs.records.standing_label import VERDICT_WORDS, Verdict
 from streamcs.schema import Schema
 from streamcs.settings import Settings
-from streamcs.store.state import State
-from streamcs.store.state_file import StateFile, VerdictFile
+from streamcs.store import loading
+from streamcs.store.formats import Books
+from streamcs.store.inbox import Inbox
+from streamcs.store.state_file import StateFile
 
+from ...errors import Failure
 from ...rules.change_log import ChangeLog
-from ..news import Books, LoggedBatch, News
-from ..storage import outbox
+from ...rules.state_editor import StateEditor
+from ..news import LoggedBatch, News
+from ..storage import outbox, verdicts
 from ..storage.database import Database
-from ..storage.keys import unsigned
 from ..storage.payments import Payment
 from .state_log import StateLog
-from .state_rules import StateChangeLog
-
-_SECONDS_TO_WAIT_FOR_A_RUN = 5
 
 
 class StateSource:
-    """A `DecisionSource` that reads a state's file, and leaves verdicts beside it."""
+    """A `DecisionSource` that reads a state's database, and leaves verdicts and rules in its inbox."""
 
-    changes_take_effect = "at the next streamcs score"
     partitions = 1
 
-    def __init__(self, path: Path, hash_key: str) -> None:
+    def __init__(self, path: Path, hash_key: str | None) -> None:
         self.name = path.name
         self._file = StateFile(path)
-        self._given = {"hash_key": hash_key} if hash_key else {}
-        self._turn_to_load = threading.Lock()
-        self._turn_to_write = threading.Lock()
-        self._version = self._version_of_file()
-        self._log = StateLog(self._load())
+        self._hash_key = hash_key
+        self._turn = threading.RLock()
+        self._editor: StateEditor | None = None
+        self._may_lack_verdicts = True
+        self._connect()
+
+    @property
+    def changes_take_effect(self) -> str:
+        return "within seconds" if self._log.run.head.is_served else "at the next streamcs score"
 
     @property
     def schema(self) -> Schema:
-        return self._log.state.schema
+        return self._log.schema
 
     @property
     def settings(self) -> Settings:
-        return self._log.state.settings
+        return self._log.settings
 
     def news(self, position: str) -> News:
-        return self._current().news(position)
+        with self._reading() as log:
+            return log.news(position)
 
-    def deliver(self, database: Database) -> None:
-        """The file has only the latest verdict on each id, so writing one again changes nothing."""
-        with database.writing() as connection:
+    def deliver(self, database: Database) -> bool:
+        """The state keeps the latest verdict on each id, so giving one again changes nothing.
+
+        A state that may have been put back from a copy is given them all.
+        """
+        with self._using(), database.reading() as connection:
             waiting = outbox.oldest(connection)
-            ids = unsigned([verdict.id_hash for verdict in waiting]).tolist()
-            verdicts = [VERDICT_WORDS[verdict.verdict] for verdict in waiting]
-            VerdictFile(self._file.path).update(dict(zip(ids, verdicts, strict=True)))
-            outbox.remove(connection, waiting)
+            ids = [verdict.id_hash for verdict in waiting]
+            if self._may_lack_verdicts:
+                ids = verdicts.ids_ever_judged(connection)
+            standing = verdicts.latest_verdicts(connection, ids)
+            if ids:
+                Inbox(self._database).give_verdicts(
+                    (id, VERDICT_WORDS[standing[id].verdict], standing[id].amount)
+                    if id in standing
+                    else (id, Verdict.NONE, None)
+                    for id in ids
+                )
+            self._may_lack_verdicts = False
+        if waiting:
+            with database.writing() as connection:
+                outbox.remove(connection, waiting)
+        return bool(waiting)
 
     def books(self) -> Books:
-        return books_of(self._current().state)
+        with self._reading() as log:
+            return log.run.standing().books
 
     def incidents(self) -> list[Incident]:
-        return self._current().incidents
+        with self._reading() as log:
+            return log.run.standing().incidents
 
     def take_as_expected(self, incident_id: int) -> None:
-        with self._turn_to_write, ExitStack() as held:
-            self._lock_the_file(held)
-            state = self._load()
-            state.engine.watcher.take_as_expected(incident_id)
-            self._save(state)
+        with self._using():
+            Inbox(self._database).say_is_expected(incident_id)
+            self._file.take_up_if_idle({"hash_key": self._hash_key})
 
     def decision(self, payment: Payment) -> LoggedBatch | None:
-        for decisions, ensemble in self._current().state.past.with_ids(unsigned([payment.id_hash])):
-            if found := payment.among(decisions):
-                return LoggedBatch(found, ensemble.version, ensemble, is_live=np.ones(1, bool))
+        with self._reading() as log:
+            for period, decisions in log.run.logged_from(payment.log_offset):
+                if found := payment.among(decisions):
+                    return LoggedBatch(found, period.version, log.ensemble_of(period), np.ones(1, bool))
+                if decisions.scored_at[0] // DAY > payment.day:
+                    break
         return None
 
     def latest_decisions(self, about: int, log_offsets: Sequence[tuple[int, int]]) -> Iterator[LoggedBatch]:
         """A backtest's decisions are as good to price a draft on as later ones."""
-        log = self._current().state.engine.log
-        left = len(log)
-        for decisions in log.batches:
-            left -= len(decisions)
-            if left < about:
-                yield LoggedBatch(decisions, "", None, is_live=np.ones(len(decisions), bool))
+        with self._reading() as log:
+            head = log.run.head
+            logged = list(log.run.logged_from(max(head.first_logged, head.decided - about)))
+        return (LoggedBatch(one, "", None, is_live=np.ones(len(one), bool)) for _, one in logged)
 
     @contextmanager
-    def change_log(self, *, to_write: bool = False) -> Iterator[ChangeLog]:
-        with self._turn_to_write, ExitStack() as held:
-            if to_write:
-                self._lock_the_file(held)
-            state = self._load() if to_write else self._current().state  # other threads are reading that one
-            yield StateChangeLog(state, self._file.path, self._save)
+    def change_log(self) -> Iterator[ChangeLog]:
+        with self._using():
+            with self._reading() as log:
+                if not self._editor or self._editor.settings != log.settings:
+                    self._editor = StateEditor(self._database, self._hash_key)
+                self._editor.head = log.run.head
+                self._editor.refresh()
+            yield self._editor
 
     def close(self) -> None:
-        """It holds nothing open."""
+        self._database.close()
 
-    def _current(self) -> StateLog:
-        with self._turn_to_load:
-            version = self._version_of_file()
-            if version != self._version:
-                self._log = StateLog(self._load())
-                self._version = version
-            return self._log
+    def _connect(self) -> None:
+        self._database = self._file.open(to_write=True)
+        self._file_id = self._file.path.stat().st_ino
+        self._log = StateLog(loading.current_run(self._database), self._hash_key)
+        self._editor = None
+        self._may_lack_verdicts = True
 
-    def _version_of_file(self) -> tuple[int, int] | None:
-        with suppress(OSError):  # loading it will say what is wrong
-            status = self._file.path.stat()
-            return status.st_ino, status.st_mtime_ns
-        return None
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._turn:
+            try:
+                if self._file.path.stat().st_ino != self._file_id:
+                    self._database.close()
+                    self._connect()
+                yield
+            except OSError as error:
+                raise Failure(str(error)) from None
 
-    def _load(self) -> State:
-        return State.load(self._file.name, self._given)
-
-    def _save(self, state: State) -> None:
-        self._file.amend(state.packed())
-
-    def _lock_the_file(self, held: ExitStack) -> None:
-        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_RUN
-        while time.monotonic() < deadline:
-            with suppress(InputError):
-                return held.enter_context(self._file.locked())
-            time.sleep(0.1)
-        return held.enter_context(self._file.locked())
-
-
-def books_of(state: State) -> Books:
-    engine = state.engine
-    return Books(
-        ledger=dict(engine.labeller.ledger.totals),
-        rules={rule: dict(totals) for rule, totals in engine.labeller.side_ledger.rules.items()},
-        fraud_ratios={
-            action.word: ratio for action, ratio in engine.trainer.unconfirmed_fraud_ratios.items()
-        },
-        ensemble=engine.ensemble.version if engine.ensemble.members else None,
-        members=len(engine.ensemble.members),
-        trained_at=state.past.ensemble_since or state.clock.now,
-    )
+    @contextmanager
+    def _reading(self) -> Iterator[StateLog]:
+        with self._using(), self._database.reading():
+            run = loading.current_run(self._database)
+            if run.token != self._log.run.token:
+                if not run.carries_on_from(self._log.run.token):
+                    self._may_lack_verdicts = True
+                    self._editor = None
+                self._log = StateLog(run, self._hash_key)
+            yield self._log

@@ -1,99 +1,100 @@
-"""The decisions and labels in one version of a state's file, as news for the index."""
+"""A state's decisions and labels, as news for the index."""
 
-from functools import cached_property
-from zlib import crc32
+from itertools import groupby
 
 import msgspec
 import numpy as np
 
-from streamcs.columns.compiled import Array
-from streamcs.columns.units import DAY
-from streamcs.records.incidents import Incident
-from streamcs.records.labels import Label, Labels
-from streamcs.records.standing_label import other_label_in
-from streamcs.store.state import State
+from streamcs.columns.units import micros
+from streamcs.ensemble.ensemble import Ensemble
+from streamcs.ensemble.member import Member
+from streamcs.features.featuriser import layout_of
+from streamcs.records.decisions import Decisions
+from streamcs.records.labels import Labels
+from streamcs.store import loading
+from streamcs.store.formats import Logged, Period
+from streamcs.store.run import Run
 
+from ...timing import wall_time
 from ..news import LoggedBatch, News
 
 _ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE_IF_SERVED = 1_000  # since the server may share this process
+_BATCHES_OF_LABELS_AT_ONCE = 200
 
 
-class _StatePosition(msgspec.Struct):
+class _Position(msgspec.Struct):
+    # After `streamcs undo`, a new backtest or a restore, other decisions may have the same numbers.
+    run: str = ""
+    last_scored_at: int = 0
     decided: int = 0  # how many decisions lie before it
-    # After `streamcs undo` or a new backtest, other decisions may have the same numbers. This tells.
-    checksum_of_last_day: int = 0
-    checksum_of_labels: int = 0
+    labels: int = 0
 
 
 class StateLog:
-    """Gives a loaded state's decisions and labels as news, from any position."""
+    """Reads one run of a state, with what a server adds to it. Call its methods in a transaction."""
 
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self._first_logged = state.past.first_logged
-        self._scored_at = self._column("scored_at", np.int64)
-        self._ids = self._column("id_hash", np.uint64)
-        self._outcomes = self._column("probability", np.float64) + self._column("action", np.uint8)
-        self._batches: dict[int, LoggedBatch] = {}  # those yet to be given, by the decisions before each
+    def __init__(self, run: Run, hash_key: str | None) -> None:
+        self.run = run
+        self.settings = loading.settings_of(run.head, hash_key)
+        self.schema = loading.schema_of(run.head, self.settings)
+        self._ensemble: Ensemble | None = None  # the last that was asked for
+        shelves = run.shelves()
+        self._first_time = shelves[0].scored_at[0] if shelves else run.head.clock[0]
 
     def news(self, position: str) -> News:
-        """A batch at a time, so that a large state does not keep verdicts waiting."""
-        stored = msgspec.json.decode(position, type=_StatePosition) if position else _StatePosition()
-        starts_over = stored.checksum_of_last_day != self._checksum_before(stored.decided)
-        decided = max(0 if starts_over else stored.decided, self._first_logged)
-        batches = []
-        if decided < self.state.past.decided:
-            batches.append(self._batch_after(decided))
-            decided += len(batches[0].decisions)
-
-        now_at = _StatePosition(decided, self._checksum_before(decided), self._checksum_of_labels)
-        have_labels_changed = stored.checksum_of_labels != now_at.checksum_of_labels
-        clock = self.state.clock.now
+        """Some at a time, so that a large state does not keep verdicts waiting."""
+        run = self.run
+        stored = msgspec.json.decode(position, type=_Position) if position else _Position()
+        starts_over = bool(position) and not self._leads_here(stored)
+        now_at = _Position() if starts_over else stored
+        now_at.run = run.token
+        now_at.decided = start = max(now_at.decided, run.head.first_logged)
+        most = _ROWS_AT_ONCE_IF_SERVED if run.head.is_served else _ROWS_AT_ONCE
+        logged = []
+        for period, decisions in run.logged_from(start):
+            logged.append(Logged(period, decisions[now_at.decided - period.first_decision :]))
+            now_at.decided += len(logged[-1].decisions)
+            now_at.last_scored_at = decisions.scored_at.item(-1)
+            if now_at.decided >= start + most:
+                break
+        labels = run.labels_after(now_at.labels, _BATCHES_OF_LABELS_AT_ONCE)
+        now_at.labels = max([now_at.labels, *(number for number, _ in labels)])
+        clock = wall_time() if run.head.is_served else run.head.clock[0]
         return News(
             position=msgspec.json.encode(now_at).decode(),
-            batches=batches,
-            labels=self._labels if have_labels_changed else Labels.none(),
-            kept_since=int(self._scored_at.min(initial=clock)),
-            clock=clock,
-            has_every_label=have_labels_changed,
+            batches=self._joined(logged, start),
+            labels=Labels.concat([Labels.none(), *(batch for _, batch in labels)]),
+            kept_since=max(self._first_time, clock - micros(self.settings.label_horizon)),
+            clock=None if run.head.is_served else clock,
             starts_over=starts_over,
-            is_behind=decided < self.state.past.decided,
+            forgets_labels=starts_over,
+            is_behind=now_at.decided >= start + most or len(labels) == _BATCHES_OF_LABELS_AT_ONCE,
         )
 
-    @cached_property
-    def incidents(self) -> list[Incident]:
-        return self.state.engine.watcher.incidents()
+    def ensemble_of(self, period: Period) -> Ensemble:
+        if not self._ensemble or self._ensemble.version != period.version:
+            members = {name: Member.unpack(self.run.member(name)) for name in period.members}
+            self._ensemble = Ensemble(
+                members, layout_of(self.schema), period.version, self.settings.base_rate
+            )
+        return self._ensemble
 
-    def _batch_after(self, decided: int) -> LoggedBatch:
-        if decided not in self._batches:
-            self._batches = {}
-            start = decided
-            for run, ensemble in self.state.past.after(decided):
-                for decisions in run.pieces(_ROWS_AT_ONCE):
-                    is_live = self.state.engine.labeller.cases.get(decisions.id_hash)["is_booked"]
-                    self._batches[start] = LoggedBatch(decisions, ensemble.version, ensemble, is_live)
-                    start += len(decisions)
-        return self._batches.pop(decided)
+    def _leads_here(self, position: _Position) -> bool:
+        if not self.run.carries_on_from(position.run):
+            return False
+        if position.decided <= self.run.head.first_logged or not position.last_scored_at:
+            return True
+        return self.run.scored_at(position.decided - 1) == position.last_scored_at
 
-    def _checksum_before(self, decided: int) -> int:
-        """Of the last day's decisions among so many. It is zero if the log does not have the last of them."""
-        end = decided - self._first_logged
-        if not 0 < end <= len(self._ids):
-            return 0
-        last_day = slice(self._scored_at.searchsorted(self._scored_at[end - 1] - DAY), end)
-        return crc32(self._ids[last_day].tobytes() + self._outcomes[last_day].tobytes())
-
-    @cached_property
-    def _labels(self) -> Labels:
-        ids = np.unique(self._ids)
-        label = other_label_in(self.state.engine.labeller.cases.get(ids)["label"])
-        no_times = np.zeros(len(ids), np.int64)
-        return Labels(ids, label, at=no_times, time=no_times)[label != Label.NONE]
-
-    @cached_property
-    def _checksum_of_labels(self) -> int:
-        return crc32(self._labels.id_hash.tobytes() + self._labels.label.tobytes(), 1)
-
-    def _column(self, name: str, dtype: type) -> Array:
-        batches = self.state.engine.log.batches
-        return np.concatenate([np.empty(0, dtype), *(getattr(batch, name) for batch in batches)])
+    def _joined(self, logged: list[Logged], first: int) -> list[LoggedBatch]:
+        """A batch for each ensemble. Its offset is the number of its first decision."""
+        batches = []
+        for _, alike in groupby(logged, key=lambda one: one.period.version):
+            periods, parts = zip(*alike, strict=True)
+            decisions = Decisions.concat(parts)
+            is_live = first + np.arange(len(decisions)) >= self.run.head.first_live
+            ensemble = self.ensemble_of(periods[0]) if is_live.any() else None
+            batches.append(LoggedBatch(decisions, periods[0].version, ensemble, is_live, offset=first))
+            first += len(decisions)
+        return batches

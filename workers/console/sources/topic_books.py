@@ -6,6 +6,7 @@ import msgspec
 
 from streamcs.columns.units import SECOND
 from streamcs.ledger.side_ledger import SideLedger
+from streamcs.store.formats import Books
 from streamcs.store.upgrades import totals_by_action
 
 from ...kafka.cluster import Cluster
@@ -15,7 +16,6 @@ from ...kafka.reader import Reader
 from ...kafka.topic_names import POSITIONS
 from ...models.store import Store
 from ...services.labeller.partition import SIDE_LEDGER, LabellerCheckpoint
-from ..news import Books
 
 
 class BooksReader:

@@ -9,6 +9,7 @@ from itertools import groupby
 from streamcs.intake.hash_key import with_stored_key
 from streamcs.records.incidents import Incident
 from streamcs.schema import Schema
+from streamcs.store.formats import Books
 
 from ...errors import Unreachable
 from ...feature_sets import FeatureSets
@@ -18,7 +19,8 @@ from ...messages.incidents import IncidentReader
 from ...rules.change_log import ChangeLog
 from ...rules.editor import Editor
 from ...settings import WorkerSettings
-from ..news import Books, LoggedBatch, News
+from ..news import LoggedBatch, News
+from ..storage import outbox
 from ..storage.database import Database, Fact
 from ..storage.payments import Payment
 from .link import Link
@@ -52,9 +54,13 @@ class TopicSource:
         with self._follower.use() as follower:
             return follower.news(position)
 
-    def deliver(self, database: Database) -> None:
+    def deliver(self, database: Database) -> bool:
+        with database.reading() as connection:
+            if not outbox.count(connection):
+                return False
         with self._delivery.use() as delivery:
             delivery.deliver(database)
+        return True
 
     def books(self) -> Books:
         with self._books.use() as reader:
@@ -86,7 +92,7 @@ class TopicSource:
             return log.partitions
 
     @contextmanager
-    def change_log(self, *, to_write: bool = False) -> Iterator[ChangeLog]:
+    def change_log(self) -> Iterator[ChangeLog]:
         with self._editor.use() as editor:
             editor.refresh()
             yield editor

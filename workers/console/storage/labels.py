@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select
 
+from streamcs.columns.units import NEVER
 from streamcs.records.labels import Label
 from streamcs.records.standing_label import kept_after
 
@@ -31,26 +32,16 @@ def labels_of(connection: Connection, id_hashes: Sequence[int]) -> dict[int, Out
 def take_in(connection: Connection, news: News) -> list[int]:
     """Store the labels in some news. Returns the hashes of the ids whose label has changed."""
     ids = signed(news.labels.id_hash).tolist()
-    gone = []
-    if news.has_every_label:
-        known = {row.id_hash: row.label for row in connection.execute(select(labels))}
-        gone = list(known.keys() - ids)
-    else:
-        known = {id_hash: found.label for id_hash, found in labels_of(connection, ids).items()}
-
+    if news.forgets_labels:
+        connection.execute(delete(labels))
+    known = {id_hash: found.label for id_hash, found in labels_of(connection, ids).items()}
     changed = {}
     for id_hash, label, at in zip(ids, news.labels.label.tolist(), news.labels.at.tolist(), strict=True):
         earlier = known.get(id_hash)
-        if earlier and not news.has_every_label:
+        if earlier:
             label = kept_after(earlier, label)
         if label != earlier:
             known[id_hash] = label
-            changed[id_hash] = {
-                "id_hash": id_hash,
-                "label": label,
-                "at": None if news.has_every_label else at,
-            }
+            changed[id_hash] = {"id_hash": id_hash, "label": label, "at": None if at == NEVER else at}
     replace_rows(connection, labels, list(changed.values()))
-    for piece in in_pieces(gone):
-        connection.execute(delete(labels).where(labels.c.id_hash.in_(piece)))
-    return [*changed, *gone]
+    return list(changed)

@@ -4,9 +4,9 @@ import msgspec
 from sqlalchemy import Connection, delete, insert, select
 
 from streamcs.columns.units import DAY, HOUR
+from streamcs.store.formats import Books
 
 from ...rules.change_log import ChangeLog
-from ..news import Books
 from .database import Fact
 from .tables import ledger_readings
 

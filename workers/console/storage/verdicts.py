@@ -98,11 +98,11 @@ def undo(connection: Connection, token: str, person: str, *, may_undo_others: bo
         raise InputError(f"Only {undone[0].person} or an admin can undo that verdict.")
 
     id_hashes = [given.id_hash for given in undone]
-    stood_before = _latest_verdicts(connection, id_hashes)
+    stood_before = latest_verdicts(connection, id_hashes)
     connection.execute(
         update(verdicts).where(verdicts.c.submission == token).values(undone_by=person, undone_at=wall_time())
     )
-    stands_now = _latest_verdicts(connection, id_hashes)
+    stands_now = latest_verdicts(connection, id_hashes)
     for given in undone:
         if stood_before[given.id_hash] == given:  # and not one that has replaced it
             earlier = stands_now.get(given.id_hash)
@@ -117,7 +117,7 @@ def undo(connection: Connection, token: str, person: str, *, may_undo_others: bo
 
 def standings(connection: Connection, id_hashes: Sequence[int]) -> dict[int, KnownLabels]:
     outside = labels_of(connection, id_hashes)
-    latest = _latest_verdicts(connection, id_hashes)
+    latest = latest_verdicts(connection, id_hashes)
     return {id_hash: KnownLabels(outside.get(id_hash), latest.get(id_hash)) for id_hash in id_hashes}
 
 
@@ -147,7 +147,11 @@ def latest(
     return _fetch(connection, query)
 
 
-def _latest_verdicts(connection: Connection, id_hashes: Sequence[int]) -> dict[int, GivenVerdict]:
+def ids_ever_judged(connection: Connection) -> list[int]:
+    return list(connection.scalars(select(verdicts.c.id_hash).distinct()))
+
+
+def latest_verdicts(connection: Connection, id_hashes: Sequence[int]) -> dict[int, GivenVerdict]:
     """The last verdict on each id that has not been undone."""
     found = {}
     for piece in in_pieces(id_hashes):

@@ -4,25 +4,20 @@ It reads every answer, and on starting the latest ones again, so any gateway can
 """
 
 import time
-from dataclasses import replace
 
 from streamcs.errors import InputError
-from streamcs.schema import Schema, source_of
 
 from ...errors import Unreachable
 from ...feature_sets import FeatureSets
-from ...gateway import api, pending_requests
-from ...gateway.fallback import FallbackRules
+from ...gateway import pending_requests
 from ...gateway.first_answers import FirstAnswers
-from ...gateway.handler import Handler
+from ...gateway.http_side import HttpSide, settings_for_requests
 from ...gateway.pending_requests import PendingRequests
 from ...gateway.sender import Sender
-from ...gateway.unknown_fields import UnknownFields
 from ...kafka.cluster import TIMEOUT_SECONDS, Cluster
 from ...kafka.reader import Reader
 from ...kafka.records import Records
 from ...messages import heartbeats
-from ...messages.intake import TopicIntake
 from ...monitoring.health import Health
 from ...monitoring.metrics import GatewayMetrics
 from ...rules.follower import RuleFollower
@@ -34,27 +29,6 @@ from ..loop.warm_up import warm_up
 _SECONDS_TO_FINISH = 2
 
 
-class HttpSide:
-    """The part of the gateway that outlasts a connection to Kafka, and so answers during an outage."""
-
-    def __init__(self, schema: Schema, settings: WorkerSettings, metrics: GatewayMetrics) -> None:
-        self.pending = PendingRequests()
-        self.fallback_rules = FallbackRules(schema, settings, self.pending)
-        intake = TopicIntake(schema, settings, pause=lambda _: None)
-        named = (*settings.ignore, *settings.sensitive, *settings.pass_through)
-        other_fields = [source_of(name)[0] for name in named]
-        handler = Handler(
-            self.pending,
-            self.fallback_rules,
-            metrics,
-            settings.deadline.total_seconds(),
-            transaction_fields=UnknownFields([*intake.transaction_fields, *other_fields]),
-            label_fields=UnknownFields([*intake.label_fields, *intake.transaction_fields, *other_fields]),
-        )
-        app = api.build(handler, schema, settings.gateway_token or "", metrics)
-        self.server = api.Server(app, settings)
-
-
 class GatewayLoop:
     """The gateway on one connection to Kafka. It is ready while every partition has a live scorer."""
 
@@ -62,8 +36,7 @@ class GatewayLoop:
         self, cluster: Cluster, health: Health, metrics: GatewayMetrics, http: HttpSide | None
     ) -> None:
         features = FeatureSets(cluster)
-        # A retry is known by its id, so a record must have one. A body is always JSON.
-        settings = replace(cluster.settings, id=features.schema.id, registry_url=None)
+        settings = settings_for_requests(cluster.settings, features.schema)
         self._health = health
         self._rules = RuleFollower(cluster, features, metrics, health.beat)
         self._answers = Reader(cluster, cluster.topics.answers, health.beat)
@@ -71,7 +44,7 @@ class GatewayLoop:
         self._time_for_rules = Every(0.1)
         self._time_to_check = Every(1)
         warm_up(health.beat)
-        self.http = http or HttpSide(features.schema, settings, metrics)
+        self.http = http or HttpSide(features.schema, settings, metrics, PendingRequests())
         self._update_rules()
         self._first_answers = FirstAnswers(cluster, self.http.pending)
         self._recall_answers()

@@ -46,11 +46,16 @@ class Worker(NamedTuple):
     outlasts_outages: bool = False  # it is of use without Kafka, so trying to connect counts as progress
 
 
-def run_alone(role: str, settings: WorkerSettings) -> NoReturn:
-    """Be this worker, with a metrics port of its own, until a signal or a failure."""
+def stopped_by_signals(settings: WorkerSettings) -> Health:
     health = Health(settings.stall_timeout.total_seconds())
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: health.stopping.set())
+    return health
+
+
+def run_alone(role: str, settings: WorkerSettings) -> NoReturn:
+    """Be this worker, with a metrics port of its own, until a signal or a failure."""
+    health = stopped_by_signals(settings)
 
     def expose(registry: CollectorRegistry) -> str:
         host, port = address_of(role, settings)
@@ -73,8 +78,7 @@ def run_worker(
     status = 0
     try:
         worker: Worker = import_module(f"..{role}.worker", __package__).worker(settings)
-        stalled = worker.metrics.gauge("stalled_seconds", "Time since the worker last made progress.")
-        stalled.set_function(lambda: health.idle_seconds)
+        worker.metrics.show_stalls(health)
         address = expose(worker.metrics.registry)
         _stay_connected(worker, settings, health, address)
     except Stopped:

@@ -26,7 +26,15 @@ from ...kafka import bulk, record_batches
 
 
 def warm_up(beat: Callable[[], None] = lambda: None) -> None:
-    """Compile or load every loop. Their types do not depend on the schema, so a small one serves for all."""
+    """Compile or load every loop."""
+    warm_up_stages(beat)
+    blocks.compile_loops()
+    record_batches.compile_loops()
+    bulk.compile_loops()
+
+
+def warm_up_stages(beat: Callable[[], None]) -> None:
+    """The types of their loops do not depend on the schema, so a small one serves for all."""
     settings = Settings(entity=("card", "shop"), categories=("shop",))
     schema = Schema.of(settings)
     intake = Intake(schema, settings)
@@ -53,9 +61,6 @@ def warm_up(beat: Callable[[], None] = lambda: None) -> None:
     beat()
     boosting.compile_loops()
     beat()
-    blocks.compile_loops()
-    record_batches.compile_loops()
-    bulk.compile_loops()
 
 
 def _watch(decisions: Decisions, schema: Schema, settings: Settings) -> None:

@@ -11,16 +11,17 @@ from multiprocessing.context import SpawnProcess
 from typing import NoReturn, Protocol
 
 from prometheus_client import CollectorRegistry, Metric
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from streamcs.errors import FormatError, InputError
 
-from ...errors import Failure
+from ...errors import Failure, Unreachable
 from ...kafka.cluster import Cluster
 from ...kafka.errors import KafkaError
 from ...kafka.provisioning import create_topics
 from ...kafka.topic_checks import topic_problems
+from ...monitoring.by_worker import by_worker
 from ...monitoring.health import SECONDS_TO_STOP, Status
 from ...monitoring.log_lines import start_logging
 from ...monitoring.server import address_of, serve
@@ -123,24 +124,15 @@ class _Overview(Collector):
         return Status("; ".join(not_healthy) or None, "; ".join(not_ready) or None)
 
     def collect(self) -> Iterator[Metric]:
-        up = GaugeMetricFamily(
-            "streamcs_worker_up", "1 while a worker of `run` is healthy.", labels=["worker"]
-        )
         restarts = CounterMetricFamily(
             "streamcs_worker_restarts", "Times that `run` started a worker again.", labels=["worker"]
         )
-        families: dict[str, Metric] = {}
-        for role, report in self._reports().items():
-            up.add_metric([role], int(report.status.not_healthy is None))
-            for metric in report.metrics:
-                family = families.setdefault(
-                    metric.name, Metric(metric.name, metric.documentation, metric.type)
-                )
-                for sample in metric.samples:
-                    family.add_sample(sample.name, sample.labels | {"worker": role}, sample.value)
         for worker in self._workers:
             restarts.add_metric([worker.role], worker.restarts)
-        yield from (up, restarts, *families.values())
+        yield restarts
+        reports = self._reports()
+        is_up = {role: report.status.not_healthy is None for role, report in reports.items()}
+        yield from by_worker({role: report.metrics for role, report in reports.items()}, is_up)
 
     def _reports(self) -> dict[str, Report]:
         return {worker.role: worker.child.report() for worker in self._workers}
@@ -161,7 +153,10 @@ def run_together(settings: WorkerSettings, start_console: Callable[[], Child] | 
         address = serve(host, port, registry, overview.status)
         _prepare(settings)
     except (Failure, FormatError, InputError, KafkaError) as error:
-        raise SystemExit(report_failure(error)) from None
+        status = report_failure(error)
+        if isinstance(error, Unreachable):
+            _log.info("To go live on this machine with no broker: streamcs run --state shop.state")
+        raise SystemExit(status) from None
 
     _log.info("Metrics are at %s/metrics.", address)
     try:

@@ -14,12 +14,11 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.occurrences import last_of_each, matches
 from streamcs.columns.units import SECOND
-from streamcs.policy.hidden_labels import HoldOut
-from streamcs.records.actions import Action, ActionReason
+from streamcs.records.actions import Action
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark
 from streamcs.schema import Schema
-from streamcs.scoring.raw_fields import RawFields
+from streamcs.scoring.corrections import Corrector
 from streamcs.scoring.retries import WINDOW, retry_keys
 from streamcs.settings import Settings
 
@@ -45,8 +44,7 @@ class Corrections:
     def __init__(self, schema: Schema, settings: Settings, log: DecisionReader) -> None:
         self._schema = schema
         self._log = log
-        self._hold_out = HoldOut(settings)
-        self._raw_fields = RawFields(schema, settings)
+        self._corrector = Corrector(schema, settings)
 
     def last_words(self, batch: PolledTransactions, is_retry: Array) -> PolledTransactions | None:
         """The last record of each payment that came through the gateway, unless all are first requests."""
@@ -89,29 +87,15 @@ class Corrections:
             found, first = self._first_decisions(keys[wrong], new, number, since, owned[number])
             if first:
                 wrong = wrong[found]
-                due.append(
-                    self._corrected(first, requests.rows(wrong), action[wrong], known["alerts"][wrong], now)
+                its_requests = requests.rows(wrong)
+                has_had_alert = (
+                    known["alerts"][wrong] >> action[wrong]
+                ) & 1  # there is a bit for each action
+                corrections = self._corrector.corrected(
+                    first, its_requests.transactions, action[wrong], has_had_alert, now
                 )
+                due.append(Decided(its_requests, corrections))
         return due
-
-    def _corrected(
-        self, first: Decisions, requests: PolledTransactions, action: Array, alerts: Array, now: int
-    ) -> Decided:
-        """`alerts` has a bit for each action of which the payment has had an alert."""
-        is_fallback = action != first.action
-        has_had_alert = (alerts >> action) & 1
-        marks = first.marks & ~np.uint16(Mark.WITHHELD) | np.uint16(Mark.CORRECTION)
-        corrections = first.having(
-            action=action,
-            reason=np.where(is_fallback, np.uint8(ActionReason.FALLBACK), first.reason),
-            chance=np.where(
-                is_fallback, self._hold_out.chances_outside_the_draw(first, action), first.chance
-            ),
-            marks=marks | has_had_alert * np.uint16(Mark.WITHHELD),
-            offset=requests.transactions.offset,
-            scored_at=np.full(len(first), now),
-        )
-        return Decided(requests, self._raw_fields.kept_with(corrections, requests.transactions.source))
 
     def _first_decisions(
         self, keys: Array, new: list[Decisions], number: int, since: int, partition: ScorerPartition

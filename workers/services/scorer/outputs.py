@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
+from streamcs.engine.engine import Scored
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark, Transactions
@@ -75,9 +76,8 @@ class ScorerOutputs:
         asked = np.flatnonzero(decisions.marks & Mark.ASKED)
         if len(asked):
             keys = pa.array(answers.answer_keys(decisions.id_hash[asked], batch.records[asked]), pa.binary())
-            reasons = self._writer.reasons(batch.transactions, decisions, ensemble, asked)
-            replies = map(answers.answer, scores(decisions.subset(asked), ensemble.version), reasons)
-            in_bulk = Bulk.of_values(keys, list(map(encode, replies)))
+            replies = answers.replies(self._writer, Scored(batch.transactions, decisions, ensemble), asked)
+            in_bulk = Bulk.of_values(keys, replies)
             outbox.send_bulk(self._topics.answers, in_bulk, partitions=np.zeros(len(asked), np.int64))
 
     def publish(

@@ -197,22 +197,11 @@ class Training:
         is_snapshot_recent = self.trainer.chunks < self._at_snapshot.chunks + _CHUNKS_PER_SNAPSHOT
         self._publish(with_snapshot=not (is_repeatable and is_snapshot_recent and self._has_own_snapshot))
         for trained in outcomes:
-            self._announce(trained)
+            self._resources.metrics.count(trained)
+            if not trained.held_back:
+                self._resources.store.prune(self._settings.site, log_retention(self._settings))
         if in_training.was_asked_for:
             self._resources.store.set_request(self._settings.site, is_wanted=False)
-
-    def _announce(self, trained: Trained) -> None:
-        metrics = self._resources.metrics
-        if trained.held_back:
-            metrics.held.labels(trained.held_back.reason).inc()
-            _log.error("Held back the member of chunk %d: %s.", self.trainer.chunks, trained.held_back.detail)
-            return
-        metrics.published.inc()
-        kind = "provisional member" if trained.is_provisional else "member"
-        _log.info(
-            "Published the %s %s; there are %d.", kind, trained.ensemble.version, len(self.trainer.members)
-        )
-        self._resources.store.prune(self._settings.site, log_retention(self._settings))
 
     def _publish(self, *, with_snapshot: bool) -> None:
         before = self._manifest

@@ -1,8 +1,6 @@
 """Changes to the rules and the lists, in their stored form. A version is the number of changes so far."""
 
-import uuid
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 import msgspec
@@ -10,10 +8,7 @@ import msgspec
 from streamcs.columns.container import Format
 from streamcs.columns.units import NEVER
 from streamcs.errors import FormatError
-from streamcs.limits import MESSAGE_BYTES
 from streamcs.rules.lists import ListEntries, Lists
-
-from ..kafka.records import Records
 
 
 class Head(msgspec.Struct, kw_only=True):
@@ -46,6 +41,17 @@ class RuleChange(NamedTuple):
         head, arrays = CHANGE.unpack(data)
         return cls(head, ListEntries.of(arrays) if arrays else None)
 
+    @classmethod
+    def read(cls, data: bytes, hash_check: str) -> Self | FormatError:
+        """The change, or why it cannot be used under this key."""
+        try:
+            change = cls.unpack(data)
+        except FormatError as error:
+            return error
+        if change.head.hash_check != hash_check:
+            return FormatError("the change was made with another hash_key")
+        return change
+
     @property
     def description(self) -> str:
         """What it changed, in a few words."""
@@ -59,48 +65,16 @@ class RuleChange(NamedTuple):
             description += f", back to version {head.restores}"
         return description
 
-    def messages(self, topic: str) -> Iterator[tuple[str, bytes, bytes, None, int]]:
-        """The change in parts, for the topic's one partition. Each key ends with how many parts follow."""
-        data = self.packed
-        parts = [data[start : start + MESSAGE_BYTES] for start in range(0, len(data), MESSAGE_BYTES)]
-        change_id = uuid.uuid4().hex
-        for number, part in enumerate(parts, 1):
-            key = f"{change_id}/{len(parts) - number}"
-            yield topic, part, key.encode(), None, 0
-
-
-class Assembler:
-    """Joins the parts of changes, which writers may have interleaved. A change counts once it is whole."""
-
-    def __init__(self, hash_check: str) -> None:
-        self._hash_check = hash_check
-        self._parts = defaultdict[bytes, list[bytes]](list)
-
-    def changes(self, records: Records) -> Iterator[RuleChange | FormatError]:
-        """The changes that these records complete, with an error in the place of one that cannot be read."""
-        for record in records:
-            change_id, _, following = (record.key or b"0").rpartition(b"/")
-            self._parts[change_id].append(record.value or b"")
-            if following == b"0" or not following.isdigit():
-                yield self._unpack(b"".join(self._parts.pop(change_id)))
-
-    def _unpack(self, data: bytes) -> RuleChange | FormatError:
-        try:
-            change = RuleChange.unpack(data)
-        except FormatError as error:
-            return error
-        if change.head.hash_check != self._hash_check:
-            return FormatError("the change was made with another hash_key")
-        return change
-
 
 class PublishedRules:
     """The rules and the lists as of some version."""
 
-    def __init__(self) -> None:
+    def __init__(self, changes: Iterable[RuleChange | FormatError] = ()) -> None:
         self.version = 0
         self.text = ""
         self.lists = Lists()
+        for change in changes:
+            self.apply(change)
 
     def apply(self, change: RuleChange | FormatError, now: int = -NEVER) -> None:
         """A change that cannot be read still takes a number, so that every release counts alike."""
@@ -111,3 +85,18 @@ class PublishedRules:
             self.text = change.head.text
         else:
             self.lists.change(change.head.list, change.entries or ListEntries.none(), now)
+
+
+def changes_towards(
+    published: PublishedRules, text: str | None, lists: Mapping[str, ListEntries], hash_check: str
+) -> list[RuleChange]:
+    """The changes that give these rules, if there are any, and these lists. They come from files, and so
+    have no time: an entry holds for the past too."""
+    changes = []
+    for name, entries in sorted(lists.items()):
+        difference = published.lists.difference(name, entries, now=-NEVER)
+        if len(difference) or name not in published.lists:
+            changes.append(RuleChange(Head(at=0, hash_check=hash_check, list=name), difference))
+    if text is not None and text != published.text:
+        changes.append(RuleChange(Head(at=0, hash_check=hash_check, text=text)))
+    return changes

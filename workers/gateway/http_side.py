@@ -1,0 +1,42 @@
+"""The part of a gateway that needs neither Kafka nor a disk, and so answers during an outage."""
+
+from dataclasses import replace
+
+from streamcs.schema import Schema, source_of
+
+from ..messages.intake import TopicIntake
+from ..monitoring.metrics import GatewayMetrics
+from ..settings import WorkerSettings
+from . import api
+from .fallback import FallbackRules
+from .handler import Handler
+from .pending_requests import PendingRequests
+from .unknown_fields import UnknownFields
+
+
+def settings_for_requests(settings: WorkerSettings, schema: Schema) -> WorkerSettings:
+    """A retry is known by its id, so a record must have one. A body is always JSON."""
+    return replace(settings, id=schema.id, registry_url=None)
+
+
+class HttpSide:
+    """Puts each request among the `pending`, for a driver to answer, and gives the fallback if none does."""
+
+    def __init__(
+        self, schema: Schema, settings: WorkerSettings, metrics: GatewayMetrics, pending: PendingRequests
+    ) -> None:
+        self.pending = pending
+        self.fallback_rules = FallbackRules(schema, settings, self.pending)
+        intake = TopicIntake(schema, settings, pause=lambda _: None)
+        named = (*settings.ignore, *settings.sensitive, *settings.pass_through)
+        other_fields = [source_of(name)[0] for name in named]
+        handler = Handler(
+            self.pending,
+            self.fallback_rules,
+            metrics,
+            settings.deadline.total_seconds(),
+            transaction_fields=UnknownFields([*intake.transaction_fields, *other_fields]),
+            label_fields=UnknownFields([*intake.label_fields, *intake.transaction_fields, *other_fields]),
+        )
+        app = api.build(handler, schema, settings.gateway_token or "", metrics)
+        self.server = api.Server(app, settings)
