@@ -22,6 +22,7 @@ from benchmarks import (
     failover,
     kernel,
     latency,
+    local,
     parsers,
     pipeline,
     replay,
@@ -43,6 +44,7 @@ OF_SPEED = {
     "run": pipeline.whole_run,
     "latency": latency.latency,
     "gateway": switching.gateway,
+    "local": local.local,
     "cases": cases.open_cases,
     "kernel": kernel.kernel,
     "training": kernel.training,
@@ -69,6 +71,7 @@ ONCE = {
     "growth": scaling.backtest_growth,
     "entities": scaling.entity_bytes,
     "memory": scaling.worker_memory,
+    "local-growth": local.local_growth,
     "failover": failover.failover,
 }
 WITHOUT_A_BROKER = {"kernel", "training", "parsers", "backtest"}

@@ -72,8 +72,9 @@ def learning_curve(source):
         frame.drop(columns="began").to_parquet(path, index=False)
         dataset = Dataset("ieee", path, source.changes, by_chargeback=True, measure_from=35 * DAY)
         rows = [(count, *_stopped(replace(dataset), frame, count)) for count in REPORTS]
-    show("Share of the attacks' money alerted on", ("Reports", "streamcs", "Weekly refit", "River"), rows)
-    return {"stopped_after_ten_reports": rows[REPORTS.index(10)][1]}
+    headings = ("Reports", "streamcs", "Weekly refit", "River")
+    show("Share of the attacks' money alerted on, and the benefit on other payments", headings, rows)
+    return {"stopped_after_ten_reports": rows[REPORTS.index(10)][1][0]}
 
 
 def _planted(frame):
@@ -115,7 +116,7 @@ def _stopped(dataset, frame, reports):
     # The forest is spared the frauds that are not yet reported, which it would take for honest.
     forest, _ = learners.river_forest(run, np.where(run.fraud, run.transactions.label_time, run.examples.at))
     money = frame.TransactionAmt.to_numpy() * (time > reported_at + HOUR)
-    return [
-        round(money[probability * money > 90].sum() / money.sum(), 2)
-        for probability in (run.decisions.probability, refitted, forest)
-    ]
+    amount = frame.TransactionAmt.to_numpy()
+    gain = (amount * run.fraud - 90) * (frame.began.isna().to_numpy() & dataset.measured)
+    alerts = [probability * amount > 90 for probability in (run.decisions.probability, refitted, forest)]
+    return [(round(float(money[alert].sum() / money.sum()), 2), round(gain[alert].sum())) for alert in alerts]

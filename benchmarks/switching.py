@@ -11,6 +11,7 @@ import confluent_kafka
 import msgspec
 import numpy as np
 
+from benchmarks.callers import at_a_rate
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
 from benchmarks.throughput import MOST_PER_ROUND, ROUNDS, score_backlog
@@ -18,7 +19,6 @@ from streamcs_workers.kafka.reader import Reader
 from streamcs_workers.messages import heartbeats
 from streamcs_workers.messages.answers import HEADER
 from streamcs_workers.models.catalog import Challenge
-from tests.harness.deployment import TOKEN
 
 RATE, SECONDS, WARM_UP_SECONDS, GATEWAY_ROUNDS = 200, 12, 2, 3
 
@@ -112,26 +112,4 @@ def _through_topics(live):
 
 
 async def _through_gateway(live, front):
-    """Each request's id, reply and seconds, from its planned time. Connections are kept for reuse."""
-    (_, messages), idle = live.take(RATE * SECONDS), []
-    start = time.monotonic() + 1
-
-    async def ask(id, body, planned):
-        reader, writer = (
-            idle.pop() if idle else await asyncio.open_connection("127.0.0.1", front.gateway_port)
-        )
-        head = f"POST /v1/transactions HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {TOKEN}\r\n"
-        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-        length = (await reader.readuntil(b"\r\n\r\n")).lower().partition(b"content-length:")[2].split()[0]
-        reply = json.loads(await reader.readexactly(int(length)))
-        idle.append((reader, writer))
-        return id, reply, time.monotonic() - planned
-
-    asked = []
-    for at, (id, _, body) in enumerate(messages):
-        await asyncio.sleep((planned := start + at / RATE) - time.monotonic())
-        asked.append(asyncio.create_task(ask(id, body, planned)))
-    replies = await asyncio.gather(*asked)
-    for _, writer in idle:
-        writer.close()
-    return replies
+    return await at_a_rate(front.gateway_port, live.take(RATE * SECONDS)[1], RATE)

@@ -92,6 +92,7 @@ class Replay:
 
     def go_live(self) -> None:
         """Real labels come from now on. A zero that is still on its way would undo one, so it is dropped."""
+        self.engine.labeller.counts.clear()
         labels = self.engine.take_expected()
         self.engine.expect(labels[labels.label != Label.LEGITIMATE])
 

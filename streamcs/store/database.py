@@ -158,7 +158,7 @@ class Database:
         except sqlite3.ProgrammingError:
             raise
         except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            if not isinstance(error, sqlite3.OperationalError):
                 raise FormatError("it is damaged, or not a streamcs state") from None
             raise StoreError(f"Cannot use {self.name}: {error}") from None
 

@@ -48,6 +48,10 @@ class Inbox:
             id_hash, np.array(verdicts, np.int8), np.array(amounts, float), max(after, *numbers, 0)
         )
 
+    @property
+    def last_verdict(self) -> int:
+        return int(self._database.value("SELECT max(number) FROM verdicts") or 0)
+
     def rule_changes(self, hash_check: str, after: int = 0) -> list[RuleChange | FormatError]:
         """Those that follow a version, with an error in the place of one that cannot be used."""
         rows = self._database.rows("SELECT data FROM rule_changes WHERE version > ? ORDER BY version", after)

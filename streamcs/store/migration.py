@@ -8,12 +8,14 @@ import msgspec
 import numpy as np
 
 from streamcs.columns.container import Format, nest, part
+from streamcs.columns.units import micros
 from streamcs.errors import FormatError
 from streamcs.labelling.cases import Cases
 from streamcs.learning.report_rate import AlertReports
 from streamcs.records.decisions import Decisions
 from streamcs.rules.changes import PublishedRules, RuleChange, changes_towards
 from streamcs.rules.lists import ListEntries
+from streamcs.settings import Settings
 from streamcs.store import upgrades
 from streamcs.store.database import Database
 from streamcs.store.formats import Books, Head, Saved, Standing
@@ -77,6 +79,8 @@ def _add_state(stored_head: dict[str, Any], arrays: dict[str, Any], database: Da
     head.first_logged = head.first_live = head.decided
     cases = Cases()
     cases.load(part("labeller", arrays))
+    horizon = micros(Settings.of(head.settings).label_horizon)
+    cases.keep_open_longer(horizon - arrays["horizon"].item())
     logged = []
     if past := part("past", arrays):
         decisions = Decisions.of(past)
@@ -90,7 +94,7 @@ def _add_state(stored_head: dict[str, Any], arrays: dict[str, Any], database: Da
 
     snapshot = {name: array for name, array in arrays.items() if name.split(".")[0] not in _MOVED_OUT}
     snapshot |= nest("labeller", part("labeller", arrays) | cases.arrays())
-    snapshot["reached"] = np.zeros(2, np.int64)
+    snapshot |= {"reached": np.zeros(2, np.int64), "horizon": np.array([horizon])}
     members = {name: array.tobytes() for name, array in part("member", arrays).items()}
     saved = Saved(head, Standing(_books(head, arrays)), snapshot, logged, case_ids, filed, members)
     add_run(database, saved, carries_on=False, undo=Undo.THE_RUN_BEFORE)

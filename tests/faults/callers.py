@@ -6,7 +6,6 @@ from collections import defaultdict
 from http.client import HTTPException
 
 _CALLERS = 3
-_PAUSE_SECONDS = 0.8
 
 
 class Callers:
@@ -15,9 +14,10 @@ class Callers:
     Now and then one asks again anyway, and acts on the later reply.
     """
 
-    def __init__(self, site, traffic, gateways, seed):
+    def __init__(self, site, traffic, gateways, seed, pause=0.8):
         """`gateways` is a list of the gateways that are running, which others may change."""
         self._traffic = traffic
+        self._pause = pause
         self._gateways = gateways
         self._random = random.Random(seed)
         self._stopping = threading.Event()
@@ -49,14 +49,14 @@ class Callers:
                 self.replies[record["id"]].append(reply)
                 if reply.get("accepted", True):
                     return
-            threading.Event().wait(_PAUSE_SECONDS)
+            threading.Event().wait(self._pause)
 
     def _run(self):
-        while not self._stopping.wait(_PAUSE_SECONDS):
+        while not self._stopping.wait(self._pause):
             record = self._traffic.for_a_caller()
             self.ask(record)
             if self._random.random() < 0.25:
-                self._stopping.wait(self._random.random() * 5)
+                self._stopping.wait(self._random.random() * 6 * self._pause)
                 self.ask(record)
 
     def _abandon(self):

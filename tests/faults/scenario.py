@@ -11,11 +11,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from itertools import chain, cycle, islice
 from pathlib import Path
 
 from streamcs.simulator import COLUMNS
-from tests.faults import checker, hand_over
+from tests.faults import checker, hand_over, local
 from tests.faults.callers import Callers
 from tests.faults.faults import ROLES, Faults
 from tests.faults.traffic import Traffic
@@ -109,17 +110,21 @@ def run(folder, steps, seed, say=lambda text: None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in (("--faults", 300), ("--seed", 0)):
+    for flag, default in (("--faults", 300), ("--local-faults", 200), ("--seed", 0)):
         parser.add_argument(flag, type=int, default=default)
     given = parser.parse_args()
     folder = tempfile.mkdtemp(prefix="faults-")
     print(f"The logs are in {folder}, which is kept if the run fails.")
     forked.is_always_used = True
-    waits, unsound = hand_over.measure(Path(folder))
-    counts, recoveries = run(
-        folder, plan(given.faults, given.seed), given.seed, lambda text: print(text, flush=True)
-    )
-    counts["scores lost or doubled in a hand-over"] = unsound
+    say = partial(print, flush=True)
+    counts, recoveries, waits = {}, {}, {}
+    if given.faults:
+        waits, unsound = hand_over.measure(Path(folder))
+        counts, recoveries = run(folder, plan(given.faults, given.seed), given.seed, say)
+        counts["scores lost or doubled in a hand-over"] = unsound
+    if given.local_faults:
+        on_one_machine = local.run(folder, given.local_faults, given.seed, say)
+        counts |= {f"{name}, on one machine": count for name, count in on_one_machine.items()}
     for name, count in counts.items():
         print(f"{count:>8,.0f} {name}")
     for role, seconds in recoveries.items():

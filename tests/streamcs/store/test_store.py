@@ -180,9 +180,9 @@ def test_a_detector_goes_on_when_its_file_is_deleted_and_says_so_when_it_is_over
         (lambda path: sqlite3.connect(path).execute("PRAGMA user_version = 9"), "upgrade streamcs"),
         (
             lambda path: sqlite3.connect(path, isolation_level=None).execute(
-                "UPDATE snapshots SET data = data || 'x'"
+                "UPDATE snapshots SET data = CAST(data || 'x' AS BLOB)"
             ),
-            "corrupt|not a streamcs",
+            "corrupt",
         ),
     ],
 )

@@ -7,9 +7,10 @@ import re
 import pytest
 
 from streamcs.columns.units import DAY, HOUR, SECOND
+from streamcs.records.incidents import Incident, IncidentKind
 from streamcs_workers.console.accounts import attempts, people, sessions
 from streamcs_workers.console.app import LARGEST_FORM
-from streamcs_workers.console.storage import audit
+from streamcs_workers.console.storage import audit, incidents
 from streamcs_workers.timing import wall_time
 from tests.harness.console import LocalConsole
 from tests.harness.shop import HOSTILE_ID, KEY, MARKUP, RULES
@@ -27,6 +28,10 @@ ROUTES = {
     "GET /verdicts": "viewer",
     "POST /verdicts": "analyst",
     "POST /verdicts/undo": "analyst",
+    "GET /incidents": "viewer",
+    "GET /incidents/{id}": "viewer",
+    "POST /incidents/{id}/expected": "analyst",
+    "POST /incidents/{id}/rule": "admin",
     "GET /search": "viewer",
     "POST /search": "viewer",
     "GET /entities/{kind}/{key}": "viewer",
@@ -64,9 +69,11 @@ ROUTES = {
 
 
 def requests_of(console):
+    with console.database.writing() as connection:
+        incidents.store(connection, [Incident(id=1, kind=IncidentKind.NO_PAYMENTS, since=0, opened=1)])
     key = console.path_of(HOSTILE_ID).rpartition("/")[2]
     for route, least in ROUTES.items():
-        method, path = route.format(key=key, kind=0, version=1, token="unknown").split()
+        method, path = route.format(key=key, kind=0, version=1, id=1, token="unknown").split()
         yield method, path, least
 
 

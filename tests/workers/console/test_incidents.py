@@ -1,4 +1,4 @@
-"""An attack from its first payments to the end of its rule, in Chromium, on daily files, a server and a broker."""
+"""An attack from its first payments to the end of its rule, in Chromium, on every source."""
 
 import os
 import time

@@ -42,6 +42,12 @@ def payment(id, **fields):
     return records_of(LATER[:1])[0] | {"id": id} | fields
 
 
+def report(shop, id):
+    before = shop.metric("labels", outcome="on_time")
+    shop.label({"id": id, "label": 1})
+    shop.reaches(before + 1, "labels", outcome="on_time")
+
+
 def test_given_the_same_members_and_labels_both_drivers_decide_alike(deploy, one_machine, past_state):
     values = {name: value for name, value in SETTINGS.items() if value} | {
         "deadline": "30s",
@@ -52,8 +58,7 @@ def test_given_the_same_members_and_labels_both_drivers_decide_alike(deploy, one
         shop.start_from(past_state)
         shop.start()
         first = [shop.pay(record) for record in records_of(LATER[:40])]
-        shop.label({"id": LATER.id.iloc[0], "label": 1})
-        shop.reaches(1, "labels", outcome="on_time")
+        report(shop, LATER.id.iloc[0])
         time.sleep(1)  # in which its evidence reaches a scorer
         again = LATER[40:80].assign(card=LATER.card.iloc[0])
         replies.append(first + [shop.pay(record) for record in records_of(again)])
@@ -161,8 +166,7 @@ def test_features_can_be_changed_and_the_past_goes_with_them(shop):
     shop.start(*flags, *("--entity", "card", "--entity", "merchant", "--entity", "country"))
     reply = shop.pay(payment("b", country="NO"))
     assert "warnings" not in reply and not reply["cold_start"]
-    shop.label({"id": "a", "label": 1})
-    shop.reaches(1, "labels", outcome="on_time")
+    report(shop, "a")
     shop.run("models", "train")
     features = json.loads(shop.run("explain", "b", "--json").stdout)["features"]
     assert features["country@count_1h"] == 0 and features["card@count_1h"] >= 1

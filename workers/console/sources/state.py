@@ -39,6 +39,8 @@ class StateSource:
         self._turn = threading.RLock()
         self._editor: StateEditor | None = None
         self._may_lack_verdicts = True
+        self._books = Books()
+        self._books_as_of = ("", 0)  # the run, and the last verdict
         self._connect()
 
     @property
@@ -82,8 +84,15 @@ class StateSource:
         return bool(waiting)
 
     def books(self) -> Books:
+        """Verdicts count in them at once, though daily files take those up only at the next run."""
         with self._reading() as log:
-            return log.run.standing().books
+            as_of = (log.run.token, Inbox(self._database).last_verdict)
+            if log.run.head.is_served or not as_of[1]:
+                return log.run.standing().books
+            if as_of != self._books_as_of:
+                self._books = loading.load(self._database, {"hash_key": self._hash_key}).books()
+                self._books_as_of = as_of
+            return self._books
 
     def incidents(self) -> list[Incident]:
         with self._reading() as log:
