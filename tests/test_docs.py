@@ -10,11 +10,13 @@ import tomllib
 import msgspec
 import pytest
 
+from streamcs.store.state_file import StateFile
 from streamcs_workers.messages.alerts import Alert
 from streamcs_workers.messages.list_changes import ListChange
 from streamcs_workers.monitoring.server import PORTS
 from streamcs_workers.settings import WorkerSettings
-from tests.harness.deployment import TOKEN, Deployment
+from tests.harness.console import RunningConsole
+from tests.harness.deployment import TOKEN, Deployment, Site
 from tests.harness.forked import launch
 from tests.harness.processes import ROOT, environment
 from tests.samples import metric_names
@@ -32,7 +34,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("streamcs ")]
 
 
-@pytest.mark.parametrize("page", ["README.md", "getting-started.md", "actions.md", "papers.md"])
+@pytest.mark.parametrize("page", ["getting-started.md", "actions.md", "papers.md"])
 def test_the_examples_that_need_no_broker_run(page, capsys, tmp_path, few_trees):
     log = tmp_path / "log"
     for arguments in commands(page):
@@ -41,6 +43,34 @@ def test_the_examples_that_need_no_broker_run(page, capsys, tmp_path, few_trees)
     for code in blocks(page, "python"):
         exec(code, {})
         assert capsys.readouterr().out
+
+
+def test_the_readme_leads_from_an_export_to_an_answer_and_a_verdict_that_counts(tmp_path, capsys, few_trees):
+    with Site(tmp_path) as site:
+        (site.folder / "streamcs.toml").unlink()
+        simulate, backtest, run, _demo = commands("README.md")
+        site.run(*simulate), site.run(*backtest)
+        console = site.enter_context(
+            RunningConsole(site.folder, None, database=str(site.folder / "shop.state.console"))
+        )
+        server = site.start(
+            *run, "--console-port", console.url.rpartition(":")[2], STREAMCS_GATEWAY_TOKEN=TOKEN
+        ).ready()
+        (calls,) = (block for block in blocks("README.md", "sh") if block.startswith("curl"))
+        calls = calls.replace("8090", str(server.gateway_port)).replace("choose-a-secret", TOKEN)
+        replies = subprocess.check_output(calls, shell=True, text=True)
+        answer = json.loads(replies.removesuffix("{}"))
+        assert answer["action"] == "review" and answer["reasons"] and "warnings" not in answer
+
+        console.schema = StateFile(site.folder / "shop.state").load({}).schema
+        server.until(lambda: "P1" in console.client("analyst").get(console.path_of("P1")).text, "the case")
+        console.client("analyst").post("/verdicts", data=console.verdict_form(["P1"], "fraud"))
+        server.reaches(2400, "ledger_money", account="pending_recovered")
+        printed = "".join(site.run(*arguments).stdout for arguments in commands("one-machine.md"))
+        assert all(part in printed for part in ("A server has it", "Its label is fraud", "@stolen: 1 added"))
+        assert "Its label is fraud" in site.run("explain", "P1", "--state", "copy.state").stdout
+    exec(*blocks("README.md", "python"), {})
+    assert "benefit" in capsys.readouterr().out
 
 
 def test_the_daily_work_runs(capsys, tmp_path, few_trees):

@@ -9,7 +9,7 @@ from streamcs.columns.batch import append_joining
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
 from streamcs.columns.occurrences import last_of_each
-from streamcs.columns.units import micros
+from streamcs.columns.units import DAY, micros
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.intake.stream_time import time_reached
@@ -115,7 +115,8 @@ class Trainer:
         """The delays, with what has come since the last full chunk."""
         if not self._buffer:
             return self.delays
-        return self._labels_so_far(Examples.concat(self._buffer)).delays
+        chunk = Examples.concat(self._buffer)
+        return self._labels_so_far(chunk, self._corrections_by_the_end_of(chunk)).delays
 
     def until_training(self, examples: Examples) -> int | None:
         """How many of these examples it takes to start a training, if they are enough."""
@@ -147,8 +148,9 @@ class Trainer:
         return trainings
 
     def train_now(self) -> list[Trained]:
-        """Train with the part of a chunk that there is, as a refresh does. With none, nothing is new."""
-        trained = self._train(fits=True) if self.fill else None
+        """Train with the part of a chunk that there is, and with the labels that came after its last row."""
+        self._buffer = self._buffer or [batch[:0] for batch in self._corrections if len(batch)][:1]
+        trained = self._train(fits=True, labels_ahead=DAY) if self._buffer else None
         return [trained] if trained else []
 
     def resume(self, members: Mapping[str, Member], chunks: int) -> None:
@@ -183,15 +185,17 @@ class Trainer:
         self._gate.load(part("gate", arrays))
         self._fitter.load(part("fitter", arrays))
 
-    def _train(self, fits: bool) -> Trained | None:
+    def _train(self, fits: bool, labels_ahead: int = 0) -> Trained | None:
         chunk = Examples.concat(self._buffer)
         self._buffer = [chunk]
         is_full = self.fill >= self._settings.rows_per_chunk
         seed = self._settings.seed + self.chunks + (0 if is_full else self.fill)
         if self._settings.recipe.is_boosted:
-            member, held_back = self._boosted_member(chunk, seed, is_full, fits)
+            member, held_back = self._boosted_member(
+                chunk, self._corrections_by_the_end_of(chunk, labels_ahead), seed, is_full, fits
+            )
         else:
-            member = self._single_tree(chunk, seed) if fits else None
+            member = self._single_tree(chunk, seed) if fits and len(chunk) else None
             held_back = None
 
         if member and not held_back:
@@ -204,7 +208,12 @@ class Trainer:
             self.chunks += 1
         if not member and not held_back:
             return None
-        return Trained(int(chunk.at[-1]), self.ensemble, is_provisional=not is_full, held_back=held_back)
+        return Trained(
+            int(chunk.at[-1]) if len(chunk) else self.delays.now,
+            self.ensemble,
+            is_provisional=not is_full,
+            held_back=held_back,
+        )
 
     def _replace_oldest(self, member: Member) -> None:
         older = list(self.members.items())
@@ -222,13 +231,13 @@ class Trainer:
         return train_tree(rows, chunk.fraud, self._layout, self._settings.leaf_estimate, seed)
 
     def _boosted_member(
-        self, chunk: Examples, seed: int, is_full: bool, fits: bool
+        self, chunk: Examples, corrections: _Corrections, seed: int, is_full: bool, fits: bool
     ) -> tuple[Member | None, HeldBack | None]:
         """Train on the memory with this chunk added. The chunk stays in the memory only once it is full."""
         random = np.random.default_rng(seed)
-        held_back = self._gate.judge(chunk[self._judged :], self._corrections_by_the_end_of(chunk).due)
+        held_back = self._gate.judge(chunk[self._judged :], corrections.due)
         self._judged = len(chunk)
-        labels = self._labels_so_far(chunk)
+        labels = self._labels_so_far(chunk, corrections)
         self._schedule.trained(labels.delays.now, labels.delays.stream_age)
 
         memory = self._memory_with(self._gate.cleaned(chunk), labels, random).thinned()
@@ -256,16 +265,18 @@ class Trainer:
         memory = memory.corrected(due.id_hash, newest[len(rows) :])
         return memory.aged(delays, elapsed=delays.now - self.delays.now)
 
-    def _labels_so_far(self, chunk: Examples) -> _LabelsSoFar:
-        now, due, later = self._corrections_by_the_end_of(chunk)
+    def _labels_so_far(self, chunk: Examples, corrections: _Corrections) -> _LabelsSoFar:
+        now, due, later = corrections
         due = self._gate.cleaned(due)
         return _LabelsSoFar(self.delays.updated(self._gate.cleaned(chunk), due, now), due, later)
 
-    def _corrections_by_the_end_of(self, chunk: Examples) -> _Corrections:
+    def _corrections_by_the_end_of(self, chunk: Examples, ahead: int = 0) -> _Corrections:
+        """Corrections that are no further than `ahead` of it move its end on."""
         times = chunk.time[chunk.kind == Kind.OPEN]
         now = time_reached(times) if len(times) else self.delays.now
         corrections = Examples.concat([chunk[:0], *self._corrections])
-        is_due = corrections.at <= now
+        is_due = corrections.at <= now + ahead
+        now = int(corrections.at[is_due].max(initial=now))
         due = corrections[is_due]
         return _Corrections(now, due[last_of_each(due.id_hash)], later=corrections[~is_due])
 

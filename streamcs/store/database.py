@@ -101,6 +101,11 @@ class Database:
         rows = self.rows(query, *values)
         return rows[0][0] if rows else None
 
+    def changed(self, statement: str, *values: Any) -> int:
+        """How many rows it changed."""
+        with self._turn, self._errors():
+            return self._connection.execute(statement, values).rowcount
+
     def put(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
         """Add rows, each in the place of any with the same key."""
         if rows:

@@ -59,9 +59,11 @@ class Inbox:
 
     def publish(self, changes: Iterable[RuleChange]) -> list[int]:
         """Returns their versions."""
-        adding = "INSERT INTO rule_changes (data) VALUES (?) RETURNING version"
         with self._database.writing():
-            return [self._database.value(adding, change.packed) for change in changes]
+            last = self._database.value("SELECT max(version) FROM rule_changes") or 0
+            rows = [(version, change.packed) for version, change in enumerate(changes, last + 1)]
+            self._database.put("rule_changes", rows)
+        return [version for version, _ in rows]
 
     def revert(self, versions: Sequence[int]) -> list[int]:
         """Publish the opposite of one run's changes, but leave whatever has been changed again since."""

@@ -53,8 +53,8 @@ class Journal:
         oldest = f"SELECT rowid FROM answers ORDER BY rowid LIMIT {_DELETED_AT_ONCE}"
         while True:
             with self._database.writing():
-                deleting = f"DELETE FROM answers WHERE rowid IN ({oldest}) AND at < ? RETURNING 1"
-                if not self._database.rows(deleting, before):
+                deleting = f"DELETE FROM answers WHERE rowid IN ({oldest}) AND at < ?"
+                if not self._database.changed(deleting, before):
                     return
             pause()
 

@@ -89,7 +89,7 @@ def tidy(database: Database, pause: Callable[[], None] = lambda: None) -> None:
         some = f"SELECT rowid FROM {table} WHERE {condition} LIMIT {rows}"
         while True:
             with database.writing():
-                if not database.rows(f"DELETE FROM {table} WHERE rowid IN ({some}) RETURNING 1", value):
+                if not database.changed(f"DELETE FROM {table} WHERE rowid IN ({some})", value):
                     return
             pause()
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pytest
 
 import streamcs
 from streamcs.store.state_file import StateFile
@@ -10,7 +11,7 @@ from tests.online_orders import SETTINGS, attack, backtest, day, in_order, order
 from tests.storm import COST, earned_after_it, shop_with_a_storm
 
 
-def test_after_a_storm_ordinary_payments_earn_what_they_would_have(tmp_path):
+def test_after_a_storm_ordinary_payments_earn_what_they_would_have(tmp_path, few_trees):
     shop = shop_with_a_storm()
 
     def earned(payments):
@@ -36,9 +37,10 @@ def test_the_gate_keeps_every_report_of_a_large_attack_and_of_its_days(tmp_path,
     assert np.isin(state.schema.hasher(pa.array(list(reported))), memory.id_hash[memory.fraud]).all()
 
 
-def test_a_member_can_be_asked_for_now(few_trees):
+@pytest.mark.parametrize("chunk_size", [5_000, 6_040])
+def test_a_member_can_be_asked_for_now(chunk_size, few_trees):
     frame = in_order(orders(20, 300), attack("it", 18, 2, 40, (200, 600), issuer=777))
-    detector = streamcs.Detector(**SETTINGS, chunk_size=5_000)
+    detector = streamcs.Detector(**SETTINGS, chunk_size=chunk_size)
     detector.score(payments_of(frame))
     detector.label(frame.id[frame.is_fraud])
     before = detector.members

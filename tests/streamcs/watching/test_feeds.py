@@ -61,7 +61,7 @@ def test_payments_that_stop_are_reported_within_three_usual_silences(tmp_path):
 
 def test_a_shop_that_closes_each_night_and_weekend_is_soon_left_alone(tmp_path):
     frame = orders(56, 200)
-    frame = frame[frame.time.dt.hour.between(9, 17) & (frame.time.dt.weekday < 5)]
+    frame = frame[frame.time.dt.hour.between(9, 17) & (frame.time.dt.day_of_week < 5)]
     incidents = backtest(frame, tmp_path)[0].incidents
     assert all(time_of(incident["opened"]) < day(14) for incident in incidents)
 

@@ -81,13 +81,9 @@ def test_the_demo_serves_live_traffic_under_a_password_of_its_own(tmp_path, clos
     assert demo.client.get("/").url.path == "/sign-in"
     demo.client.post("/sign-in", data={"name": "demo", "password": demo.said(r"the password (\S+)")})
 
-    def clock():
-        """It is blank while the queue is empty."""
-        return "".join(re.findall(r'datetime="(\S+)"', demo.client.get("/").text))
-
-    wait_for(clock, "a case")
-    first = clock()
-    wait_for(lambda: clock() > first, "more payments")
+    wait_for(
+        lambda: "merchant is M-NEW" in demo.client.get("/incidents").text, "the attack to be noticed", 40
+    )
     demo.judge_the_next_case()
     demo.stop()
     assert not foreign.exists()

@@ -104,7 +104,7 @@ def test_after_a_storm_ordinary_payments_earn_what_they_would_have(deploy, tmp_p
     def earned(payments):
         site = deploy(**settings, partitions=1)
         site.run("seed", "--state", state)
-        scorer, watcher, *_ = map(site.start, ("scorer", "watcher", "labeller", "trainer"))
+        scorer, watcher, labeller, trainer = map(site.start, ("scorer", "watcher", "labeller", "trainer"))
         labels = shop.reports[shop.reports.id.isin(payments.id)]
         sent = 0
         for _, rows in payments[len(past) :].groupby(pd.Grouper(key="time", freq="3D")):
@@ -114,7 +114,9 @@ def test_after_a_storm_ordinary_payments_earn_what_they_would_have(deploy, tmp_p
             sent += len(rows)
             scorer.reaches(sent, "transactions_total")
             watcher.reaches(sent, "watched_transactions_total")
-            site.run("models", "train")
+            labeller.reaches(sent, "ledger_transactions", kind="pending_transactions")
+            site.store.set_request("local", is_wanted=True)
+            trainer.until(lambda: site.store.refresh() or not site.store.catalog.requests, "a member")
         return earned_after_it(shop, [alert["id"] for alert in site.messages(site.topics.alerts)])
 
     without = earned(shop.ordinary)
