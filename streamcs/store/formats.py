@@ -87,6 +87,10 @@ class Logged(NamedTuple):
 Entry = Logged | Labels  # of a server's journal
 
 
+def time_of(entry: Entry) -> int:
+    return int(entry.at[0] if isinstance(entry, Labels) else entry.decisions.scored_at[0])
+
+
 class Saved(NamedTuple):
     """A state as it was at one moment, less what its store has already."""
 

@@ -119,7 +119,7 @@ def _replay_journal(state: State, run: Run) -> None:
         decisions = Decisions.concat(logged)
         state.engine.recall(decisions)
         state.rows = max(state.rows, int(decisions.offset.max()))
-    state.follow(entries)
+    state.follow(entries, run.journal_end())
     if entries:
         state.engine.watcher.book.take_words_from(run.standing().incidents)
 

@@ -32,7 +32,7 @@ from streamcs.scoring.retries import are_retries, retry_keys
 from streamcs.settings import Settings
 from streamcs.settings.readers import Usual
 from streamcs.store.filed_cases import FiledCases
-from streamcs.store.formats import Books, Entry, Head, Logged, Saved, Standing
+from streamcs.store.formats import Books, Entry, Head, Logged, Saved, Standing, time_of
 from streamcs.store.inbox import Verdicts
 from streamcs.store.past_decisions import PastDecisions
 from streamcs.store.run import Run
@@ -168,16 +168,16 @@ class State:
             id_hash=np.append(rows.id_hash, former.id_hash)[taken_from],
         )
 
-    def follow(self, entries: Sequence[Entry], words_of: WordsOf = lambda row: {}) -> None:
-        """Take in what a server has committed. `words_of` counts the rows of all its decisions as one batch.
+    def follow(self, entries: Sequence[Entry], journal_end: int, words_of: WordsOf = lambda row: {}) -> None:
+        """Take in a server's journal, up to its entry `journal_end`. `words_of` counts rows through them all.
 
-        Each second's labels come after that second's decisions, so that there are few and large steps.
+        A second's labels come after its decisions, so that the steps are few and large.
         """
         rows_done = 0
-        in_order = sorted(entries, key=lambda one: (_time_of(one) // SECOND, isinstance(one, Labels)))
+        in_order = sorted(entries, key=lambda one: (time_of(one) // SECOND, isinstance(one, Labels)))
         for _, step in groupby(in_order, key=type):
             alike = list(step)
-            self.engine.advance(min(map(_time_of, alike)))
+            self.engine.advance(min(map(time_of, alike)))
             if logged := [one for one in alike if isinstance(one, Logged)]:
                 decisions = Decisions.concat([one.decisions for one in logged])
                 self.engine.follow(decisions, partial(_words_after, words_of, rows_done))
@@ -186,8 +186,8 @@ class State:
                     self.past.count(period, len(its_own))
             else:
                 self.engine.receive(Labels.concat([one for one in alike if isinstance(one, Labels)]))
-        self.clock.now = max([self.clock.now, *map(_time_of, entries)])
-        self.source = self.source._replace(journal_end=self.source.journal_end + len(entries))
+        self.clock.now = max([self.clock.now, *map(time_of, entries)])
+        self.source = self.source._replace(journal_end=journal_end)
 
     def missing(self, verdicts: Verdicts) -> Labels:
         """Those of the console's verdicts that the cases lack, as labels that arrive now."""
@@ -294,10 +294,6 @@ class State:
         with self.undone.database.reading():
             batches = [one.decisions for one in self.undone.logged_from(self.run.head.decided)]
         return Decisions.concat(batches) if batches else None
-
-
-def _time_of(entry: Entry) -> int:
-    return int(entry.at[0] if isinstance(entry, Labels) else entry.decisions.scored_at[0])
 
 
 def _words_after(words_of: WordsOf, rows_before: int, row: int) -> Mapping[str, str | None]:

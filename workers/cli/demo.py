@@ -4,6 +4,7 @@ import tempfile
 import time
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from streamcs.backtesting.bookkeeper import Bookkeeper
@@ -161,8 +162,7 @@ def run_console_demo(given: WorkerSettings) -> None:
         say(f"Sign in as {demo.NAME} with the password {simulation.password}")
         say("An attack begins in a quarter of a minute. Look for it under Incidents.")
         server.ConsoleServer(settings, simulation.database, source, listener).start()
-        simulation.start_traffic(served.http.pending)
-        served.run()
+        served.run(beside=partial(simulation.pay, served.http.pending, health.stopping))
     end_process(0)
 
 

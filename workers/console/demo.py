@@ -1,8 +1,8 @@
 """A served state with its console, on simulated payments that keep coming."""
 
+import asyncio
 import secrets
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -68,14 +68,13 @@ class Demo:
             people.add(connection, NAME, Role.ADMIN, by=NAME)
             people.set_password(connection, NAME, password_hash)
 
-    def start_traffic(self, pending: PendingRequests) -> None:
-        threading.Thread(target=self._pay, args=(pending,), daemon=True, name="traffic").start()
-
-    def _pay(self, pending: PendingRequests) -> None:
+    async def pay(self, pending: PendingRequests, stopping: threading.Event) -> None:
         """The next days' payments, each dated now. For a while, every other one is an attack's."""
         payments = (row for day in self._days for row in day.drop(columns="is_fraud").to_dict("records"))
         for number, payment in enumerate(payments):
-            time.sleep(_SECONDS_BETWEEN_PAYMENTS)
+            await asyncio.sleep(_SECONDS_BETWEEN_PAYMENTS)
+            if stopping.is_set():
+                return
             payment["time"] = iso(wall_time())
             if number % 2 and 0 <= number - _PAYMENTS_BEFORE_THE_ATTACK < 2 * _PAYMENTS_IN_THE_ATTACK:
                 payment |= {"card": f"N{number:06}", "merchant": "M-NEW", "amount": 300.0 + number}

@@ -3,12 +3,15 @@
 import hmac
 import socket
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import msgspec
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streamcs.schema import Schema
 
@@ -21,6 +24,7 @@ from .handler import MOST_AT_ONCE, SECONDS_FOR_A_LABEL, TOO_LARGE, Handler
 
 Responses = dict[int | str, dict[str, Any]]
 BearerToken = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+_TRANSACTIONS = "/v1/transactions"
 _WRONG_TOKEN = "The token is missing or wrong."
 _ERRORS: Responses = {
     401: {"description": _WRONG_TOKEN},
@@ -31,7 +35,7 @@ _ERRORS: Responses = {
 }
 
 
-def build(handler: Handler, schema: Schema, token: str, metrics: GatewayMetrics) -> FastAPI:
+def build(handler: Handler, schema: Schema, token: str, metrics: GatewayMetrics) -> ASGIApp:
     async def check_token(given: BearerToken) -> None:
         if not given or not hmac.compare_digest(given.credentials.encode(), token.encode()):
             metrics.count("refused", 0)
@@ -53,7 +57,7 @@ def build(handler: Handler, schema: Schema, token: str, metrics: GatewayMetrics)
     }
 
     @app.post(
-        "/v1/transactions",
+        _TRANSACTIONS,
         responses=decisions | _ERRORS,
         openapi_extra=_takes(schema.id, *schema.time, schema.amount),
     )
@@ -67,7 +71,22 @@ def build(handler: Handler, schema: Schema, token: str, metrics: GatewayMetrics)
         return await handler.label(request)
 
     app.openapi()["components"]["schemas"] = components
-    return app
+    return _with_short_cut(app, handler, f"Bearer {token}".encode())
+
+
+def _with_short_cut(app: FastAPI, handler: Handler, authorization: bytes) -> ASGIApp:
+    """A payment with the token as it is usually written skips FastAPI, which costs more than scoring it."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST" and scope["path"] == _TRANSACTIONS:
+            given = dict(scope["headers"]).get(b"authorization", b"")
+            if hmac.compare_digest(given, authorization):
+                response = await handler.transaction(Request(scope, receive))
+                await response(scope, receive, send)
+                return
+        await app(scope, receive, send)
+
+    return serve
 
 
 def _takes(*required: str) -> dict[str, Any]:
@@ -85,10 +104,17 @@ def _json(schema: dict[str, Any]) -> dict[str, Any]:
     return {"application/json": {"schema": schema}}
 
 
-class Server:
-    """Serves an application on a thread."""
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are the worker's, which first answers the requests that it holds."""
+        yield
 
-    def __init__(self, app: FastAPI, settings: WorkerSettings) -> None:
+
+class Server:
+    """Serves an application, on a thread of its own or on the caller's event loop."""
+
+    def __init__(self, app: ASGIApp, settings: WorkerSettings) -> None:
         config = uvicorn.Config(
             app,
             limit_concurrency=4 * MOST_AT_ONCE,
@@ -96,27 +122,32 @@ class Server:
             log_config=None,
             log_level="warning",
             access_log=False,
+            proxy_headers=False,
             server_header=False,
             lifespan="off",
         )
-        self._server = uvicorn.Server(config)
+        self._server = _Uvicorn(config)
         self._settings = settings
+        self._listeners: list[socket.socket] = []
         self._thread: threading.Thread | None = None
 
+    def listen(self) -> None:
+        """Take the port. Callers wait until it is served."""
+        self._listeners = [_listen(self._settings.gateway_host, self._settings.gateway_port)]
+
+    async def serve(self) -> None:
+        await self._server.serve(self._listeners)
+
     def start(self) -> None:
-        """Begin to take requests, unless it does already."""
+        """Listen, and serve on a thread, unless it does already."""
         if self._thread is None:
-            listeners = [_listen(self._settings.gateway_host, self._settings.gateway_port)]
-            self._thread = threading.Thread(target=self._server.run, args=(listeners,), daemon=True)
+            self.listen()
+            self._thread = threading.Thread(target=self._server.run, args=(self._listeners,), daemon=True)
             self._thread.start()
 
     def close(self) -> None:
         """Take no more requests. Those that have come are still answered."""
         self._server.should_exit = True
-
-    @property
-    def is_open(self) -> bool:
-        return bool(self._thread and self._thread.is_alive())
 
     def wait_until_closed(self) -> None:
         if self._thread:

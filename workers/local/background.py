@@ -19,6 +19,7 @@ from streamcs.store.state import State
 
 from ..monitoring.health import Health
 from .metrics import LocalMetrics
+from .right_of_way import RightOfWay
 
 _NICENESS = 5
 _ANSWERS_KEPT_FOR = DAY
@@ -37,6 +38,7 @@ class Background:
     ) -> None:
         """`database` is the calling thread's connection, and `own` is for the jobs."""
         self.unsaved: list[Trained] = []
+        self.right_of_way = RightOfWay()
         self._state = state
         self._database = database
         self._own = own
@@ -96,12 +98,13 @@ class Background:
     def _train(self, examples: list[Examples], was_asked: bool) -> list[Trained]:
         trainer = self._state.engine.trainer
         started = time.monotonic()
-        trainings = [trained for batch in examples for trained in trainer.add(batch)]
-        if was_asked:
-            trainings += trainer.train_now()
+        with self.right_of_way.given():
+            trainings = [trained for batch in examples for trained in trainer.add(batch)]
+            if was_asked:
+                trainings += trainer.train_now()
+            self._metrics.show_learning()
         if trainings:
             self._metrics.trainer.duration.observe(time.monotonic() - started)
-        self._metrics.show_learning()
         return trainings
 
     def _save(self, saved: Saved, expected_incidents: list[int], was_asked: bool) -> None:

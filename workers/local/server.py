@@ -1,15 +1,17 @@
 """`streamcs run --state`: opens a state, and serves it until a signal comes."""
 
+import asyncio
 import gc
 import logging
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+import uvloop
 from prometheus_client import CollectorRegistry
 
 from streamcs.engine.engine import Engine
@@ -25,7 +27,7 @@ from streamcs.store.state_file import StateFile
 
 from ..errors import Failure, Stopped
 from ..gateway.http_side import HttpSide, settings_for_requests
-from ..gateway.pending_requests import PendingRequests
+from ..gateway.pending_requests import PendingRequest, PendingRequests
 from ..memory import collect_garbage_rarely
 from ..messages.answers import id_part
 from ..monitoring.health import Health
@@ -38,19 +40,39 @@ from ..settings.loading import of_the_library, workers_own
 from ..timing import wall_time
 from .background import Background
 from .metrics import LocalMetrics
-from .writer import Writer
+from .right_of_way import RightOfWay
+from .writer import TURNS_OF_THE_LOOP, Writer
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_FINISH = 2
 _PAGES_BEFORE_A_CHECKPOINT = 2_000
 
 
-class _StoredAnswers(PendingRequests):
-    """A retry that the writer has no time for still gets its first answer, from the state."""
+class _Requests(PendingRequests):
+    """Wakes the writer. A retry that it has no time for still gets its first answer, from the state."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, right_of_way: RightOfWay) -> None:
         super().__init__()
+        self._right_of_way = right_of_way
         self._journal = journal
+        self._has_some = asyncio.Event()
+
+    def add(self, request: PendingRequest) -> None:
+        """Only on the event loop."""
+        self._right_of_way.claim()
+        super().add(request)
+        self._has_some.set()
+
+    async def wait(self, seconds: float) -> None:
+        """Until a request has come since the last wait, but no longer than this."""
+        for _ in range(TURNS_OF_THE_LOOP):  # in which the replies go out
+            await asyncio.sleep(0)
+        if not self._has_some.is_set():
+            self._right_of_way.release()
+        timer = asyncio.get_running_loop().call_later(seconds, self._has_some.set)
+        await self._has_some.wait()
+        timer.cancel()
+        self._has_some.clear()
 
     def first_answer(self, key: bytes) -> bytes | None:
         id = int.from_bytes(bytes.fromhex(id_part(key).decode()), signed=True)
@@ -84,27 +106,34 @@ class Server(ExitStack):
         background = Background(state, database, for_jobs, self.metrics, health)
 
         settings = settings_for_requests(self.settings, state.schema)
-        pending = _StoredAnswers(Journal(file.open()))
-        self.http = HttpSide(state.schema, settings, self.metrics.gateway, pending)
+        self._pending = _Requests(Journal(file.open()), background.right_of_way)
+        self.http = HttpSide(state.schema, settings, self.metrics.gateway, self._pending)
         self._writer = Writer(state, settings, self.http, background, self.metrics, health, database)
         self.metrics.show_learning()
-        self._writer.round()
 
-    def run(self) -> None:
-        """Until the health says to stop. The requests that have come by then are still answered."""
-        self._health.not_ready = None
+    def run(self, beside: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Until the health says to stop. `beside` brings the requests, and ends once they are answered."""
         gc.freeze()
+        uvloop.run(self._run(beside))
+        with suppress(StoreError):
+            self._database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def _run(self, beside: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        await self._writer.round()
+        requests = asyncio.create_task(beside())
+        self._health.not_ready = None
         with suppress(Stopped):
-            while not self._health.stopping.is_set():
-                self._writer.step()
+            while not self._health.stopping.is_set() and not requests.done():
+                await self._pending.wait(self._writer.seconds_to_next_round)
+                await self._writer.step()
             self.http.server.close()
             until = time.monotonic() + _SECONDS_TO_FINISH
-            while self.http.server.is_open and time.monotonic() < until:
-                if requests := self.http.pending.take_unsent(0.05):
-                    self._writer.serve(requests)
-            self._writer.round()
-            with suppress(StoreError):
-                self._database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+            while not requests.done() and time.monotonic() < until:
+                await self._pending.wait(0.05)
+                await self._writer.serve()
+            await self._writer.round()
+        if requests.done():
+            requests.result()
 
 
 def run_locally(
@@ -116,14 +145,14 @@ def run_locally(
         raise InputError("Callers need a token, for the header Authorization. Set STREAMCS_GATEWAY_TOKEN.")
     start_logging("run", own.log_format)
     collect_garbage_rarely()
-    sys.setswitchinterval(0.0005)  # so that an answer waits little for a thread that trains
+    sys.setswitchinterval(0.0005)  # so that a request waits little for another thread
     health = stopped_by_signals(own)
     registry = CollectorRegistry()
     try:
         server = Server(path, given, health)
         registry.register(server.metrics)
         address = serve(*address_of("run", own), registry, health.status)
-        server.http.server.start()
+        server.http.server.listen()
         if start_console:
             start_console(server.settings)
         _log.info(
@@ -131,7 +160,7 @@ def run_locally(
         )
         health.beat()
         health.start_watchdog()
-        server.run()
+        server.run(beside=server.http.server.serve)
     except (Failure, FormatError, InputError, StoreError) as error:
         end_process(report_failure(error))
     except Exception:
