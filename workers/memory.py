@@ -17,15 +17,28 @@ _SHARE_FOR_COLLECTING = 0.005
 
 def keep_freed_memory() -> None:
     """glibc hands each batch's buffers back to the kernel, and faulting them in again is slow."""
-    import pyarrow as pa  # not at the top, or --help would wait for it
-
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TRIM_THRESHOLD, 256 << 20)
         mallopt(_TOP_PAD, 64 << 20)
-        mallopt(_ARENA_MAX, 1)  # the other threads' arenas would not heed these
-        pa.set_memory_pool(pa.system_memory_pool())  # nor would Arrow's own pool
+    share_one_heap()
+
+
+def give_back_freed_memory() -> None:
+    """For a process that has gone quiet after some large work."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def share_one_heap() -> None:
+    """Or each thread keeps a heap of its own, as large as it has ever needed."""
+    import pyarrow as pa  # not at the top, or --help would wait for it
+
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
+        pa.set_memory_pool(pa.system_memory_pool())  # and so does Arrow's own pool
 
 
 def collect_garbage_rarely() -> None:

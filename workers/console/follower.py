@@ -6,12 +6,15 @@ one at every moment: the index and the delivery each guard themselves.
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from sqlalchemy.exc import DBAPIError
 
+from streamcs.columns.units import MINUTE
 from streamcs.errors import FormatError, InputError
+from streamcs.store.formats import Books
 
 from ..errors import Failure
 from .sources.source import DecisionSource
@@ -23,6 +26,9 @@ from .storage.leases import Lease
 _log = logging.getLogger(__name__)
 _LEASE_SECONDS = 6
 _SECONDS_AFTER_A_FAILURE = 1
+_SECONDS_OF_HURRY = (
+    10  # after any news, for which the index and the delivery look for more five times as often
+)
 Job = Callable[[], float]  # it does a little, and returns the seconds to rest
 
 
@@ -38,6 +44,9 @@ class Follower:
         self._lease = Lease(database, "follower", _LEASE_SECONDS)
         self._has_lease = threading.Event()
         self._stopping = threading.Event()
+        self._last_news_at = time.monotonic()
+        self._last_reading: tuple[int, Books, readings.Published] | None = None  # with its minute
+        self._noted: dict[str, str | None] = {}  # each job's trouble, as the database has it
 
     def start(self) -> None:
         threading.Thread(target=self._keep_lease, daemon=True, name="lease").start()
@@ -62,20 +71,27 @@ class Follower:
         news = self._source.news(progress.position)
         if self._source.schema.titles == schema.titles:  # a new state may have other entities
             index.take_in(self._database, schema, progress, news)
-        return 0 if news.is_behind else 0.2
+        rest = self._rest(had_news=bool(news.batches or len(news.labels)))
+        return 0 if news.is_behind else rest
 
     def deliver(self) -> float:
-        return 0 if self._source.deliver(self._database) else 0.2
+        had_some = self._source.deliver(self._database)
+        rest = self._rest(had_news=had_some)
+        return 0 if had_some else rest
 
     def read_books(self) -> float:
         books = self._source.books()
         with self._source.change_log() as log:
             published = readings.Published.in_log(log)
-        with self._database.writing() as connection:
-            readings.PUBLISHED.put(connection, published)
+        with self._database.reading() as connection:
             progress = PROGRESS.get(connection)
-            if progress.position:  # before that, the source's clock is not known
-                readings.add(connection, readings.Reading(progress.now, books))
+        reading = (progress.now // MINUTE if progress.position else 0, books, published)
+        if reading != self._last_reading:
+            with self._database.writing() as connection:
+                readings.PUBLISHED.put(connection, published)
+                if progress.position:  # before that, the source's clock is not known
+                    readings.add(connection, readings.Reading(progress.now, books))
+            self._last_reading = reading
         return 2
 
     def read_incidents(self) -> float:
@@ -95,7 +111,12 @@ class Follower:
             if batch := self._source.decision(payment):
                 with self._database.writing() as connection:
                     incidents.enqueue(connection, self._source.schema, incident, payment, batch)
-        return 1
+        return max(1, 2 * self._rest(had_news=False))
+
+    def _rest(self, *, had_news: bool) -> float:
+        if had_news:
+            self._last_news_at = time.monotonic()
+        return 0.2 if time.monotonic() < self._last_news_at + _SECONDS_OF_HURRY else 1
 
     def _keep_lease(self) -> None:
         while not self._stopping.is_set():
@@ -108,7 +129,8 @@ class Follower:
                 self._has_lease.set()
             else:
                 self._has_lease.clear()
-            self._stopping.wait(_LEASE_SECONDS / 6)
+                self._noted.clear()
+            self._stopping.wait(_LEASE_SECONDS / (3 if has_lease else 6))
 
     def _repeat(self, name: str, job: Job) -> None:
         while not self._stopping.is_set():
@@ -124,7 +146,9 @@ class Follower:
                 _log.exception("The console's %s failed, and is tried again.", name)
                 trouble = f"The console's {name} fails. Its log says why."
             with suppress(DBAPIError):
-                self._note(name, trouble)
+                if self._noted.get(name, "") != trouble:
+                    self._note(name, trouble)
+                    self._noted[name] = trouble
             self._stopping.wait(seconds)
 
     def _note(self, job: str, trouble: str | None) -> None:

@@ -28,7 +28,7 @@ from streamcs.store.state_file import StateFile
 from ..errors import Failure, Stopped
 from ..gateway.http_side import HttpSide, settings_for_requests
 from ..gateway.pending_requests import PendingRequest, PendingRequests
-from ..memory import collect_garbage_rarely
+from ..memory import collect_garbage_rarely, give_back_freed_memory, share_one_heap
 from ..messages.answers import id_part
 from ..monitoring.health import Health
 from ..monitoring.log_lines import start_logging
@@ -113,6 +113,7 @@ class Server(ExitStack):
 
     def run(self, beside: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Until the health says to stop. `beside` brings the requests, and ends once they are answered."""
+        give_back_freed_memory()
         gc.freeze()
         uvloop.run(self._run(beside))
         with suppress(StoreError):
@@ -145,6 +146,7 @@ def run_locally(
         raise InputError("Callers need a token, for the header Authorization. Set STREAMCS_GATEWAY_TOKEN.")
     start_logging("run", own.log_format)
     collect_garbage_rarely()
+    share_one_heap()
     sys.setswitchinterval(0.0005)  # so that a request waits little for another thread
     health = stopped_by_signals(own)
     registry = CollectorRegistry()

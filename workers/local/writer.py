@@ -23,6 +23,7 @@ from streamcs.store.state import State
 
 from ..errors import Stopped
 from ..gateway.http_side import HttpSide
+from ..memory import give_back_freed_memory
 from ..monitoring.health import Health
 from ..rules.follower import RulesInUse
 from ..settings import WorkerSettings
@@ -35,6 +36,7 @@ from .unfollowed import Unfollowed
 
 _SECONDS_BETWEEN_ROUNDS = 1
 _SECONDS_BETWEEN_TRIES = 0.5
+_SECONDS_TO_BE_QUIET = 5
 TURNS_OF_THE_LOOP = 3  # it takes these to read a request, or to send a reply
 _LONGEST_REPLAY = 100_000  # a restart replays the journal, so there is a save once that would cost this much
 
@@ -67,7 +69,8 @@ class Writer:
         self._shown: Standing | None = None
         self._has_news = True
         self._last_verdict = 0
-        self._saved_at = time.monotonic()
+        self._saved_at = self._served_at = time.monotonic()
+        self._time_to_shrink = Every(20)
         self._snapshot_seconds = settings.snapshot_interval.total_seconds()
         self._time_for_a_round = Every(_SECONDS_BETWEEN_ROUNDS)
         self._time_to_age = Every(5)
@@ -86,7 +89,7 @@ class Writer:
         requests = self._http.pending.take_unsent(0)
         if not requests:
             return
-        started = time.monotonic()
+        started = self._served_at = time.monotonic()
         for request in requests:
             request.is_accepted = not request.told  # so the note of a fallback is worth waiting for
         self._read_the_clock()
@@ -119,6 +122,8 @@ class Writer:
             await self._show()
         if self._background.is_idle:
             self._start_a_job()
+        if time.monotonic() > self._served_at + _SECONDS_TO_BE_QUIET and self._time_to_shrink():
+            give_back_freed_memory()
 
     async def _give_way(self) -> None:
         for _ in range(TURNS_OF_THE_LOOP):

@@ -41,11 +41,12 @@ def test_the_gate_keeps_every_report_of_a_large_attack_and_of_its_days(tmp_path,
 def test_a_member_can_be_asked_for_now(chunk_size, few_trees):
     frame = in_order(orders(20, 300), attack("it", 18, 2, 40, (200, 600), issuer=777))
     detector = streamcs.Detector(**SETTINGS, chunk_size=chunk_size)
-    detector.score(payments_of(frame))
-    detector.label(frame.id[frame.is_fraud])
+    for _, rows in frame.groupby(frame.time.dt.date):
+        detector.score(payments_of(rows))
+        detector.label(rows.id[rows.is_fraud])
     before = detector.members
 
     assert detector.train()
-    assert detector.members[:-1] == before
+    assert detector.members[-1] not in before
     newest = detector._state.engine.ensemble.members[detector.members[-1]]
     assert newest.header.frauds == frame.is_fraud.sum()

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from streamcs.columns.units import DAY
 
@@ -35,6 +34,8 @@ def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Char
     if len(times) < 2:
         return None
     values = np.array(list(lines.values()))
+    from matplotlib.ticker import MaxNLocator  # not at the top, since it takes 25 MB
+
     ticks = np.array(MaxNLocator(4, integer=True).tick_values(min(values.min(), 0), max(values.max(), 1)))
 
     def across(time: float) -> float:

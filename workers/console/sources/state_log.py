@@ -39,6 +39,7 @@ class StateLog:
         self.settings = loading.settings_of(run.head, hash_key)
         self.schema = loading.schema_of(run.head, self.settings)
         self._ensemble: Ensemble | None = None  # the last that was asked for
+        self._last_position = ""
         shelves = run.shelves()
         self._first_time = shelves[0].scored_at[0] if shelves else run.head.clock[0]
 
@@ -46,7 +47,7 @@ class StateLog:
         """Some at a time, so that a large state does not keep verdicts waiting."""
         run = self.run
         stored = msgspec.json.decode(position, type=_Position) if position else _Position()
-        starts_over = bool(position) and not self._leads_here(stored)
+        starts_over = position not in ("", self._last_position) and not self._leads_here(stored)
         now_at = _Position() if starts_over else stored
         now_at.run = run.token
         now_at.decided = start = max(now_at.decided, run.head.first_logged)
@@ -61,8 +62,9 @@ class StateLog:
         labels = run.labels_after(now_at.labels, _BATCHES_OF_LABELS_AT_ONCE)
         now_at.labels = max([now_at.labels, *(number for number, _ in labels)])
         clock = wall_time() if run.head.is_served else run.head.clock[0]
+        self._last_position = msgspec.json.encode(now_at).decode()
         return News(
-            position=msgspec.json.encode(now_at).decode(),
+            position=self._last_position,
             batches=self._joined(logged, start),
             labels=Labels.concat([Labels.none(), *(batch for _, batch in labels)]),
             kept_since=max(self._first_time, clock - micros(self.settings.label_horizon)),
