@@ -89,7 +89,7 @@ def pipeline(dataset):
             ours = np.mean([list(take_turns()) for _ in range(TURNS_PER_ROUND)], axis=0)
             by_round.append([*ours, live.time_peer("confluent_worker", starts, count * TURNS_PER_ROUND)])
         workers["trainer"].process.send_signal(signal.SIGCONT)
-        held_back = workers["trainer"].metric("members_held_back_total")  # they cost as much to train
+        held_back = workers["trainer"].metric("members_held_back_total")
 
     micros_by_name = dict(zip([*ROLES, "peer"], np.transpose(by_round), strict=True))
     without_watcher = micros_by_name["scorer"] + micros_by_name["labeller"] + micros_by_name["trainer"]

@@ -177,6 +177,11 @@ class Engine:
         self.watcher.hear(self.labeller.take_findings())
         self.watcher.note_time(now)
 
+    def forget_silences(self) -> None:
+        """For going live, when payments have paused, and reports may come at another pace."""
+        self.watcher.forget_silences()
+        self.trainer.forget_silences()
+
     def train(self) -> None:
         """Give the trainer the new examples, and use any member that it makes of them."""
         for trained in self._trainings():

@@ -88,6 +88,10 @@ class Gate:
                 examples.numbers[rows, self._layout.numbers.index(spell.field)] = absent.NUMBER
         return examples.subset(np.flatnonzero(is_kept))
 
+    def forget_silences(self) -> None:
+        self._reports = Silence.of_reports()
+        self._reports.last = self._clock.now  # so that the past's reports are not read again
+
     def forget_before(self, time: int) -> None:
         self._spells = [spell for spell in self._spells if spell.end >= time]
         self._storms.forget_before(time)

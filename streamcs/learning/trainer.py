@@ -153,6 +153,10 @@ class Trainer:
         trained = self._train(fits=True, labels_ahead=DAY) if self._buffer else None
         return [trained] if trained else []
 
+    def forget_silences(self) -> None:
+        """For going live, after which real reports come at their own pace."""
+        self._gate.forget_silences()
+
     def resume(self, members: Mapping[str, Member], chunks: int) -> None:
         """After a chunk has been added again without fitting, take the members that it gave before."""
         self._is_provisional &= members.keys() == self.members.keys()

@@ -10,6 +10,7 @@ import numpy as np
 from streamcs.columns.container import nest, part
 from streamcs.columns.units import NEVER
 from streamcs.features.featuriser import layout_of
+from streamcs.feeds.silence import Silence
 from streamcs.records.decisions import Decisions
 from streamcs.records.findings import Findings
 from streamcs.records.incidents import Figures, Incident, IncidentKind
@@ -89,9 +90,11 @@ class Watcher:
                 feeds.note_silence(IncidentKind.NO_PAYMENTS, silence.last, silence.breaks_at)
 
     def forget_silences(self) -> None:
-        """For when a stream goes on after a pause that was no outage."""
-        for silence in self._lookout.feeds.silences.values() if self._lookout else ():
-            silence.last = -NEVER
+        """For going live. The pause since the past is no outage, and real reports come at their own pace."""
+        if self._lookout:
+            silences = self._lookout.feeds.silences
+            silences[IncidentKind.NO_PAYMENTS].last = -NEVER
+            silences[IncidentKind.NO_LABELS] = Silence.of_reports()
 
     def take_as_expected(self, incident_id: int) -> None:
         """Close an incident on a person's word, and open no other for the same segment or change."""

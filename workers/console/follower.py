@@ -71,6 +71,8 @@ class Follower:
         news = self._source.news(progress.position)
         if self._source.schema.titles == schema.titles:  # a new state may have other entities
             index.take_in(self._database, schema, progress, news)
+        if progress.is_behind and not news.is_behind:
+            self._database.shrink()
         rest = self._rest(had_news=bool(news.batches or len(news.labels)))
         return 0 if news.is_behind else rest
 

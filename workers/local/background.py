@@ -18,6 +18,7 @@ from streamcs.store.saving import Undo, add_run, tidy
 from streamcs.store.state import State
 
 from ..monitoring.health import Health
+from ..timing import Every
 from .metrics import LocalMetrics
 from .right_of_way import RightOfWay
 
@@ -48,6 +49,7 @@ class Background:
         self._training: Future[list[Trained]] | None = None
         self._saving: Future[None] | None = None
         self._was_asked = False
+        self._time_for_a_checkpoint = Every(0.05)
 
     @property
     def is_idle(self) -> bool:
@@ -128,5 +130,6 @@ class Background:
 
     def _pause(self) -> None:
         """Moving the write-ahead log into the file here spares an answer that wait."""
-        self._own.rows("PRAGMA wal_checkpoint(PASSIVE)")
+        if self._time_for_a_checkpoint():
+            self._own.rows("PRAGMA wal_checkpoint(PASSIVE)")
         time.sleep(_SECONDS_BETWEEN_WRITES)

@@ -186,7 +186,7 @@ def _ready_to_serve(file: StateFile, changes: Mapping[str, Any]) -> State:
         _log.warning("Made %s. Until it has a member, P is the base rate.", file.name)
     saved = state.run.head if state.run else None
     if not state.is_served:
-        state.engine.watcher.forget_silences()  # the time between the past and going live is no outage
+        state.engine.forget_silences()
         state.is_served = True
         state.clock.now = max(state.clock.now, wall_time())
         state.engine.advance(state.clock.now)

@@ -37,6 +37,7 @@ from .unfollowed import Unfollowed
 _SECONDS_BETWEEN_ROUNDS = 1
 _SECONDS_BETWEEN_TRIES = 0.5
 _SECONDS_TO_BE_QUIET = 5
+_SECONDS_BETWEEN_LESSONS = 5  # of the trainer
 TURNS_OF_THE_LOOP = 3  # it takes these to read a request, or to send a reply
 _LONGEST_REPLAY = 100_000  # a restart replays the journal, so there is a save once that would cost this much
 
@@ -73,7 +74,8 @@ class Writer:
         self._time_to_shrink = Every(20)
         self._snapshot_seconds = settings.snapshot_interval.total_seconds()
         self._time_for_a_round = Every(_SECONDS_BETWEEN_ROUNDS)
-        self._time_to_age = Every(5)
+        self._time_to_age = Every(np.clip(settings.time_to_mature.total_seconds() / 10, 1, 30))
+        self._time_to_teach = Every(_SECONDS_BETWEEN_LESSONS)
 
     @property
     def seconds_to_next_round(self) -> float:
@@ -205,5 +207,7 @@ class Writer:
         was_asked = self._inbox.wants_a_member
         if was_asked:
             self._unfollowed.follow()
+        elif not self._time_to_teach():
+            return
         if (examples := self._state.engine.take_examples()) or was_asked:
             background.train(examples, was_asked=was_asked)

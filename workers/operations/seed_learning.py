@@ -109,6 +109,7 @@ def _finish(
         labels = labels.having(time=np.full(len(labels), NEVER))
     engine.receive(labels)
     engine.train()
+    engine.forget_silences()
     if not settings.label_time and not has_real_delays:
         engine.trainer.delays = engine.trainer.delays.started_again(now + 1)
         progress.note(

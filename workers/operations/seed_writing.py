@@ -111,9 +111,8 @@ class SeedWriter:
         self._commit("scorer", self._topics.transactions, positions)
 
     def _write_watcher(self, log_ends: list[int]) -> None:
-        """It knows the usual traffic at once. The time between the past and going live is no outage."""
+        """It knows the usual traffic at once."""
         watcher = self._engine.watcher
-        watcher.forget_silences()
         topic = self._topics.incidents
         self._cluster.send(message_for(topic, incident.id, incident) for incident in watcher.incidents())
         checkpoint = WatcherCheckpoint(

@@ -13,22 +13,22 @@ CREATE TABLE audit_trail (
 	detail TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "audit_trail" VALUES(1,1798782095961721,'test','person added','ana','admin');
-INSERT INTO "audit_trail" VALUES(2,1798782095962654,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(3,1798782096241692,'ana','password set','ana','');
-INSERT INTO "audit_trail" VALUES(4,1798782096246473,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(5,1798782096321712,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
-INSERT INTO "audit_trail" VALUES(6,1798782096430952,'ana','verdict: fraud','T000000007','Confirmed by phone.');
-INSERT INTO "audit_trail" VALUES(7,1798782096793850,'ana','verdict: legitimate','T000000008','A slip.');
-INSERT INTO "audit_trail" VALUES(8,1798782096831937,'ana','verdict undone','T000000008','legitimate, by ana');
+INSERT INTO "audit_trail" VALUES(1,1798785145542017,'test','person added','ana','admin');
+INSERT INTO "audit_trail" VALUES(2,1798785145542845,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(3,1798785145668436,'ana','password set','ana','');
+INSERT INTO "audit_trail" VALUES(4,1798785145670014,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(5,1798785145700941,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
+INSERT INTO "audit_trail" VALUES(6,1798785145760760,'ana','verdict: fraud','T000000007','Confirmed by phone.');
+INSERT INTO "audit_trail" VALUES(7,1798785145811697,'ana','verdict: legitimate','T000000008','A slip.');
+INSERT INTO "audit_trail" VALUES(8,1798785145826966,'ana','verdict undone','T000000008','legitimate, by ana');
 CREATE TABLE facts (
 	name TEXT NOT NULL, 
 	value TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
 INSERT INTO "facts" VALUES('follows','"daily files"');
-INSERT INTO "facts" VALUES('cookie secret','"4c380b1c56c4ad4bcf18f712bb6cbfeb10b2f092cc5c7790264828d5756b31a3"');
-INSERT INTO "facts" VALUES('progress','{"position":"{\"run\":\"3f7dc15ad83d592e\",\"last_scored_at\":1578306772000000,\"decided\":10,\"labels\":0}","entities":["card"],"payments":10,"days":[18267,18267],"clock":1578306772000000,"is_behind":false}');
+INSERT INTO "facts" VALUES('cookie secret','"7c6b13f094708c9a9025b0adc162fe66b14eaf3abf5d1b208d2d91d1f2501d94"');
+INSERT INTO "facts" VALUES('progress','{"position":"{\"run\":\"532f69dbd8987844\",\"last_scored_at\":1578306772000000,\"decided\":10,\"labels\":0}","entities":["card"],"payments":10,"days":[18267,18267],"clock":1578306772000000,"is_behind":false}');
 INSERT INTO "facts" VALUES('published','{"rules":["large"],"lists":["stolen"]}');
 INSERT INTO "facts" VALUES('backlog','{"cases":1,"payments":1,"amount_in_cents":67385,"risk_in_cents":337}');
 CREATE TABLE labels (
@@ -48,7 +48,7 @@ CREATE TABLE ledger_readings (
 	reading TEXT NOT NULL, 
 	PRIMARY KEY (hour)
 );
-INSERT INTO "ledger_readings" VALUES(438418,'{"at":1578306772000000,"books":{"ledger":{"transactions":0,"unknown":0,"pending_transactions":10,"predicted":0,"recovered":0,"cost":0,"missed":0,"perfect":0,"out_of_reach":0,"expected":0,"pending_expected":-176260250,"pending_recovered":0,"hold_out_cost":0,"frauds":0,"alerts":0,"caught":0,"unverified_alerts":0,"pending_alerts":2,"held_out":0,"review confirmed":0,"review unconfirmed_risk":0,"review unconfirmed_cost":0,"review pending_expected":-176260250,"review mature":0,"review pending":2},"rules":{},"fraud_ratios":{"review":1.0},"ensemble":null,"members":0,"trained_at":1578275344000000}}');
+INSERT INTO "ledger_readings" VALUES(438418,'{"at":1578306772000000,"books":{"ledger":{"transactions":0,"unknown":0,"pending_transactions":10,"predicted":0,"recovered":0,"cost":0,"missed":0,"perfect":0,"out_of_reach":0,"expected":0,"pending_expected":-176260250,"pending_recovered":74100000,"hold_out_cost":0,"frauds":0,"alerts":0,"caught":0,"unverified_alerts":0,"pending_alerts":2,"held_out":0,"review confirmed":0,"review unconfirmed_risk":0,"review unconfirmed_cost":0,"review pending_expected":-176260250,"review mature":0,"review pending":2},"rules":{},"fraud_ratios":{"review":1.0},"ensemble":null,"members":0,"trained_at":1578275344000000}}');
 CREATE TABLE outbox (
 	number INTEGER NOT NULL, 
 	token TEXT NOT NULL, 
@@ -59,8 +59,8 @@ CREATE TABLE outbox (
 	sent_after TEXT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "outbox" VALUES(1,'75f3b0779b134464833bed355da9dbe2',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
-INSERT INTO "outbox" VALUES(2,'3a028cd8cbd04aa885adbb2c6ae31d83',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
+INSERT INTO "outbox" VALUES(1,'22a8da49676b435e98d190cb77dd8b15',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
+INSERT INTO "outbox" VALUES(2,'043af52dca424d9180294ef7da764a00',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
 CREATE TABLE payments (
 	day INTEGER NOT NULL, 
 	number BIGINT NOT NULL, 
@@ -98,7 +98,7 @@ CREATE TABLE people (
 	invited_until BIGINT, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$16nRAwSPBKp101Yu5v5Psw$LjcRAfjVr5u1WtOnWaUoYlB3vXFutlAFCKy+1kQ9nFA',NULL,NULL,NULL);
+INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$X/uumD8IJiHbM6U4rNo8Ew$H0kBBdba8qtxzbLEXAIoHJpAs0jrxeDeJNRijJMvMTY',NULL,NULL,NULL);
 CREATE TABLE reservations (
 	case_key BIGINT NOT NULL, 
 	person TEXT NOT NULL, 
@@ -172,7 +172,7 @@ CREATE TABLE sessions (
 	until BIGINT NOT NULL, 
 	PRIMARY KEY (token_hash)
 );
-INSERT INTO "sessions" VALUES('984a2c21b16e7f79209faa50eb93cc08bdb5bdb74a7c8b46d8ba736c904ddf15','ana',1798825296246264);
+INSERT INTO "sessions" VALUES('c758c2bc1d4dd937f51ee64a9e28a4a46203219c871b25f5a8feac42b1f11531','ana',1798828345669803);
 CREATE TABLE sign_in_attempts (
 	"key" TEXT NOT NULL, 
 	failures INTEGER NOT NULL, 
@@ -207,15 +207,15 @@ CREATE TABLE verdicts (
 	undone_at BIGINT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "verdicts" VALUES(1,'fe6df1b913f95d2804ee4f8553b9e8bf',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798782096429902,NULL,NULL);
-INSERT INTO "verdicts" VALUES(2,'df076af2e5a6e6dded53d6564442541d',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798782096793684,'ana',1798782096831065);
+INSERT INTO "verdicts" VALUES(1,'12294eb1bd1e9c30775712826f5e6c96',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798785145759967,NULL,NULL);
+INSERT INTO "verdicts" VALUES(2,'a5703820824c218000c75c284dae7f6b',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798785145811553,'ana',1798785145825784);
 CREATE INDEX verdicts_by_submission ON verdicts (submission);
 CREATE INDEX verdicts_by_id ON verdicts (id_hash);
 CREATE INDEX labels_by_time ON labels (at);
-CREATE INDEX reviews_by_day ON reviews (day);
-CREATE UNIQUE INDEX reviews_by_id ON reviews (id_hash);
 CREATE INDEX reviews_by_case ON reviews (case_key, is_open);
-CREATE INDEX review_cases_by_rule ON review_cases (rule, risk);
+CREATE UNIQUE INDEX reviews_by_id ON reviews (id_hash);
+CREATE INDEX reviews_by_day ON reviews (day);
 CREATE INDEX review_cases_by_risk ON review_cases (risk, "key");
+CREATE INDEX review_cases_by_rule ON review_cases (rule, risk);
 CREATE INDEX review_cases_by_age ON review_cases (since, "key");
 COMMIT;

@@ -77,6 +77,11 @@ class Database:
             connection.exec_driver_sql(lock)
             yield connection
 
+    def shrink(self) -> None:
+        """Let go of the pages that a large write has left in memory."""
+        if self.is_sqlite:
+            self._engine.dispose()
+
     def close(self) -> None:
         self._engine.dispose()
 

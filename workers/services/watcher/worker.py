@@ -89,9 +89,11 @@ class WatcherLoop(MergingLoop[LogPartition]):
             self.metrics.set_incidents(list(self._watcher.book))
 
     def add(self, polled: Polled) -> None:
+        own_fields = self.features.layout.fields
         for number, fetch in polled.items():
             for record in fetch.records:
                 decisions = self._decision_log.unpack(record).decisions
+                decisions = decisions.having(numbers=decisions.numbers[:, :own_fields])  # less to merge
                 decisions = decisions.subset(np.flatnonzero(self._are_to_be_watched(decisions)))
                 self.merge.add(number, self.owned[number].add(record.offset, decisions), time.monotonic())
             self._checkpoint.backlog += 1 + ROWS_PER_MESSAGE * len(fetch.records)
