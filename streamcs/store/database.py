@@ -36,7 +36,9 @@ CREATE TABLE journal (
     number INTEGER, run INTEGER, first INTEGER, rows INTEGER, data BLOB, PRIMARY KEY (run, number)
 );
 CREATE INDEX journal_by_end ON journal (run, first + rows);
-CREATE TABLE answers (id INTEGER, digest BLOB, at INTEGER, action INTEGER, booked INTEGER, answer BLOB);
+CREATE TABLE answers (
+    id INTEGER, digest BLOB, at INTEGER, row INTEGER, action INTEGER, booked INTEGER, reply BLOB
+);
 CREATE UNIQUE INDEX answers_by_id ON answers (id, digest);
 CREATE TABLE verdicts (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id INTEGER UNIQUE, verdict INTEGER, amount REAL

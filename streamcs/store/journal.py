@@ -19,6 +19,7 @@ class Answer(NamedTuple):
     id: int  # its hash, with a sign
     digest: bytes
     at: int  # when it was scored
+    row: int  # its decision's `offset`
     action: int
     booked: int  # the action that its caller was last told, which may be a fallback's
     reply: bytes

@@ -8,6 +8,7 @@ from typing import Any
 from streamcs.columns.container import nest, part
 from streamcs.engine.decision_log import DecisionLog
 from streamcs.engine.engine import Engine
+from streamcs.ensemble.ensemble import Ensemble
 from streamcs.ensemble.member import Member
 from streamcs.ensemble.pruning import pruned
 from streamcs.errors import FormatError, InputError
@@ -69,6 +70,8 @@ def load(
         settings = changed_settings(stored, changes, may_change_features=may_change_features)
         state = _as_saved(run, stored)
         _replay_journal(state, run)
+        if pin := inbox.pin:
+            state.engine.pinned = state.past.ensemble_of(pin)
         if settings != stored:
             _change_settings(state, settings, may_change_features)
         if run.head.lacks_currency:
@@ -79,8 +82,6 @@ def load(
         state.engine.receive(verdicts)
         state.new_verdicts = len(verdicts)
         state.take_as_expected(inbox.expected_incidents())
-        if pin := inbox.pin:
-            state.engine.pinned = state.past.ensemble_of(pin)
         previous = Run.named(database, "previous")
         if previous and previous.number > run.number and not settings.id:
             state.undone = previous
@@ -149,6 +150,9 @@ def _change_settings(state: State, settings: Settings, may_change_features: bool
     engine.labeller.ledger = former.labeller.ledger
     engine.labeller.side_ledger = former.labeller.side_ledger
     engine.labeller.counts = former.labeller.counts
+    if former.pinned:
+        pinned = {name: pruned(member, was, now) for name, member in former.pinned.members.items()}
+        engine.pinned = Ensemble(pinned, now, former.pinned.version, settings.base_rate)
     state.past.engine = engine
 
 

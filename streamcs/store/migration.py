@@ -1,6 +1,6 @@
 """Turns a state of release 0.2 or 0.3, which was a container with other files beside it, into a database."""
 
-import secrets
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def migrate_files(path: Path, database: Database) -> None:
     inbox = Inbox(database)
     with database.writing():
         if previous.is_file():
-            _add_state(*_read(previous, _STATE), database)
+            _add_state(*_read(previous, _STATE), _origin_of(packed), database)
         if rule_history.is_file():
             _, changes = _read(rule_history, _RULE_HISTORY)
             inbox.publish(RuleChange.unpack(change.tobytes()) for change in changes.values())
@@ -56,12 +56,17 @@ def migrate_files(path: Path, database: Database) -> None:
 def migrate(packed: bytes, database: Database) -> None:
     """Add one state, with its rules and lists."""
     head, arrays = _STATE.unpack(packed)
-    _add_state(head, arrays, database)
+    _add_state(head, arrays, _origin_of(packed), database)
     inbox = Inbox(database)
     published = PublishedRules(inbox.rule_changes(head["hash_check"]))
     lists = dict.fromkeys(published.lists, ListEntries.none())
     lists |= {name: ListEntries.of(part(f"list.{name}", arrays)) for name in head["lists"]}
     inbox.publish(changes_towards(published, head["rules"] or "", lists, head["hash_check"]))
+
+
+def _origin_of(packed: bytes) -> str:
+    """It is the same whoever converts the file, in its place or in memory."""
+    return sha256(packed).hexdigest()[:16]
 
 
 def _read(path: Path, format: Format[Any]) -> tuple[Any, dict[str, Any]]:
@@ -71,9 +76,9 @@ def _read(path: Path, format: Format[Any]) -> tuple[Any, dict[str, Any]]:
         raise FormatError(f"{path.name} is of no use ({error}). Move it away to go on without it") from None
 
 
-def _add_state(stored_head: dict[str, Any], arrays: dict[str, Any], database: Database) -> None:
+def _add_state(stored_head: dict[str, Any], arrays: dict[str, Any], origin: str, database: Database) -> None:
     head = msgspec.convert(stored_head | {"periods": stored_head["terms"]}, Head)
-    head.origin = secrets.token_hex(8)
+    head.origin = origin
     head.chunks, sequence, _ = arrays["trainer.counts"].tolist()
     head.version = f"{head.settings['site']}-{sequence}"
     head.first_logged = head.first_live = head.decided

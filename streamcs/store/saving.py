@@ -18,6 +18,7 @@ from streamcs.records.labels import Label, Labels
 from streamcs.records.standing_label import other_label_in
 from streamcs.store.database import Database, as_json
 from streamcs.store.formats import HEAD, SNAPSHOT, STANDING, Logged, Saved, packed_labels
+from streamcs.store.inbox import Inbox
 from streamcs.store.run import Run
 
 _BYTES_AT_ONCE = 1 << 18
@@ -64,6 +65,8 @@ def add_run(
         if carries_on:
             moving = "UPDATE journal SET run = ? WHERE run = ? AND number > ?"
             database.rows(moving, number, number - 1, saved.head.journal_end)
+        elif (pin := Inbox(database).pin) and not saved.members.keys() >= set(pin.members):
+            Inbox(database).set_pin(None)
     return run
 
 
@@ -78,8 +81,8 @@ def tidy(database: Database, pause: Callable[[], None] = lambda: None) -> None:
         database.rows(f"UPDATE runs SET head = NULL WHERE head NOT NULL AND {others}", numbers)
         database.rows(f"DELETE FROM runs WHERE run < ? AND {others}", kept[0].number - _TOKENS_KEPT, numbers)
         database.rows(f"DELETE FROM standings WHERE {others}", numbers)
-        pinned = database.fact("pin")
-        names = {name for head in heads for name in head.member_names}.union(pinned[2] if pinned else ())
+        pin = Inbox(database).pin
+        names = {name for head in heads for name in head.member_names}.union(pin.members if pin else ())
         database.rows(
             "DELETE FROM members WHERE name NOT IN (SELECT value FROM json_each(?))", as_json(names)
         )
@@ -132,7 +135,9 @@ def _sweep_cases(database: Database, sweep: int, minute: int, pause: Callable[[]
 
 
 def _rows_of(saved: Saved, run: int) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
-    """Each table's rows, a few at a time."""
+    """Each table's rows, a few at a time. The labels go first, before a server has later ones."""
+    for labels in _outside_labels(saved).pieces(_LABELS_AT_ONCE):
+        yield "labels", [(None, run, saved.head.clock[0], packed_labels(labels))]
     snapshot = memoryview(SNAPSHOT.pack(None, saved.arrays))
     for part, start in enumerate(range(0, len(snapshot), _BYTES_AT_ONCE)):
         yield "snapshots", [(run, part, snapshot[start : start + _BYTES_AT_ONCE])]
@@ -140,8 +145,6 @@ def _rows_of(saved: Saved, run: int) -> Iterator[tuple[str, list[tuple[Any, ...]
         yield "members", [(name, run, packed)]
     for logged in saved.logged:
         yield "decisions", [_shelf_row(logged, run)]
-    for labels in _outside_labels(saved).pieces(_LABELS_AT_ONCE):
-        yield "labels", [(None, run, saved.head.clock[0], packed_labels(labels))]
     ids = saved.case_ids.astype(np.int64)
     in_order = np.argsort(ids)  # the table's own, in which rows are quickest to add
     for start in range(0, len(ids), _CASES_AT_ONCE):

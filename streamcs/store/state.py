@@ -226,7 +226,9 @@ class State:
         case_ids, cases = self._filed.take_from(engine.labeller.cases)
         self.past.forget_old_ensembles()
         head = self._head()
-        latest = {name: member.packed for name, member in engine.trainer.members.items()}
+        latest = {
+            name: member.packed for name, member in (engine.trainer.members | engine.ensemble.members).items()
+        }
         new_members = head.member_names - (self.run.head.member_names if self.run else set())
         return Saved(
             head,
@@ -279,6 +281,7 @@ class State:
             version=engine.trainer.ensemble.version,
             chunks=engine.trainer.chunks,
             members=list(engine.trainer.members),
+            pinned=list(engine.pinned.members) if engine.pinned else [],
             ledger=dict(engine.labeller.ledger.totals),
             side_ledger=dict(engine.labeller.side_ledger.totals),
             label_counts=dict(engine.labeller.counts),

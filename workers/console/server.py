@@ -11,6 +11,7 @@ from pathlib import Path
 import uvicorn
 
 from streamcs.errors import InputError
+from streamcs.schema import Schema
 
 from ..cases.archive import state_folder
 from ..errors import Failure
@@ -23,8 +24,8 @@ from .follower import Follower
 from .sources.source import DecisionSource
 from .sources.state import StateSource
 from .sources.topics import TopicSource
+from .storage import index
 from .storage.database import Database, Fact
-from .storage.index_progress import PROGRESS, IndexProgress
 
 _log = logging.getLogger(__name__)
 _FOLLOWS = Fact("follows", str)
@@ -58,7 +59,7 @@ def hand_over_database(settings: WorkerSettings, state: Path) -> Path | None:
     copy_database(console_database_of(state), place)
     with closing(Database(place)) as database, database.writing() as connection:
         _FOLLOWS.put(connection, source)
-        PROGRESS.put(connection, IndexProgress())  # so the index is built again, from the topics
+        index.empty(connection, Schema.of(settings))  # it is built again, from the topics
     return place
 
 

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from ..kafka.records import Records
@@ -103,12 +104,13 @@ class PendingRequests:
         with self._lock:
             self._unsent = self._unrecorded | self._unsent
 
-    def take_unsent(self, seconds: float) -> list[PendingRequest]:
-        """All the requests that are yet to be sent. If there is none, it waits this long for one."""
+    def take_unsent(self, seconds: float, most: int | None = None) -> list[PendingRequest]:
+        """The first of the requests that are yet to be sent. If there is none, it waits this long for one."""
         with self._lock:
             self._lock.wait_for(lambda: self._unsent, seconds)
-            requests = list(self._unsent)
-            self._unsent.clear()
+            requests = list(islice(self._unsent, most))
+            for request in requests:
+                del self._unsent[request]
             return requests
 
     def wait_for_answer(self, request: PendingRequest, key: bytes) -> bool:

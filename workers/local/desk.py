@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -131,8 +132,8 @@ class Desk:
             )
         self._log(decisions, rows, work)
         decided = {
-            key: Answer(*key, at=state.clock.now, action=action, booked=action, reply=reply)
-            for key, action, reply in zip(keys, actions, replies, strict=True)
+            key: Answer(*key, state.clock.now, row, action, booked=action, reply=reply)
+            for key, row, action, reply in zip(keys, rows.offset.tolist(), actions, replies, strict=True)
         }
         work.answers += decided.values()
         return decided
@@ -140,17 +141,17 @@ class Desk:
     def _correct(
         self, answer: Answer, action: int, request: Transactions, work: Work, unfollowed: list[Entry]
     ) -> None:
-        recent = [entry.decisions for entry in (*unfollowed, *work.entries) if isinstance(entry, Logged)]
-        logged = self._state.engine.log.read(np.array([answer.at + NEVER]))
-        for batch in (*reversed(recent), *logged):
-            is_it = (batch.scored_at == answer.at) & (batch.id_hash == request.id_hash) & ~batch.is_correction
-            if is_it.any():
-                first = batch[is_it][-1:]
+        recent = (entry.decisions for entry in (*unfollowed, *work.entries) if isinstance(entry, Logged))
+        of_that_moment = (batch for batch in recent if batch.scored_at.item(0) == answer.at)
+        for batch in chain(of_that_moment, self._state.engine.log.read(np.array([answer.at + NEVER]))):
+            if first := batch[(batch.offset == answer.row) & ~batch.is_correction]:
                 has_had_alert = first.is_new_alert & (first.action == action)
-                now = self._state.clock.now
                 told = np.array([action], np.uint8)
                 request = request.having(offset=first.offset)
-                self._log(self._corrector.corrected(first, request, told, has_had_alert, now), request, work)
+                correction = self._corrector.corrected(
+                    first, request, told, has_had_alert, self._state.clock.now
+                )
+                self._log(correction, request, work)
                 work.answers.append(answer._replace(booked=action))
                 return
 

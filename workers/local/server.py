@@ -64,15 +64,16 @@ class _Requests(PendingRequests):
         self._has_some.set()
 
     async def wait(self, seconds: float) -> None:
-        """Until a request has come since the last wait, but no longer than this."""
+        """Until there is a request, but no longer than this."""
         for _ in range(TURNS_OF_THE_LOOP):  # in which the replies go out
             await asyncio.sleep(0)
-        if not self._has_some.is_set():
-            self._right_of_way.release()
+        self._has_some.clear()
+        if self._unsent:
+            return
+        self._right_of_way.release()
         timer = asyncio.get_running_loop().call_later(seconds, self._has_some.set)
         await self._has_some.wait()
         timer.cancel()
-        self._has_some.clear()
 
     def first_answer(self, key: bytes) -> bytes | None:
         id = int.from_bytes(bytes.fromhex(id_part(key).decode()), signed=True)
@@ -97,6 +98,7 @@ class Server(ExitStack):
         self._health = health
         self._database = database
 
+        database.set_fact("previous", None)  # since `undo` would take back what callers were told
         database.rows("PRAGMA journal_mode = WAL")  # in which readers never wait, and a commit is one write
         database.rows(f"PRAGMA wal_autocheckpoint = {_PAGES_BEFORE_A_CHECKPOINT}")
         database.rows("PRAGMA journal_size_limit = 0")

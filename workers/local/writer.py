@@ -34,6 +34,7 @@ from .metrics import LocalMetrics
 from .standing import Standings
 from .unfollowed import Unfollowed
 
+_MOST_AT_ONCE = 128  # so that the notes of a long outage hold up no new request for long
 _SECONDS_BETWEEN_ROUNDS = 1
 _SECONDS_BETWEEN_TRIES = 0.5
 _SECONDS_TO_BE_QUIET = 5
@@ -88,7 +89,7 @@ class Writer:
 
     async def serve(self) -> None:
         """Answer the requests that wait, if there are any."""
-        requests = self._http.pending.take_unsent(0)
+        requests = self._http.pending.take_unsent(0, _MOST_AT_ONCE)
         if not requests:
             return
         started = self._served_at = time.monotonic()

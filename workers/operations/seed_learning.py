@@ -11,6 +11,7 @@ from streamcs.backtesting.replay import Replay
 from streamcs.columns.units import NEVER
 from streamcs.engine.engine import Engine
 from streamcs.errors import InputError, listed
+from streamcs.features.entity_risk import EntityRisk
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
@@ -64,7 +65,18 @@ def learn_from_state(path: Path, settings: Settings, progress: Progress) -> Lear
         )
     state.fetch_all()
     _finish(state.engine, state.clock.now, settings, progress, has_real_delays=state.is_served)
+    if state.schema.signed != schema.signed:
+        _forget_likeness(state.engine, schema)
     return Learned(state.engine, state.rows, state.rules.history)
+
+
+def _forget_likeness(engine: Engine, schema: Schema) -> None:
+    """A state compares the fields that it began with, and a deployment will compare those of today."""
+    arrays = engine.entity_risk.arrays()
+    engine.entity_risk = EntityRisk(schema, engine.settings.time_to_mature)
+    engine.entity_risk.load(
+        {name: its for name, its in arrays.items() if name.split(".")[0] in ("clock", "rates")}
+    )
 
 
 def _keep_to_the_features(history: History, schema: Schema, progress: Progress) -> None:

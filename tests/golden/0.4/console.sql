@@ -13,22 +13,22 @@ CREATE TABLE audit_trail (
 	detail TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "audit_trail" VALUES(1,1798785145542017,'test','person added','ana','admin');
-INSERT INTO "audit_trail" VALUES(2,1798785145542845,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(3,1798785145668436,'ana','password set','ana','');
-INSERT INTO "audit_trail" VALUES(4,1798785145670014,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(5,1798785145700941,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
-INSERT INTO "audit_trail" VALUES(6,1798785145760760,'ana','verdict: fraud','T000000007','Confirmed by phone.');
-INSERT INTO "audit_trail" VALUES(7,1798785145811697,'ana','verdict: legitimate','T000000008','A slip.');
-INSERT INTO "audit_trail" VALUES(8,1798785145826966,'ana','verdict undone','T000000008','legitimate, by ana');
+INSERT INTO "audit_trail" VALUES(1,1798785407022328,'test','person added','ana','admin');
+INSERT INTO "audit_trail" VALUES(2,1798785407023464,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(3,1798785407249942,'ana','password set','ana','');
+INSERT INTO "audit_trail" VALUES(4,1798785407252642,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(5,1798785407321096,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
+INSERT INTO "audit_trail" VALUES(6,1798785407427976,'ana','verdict: fraud','T000000007','Confirmed by phone.');
+INSERT INTO "audit_trail" VALUES(7,1798785407494114,'ana','verdict: legitimate','T000000008','A slip.');
+INSERT INTO "audit_trail" VALUES(8,1798785407527037,'ana','verdict undone','T000000008','legitimate, by ana');
 CREATE TABLE facts (
 	name TEXT NOT NULL, 
 	value TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
 INSERT INTO "facts" VALUES('follows','"daily files"');
-INSERT INTO "facts" VALUES('cookie secret','"7c6b13f094708c9a9025b0adc162fe66b14eaf3abf5d1b208d2d91d1f2501d94"');
-INSERT INTO "facts" VALUES('progress','{"position":"{\"run\":\"532f69dbd8987844\",\"last_scored_at\":1578306772000000,\"decided\":10,\"labels\":0}","entities":["card"],"payments":10,"days":[18267,18267],"clock":1578306772000000,"is_behind":false}');
+INSERT INTO "facts" VALUES('cookie secret','"7489cfeb22b5c1b7d897cb4d060f2743d2b552d3977935d18c0b863e9b74cca1"');
+INSERT INTO "facts" VALUES('progress','{"position":"{\"run\":\"e6f648caa5d8747e\",\"last_scored_at\":1578306772000000,\"decided\":10,\"labels\":0}","entities":["card"],"payments":10,"days":[18267,18267],"clock":1578306772000000,"is_behind":false}');
 INSERT INTO "facts" VALUES('published','{"rules":["large"],"lists":["stolen"]}');
 INSERT INTO "facts" VALUES('backlog','{"cases":1,"payments":1,"amount_in_cents":67385,"risk_in_cents":337}');
 CREATE TABLE labels (
@@ -59,8 +59,8 @@ CREATE TABLE outbox (
 	sent_after TEXT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "outbox" VALUES(1,'22a8da49676b435e98d190cb77dd8b15',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
-INSERT INTO "outbox" VALUES(2,'043af52dca424d9180294ef7da764a00',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
+INSERT INTO "outbox" VALUES(1,'2c06fd8cdf6f4d19ad883333ccdc088d',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
+INSERT INTO "outbox" VALUES(2,'8b1434a9854e429aa91da6487fb9b465',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
 CREATE TABLE payments (
 	day INTEGER NOT NULL, 
 	number BIGINT NOT NULL, 
@@ -98,7 +98,7 @@ CREATE TABLE people (
 	invited_until BIGINT, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$X/uumD8IJiHbM6U4rNo8Ew$H0kBBdba8qtxzbLEXAIoHJpAs0jrxeDeJNRijJMvMTY',NULL,NULL,NULL);
+INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$eaQH0VcpUPHbQVuSpibuow$ZIFvZINDYRBWjWwpiZmnRUjAZQzXFyRuxwXP+NuPpBI',NULL,NULL,NULL);
 CREATE TABLE reservations (
 	case_key BIGINT NOT NULL, 
 	person TEXT NOT NULL, 
@@ -172,7 +172,7 @@ CREATE TABLE sessions (
 	until BIGINT NOT NULL, 
 	PRIMARY KEY (token_hash)
 );
-INSERT INTO "sessions" VALUES('c758c2bc1d4dd937f51ee64a9e28a4a46203219c871b25f5a8feac42b1f11531','ana',1798828345669803);
+INSERT INTO "sessions" VALUES('09c1c9f4e6759d9e962bf0c61763440b0e8872194162815657114bb6740971e7','ana',1798828607252428);
 CREATE TABLE sign_in_attempts (
 	"key" TEXT NOT NULL, 
 	failures INTEGER NOT NULL, 
@@ -207,15 +207,15 @@ CREATE TABLE verdicts (
 	undone_at BIGINT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "verdicts" VALUES(1,'12294eb1bd1e9c30775712826f5e6c96',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798785145759967,NULL,NULL);
-INSERT INTO "verdicts" VALUES(2,'a5703820824c218000c75c284dae7f6b',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798785145811553,'ana',1798785145825784);
-CREATE INDEX verdicts_by_submission ON verdicts (submission);
+INSERT INTO "verdicts" VALUES(1,'d9eaebeba6d3d749406cc54221f734ad',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798785407426977,NULL,NULL);
+INSERT INTO "verdicts" VALUES(2,'d08941855f9b852e67d5370161408bdb',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798785407493950,'ana',1798785407526179);
 CREATE INDEX verdicts_by_id ON verdicts (id_hash);
+CREATE INDEX verdicts_by_submission ON verdicts (submission);
 CREATE INDEX labels_by_time ON labels (at);
+CREATE INDEX reviews_by_day ON reviews (day);
 CREATE INDEX reviews_by_case ON reviews (case_key, is_open);
 CREATE UNIQUE INDEX reviews_by_id ON reviews (id_hash);
-CREATE INDEX reviews_by_day ON reviews (day);
-CREATE INDEX review_cases_by_risk ON review_cases (risk, "key");
-CREATE INDEX review_cases_by_rule ON review_cases (rule, risk);
 CREATE INDEX review_cases_by_age ON review_cases (since, "key");
+CREATE INDEX review_cases_by_rule ON review_cases (rule, risk);
+CREATE INDEX review_cases_by_risk ON review_cases (risk, "key");
 COMMIT;

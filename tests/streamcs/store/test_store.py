@@ -1,5 +1,6 @@
 """A state's database: what a save writes, what `undo` brings back, and what earlier releases left."""
 
+import json
 import pickle
 import shutil
 import signal
@@ -19,6 +20,7 @@ import streamcs
 from streamcs.records.standing_label import Verdict
 from streamcs.rules.list_file import read_list
 from streamcs.store.inbox import Inbox
+from streamcs.store.journal import Journal
 from streamcs.store.run import Shelf
 from streamcs.store.state_file import StateFile
 from streamcs_workers.rules.state_editor import StateEditor
@@ -214,3 +216,28 @@ def test_a_migration_that_is_killed_half_way_loses_nothing(step, tmp_path):
     assert Path("console.state").read_bytes().startswith(b"SQLite")
     assert list(contents("console.state", hash_key="golden")[1:]) == expected
     StateFile("console.state").undo()
+
+
+@pytest.mark.parametrize("golden", sorted(GOLDEN.glob("*/served.state")), ids=lambda path: path.parent.name)
+def test_a_served_states_journal_and_answers_open_whole(golden):
+    state = StateFile(shutil.copy(golden, "state")).load({"hash_key": "golden"})
+    (decisions,) = state.engine.log.batches
+    assert decisions.id.to_pylist() == ["a", "b"]
+    assert state.engine.labeller.ledger.money("pending_recovered") == 400
+    stored = [
+        Journal(state.run.database).answers_to(id) for id in decisions.id_hash.astype(np.int64).tolist()
+    ]
+    assert [json.loads(one.reply) for (one,) in stored] == json.loads(
+        golden.with_name("served-answers.json").read_text()
+    )
+
+
+def test_a_detector_on_an_earlier_releases_state_keeps_what_was_published_after_its_migration():
+    shutil.copy(GOLDEN / "0.3/console.state", "state")
+    detector = streamcs.Detector.load("state", hash_key="golden")
+    with closing(StateFile("state").open(to_write=True)) as database:
+        editor = StateEditor(database, "golden")
+        editor.change("new", read_list(["3"], editor.settings))
+        detector.save("state")
+        editor.refresh()
+        assert editor.held_until("new", "3")

@@ -96,6 +96,9 @@ def test_it_starts_from_nothing_but_settings_and_learns_and_writes_no_card_numbe
     for file in shop.site.folder.glob("shop.state*"):
         assert not traces_of(payments.card, file.read_bytes()) and not file.stat().st_mode & 0o077
     shop.gateway.stop()
+    streamcs.Detector.load(shop.state).save(shop.state)  # which could be undone, until the next answer
+    shop.start().pay(records_of(payments[:1].assign(id="later"))[0])
+    shop.gateway.stop()
     assert "nothing to undo" in shop.run("undo", status=2).stderr
 
 
@@ -123,6 +126,15 @@ def test_it_can_be_looked_after_while_it_runs(shop):
         '[[rule]]\nname = "all"\nwhen = "amount > 0"\naction = "review"'
     )
     assert json.loads(shop.run("rules", "try", "draft.toml", "--json").stdout)["rules"]["all"]["hits"] == 3
+
+
+def test_a_pin_outlasts_its_decisions_and_a_change_of_features(shop):
+    oldest = json.loads(shop.run("models", "list", "--json").stdout)[0]["version"]
+    shop.run("models", "pin", oldest)
+    for flags in (["--ignore", "channel"], ["--snapshot-interval", "1s"], []):
+        assert shop.start(*flags).pay(payment(str(flags)))["ensemble"] == oldest
+        shop.run("models", "train")
+        shop.kill()
 
 
 def test_a_backup_made_meanwhile_is_whole_and_can_be_served(shop):
@@ -196,7 +208,9 @@ def test_an_incident_keeps_its_words_through_a_kill_and_ten_verdicts_stop_the_at
 
 
 def test_seed_moves_a_served_state_to_kafka_with_its_rules_lists_verdicts_and_people(shop, deploy, tmp_path):
-    shop.start("--console", "--console-port", free_port(), "--maturity", "9000d")
+    more = ("category", "channel", *(f"new{number}" for number in range(20)))
+    flags = [word for name in more for word in ("--categories", name)]
+    shop.start("--console", "--console-port", free_port(), "--maturity", "9000d", *flags)
     (shop.site.folder / "rules.toml").write_text(
         '[[rule]]\nname = "listed"\nwhen = "card in @stolen"\naction = "review"'
     )
@@ -207,7 +221,11 @@ def test_seed_moves_a_served_state_to_kafka_with_its_rules_lists_verdicts_and_pe
     shop.kill()
 
     values = {name: value for name, value in SETTINGS.items() if value}
-    moved = OnKafka(deploy(**values, deadline="30s", maturity="9000d", state_dir=str(tmp_path / "dir")))
+    moved = OnKafka(
+        deploy(
+            **values | {"categories": more}, deadline="30s", maturity="9000d", state_dir=str(tmp_path / "dir")
+        )
+    )
     assert "The console's people" in moved.run("seed", "--state", shop.state).stdout
     assert moved.start().pay(payment("b", card="C1"))["rule"] == "listed"
     assert "Its label is fraud" in moved.run("explain", "a").stdout
