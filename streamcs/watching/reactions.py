@@ -25,6 +25,7 @@ _NEAR_IN_TIME = 3 * DAY
 _FEWEST_BEFORE = 200  # rows of past
 _LATEST = 20  # payments, by which the segment is judged as it is now
 _LEAST_PROBABILITY = 0.25
+_SHARE_OF_A_RETURN = 0.75
 _VERDICTS_TO_CLEAR = 8
 _TIMES_THE_ENSEMBLE = 1.5
 _TIMES_THE_LARGEST = 4  # amount that was reported
@@ -123,10 +124,13 @@ class Reports:
         figures = (starts.item(best), round(cards[best]), surprises.item(best), float(usual_share))
         return Outbreak(segment, reported[best:], *figures)
 
-    def justified(self, outbreak: Outbreak, usual_share: float) -> Justified | None:
+    def justified(
+        self, outbreak: Outbreak, usual_share: float, *, has_ended: bool = False
+    ) -> Justified | None:
         """The P for the segment's next payments, unless that is low, or verdicts have cleared it.
 
         It is no more than the share of the segment's traffic that is new, since the rest was there before.
+        A surge that `has_ended` must plainly have come back, since the usual traffic has its runs too.
         """
         payments = self._payments.payments
         reports = self._reports.payments
@@ -139,7 +143,7 @@ class Reports:
         share_new = self._share_new(rows[-_LATEST:], usual_share)
         frauds = float(reports.weight[outbreak.reported].sum())
         probability = min(self._fraud_rate(frauds, rows, outbreak.segment), share_new)
-        if probability < _LEAST_PROBABILITY:
+        if probability < _LEAST_PROBABILITY or (has_ended and share_new < _SHARE_OF_A_RETURN):
             return None
         is_learned = probability < _TIMES_THE_ENSEMBLE * payments.probability[rows[-_LATEST:]].mean()
         largest_amount = _TIMES_THE_LARGEST * float(reports.amount[outbreak.reported].max())

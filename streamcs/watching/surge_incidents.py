@@ -265,14 +265,6 @@ class SurgeIncidents:
         pace.checked_payments = incident.payments
         return lately <= 2 * usual + 2 or self.now > incident.opened + _LONGEST_SURGE
 
-    def _calls_for_a_reaction(self, outbreak: Outbreak, incident: Incident) -> bool:
-        """One that has ended with its surge starts again only for a fraud that came later."""
-        last_fraud = self.reports.payments.time[outbreak.reported].max()
-        has_ended = (
-            incident.pace.has_reacted and incident.closed is not None and last_fraud <= incident.closed
-        )
-        return not has_ended and outbreak.surprise > reactions.SURPRISING_IN_AN_INCIDENT
-
     def _weigh_reports(self, incident: Incident) -> None:
         incident.pace.weighed_at = self.now
         outbreak = (
@@ -280,8 +272,9 @@ class SurgeIncidents:
         )
         is_raised = incident.reaction is not None
         justified = None
-        if outbreak and (is_raised or self._calls_for_a_reaction(outbreak, incident)):
-            justified = self._evidence.justified(outbreak, incident.pace.usual_share)
+        if outbreak and (is_raised or outbreak.surprise > reactions.SURPRISING_IN_AN_INCIDENT):
+            usual_share = incident.pace.usual_share
+            justified = self._evidence.justified(outbreak, usual_share, has_ended=not incident.is_open)
         # Young members may unlearn an attack again, so while the surge lasts the reaction stays beneath them.
         if justified and justified.is_learned and not (is_raised and incident.is_open):
             justified = None

@@ -23,7 +23,7 @@ POISON = (
 )
 PER_DAY = 2000
 _AT_ONCE = 100
-SURGE_PAYMENTS = 60
+SURGE_PAYMENTS = 34  # every third of those that are sent at once
 _FIRST_SURGE = 25
 _TURNS_PER_SURGE = 70
 
@@ -123,13 +123,16 @@ class Traffic(threading.Thread):
                     self._site.send(topics.incoming, self.poison[-1:])
 
     def _plant_a_surge(self, records):
-        """Each is in another field than the last two, and every other one is reported."""
+        """Each is in another field than the last two, and every other one is reported.
+
+        Were it in every payment, with no more of them than usual, it would be a broken feed.
+        """
         number = len(self.surges)
         field = ("channel", "category", "merchant")[number % 3]
         self.surges.append((field, f"surge {number}"))
-        for at, record in enumerate(records[-SURGE_PAYMENTS:]):
+        for at, record in enumerate(records[::3]):
             record[field] = f"surge {number}"
-            record["is_fraud"] = number % 2 == 0 and at < 30
+            record["is_fraud"] = number % 2 == 0 and at < 20
 
     def _send_labels(self, labels):
         self._site.send(self._site.topics.labels, labels, "id")

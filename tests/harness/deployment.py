@@ -152,7 +152,8 @@ class Deployment(Site):
 
     def __init__(self, brokers, folder, partitions=2, **settings):
         session = {} if os.environ.get(EXISTING) == brokers else {"session_timeout": "3s"}
-        super().__init__(folder, brokers=brokers, prefix=f"test-{uuid.uuid4().hex[:8]}", **session | settings)
+        usual = {"brokers": brokers, "prefix": f"test-{uuid.uuid4().hex[:8]}"} | session
+        super().__init__(folder, **usual | settings)
         self.cluster = self.enter_context(Cluster(self.settings))
         self.topics = self.cluster.topics
         if os.environ.get(SHARED) == brokers:

@@ -71,7 +71,7 @@ def test_a_state_that_cannot_be_used_says_why(days):
     assert cheap.score(days[1]).alert.all()
     Path("state").write_bytes(Path("state").read_bytes()[:-1])
     with pytest.raises(streamcs.InputError, match="corrupt"):
-        streamcs.Detector.load("state")
+        streamcs.Detector.load("state", hash_key="k")
 
 
 def test_each_decision_has_its_outcome_its_reasons_and_the_fields(days):

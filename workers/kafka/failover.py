@@ -80,12 +80,15 @@ def _ask_new_leaders_for_offsets(fetcher: Any) -> None:
     """Refresh the leaders when a question about offsets goes unanswered.
 
     The client asks a deposed leader again and again, and leaves out a partition that has no leader.
+    A question by time has no offset for its answer if no record is that new.
     """
     ask = fetcher._send_list_offsets_requests
 
     async def ask_and_refresh(questions: Mapping[TopicPartition, int]) -> tuple[Any, set[TopicPartition]]:
-        offsets, _ = await ask(questions)
-        unanswered = questions.keys() - offsets.keys()
+        leader_of = fetcher._manager.cluster.leader_for_partition
+        leaderless = {partition for partition in questions if leader_of(partition) in (None, -1)}
+        offsets, refused = await ask(questions)
+        unanswered = (refused | leaderless) - offsets.keys()
         if unanswered:
             await refresh_leaders(fetcher._manager)
         return offsets, unanswered

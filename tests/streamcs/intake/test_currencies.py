@@ -1,6 +1,6 @@
 """A second currency that comes late is never priced as the first."""
 
-from pathlib import Path
+from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -8,7 +8,8 @@ import pytest
 import streamcs
 from streamcs.daily import score_files
 from streamcs.progress import Progress
-from streamcs.store import state
+from streamcs.store.formats import HEAD
+from streamcs.store.loading import current_run
 from streamcs.store.state_file import StateFile
 
 PAYMENTS = streamcs.simulate(days=4, per_day=40, seed=3).drop(columns="is_fraud")
@@ -49,10 +50,11 @@ def test_a_rate_that_is_given_later_prices_it():
 def test_a_state_that_stored_no_currency_finds_it_in_its_decisions():
     first, second = days("a column")
     streamcs.backtest(first.assign(label=0), state="state")
-    head, arrays = state._FORMAT.unpack(Path("state").read_bytes())
-    del head.settings["rates"]
-    head.lacks_currency = True  # as the upgrade marks it
-    Path("state").write_bytes(state._FORMAT.pack(head, arrays))
+    with closing(StateFile("state").open(to_write=True)) as database, database.writing():
+        head = current_run(database).head
+        del head.settings["rates"]
+        head.lacks_currency = True  # as the upgrade marks it
+        database.rows("UPDATE runs SET head = ?", HEAD.pack(head))
     assert (streamcs.Detector.load("state").score(second).outcome == "rejected").tolist() == [False] * 59 + [
         True
     ]

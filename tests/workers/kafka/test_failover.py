@@ -28,6 +28,7 @@ def test_clients_and_topics_with_a_broker_lost_and_back(tmp_path):
         wait_for(lambda: group.poll(0.1) or group.assignment, "a place in the group")
         outbox.take_over(group.assignment)
         assert reader.ends() == [0, 0, 0] and not list(durability_problems(site.cluster))
+        assert reader.offset_at(0, timestamp=0) is None
         site.cluster.send((site.topics.decisions, b"%d" % n, None, None, n) for n in range(3))
         lookup = Lookup(site.cluster, site.topics.decisions)
 

@@ -8,7 +8,12 @@ JOURNAL = "from streamcs.store.journal import Journal; commit = Journal.commit\n
 BREAKS = {
     "it stores no answer": (
         JOURNAL + "Journal.commit = lambda self, entries, last, answers: commit(self, entries, last, [])",
-        {"payments decided twice", "answers that changed"},
+        {"payments decided twice"},
+    ),
+    "it tells a retry something else": (
+        JOURNAL + "Journal.commit = lambda self, entries, last, answers: commit(self, entries, last, "
+        "[one._replace(reply=one.reply.replace(b'approve', b'review')) for one in answers])",
+        {"answers that changed"},
     ),
     "it forgets the journal": (
         "from streamcs.store.run import Run; Run.journal = lambda self: iter(())",

@@ -178,7 +178,7 @@ def test_an_operator_gets_a_member_now(deploy, payments):
     site.send(site.topics.transactions, records_of(payments[:1_400].drop(columns="is_fraud")), "card")
     frauds = [{"id": id, "is_fraud": True} for id in payments.id[:20]]
     site.send(site.topics.labels, frauds, "id")
-    trainer.reaches(0.4, "chunk_fill_ratio")
+    trainer.until(lambda: trainer.metric("chunk_fill_ratio") == 0.4, "the last payment")
     before = site.store.catalog.versions("local") if site.manifests() else {}
 
     version = site.run("models", "train").stdout.removeprefix("Trained ").strip(".\n")

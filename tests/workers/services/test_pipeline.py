@@ -78,7 +78,7 @@ def test_prometheus_shows_the_ledger_to_the_cent_and_feeds_every_panel(deploy, p
         '[[rule]]\nname = "a \\"big\\" one"\nwhen = "amount > 900"\naction = "alert"'
     )
     site.run("rules", "publish", "rules.toml")
-    workers = {role: site.start(role) for role in ("scorer", "labeller", "trainer", "gateway")}
+    workers = {role: site.start(role) for role in ("scorer", "labeller", "trainer", "watcher", "gateway")}
     with Prometheus(tmp_path, {role: [worker.port] for role, worker in workers.items()}) as prometheus:
         payments.to_csv(tmp_path / "payments.csv", index=False)
         workers["scorer"].ready()

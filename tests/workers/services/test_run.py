@@ -36,7 +36,7 @@ def pid_of(run, role):
     return int(re.findall(rf"The {role} is process (\d+)", run.log)[-1])
 
 
-def test_one_command_runs_all_five_workers_and_restarts_one_that_dies(deploy):
+def test_one_command_runs_all_six_workers_and_restarts_one_that_dies(deploy):
     site = deploy(partitions=0, entity=["card"], base_rate=0.5, maturity="1s", chunk_size=50, deadline="30s")
     source = f"{site.settings.prefix}.payments"
     site.cluster.admin.create_topics({source: {"num_partitions": 2, "replication_factor": 1}})
@@ -46,7 +46,7 @@ def test_one_command_runs_all_five_workers_and_restarts_one_that_dies(deploy):
     run.reaches(5, "alerts_total", worker="scorer").reaches(50, "ledger_transactions", kind="transactions")
     run.reaches_at_least(1, "members_published_total", worker="trainer")
     assert run.post("/v1/transactions", *payments_of([50]))[1]["fallback"] is False
-    assert run.metric("worker_up") == 5 and run.status("/healthz") == 200
+    assert run.metric("worker_up") == 6 and run.status("/healthz") == 200
     subprocess.run([program("promtool"), "check", "metrics"], input=run.exposition(), text=True, check=True)
 
     os.kill(pid_of(run, "labeller"), signal.SIGSTOP)
@@ -82,7 +82,7 @@ def test_a_member_in_training_holds_up_neither_scoring_nor_a_stop(deploy, tmp_pa
     for pid in (run.process.pid, *children):  # as Ctrl-C does
         os.kill(pid, signal.SIGINT)
     assert run.process.wait(15) == 0
-    assert run.log.count("Stopped.") == 4 and "ERROR" not in run.log and "Traceback" not in run.log
+    assert run.log.count("Stopped.") == 5 and "ERROR" not in run.log and "Traceback" not in run.log
     wait_for(lambda: not any(map(is_running, children)), "every process to end", 5)
 
 
