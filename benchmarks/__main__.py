@@ -24,6 +24,7 @@ from benchmarks import (
     latency,
     local,
     parsers,
+    payers,
     pipeline,
     replay,
     rules,
@@ -73,9 +74,11 @@ ONCE = {
     "memory": scaling.worker_memory,
     "local-growth": local.local_growth,
     "failover": failover.failover,
+    "payers": payers.payers,
+    "payers-cost": payers.cost_of_payers,
 }
 WITHOUT_A_BROKER = {"kernel", "training", "parsers", "backtest"}
-BY_DEFAULT = [name for name in OF_SPEED | ONCE if name not in ("reasons", "replay", "failover")]
+BY_DEFAULT = [name for name in OF_SPEED | ONCE if name not in ("reasons", "replay", "failover", "payers")]
 WIDE_BY_DEFAULT = {"throughput", "stages", "gateway", "training"}
 SUFFIXES = {"handbook": "", "simulated": "", "ieee": "_wide"}
 

@@ -61,6 +61,7 @@ PROTOCOLS = {
         {"time": "Time", "amount": "Amount", "label": "Class", "label_delay": "1h", "entity": ()},
         86_400,
     ),
+    "shop": ({"id": "id", "time": "time", "amount": "amount", "label": "is_fraud", "label_delay": "1d"}, 0),
     "simulated": (COLUMNS, (START + 40 * DAY) // SECOND),
 }
 

@@ -40,6 +40,13 @@ STAGES = {
 
 
 def stages(dataset):
+    rows = [(name, f"{seconds * 1e6:.1f}") for name, seconds in scorers_seconds(dataset).items()]
+    show(f"The scorer on {dataset.name}", ("Stage", "µs of CPU a record"), rows)
+    return {}
+
+
+def scorers_seconds(dataset):
+    """For each record, by stage."""
     with deployed(dataset) as site, ExitStack() as timers:
         keep_freed_memory()  # as a worker does
         live, health = Live(dataset, site), Health(600)
@@ -64,9 +71,7 @@ def stages(dataset):
         gc.enable()
     spent = {name: seconds[name] for name in STAGES}
     spent |= {"The client's network threads": total - sum(spent.values()), "All": total}
-    rows = [(name, f"{value / count * 1e6:.1f}") for name, value in spent.items()]
-    show(f"The scorer on {dataset.name}", ("Stage", "µs of CPU a record"), rows)
-    return {}
+    return {name: value / count for name, value in spent.items()}
 
 
 def _timed(method, name, seconds, inside):

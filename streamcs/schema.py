@@ -13,7 +13,10 @@ from streamcs.settings import Settings
 
 Entity = tuple[str, ...]  # the columns that together name a card, a merchant or the like
 WORD_START = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # in a name such as card_id, Card ID or cardId
-_PART_OF_A_FIELD = re.compile(r"(.+):(domain|network|bin|(?:first|last)[1-9]\d?)", re.DOTALL)
+PERSONAL_KINDS = ("email", "phone", "ip", "address", "name", "account")
+_PART_OF_A_FIELD = re.compile(
+    r"(.+):(domain|throwaway|respelling|network|country|owner|bin|(?:first|last)[1-9]\d?)", re.DOTALL
+)
 # The part that many payers share, and the plain names of the fields that have it.
 _SHARED_PARTS = {
     "domain": re.compile(r".*mail(?:address)?"),
@@ -22,6 +25,13 @@ _SHARED_PARTS = {
 }
 # A plus joins columns, unless it is in backticks or brackets, or is a zone's, as in UTC+8.
 _JOINED_COLUMN = re.compile(r"`([^`]+)`(?=\+|$)|((?:\([^()]*\)|(?i:UTC|GMT) ?\+\d|[^+])+)")
+
+
+class Link(NamedTuple):
+    """Two entities, by their numbers. How many values of the `other` an `entity` has seen is counted."""
+
+    entity: int
+    other: int
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,8 @@ class Schema:
     has_activity: bool = True  # the first release's features had no velocity for shared entities
     time_zone: str | None = None  # in which people are told of a time
     side_fields: tuple[str, ...] = ()  # these are no features, but the watcher follows them
+    links: tuple[Link, ...] = ()
+    kinds: tuple[tuple[str, str], ...] = ()  # of the fields that have a canonical form
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -86,7 +98,13 @@ class Schema:
             signed=(numbers, categories),
             time_zone=settings.time_zone,
             side_fields=_side_fields(settings, categories, entities, roles),
+            links=_links(entities, kinds_of(settings)),
+            kinds=tuple(sorted(kinds_of(settings).items())),
         )
+
+    def kind_of(self, field: str) -> str:
+        """A blank, unless the field has a canonical form."""
+        return dict(self.kinds).get(field, "")
 
     @cached_property
     def local_entities(self) -> tuple[int, ...]:
@@ -131,9 +149,13 @@ def setting_for(*columns: str) -> str:
     return "+".join(name if columns_in(name) == (name,) else f"`{name}`" for name in columns)
 
 
-def is_masked(name: str, settings: Settings) -> bool:
-    """Whether a field is sensitive, or is a part of one that is."""
-    return name in settings.sensitive or source_of(name).field in settings.sensitive
+def kinds_of(settings: Settings) -> dict[str, str]:
+    """The kind of each field that has a canonical form."""
+    return {name: kind for name, kind in (settings.kinds or {}).items() if kind != "text"}
+
+
+def is_personal_kind(kind: str) -> bool:
+    return kind.partition("+")[0] in PERSONAL_KINDS
 
 
 def named_fields(settings: Settings) -> list[str]:
@@ -167,9 +189,21 @@ def _entities(settings: Settings, label: str) -> tuple[Entity, ...]:
     entities = tuple(columns_in(name) for name in settings.entity)
     if any(label in (name, source_of(name).field) for entity in entities for name in entity):
         raise InputError(f"The label, {label!r}, cannot be an entity.")
-    if any(source_of(name).part for name in entities[0]):
-        raise InputError("The first entity keys the topic, so it cannot be a part of a field.")
+    if any(source_of(name).part or name in (settings.derived or ()) for name in entities[0]):
+        raise InputError("The first entity keys the topic, so it cannot be a part of a field, or be derived.")
     return entities
+
+
+def _links(entities: tuple[Entity, ...], kinds: dict[str, str]) -> tuple[Link, ...]:
+    """The cards that each email, phone and address has seen, and the addresses that each payer has."""
+
+    def of_kind(*wanted: str) -> list[int]:
+        single = ((at, kinds.get(entity[0], "")) for at, entity in enumerate(entities) if len(entity) == 1)
+        return [at for at, kind in single if at > 0 and kind.partition("+")[0] in wanted]
+
+    payer = (of_kind("id") or of_kind("email") or [0])[0]
+    links = [Link(at, 0) for at in of_kind("email", "phone", "address", "ip")]
+    return (*links, *(Link(payer, at) for at in of_kind("address")))
 
 
 def _side_fields(
@@ -183,6 +217,6 @@ def _side_fields(
         for name in named
         for part, names in _SHARED_PARTS.items()
         if name not in roles and names.fullmatch(plain(name))
-    }
+    }.difference(categories)
     sensitive = {name for name in settings.sensitive if name not in roles}
     return _in_fixed_order({name for name in parts | sensitive if (name,) not in entities})

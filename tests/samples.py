@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.hashing import Hasher
-from streamcs.columns.units import DAY
+from streamcs.columns.units import DAY, NEVER
 from streamcs.intake.intake import Intake
 from streamcs.policy.prices import Prices
 from streamcs.reading.files.tables import flat_fields, table_of
@@ -17,6 +17,7 @@ from streamcs.records.decisions import RAW_FIELDS, Decisions
 from streamcs.records.examples import Examples, Kind
 from streamcs.records.rule_hits import HITS
 from streamcs.records.transactions import SIDE_VALUES
+from streamcs.rules.list_file import read_values
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
 from streamcs_workers.monitoring.ledger_metrics import LabellerMetrics
@@ -163,3 +164,7 @@ def traces_of(cards, content):
         for card, unkeyed, is_there in zip(cards, hashes.tolist(), is_hashed, strict=True)
         if is_there or words & {str(unkeyed), f"{unkeyed:016x}"} or card.encode() in content
     ]
+
+
+def read_list(data, settings, until=NEVER):
+    return read_values(data, settings).hashed(Hasher(settings.hash_key), until)

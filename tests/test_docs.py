@@ -34,7 +34,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("streamcs ")]
 
 
-@pytest.mark.parametrize("page", ["getting-started.md", "actions.md", "papers.md"])
+@pytest.mark.parametrize("page", ["getting-started.md", "actions.md", "papers.md", "payers.md"])
 def test_the_examples_that_need_no_broker_run(page, capsys, tmp_path, few_trees):
     log = tmp_path / "log"
     for arguments in commands(page):

@@ -18,7 +18,7 @@ from streamcs.errors import FormatError
 from streamcs.features.change import carried_over
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.hash_key import with_stored_key
-from streamcs.schema import Entity, Schema
+from streamcs.schema import Entity, Link, Schema
 
 from .deployment_key import has_stored_work, with_first_key
 from .errors import Failure
@@ -40,6 +40,7 @@ class FeatureSet(msgspec.Struct, frozen=True):
     entities: tuple[Entity, ...]
     ages: frozenset[str]
     has_activity: bool
+    links: tuple[Link, ...] = ()
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
@@ -51,6 +52,7 @@ class FeatureSet(msgspec.Struct, frozen=True):
             entities=schema.entities,
             ages=schema.ages,
             has_activity=schema.has_activity,
+            links=schema.links,
         )
 
     def as_schema(self, like: Schema) -> Schema:
@@ -60,7 +62,7 @@ class FeatureSet(msgspec.Struct, frozen=True):
         return replace(like, **features)
 
 
-FEATURE_SET = Format("feature set", 1, FeatureSet)
+FEATURE_SET = Format("feature set", 2, FeatureSet)
 
 
 class FeatureSets:

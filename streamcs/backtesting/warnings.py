@@ -1,9 +1,11 @@
 """What a reader of a backtest's figures should know."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from streamcs.backtesting.summary import Summary
 from streamcs.engine.engine import Engine
+from streamcs.errors import listed
 from streamcs.settings import Settings
 from streamcs.settings.readers import spelled
 
@@ -27,9 +29,15 @@ def warnings_about(summary: Summary, engine: Engine) -> Iterator[str]:
     elif not summary.frauds:
         yield "No measured transaction is labelled as fraud."
     yield from _about_labels(engine)
+    yield from about_idle_rules(summary.rules or {})
     for rival, figures in (summary.comparisons or {}).items():
         if unknown := figures["unknown_rival_alerts"]:
             yield f"{unknown:,} of the {rival}'s alerts were blocked or have no label, and earn it nothing."
+
+
+def about_idle_rules(prices: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    if idle := [name for name, figures in prices.items() if not figures["hits"]]:
+        yield f"No transaction met the condition of {listed(idle)}. Check its fields and its values."
 
 
 def _about_members(summary: Summary, engine: Engine) -> Iterator[str]:

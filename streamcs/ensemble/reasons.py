@@ -13,6 +13,7 @@ from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.featuriser import layout_of, wordings
 from streamcs.features.fields import in_local_words
 from streamcs.features.group import Wording
+from streamcs.features.links import summarised_by_links
 from streamcs.features.plain_words import Phrase
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
@@ -67,6 +68,7 @@ class Explainer:
     def __init__(self, schema: Schema) -> None:
         self._layout = layout_of(schema)
         self._zone = schema.time_zone
+        self._links = summarised_by_links(schema, self._layout.numbers)
         self._sentences = [_Sentence.of(*item, schema.amount) for item in wordings(schema).items()]
 
     def explain(
@@ -83,6 +85,10 @@ class Explainer:
         `sources` holds each record's raw fields, since a decision has only the hashes of categories.
         """
         baseline, shares = ensemble.contributions(decisions)
+        for link, alike in self._links.items():  # one plain reason, in the place of several rates
+            has_link = np.ix_(decisions.numbers[:, link] > 0, alike)
+            shares[has_link[0].ravel(), link] += shares[has_link].sum(axis=1)
+            shares[has_link] = 0
         rows, features = _strongest(shares if raising else -shares, most)
         # Features are numbered as in `contributions`: the numbers first, and then the categories.
         sentences = self._sentences

@@ -57,7 +57,8 @@ def _matrices(former: Schema, schema: Schema) -> dict[str, _ColumnChange]:
 
 def _table_subjects(schema: Schema) -> dict[str, tuple[str, str]]:
     """A table is stored under its kind and number. This gives its kind and what it is about."""
-    titles_by_kind = dict.fromkeys(("velocity", "activity", "distinct"), schema.titles)
+    titles_by_kind = dict.fromkeys(("velocity", "activity", "distinct", "linked"), schema.titles)
+    titles_by_kind["links"] = [f"{schema.titles[one]}/{schema.titles[other]}" for one, other in schema.links]
     titles_by_kind |= dict.fromkeys(("rates", "frauds", "legitimate"), subjects(schema).titles)
     return {
         f"{kind}.{number}": (kind, title)

@@ -35,21 +35,24 @@ def kinds(card: str) -> dict[str, Wording]:
 
 
 class Distinct:
-    """The distinct counts of one shared entity."""
+    """The distinct counts of one entity, over two windows."""
 
-    def __init__(self) -> None:
+    def __init__(self, windows: tuple[int, int] = WINDOWS, forgotten_after: int = _FORGOTTEN) -> None:
+        self._windows = windows
+        self._forgotten_after = forgotten_after
         self._visits = Table(_VISIT, limits.SHARED_KEYS, lambda rows: rows["last"])
         self._counts = Table(_ROW, limits.SHARED_KEYS, busyness)
 
     def __len__(self) -> int:
         return self._visits.size + self._counts.size
 
-    def observe(self, keys: Array, cards: Array, time: Array, clock: Array) -> Array:
-        horizon = clock[:1] - _FORGOTTEN
-        visits = self._visits.find_or_add(combine([keys, cards]), lambda rows: rows["last"] >= horizon)
-        novelty = _novelty(self._visits.rows, visits, time, clock)
-        slots = self._counts.find_or_add(keys, lambda rows: last_seen(rows) >= horizon)
-        return _observe(self._counts.rows, slots, novelty, time, clock)
+    def observe(self, keys: Array, cards: Array, time: Array, clock: Array) -> tuple[Array, Array]:
+        """The counts before each visit, and whether it is the card's first there."""
+        horizons = clock - self._forgotten_after
+        visits = self._visits.find_or_add(combine([keys, cards]), lambda rows: rows["last"] >= horizons[:1])
+        novelty, is_first = _novelty(self._visits.rows, visits, time, horizons, self._windows)
+        slots = self._counts.find_or_add(keys, lambda rows: last_seen(rows) >= horizons[:1])
+        return _observe(self._counts.rows, slots, novelty, time, clock, horizons, self._windows), is_first
 
     def arrays(self) -> dict[str, Array]:
         return nest("visits", self._visits.arrays()) | nest("counts", self._counts.arrays())
@@ -60,38 +63,50 @@ class Distinct:
 
 
 @compiled
-def _novelty(visits: Array, slots: Array, times: Array, clock: Array) -> Array:
+def _novelty(
+    visits: Array, slots: Array, times: Array, horizons: Array, windows: tuple[int, int]
+) -> tuple[Array, Array]:
     """What each visit adds to each window: 1 for a new card, and otherwise what its last visit has lost."""
     added = np.zeros((len(slots), 2), np.float32)
+    is_first = np.full((len(slots), 1), np.nan, np.float32)
     for row, slot in enumerate(slots):
         if slot == ABSENT:
             continue
         visit = visits[slot]
-        if not visit["used"] or visit["last"] < clock[row] - _FORGOTTEN:
+        is_first[row] = not visit["used"] or visit["last"] < horizons[row]
+        if is_first[row, 0]:
             added[row] = 1
             visit["last"] = times[row]
             visit["used"] = True
         elif times[row] > visit["last"]:
             for window in range(2):
-                added[row, window] = -math.expm1((visit["last"] - times[row]) / WINDOWS[window])
+                added[row, window] = -math.expm1((visit["last"] - times[row]) / windows[window])
             visit["last"] = times[row]
-    return added
+    return added, is_first
 
 
 @compiled
-def _observe(rows: Array, slots: Array, added: Array, times: Array, clock: Array) -> Array:
+def _observe(
+    rows: Array,
+    slots: Array,
+    added: Array,
+    times: Array,
+    clock: Array,
+    horizons: Array,
+    windows: tuple[int, int],
+) -> Array:
     """Each row's counts, from the visits before it. Its own visit is then held as the newest."""
     out = np.full((len(slots), 2), np.nan, np.float32)
     for row, slot in enumerate(slots):
         if slot == ABSENT:
             continue
         entity = rows[slot]
-        if max(entity["last"], entity["newest_time"]) < clock[row] - _FORGOTTEN:
+        if max(entity["last"], entity["newest_time"]) < horizons[row]:
             entity["count"][:] = entity["newest"][:] = 0
         newest = min(entity["newest_time"], max(times[row], clock[row]))
         last = max(entity["last"], newest) if entity["count"][1] else newest
         for window in range(2):
-            span = WINDOWS[window]
+            span = windows[window]
             count = entity["count"][window] * math.exp(min(entity["last"] - last, 0) / span)
             entity["count"][window] = count + entity["newest"][window] * math.exp((newest - last) / span)
             out[row, window] = entity["count"][window] * math.exp(min(last - times[row], 0) / span)

@@ -11,12 +11,13 @@ from streamcs.columns.units import micros
 from streamcs.features.evidence import QUIET_WEEK, Queries, Updates, keys_of
 from streamcs.features.fraud_rates import Risk
 from streamcs.features.likeness import Likeness
+from streamcs.features.links import LinkedFrauds
 from streamcs.features.signature import signature_words
 from streamcs.intake.stream_time import StreamClock
 from streamcs.records.evidence import Evidence
 from streamcs.schema import Schema
 
-GROUPS: tuple[type[Risk | Likeness], ...] = (Risk, Likeness)
+GROUPS: tuple[type[Risk | Likeness | LinkedFrauds], ...] = (Risk, Likeness, LinkedFrauds)
 
 
 def no_evidence(schema: Schema) -> Evidence:

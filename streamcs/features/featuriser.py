@@ -5,7 +5,7 @@ columns in `Featuriser.featurise`. One that learns from labels goes in `entity_r
 A count or sum over an entity's history goes in `velocity.py`, whose tables the scorer already saves.
 
 Stored feature sets must keep their fingerprints, so give a new feature a switch in the schema that is off for
-them, as `has_activity` is.
+them, as `has_activity` is. One that needs no history is better made as a derived field, which needs none.
 """
 
 from collections.abc import Callable

@@ -29,6 +29,21 @@ def count_of(one: str, several: str = "") -> Phrase:
     return phrase
 
 
+def exact_count_of(one: str, several: str, most: int) -> Phrase:
+    """For counts that stop at `most`.
+
+    >>> [exact_count_of("fraud", "frauds", most=8)(count) for count in (0, 1, 3, 8)]
+    ['no frauds', 'one fraud', '3 frauds', '8 or more frauds']
+    """
+
+    def phrase(value: float) -> str:
+        if value < 2:
+            return f"one {one}" if value else f"no {several}"
+        return f"{value:.0f}{' or more' if value >= most else ''} {several}"
+
+    return phrase
+
+
 def money(value: float) -> str:
     if value < 1:
         return "next to nothing" if value > 0 else "nothing"

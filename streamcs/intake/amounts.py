@@ -8,8 +8,8 @@ import pyarrow as pa
 from streamcs import limits
 from streamcs.columns.compiled import Array
 from streamcs.intake.rejects import Rejects
+from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.values.currencies import DECIMALS
-from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.numbers import currency_in, read_numbers
 from streamcs.reading.values.text import as_key, as_text, map_distinct
 from streamcs.settings import Settings

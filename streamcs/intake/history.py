@@ -19,6 +19,7 @@ from streamcs.intake.intake import Intake
 from streamcs.intake.repeats import RepeatFilter
 from streamcs.output import create
 from streamcs.progress import Progress
+from streamcs.reading.derived import Derivations
 from streamcs.reading.files.sheet import SKIPS, BadRow, BadRows, Reject, Sheet
 from streamcs.reading.files.source import Data, Source
 from streamcs.reading.files.time_order import TimeOrder
@@ -217,8 +218,9 @@ class History(ExitStack):
         if not pa.types.is_struct(rows.source.type):
             return rows
         columns = {}
+        derivations = Derivations(self.settings)
         for field, column in zip(rows.source.type, rows.source.flatten(), strict=True):
-            if field.name in numeric:
+            if field.name in numeric or (field.name in derivations and derivations.is_number(field.name)):
                 columns[field.name] = read_numbers(column, self.settings.decimal)
             else:
                 columns[field.name] = as_text(column)

@@ -19,11 +19,12 @@ from streamcs.errors import InputError
 from streamcs.intake.amounts import read_amounts
 from streamcs.intake.label_fields import LabelFields
 from streamcs.intake.rejects import Rejects
+from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.conditions.where import Where
+from streamcs.reading.derived import Derivations, Fields
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.inference.column_roles import FileColumns, check_columns
 from streamcs.reading.values import labels, times
-from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.flags import is_yes_or_no, read_blocked, read_flags, read_named_alerts
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key, as_text, is_blank
@@ -34,7 +35,7 @@ from streamcs.records.transactions import INCUMBENT_MARKS, SIDE_VALUES, Mark, Tr
 from streamcs.schema import Schema, named_fields, source_of
 from streamcs.settings import Settings
 
-Fields = Mapping[str, pa.Array]
+Decoded = Mapping[str, pa.Array]
 
 
 class Checked(NamedTuple):
@@ -62,6 +63,7 @@ class Intake:
         self.settings = settings
         self.raw_fields = tuple(dict.fromkeys(raw_fields))
         self.label_fields = LabelFields(schema, settings)
+        self._derivations = Derivations(settings)
         self._where = None
         if settings.where:
             roles = (schema.label, settings.label_time, settings.blocked, settings.incumbent)
@@ -77,8 +79,10 @@ class Intake:
     @property
     def fields(self) -> tuple[str, ...]:
         """The fields to decode for `transactions`, but for the label."""
-        side_fields = [source_of(name).field for name in self.schema.side_fields]
-        return tuple(dict.fromkeys([*self.needed_fields, *side_fields]))
+        features = (*self.schema.numbers, *self.schema.categories)
+        may_be_columns = [name for name in features if source_of(name).part]  # as `billing:country` may be
+        side_fields = self._derivations.sources(self.schema.side_fields)
+        return tuple(dict.fromkeys([*self.needed_fields, *may_be_columns, *side_fields]))
 
     @property
     def needed_fields(self) -> tuple[str, ...]:
@@ -88,9 +92,10 @@ class Intake:
         optional = (self.zone_column, settings.currency, settings.incumbent, settings.blocked)
         names = [schema.id, *schema.time, schema.amount]
         names += [name for name in optional if name]
-        names += [*schema.numbers, *schema.categories]
         asked_for = [name for name in self.raw_fields if name not in self._only_watched]
-        names += [source_of(name).field for name in (*self._entity_fields, *asked_for)]
+        names += self._derivations.sources(
+            [*schema.numbers, *schema.categories, *self._entity_fields, *asked_for]
+        )
         if self._where:
             names += self._where.fields
         return tuple(dict.fromkeys(names))
@@ -98,10 +103,13 @@ class Intake:
     def check_columns(self, files: Mapping[str, FileColumns]) -> None:
         """Refuse a file or a DataFrame that lacks a column altogether, so that it is not scored as blank."""
         needed = [name for name in self.needed_fields if self.settings.id or name != self.schema.id]
-        check_columns(needed, self._entity_fields, files)
+        columns = {name for file in files.values() for name in file.names}
+        only_look_like_parts = {source_of(name).field for name in columns if source_of(name).part} - columns
+        needed = [name for name in needed if name not in only_look_like_parts]
+        check_columns(needed, self._derivations.sources(self._entity_fields), files)
 
     def transactions(
-        self, fields: Fields, offsets: Array, *, labelled: bool, spare_ids: pa.StringArray | None = None
+        self, decoded: Decoded, offsets: Array, *, labelled: bool, spare_ids: pa.StringArray | None = None
     ) -> Checked:
         """Check a batch of transactions.
 
@@ -110,7 +118,7 @@ class Intake:
         With no `id` setting, a row that has no id takes its `spare_id`, or else its offset.
         """
         schema = self.schema
-        fields = WithBlanks(fields, len(offsets))
+        fields = self._derivations.of(decoded, len(offsets))
         rejects = Rejects(len(offsets))
         if self._where:
             rejects.add(~self._where.holds(fields, len(offsets)), "where", "the record")
@@ -134,7 +142,9 @@ class Intake:
         is_blocked = (marks & Mark.BLOCKED) != 0
         label[is_blocked & (label != Label.FRAUD)] = Label.UNKNOWN
 
-        hashes = {name: self._hashes(fields[name]) for name in {*schema.categories, *self._entity_fields}}
+        hashes = {
+            name: schema.hasher(fields.key(name)) for name in {*schema.categories, *self._entity_fields}
+        }
         entities = [combine([hashes[name] for name in entity]) for entity in schema.entities]
         transactions = Transactions(
             numbers=self._numbers(fields, time),
@@ -155,7 +165,7 @@ class Intake:
             transactions = transactions[rejects.is_good]
         return Checked(transactions, rejects.found)
 
-    def labels(self, fields: Fields, arrived_at: Array | None, rows: int) -> CheckedLabels:
+    def labels(self, fields: Decoded, arrived_at: Array | None, rows: int) -> CheckedLabels:
         """Labels that come apart from their transactions: disputes, analysts' verdicts and step-ups' results.
 
         Without `arrived_at`, each arrives at its own time. With it, that time need not be readable.
@@ -178,10 +188,10 @@ class Intake:
         )
         return CheckedLabels(checked, rejects.found, ids.take(kept))
 
-    def keys_and_times(self, fields: Fields, rows: int) -> tuple[Array, Array]:
+    def keys_and_times(self, decoded: Decoded, rows: int) -> tuple[Array, Array]:
         """The hash of the first entity, or of the id where that is blank, and the time or else NEVER."""
-        fields = WithBlanks(fields, rows)
-        entity = combine([self._hashes(fields[name]) for name in self.schema.entities[0]])
+        fields = self._derivations.of(decoded, rows)
+        entity = combine([self.schema.hasher(fields.key(name)) for name in self.schema.entities[0]])
         keys = np.where(entity == BLANK, self._hashes(fields[self.schema.id]), entity)
         time = self._times(fields)
         return keys, np.where(times.is_time(time), time, NEVER)
@@ -276,10 +286,12 @@ class Intake:
                 actions[actions == action] = Action.REVIEW
         return actions
 
-    def _side_values(self, fields: WithBlanks) -> pa.ListArray:
+    def _side_values(self, fields: Fields) -> pa.ListArray:
         if not self.schema.side_fields:
             return pa.nulls(fields.rows, SIDE_VALUES)
-        hashes = _hash_matrix([self._hashes(fields[name]) for name in self.schema.side_fields], fields.rows)
+        hashes = _hash_matrix(
+            [self.schema.hasher(fields.key(name)) for name in self.schema.side_fields], fields.rows
+        )
         starts = np.arange(fields.rows + 1, dtype=np.int32) * hashes.shape[1]
         return pa.ListArray.from_arrays(starts, hashes.ravel(), SIDE_VALUES)
 

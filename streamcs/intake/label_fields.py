@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
 from streamcs.intake.rejects import Rejects
+from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.values import labels
-from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.text import as_key, as_text, is_blank, map_distinct
 from streamcs.records.labels import Label, StepUp
 from streamcs.records.standing_label import VERDICT_FIELD, VERDICT_WORDS

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
 from streamcs.intake.personal_text import is_personal_field, is_personal_value
+from streamcs.reading.derived import Derivations
 from streamcs.reading.values.cards import (
     are_cards,
     could_hold_card,
@@ -18,10 +19,10 @@ from streamcs.reading.values.cards import (
     without_card_numbers,
 )
 from streamcs.reading.values.text import MASK, as_key, as_text, rows_as_text
-from streamcs.schema import is_masked, plain, source_of
+from streamcs.schema import is_personal_kind, plain, source_of
 from streamcs.settings import Settings
 
-_COARSE_PARTS = ("domain", "network", "bin")  # which a great many payers share
+_COARSE_PARTS = ("domain", "network", "bin", "country", "owner")  # which a great many payers share
 
 
 class Masks:
@@ -39,6 +40,7 @@ class Masks:
     def __init__(self, settings: Settings | None = None) -> None:
         """Without settings, no field is sensitive and none passes through."""
         self._settings = settings or Settings()
+        self._derivations = Derivations(self._settings)
         self._long_numbers = Counter[str]()
         self._cards = Counter[str]()
 
@@ -70,14 +72,20 @@ class Masks:
         last_four = pc.utf8_slice_codeunits(only_digits(keys), -4)
         return pc.if_else(is_long, pc.binary_join_element_wise(MASK, last_four, ""), texts)
 
+    def is_sensitive(self, name: str) -> bool:
+        """Whether a field is, or is made from one that is."""
+        made_from = {name, source_of(name).field, *self._derivations.sources([name])}
+        return not made_from.isdisjoint(self._settings.sensitive)
+
     def _without_personal_text(self, name: str, written: pa.StringArray) -> pa.StringArray:
-        if is_masked(name, self._settings):
+        if self.is_sensitive(name):
             return pa.repeat(MASK, len(written))
         if name in self._settings.pass_through:
             return _each_changed(written, _without_cards_in_text) if could_hold_card(written) else written
         if source_of(name).part in _COARSE_PARTS:
             return written
-        if is_personal_field(plain(name)):
+        kind = self._derivations.kinds.get(name, "")
+        if is_personal_field(plain(name)) or (is_personal_kind(kind) and kind != "account"):
             return _each_changed(written, lambda _: MASK)
         return _each_changed(written, _unless_personal)
 

@@ -8,9 +8,12 @@ import pyarrow as pa
 
 from streamcs.errors import suggestion
 from streamcs.features.featuriser import layout_of
+from streamcs.reading.canonical import places
+from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.conditions.grammar import Mistake, Node
 from streamcs.reading.conditions.matching import FieldKeys
 from streamcs.reading.conditions.names import Column, DecisionColumn, Raw, respelled
+from streamcs.reading.derived import Derivations
 from streamcs.reading.inference.feature_kinds import is_named_as_a_code
 from streamcs.reading.inference.sample import Sample
 from streamcs.records.decisions import Decisions
@@ -39,6 +42,7 @@ class Vocabulary:
         self.hasher = schema.hasher
         self.decimal = settings.decimal
         self._text_fields = text_fields
+        self._derivations = Derivations(settings)
         self._known_only_later = {schema.label, settings.label_time}
 
         self._numbers = {
@@ -54,9 +58,11 @@ class Vocabulary:
         self._keys[schema.id] = DecisionColumn("id_hash")
 
         named = [name for entity in schema.entities for name in entity]
-        named += [*settings.ignore, *settings.sensitive, *settings.pass_through]
+        named += [*settings.ignore, *settings.sensitive, *settings.pass_through, *schema.categories]
+        named += [*self._derivations.kinds, *(settings.derived or ())]
         named += [name for name in (settings.currency, settings.incumbent) if name]
         self._fields = {*self._keys, *schema.numbers, *(source_of(name).field for name in named)}
+        self._fields.update(self._derivations.sources(named))
         self._fields -= {*schema.ages, *schema.time, schema.amount}
 
     def spelling(self, name: Node) -> str:
@@ -66,7 +72,12 @@ class Vocabulary:
         return respelled(name.text, {*self._numbers, *self._fields, *refused})
 
     def is_number(self, name: Node) -> bool:
-        return _is_of_the_decision(name) or name.text in self._numbers or name.text.endswith(_AS_A_NUMBER)
+        is_a_feature = _is_of_the_decision(name) or name.text in self._numbers
+        return is_a_feature or name.text.endswith(_AS_A_NUMBER) or self._derivations.is_number(name.text)
+
+    def kind(self, name: Node) -> str:
+        is_a_country = source_of(name.text).part == "country"
+        return self._derivations.kinds.get(name.text, "country" if is_a_country else "")
 
     def is_field(self, name: Node) -> bool:
         """Whether it comes in the record, and so has a spelling."""
@@ -95,7 +106,7 @@ class Vocabulary:
         self._check(name)
         if not self.is_field(name):
             raise Mistake(name.at, f"{name.text!r} is a number, so compare it with one.")
-        return self._keys.get(name.text) or Raw(name.text, "key")
+        return self._keys.get(name.text) or Raw(name.text, "key", self.kind(name))
 
     def _check(self, name: Node) -> None:
         text = name.text
@@ -105,7 +116,10 @@ class Vocabulary:
             raise Mistake(name.at, f"{text!r} is a time. Use @hour or @weekday.")
         if text in self.schema.ages:
             raise Mistake(name.at, f"{text!r} is a time. Use {text}@age.")
-        if not self.is_number(name) and not self.is_field(name):
+        is_unknown_part = source_of(text).part and not self.is_field(name)
+        if source_of(text).part in places.PARTS and not self.settings.geoip and text not in self._keys:
+            raise Mistake(name.at, f"{text!r} needs the geoip setting.")
+        if is_unknown_part or (not self.is_number(name) and not self.is_field(name)):
             raise Mistake(name.at, f"There is no field or feature {text!r}.{self._hint(name)}")
 
     def _hint(self, name: Node) -> str:
@@ -143,7 +157,10 @@ class Facts(dict[Column, Any]):
         """Take the columns from the decisions, and raw fields from `source`, which the decision log lacks."""
         self._vocabulary = vocabulary
         self._decisions = decisions
-        self._source = source
+        self._fields = None
+        if source is not None and pa.types.is_struct(source.type):
+            names = [field.name for field in source.type]
+            self._fields = WithBlanks(dict(zip(names, source.flatten(), strict=True)), len(source))
 
     def __missing__(self, column: Column) -> Any:
         self[column] = self._logged(column) if isinstance(column, DecisionColumn) else self._raw(column)
@@ -154,8 +171,8 @@ class Facts(dict[Column, Any]):
         return values if logged.column is None else np.ascontiguousarray(values[:, logged.column])
 
     def _raw(self, raw: Raw) -> Any:
-        if self._source is not None:
-            return raw.read(self._source.field(raw.field), self._vocabulary.hasher, self._vocabulary.decimal)
+        if self._fields is not None:
+            return raw.read_from(self._fields, self._vocabulary.hasher, self._vocabulary.decimal)
         if raw.logged is None:
             raise LookupError(raw.field)
         return FieldKeys(self[raw.logged])

@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self, TypeAlias
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -31,6 +32,11 @@ from streamcs.settings import Settings
 
 ListData: TypeAlias = str | PathLike[str] | Iterable[object]
 _TIME_IF_BLANK = {"added": -NEVER, "expires": NEVER}
+# It is a whole line, or follows an entry after a space. In "12 High St #4" or "Apt # 4" the sign is a flat's.
+_COMMENT = re.compile(
+    r"^ *(?:#(?![\w-]+\s*$)|;|//).*|[ \t]+(?:#(?! ?\d+\w?\b(?:[ ,]|$))(?=\s|[^\W\d]{2})|;(?=\s)).*"
+)
+_START_OF_AN_ARRAY_OF_VALUES = re.compile(rb'\s*\[\s*["\d\]]')
 # JSON, or a header that names a column `value`, perhaps below a title.
 _START_OF_A_TABLE = re.compile(
     rb'\s*[\[{]|(?:[^\r\n]*[\r\n]+){0,5}(?:[^\r\n]*[,;\t|])?[ "]*value[ "]*[,;\t|\r\n]', re.IGNORECASE
@@ -44,21 +50,25 @@ class ListedValues(Columns):
     value: pa.StringArray
     since: Array
     until: Array
+    file: pa.StringArray  # a blank for one that was given as it is
+    line: Array
 
     @classmethod
     def for_ever(cls, values: list[object]) -> Self:
-        return cls(as_text(column_of(values)), np.full(len(values), -NEVER), np.full(len(values), NEVER))
+        count = len(values)
+        times = np.full(count, -NEVER), np.full(count, NEVER)
+        return cls(as_text(column_of(values)), *times, file=pa.repeat("", count), line=1 + np.arange(count))
+
+    def place(self, row: int) -> str:
+        """Where a value was written."""
+        file = self.file[row].as_py()
+        return f"{file}, line {self.line[row]}" if file else f"Value {self.line[row]}"
 
     def hashed(self, hasher: Hasher, until: int = NEVER) -> ListEntries:
         """`until` is for the values that have no expiry of their own."""
         return ListEntries.adding(
             self.value, hasher, self.since, np.where(self.until == NEVER, until, self.until)
         )
-
-
-def read_list(data: ListData, settings: Settings, until: int = NEVER) -> ListEntries:
-    """A file, or the values themselves. `until` is for the entries that have no expiry of their own."""
-    return read_values(data, settings).hashed(Hasher(settings.hash_key), until)
 
 
 def read_values(data: ListData, settings: Settings) -> ListedValues:
@@ -91,7 +101,9 @@ def _read_file(path: Path, settings: Settings) -> ListedValues:
             if len(sheet):
                 since = _times(sheet, "added", settings)
                 until = _times(sheet, "expires", settings)
-                batches.append(ListedValues(_values(sheet), since, until))
+                batches.append(
+                    ListedValues(_values(sheet), since, until, pa.repeat(sheet.file, len(sheet)), sheet.lines)
+                )
             if sum(map(len, batches)) > limits.LIST_ENTRIES:
                 raise InputError(f"{path} has more than {limits.LIST_ENTRIES:,} entries.")
     return ListedValues.concat(batches)
@@ -100,15 +112,32 @@ def _read_file(path: Path, settings: Settings) -> ListedValues:
 def _sheets(path: Path, scratch: Path, settings: Settings) -> Iterator[Sheet]:
     unpacked = unpack(path, str(path), scratch, settings.encoding)
     head = head_of(unpacked)
+    if _START_OF_AN_ARRAY_OF_VALUES.match(head):
+        return iter([_json_values(unpacked, str(path))])
     if head.startswith(PARQUET) or _START_OF_A_TABLE.match(head):
         return Source(path, scratch, settings, are_labels=True, has_footers=False).sheets()
     return _lines(unpacked, str(path))
 
 
+def _json_values(path: Path, name: str) -> Sheet:
+    """Its lines are taken to be its values, in their order."""
+    if path.stat().st_size > limits.DOCUMENT_BYTES:
+        raise InputError(
+            f"{name} is larger than {limits.DOCUMENT_BYTES:,} bytes. Save it with an entry on each line."
+        )
+    try:
+        values = msgspec.json.decode(path.read_bytes(), type=list[str | int | None])
+    except (msgspec.MsgspecError, ValueError):
+        raise InputError(f"{name} is not a JSON array of texts or whole numbers.") from None
+    return Sheet(name, {"value": column_of(values)}, 1 + np.arange(len(values)))
+
+
 def _lines(path: Path, name: str) -> Iterator[Sheet]:
     """A spreadsheet may have quoted each value, or put delimiters after it."""
     with path.open(encoding="utf-8", newline="") as file:
-        rows = enumerate(csv.reader(file, skipinitialspace=True, strict=True), 1)
+        rows = enumerate(
+            csv.reader((_COMMENT.sub("", line) for line in file), skipinitialspace=True, strict=True), 1
+        )
         try:
             while batch := list(islice(rows, ROWS)):
                 values = pa.array(["\t".join(cells).strip(";\t| \x1a") for _, cells in batch])

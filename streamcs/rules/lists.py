@@ -15,7 +15,8 @@ from streamcs.columns.table import ABSENT, Table
 from streamcs.columns.units import NEVER
 from streamcs.errors import InputError, suggestion
 from streamcs.reading.conditions.grammar import LIST_NAME
-from streamcs.reading.conditions.matching import FieldKeys, entry_keys, prefix_lengths
+from streamcs.reading.conditions.matching import FieldKeys, entry_keys, patterns_among
+from streamcs.reading.conditions.spellings import usual_spelling
 from streamcs.reading.values.text import as_exact_key
 
 _WINDOW = np.dtype([("since", "<i8"), ("until", "<i8")])
@@ -41,8 +42,9 @@ class ListEntries(Columns):
 
     @classmethod
     def removing(cls, values: pa.Array, hasher: Hasher) -> Self:
-        """Earlier releases stored a value as it was written, so that key is removed too."""
-        keys = np.union1d(entry_keys(values, hasher).keys, hasher(as_exact_key(values)))
+        """Earlier releases stored a value as it was written, or in its usual spelling. Those go too."""
+        former_keys = np.append(hasher(as_exact_key(values)), hasher(usual_spelling(values)))
+        keys = np.union1d(entry_keys(values, hasher).keys, former_keys)
         keys = keys[keys != BLANK]
         return cls(keys, since=np.zeros(len(keys), np.int64), until=np.zeros(len(keys), np.int64))
 
@@ -56,11 +58,11 @@ class ListEntries(Columns):
 
 
 class _List(Table):
-    """Each key's window of time, and the lengths of the ranges of addresses that may be among the keys."""
+    """Each key's window of time, and the patterns that may be among the keys."""
 
     def __init__(self) -> None:
         super().__init__(_WINDOW)
-        self.prefix_lengths = set[int]()
+        self.patterns = set[int]()
 
 
 class Lists(dict[str, _List]):
@@ -76,7 +78,7 @@ class Lists(dict[str, _List]):
         slots = table.find_or_add(entries.key, is_live)
         table.rows["since"][slots] = entries.since
         table.rows["until"][slots] = entries.until
-        table.prefix_lengths |= prefix_lengths(entries.key)
+        table.patterns |= patterns_among(entries.key)
 
     def has_match(self, name: str, field: FieldKeys, at: Array) -> Array:
         """Whether the list holds each row's value, in any of its spellings, at that row's time."""
@@ -87,7 +89,7 @@ class Lists(dict[str, _List]):
 
     def candidates(self, name: str, field: FieldKeys) -> list[Array]:
         """The keys under which this list may hold a field's values."""
-        return list(field.candidates(self[name].prefix_lengths)) if name in self else []
+        return list(field.candidates(self[name].patterns)) if name in self else []
 
     def holds(self, name: str, keys: Array, at: Array) -> Array:
         windows = self.windows(name, keys)

@@ -17,7 +17,8 @@ from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values.zones import zone_named
 from streamcs.records.actions import ACTION_WORDS, ACTIONS_BY_WORD
 from streamcs.rules.facts import Vocabulary, text_fields
-from streamcs.rules.list_file import ListData, read_list
+from streamcs.rules.hopeless_entries import fields_tried_on, refuse_hopeless_entries
+from streamcs.rules.list_file import ListData, read_values
 from streamcs.rules.lists import Lists, list_name
 from streamcs.rules.rulebook import Rule, Rulebook
 from streamcs.schema import Schema
@@ -126,13 +127,19 @@ def rulebook_of(
             raise InputError("A list does nothing until a rule names it. Give the rules too.")
         return None
     all_lists = Lists(stored_lists or {})
-    for name, data in (lists or {}).items():
-        all_lists.pop(list_name(name), None)
-        all_lists.change(list_name(name), read_list(data, settings))
+    given = {list_name(name): read_values(data, settings) for name, data in (lists or {}).items()}
+    for name, values in given.items():
+        all_lists.pop(name, None)
+        all_lists.change(name, values.hashed(schema.hasher))
     if isinstance(rules, RuleFile):
-        return rules.rulebook(Vocabulary(schema, settings), all_lists)
-    vocabulary = Vocabulary(schema, settings, text_fields(settings, sample))
-    return RuleFile.read(rules).rulebook(vocabulary, all_lists)
+        rulebook = rules.rulebook(Vocabulary(schema, settings), all_lists)
+    else:
+        rulebook = RuleFile.read(rules).rulebook(
+            Vocabulary(schema, settings, text_fields(settings, sample)), all_lists
+        )
+    for name, values in given.items():
+        refuse_hopeless_entries(values, fields_tried_on(name, rulebook.rules))
+    return rulebook
 
 
 def _fault_in(table: dict[str, Any]) -> str | None:

@@ -48,6 +48,16 @@ class Settings:
     )
     sensitive: tuple[str, ...] = setting((), texts, "Column that is masked in output and is no feature.")
     pass_through: tuple[str, ...] = setting((), texts, "Column that is copied into alerts.")
+    kinds: Mapping[str, str] | None = setting(
+        None,
+        readers.kinds,
+        f"COL=KIND, by which its spellings are one value: {', '.join(readers.KINDS)}. A backtest and init "
+        "recognise the rest, unless this is none.",
+    )
+    derived: Mapping[str, str] | None = setting(
+        None, readers.expressions, "NAME=EXPRESSION: a field that is made from others."
+    )
+    geoip: tuple[str, ...] = setting((), texts, "File of MaxMind's format, for COL:country and COL:owner.")
     incumbent: str | None = setting(None, text, "Column of your present system's verdict or score.")
     incumbent_threshold: float | None = setting(None, number(-1e12, 1e12), "The score from which it alerts.")
     incumbent_alerts_at: str | None = setting(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 Reader = Callable[[Any], Any]  # raises a ValueError that says what it expected
 _UNITS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds")
 TIME_FORMATS = ("day-first", "month-first", *_UNITS, "spreadsheet")
+KINDS = ("email", "phone", "ip", "address", "name", "account", "country", "id", "text")
 _ACTIONS = ("review", "step_up", "decline")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _LONGEST_SECONDS = 100 * 365 * 86_400
@@ -129,6 +130,25 @@ def table(value: Any) -> dict[str, Any]:
         if entries.setdefault(key.strip(), item.strip()) != item.strip():
             raise ValueError(f"expected one value for {key.strip()}")
     return entries
+
+
+def kinds(value: object) -> dict[str, str]:
+    found = {} if value in ("none", ["none"]) else table(value)
+    if not all(re.fullmatch(rf"{'|'.join(KINDS)}|phone\+[1-9]\d?\d?", str(kind)) for kind in found.values()):
+        raise ValueError(f"expected COL=KIND, where a kind is {', '.join(KINDS)}, or such as phone+44")
+    return found
+
+
+def expressions(value: object) -> dict[str, str]:
+    """A TOML table, or NAME=EXPRESSION, or a list of those. An expression may have commas."""
+    if not isinstance(value, Mapping):
+        pairs = [
+            text(item).partition("=") for item in (value if isinstance(value, list | tuple) else [value])
+        ]
+        value = {name.strip(): expression.strip() for name, _, expression in pairs}
+    if not all(re.fullmatch(r"[^\W\d]\w{0,99}", name) and expression for name, expression in value.items()):
+        raise ValueError("expected NAME=EXPRESSION, with a name of letters, digits and '_'")
+    return {name: text(expression) for name, expression in value.items()}
 
 
 def minor_units(value: object) -> int | str:

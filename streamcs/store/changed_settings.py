@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from streamcs.errors import InputError, listed
-from streamcs.schema import plain
+from streamcs.reading.derived import Derivations
+from streamcs.schema import columns_in, plain
 from streamcs.settings import Settings
 from streamcs.settings.readers import spelled
 
 _FEATURE_LISTS = ("numbers", "categories", "ages")
-_FEATURES = ("amount", "entity", *_FEATURE_LISTS)
+_FEATURES = ("amount", "entity", "kinds", *_FEATURE_LISTS)
 _FIXED = ("id", "time", "preset", *_FEATURES)
 
 
@@ -19,9 +20,13 @@ def changed_settings(stored: Settings, changes: Mapping[str, Any], *, may_change
     fixed = set(_FIXED).difference(_FEATURES if may_change_features else ())
     free_changes = {name: value for name, value in changes.items() if name not in fixed}
     settings = Settings.of(stored.written() | free_changes | {"hash_key": stored.hash_key})
+    settings = _with_earlier_derived_fields(stored, settings)
+    if may_change_features and settings.kinds is not None:
+        settings = replace(settings, kinds={**(stored.kinds or {}), **settings.kinds})
     for name in sorted(changes.keys() & fixed):
         given = getattr(Settings.of({name: changes[name]}), name)
-        if not _agrees(stored, name, given):
+        settings = _with_new_derived_fields(settings, name, given)
+        if not _agrees(settings, name, given):
             value = spelled(getattr(stored, name)) or "none"
             raise InputError(
                 f"The state was made with {name} = {value}, which cannot change. "
@@ -33,6 +38,30 @@ def changed_settings(stored: Settings, changes: Mapping[str, Any], *, may_change
         added = set(_features_of(settings)) - set(_features_of(stored))
         ignored_before = tuple(name for name in ignored_before if name not in added)
     return replace(settings, ignore=tuple(dict.fromkeys(ignored_before + settings.ignore)))
+
+
+def _with_earlier_derived_fields(stored: Settings, settings: Settings) -> Settings:
+    """Those that are given join the stored ones. One that has been learned from cannot change."""
+    derived = {**(stored.derived or {}), **(settings.derived or {})}
+    learned_from = {*_features_of(stored), *(name for entity in stored.entity for name in columns_in(entity))}
+    for name, expression in (stored.derived or {}).items():
+        if name in learned_from and derived[name] != expression:
+            raise InputError(
+                f"The state has learned from {name} = {expression}. Give the new field another name."
+            )
+    return replace(settings, derived=derived or None)
+
+
+def _with_new_derived_fields(settings: Settings, name: str, given: Any) -> Settings:
+    """Any run may add a derived field as a feature or an entity, since it needs no new column."""
+    derivations = Derivations(settings)
+    if name == "kinds" and given:
+        new_kinds = {field: kind for field, kind in given.items() if field in derivations}
+        return replace(settings, kinds=(new_kinds | dict(settings.kinds or {})) or settings.kinds)
+    if name not in ("entity", *_FEATURE_LISTS):
+        return settings
+    new = [field for field in given if field in derivations and field not in getattr(settings, name)]
+    return replace(settings, **{name: (*getattr(settings, name), *new)}) if new else settings  # type: ignore[arg-type]
 
 
 def _features_of(settings: Settings) -> list[str]:
@@ -55,6 +84,8 @@ def _check_change_of_features(stored: Settings, settings: Settings) -> None:
 
 
 def _agrees(stored: Settings, name: str, given: Any) -> bool:
+    if name == "kinds":  # more may have been recognised than were given
+        return bool((given or {}).items() <= (stored.kinds or {}).items())
     if name not in _FEATURE_LISTS:
         return plain(spelled(given)) == plain(spelled(getattr(stored, name)))
     # The settings that made the state may have named fewer features than were then found.

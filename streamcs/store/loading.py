@@ -18,6 +18,7 @@ from streamcs.intake.hash_key import with_stored_key
 from streamcs.intake.stream_time import EventClock
 from streamcs.ledger.ledger import Ledger
 from streamcs.ledger.side_ledger import SideLedger
+from streamcs.reading.derived import Derivations
 from streamcs.records.decisions import Decisions
 from streamcs.rules.changes import PublishedRules, RuleChange
 from streamcs.rules.list_file import ListData
@@ -130,7 +131,7 @@ def _change_settings(state: State, settings: Settings, may_change_features: bool
     schema = replace(Schema.of(settings), signed=former.schema.signed)
     was, now = layout_of(former.schema), layout_of(schema)
     if not may_change_features:
-        _check_features(schema, was.fingerprint)
+        _check_features(_less_new_derived_fields(schema, former.schema, settings), was.fingerprint)
     if now != was or settings.label_horizon > former.settings.label_horizon:  # these change what is filed
         state.fetch_all()
     arrays = former.arrays()
@@ -182,3 +183,14 @@ def _take_up_rules(
 def _check_features(schema: Schema, fingerprint: str) -> None:
     if layout_of(schema).fingerprint != fingerprint:
         raise InputError("These settings would change the state's features. Make a new one with a backtest.")
+
+
+def _less_new_derived_fields(schema: Schema, former: Schema, settings: Settings) -> Schema:
+    derivations = Derivations(settings)
+
+    def kept(names: tuple[str, ...], before: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in before or name not in derivations)
+
+    entities = tuple(one for one in schema.entities if one in former.entities or one[0] not in derivations)
+    numbers, categories = kept(schema.numbers, former.numbers), kept(schema.categories, former.categories)
+    return replace(schema, numbers=numbers, categories=categories, entities=entities, links=former.links)

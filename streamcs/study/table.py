@@ -9,13 +9,13 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import Hasher
 from streamcs.progress import Progress
+from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.files.sheet import BadRow, BadRows, Sheet
 from streamcs.reading.files.source import Data, Source
 from streamcs.reading.inference.column_roles import find_column
 from streamcs.reading.inference.feature_kinds import holds_numbers
 from streamcs.reading.inference.money_formats import find_decimal
 from streamcs.reading.inference.sample import Sample, take_sample
-from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.labels import UNREADABLE, read_label_column
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key

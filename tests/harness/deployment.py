@@ -13,6 +13,7 @@ from functools import cached_property
 from http.client import HTTPConnection
 from pathlib import Path
 
+import tomlkit
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import OffsetSpec
 from kafka.errors import RetriableError
@@ -130,8 +131,8 @@ class Site(ExitStack):
         self.schema = Schema.of(self.settings)
         self.folder = Path(folder) / self.settings.prefix / self.settings.site
         self.folder.mkdir(parents=True)
-        lines = (f"{key} = {json.dumps(value)}\n" for key, value in self.values.items() if value is not None)
-        (self.folder / "streamcs.toml").write_text("".join(lines))
+        written = {key: value for key, value in self.values.items() if value is not None}
+        (self.folder / "streamcs.toml").write_text(tomlkit.dumps(written))
 
     def start(self, role, *flags, patch="", **variables):
         worker = Worker(self, role, flags, variables, patch)

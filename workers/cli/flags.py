@@ -135,6 +135,8 @@ def _flag(setting: Field[Any], panel: str, is_shown: bool) -> inspect.Parameter:
     is_repeatable = setting.metadata["read"] in (
         readers.texts,
         readers.entities,
+        readers.kinds,
+        readers.expressions,
         readers.rate_table,
         readers.table,
     )

@@ -44,7 +44,7 @@ def add(
     listed = read_values([*(values or ()), *(files or ())], settings)
     with editing(settings, state) as editor:
         name = _name_to_write(name, editor, is_new)
-        entries = listed.hashed(editor.schema.hasher, _expiry(expires, editor.now()))
+        entries = editor.entries_for(name, listed, _expiry(expires, editor.now()))
         say(f"Added {len(entries):,} to @{name}, as version {editor.change(name, entries)}.")
         _warn_if_unused(name, editor)
 
@@ -84,7 +84,7 @@ def load(
     listed = read_values(file, settings)
     with editing(settings, state) as editor:
         name = _name_to_write(name, editor, is_new)
-        entries = listed.hashed(editor.schema.hasher, _expiry(expires, editor.now()))
+        entries = editor.entries_for(name, listed, _expiry(expires, editor.now()))
         if not len(entries):
             raise InputError(
                 f"{file} has no entry, so it would empty the list. For that: streamcs lists rollback {name} 0"

@@ -192,12 +192,20 @@ def simulate(
     card_testing: Annotated[
         bool, typer.Option("--card-testing", help="Add IP addresses, and attacks from them.")
     ] = False,
+    online_shop: Annotated[
+        bool,
+        typer.Option("--online-shop", help="Orders with emails and addresses, and rings that respell them."),
+    ] = False,
 ) -> None:
     """Make simulated card payments, with a shift in tactics after 30 days or half-way."""
     from ..operations.simulate import simulate_to_file, simulate_to_kafka
 
+    if online_shop and (card_testing or not output):
+        raise InputError(
+            "--online-shop needs a file, and no --card-testing. `streamcs replay` sends it to Kafka."
+        )
     if output:
-        rows = simulate_to_file(output, days, per_day, settings.seed, card_testing)
+        rows = simulate_to_file(output, days, per_day, settings.seed, card_testing, online_shop)
         say(f"Wrote {rows:,} simulated transactions to {output}.")
         return
     with connected(settings) as cluster:

@@ -13,7 +13,7 @@ from streamcs.errors import InputError
 from ..errors import Failure
 from ..settings import WorkerSettings
 from .flags import AsJson, LabelFiles, ListFiles, OfState, connected, named_files, with_settings
-from .terminal import say, show_table, terminal_progress
+from .terminal import say, show_table, terminal_progress, warn
 
 if TYPE_CHECKING:
     from streamcs.reading.inference.sample import Sample
@@ -40,12 +40,16 @@ def try_(
     as_json: AsJson = False,
 ) -> None:
     """Price a draft before it is published."""
+    from streamcs.backtesting.warnings import about_idle_rules
+
     from .summary import show_rules
 
     if files:
         priced = _try_on_files(draft, files, labels, named_files(lists), settings)
     else:
         priced = _try_on_log(draft, labels, named_files(lists), settings, state)
+        for warning in about_idle_rules(priced["rules"]):
+            warn(warning)
     if as_json:
         print(json.dumps(priced))
         return

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from streamcs.schema import Schema, source_of
+from streamcs.reading.derived import Derivations
+from streamcs.schema import Schema
 
 from ..messages.intake import TopicIntake
 from ..monitoring.metrics import GatewayMetrics
@@ -29,7 +30,7 @@ class HttpSide:
         self.fallback_rules = FallbackRules(schema, settings, self.pending)
         intake = TopicIntake(schema, settings, pause=lambda _: None)
         named = (*settings.ignore, *settings.sensitive, *settings.pass_through)
-        other_fields = [source_of(name)[0] for name in named]
+        other_fields = Derivations(settings).sources([*named, *(settings.derived or ())])
         handler = Handler(
             self.pending,
             self.fallback_rules,

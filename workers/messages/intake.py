@@ -12,10 +12,10 @@ from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
 from streamcs.intake.intake import Intake
 from streamcs.intake.label_fields import STEP_UP_RESULT
+from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.files.json_records import Decoded, RecordDecoder, UnusableRecord
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values.currencies import misfits
-from streamcs.reading.values.derived import WithBlanks
 from streamcs.reading.values.text import as_text
 from streamcs.records.labels import Labels
 from streamcs.records.transactions import Transactions

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcs.columns.compiled import Array
-from streamcs.reading.values.text import as_key
+from streamcs.reading.canonical.kinds import canonical
 from streamcs.records.transactions import Transactions
 from streamcs.schema import Schema
 
@@ -31,7 +31,7 @@ def routings(rows: Transactions, schema: Schema, partitions: int, *, has_rekeyer
 def plain_keys(rows: Transactions, schema: Schema) -> list[bytes]:
     """As a user would key them: by the first entity, or by the id where that is blank."""
     first_entity = schema.entities[0] if schema.entities else ()
-    columns = [as_key(rows.source.field(name)).to_pylist() for name in first_entity]
+    columns = [canonical(rows.source.field(name), schema.kind_of(name)).to_pylist() for name in first_entity]
     keys = []
     for id, *parts in zip(rows.id.to_pylist(), *columns, strict=True):
         has_entity = bool(parts) and all(parts)

@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterator
 
 from streamcs.errors import FormatError, InputError
+from streamcs.intake.masks import Masks
 from streamcs.records.incidents import Incident
 from streamcs.rules.rule_file import RuleFile
-from streamcs.schema import Schema, is_masked
+from streamcs.schema import Schema
 from streamcs.watching.wording import summary_of
 
 from ..errors import Failure
@@ -66,7 +67,7 @@ def _check_hash_key(cluster: Cluster, schema: Schema) -> Iterator[Finding]:
     remedy = "A new deployment gets a key: seed a new prefix, or run `streamcs seed --start-over`."
     for entity in schema.entities:
         for name in entity:
-            if is_masked(name, cluster.settings):
+            if Masks(cluster.settings).is_sensitive(name):
                 yield fix(f"{name!r} is sensitive, but its hashes have no key and can be guessed. {remedy}")
                 return
     yield note(f"The hashes have no key, so a hashed card number could be guessed. {remedy}")

@@ -6,9 +6,9 @@ from streamcs.errors import InputError
 from streamcs.intake.history import History
 from streamcs.intake.label_file import LabelFile
 from streamcs.progress import Progress
+from streamcs.reading.derived import Derivations
 from streamcs.reading.files.source import Data
 from streamcs.records.decisions import Decisions
-from streamcs.schema import source_of
 
 from ..feature_sets import FeatureSets
 from ..kafka.cluster import Cluster
@@ -49,10 +49,11 @@ def _load_for_sending(history: History) -> None:
     known_only_later = (history.settings.label, history.settings.label_time)
     fields = tuple(name for name in history.sample.fields if name not in known_only_later)
     # Numbers go as JSON numbers, unless their spelling matters, as it does in a key or a currency's sign.
-    as_written = {source_of(name).field for entity in schema.entities for name in entity} | schema.ages
+    in_entities = (name for entity in schema.entities for name in entity)
+    as_written = {*Derivations(history.settings).sources(in_entities), *schema.ages}
     if history.settings.rates and not history.settings.currency:
         as_written.add(schema.amount)
-    history.load(fields, numeric=tuple({schema.amount, *schema.numbers} - as_written))
+    history.load(fields, numeric=tuple({schema.amount, *schema.numbers}.intersection(fields) - as_written))
 
 
 def _logged(cluster: Cluster, features: FeatureSets) -> Iterator[Decisions]:

@@ -63,6 +63,11 @@ def learn_from_state(path: Path, settings: Settings, progress: Progress) -> Lear
         raise InputError(
             f"The state's features differ from the settings'{where}. Write them with `streamcs init --state`."
         )
+    for name in ("kinds", "derived"):
+        if (getattr(state.settings, name) or {}) != (getattr(settings, name) or {}):
+            raise InputError(
+                f"The state has other {name} than the settings. Write them with `streamcs init --state`."
+            )
     state.fetch_all()
     _finish(state.engine, state.clock.now, settings, progress, has_real_delays=state.is_served)
     if state.schema.signed != schema.signed:
@@ -75,7 +80,7 @@ def _forget_likeness(engine: Engine, schema: Schema) -> None:
     arrays = engine.entity_risk.arrays()
     engine.entity_risk = EntityRisk(schema, engine.settings.time_to_mature)
     engine.entity_risk.load(
-        {name: its for name, its in arrays.items() if name.split(".")[0] in ("clock", "rates")}
+        {name: its for name, its in arrays.items() if name.split(".")[0] in ("clock", "rates", "linked")}
     )
 
 

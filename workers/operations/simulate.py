@@ -16,6 +16,7 @@ from streamcs.intake.frame import Frame
 from streamcs.intake.intake import Intake
 from streamcs.output import create
 from streamcs.schema import Schema
+from streamcs.simulated_shop import shop_days
 from streamcs.simulator import COLUMNS, report_delays, simulate_days
 
 from ..feature_sets import FeatureSets
@@ -25,11 +26,13 @@ from .feeder import Feeder
 _LATEST_SHIFT_DAY = 30
 
 
-def simulate_to_file(path: Path, days: int, per_day: int, seed: int, card_testing: bool = False) -> int:
+def simulate_to_file(
+    path: Path, days: int, per_day: int, seed: int, card_testing: bool = False, online_shop: bool = False
+) -> int:
     """Returns how many payments were written."""
     if path.suffix not in (".csv", ".jsonl", ".parquet"):
         raise InputError(f"{path} must end in .csv, .jsonl or .parquet.")
-    frames = _days(days, per_day, seed, card_testing)
+    frames = shop_days(days, per_day, seed) if online_shop else _days(days, per_day, seed, card_testing)
     rows = 0
     with create(path, "wb") as file:
         if path.suffix == ".parquet":

@@ -12,8 +12,11 @@ import pyarrow as pa
 
 from streamcs.errors import FormatError, InputError, listed, suggestion
 from streamcs.reading.conditions.matching import FieldKeys, entry_keys
+from streamcs.reading.conditions.names import Raw
 from streamcs.rules.changes import Head, PublishedRules, RuleChange
 from streamcs.rules.facts import Vocabulary
+from streamcs.rules.hopeless_entries import fields_tried_on, refuse_hopeless_entries
+from streamcs.rules.list_file import ListedValues
 from streamcs.rules.lists import ListEntries, Lists
 from streamcs.rules.rule_file import RuleFile
 from streamcs.rules.rulebook import Rule, Rulebook
@@ -103,8 +106,9 @@ class ChangeLog(ABC):
         """Until when a list holds a value, in any of its spellings. It is zero if it never did."""
         lists = self.published.lists
         column = pa.array([value])
-        field = FieldKeys.of(column, self.schema.hasher)
-        keys = [entry_keys(column, self.schema.hasher).keys, *lists.candidates(name, field)]
+        keys = [entry_keys(column, self.schema.hasher).keys]
+        for kind in {"", *(field.kind for field in self.fields_tried_on(name))}:
+            keys += lists.candidates(name, FieldKeys.of(column, self.schema.hasher, kind))
         return int(lists.windows(name, np.concatenate(keys))["until"].max())
 
     def published_rules(self) -> Sequence[Rule]:
@@ -114,6 +118,15 @@ class ChangeLog(ABC):
     def rules_that_use(self, name: str) -> list[str]:
         """The names of the published rules that test a list."""
         return [rule.name for rule in self.published_rules() if name in rule.condition.list_names]
+
+    def fields_tried_on(self, name: str) -> list[Raw]:
+        """The fields that the published rules look up in a list."""
+        return fields_tried_on(name, self.published_rules())
+
+    def entries_for(self, name: str, values: ListedValues, until: int) -> ListEntries:
+        """Refuses a value that none of the list's fields can have."""
+        refuse_hopeless_entries(values, self.fields_tried_on(name))
+        return values.hashed(self.schema.hasher, until)
 
     def existing(self, name: str) -> str:
         """The name, if there is such a list."""

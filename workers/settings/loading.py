@@ -13,7 +13,7 @@ from streamcs.settings import Settings
 from . import WorkerSettings
 
 DEFAULT_FILE = Path("streamcs.toml")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PREFIX = "STREAMCS_"
 _SETTING_OF_VARIABLE = {f"{_PREFIX}{item.name.upper()}": item.name for item in fields(WorkerSettings)}
 _SECRETS = [item.name for item in fields(WorkerSettings) if item.metadata["secret"]]
@@ -64,7 +64,10 @@ def read_file(path: Path) -> dict[str, Any]:
         values = tomllib.loads(_read(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    if values.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
+    version = values.pop("version", FORMAT_VERSION)
+    if version == 1:  # what was learned under such a file has the hashes of values as they were written
+        values.setdefault("kinds", {})
+    elif version != FORMAT_VERSION:
         raise InputError(f"{path} is not of format version {FORMAT_VERSION}. Upgrade streamcs.")
     return values
 

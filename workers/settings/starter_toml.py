@@ -24,6 +24,7 @@ _WORTH_A_LOOK = {
     "categories",
     "sensitive",
     "pass_through",
+    "kinds",
     "cost",
     "brokers",
 }
@@ -34,6 +35,8 @@ _COMMENTS = {
     "numbers": "Features. To change them later, restart the workers one at a time.",
     "categories": "Features that are names or codes.",
     "pass_through": "Columns that are copied into alerts.",
+    "kinds": "Check these. All the spellings of such a value are one. A change restarts its histories.",
+    "derived": "Fields that are made from others. Each can be a feature or an entity, or be in a rule.",
     "fraud_value": "Check these. They are the labels, or the reasons for a dispute, that mean fraud.",
     "rates": "What one unit of each currency is worth in the currency of the cost. Any other is rejected.",
 }
@@ -64,6 +67,7 @@ def first_settings(sample: Sample, found: Findings) -> str:
 
 
 def as_toml(settings: Settings, warnings: Iterable[str] = ()) -> str:
+    settings = replace(settings, kinds=settings.kinds or {})
     heading = _comment("Settings for streamcs. A flag or a STREAMCS_* variable overrides each.")
     paragraphs = [f"{heading}version = {FORMAT_VERSION}\n"]
     paragraphs += [_comment(f"WARNING: {warning}") for warning in warnings]
@@ -78,6 +82,9 @@ def _paragraph(setting: Field[Any], settings: Settings) -> str:
     name = setting.name
     value = getattr(settings, name)
     comment = _comment(_COMMENTS.get(name, setting.metadata["help"]))
+    if name in ("kinds", "derived") and value:
+        lines = (f"{name}.{tomlkit.key(key).as_string()} = {_toml(item)}\n" for key, item in value.items())
+        return comment + "".join(lines)
     if name in _WORTH_A_LOOK or value != setting.default:
         return f"{comment}{name} = {_toml(value)}\n"
     if name == "maturity":

@@ -17,9 +17,11 @@ import pyarrow.compute as pc
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import BLANK
 from streamcs.errors import suggestion
+from streamcs.reading.canonical.kinds import canonical
 from streamcs.reading.conditions.grammar import COMPARISONS, LITERALS, NAMES, Mistake, Node, parse
-from streamcs.reading.conditions.matching import FieldKeys, entry_keys, has_other_spellings, prefix_lengths
+from streamcs.reading.conditions.matching import FieldKeys, entry_keys, patterns_among
 from streamcs.reading.conditions.names import Column, DecisionColumn, NamedLists, Names, Raw, finite
+from streamcs.reading.conditions.spellings import has_other_spellings
 from streamcs.reading.values.text import as_key, is_blank
 
 Facts = Mapping[Column, Any]  # a batch's columns
@@ -38,21 +40,23 @@ _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"
 _FLAG_WORDS = {"true": ("true", "t", "yes", "y", "1"), "false": ("false", "f", "no", "n", "0")}
 _EXACT_IN_A_FEATURE = 2**24
 _LARGEST_NUMBER = 1e38
+_LONGEST_CODE = 5
 _HASH = re.compile("#[0-9a-f]{16}")  # by which a drafted rule names a value that may not be shown
 
 
-class Condition:
-    """A condition that has been checked, and is ready to test rows.
+class _Expression:
+    """Turns a tree into functions of a batch's facts, and notes what they read."""
 
-    `holds` takes a batch's facts, and says of each row whether it meets the condition.
-    """
-
-    def __init__(self, text: str, vocabulary: Names, lists: NamedLists | None) -> None:
+    def __init__(self, vocabulary: Names, lists: NamedLists | None) -> None:
         self._vocabulary = vocabulary
         self._lists = lists
         self.columns: list[Column] = []  # all that it reads
-        self.list_names = set[str]()
-        self.holds = self._test(self._respelled(parse(text)), is_negated=False)
+        self.list_tests: list[tuple[str, Raw]] = []  # the name of each list, and the field that is looked up
+        self.needs_spellings: list[str] = []  # the fields of which a logged hash could give another answer
+
+    @property
+    def list_names(self) -> set[str]:
+        return {name for name, _ in self.list_tests}
 
     @property
     def raw_columns(self) -> list[Raw]:
@@ -150,21 +154,24 @@ class Condition:
         return is_field and max(whole_numbers, default=0) >= _EXACT_IN_A_FEATURE
 
     def _among_texts(self, value: Node, literals: tuple[Node, ...], is_negated: bool) -> Test:
-        if any(has_other_spellings(literal.text) for literal in literals):
+        kind = self._vocabulary.kind(value) if value.kind in NAMES else ""
+        needs_spelling = any(has_other_spellings(literal.text, kind) for literal in literals)
+        if needs_spelling:
             field = self._field_keys(value)
+            self.needs_spellings.append(value.text)
         else:  # the hashes in the decisions will do, and nothing more need be parsed
             key = self._column(self._key_column(value))
 
             def field(facts: Facts) -> FieldKeys:
                 return FieldKeys(key(facts))
 
-        wanted = np.concatenate([self._keys_of(literal) for literal in literals])
-        lengths = prefix_lengths(wanted)
+        wanted = np.concatenate([self._keys_of(literal, kind, needs_spelling) for literal in literals])
+        patterns = patterns_among(wanted)
 
         def test(facts: Facts) -> Array:
             keys = field(facts)
-            is_match = reduce(operator.or_, (_is_in(some, wanted) for some in keys.candidates(lengths)))
-            return _answer(is_match, is_negated, keys.usual != BLANK)
+            is_match = reduce(operator.or_, (_is_in(some, wanted) for some in keys.candidates(patterns)))
+            return _answer(is_match, is_negated, keys.is_present)
 
         return test
 
@@ -178,7 +185,7 @@ class Condition:
                 suggestion(node.text, lists) or " Make it with `streamcs lists add`, or give it with --list."
             )
             raise Mistake(node.at, f"There is no list {node.text!r}.{hint}")
-        self.list_names.add(node.text)
+        self.list_tests.append((node.text, self.raw_columns[-1]))
 
         def test(facts: Facts) -> Array:
             keys = field(facts)
@@ -186,7 +193,7 @@ class Condition:
                 keys.list_matches[node.text] = lists.has_match(
                     node.text, keys, facts[DecisionColumn("scored_at")]
                 )
-            return _answer(keys.list_matches[node.text], is_negated, keys.usual != BLANK)
+            return _answer(keys.list_matches[node.text], is_negated, keys.is_present)
 
         return test
 
@@ -229,23 +236,57 @@ class Condition:
 
     def _field_keys(self, node: Node) -> Callable[[Facts], FieldKeys]:
         key = self._key_column(node)
-        return self._column(Raw(node.text, "keys", logged=key if isinstance(key, DecisionColumn) else None))
+        logged = key if isinstance(key, DecisionColumn) else None
+        return self._column(Raw(node.text, "keys", self._vocabulary.kind(node), logged))
 
     def _column(self, column: Column) -> Value:
         self.columns.append(column)
         return operator.itemgetter(column)
 
-    def _keys_of(self, literal: Node) -> Array:
-        words = _FLAG_WORDS.get(literal.kind, ())
-        texts = [cased for word in words for cased in (word, word.title(), word.upper())] or [literal.text]
+    def _keys_of(self, literal: Node, kind: str, needs_spelling: bool) -> Array:
+        texts = pa.array(_ways_to_write(literal))
         hasher = self._vocabulary.hasher
-        as_written = hasher(as_key(pa.array(texts)))
-        if not as_written.all():
+        if not hasher(as_key(texts)).all():
             raise Mistake(literal.at, "This text counts as a blank. Write: is missing")
-        keys = np.union1d(as_written, entry_keys(pa.array(texts), hasher).keys)
+        keys = hasher(canonical(texts, kind))
+        if needs_spelling:
+            keys = np.concatenate([keys, hasher(as_key(texts)), entry_keys(texts, hasher).keys])
         if _HASH.fullmatch(literal.text):
             keys = np.append(keys, np.uint64(int(literal.text[1:], 16)))
-        return keys
+        return np.unique(keys[keys != BLANK])
+
+
+class Condition(_Expression):
+    """A condition that has been checked. `holds` takes a batch's facts, and says which rows meet it."""
+
+    def __init__(self, text: str, vocabulary: Names, lists: NamedLists | None) -> None:
+        super().__init__(vocabulary, lists)
+        self.holds = self._test(self._respelled(parse(text)), is_negated=False)
+
+
+class Formula(_Expression):
+    """Arithmetic, or a condition that counts as 1 or 0. `value` is NaN where what it needs is missing."""
+
+    def __init__(self, tree: Node, vocabulary: Names) -> None:
+        super().__init__(vocabulary, lists=None)
+        tree = self._respelled(tree)
+        if tree.kind in _ARITHMETIC:
+            self.value = self._number(tree)
+            if not self.columns:
+                raise Mistake(tree.at, "This uses no field.")
+        else:
+            holds = self._test(tree, is_negated=False)
+            fails = self._test(tree, is_negated=True)
+            self.value = lambda facts: np.select([holds(facts), fails(facts)], [1.0, 0.0], np.nan)
+
+
+def _ways_to_write(literal: Node) -> list[str]:
+    """A flag has many words, and a code that is given as a number may have lost its leading zeros."""
+    if literal.kind in _FLAG_WORDS:
+        return [cased for word in _FLAG_WORDS[literal.kind] for cased in (word, word.title(), word.upper())]
+    if literal.kind == "number" and literal.text.isdigit():
+        return [literal.text.zfill(length) for length in range(_LONGEST_CODE + 1)]
+    return [literal.text]
 
 
 def _answer(is_match: Array, is_negated: bool, is_present: Array) -> Array:
@@ -257,7 +298,7 @@ def _constant(node: Node) -> float:
     if node.kind in _FLAG_WORDS:
         return float(node.kind == "true")
     if node.kind != "number":
-        found = "text" if node.kind == "text" else "a condition"
+        found = {"text": "text", "call": "a function"}.get(node.kind, "a condition")
         raise Mistake(node.at, f"Expected a number, but this is {found}.")
     number = float(node.text)
     if abs(number) >= _LARGEST_NUMBER:

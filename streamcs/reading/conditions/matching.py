@@ -1,35 +1,40 @@
 """How a field's value is matched with a list's entry or a rule's text, when only their hashes may be kept.
 
-A value matches as it is written, in its usual spelling, or as an address within a range.
+A value matches in any of its spellings, or by a pattern: a range of IP addresses, or all under a domain.
 """
 
 import ipaddress
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
-from streamcs.columns.hashing import BLANK, U64, Hasher, buffers
-from streamcs.reading.values.cards import is_long_number, only_digits
-from streamcs.reading.values.text import as_exact_key, as_key, matches
+from streamcs.columns.hashing import BLANK, U64, Hasher
+from streamcs.reading.canonical.countries import spellings_of
+from streamcs.reading.canonical.editing import before, changed_where, one_by_one, replacing
+from streamcs.reading.canonical.emails import domains_of
+from streamcs.reading.canonical.ips import IPV4_PREFIX, canonical_ips, packed_ipv6
+from streamcs.reading.canonical.kinds import canonical
+from streamcs.reading.canonical.phones import as_dialled_at_home
+from streamcs.reading.conditions import spellings
+from streamcs.reading.conditions.spellings import listed_spelling, usual_spelling
+from streamcs.reading.values.text import as_exact_key, as_key, is_blank, matches
 
-_EMAIL_OR_DOMAIN = r"^(?:\S+@)?(?:[\pL\pN_-]+\.)+\pL[\pL\pN-]+$"
+MOST_BINS_IN_A_RANGE = 10_000
 _IPV4 = r"^(?P<a>\d{1,3})\.(?P<b>\d{1,3})\.(?P<c>\d{1,3})\.(?P<d>\d{1,3})$"
-_MAYBE_IPV6 = r"^[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*$"
-_MAYBE_A_RANGE = r"^[\da-fA-F]*[.:][\da-fA-F]*[.:][\da-fA-F:.]*(?:/[\d.]+| ?- ?[\da-fA-F:.]+)$"
-# Every address is taken as IPv6, in which those of IPv4 have these first 96 bits.
-_IPV4_PREFIX = bytes(10) + b"\xff\xff"
-_ADDRESS_BYTES = 16
-# The key of a range is 40 bits of its hash, this tag, and the length of its prefix. So a list of keys shows
-# which lengths are worth trying.
-_RANGE_TAG = U64(0xC1D700)
+_ADDRESS_BYTES = 16  # since every address is taken as IPv6
+# The key of a pattern is 40 bits of its hash, this tag, and its number. So a list of keys shows which
+# patterns are worth trying. A range's number is the length of its prefix, and a domain's follows those.
+_PATTERN_TAG = U64(0xC1D700)
 _TAG_BITS = U64(0xFFFF00)
-_LENGTH_BITS = U64(0xFF)
+_NUMBER_BITS = U64(0xFF)
+_LONGEST_PREFIX = 8 * _ADDRESS_BYTES
+_MOST_LABELS = 10  # of a domain
 
 
 class EntryKeys(NamedTuple):
@@ -39,115 +44,164 @@ class EntryKeys(NamedTuple):
 
 def entry_keys(values: pa.Array, hasher: Hasher) -> EntryKeys:
     """The keys under which these values are looked for."""
-    texts = usual_spelling(values)
-    keys = hasher(texts)
-    range_keys = []
-    range_rows = []
-    for row in np.flatnonzero(matches(texts, _MAYBE_A_RANGE)).tolist():
-        for address, length in _ranges_in(texts[row].as_py()):
-            range_keys.append(_range_keys(np.frombuffer(address, np.uint8)[None], length, hasher))
-            range_rows.append(row)
-            keys[row] = BLANK
+    written = as_key(values)
+    at_a_domain = matches(written, spellings.ANY_AT_A_DOMAIN)
+    keys = hasher(listed_spelling(changed_where(at_a_domain, written, domains_of)))
+    of_patterns: dict[int, Array] = {}
+    for pattern, keys_of in (
+        (spellings.RANGE_OF_IPS, _keys_of_ips),
+        (spellings.RANGE_OF_BINS, _keys_of_bins),
+        (spellings.UNDER_A_DOMAIN, _keys_under),
+    ):
+        for row in np.flatnonzero(matches(written, pattern)).tolist():
+            if len(its_keys := keys_of(written[row].as_py(), hasher)):
+                of_patterns[row] = its_keys
+    keys[list(of_patterns)] = BLANK
     plain_rows = np.flatnonzero(keys)
-    rows = np.append(plain_rows, np.array(range_rows, np.int64))
+    rows = np.concatenate([plain_rows, *(np.full(len(its), row) for row, its in of_patterns.items())])
     order = np.argsort(rows, kind="stable")
-    return EntryKeys(np.concatenate([keys[plain_rows], *range_keys])[order], rows[order])
+    return EntryKeys(np.concatenate([keys[plain_rows], *of_patterns.values()])[order], rows[order])
 
 
-def prefix_lengths(keys: Array) -> set[int]:
-    """The lengths of the ranges among these keys, and now and then one more by chance."""
-    lengths = keys[(keys & _TAG_BITS) == _RANGE_TAG] & _LENGTH_BITS
-    return {length for length in np.unique(lengths).tolist() if length <= 8 * _ADDRESS_BYTES}
+def patterns_among(keys: Array) -> set[int]:
+    """The numbers of the patterns among these keys, and now and then one more by chance."""
+    numbers = keys[(keys & _TAG_BITS) == _PATTERN_TAG] & _NUMBER_BITS
+    return {number for number in np.unique(numbers).tolist() if number <= _LONGEST_PREFIX + _MOST_LABELS}
 
 
-def usual_spelling(values: pa.Array) -> pa.StringArray:
-    """Emails and domains in lower case, card numbers without gaps, and IPv6 addresses at their shortest.
-
-    >>> usual_spelling(pa.array(["Bad.Guy@Example.com", "2001:DB8:0::1", "Tok_A"])).to_pylist()
-    ['bad.guy@example.com', '2001:db8::1', 'Tok_A']
-    """
-    texts = as_key(values)
-    has_byte = np.bincount(buffers(texts).content, minlength=256) > 0  # which spares most columns any search
-    if has_byte[ord(".")]:
-        texts = pc.if_else(matches(texts, _EMAIL_OR_DOMAIN), pc.utf8_lower(texts), texts)
-    if has_byte[ord(" ")] or has_byte[ord("-")]:
-        texts = pc.if_else(is_long_number(texts), only_digits(texts), texts)
-    if has_byte[ord(":")]:
-        is_ipv6 = matches(texts, _MAYBE_IPV6)
-        shortest = pa.array([_shortest(text) for text in texts.filter(is_ipv6).to_pylist()], pa.string())
-        texts = pc.replace_with_mask(texts, pa.array(is_ipv6), shortest)
-    return texts
+def bins_in(text: str) -> range:
+    """Those of a range such as 411125-411135. There are none if it runs backwards or is too long."""
+    first, last = map(int, text.split("-"))
+    return range(first, last + 1) if last - first < MOST_BINS_IN_A_RANGE else range(0)
 
 
-def has_other_spellings(text: str) -> bool:
-    """Whether a value that is written differently may match this one."""
-    texts = pa.array([text])
-    is_address = matches(texts, f"{_EMAIL_OR_DOMAIN}|{_MAYBE_IPV6}|{_MAYBE_A_RANGE}")
-    return bool(is_address[0] or is_long_number(texts)[0])
+class Written(NamedTuple):
+    """A field's values as they came."""
+
+    values: pa.Array
+    kind: str
+    hasher: Hasher
 
 
 class FieldKeys:
     """The keys that one field of a batch may match by. Zero is a blank."""
 
-    def __init__(self, usual: Array, column: pa.Array | None = None, hasher: Hasher | None = None) -> None:
-        """Hold the keys of a field's usual spelling.
+    def __init__(self, usual: Array, written: Written | None = None) -> None:
+        """Hold the keys of a field's canonical or usual spelling.
 
-        With no column, as in the decision log, the hashes that were stored are all that there is.
+        With nothing `written`, as in the decision log, the hashes that were stored are all that there is.
         """
         self.usual = usual
         self.list_matches: dict[str, Array] = {}  # by list, since several rules may ask
-        self._column = column
-        self._hasher = hasher
+        self._written = written
 
     @classmethod
-    def of(cls, column: pa.Array, hasher: Hasher) -> "FieldKeys":
-        return cls(hasher(usual_spelling(column)), column, hasher)
-
-    def candidates(self, lengths: Iterable[int]) -> Iterator[Array]:
-        """A key for each row, for each way in which it may match. Ranges of these `lengths` are tried."""
-        yield self.usual
-        if self._column is None or self._hasher is None or pa.types.is_integer(self._column.type):
-            return
-        if self._as_written is not None:  # which is how earlier releases stored a list's entries
-            yield self._as_written
-        for length in lengths:
-            rows, addresses = self._addresses
-            if len(rows):
-                keys = np.zeros(len(self.usual), np.uint64)
-                keys[rows] = _range_keys(addresses, length, self._hasher)
-                yield keys
+    def of(cls, values: pa.Array, hasher: Hasher, kind: str = "") -> Self:
+        texts = canonical(values, kind) if kind else usual_spelling(values)
+        return cls(hasher(texts), Written(values, kind, hasher))
 
     @cached_property
-    def _as_written(self) -> Array | None:
-        assert self._hasher
-        keys = self._hasher(as_exact_key(self._column))
-        return None if np.array_equal(keys, self.usual) else keys
+    def is_present(self) -> Array:
+        """A placeholder has no canonical form, but can be named as it is written."""
+        if self._written and self._written.kind:
+            return ~is_blank(as_key(self._written.values))
+        return np.asarray(self.usual != BLANK)
+
+    def candidates(self, patterns: Iterable[int]) -> Iterator[Array]:
+        """A key for each row, for each way in which it may match. These `patterns` are tried too."""
+        yield self.usual
+        if self._written:
+            yield from self._other_spellings
+            for number in patterns:
+                yield self._in_ranges(number) if number <= _LONGEST_PREFIX else self._under_domains(number)
+
+    @cached_property
+    def _other_spellings(self) -> list[Array]:
+        """Earlier releases stored an entry as it was written, or in its usual spelling."""
+        assert self._written
+        values, kind, hasher = self._written
+        forms = [as_exact_key(values)]
+        if kind or not pa.types.is_integer(values.type):
+            forms += [usual_spelling(values), listed_spelling(values), *_aliases(values, kind)]
+        if pc.match_substring(forms[0], "@").true_count:
+            forms.append(domains_of(forms[0]))
+        distinct = {keys.tobytes(): keys for keys in map(hasher, forms)}
+        return [keys for keys in distinct.values() if not np.array_equal(keys, self.usual)]
+
+    def _in_ranges(self, length: int) -> Array:
+        assert self._written
+        rows, addresses = self._addresses
+        keys = np.zeros(len(self.usual), np.uint64)
+        keys[rows] = _range_keys(addresses, length, self._written.hasher)
+        return keys
+
+    def _under_domains(self, number: int) -> Array:
+        assert self._written
+        last_labels = rf"(?s)^(?:.*[@.])?((?:[^@.]+\.){{{number - _LONGEST_PREFIX - 1}}}[^@.]+)$"
+        domains = replacing(last_labels, r"\1")(pc.utf8_lower(as_key(self._written.values)))
+        return _tagged(self._written.hasher(domains), number)
 
     @cached_property
     def _addresses(self) -> tuple[Array, Array]:
-        """The rows that hold an IP address, and the 16 bytes of each."""
-        texts = usual_spelling(self._column)
+        """The rows that hold an IP address or a network, and the 16 bytes of each."""
+        assert self._written
+        written = before("/", as_key(self._written.values))
+        texts = canonical_ips(written)
+        texts = pc.if_else(is_blank(texts), written, texts)
         ipv4_rows = np.flatnonzero(matches(texts, _IPV4))
         parts = pc.extract_regex(texts.take(ipv4_rows), _IPV4).flatten()
         octets = np.column_stack([part.cast(pa.int32()).to_numpy() for part in parts])
         is_valid = (octets < 256).all(axis=1)
         addresses = np.zeros((len(texts), _ADDRESS_BYTES), np.uint8)
-        addresses[ipv4_rows, :12] = np.frombuffer(_IPV4_PREFIX, np.uint8)
+        addresses[ipv4_rows, :12] = np.frombuffer(IPV4_PREFIX, np.uint8)
         addresses[ipv4_rows, 12:] = octets
         rows = ipv4_rows[is_valid].tolist()
-        for row in np.flatnonzero(matches(texts, _MAYBE_IPV6)).tolist():
-            for address, _ in _ranges_in(texts[row].as_py()):
+        for row in np.flatnonzero(matches(texts, ":")).tolist():
+            if address := packed_ipv6(texts[row].as_py()):
                 addresses[row] = np.frombuffer(address, np.uint8)
                 rows.append(row)
         return np.array(rows, np.int64), addresses[rows]
 
 
-def _shortest(text: str) -> str:
-    try:
-        address = ipaddress.IPv6Address(text)
-    except ValueError:
-        return text
-    return str(address.ipv4_mapped or address)
+def _aliases(values: pa.Array, kind: str) -> list[pa.StringArray]:
+    """How an entry that does not look like its kind, such as `ng` or a local number, may have been stored."""
+    kind_name, _, calling_code = kind.partition("+")
+    if kind_name not in ("phone", "country", "name"):
+        return []
+    texts = canonical(values, kind)
+    if kind_name == "phone":
+        return [pc.utf8_ltrim(texts, "+"), *(as_dialled_at_home(texts, calling_code) if calling_code else ())]
+    forms = [texts]
+    if kind_name == "country":
+        most = max(map(len, map(spellings_of, texts.unique().to_pylist())), default=0)
+        forms = [one_by_one(partial(_spelling_of_country, at))(texts) for at in range(most)]
+    return [
+        listed_spelling(cased)
+        for one in forms
+        for cased in (one, pc.utf8_lower(one), pc.utf8_upper(one), pc.utf8_title(one))
+    ]
+
+
+def _spelling_of_country(number: int, code: str) -> str:
+    return spellings_of(code)[min(number, len(spellings_of(code)) - 1)]
+
+
+def _keys_of_ips(text: str, hasher: Hasher) -> Array:
+    blocks = [(np.frombuffer(address, np.uint8)[None], length) for address, length in _ranges_in(text)]
+    return np.array([_range_keys(address, length, hasher)[0] for address, length in blocks], np.uint64)
+
+
+def _keys_of_bins(text: str, hasher: Hasher) -> Array:
+    """An id may look like a range, so the text itself is among the keys."""
+    digits = len(text.partition("-")[0].strip())
+    bins = [str(one).zfill(digits) for one in bins_in(text)]
+    return np.append(hasher(pa.array(bins, pa.string())), hasher(listed_spelling(pa.array([text]))))
+
+
+def _keys_under(text: str, hasher: Hasher) -> Array:
+    domain = text.lstrip("*@.").lower()
+    labels = min(domain.count(".") + 1, _MOST_LABELS)
+    return _tagged(hasher(pa.array([domain])), _LONGEST_PREFIX + labels)
 
 
 def _ranges_in(text: str) -> list[tuple[bytes, int]]:
@@ -161,7 +215,7 @@ def _ranges_in(text: str) -> list[tuple[bytes, int]]:
             blocks = [ipaddress.ip_network(text, strict=False)]
     except (ValueError, TypeError):
         return []
-    prefix = _IPV4_PREFIX if blocks[0].version == 4 else b""
+    prefix = IPV4_PREFIX if blocks[0].version == 4 else b""
     return [(prefix + block.network_address.packed, 8 * len(prefix) + block.prefixlen) for block in blocks]
 
 
@@ -171,4 +225,8 @@ def _range_keys(addresses: Array, length: int, hasher: Hasher) -> Array:
     starts = _ADDRESS_BYTES * np.arange(len(addresses) + 1, dtype=np.int32)
     content = [None, pa.py_buffer(starts), pa.py_buffer(addresses & mask)]
     hashes = hasher(pa.Array.from_buffers(pa.binary(), len(addresses), content))
-    return np.asarray(hashes & ~(_TAG_BITS | _LENGTH_BITS) | _RANGE_TAG | U64(length))
+    return _tagged(hashes, length)
+
+
+def _tagged(hashes: Array, pattern: int) -> Array:
+    return np.asarray(hashes & ~(_TAG_BITS | _NUMBER_BITS) | _PATTERN_TAG | U64(pattern))

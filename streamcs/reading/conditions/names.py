@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import Hasher
+from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.conditions.grammar import Node
-from streamcs.reading.conditions.matching import FieldKeys
+from streamcs.reading.conditions.matching import FieldKeys, Written
+from streamcs.reading.conditions.spellings import usual_spelling
 from streamcs.reading.values.numbers import read_numbers
 from streamcs.reading.values.text import as_key
 from streamcs.schema import spelled_like
@@ -31,20 +32,24 @@ class Raw(NamedTuple):
 
     field: str
     form: Literal["number", "key", "keys", "text"]
+    kind: str = ""  # if it has a canonical form
     logged: DecisionColumn | None = None  # the hashes that stand in for "keys" where there is no record
 
-    def read(self, values: pa.Array, hasher: Hasher, decimal: str | None) -> Any:
+    def read_from(self, fields: WithBlanks, hasher: Hasher, decimal: str | None) -> Any:
         """The field's values in this form.
 
         A blank is NaN as a number, zero as a key, and the empty string as text, which is in lower case.
         """
         if self.form == "number":
-            return finite(read_numbers(values, decimal))
+            return finite(read_numbers(fields[self.field], decimal))
         if self.form == "key":
-            return hasher(as_key(values))
+            return hasher(fields.canonical(self.field, self.kind))
         if self.form == "keys":
-            return FieldKeys.of(values, hasher)
-        return pc.utf8_lower(as_key(values))
+            texts = (
+                fields.canonical(self.field, self.kind) if self.kind else usual_spelling(fields[self.field])
+            )
+            return FieldKeys(hasher(texts), Written(fields[self.field], self.kind, hasher))
+        return pc.utf8_lower(as_key(fields[self.field]))
 
 
 Column = DecisionColumn | Raw
@@ -62,6 +67,9 @@ class Names(Protocol):
     def is_number(self, name: Node) -> bool: ...
 
     def is_field(self, name: Node) -> bool: ...
+
+    def kind(self, name: Node) -> str:
+        """A blank, unless the field has a canonical form."""
 
     def number(self, name: Node) -> Column: ...
 

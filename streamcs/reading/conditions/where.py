@@ -8,10 +8,10 @@ import pyarrow as pa
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import Hasher
 from streamcs.errors import InputError
+from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.conditions.condition import Condition
 from streamcs.reading.conditions.grammar import Mistake, Node
 from streamcs.reading.conditions.names import Column, Raw, respelled
-from streamcs.reading.values.derived import WithBlanks
 from streamcs.schema import source_of
 
 
@@ -27,7 +27,7 @@ class Where:
         """Check the condition. It may write the names of these `columns` in any case and spacing."""
         self._decimal = decimal
         try:
-            self._condition = Condition(text, _AnyField(columns), lists=None)
+            self._condition = Condition(text, AnyField(columns), lists=None)
         except Mistake as mistake:
             raise InputError(f"Setting where, character {mistake.at + 1}: {mistake.why}") from None
         self.fields = tuple(dict.fromkeys(source_of(name).field for name in self._condition.fields))
@@ -35,21 +35,22 @@ class Where:
     def holds(self, fields: Mapping[str, pa.Array], rows: int) -> Array:
         fields = WithBlanks(fields, rows)
         facts: dict[Column, object] = {
-            column: column.read(fields[column.field], _AnyField.hasher, self._decimal)
+            column: column.read_from(fields, AnyField.hasher, self._decimal)
             for column in self._condition.raw_columns
         }
         with np.errstate(all="ignore"):
             return self._condition.holds(facts)
 
 
-class _AnyField:
-    """The names in a `where` condition, all of which are fields of the record."""
+class AnyField:
+    """The names in a `where` condition or a derived field, all of which are fields of the record."""
 
     hasher = Hasher()
     is_typed = False
 
-    def __init__(self, columns: Collection[str]) -> None:
+    def __init__(self, columns: Collection[str], kinds: Mapping[str, str] | None = None) -> None:
         self._columns = columns
+        self._kinds = kinds or {}
 
     def spelling(self, name: Node) -> str:
         return respelled(name.text, self._columns)
@@ -60,8 +61,11 @@ class _AnyField:
     def is_field(self, name: Node) -> bool:
         return True
 
+    def kind(self, name: Node) -> str:
+        return self._kinds.get(name.text, "")
+
     def number(self, name: Node) -> Column:
         return Raw(name.text, "number")
 
     def key(self, name: Node) -> Column:
-        return Raw(name.text, "key")
+        return Raw(name.text, "key", self.kind(name))

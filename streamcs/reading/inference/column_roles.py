@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from streamcs.errors import InputError, listed, suggestion
+from streamcs.reading.derived import Derivations
 from streamcs.reading.inference import time_columns
 from streamcs.reading.inference.feature_kinds import OF_A_PAYMENT
 from streamcs.reading.inference.sample import Sample
@@ -54,7 +55,7 @@ class Roles(NamedTuple):
 def find_column(name: str, columns: Collection[str], setting: str) -> str:
     """The column that a setting names, or an error that says what there is."""
     source, part = source_of(name)
-    if part and name not in columns and setting in ("entity", "pass_through"):
+    if part and name not in columns and setting in _SETTINGS_OF_SEVERAL:
         return f"{find_column(source, columns, setting)}:{part}"
     column = spelled_like(name, columns)
     if column is None:
@@ -105,6 +106,14 @@ def _named_columns(columns: Collection[str], settings: Settings, needs_label: bo
         return setting_for(*(find_column(part.strip(), columns, setting) for part in parts))
 
     named: dict[str, Any] = {}
+    for name in settings.derived or ():
+        if name in columns:
+            raise InputError(f"The derived field {name!r} has the name of a column. Give it another.")
+    for name in Derivations(replace(settings, ignore=tuple(columns))).sources(settings.derived or ()):
+        find_column(name, columns, "derived")
+    columns = [*columns, *(settings.derived or ())]
+    if settings.kinds:
+        named["kinds"] = {find(name, "kinds"): kind for name, kind in settings.kinds.items()}
     for setting in _SETTINGS_OF_SEVERAL:
         given = getattr(settings, setting)
         named[setting] = tuple(find(name, setting) for name in given) if given else given
@@ -192,15 +201,14 @@ def check_columns(
 
     A sparse file may lack one, unless it is an entity's or seems to be there under another name.
     """
-    entity_columns = [source_of(name).field for name in entities]
     if len(files) > 1:
         explained = set.intersection(*(columns.names for columns in files.values()))
     else:
         explained = set(needed)
-    for name in (*entity_columns, *needed):
+    for name in (*entities, *needed):
         for file, columns in files.items():
             if name in columns.names:
                 continue
             hint = suggestion(name, columns.names - explained, cutoff=0.8 if columns.is_sparse else 0.5)
-            if name in entity_columns or hint or not columns.is_sparse:
+            if name in entities or hint or not columns.is_sparse:
                 raise InputError(f"There is no column {name!r} in {file}.{hint}")

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from streamcs.errors import listed
+from streamcs.errors import InputError, listed
 from streamcs.progress import Progress
+from streamcs.reading.canonical import places
+from streamcs.reading.derived import Derivations
 from streamcs.reading.files.sheet import Sheet
 from streamcs.reading.inference import label_formats, money_formats, time_formats
 from streamcs.reading.inference.column_roles import plainly_labels, resolve_roles
@@ -14,9 +16,12 @@ from streamcs.reading.inference.misreadings import misreadings
 from streamcs.reading.inference.refunds import refuse_refunds
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.inference.unfit_features import card_columns, find_leaks, known_only_later
+from streamcs.reading.inference.usual_fields import Usual, with_usual_fields
+from streamcs.reading.inference.value_kinds import recognise_kinds
 from streamcs.reading.values import times
-from streamcs.schema import Schema, columns_in
+from streamcs.schema import Schema, columns_in, kinds_of, source_of
 from streamcs.settings import Settings
+from streamcs.settings.readers import spelled
 
 _ANNOUNCED_FORMATS = ("time_format", "time_zone", "payment_sign", "blank_labels")
 
@@ -47,7 +52,8 @@ def complete_settings(
 ) -> Findings:
     """Fill in what `given` leaves open. Ambiguous data is refused, with the setting that settles it.
 
-    Given the `sheets` that the sample is from, it also chooses the entities, if those are open.
+    Given the `sheets` that the sample is from, it also recognises kinds, derives the usual fields, and
+    chooses the entities if those are open.
     """
     settings, detected = resolve_roles(sample, given, needs_label=needs_label)
     all_cards = card_columns(sample)
@@ -65,14 +71,19 @@ def complete_settings(
     known_later = _unlisted(known_only_later(sample), settings)
     known_later = [name for name in known_later if name not in (*settings.ignore, *settings.entity)]
     settings = replace(settings, ignore=(*settings.ignore, *known_later))
+    _check_geoip(sample, settings)
+    delivery_address = None
+    if sheets is not None and given.kinds != {}:
+        settings, delivery_address = _with_kinds(sample, settings)
     with_features = _with_features(sample, settings)
     if sheets is not None and given.leaves_entities_open and given.recipe.has_history_features:
-        settings = replace(settings, entity=choose_entities(sheets, sample, with_features))
+        settings = replace(settings, entity=choose_entities(sheets, sample, with_features, delivery_address))
         with_features = _with_entities_as_categories(sample, settings, with_features)
     settings = with_features
 
     detected += [name for name in _ANNOUNCED_FORMATS if getattr(settings, name) != getattr(given, name)]
     notes = _notes(sample, given, settings, detected)
+    notes += _notes_on_kinds(given, settings)
     if settings.entity and not given.entity:
         notes.append(
             f"Keeping a history for {listed(settings.entity)}. To choose otherwise, name each with --entity, "
@@ -95,6 +106,39 @@ def complete_settings(
     ]
     warnings += misreadings(sample, settings)
     return Findings(settings, notes, warnings, tuple(leaks))
+
+
+def _check_geoip(sample: Sample, settings: Settings) -> None:
+    for name in (*settings.numbers, *settings.categories, *settings.entity):
+        if source_of(name).part in places.PARTS and name not in sample.fields and not settings.geoip:
+            raise InputError(f"{name!r} needs a file of MaxMind's format. Name it with --geoip.")
+
+
+def _with_kinds(sample: Sample, settings: Settings) -> Usual:
+    """The settings with the kinds that the user left open, and with the fields that follow from them."""
+    no_features = replace(settings, sensitive=(), numbers=(), categories=(), ages=(), ignore=())
+    columns = _unlisted(sorted(sample.fields), no_features)
+    columns = [name for name in columns if name not in (*settings.numbers, *settings.ages, settings.currency)]
+    kinds = recognise_kinds(sample, columns) | dict(settings.kinds or {})
+    if not kinds or not settings.recipe.has_history_features:
+        return Usual(replace(settings, kinds=kinds or None), None)
+    return with_usual_fields(sample, replace(settings, kinds=kinds))
+
+
+def _notes_on_kinds(given: Settings, settings: Settings) -> list[str]:
+    notes = []
+    recognised = {name: kind for name, kind in kinds_of(settings).items() if name not in (given.kinds or ())}
+    if recognised:
+        notes.append(
+            f"All the spellings of a value count as one in {spelled(recognised)}. To keep a column as it is "
+            "written, give --kinds COL=text."
+        )
+    named = [*settings.numbers, *settings.categories, *(settings.derived or ())]
+    derivations = Derivations(settings)
+    given_names = {*given.numbers, *given.categories, *(given.derived or ())}
+    if derived := sorted({name for name in named if name in derivations} - given_names):
+        notes.append(f"Deriving {', '.join(derived)}.")
+    return notes
 
 
 def _unlisted(columns: list[str], settings: Settings) -> list[str]:
@@ -140,7 +184,8 @@ def _with_features(sample: Sample, settings: Settings) -> Settings:
     }
     taken = {*settings.numbers, *settings.categories, *settings.ages, settings.incumbent}
     for name in sorted(sample.fields.keys() - taken):
-        kinds[kind_of_feature(name, sample, settings)].append(name)
+        has_a_kind = name in kinds_of(settings)
+        kinds["categories" if has_a_kind else kind_of_feature(name, sample, settings)].append(name)
     # The schema drops those that have a role, or are ignored or sensitive.
     schema = Schema.of(replace(settings, **kinds))  # type: ignore[arg-type]
     numbers = tuple(name for name in schema.numbers if name not in schema.ages)

@@ -12,14 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs.columns.compiled import Array
+from streamcs.reading.canonical.kinds import canonical
+from streamcs.reading.canonical.parts import WithBlanks
+from streamcs.reading.derived import Derivations
 from streamcs.reading.files.sheet import Sheet
 from streamcs.reading.inference.feature_kinds import words_of
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values import times
 from streamcs.reading.values.cards import is_card_number
-from streamcs.reading.values.derived import WithBlanks
-from streamcs.reading.values.text import as_key, is_blank, matches
-from streamcs.schema import columns_in, plain
+from streamcs.reading.values.text import is_blank, matches
+from streamcs.schema import columns_in, kinds_of, plain
 from streamcs.settings import Settings
 
 # The kinds of entity, with the payer's first, since the first entity keys the topic.
@@ -30,16 +32,15 @@ _NAMES_OF_KINDS = {
     "device": r"device",
     "email": r"email|emailaddress",
     "ip": r"ip|ipaddress",
+    "phone": r"phone|mobile",
 }
 _SUFFIX = r"id|no|num|number|hash|token|key|name|info|fingerprint|uuid|address|\d"
-_VALUES_OF_KINDS = {"email": r"^[^@\s]+@[^@\s]+\.\w+$", "ip": r"^\d{1,3}(\.\d{1,3}){3}$"}
 _NAME_OF_AN_ADDRESS = re.compile(r"(billing|bill)?(addr|address|zip|zipcode|postcode|postalcode)\d?")
 _LIKE_AN_ID = r"^[\w:-]*\d[\w:-]*$"
 _ROWS_JUDGED = 20_000
 _FEWEST_VALUES = 10
 _FEWEST_VALUES_OF_AN_UNNAMED_ID = 50
 _FEWEST_ROWS_TO_RECUR = 1_000
-_MOST_ENTITIES = 4
 
 
 class _Column(NamedTuple):
@@ -63,7 +64,9 @@ class _Column(NamedTuple):
         return has_many and self.recurs and not is_dominated and not has_fractions
 
 
-def choose_entities(sheets: Iterable[Sheet], sample: Sample, settings: Settings) -> tuple[str, ...]:
+def choose_entities(
+    sheets: Iterable[Sheet], sample: Sample, settings: Settings, delivery_address: str | None
+) -> tuple[str, ...]:
     """The columns whose values should each have a history, with the payer's first.
 
     The settings must be complete in all else. `sample` only tells whether the sheets are in time order.
@@ -75,7 +78,7 @@ def choose_entities(sheets: Iterable[Sheet], sample: Sample, settings: Settings)
     by_kind: dict[str, _Column] = {}
     for column in sorted(columns, key=lambda column: len(column.values)):  # so the one with most values wins
         kind = _kind_by_name(column.name, is_number=column.name in settings.numbers) or _kind_by_values(
-            column
+            column, settings
         )
         if kind and column.names_individuals:
             by_kind[kind] = column
@@ -88,14 +91,21 @@ def choose_entities(sheets: Iterable[Sheet], sample: Sample, settings: Settings)
         entities[1:1] = _payer_at_an_address(payer, columns, rows)
     else:
         entities[:0] = _unnamed_ids([column for column in columns if column.name not in entities], settings)
-    return tuple(entities[:_MOST_ENTITIES])
+    if (
+        delivery_address
+        and delivery_address not in entities
+        and (entities or delivery_address in sample.fields)
+    ):
+        entities.append(delivery_address)
+    return tuple(entities)
 
 
 def _candidates(settings: Settings) -> list[str]:
     """The categories, the sensitive columns, and the numbers that are named as an entity or an address is."""
     numbers = [name for name in settings.numbers if _kind_by_name(name, is_number=True) or _is_address(name)]
     names = {*settings.categories, *settings.sensitive, *numbers} - set(settings.ignore)
-    return sorted(name for name in names if "+" not in name)
+    derivations = Derivations(settings)
+    return sorted(name for name in names if "+" not in name and name not in derivations)
 
 
 def _is_in_time_order(sample: Sample, settings: Settings) -> bool:
@@ -118,7 +128,8 @@ def _earliest_rows(
         fields = WithBlanks(sheet.fields, len(sheet))
         time = _times(fields, settings)
         rows = np.flatnonzero(times.is_time(time))
-        table = pa.table({name: as_key(fields[name].take(rows)) for name in names})
+        kinds = kinds_of(settings)
+        table = pa.table({name: canonical(fields[name].take(rows), kinds.get(name, "")) for name in names})
         all_times = np.append(earliest_times, time[rows])
         kept = np.argsort(all_times, kind="stable")[:_ROWS_JUDGED]
         earliest = pa.concat_tables([earliest, table]).take(kept)
@@ -147,14 +158,12 @@ def _kind_by_name(name: str, *, is_number: bool) -> str | None:
     return None
 
 
-def _kind_by_values(column: _Column) -> str | None:
+def _kind_by_values(column: _Column, settings: Settings) -> str | None:
     some = column.values[:200]
     if is_card_number(some).sum() > 0.8 * len(some):
         return "card"
-    for kind, pattern in _VALUES_OF_KINDS.items():
-        if matches(some, pattern).sum() > 0.8 * len(some):
-            return kind
-    return None
+    kind = kinds_of(settings).get(column.name, "").partition("+")[0]
+    return kind if kind in ("email", "ip", "phone") else None
 
 
 def _is_address(name: str) -> bool:

@@ -12,7 +12,7 @@ from streamcs.reading.values.labels import read_label_column
 from streamcs.reading.values.text import as_key, is_blank
 from streamcs.reading.values.zones import zone_in_name
 from streamcs.records.labels import Label
-from streamcs.schema import Schema, plain
+from streamcs.schema import Schema, is_personal_kind, kinds_of, plain
 from streamcs.settings import Settings
 
 _FEWEST_FRAUDS = 10
@@ -39,7 +39,6 @@ _SENSITIVE_NAME = re.compile(
     r"(card|cc|creditcard|account|acct|phone)(no|num|number)|pan|iban|cvv|cvc|ssn|dob|.*birth.*|phone|mobile"
     r"|(customer|user|billing|shipping)?(email|address|street|(first|last|full)name)|name|first|last|ip|ipaddress"
 )
-_EMAIL_OR_IBAN = re.compile(r"[^@\s]+@[^@\s]+\.\w+|[A-Z]{2}\d\d[A-Z0-9]{11,30}")
 
 
 def known_only_later(sample: Sample) -> list[str]:
@@ -64,7 +63,7 @@ def find_leaks(sample: Sample, settings: Settings, schema: Schema) -> dict[str, 
     can_be_measured = _FEWEST_FRAUDS <= is_fraud.sum() <= len(is_fraud) / 2
 
     leaks = {}
-    for name in (*schema.numbers, *schema.categories):
+    for name in filter(sample.fields.__contains__, (*schema.numbers, *schema.categories)):
         best_f1 = 0.0
         if can_be_measured:
             texts = sample.fields[name].filter(is_known)
@@ -116,9 +115,8 @@ def likely_sensitive(sample: Sample, settings: Settings) -> tuple[str, ...]:
     """The features that seem to be personal data, by their names or their values."""
 
     def is_sensitive(name: str) -> bool:
-        values = sample.distinct(name, most=200)
-        personal = sum(bool(_EMAIL_OR_IBAN.fullmatch(value)) for value in values)
-        return bool(_SENSITIVE_NAME.fullmatch(plain(name))) or personal > 0.8 * len(values)
+        has_its_name = bool(_SENSITIVE_NAME.fullmatch(plain(name)))
+        return name in sample.fields and (has_its_name or is_personal_kind(kinds_of(settings).get(name, "")))
 
     return tuple(
         name for name in (*settings.numbers, *settings.categories, *settings.ages) if is_sensitive(name)

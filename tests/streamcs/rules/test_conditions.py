@@ -17,12 +17,11 @@ from streamcs.features.featuriser import layout_of
 from streamcs.reading.conditions.condition import Condition
 from streamcs.reading.conditions.grammar import Mistake
 from streamcs.rules.facts import Facts, Vocabulary
-from streamcs.rules.list_file import read_list
 from streamcs.rules.lists import Lists
 from streamcs.schema import Schema
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
-from tests.samples import parse
+from tests.samples import parse, read_list
 
 SETTINGS = Settings(
     entity=("card", "ip"),

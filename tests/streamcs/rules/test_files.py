@@ -9,11 +9,11 @@ import pytest
 
 from streamcs import InputError
 from streamcs.columns.units import DAY, NEVER
-from streamcs.rules.list_file import read_list
 from streamcs.rules.lists import Lists
 from streamcs.rules.rule_file import rulebook_of
 from streamcs.schema import Schema
 from streamcs.settings import Settings
+from tests.samples import read_list
 
 SETTINGS = Settings(entity=("card",), hash_key="secret")
 VALUES = ["4111111111111111", "007", "josé@mail.test", "10.0.0.1"]

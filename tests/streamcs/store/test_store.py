@@ -18,13 +18,13 @@ from hypothesis import strategies as st
 
 import streamcs
 from streamcs.records.standing_label import Verdict
-from streamcs.rules.list_file import read_list
 from streamcs.store.inbox import Inbox
 from streamcs.store.journal import Journal
 from streamcs.store.run import Shelf
 from streamcs.store.state_file import StateFile
 from streamcs_workers.rules.state_editor import StateEditor
 from tests.harness.forked import launch
+from tests.samples import read_list
 from tests.states import contents, logged, verdicts_in
 
 GOLDEN = Path(__file__).parents[2] / "golden"

@@ -1,4 +1,4 @@
-"""Under steady traffic, a field and an entity are added and a field is dropped. Then all is taken back."""
+"""Under traffic, a field, a derived one and an entity are added, and one is dropped. Then it is undone."""
 
 import json
 
@@ -12,6 +12,7 @@ from tests.faults.traffic import Traffic
 
 BEFORE = COLUMNS | {"numbers": (), "entity": ("card",), "ignore": ("card", "merchant")}
 CHANGE = ("--numbers", "distance_km", "--entity", "card", "--entity", "merchant", "--ignore", "channel")
+CHANGE += ("--derived", "per_km=amount / distance_km", "--numbers", "per_km")
 
 
 def inputs_of(site):
@@ -53,7 +54,9 @@ def test_the_workers_restart_one_at_a_time_and_scoring_never_stops(deploy):
 
     restart([0, 2, 1, 3], *CHANGE)
     traffic.send(3000)
-    workers[2].until(lambda: {"distance_km", "merchant@fraud_rate_30d"} <= inputs_of(site), "the new inputs")
+    workers[2].until(
+        lambda: {"distance_km", "per_km", "merchant@fraud_rate_30d"} <= inputs_of(site), "the new inputs"
+    )
     new = site.manifests()[-1]
     assert "channel" not in inputs_of(site) and new.fingerprint != old.fingerprint
     site.run("models", "pin", old.version)
@@ -86,7 +89,7 @@ def test_the_workers_restart_one_at_a_time_and_scoring_never_stops(deploy):
         if stamp.ensemble == old.version and stamp.fingerprint == new.fingerprint
     )
     explained = json.loads(site.run("explain", id, "--json").stdout)
-    assert "distance_km" in explained["features"]
+    assert {"distance_km", "per_km"} <= explained["features"].keys()
     assert np.mean([*explained["members"].values()]) == pytest.approx(explained["probability"])
 
     for flags, variables, cause in (

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import combine
-from streamcs.reading.conditions.matching import usual_spelling
+from streamcs.reading.canonical.kinds import canonical
+from streamcs.reading.conditions.spellings import usual_spelling
 from streamcs.reading.values.text import as_key
 from streamcs.schema import Schema
 
@@ -44,12 +45,15 @@ def id_hash_of(schema: Schema, text: str) -> int:
 
 
 def entities_named(schema: Schema, text: str) -> list[Entity]:
-    """All that a text may stand for, as written or in its usual spelling. A + joins an entity's parts."""
+    """All that a text may stand for, in any spelling or letter case. A + joins an entity's parts."""
     entities = []
     for kind, fields in enumerate(schema.entities):
-        parts = pa.array(text.split("+", len(fields) - 1))
-        if len(parts) == len(fields):
-            for spelled in (as_key(parts), usual_spelling(parts)):
-                hashes = np.split(schema.hasher(spelled), len(fields))
-                entities.append(Entity(kind, signed(combine(hashes)).item()))
-    return list(dict.fromkeys(entities))
+        for cased in dict.fromkeys([text, text.lower(), text.upper(), text.capitalize()]):
+            parts = [pa.array([part]) for part in cased.split("+", len(fields) - 1)]
+            if len(parts) == len(fields):
+                as_stored = [
+                    canonical(part, schema.kind_of(name)) for name, part in zip(fields, parts, strict=True)
+                ]
+                for spelled in (as_stored, map(usual_spelling, parts)):
+                    entities.append(Entity(kind, signed(combine([*map(schema.hasher, spelled)])).item()))
+    return [entity for entity in dict.fromkeys(entities) if entity.hash]
