@@ -84,9 +84,7 @@ class Derivations:
         return _joined(first, others) if others else first
 
     def _add(self, name: str, tree: Node) -> None:
-        if tree.kind == "call" and tree.text.lower() != "join":
-            raise Mistake(tree.at, "The only function is join, as in join(street, zip).")
-        if tree.kind not in ("call", *NAMES):
+        if tree.kind not in ("join", *NAMES):
             self._formulas[name] = Formula(tree, self._names)
             self._inputs[name] = self._formulas[name].fields
             return

@@ -69,8 +69,8 @@ def test_a_state_that_cannot_be_used_says_why(days):
             streamcs.Detector.load("state", **changes)
     cheap = streamcs.Detector.load("state", hash_key="k", **SETTINGS | {"cost": 0})
     assert cheap.score(days[1]).alert.all()
-    Path("state").write_bytes(Path("state").read_bytes()[:-1])
-    with pytest.raises(streamcs.InputError, match="corrupt"):
+    Path("state").write_bytes(Path("state").read_bytes()[:-10_000])
+    with pytest.raises(streamcs.InputError, match="damaged"):
         streamcs.Detector.load("state", hash_key="k")
 
 

@@ -179,7 +179,7 @@ def test_derived_fields_serve_as_features_entities_and_in_rules():
     [
         ({"a": "b + 1", "b": "a * 2"}, "made from itself"),
         ({"a": "amount /"}, "'a', character 9"),
-        ({"a": "exec(card)"}, "only function is join"),
+        ({"a": "exec(card)"}, "'a', character 5"),
         ({"a": "amonut * 2"}, "no column 'amonut'.*amount"),
         ({"a": "is_fraud * 2"}, "not known when"),
         ({"card": "amount * 2"}, "name of a column"),

@@ -16,7 +16,7 @@ def test_every_spelling_shares_a_history_a_list_and_a_search(either_driver, tmp_
         site.run("init", tmp_path / "past.csv", "--force")
         settings = tomllib.loads((site.folder / "streamcs.toml").read_text())
     shop = either_driver(
-        **{name: settings[name] for name in settings.keys() - {"version", "brokers"}}
+        **{name: settings[name] for name in settings.keys() - {"version", "brokers", "prefix"}}
     ).start()
     (shop.site.folder / "rules.toml").write_text(
         '[[rule]]\nname = "listed"\nwhen = "email in @bad"\naction = "review"\n'

@@ -103,6 +103,7 @@ def demo_settings(given: WorkerSettings) -> WorkerSettings:
         pass_through=(*settings.pass_through, *settings.categories),
         entity=(*settings.entity, "ip"),
         ignore=(*settings.ignore, "ip"),
+        kinds={},
     )
 
 

@@ -40,7 +40,7 @@ _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"
 _FLAG_WORDS = {"true": ("true", "t", "yes", "y", "1"), "false": ("false", "f", "no", "n", "0")}
 _EXACT_IN_A_FEATURE = 2**24
 _LARGEST_NUMBER = 1e38
-_LONGEST_CODE = 5
+_LONGEST_CODE = 4
 _HASH = re.compile("#[0-9a-f]{16}")  # by which a drafted rule names a value that may not be shown
 
 
@@ -298,7 +298,7 @@ def _constant(node: Node) -> float:
     if node.kind in _FLAG_WORDS:
         return float(node.kind == "true")
     if node.kind != "number":
-        found = {"text": "text", "call": "a function"}.get(node.kind, "a condition")
+        found = "text" if node.kind in ("text", "join") else "a condition"
         raise Mistake(node.at, f"Expected a number, but this is {found}.")
     number = float(node.text)
     if abs(number) >= _LARGEST_NUMBER:

@@ -3,7 +3,7 @@
     condition := condition or condition | condition and condition | not condition | (condition)
                | value COMPARISON value | value is [not] missing | value [not] contains "text"
                | value [not] in @list | value [not] in (literal, ...)
-    value     := value + - * / value | -value | (value) | name | `name` | literal | name(value, ...)
+    value     := value + - * / value | -value | (value) | name | `name` | literal | join(value, ...)
     literal   := number | "text" | 'text' | true | false
 
 >>> tree = parse("amount < 5 and card in @stolen")
@@ -168,18 +168,19 @@ class _Parser:
             return inside
         if self._next.kind != "-":
             token = self.expect("a field, a number, or text in quotes", *NAMES, *LITERALS)
-            return self._call(token, depth) if token.kind == "name" and self._take("(") else token
+            is_a_join = token.kind == "name" and token.text.lower() == "join" and self._take("(")
+            return self._join(token, depth) if is_a_join else token
         if self._remaining[-2].kind == "number":
             return self._literal()
         minus = self._remaining.pop()
         zero = Node("number", minus.at, "0")
         return minus.applied_to(zero, self._value(self._deeper(depth)))
 
-    def _call(self, name: Node, depth: int) -> Node:
+    def _join(self, name: Node, depth: int) -> Node:
         arguments = [self._value(self._deeper(depth))]
         while self.expect("',' or ')'", ",", ")").kind == ",":
             arguments.append(self._value(self._deeper(depth)))
-        return Node("call", name.at, name.text, tuple(arguments))
+        return Node("join", name.at, name.text, tuple(arguments))
 
     @property
     def _next(self) -> Node:

@@ -17,6 +17,7 @@ from tests.samples import decided
 PAYMENTS = streamcs.simulate(days=12, per_day=500, seed=4, card_testing=True)
 SETTINGS = COLUMNS | {"entity": ("card", "merchant", "ip"), "ignore": ("card", "merchant", "ip")}
 SETTINGS |= {"chunk_size": 2500, "label_delay": "1d", "cost": 30, "base_rate": 0.1, "hash_key": "k"}
+SETTINGS |= {"kinds": {}}
 LISTS = {"trusted": PAYMENTS.merchant.unique()[::3], "stolen": PAYMENTS.card[PAYMENTS.is_fraud == 1][:20]}
 RULES = [
     {"name": "night", "when": "@hour < 5 and amount > 100", "action": "alert", "shadow": True},

@@ -13,7 +13,7 @@ BREAKAGES = {
     "a blank number": ("issuer", lambda rows: np.nan, "blank_field"),
     "a blank entity": ("card", lambda rows: None, "blank_field"),
     "a blank sensitive field": ("ip", lambda rows: None, "blank_field"),
-    "another spelling": ("country", lambda rows: rows.country.str.lower(), "changed_values"),
+    "another spelling": ("product", lambda rows: rows["product"].str.upper(), "changed_values"),
     "a number in other units": ("basket", lambda rows: rows.basket * 1000, "changed_units"),
 }
 
@@ -37,7 +37,7 @@ def test_a_broken_field_is_one_incident_within_100_payments_and_closes(tmp_path,
 
 def test_a_lasting_change_becomes_the_usual_and_makes_no_surge(tmp_path):
     frame = orders(34, 300)
-    frame["country"] = frame.country.mask(frame.time > day(14), frame.country.str.lower())
+    frame["product"] = frame["product"].mask(frame.time > day(14), frame["product"].str.upper())
     (incident,) = backtest(frame, tmp_path)[0].incidents
     assert day(20.9) <= time_of(incident["closed"]) < day(22)
 

@@ -62,7 +62,7 @@ def test_flags_beat_variables_which_beat_the_file(monkeypatch):
         ("label_delay = 7", "such as 90s"),
         ("cost = nan", "a number from 0"),
         ("budget = '5/week'", "200/day"),
-        ("version = 2", "Upgrade"),
+        ("version = 3", "Upgrade"),
         ("cost = ", "not valid TOML"),
         ("leaf_estimate = 'raw'", "preset"),
         ("amount = 'amuont'", "Did you mean 'amount'"),

@@ -110,7 +110,7 @@ def test_after_a_storm_ordinary_payments_earn_what_they_would_have(brokers, tmp_
         for _, rows in payments[len(past) :].groupby(pd.Grouper(key="time", freq="3D")):
             due = labels[labels.reported_at.between(rows.time.min() - pd.Timedelta(days=3), rows.time.min())]
             site.send(site.topics.labels, records_of(due.assign(is_fraud=True)), "id")
-            labeller.reaches_at_least(heard := heard + len(due), "labels")
+            labeller.reaches_at_least(heard := heard + len(due), "labels_read")
             site.send(site.topics.transactions, records_of(rows.drop(columns="is_fraud")), "card")
             sent += len(rows)
             scorer.reaches(sent, "transactions_total")
