@@ -1,6 +1,6 @@
 """Prices a draft of the rules on logged decisions, with the probabilities that were logged."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class DraftPrice(NamedTuple):
     since: int
     benefit: float
     benefit_without_rules: float
+    # As a backtest's, which takes the hits that are `waiting` for a label as honest. `added_if_fraud` does not.
     rules: dict[str, dict[str, Any]]
 
 
@@ -49,6 +50,8 @@ def price_draft(
 ) -> DraftPrice:
     """The `log` is in the order of its scoring. `labels_of` gives the label that stands for each id."""
     prices = RulePrices(draft, settings, partitions=partitions)
+    if_fraud = RulePrices(draft, settings, partitions=partitions)
+    waiting = Counter[str]()
     mature_until = now - micros(settings.time_to_mature)
     transactions = 0
     immature = 0
@@ -57,12 +60,21 @@ def price_draft(
     for partition, decisions in in_turns(log, settings):
         label = _without_hidden(labels_of(decisions.id_hash), decisions, settings)
         prices.add(decisions, None, label, partition)
+        is_waiting = (label == Label.NONE) & (decisions.scored_at > mature_until)
+        if_fraud.add(decisions, None, np.where(is_waiting, np.int8(Label.FRAUD), label), partition)
+        hits = draft.hits(decisions, None)
+        waiting.update(hits.count_by_rule(is_waiting[hits.row]))
         transactions += len(decisions)
         immature += int((decisions.scored_at > mature_until).sum())
         unknown += int((label == Label.UNKNOWN).sum())
         since = min(since, int(decisions.scored_at.min()))
     without_rules, with_rules, *_ = prices.benefits
-    return DraftPrice(transactions, immature, unknown, since, with_rules, without_rules, prices.summary())
+    rules = prices.summary()
+    for name, figures in if_fraud.summary().items():
+        rules[name] |= {"waiting": waiting[name], "added_if_fraud": figures["added_benefit"]}
+        if 2 * waiting[name] > figures["hits"]:  # silence is no verdict on a fresh attack
+            rules[name]["precision"] = None
+    return DraftPrice(transactions, immature, unknown, since, with_rules, without_rules, rules)
 
 
 def _without_hidden(label: Array, decisions: Decisions, settings: Settings) -> Array:

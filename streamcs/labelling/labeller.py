@@ -27,8 +27,9 @@ from streamcs.labelling.repeated_ids import Entered, enter
 from streamcs.labelling.stray_dates import StrayDates
 from streamcs.labelling.terms import Change, Terms
 from streamcs.labelling.training_examples import training_label
+from streamcs.ledger.day_books import UNDATED, DayBooks, Days
 from streamcs.ledger.ledger import Ledger
-from streamcs.ledger.side_ledger import SideLedger
+from streamcs.ledger.side_ledger import SideLedger, Totals
 from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
 from streamcs.records.decisions import Decisions
@@ -69,14 +70,15 @@ class Labeller:
         self.maturity = micros(settings.time_to_mature)
         self.waits = waits_until(self.maturity)
         self.cases = Cases()
-        self.ledger = Ledger()
-        self.side_ledger = SideLedger()
+        self.days = DayBooks(settings.time_zone)
+        self.ledger = Ledger(days=self.days)
+        self.side_ledger = SideLedger(days=self.days)
         self.counts = Counter[str]()  # of labels, by what became of them
         self.claimed: list[Array] | None = None  # if a list, it gains the ids of labels that found a decision
         self.inherited: EntityFacts | None = None  # of the cases that an upgrade left out of the log
         self._schema = schema
         self._label_window = micros(settings.label_window)
-        self._terms = Terms(HiddenLabels.of(settings))
+        self._terms = Terms(HiddenLabels.of(settings), self.days)
         self._early_labels = EarlyLabels()
         self._examples: list[Examples] = []
         self._findings: list[Findings] = []
@@ -117,6 +119,7 @@ class Labeller:
         new = decisions.subset(opening)
         change = self._terms.change(before, after)
         evidence = [self._book(change, new, new.scored_at)]
+        self.side_ledger.count_hits(new, change.after.entries)
 
         had_label = before["waiting"] > 0
         self._early_labels.remove(before)
@@ -132,7 +135,8 @@ class Labeller:
 
         if len(entered.replacing.rows):
             evidence.append(self._book_replacements(entered, decisions))
-        self._dates.correct(self.cases, ids, time)
+        if strays := self._dates.correct(self.cases, ids, time):
+            self._move_to_their_days(*strays)
         return Evidence.concat(evidence)
 
     def label(self, labels: Labels) -> Evidence:
@@ -252,6 +256,19 @@ class Labeller:
             is_open = self.cases.get(self.inherited.id_hash)["log_offset"] == NOT_IN_LOG
             self.inherited = self.inherited[is_open]
 
+    def open_books(
+        self, totals: Mapping[str, int], side_totals: Totals, days: Days, first_day: int | None
+    ) -> None:
+        """Carry on from stored books, after `load`. With no `first_day`, they were not kept by day."""
+        if first_day is None:
+            self.days.first_day = UNDATED
+            latest = self._dates.latest["time"]
+            has_undated = any(totals.values()) and (latest < NEVER).any()
+            first_day = int(self.days.day_of(latest[latest < NEVER]).max()) + 1 if has_undated else UNDATED
+        self.days.load(days, first_day)
+        self.ledger = Ledger(totals, self.days)
+        self.side_ledger = SideLedger(side_totals, self.days)
+
     def arrays(self) -> dict[str, Array]:
         return {
             **self.cases.arrays(),
@@ -268,6 +285,10 @@ class Labeller:
         self._dates.load(part("latest", arrays))
         inherited = part("inherited", arrays)
         self.inherited = EntityFacts.of(inherited) if inherited else None
+
+    def _move_to_their_days(self, before: Array, after: Array) -> None:
+        if (self.days.day_of(before["time"]) != self.days.day_of(after["time"])).any():
+            self.ledger.correct(self._terms.entries(before), self._terms.entries(after))
 
     def _note_early_labels(self, decisions: Decisions, label: Array) -> None:
         labels = Labels(decisions.id_hash, label, at=decisions.scored_at, time=decisions.scored_at)

@@ -24,19 +24,22 @@ class StrayDates:
         """The time that the last three decisions have all reached, or NEVER before there is any."""
         return int(self.latest["time"].min())
 
-    def correct(self, cases: Cases, ids: Array, time: Array) -> None:
-        """Take in the next decisions, whose cases are open."""
+    def correct(self, cases: Cases, ids: Array, time: Array) -> tuple[Array, Array] | None:
+        """Take in the next decisions, whose cases are open. Returns any stray cases, before and after."""
         ids = np.append(self.latest["id_hash"], ids)
         time = np.append(self.latest["time"], time)
         self.latest = {"id_hash": ids[-3:], "time": time[-3:]}
         believed = corroborated(time)
         judged = slice(1, -2)
         strays = np.flatnonzero((believed < time[judged]) & (ids[judged] != 0))
-        if len(strays):
-            stray_ids, case_of_stray = np.unique(ids[judged][strays], return_inverse=True)
-            corrected = cases.get(stray_ids)
-            np.minimum.at(corrected["time"], case_of_stray, believed[strays])
-            cases.put(stray_ids, corrected)
+        if not len(strays):
+            return None
+        stray_ids, case_of_stray = np.unique(ids[judged][strays], return_inverse=True)
+        before = cases.get(stray_ids)
+        corrected = before.copy()
+        np.minimum.at(corrected["time"], case_of_stray, believed[strays])
+        cases.put(stray_ids, corrected)
+        return before, corrected
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self.latest = dict(arrays)

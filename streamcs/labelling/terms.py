@@ -7,6 +7,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array
 from streamcs.labelling.cases import CASE, Stage
+from streamcs.ledger.day_books import DayBooks
 from streamcs.ledger.entries import Entries
 from streamcs.policy.hidden_labels import HiddenLabels
 from streamcs.policy.prices import Prices
@@ -43,7 +44,8 @@ class Terms:
     There are only a few, so a case holds an index into them in place of all those numbers.
     """
 
-    def __init__(self, hidden_labels: HiddenLabels) -> None:
+    def __init__(self, hidden_labels: HiddenLabels, days: DayBooks | None = None) -> None:
+        self._days = days or DayBooks()
         self._hidden_labels = hidden_labels
         self._pairs: list[tuple[tuple[float, ...], float]] = []
 
@@ -88,6 +90,7 @@ class Terms:
             chance=chance,
             is_blocked=self._hidden_labels.is_known_to_be_blocked(action, chance),
             has_hindsight=np.zeros(len(cases), bool),
+            day=self._days.day_of(cases["time"]),
         )
 
     def arrays(self) -> dict[str, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
+from streamcs.ledger.day_books import UNDATED
 from streamcs.policy.prices import Effect, Prices, share_of
 from streamcs.records.actions import Action
 from streamcs.records.labels import Label, StepUp
@@ -27,6 +28,7 @@ class Entries(Columns):
     chance: Array  # that the payment would go through
     is_blocked: Array  # by the settings or by another system's word, so that no chargeback can come
     has_hindsight: Array  # its label is the truth, whatever was done with it
+    day: Array  # of the payment, in the books by day
 
     @classmethod
     def with_hindsight(
@@ -46,6 +48,7 @@ class Entries(Columns):
             chance=np.ones(rows),
             is_blocked=np.zeros(rows, bool),
             has_hindsight=np.ones(rows, bool),
+            day=np.zeros(rows, np.int64),
         )
 
     @property
@@ -79,6 +82,15 @@ class Entries(Columns):
         """Those that can be taken neither as fraud nor as legitimate."""
         may_be_stopped = (self.action > Action.REVIEW) & ~self.has_passed & ~self.has_hindsight
         return np.asarray(self.is_unteachable | (may_be_stopped & (self.label == Label.NONE)))
+
+    @property
+    def is_moot(self) -> Array:
+        """The reviews whose label says that they can come to nothing, as when another system blocked them.
+
+        Those from before the books by day were posted as if they could, and so must be taken back alike.
+        """
+        is_a_review = self.action == Action.REVIEW
+        return np.asarray(is_a_review & (self.label == Label.UNKNOWN) & (self.day != UNDATED))
 
     @property
     def loss(self) -> Array:

@@ -1,14 +1,18 @@
 """The total of each of the ledger's accounts, and the figures that follow from them."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
+from streamcs.columns.compiled import Array
 from streamcs.ledger import postings
+from streamcs.ledger.day_books import DayBooks
 from streamcs.ledger.entries import Entries
-from streamcs.ledger.money import MICRO, micro_sum
-from streamcs.ledger.postings import account_of
+from streamcs.ledger.money import MICRO, micro_sum, micro_sums
+from streamcs.ledger.postings import Posting, account_of
 from streamcs.records.actions import ALERTS, Action
 
 _Z_95 = 1.96
@@ -44,14 +48,16 @@ class StepUpRates(NamedTuple):
 class Ledger:
     """The total of each account, with money in millionths."""
 
-    def __init__(self, totals: Mapping[str, int] | None = None) -> None:
+    def __init__(self, totals: Mapping[str, int] | None = None, days: DayBooks | None = None) -> None:
+        """With `days`, all is posted there too."""
         self.totals = Counter(totals)
+        self._days = days
 
     def post(self, entries: Entries) -> None:
-        self.totals.update(_totals(entries))
+        self._add(entries, sign=1)
 
     def take_back(self, entries: Entries) -> None:
-        self.totals.subtract(_totals(entries))
+        self._add(entries, sign=-1)
 
     def correct(self, before: Entries, after: Entries) -> None:
         """Replace the entries of decisions that have changed.
@@ -63,8 +69,9 @@ class Ledger:
         self.take_back(before)
         is_reversed = before.is_booked & before.is_mature & before.is_fraud & ~after.is_fraud
         if is_reversed.any():
-            money = micro_sum(postings.benefit_postings(before[is_reversed])["recovered"].values)
-            self.totals.update(recovered=money, reversed=money)
+            reversed_entries = before[is_reversed]
+            money = postings.benefit_postings(reversed_entries)["recovered"]
+            self._add_postings({"recovered": money, "reversed": money}, reversed_entries.day, sign=1)
 
     def money(self, account: str) -> float:
         return self.totals[account] / MICRO
@@ -114,6 +121,31 @@ class Ledger:
         """With a hold-out, the benefit is within this of the truth 19 times in 20. Otherwise it is zero."""
         return _Z_95 * math.sqrt(max(0, self.totals["variance"]))
 
+    def _add(self, entries: Entries, sign: int) -> None:
+        if not entries.is_booked.any():
+            return
+        self._add_postings(postings.traffic_postings(entries), entries.day, sign)
+        notable = entries[postings.is_notable(entries)]
+        if len(notable):
+            posted = postings.benefit_postings(notable)
+            posted |= postings.action_postings(notable) | postings.step_up_postings(notable)
+            self._add_postings(posted, notable.day, sign)
+            if posted["held_out"].number:
+                self.totals["variance"] += sign * _variance(
+                    notable[posted["held_out"].rows & notable.is_fraud]
+                )
+
+    def _add_postings(self, posted: Mapping[str, Posting], day: Array, sign: int) -> None:
+        totals = {
+            account: posting.number if postings.is_count(account) else micro_sum(posting.values)
+            for account, posting in posted.items()
+        }
+        self.totals.update({account: sign * total for account, total in totals.items()})
+        if self._days:
+            is_one_day = day.min() == day.max()
+            for one, its_totals in ({day.item(0): totals} if is_one_day else _by_day(posted, day)).items():
+                self._days.add(one, its_totals, sign)
+
     def _figures_of(self, action: Action, fraud_ratio: float) -> ActionEarnings:
         def money(name: str) -> float:
             return self.money(account_of(action, name))
@@ -129,21 +161,14 @@ class Ledger:
         )
 
 
-def _totals(entries: Entries) -> dict[str, int]:
-    if not entries.is_booked.any():
-        return {}
-    posted = postings.traffic_postings(entries)
-    notable = entries[postings.is_notable(entries)]
-    if len(notable):
-        posted |= postings.benefit_postings(notable)
-        posted |= postings.action_postings(notable)
-        posted |= postings.step_up_postings(notable)
-    totals = {
-        account: posting.number if postings.is_count(account) else micro_sum(posting.values)
-        for account, posting in posted.items()
-    }
-    if totals.get("held_out"):
-        totals["variance"] = _variance(notable[posted["held_out"].rows & notable.is_fraud])
+def _by_day(posted: Mapping[str, Posting], day: Array) -> dict[int, dict[str, int]]:
+    totals = defaultdict[int, dict[str, int]](dict)
+    for account, posting in posted.items():
+        if posting.rows.any():
+            is_count = postings.is_count(account)
+            values = np.rint(posting.values) if is_count else posting.values
+            for one, total in micro_sums(values, day[posting.rows]).items():
+                totals[one][account] = total // MICRO if is_count else total
     return totals
 
 

@@ -117,7 +117,7 @@ def benefit_postings(entries: Entries) -> dict[str, Posting]:
         "perfect": Posting(fraud & (best_gain > 0), weight * best_gain),
         "out_of_reach": Posting(fraud & (best_gain <= 0), weight * entries.exposure),
         "expected": Posting(settled & alert, expected_gain),
-        "pending_expected": Posting(pending & alert, expected_gain),
+        "pending_expected": Posting(pending & alert & ~entries.is_moot, expected_gain),
         "pending_recovered": Posting(pending & alert & entries.is_fraud, saved),
         "hold_out_cost": Posting(held_out, entries.gain_of(entries.alert_action)),
         "frauds": Posting(fraud, weight),
@@ -155,7 +155,7 @@ def action_postings(entries: Entries) -> dict[str, Posting]:
                 "confirmed": Posting(mature & is_confirmed, gain),
                 "unconfirmed_risk": Posting(mature & ~is_confirmed, risk),
                 "unconfirmed_cost": Posting(mature & ~is_confirmed, cost_if_honest),
-                "pending_expected": Posting(taken & ~mature, risk - cost_if_honest),
+                "pending_expected": Posting(taken & ~mature & ~entries.is_moot, risk - cost_if_honest),
                 "mature": Posting(mature),
                 "pending": Posting(taken & ~mature),
             }

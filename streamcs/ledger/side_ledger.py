@@ -6,11 +6,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow.compute as pc
 
+from streamcs.columns.compiled import Array
 from streamcs.ledger.comparison import INCUMBENT, Comparison
+from streamcs.ledger.day_books import DayBooks, account_of_rule
 from streamcs.ledger.entries import Entries
-from streamcs.ledger.money import micro_sums
+from streamcs.ledger.money import MICRO, micro_sums
 from streamcs.policy.what_if import before_suppression
 from streamcs.records.decisions import Decisions
+from streamcs.records.rule_hits import Hits
 from streamcs.records.transactions import CHALLENGER_MARKS, INCUMBENT_MARKS, Mark
 
 RULE_COUNTS = ("hits", "right")  # a rule that alerts is right about a fraud, and any other about the rest
@@ -20,7 +23,9 @@ Totals = Mapping[str, Mapping[str, Mapping[str, int]]]  # by "rules" or "rivals"
 class SideLedger:
     """What each rule has added, and how each rival compares."""
 
-    def __init__(self, stored: Totals | None = None) -> None:
+    def __init__(self, stored: Totals | None = None, days: DayBooks | None = None) -> None:
+        """With `days`, the rules' accounts are posted there too."""
+        self._days = days
         stored = stored or {}
         self.rules = _counters(stored.get("rules", {}))
         self.rivals = _counters(stored.get("rivals", {}))
@@ -41,6 +46,12 @@ class SideLedger:
         has_challenger = decisions.comparison.null_count < len(decisions)
         has_incumbent = (decisions.marks & Mark.INCUMBENT).any()
         return bool(has_challenger or has_incumbent or decisions.has_hits)
+
+    def count_hits(self, decisions: Decisions, entries: Entries) -> None:
+        """Add new decisions to `all_hits`, which waits for no label."""
+        if decisions.has_hits:
+            hits = decisions.rule_hits()
+            self._add(hits, entries.day, {"all_hits": entries.is_booked[hits.row] * 1.0}, sign=1)
 
     def correct(self, decisions: Decisions, before: Entries, after: Entries) -> None:
         """Replace the entries of decisions that have changed."""
@@ -64,19 +75,26 @@ class SideLedger:
         weight = entries.weight * ~entries.is_unpriced
         hits = decisions.rule_hits()
         hits = hits[weight[hits.row] > 0]
-        counts = np.rint(weight[hits.row]).astype(int)
-        matched = hits.count_by_rule(counts)
-        right = hits.count_by_rule(counts * hits.is_right(entries.is_fraud))
-        rules = hits.rule.dictionary_encode()
+        counts = np.rint(weight[hits.row])
         of_hits = entries[hits.row]
         gain = of_hits.gain_of(hits.action_with) - of_hits.gain_of(hits.action_without)
         decided = np.where(hits.shadow, hits.action_without, hits.action_with)
         gain *= of_hits.action == decided  # or else the caller was told something else
-        added = micro_sums(weight[hits.row] * gain, rules.indices.to_numpy())
-        for code, rule in enumerate(rules.dictionary.to_pylist()):
-            self.rules[rule].update(
-                hits=sign * matched[rule], right=sign * right[rule], added=sign * added[code]
-            )
+        right = counts * hits.is_right(entries.is_fraud)
+        self._add(hits, entries.day, {"hits": counts, "right": right, "added": weight[hits.row] * gain}, sign)
+
+    def _add(self, hits: Hits, day: Array, accounts: Mapping[str, Array], sign: int) -> None:
+        """Each account has a value for each hit."""
+        rules = hits.rule.dictionary_encode()
+        names = rules.dictionary.to_pylist()
+        days_and_rules = day[hits.row] * len(names) + rules.indices.to_numpy()
+        for account, values in accounts.items():
+            for both, total in micro_sums(values, days_and_rules).items():
+                its_day, rule = divmod(both, len(names))
+                total = total if account == "added" else total // MICRO
+                self.rules[names[rule]][account] += sign * total
+                if self._days:
+                    self._days.add(its_day, {account_of_rule(names[rule], account): total}, sign)
 
 
 def _counters(stored: Mapping[str, Mapping[str, int]]) -> defaultdict[str, Counter[str]]:

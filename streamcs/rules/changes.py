@@ -21,6 +21,7 @@ class Head(msgspec.Struct, kw_only=True):
     restores: int | None = None  # the version that a rollback went back to
     author: str = ""  # the console signs a change with who made it, and why
     reason: str = ""
+    masked: dict[int, str] = {}  # by key, a few card numbers as they may be shown
 
 
 CHANGE = Format("rule change", 1, Head)
@@ -51,19 +52,6 @@ class RuleChange(NamedTuple):
         if change.head.hash_check != hash_check:
             return FormatError("the change was made with another hash_key")
         return change
-
-    @property
-    def description(self) -> str:
-        """What it changed, in a few words."""
-        head, entries = self
-        description = "the rules"
-        if head.list:
-            added = int((entries.until > entries.since).sum()) if entries else 0
-            removed = len(entries or ()) - added
-            description = f"@{head.list}: {added:,} added, {removed:,} removed"
-        if head.restores is not None:
-            description += f", back to version {head.restores}"
-        return description
 
 
 class PublishedRules:

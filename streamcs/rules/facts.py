@@ -76,8 +76,12 @@ class Vocabulary:
         return is_a_feature or name.text.endswith(_AS_A_NUMBER) or self._derivations.is_number(name.text)
 
     def kind(self, name: Node) -> str:
-        is_a_country = source_of(name.text).part == "country"
-        return self._derivations.kinds.get(name.text, "country" if is_a_country else "")
+        part = source_of(name.text).part
+        return self._derivations.kinds.get(name.text, part if part in ("country", "domain") else "")
+
+    def logged_domain(self, field: str) -> DecisionColumn | None:
+        """Where a decision has the hash of an email's domain."""
+        return self._keys.get(f"{field}:domain")
 
     def is_field(self, name: Node) -> bool:
         """Whether it comes in the record, and so has a spelling."""
@@ -175,7 +179,8 @@ class Facts(dict[Column, Any]):
             return raw.read_from(self._fields, self._vocabulary.hasher, self._vocabulary.decimal)
         if raw.logged is None:
             raise LookupError(raw.field)
-        return FieldKeys(self[raw.logged])
+        domain = self._vocabulary.logged_domain(raw.field)
+        return FieldKeys(self[raw.logged], logged=[self[domain]] if domain else [])
 
 
 def _is_of_the_decision(name: Node) -> bool:

@@ -38,9 +38,6 @@ class Rulebook:
         self.lists = lists
         # The raw fields that the conditions read, beyond what a decision holds.
         self.fields = tuple(dict.fromkeys(name for rule in rules for name in rule.condition.fields))
-        # Those of them that cannot be done without, so that these rules cannot be tried on the decision log.
-        needed = (name for rule in rules for name in rule.condition.fields_not_logged)
-        self.fields_not_logged = tuple(dict.fromkeys(needed))
         self._vocabulary = vocabulary
         self._names = pa.array([rule.name for rule in rules], pa.string())
         self._actions = np.array([ACTIONS_BY_WORD[rule.action] for rule in rules], np.int8)

@@ -44,6 +44,8 @@ class Head(msgspec.Struct, kw_only=True):
     pinned: list[str] = []  # the members of the ensemble that scores in its place
     ledger: dict[str, int]
     side_ledger: dict[str, Any]
+    days: dict[int, dict[str, int]] = {}  # the books by day
+    first_day: int | None = None
     label_counts: dict[str, int] = {}
 
     @property
@@ -57,6 +59,8 @@ class Books(msgspec.Struct):
 
     ledger: dict[str, int] = {}
     rules: dict[str, dict[str, int]] = {}  # each rule's totals
+    days: dict[int, dict[str, int]] = {}  # in a `Standing`, only those that may differ from the head's
+    first_day: int | None = None  # of those, if the books are kept by day
     fraud_ratios: dict[str, float] = {}  # by action: the share of the risk of unlabelled alerts that is fraud
     ensemble: str | None = None
     members: int = 0

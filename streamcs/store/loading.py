@@ -16,8 +16,6 @@ from streamcs.features.change import carried_over
 from streamcs.features.featuriser import layout_of
 from streamcs.intake.hash_key import with_stored_key
 from streamcs.intake.stream_time import EventClock
-from streamcs.ledger.ledger import Ledger
-from streamcs.ledger.side_ledger import SideLedger
 from streamcs.reading.derived import Derivations
 from streamcs.records.decisions import Decisions
 from streamcs.rules.changes import PublishedRules, RuleChange
@@ -98,8 +96,7 @@ def _as_saved(run: Run, settings: Settings) -> State:
     engine.labeller.cases.filed = FiledCases(run)
     members = {name: Member.unpack(run.member(name)) for name in head.members}
     engine.load(run.snapshot(), members, DecisionLog(run.shelves()).tail(head.decided - head.first_logged))
-    engine.labeller.ledger = Ledger(head.ledger)
-    engine.labeller.side_ledger = SideLedger(head.side_ledger)
+    engine.labeller.open_books(head.ledger, head.side_ledger, head.days, head.first_day)
     engine.labeller.counts = Counter(head.label_counts)
 
     state = State(engine, EventClock(*head.clock))
@@ -148,8 +145,11 @@ def _change_settings(state: State, settings: Settings, may_change_features: bool
     engine = Engine(settings, schema=schema)
     engine.labeller.cases.filed = former.labeller.cases.filed
     engine.load(arrays, members, log)
-    engine.labeller.ledger = former.labeller.ledger
-    engine.labeller.side_ledger = former.labeller.side_ledger
+    old = former.labeller
+    engine.labeller.open_books(
+        old.ledger.totals, old.side_ledger.totals, old.days.totals(), old.days.first_day
+    )
+    engine.labeller.days.changed = old.days.changed
     engine.labeller.counts = former.labeller.counts
     if former.pinned:
         pinned = {name: pruned(member, was, now) for name, member in former.pinned.members.items()}

@@ -76,6 +76,7 @@ class State:
         self.clock = clock or EventClock()
         self.rules = StateRules.of(engine.rulebook, engine.schema)
         self.origin = secrets.token_hex(_ORIGIN_BYTES)
+        self._days_in_last_head = set[int]()  # those that had changed, and that it may not have saved yet
         self.rows = 0  # how many have been read, with those that were rejected
         self.first_live = 0  # the decisions before it are a backtest's
         self.is_served = False
@@ -211,9 +212,12 @@ class State:
         ensemble = engine.ensemble
         is_in_use = bool(self.past.periods) and self.past.periods[-1].version == ensemble.version
         ratios = engine.trainer.unconfirmed_fraud_ratios
+        days = engine.labeller.days
         return Books(
             ledger=dict(engine.labeller.ledger.totals),
             rules={rule: dict(totals) for rule, totals in engine.labeller.side_ledger.rules.items()},
+            days=days.totals(days.changed | self._days_in_last_head),
+            first_day=days.first_day,
             fraud_ratios={action.word: ratio for action, ratio in ratios.items()},
             ensemble=ensemble.version if ensemble.members else None,
             members=len(ensemble.members),
@@ -263,6 +267,8 @@ class State:
     def _head(self) -> Head:
         engine = self.engine
         layout = layout_of(self.schema)
+        days = engine.labeller.days
+        self._days_in_last_head, days.changed = days.changed, set()
         return Head(
             origin=self.origin,
             settings=self.settings.written(),
@@ -284,6 +290,8 @@ class State:
             pinned=list(engine.pinned.members) if engine.pinned else [],
             ledger=dict(engine.labeller.ledger.totals),
             side_ledger=dict(engine.labeller.side_ledger.totals),
+            days=days.totals(),
+            first_day=days.first_day,
             label_counts=dict(engine.labeller.counts),
         )
 

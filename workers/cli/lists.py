@@ -45,7 +45,7 @@ def add(
     with editing(settings, state) as editor:
         name = _name_to_write(name, editor, is_new)
         entries = editor.entries_for(name, listed, _expiry(expires, editor.now()))
-        say(f"Added {len(entries):,} to @{name}, as version {editor.change(name, entries)}.")
+        say(f"Added {len(entries):,} to @{name}, as version {editor.change(name, entries, listed.value)}.")
         _warn_if_unused(name, editor)
 
 
@@ -64,7 +64,7 @@ def remove(
         hasher = editor.schema.hasher
         removal = ListEntries.removing(listed.value, hasher)
         was_held = editor.published.lists.windows(name, removal.key)["until"] > editor.now()
-        version = editor.change(name, removal)
+        version = editor.change(name, removal, listed.value)
     say(f"Removed {was_held.sum():,} of {len(listed.hashed(hasher)):,} from @{name}, as version {version}.")
 
 

@@ -98,7 +98,7 @@ def history(
         (
             version,
             iso(change.head.at // SECOND * SECOND),
-            change.description,
+            editor.description(version),
             change.head.author,
             change.head.reason,
         )

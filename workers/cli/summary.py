@@ -56,15 +56,20 @@ def show_comparison(figures: dict[str, Any], ours: str, rival: str) -> None:
 
 def show_rules(rules: dict[str, dict[str, Any]]) -> None:
     rows = []
+    bounds = {}
     for name, rule in rules.items():
         action = f"{rule['action']}, in shadow" if rule["shadow"] else rule["action"]
-        rows.append(
-            (name, action, f"{rule['hits']:,}", percent(rule["precision"]), money(rule["added_benefit"]))
+        low, high = bounds[name] = sorted(
+            [rule["added_benefit"], rule.get("added_if_fraud", rule["added_benefit"])]
         )
+        added = money(low) if low == high else f"{money(low)} to {money(high)}"
+        rows.append((name, action, f"{rule['hits']:,}", percent(rule["precision"]), added))
     if rows:
         show_table(("Rule", "Action", "Hits", "Precision", "Added benefit"), rows, left=2)
     for name, rule in rules.items():
-        if rule["added_benefit"] < 0:
+        if rule.get("waiting"):
+            say(f"{rule['waiting']:,} hits of {name!r} may yet be reported, so its price is a range.")
+        if bounds[name][1] < 0:
             say(f"The rule {name!r} {'would lose' if rule['shadow'] else 'loses'} money.")
 
 

@@ -23,7 +23,6 @@ from ..timing import wall_time
 from .accounts import people
 from .accounts.people import Role
 from .server import open_database
-from .storage import readings
 
 NAME = "demo"
 _PER_DAY = 1_200
@@ -58,8 +57,6 @@ class Demo:
         for day in range(_DAYS_OF_BACKTEST, _DAYS_BEFORE_NOW):
             progress.advance("Simulating the past", day, _DAYS_BEFORE_NOW)
             self._score(state, next(self._days))
-            with self.database.writing() as connection:
-                readings.add(connection, readings.Reading(state.clock.now, state.books()))
         file.save(state)
 
         self.password = secrets.token_urlsafe(12)

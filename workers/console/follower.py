@@ -10,15 +10,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from streamcs.columns.units import MINUTE
 from streamcs.errors import FormatError, InputError
-from streamcs.store.formats import Books
 
 from ..errors import Failure
 from .sources.source import DecisionSource
-from .storage import incidents, index, readings
+from .storage import incidents, index, readings, rule_changes
 from .storage.database import TROUBLE, Database
 from .storage.index_progress import PROGRESS
 from .storage.leases import Lease
@@ -45,7 +44,7 @@ class Follower:
         self._has_lease = threading.Event()
         self._stopping = threading.Event()
         self._last_news_at = time.monotonic()
-        self._last_reading: tuple[int, Books, readings.Published] | None = None  # with its minute
+        self._last_reading: readings.Reading | None = None
         self._noted: dict[str, str | None] = {}  # each job's trouble, as the database has it
 
     def start(self) -> None:
@@ -62,7 +61,7 @@ class Follower:
     def stop(self) -> None:
         """A job may be cut short anywhere, so this does not wait for them."""
         self._stopping.set()
-        with suppress(DBAPIError):
+        with suppress(SQLAlchemyError):
             self._lease.give_up()
 
     def index(self) -> float:
@@ -84,15 +83,18 @@ class Follower:
     def read_books(self) -> float:
         books = self._source.books()
         with self._source.change_log() as log:
-            published = readings.Published.in_log(log)
-        with self._database.reading() as connection:
-            progress = PROGRESS.get(connection)
-        reading = (progress.now // MINUTE if progress.position else 0, books, published)
-        if reading != self._last_reading:
+            with self._database.reading() as connection:
+                progress = PROGRESS.get(connection)
+                has_every_change = rule_changes.is_up_to_date(connection, log)
+            if not has_every_change:
+                with self._database.writing() as connection:
+                    rule_changes.take_in(connection, log)
+        last = self._last_reading
+        is_news = not last or books != last.books or progress.now // MINUTE != last.at // MINUTE
+        if is_news and progress.position:  # before that, the source's clock is not known
+            reading = readings.Reading(progress.now, books)
             with self._database.writing() as connection:
-                readings.PUBLISHED.put(connection, published)
-                if progress.position:  # before that, the source's clock is not known
-                    readings.add(connection, readings.Reading(progress.now, books))
+                readings.store(connection, reading, last.books.days if last else None)
             self._last_reading = reading
         return 2
 
@@ -125,13 +127,14 @@ class Follower:
             has_lease = False
             try:
                 has_lease = self._lease.take()
-            except DBAPIError as error:
-                _log.error("The database does not answer (%s).", type(error.orig).__name__)
+            except SQLAlchemyError as error:
+                _log.error("The database does not answer (%s).", type(error).__name__)
             if has_lease:
                 self._has_lease.set()
             else:
                 self._has_lease.clear()
                 self._noted.clear()
+                self._last_reading = None
             self._stopping.wait(_LEASE_SECONDS / (3 if has_lease else 6))
 
     def _repeat(self, name: str, job: Job) -> None:
@@ -144,10 +147,12 @@ class Follower:
                 seconds = job()
             except (Failure, FormatError, InputError) as error:
                 trouble = str(error)
+            except SQLAlchemyError as error:  # which `_keep_lease` logs, if it lasts
+                trouble = f"The console's {name} cannot use the database ({type(error).__name__})."
             except Exception:
                 _log.exception("The console's %s failed, and is tried again.", name)
                 trouble = f"The console's {name} fails. Its log says why."
-            with suppress(DBAPIError):
+            with suppress(SQLAlchemyError):
                 if self._noted.get(name, "") != trouble:
                     self._note(name, trouble)
                     self._noted[name] = trouble

@@ -25,12 +25,12 @@ from .sources.source import DecisionSource
 from .sources.state import StateSource
 from .sources.topics import TopicSource
 from .storage import index
+from .storage.audit import BY_THE_COMMAND
 from .storage.database import Database, Fact
 
 _log = logging.getLogger(__name__)
 _FOLLOWS = Fact("follows", str)
 _FIRST_ADMIN = "admin"
-_BY_THE_COMMAND = "(command line)"
 
 
 def open_database(settings: WorkerSettings, state: Path | None) -> Database:
@@ -71,10 +71,10 @@ def invitation_for_admin(settings: WorkerSettings, database: Database, name: str
     """The link at which this person, who becomes an admin, can choose a password."""
     with database.writing() as connection:
         if people.find(connection, name):
-            people.change(connection, name, Role.ADMIN, is_disabled=False, by=_BY_THE_COMMAND)
+            people.change(connection, name, Role.ADMIN, is_disabled=False, by=BY_THE_COMMAND)
         else:
-            people.add(connection, name, Role.ADMIN, by=_BY_THE_COMMAND)
-        return f"{address_of(settings)}/invitation/{people.invite(connection, name, by=_BY_THE_COMMAND)}"
+            people.add(connection, name, Role.ADMIN, by=BY_THE_COMMAND)
+        return f"{address_of(settings)}/invitation/{people.invite(connection, name, by=BY_THE_COMMAND)}"
 
 
 def address_of(settings: WorkerSettings) -> str:
@@ -137,6 +137,7 @@ class ConsoleServer:
             server_header=False,
             lifespan="off",
             timeout_graceful_shutdown=5,
+            timeout_keep_alive=620,  # longer than a load balancer's, which must be the one to close
         )
         self.http = uvicorn.Server(config)
         self._follower = Follower(database, source)

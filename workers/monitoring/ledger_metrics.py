@@ -119,9 +119,9 @@ def _action_samples(ledger: Mapping[str, int]) -> Iterator[_Sample]:
 
 def _side_ledger_samples(side_ledger: Totals) -> Iterator[_Sample]:
     for rule, totals in side_ledger.get("rules", {}).items():
-        yield _Sample("rule_added_money", [rule], totals["added"] / MICRO)
+        yield _Sample("rule_added_money", [rule], totals.get("added", 0) / MICRO)
         for kind in RULE_COUNTS:
-            yield _Sample("rule_transactions", [rule, kind], totals[kind])
+            yield _Sample("rule_transactions", [rule, kind], totals.get(kind, 0))
     for rival, totals in side_ledger.get("rivals", {}).items():
         figures = compared(totals)
         for account in COMPARED_MONEY:

@@ -18,6 +18,7 @@ from ..messages.stored_batches import DECISIONS, Stamp
 from ..models.catalog import Manifest
 from ..models.store import Store
 from ..services.labeller.partition import Cursors, LabellerCheckpoint
+from ..services.labeller.stored_days import StoredDays
 from ..services.loop.checkpoints import SNAPSHOT
 from ..services.scorer.partition import ScorerCheckpoint
 from ..services.trainer.training import publish_trainer
@@ -85,6 +86,8 @@ class SeedWriter:
             if partition == 0:
                 cursors.matured = first_pending
                 checkpoint.ledger = dict(self._engine.labeller.ledger.totals)
+                checkpoint.first_day = self._engine.labeller.days.first_day
+                self._cluster.send(StoredDays(self._cluster).messages(0, self._engine.labeller.days.totals()))
                 snapshot = SNAPSHOT.pack(self._fingerprint, self._engine.labeller.arrays())
                 checkpoint.snapshot = self._state.put("labeller/0", snapshot)
             positions.append(Position(end, checkpoint.text()))

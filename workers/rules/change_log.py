@@ -4,20 +4,26 @@ A rollback is one more change.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from streamcs.errors import FormatError, InputError, listed, suggestion
+from streamcs.columns.compiled import Array
+from streamcs.columns.hashing import Hasher
+from streamcs.columns.occurrences import last_of_each
+from streamcs.errors import FormatError, InputError, suggestion
 from streamcs.reading.conditions.matching import FieldKeys, entry_keys
 from streamcs.reading.conditions.names import Raw
+from streamcs.reading.values.cards import is_card_number, only_digits
+from streamcs.reading.values.text import MASK, as_key
 from streamcs.rules.changes import Head, PublishedRules, RuleChange
 from streamcs.rules.facts import Vocabulary
 from streamcs.rules.hopeless_entries import fields_tried_on, refuse_hopeless_entries
 from streamcs.rules.list_file import ListedValues
 from streamcs.rules.lists import ListEntries, Lists
+from streamcs.rules.on_the_log import why_not_priceable
 from streamcs.rules.rule_file import RuleFile
 from streamcs.rules.rulebook import Rule, Rulebook
 from streamcs.schema import Schema
@@ -25,6 +31,24 @@ from streamcs.settings import Settings
 
 from ..errors import Failure
 from ..timing import wall_time
+
+_MOST_MASKED = 100
+
+
+class Effect(NamedTuple):
+    """The keys that a change put on a list, and those that it did take off."""
+
+    added: Array
+    removed: Array
+
+
+class Listing(NamedTuple):
+    """One entry of a list, with the change that added it."""
+
+    list: str
+    key: int
+    until: int
+    head: Head
 
 
 class RolledBack(NamedTuple):
@@ -40,6 +64,7 @@ class ChangeLog(ABC):
         self.settings = settings
         self.published = PublishedRules()
         self.history: list[RuleChange | FormatError] = []
+        self.effects: dict[int, Effect] = {}  # of the changes to lists, by version
         self.author = ""
         self.reason = ""
 
@@ -60,10 +85,10 @@ class ChangeLog(ABC):
         for name, entries in stand_ins.items():
             lists.pop(name, None)
             lists.change(name, entries)
-        rulebook = draft.rulebook(Vocabulary(self.schema, self.settings), lists)
-        if rulebook.fields_not_logged:
-            fields = listed(rulebook.fields_not_logged)
-            raise InputError(f"The decision log does not keep {fields}. Try the draft on a file.")
+        vocabulary = Vocabulary(self.schema, self.settings)
+        rulebook = draft.rulebook(vocabulary, lists)
+        for reason in why_not_priceable(rulebook, vocabulary):
+            raise InputError(f"Its price is not known, since {reason}. Try the draft on a file.")
         return rulebook
 
     def publish(self, file: RuleFile, text_fields: Collection[str] = ()) -> int:
@@ -74,8 +99,40 @@ class ChangeLog(ABC):
             )
         return self._write(text=file.text)
 
-    def change(self, name: str, entries: ListEntries) -> int:
-        return self._write(list_name=name, entries=entries)
+    def change(self, name: str, entries: ListEntries, values: pa.Array | None = None) -> int:
+        """If the entries are of a few `values`, the history can name the cards among them."""
+        masked = _masked_cards(values, self.schema.hasher) if values is not None else {}
+        return self._write(list_name=name, entries=entries, masked=masked)
+
+    def description(self, version: int) -> str:
+        """What a change did, in a few words."""
+        head = self.change_at(version).head
+        description = "the rules"
+        if head.list:
+            added, removed = map(len, self.effects[version])
+            description = f"@{head.list}: {added:,} added, {removed:,} removed"
+        if head.restores is not None:
+            description += f", back to version {head.restores}"
+        return description
+
+    def change_at(self, version: int) -> RuleChange:
+        change = self.history[version - 1]
+        assert isinstance(change, RuleChange)
+        return change
+
+    def listings(self, name: str, keys: Array | None = None) -> Iterator[Listing]:
+        """A list's entries, or those of them that have these keys, the last to be added first."""
+        lists = self.published.lists
+        held = lists.entries(name, self.now()).key if keys is None else keys
+        held = held[lists.windows(name, held)["until"] > self.now()]
+        for version, change in reversed(self.changes().items()):
+            if change.head.list == name and len(held):
+                its_own = self.effects[version].added[np.isin(self.effects[version].added, held)]
+                held = held[~np.isin(held, its_own)]
+                for key, until in zip(
+                    its_own.tolist(), lists.windows(name, its_own)["until"].tolist(), strict=True
+                ):
+                    yield Listing(name, key, until, change.head)
 
     def replace(self, name: str, entries: ListEntries, restores: int | None = None) -> int:
         """Make a list hold just these entries."""
@@ -102,14 +159,17 @@ class ChangeLog(ABC):
         numbered = enumerate(self.history, 1)
         return {version: change for version, change in numbered if isinstance(change, RuleChange)}
 
-    def held_until(self, name: str, value: str) -> int:
-        """Until when a list holds a value, in any of its spellings. It is zero if it never did."""
-        lists = self.published.lists
+    def keys_for(self, name: str, value: str) -> Array:
+        """Those under which a list may hold a value, in any of its spellings."""
         column = pa.array([value])
         keys = [entry_keys(column, self.schema.hasher).keys]
         for kind in {"", *(field.kind for field in self.fields_tried_on(name))}:
-            keys += lists.candidates(name, FieldKeys.of(column, self.schema.hasher, kind))
-        return int(lists.windows(name, np.concatenate(keys))["until"].max())
+            keys += self.published.lists.candidates(name, FieldKeys.of(column, self.schema.hasher, kind))
+        return np.unique(np.concatenate(keys))
+
+    def held_until(self, name: str, value: str) -> int:
+        """Until when a list holds a value. It is zero if it never did."""
+        return int(self.published.lists.windows(name, self.keys_for(name, value))["until"].max(initial=0))
 
     def published_rules(self) -> Sequence[Rule]:
         """Those in force, less any that today's settings cannot serve."""
@@ -165,6 +225,7 @@ class ChangeLog(ABC):
         list_name: str | None = None,
         entries: ListEntries | None = None,
         restores: int | None = None,
+        masked: dict[int, str] | None = None,
     ) -> int:
         head = Head(
             at=wall_time(),
@@ -174,6 +235,7 @@ class ChangeLog(ABC):
             restores=restores,
             author=self.author,
             reason=self.reason,
+            masked=masked or {},
         )
         self._store(RuleChange(head, entries))
         return self.published.version
@@ -184,4 +246,22 @@ class ChangeLog(ABC):
 
     def _take_in(self, change: RuleChange | FormatError) -> None:
         self.history.append(change)
+        if isinstance(change, RuleChange) and change.head.list:
+            self.effects[len(self.history)] = effect_of(change, self.published.lists)
         self.published.apply(change)
+
+
+def effect_of(change: RuleChange, lists: Lists) -> Effect:
+    """On the lists as they are before it."""
+    entries = change.entries or ListEntries.none()
+    entries = entries[last_of_each(entries.key)]
+    before = lists.windows(change.head.list or "", entries.key)
+    is_added = entries.until > entries.since
+    return Effect(entries.key[is_added], removed=entries.key[~is_added & (before["until"] > before["since"])])
+
+
+def _masked_cards(values: pa.Array, hasher: Hasher) -> dict[int, str]:
+    cards = as_key(values[:_MOST_MASKED])
+    cards = cards.filter(is_card_number(cards))
+    keys = entry_keys(cards, hasher).keys.tolist()
+    return {key: MASK + card[-4:] for key, card in zip(keys, only_digits(cards).to_pylist(), strict=True)}

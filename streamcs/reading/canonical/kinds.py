@@ -37,6 +37,7 @@ _FORMS: dict[str, Change] = {
     "name": canonical_names,
     "account": _canonical_accounts,
     "country": canonical_countries,
+    "domain": pc.utf8_lower,
     "id": lambda texts: texts,
 }
 

@@ -52,6 +52,7 @@ class _Expression:
         self._lists = lists
         self.columns: list[Column] = []  # all that it reads
         self.list_tests: list[tuple[str, Raw]] = []  # the name of each list, and the field that is looked up
+        self.compared_fields: list[Raw] = []  # those that are compared with one another
         self.needs_spellings: list[str] = []  # the fields of which a logged hash could give another answer
 
     @property
@@ -122,6 +123,7 @@ class _Expression:
     def _same_text(self, left: Node, right: Node, is_negated: bool) -> Test:
         left_field = self._field_keys(left)
         right_field = self._field_keys(right)
+        self.compared_fields += self.raw_columns[-2:]
 
         def test(facts: Facts) -> Array:
             left_keys = left_field(facts).usual

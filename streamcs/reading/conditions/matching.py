@@ -5,7 +5,7 @@ A value matches in any of its spellings, or by a pattern: a range of IP addresse
 
 import ipaddress
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -35,6 +35,7 @@ _TAG_BITS = U64(0xFFFF00)
 _NUMBER_BITS = U64(0xFF)
 _LONGEST_PREFIX = 8 * _ADDRESS_BYTES
 _MOST_LABELS = 10  # of a domain
+REWORDED = _LONGEST_PREFIX + _MOST_LABELS + 1  # the number for entries such as addresses and names
 
 
 class EntryKeys(NamedTuple):
@@ -46,7 +47,7 @@ def entry_keys(values: pa.Array, hasher: Hasher) -> EntryKeys:
     """The keys under which these values are looked for."""
     written = as_key(values)
     at_a_domain = matches(written, spellings.ANY_AT_A_DOMAIN)
-    keys = hasher(listed_spelling(changed_where(at_a_domain, written, domains_of)))
+    keys = _listed_keys(changed_where(at_a_domain, written, domains_of), hasher)
     of_patterns: dict[int, Array] = {}
     for pattern, keys_of in (
         (spellings.RANGE_OF_IPS, _keys_of_ips),
@@ -66,7 +67,7 @@ def entry_keys(values: pa.Array, hasher: Hasher) -> EntryKeys:
 def patterns_among(keys: Array) -> set[int]:
     """The numbers of the patterns among these keys, and now and then one more by chance."""
     numbers = keys[(keys & _TAG_BITS) == _PATTERN_TAG] & _NUMBER_BITS
-    return {number for number in np.unique(numbers).tolist() if number <= _LONGEST_PREFIX + _MOST_LABELS}
+    return {number for number in np.unique(numbers).tolist() if number <= REWORDED}
 
 
 def bins_in(text: str) -> range:
@@ -86,14 +87,15 @@ class Written(NamedTuple):
 class FieldKeys:
     """The keys that one field of a batch may match by. Zero is a blank."""
 
-    def __init__(self, usual: Array, written: Written | None = None) -> None:
+    def __init__(self, usual: Array, written: Written | None = None, logged: Sequence[Array] = ()) -> None:
         """Hold the keys of a field's canonical or usual spelling.
 
-        With nothing `written`, as in the decision log, the hashes that were stored are all that there is.
+        With nothing `written`, as in the decision log, those and any others that were `logged` are all.
         """
         self.usual = usual
         self.list_matches: dict[str, Array] = {}  # by list, since several rules may ask
         self._written = written
+        self._logged = logged
 
     @classmethod
     def of(cls, values: pa.Array, hasher: Hasher, kind: str = "") -> Self:
@@ -109,10 +111,12 @@ class FieldKeys:
 
     def candidates(self, patterns: Iterable[int]) -> Iterator[Array]:
         """A key for each row, for each way in which it may match. These `patterns` are tried too."""
-        yield self.usual
-        if self._written:
-            yield from self._other_spellings
-            for number in patterns:
+        spelled = [self.usual, *(self._other_spellings if self._written else self._logged)]
+        yield from spelled
+        for number in patterns:
+            if number == REWORDED:
+                yield from (_tagged(keys, REWORDED) for keys in spelled)
+            elif self._written:
                 yield self._in_ranges(number) if number <= _LONGEST_PREFIX else self._under_domains(number)
 
     @cached_property
@@ -122,7 +126,7 @@ class FieldKeys:
         values, kind, hasher = self._written
         forms = [as_exact_key(values)]
         if kind or not pa.types.is_integer(values.type):
-            forms += [usual_spelling(values), listed_spelling(values), *_aliases(values, kind)]
+            forms += [usual_spelling(values), listed_spelling(values).texts, *_aliases(values, kind)]
         if pc.match_substring(forms[0], "@").true_count:
             forms.append(domains_of(forms[0]))
         distinct = {keys.tobytes(): keys for keys in map(hasher, forms)}
@@ -176,7 +180,7 @@ def _aliases(values: pa.Array, kind: str) -> list[pa.StringArray]:
         most = max(map(len, map(spellings_of, texts.unique().to_pylist())), default=0)
         forms = [one_by_one(partial(_spelling_of_country, at))(texts) for at in range(most)]
     return [
-        listed_spelling(cased)
+        listed_spelling(cased).texts
         for one in forms
         for cased in (one, pc.utf8_lower(one), pc.utf8_upper(one), pc.utf8_title(one))
     ]
@@ -184,6 +188,12 @@ def _aliases(values: pa.Array, kind: str) -> list[pa.StringArray]:
 
 def _spelling_of_country(number: int, code: str) -> str:
     return spellings_of(code)[min(number, len(spellings_of(code)) - 1)]
+
+
+def _listed_keys(texts: pa.StringArray, hasher: Hasher) -> Array:
+    listed = listed_spelling(texts)
+    keys = hasher(listed.texts)
+    return np.where(listed.is_reworded, _tagged(keys, REWORDED), keys)
 
 
 def _keys_of_ips(text: str, hasher: Hasher) -> Array:
@@ -195,7 +205,7 @@ def _keys_of_bins(text: str, hasher: Hasher) -> Array:
     """An id may look like a range, so the text itself is among the keys."""
     digits = len(text.partition("-")[0].strip())
     bins = [str(one).zfill(digits) for one in bins_in(text)]
-    return np.append(hasher(pa.array(bins, pa.string())), hasher(listed_spelling(pa.array([text]))))
+    return np.append(hasher(pa.array(bins, pa.string())), _listed_keys(pa.array([text]), hasher))
 
 
 def _keys_under(text: str, hasher: Hasher) -> Array:

@@ -3,15 +3,19 @@
 A list does not know which fields it will be tried on, so its entries are stored like this.
 """
 
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers
 from streamcs.reading.canonical.addresses import LIKE_A_NAME, LIKE_AN_ADDRESS
 from streamcs.reading.canonical.editing import changed_where
 from streamcs.reading.canonical.emails import DOMAIN, LIKE_AN_EMAIL
-from streamcs.reading.canonical.ips import LIKE_AN_IP, canonical_ips
+from streamcs.reading.canonical.ips import LIKE_AN_IP
 from streamcs.reading.canonical.kinds import LIKE_AN_IBAN, canonical
 from streamcs.reading.canonical.phones import LIKE_A_PHONE
 from streamcs.reading.values.cards import is_long_number, only_digits
@@ -49,28 +53,33 @@ def usual_spelling(values: pa.Array) -> pa.StringArray:
     if characters & {" ", "-"}:
         texts = changed_where(is_long_number(texts), texts, only_digits)
     if ":" in characters:
-        texts = changed_where(
-            matches(texts, _MAYBE_IPV6), texts, lambda ips: _unless_blank(canonical_ips(ips), ips)
-        )
+        texts = changed_where(matches(texts, _MAYBE_IPV6), texts, partial(_canonical_or_as_it_is, kind="ip"))
     return texts
 
 
-def listed_spelling(values: pa.Array) -> pa.StringArray:
+class Listed(NamedTuple):
+    texts: pa.StringArray
+    is_reworded: Array  # it looks like a phone number, an account, an address or a name
+
+
+def listed_spelling(values: pa.Array) -> Listed:
     """The canonical form of the kind that each looks like, or else its usual spelling.
 
     >>> entries = pa.array(["A.nn+x@gmail.com", "+1 (202) 555-0103", "1 High Street", "Tok_A"])
-    >>> listed_spelling(entries).to_pylist()
+    >>> listed_spelling(entries).texts.to_pylist()
     ['ann@gmail.com', '+12025550103', '1 high st', 'Tok_A']
     """
     texts = usual_spelling(values)
     characters = _characters_in(texts)
-    is_settled = np.zeros(len(texts), bool)
+    has_a_kind = np.zeros(len(texts), bool)
+    is_reworded = np.zeros(len(texts), bool)
     for kind, (needed, pattern, exception) in _LOOKS.items():
-        if characters.intersection(needed) and (fits := matches(texts, pattern) & ~is_settled).any():
+        if characters.intersection(needed) and (fits := matches(texts, pattern) & ~has_a_kind).any():
             fits &= ~matches(texts, exception) if exception else True
-            is_settled |= fits
-            texts = changed_where(fits, texts, lambda some: _unless_blank(canonical(some, kind), some))  # noqa: B023
-    return texts
+            has_a_kind |= fits
+            is_reworded |= fits & (kind not in ("email", "ip"))
+            texts = changed_where(fits, texts, partial(_canonical_or_as_it_is, kind=kind))
+    return Listed(texts, is_reworded)
 
 
 def has_other_spellings(text: str, kind: str) -> bool:
@@ -88,6 +97,7 @@ def _characters_in(texts: pa.StringArray) -> set[str]:
     return set(map(chr, np.flatnonzero(np.bincount(buffers(texts).content)).tolist()))
 
 
-def _unless_blank(forms: pa.StringArray, texts: pa.StringArray) -> pa.StringArray:
+def _canonical_or_as_it_is(texts: pa.StringArray, kind: str) -> pa.StringArray:
     """A placeholder can be listed too."""
+    forms = canonical(texts, kind)
     return pc.if_else(is_blank(forms), texts, forms)

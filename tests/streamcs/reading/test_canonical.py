@@ -160,4 +160,4 @@ def test_a_lists_entry_that_is_no_payers_detail_stays_as_it_is():
         "iPhone 15",
         "ab12cd34ef56ab12cd34ef56",
     ]
-    assert listed_spelling(pa.array(texts)).to_pylist() == texts
+    assert listed_spelling(pa.array(texts)).texts.to_pylist() == texts

@@ -15,7 +15,7 @@ from streamcs.columns.units import DAY
 from streamcs.errors import InputError
 
 from ...timing import wall_time
-from ..storage import audit
+from ..storage import audit, queue
 from ..storage.tables import people, sessions
 
 SHORTEST_PASSWORD = 12
@@ -25,11 +25,12 @@ _passwords = PasswordHasher()
 
 
 class Role(IntEnum):
-    """What a person may do in the console. Each may do all that those before it may."""
+    """What a person may do. Each may do all that those before it may, but an analyst reads no audit trail."""
 
     VIEWER = 1
-    ANALYST = 2
-    ADMIN = 3
+    AUDITOR = 2
+    ANALYST = 3
+    ADMIN = 4
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -67,6 +68,15 @@ class Person(NamedTuple):
     @property
     def is_admin(self) -> bool:
         return self.role >= Role.ADMIN
+
+    @property
+    def is_auditor(self) -> bool:
+        return self.role in (Role.AUDITOR, Role.ADMIN)
+
+    @property
+    def standing(self) -> str:
+        """The role, or "disabled"."""
+        return "disabled" if self.is_disabled else str(self.role)
 
 
 def usual_name(given: str) -> str:
@@ -106,6 +116,8 @@ def change(connection: Connection, name: str, role: Role, *, is_disabled: bool, 
     _update(connection, name, role=str(role), is_disabled=is_disabled)
     if is_disabled:
         _sign_out_everywhere(connection, name)
+    if is_disabled or role < Role.ANALYST:
+        queue.give_back(connection, usual_name(name))
     audit.record(connection, by, "person changed", name, "disabled" if is_disabled else str(role))
 
 
@@ -149,6 +161,12 @@ def has_password(person: Person | None, password: str) -> bool:
 
 def link_to_openid(connection: Connection, name: str, subject: str) -> None:
     _update(connection, name, openid_subject=subject)
+
+
+def unlink_from_openid(connection: Connection, name: str, by: str) -> None:
+    """For a new provider, or an account that was made again. The next sign-in ties the address afresh."""
+    _update(connection, name, openid_subject=None)
+    audit.record(connection, by, "single sign-on reset", name)
 
 
 @cache

@@ -1,19 +1,17 @@
 """The audit trail, as a page and as a CSV file."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from streamcs.columns.units import iso
-from streamcs.output import inert
 
 from ..storage import audit
 from ..storage.database import Database
-from .visit import ByAdmin, Count
+from .spreadsheets import as_a_cell, as_csv
+from .visit import ByAuditor, Count
 
 router = APIRouter()
 _ON_A_PAGE = 50
@@ -22,7 +20,7 @@ Person = Annotated[str, Query(max_length=200)]
 
 
 @router.get("/audit")
-def show(visit: ByAdmin, person: Person = "", before: Count | None = None) -> Response:
+def show(visit: ByAuditor, person: Person = "", before: Count | None = None) -> Response:
     with visit.database.reading() as connection:
         entries = audit.latest(connection, _ON_A_PAGE + 1, before, person)
     return visit.page(
@@ -31,7 +29,7 @@ def show(visit: ByAdmin, person: Person = "", before: Count | None = None) -> Re
 
 
 @router.get("/audit.csv")
-def export(visit: ByAdmin, person: Person = "") -> Response:
+def export(visit: ByAuditor, person: Person = "") -> Response:
     with visit.database.writing() as connection:
         audit.record(connection, visit.person.name, "audit trail exported", person)
     headers = {"Content-Disposition": 'attachment; filename="audit-trail.csv"'}
@@ -40,24 +38,17 @@ def export(visit: ByAdmin, person: Person = "") -> Response:
 
 def _pieces(database: Database, person: str) -> Iterator[str]:
     """The newest first. The byte order mark tells a spreadsheet that this is UTF-8."""
-    yield "\N{BYTE ORDER MARK}" + _as_csv([audit.Entry._fields])
+    yield "\N{BYTE ORDER MARK}" + as_csv([audit.Entry._fields])
     before = None
     while True:
         with database.reading() as connection:
             entries = audit.latest(connection, _EXPORTED_AT_ONCE, before, person)
         if not entries:
             return
-        yield _as_csv(map(_as_row, entries))
+        yield as_csv(map(_as_row, entries))
         before = entries[-1].number
 
 
 def _as_row(entry: audit.Entry) -> list[str]:
-    """No text in it can run as a spreadsheet's formula."""
     texts = (entry.person, entry.event, entry.subject, entry.detail)
-    return [str(entry.number), iso(entry.at), *map(inert, texts)]
-
-
-def _as_csv(rows: Iterable[Iterable[str]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
-    return text.getvalue()
+    return [str(entry.number), iso(entry.at), *map(as_a_cell, texts)]

@@ -11,6 +11,7 @@ from ..storage.keys import keys_of
 from ..storage.payments import Payment, Payments
 from ..storage.readings import PUBLISHED
 from .histories import histories_of
+from .listings import listings_of
 from .visit import ByAnalyst, ByViewer, HashInUrl, Visit, hash_from_url
 
 router = APIRouter()
@@ -25,16 +26,26 @@ def show(visit: ByViewer, key: HashInUrl) -> Response:
         payment = payment_at(payments, key)
         review = payments.review_of(payment.id_hash)
         open_review = review if review and review.is_open else None
+        in_case = payments.open_in_case(open_review.case_key, _MOST_IN_A_CASE) if open_review else []
+        given = verdicts.on_payment(connection, payment.id_hash)
+        together = {one.submission: verdicts.of_submission(connection, one.submission) for one in given}
+        # Whoever takes their verdict back gets the form again as they had sent it.
+        is_taken_back = given and given[0].person == given[0].undone_by == visit.person.name
+        taken_back = together[given[0].submission] if is_taken_back else []
+        histories = histories_of(connection, visit.source.schema, payment.entities, _PAYMENTS_OF_AN_ENTITY)
         values = {
             "payment": payment,
             "review": open_review,
-            "in_case": payments.open_in_case(open_review.case_key, _MOST_IN_A_CASE) if open_review else [],
+            "in_case": in_case,
+            "size_of_case": payments.size_of_case(open_review.case_key) if open_review else (0, 0),
             "holder": _holder(connection, open_review.case_key) if open_review else None,
             "standing": verdicts.standings(connection, [payment.id_hash])[payment.id_hash],
-            "verdicts": verdicts.on_payment(connection, payment.id_hash),
-            "histories": histories_of(
-                connection, visit.source.schema, payment.entities, _PAYMENTS_OF_AN_ENTITY
-            ),
+            "verdicts": given,
+            "standing_together": {
+                token: sum(not one.undone_at for one in its) for token, its in together.items()
+            },
+            "taken_back": taken_back,
+            "histories": histories,
             "lists": PUBLISHED.get(connection).lists,
         }
         is_source_down = "index" in TROUBLE.get(connection)
@@ -47,6 +58,7 @@ def show(visit: ByViewer, key: HashInUrl) -> Response:
             why_no_details = "The decision log no longer has it."
         except Failure as error:
             why_no_details += f" {error}"
+    values["listings"] = listings_of(visit, histories)
     return visit.page("case.html", 200, details=details, why_no_details=why_no_details, **values)
 
 
@@ -55,10 +67,21 @@ def reserve(visit: ByAnalyst, key: HashInUrl) -> Response:
     """The page posts here when it opens, and then while the analyst is at work on it."""
     with visit.database.writing() as connection:
         review = Payments(connection).review_of(hash_from_url(key))
-        holder = None
         if review and review.is_open:
-            holder = queue.reserve(connection, review.case_key, visit.person.name)
-    return visit.fragment("parts/reservation.html", holder=holder, is_open=holder is not None)
+            queue.reserve(connection, review.case_key, visit.person.name)
+    return show_reservation(visit, key)
+
+
+@router.get("/payments/{key}/reservation")
+def show_reservation(visit: ByAnalyst, key: HashInUrl) -> Response:
+    """An open page asks this now and then. It renews nothing."""
+    id_hash = hash_from_url(key)
+    with visit.database.reading() as connection:
+        review = Payments(connection).review_of(id_hash)
+        is_open = bool(review and review.is_open)
+        holder = _holder(connection, review.case_key) if review else None
+        standing = verdicts.standings(connection, [id_hash])[id_hash]
+    return visit.fragment("parts/reservation.html", holder=holder, is_open=is_open, standing=standing)
 
 
 def payment_at(payments: Payments, key: str) -> Payment:

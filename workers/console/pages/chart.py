@@ -1,6 +1,7 @@
 """Lays out a chart of money or payments over time, which `parts/chart.html` draws as SVG."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +21,29 @@ class Tick(NamedTuple):
     value: float
 
 
+class Strip(NamedTuple):
+    """The part of the plot that shows one time's values when it is pointed at."""
+
+    left: float
+    width: float
+    time: int
+    amounts: dict[str, float]
+
+
 class Chart(NamedTuple):
     lines: dict[str, str]  # each one's points, as a polyline takes them
     amounts: list[Tick]
     times: list[Tick]
+    strips: list[Strip]
+    is_by_day: bool
     spans_days: bool  # so that the time of day need not be marked
     left: int = _LEFT
     right: int = _RIGHT
 
 
-def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Chart | None:
+def chart_of(
+    times: Sequence[int], lines: Mapping[str, Sequence[float]], *, is_by_day: bool = False
+) -> Chart | None:
     """None if there are too few times to draw a line."""
     if len(times) < 2:
         return None
@@ -49,9 +63,25 @@ def chart_of(times: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Char
         for name, amounts in lines.items()
     }
     marked_times = np.linspace(times[0], times[-1], _TIMES_MARKED).tolist()
+    if is_by_day:  # so that each mark is under its own day's point
+        marked_times = sorted(
+            {times[at] for at in np.searchsorted(times, marked_times).clip(max=len(times) - 1)}
+        )
+    edges = [_LEFT, *(across((one + next) / 2) for one, next in pairwise(times)), _RIGHT]
+    strips = [
+        Strip(
+            edges[at],
+            round(edges[at + 1] - edges[at], 1),
+            time,
+            {name: its[at] for name, its in lines.items()},
+        )
+        for at, time in enumerate(times)
+    ]
     return Chart(
         lines=points,
         amounts=[Tick(down(tick), tick) for tick in ticks.tolist()],
         times=[Tick(across(time), time) for time in marked_times],
-        spans_days=times[-1] - times[0] >= _TIMES_MARKED * DAY,
+        strips=strips,
+        is_by_day=is_by_day,
+        spans_days=is_by_day or times[-1] - times[0] >= _TIMES_MARKED * DAY,
     )

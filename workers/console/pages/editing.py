@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from streamcs.errors import InputError
 from streamcs.reading.values.cards import without_card_numbers
@@ -9,10 +10,9 @@ from streamcs.rules.changes import RuleChange
 
 from ...errors import Unreachable
 from ...rules.change_log import ChangeLog
-from ..storage import audit
+from ..storage import rule_changes
 from ..storage.database import TROUBLE
 from ..storage.leases import Lease
-from ..storage.readings import PUBLISHED, Published
 from .visit import Visit
 
 _LONGEST_REASON = 500
@@ -47,21 +47,25 @@ def editing(visit: Visit, reason: str) -> Iterator[ChangeLog]:
         lease.give_up()
 
 
-def latest_changes(log: ChangeLog, *, to_lists: bool) -> list[tuple[int, RuleChange]]:
-    """With their versions, the newest first."""
+class History(NamedTuple):
+    """One page of changes, with their versions, the newest first."""
+
+    changes: list[tuple[int, RuleChange]]
+    has_more: bool
+
+
+def history_of(log: ChangeLog, before: int | None, *, to_lists: bool) -> History:
     changes = [item for item in log.changes().items() if (item[1].head.list is not None) == to_lists]
-    return changes[::-1][:_CHANGES_SHOWN]
+    changes = [item for item in reversed(changes) if before is None or item[0] < before]
+    return History(changes[:_CHANGES_SHOWN], has_more=len(changes) > _CHANGES_SHOWN)
 
 
 def _record(visit: Visit, log: ChangeLog, version_before: int) -> None:
     with visit.database.writing() as connection:
-        PUBLISHED.put(connection, Published.in_log(log))
+        rule_changes.take_in(connection, log)
         for version, change in log.changes().items():
             if version > version_before and change.head.author == log.author:
-                event = "list changed" if change.head.list else "rules changed"
-                audit.record(
-                    connection, log.author, event, f"version {version}, {change.description}", log.reason
-                )
+                rule_changes.enter(connection, log, version)
 
 
 def _fail_at_once_in_an_outage(visit: Visit) -> None:

@@ -12,7 +12,7 @@ from ..storage import verdicts
 from ..storage.keys import Entity
 from ..storage.payments import Payment, Payments
 from ..storage.verdicts import KnownLabels
-from .wording import in_url
+from .wording import in_url, name_of_hash
 
 
 class Row(NamedTuple):
@@ -32,7 +32,7 @@ class EntityHistory(NamedTuple):
     @property
     def name(self) -> str:
         """Where only its hash is known, the start of that tells it from others."""
-        return self.spelling or f"#{in_url(self.entity.hash)[:6]}"
+        return self.spelling or name_of_hash(self.entity.hash)
 
     @property
     def path(self) -> str:

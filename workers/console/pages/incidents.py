@@ -14,7 +14,7 @@ from streamcs.rules.rule_file import RuleFile
 from streamcs.watching import wording
 
 from ..storage import audit, incidents, verdicts
-from ..storage.readings import PUBLISHED
+from ..storage.readings import PUBLISHED, fingerprint_of
 from .chart import chart_of
 from .editing import editing
 from .histories import Row
@@ -41,7 +41,7 @@ def show(visit: ByViewer, id: Count) -> Response:
     with visit.database.reading() as connection:
         payments = incidents.payments_of(connection, visit.source.schema, incident, _PAYMENTS_SHOWN)
         standings = verdicts.standings(connection, [payment.id_hash for payment in payments])
-        is_published = _rule_name(incident) in PUBLISHED.get(connection).rules
+        published = PUBLISHED.get(connection)
     times, its_own, usual = (
         zip(*incident.figures.chart, strict=True) if incident.figures.chart else ((), (), ())
     )
@@ -53,7 +53,8 @@ def show(visit: ByViewer, id: Count) -> Response:
         chart=chart_of(times, {"usual": usual, "surge": its_own}),
         period=times[1] - times[0] if times else 0,
         actions=[action for action in ALERTS if not settings.costs_lacking(action.word)],
-        is_published=is_published,
+        is_published=_rule_name(incident) in published.rules,
+        based_on=published.fingerprint,
     )
 
 
@@ -61,6 +62,7 @@ def show(visit: ByViewer, id: Count) -> Response:
 def publish_rule(
     visit: ByAdmin,
     id: Count,
+    based_on: Annotated[str, Form()],
     when: Annotated[str, Form()],
     action: Annotated[str, Form()],
     days: Annotated[float, Form(gt=0, le=_LONGEST_RULE_DAYS)],
@@ -73,6 +75,9 @@ def publish_rule(
         )
     name = _rule_name(incident)
     with editing(visit, f"The rule drafted for incident {id}") as log:
+        would_replace = name in [rule.name for rule in log.published_rules()]
+        if would_replace and based_on != fingerprint_of(log):
+            raise InputError(f"Someone has just published {name}, or changed the rules. Look at them first.")
         expires = (moment(log.now()) + timedelta(days=days)).replace(microsecond=0)
         rule = {"name": name, "when": when, "action": action, "expires": expires}
         version = log.publish(RuleFile("The drafted rule", _with_rule(log.published.text, rule)))

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Response
 
+from streamcs.errors import InputError
+
 from ...timing import wall_time
 from ..accounts import people
 from ..accounts.people import Role
@@ -32,7 +34,7 @@ def show(visit: ByAdmin) -> Response:
 
 @router.post("/people")
 def add(
-    visit: ByAdmin, name: Name, role: Annotated[Literal["viewer", "analyst", "admin"], Form()]
+    visit: ByAdmin, name: Name, role: Annotated[Literal["viewer", "auditor", "analyst", "admin"], Form()]
 ) -> Response:
     """Where there is a provider, someone who is added by email address signs in there, and needs no link."""
     with visit.database.writing() as connection:
@@ -48,16 +50,30 @@ def invite(visit: ByAdmin, name: Name) -> Response:
     with visit.database.writing() as connection:
         token = people.invite(connection, name, by=visit.person.name)
     visit.request.session["invitation"] = {"name": name, "link": visit.url(f"/invitation/{token}")}
-    return visit.go_to("/people")
+    return visit.go_to("/people", f"The link for {name} is below. Any earlier one no longer works.")
+
+
+@router.post("/people/unlink")
+def unlink(visit: ByAdmin, name: Name) -> Response:
+    with visit.database.writing() as connection:
+        people.unlink_from_openid(connection, name, by=visit.person.name)
+    return visit.go_to("/people", f"Whoever next signs in through the provider as {name} has this account.")
 
 
 @router.post("/people/change")
 def change(
-    visit: ByAdmin, name: Name, role: Annotated[Literal["viewer", "analyst", "admin", "disabled"], Form()]
+    visit: ByAdmin,
+    name: Name,
+    role: Annotated[Literal["viewer", "auditor", "analyst", "admin", "disabled"], Form()],
+    was: Name,
 ) -> Response:
+    """`was` is the role that the page showed."""
     is_disabled = role == "disabled"
     new_role = Role.VIEWER if is_disabled else Role.named(role)
     with visit.database.writing() as connection:
+        person = people.find(connection, name)
+        if person and person.standing not in (was, role):
+            raise InputError(f"Someone has just made {name} {person.standing}, so nothing was changed.")
         people.change(connection, name, new_role, is_disabled=is_disabled, by=visit.person.name)
     return visit.go_to("/people", f"{name} is now {role}.")
 

@@ -5,9 +5,14 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Query, Response
 from pydantic import BeforeValidator
+from sqlalchemy import Connection
 
+from streamcs.columns.units import MINUTE
+
+from ...timing import wall_time
 from ..storage import queue
 from ..storage.index_progress import PROGRESS
+from ..storage.keys import rule_key
 from ..storage.queue import Filters, Queue
 from ..storage.readings import PUBLISHED
 from ..storage.review_cases import BACKLOG
@@ -17,6 +22,7 @@ from .wording import in_url
 router = APIRouter()
 CASES_ON_A_PAGE = 25
 _MOST_PASSED_OVER = 30
+_SKIPPED_FOR = 5 * MINUTE
 Limit = Annotated[float, BeforeValidator(lambda text: text or 0), Query(ge=0, le=1e9)]  # blank is none
 
 
@@ -31,10 +37,12 @@ def show(
     skip: Count = 0,
 ) -> Response:
     filters = Filters(order, least_risk, within_hours, raised_by, show)
-    if not visit.is_from_htmx:
+    if not visit.request.query_params.keys() & vars(filters).keys():
+        filters = Filters(**visit.request.session.get("filters", {}))
+    elif not visit.is_from_htmx:
         visit.request.session["filters"] = asdict(filters)  # the next case is taken from the same ones
     with visit.database.reading() as connection:
-        chosen = Queue(connection, visit.person.name, filters, PROGRESS.get(connection).now)
+        chosen = _queue(visit, connection, filters)
         cases = chosen.cases(CASES_ON_A_PAGE + 1, skip)
         count = chosen.count() if filters.are_set else BACKLOG.get(connection).cases
         rules = PUBLISHED.get(connection).rules
@@ -54,8 +62,8 @@ def show(
 @router.post("/queue/next")
 def take_next(visit: ByAnalyst, passing_over: Annotated[Hash | None, Form()] = None) -> Response:
     if passing_over is not None:
-        earlier = visit.request.session.get("passed_over", [])
-        visit.request.session["passed_over"] = [*earlier, passing_over][-_MOST_PASSED_OVER:]
+        skipped = [*_skipped(visit), (passing_over, wall_time())]
+        visit.request.session["skipped"] = skipped[-_MOST_PASSED_OVER:]
     path = path_of_next_case(visit)
     return visit.go_to(path) if path else visit.go_to("/", "There is no case to take.")
 
@@ -72,6 +80,18 @@ def path_of_next_case(visit: Visit) -> str | None:
     session = visit.request.session
     filters = Filters(**session.get("filters", {}) | {"show": "all"})
     with visit.database.writing() as connection:
-        chosen = Queue(connection, visit.person.name, filters, PROGRESS.get(connection).now)
-        case = chosen.take_next(session.get("passed_over", []))
+        chosen = _queue(visit, connection, filters)
+        case = chosen.take_next([key for key, _ in _skipped(visit)])
     return f"/payments/{in_url(case.id_hash)}" if case else None
+
+
+def _queue(visit: Visit, connection: Connection, filters: Filters) -> Queue:
+    its_key = rule_key(visit.source.schema, filters.raised_by)
+    return Queue(connection, visit.person.name, filters, PROGRESS.get(connection).now, its_key)
+
+
+def _skipped(visit: Visit) -> list[tuple[int, int]]:
+    """The cases that this person has lately passed over, and when."""
+    return [
+        (key, at) for key, at in visit.request.session.get("skipped", []) if at > wall_time() - _SKIPPED_FOR
+    ]

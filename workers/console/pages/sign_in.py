@@ -45,10 +45,13 @@ async def go_to_provider(visit: ByAnyone, then: Then = "/") -> Response:
 
 @router.get("/sign-in/callback")
 async def return_from_provider(visit: ByAnyone) -> Response:
+    identity = None
     try:
         identity = await _provider(visit).identity_in(visit.request)
         return await run_in_threadpool(_admit, visit, identity)
     except InputError as error:
+        if identity:
+            await run_in_threadpool(_note_refusal, visit, identity, str(error))
         return visit.go_to("/sign-in", str(error), is_error=True)
 
 
@@ -137,6 +140,11 @@ def _admit(visit: Visit, identity: Identity) -> Response:
     with visit.database.writing() as connection:
         name = openid.person_for(connection, identity)
     return _begin_session(visit, name, "through the provider", visit.request.session.pop("then", "/"))
+
+
+def _note_refusal(visit: Visit, identity: Identity, why: str) -> None:
+    with visit.database.writing() as connection:
+        audit.record(connection, "", "single sign-on refused", identity.email[:200], why[:500])
 
 
 def _begin_session(visit: Visit, name: str, how: str, then: str, notice: str = "") -> Response:

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Query, Response
 
+from streamcs.errors import InputError
+
 from ..storage import verdicts
 from ..storage.payments import Payments
 from ..storage.verdicts import Submission
@@ -42,11 +44,11 @@ def give(
     visit: ByAnalyst,
     token: Token,
     verdict: Annotated[Literal["fraud", "legitimate", "unsure"], Form()],
+    verdicts_seen: Annotated[Count, Form()],
     payment: Hashes = None,
     case: Hashes = None,
     seen: Annotated[Count, Form()] = 0,
     note: Annotated[str, Form()] = "",
-    draft: Annotated[str, Form(max_length=100)] = "",
     takes_next: Annotated[bool, Form()] = False,
 ) -> Response:
     """On the payments that are named, and on those of each case that the index had `seen` for that page."""
@@ -54,18 +56,23 @@ def give(
         payments = Payments(connection)
         chosen = payments.with_ids(payment or [])
         for key in case or []:
-            chosen |= {one.id_hash: one for one in payments.open_in_case(key) if one.number < seen}
-        submission = Submission(token, visit.person.name, verdict, note)
+            its_own = {one.id_hash: one for one in payments.open_in_case(key) if one.number < seen}
+            if not its_own and not verdicts.of_submission(connection, token):
+                raise InputError(
+                    "A case that you chose has left the queue meanwhile, so no verdict was given."
+                )
+            chosen |= its_own
+        submission = Submission(token, visit.person.name, verdict, note, verdicts_seen)
         count = verdicts.give(connection, submission, list(chosen.values()))
     notice = f"Marked {counted(count, 'payment')} as {verdict}."
     path = (path_of_next_case(visit) or "/") if takes_next else visit.came_from
-    return visit.go_to(path, notice, undo=token, saved=draft)
+    return visit.go_to(path, notice, undo=token)
 
 
 @router.post("/verdicts/undo")
-def undo(visit: ByAnalyst, token: Token) -> Response:
+def undo(visit: ByAnalyst, token: Token, only: Annotated[Hash | None, Form()] = None) -> Response:
     person = visit.person
     with visit.database.writing() as connection:
-        undone = verdicts.undo(connection, token, person.name, may_undo_others=person.is_admin)
+        undone = verdicts.undo(connection, token, person.name, may_undo_others=person.is_admin, only=only)
     notice = f"Took back the verdict on {counted(len(undone), 'payment')}."
     return visit.go_to(f"/payments/{in_url(undone[0].id_hash)}", notice)

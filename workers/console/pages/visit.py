@@ -1,5 +1,6 @@
 """One request, with who made it. A route says who may use it by the type of its `visit` parameter."""
 
+import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,16 +13,18 @@ import jinja2
 from fastapi import Depends, HTTPException, Request, Response
 from fastapi import Path as InPath
 from fastapi.responses import HTMLResponse, RedirectResponse
+from markupsafe import Markup
 from pydantic import Field
 
-from streamcs.columns.units import iso
+from streamcs.columns.units import NEVER, iso
 
 from ...settings import WorkerSettings
 from ..accounts import sessions
 from ..accounts.openid import Provider
 from ..accounts.people import Person, Role
+from ..guard import prefix_of, without_prefix
 from ..sources.source import DecisionSource
-from ..storage import incidents, outbox
+from ..storage import incidents, outbox, verdicts
 from ..storage.database import TROUBLE, Database
 from ..storage.index_progress import PROGRESS
 from ..storage.review_cases import BACKLOG
@@ -39,7 +42,13 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_templates.globals["never"] = NEVER
 _templates.globals["new_token"] = secrets.token_hex
+# User's text is escaped, so only a template's own links look like this.
+_OWN_LINK = re.compile(r"""\b((?:href|src|action|formaction|hx-get|hx-post|data-discards)=")(?=/)""")
+_templates.globals["once"] = lambda: Markup('<input type="hidden" name="once" value="{}">').format(
+    secrets.token_hex(16)
+)
 _templates.filters |= {
     "action": wording.action,
     "amount": wording.amount,
@@ -51,6 +60,7 @@ _templates.filters |= {
     "span": wording.span,
     "titled": wording.titled,
     "whole": wording.whole,
+    "name_of_hash": wording.name_of_hash,
 }
 
 
@@ -63,6 +73,11 @@ class Console:
     source: DecisionSource
     provider: Provider | None
     cookie_name: str  # a browser sends the same cookies to every port of a host, so each console has its own
+
+    @property
+    def prefix(self) -> str:
+        """The path under which a proxy shows it."""
+        return prefix_of(self.settings.console_url or "")
 
     @property
     def is_behind_tls(self) -> bool:
@@ -83,9 +98,13 @@ class Visit:
         self.source = self.console.source
         self.token = request.cookies.get(self.console.cookie_name, "")
         self.signed_in: Person | None = None
+        self._verdicts_at_first = (
+            0  # before anything is read, so that a page shows all that it counts as seen
+        )
         if self.token:
             with self.database.reading() as connection:
                 self.signed_in = sessions.holder_of(connection, self.token)
+                self._verdicts_at_first = verdicts.latest_number(connection)
 
     @property
     def person(self) -> Person:
@@ -101,7 +120,8 @@ class Visit:
     def came_from(self) -> str:
         """The page on which a form was filled in."""
         referrer = urlsplit(self.request.headers.get("Referer", ""))
-        return local_path(f"{referrer.path}?{referrer.query}".removesuffix("?"))
+        path = without_prefix(referrer.path, self.console.prefix)
+        return local_path(f"{path}?{referrer.query}".removesuffix("?"))
 
     def url(self, path: str) -> str:
         """A link that works from outside the console."""
@@ -113,6 +133,7 @@ class Visit:
         if self.signed_in:
             with self.database.reading() as connection:
                 trouble = TROUBLE.get(connection)
+                values["verdicts_seen"] = self._verdicts_at_first
                 values["progress"] = PROGRESS.get(connection)
                 values["backlog"] = BACKLOG.get(connection)
                 values["headlines"] = headlines = incidents.HEADLINES.get(connection)
@@ -132,21 +153,32 @@ class Visit:
             date=partial(wording.date, zone=zone),
             date_and_time=partial(wording.date_and_time, zone=zone),
         )
+        if prefix := self.console.prefix:
+            html = _OWN_LINK.sub(lambda link: link[1] + prefix, html)
         return HTMLResponse(html, status)
 
     def go_to(
-        self, path: str, notice: str = "", *, is_error: bool = False, undo: str = "", saved: str = ""
+        self,
+        path: str,
+        notice: str = "",
+        *,
+        is_error: bool = False,
+        undo: str = "",
+        is_saved: bool | None = None,
     ) -> Response:
-        """The next page shows the notice, and offers to `undo` that submission. `saved` names a form whose
-        draft the browser can now forget."""
+        """The next page shows the notice, and offers to `undo` that submission.
+
+        Once a form `is_saved`, as it is unless there was an error, the browser forgets what was typed in it.
+        """
         if notice:
+            is_saved = not is_error if is_saved is None else is_saved
             self.request.session["notice"] = {
                 "text": notice[:500],
                 "is_error": is_error,
                 "undo": undo,
-                "saved": saved,
+                "saved": self.request.scope.get("once", "") if is_saved else "",
             }
-        return RedirectResponse(path, 303)
+        return RedirectResponse(self.console.prefix + path, 303)
 
 
 def local_path(given: str) -> str:
@@ -169,7 +201,15 @@ def _by_at_least(role: Role) -> Callable[[Request], Visit]:
     return admit
 
 
+def _by_an_auditor(request: Request) -> Visit:
+    visit = Visit(request)
+    if not visit.person.is_auditor:
+        raise HTTPException(403, f"That needs the role auditor or admin, and yours is {visit.person.role}.")
+    return visit
+
+
 ByAnyone = Annotated[Visit, Depends(Visit)]
 ByViewer = Annotated[Visit, Depends(_by_at_least(Role.VIEWER))]
+ByAuditor = Annotated[Visit, Depends(_by_an_auditor)]
 ByAnalyst = Annotated[Visit, Depends(_by_at_least(Role.ANALYST))]
 ByAdmin = Annotated[Visit, Depends(_by_at_least(Role.ADMIN))]

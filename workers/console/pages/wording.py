@@ -72,6 +72,11 @@ def in_url(key: int) -> str:
     return key.to_bytes(8, signed=True).hex()
 
 
+def name_of_hash(key: int) -> str:
+    """What a value goes by where only its hash is known."""
+    return f"#{key % 2**64:016x}"[:7]
+
+
 def zone_of(settings: Settings) -> tzinfo:
     """That of the payments' own times, so that a case agrees with the export that it came from."""
     return zone_named(settings.time_zone or "UTC") or UTC

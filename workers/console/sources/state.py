@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from streamcs.columns.units import DAY
@@ -88,11 +89,11 @@ class StateSource:
         with self._reading() as log:
             as_of = (log.run.token, Inbox(self._database).last_verdict)
             if log.run.head.is_served or not as_of[1]:
-                return log.run.standing().books
-            if as_of != self._books_as_of:
+                self._books = log.run.standing().books
+            elif as_of != self._books_as_of:
                 self._books = loading.load(self._database, {"hash_key": self._hash_key}).books()
-                self._books_as_of = as_of
-            return self._books
+            self._books_as_of = as_of
+            return msgspec.structs.replace(self._books, days=log.run.head.days | self._books.days)
 
     def incidents(self) -> list[Incident]:
         with self._reading() as log:

@@ -10,12 +10,12 @@ from streamcs.store.formats import Books
 from streamcs.store.upgrades import totals_by_action
 
 from ...kafka.cluster import Cluster
-from ...kafka.group import Position
 from ...kafka.position_copies import PositionCopies
 from ...kafka.reader import Reader
 from ...kafka.topic_names import POSITIONS
 from ...models.store import Store
 from ...services.labeller.partition import SIDE_LEDGER, LabellerCheckpoint
+from ...services.labeller.stored_days import StoredDays, days_in
 
 
 class BooksReader:
@@ -28,22 +28,25 @@ class BooksReader:
         self._cluster = cluster
         self._store = Store(cluster)
         self._reader = Reader(cluster, cluster.topics.checkpoints)
-        self._partitions = cluster.partitions(cluster.topics.decisions)
         self._offset = 0
-        self._latest: dict[bytes | None, bytes | None] = {}  # by key
+        self._latest: dict[bytes, bytes | None] = {}  # by key
 
     def books(self) -> Books:
         self._read_on()
         settings = self._cluster.settings
         totals = Counter[str]()
-        for checkpoint in self._stored("labeller"):
-            stored = msgspec.json.decode(checkpoint, type=LabellerCheckpoint).ledger
-            totals.update(totals_by_action(stored, settings))
+        checkpoints = [msgspec.json.decode(one, type=LabellerCheckpoint) for one in self._stored("labeller")]
+        for checkpoint in checkpoints:
+            totals.update(totals_by_action(checkpoint.ledger, settings))
         rules = defaultdict[str, Counter[str]](Counter)
         for side_totals in self._stored(SIDE_LEDGER):
             for rule, its_totals in SideLedger(msgspec.json.decode(side_totals)).rules.items():
                 rules[rule].update(its_totals)
         books = Books(ledger=dict(totals), rules={rule: dict(its) for rule, its in rules.items()})
+        books.days = self._days()
+        books.first_day = max(
+            (one.first_day for one in checkpoints if one.first_day is not None), default=None
+        )
 
         self._store.refresh()
         catalog = self._store.catalog
@@ -64,8 +67,11 @@ class BooksReader:
     def _stored(self, role: str) -> list[str]:
         """What each partition last committed under this role."""
         copies = PositionCopies(self._cluster, role, self._cluster.topics.decisions)
-        keys = [
-            message.key for message in copies.messages(dict.fromkeys(range(self._partitions), Position(0)))
-        ]
-        values = filter(None, map(self._latest.get, keys))
-        return [msgspec.json.decode(value, type=Position).metadata for value in values]
+        return [position.metadata for position in copies.among(self._latest).values()]
+
+    def _days(self) -> dict[int, dict[str, int]]:
+        totals = defaultdict[int, Counter[str]](Counter)
+        for days in days_in(StoredDays(self._cluster).copies.among(self._latest)).values():
+            for day, its_totals in days.items():
+                totals[day].update(its_totals)
+        return {day: dict(its_totals) for day, its_totals in totals.items()}

@@ -7,6 +7,8 @@ from sqlalchemy import Connection, insert, select
 from ...timing import wall_time
 from .tables import audit_trail
 
+BY_THE_COMMAND = "(command line)"
+
 
 class Entry(NamedTuple):
     number: int
@@ -17,8 +19,11 @@ class Entry(NamedTuple):
     detail: str
 
 
-def record(connection: Connection, person: str, event: str, subject: str = "", detail: str = "") -> None:
-    entry = {"at": wall_time(), "person": person, "event": event, "subject": subject, "detail": detail}
+def record(
+    connection: Connection, person: str, event: str, subject: str = "", detail: str = "", at: int = 0
+) -> None:
+    """`at` is for a deed that was done elsewhere, and is heard of now."""
+    entry = {"at": at or wall_time(), "person": person, "event": event, "subject": subject, "detail": detail}
     connection.execute(insert(audit_trail), entry)
 
 
@@ -28,5 +33,5 @@ def latest(connection: Connection, most: int, before: int | None = None, person:
     if before is not None:
         query = query.where(audit_trail.c.number < before)
     if person:
-        query = query.where(audit_trail.c.person == person)
+        query = query.where(audit_trail.c.person == person.strip().casefold())
     return [Entry(*row) for row in connection.execute(query)]

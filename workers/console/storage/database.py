@@ -1,6 +1,7 @@
 """Opens the database, on SQLite or PostgreSQL, and brings its schema up to date."""
 
 import logging
+import re
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,10 +24,10 @@ from sqlalchemy import (
     delete,
     event,
     insert,
-    make_url,
+    inspect,
     select,
 )
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import DBAPIError
 
 from streamcs.errors import InputError
 
@@ -39,6 +40,17 @@ logging.getLogger("alembic").setLevel(logging.WARNING)
 _WRITE_LOCK = 0x53435343  # any number that no other program locks in the same PostgreSQL database
 _SECONDS_TO_WAIT = 60
 _VALUES_IN_A_QUERY = 2_000
+_MOST_CONNECTIONS = 25
+VERSION_TABLE = "streamcs_version"
+# A console that hangs in the middle of a write must not hold the others up for ever. That is set for the
+# transaction alone, since a pooler may give the connection to another program next.
+_TAKE_THE_TURN = (
+    f"SELECT set_config('idle_in_transaction_session_timeout', '{_SECONDS_TO_WAIT}s', true), "
+    f"pg_advisory_xact_lock({_WRITE_LOCK})"
+)
+_POSTGRESQL_URL = re.compile(
+    r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<credentials>[^/]*)@)?(?P<place>.*)", re.DOTALL
+)
 
 
 Value = TypeVar("Value")
@@ -73,8 +85,7 @@ class Database:
     def writing(self) -> Iterator[Connection]:
         """A transaction, which commits if the block ends well."""
         with self._turn_to_write, self._engine.begin() as connection:
-            lock = "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
-            connection.exec_driver_sql(lock)
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _TAKE_THE_TURN)
             yield connection
 
     def shrink(self) -> None:
@@ -89,7 +100,10 @@ class Database:
         config = Config()
         config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
         with self.writing() as connection:
-            config.attributes["connection"] = connection
+            tables = inspect(connection).get_table_names()
+            if "review_cases" in tables and VERSION_TABLE not in tables:  # 0.3 gave it Alembic's usual name
+                connection.exec_driver_sql(f"ALTER TABLE alembic_version RENAME TO {VERSION_TABLE}")
+            config.attributes.update(connection=connection, version_table=VERSION_TABLE)
             try:
                 command.upgrade(config, "head")
             except CommandError:
@@ -145,19 +159,28 @@ def _sqlite(path: Path) -> Engine:
 
 
 def _postgresql(location: str) -> Engine:
-    try:
-        url = make_url(location)
-    except (ArgumentError, ValueError):
-        url = None
-    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+    """libpq reads the URL, so all that it allows will do. No error has any part of it."""
+    url = _POSTGRESQL_URL.fullmatch(location)
+    if not url:
         raise InputError("console_database is a postgresql:// URL, or the path of a file.")
-    # A console that hangs in the middle of a write must not hold the others up for ever.
-    options = f"-c idle_in_transaction_session_timeout={_SECONDS_TO_WAIT}s {url.query.get('options', '')}"
+    credentials = f"{url['credentials'].replace('@', '%40')}@" if url["credentials"] else ""
+    from psycopg import ProgrammingError, conninfo
+
+    try:
+        given = conninfo.conninfo_to_dict(f"postgresql://{credentials}{url['place']}")
+    except ProgrammingError:
+        given = None
+    if given is None or "@" in str(given.get("dbname")):
+        raise InputError(
+            "Cannot read the URL in console_database. In a password, write / as %2F, and % as %25."
+        )
     return create_engine(
-        url.set(drivername="postgresql+psycopg"),
-        connect_args={"options": options, "connect_timeout": 10},
+        "postgresql+psycopg://",
+        connect_args={"connect_timeout": 10, **given, "prepare_threshold": None},  # a pooler mixes those up
+        isolation_level="READ COMMITTED",  # so that a writer sees what was done while it waited for its turn
         hide_parameters=True,
         pool_pre_ping=True,
+        max_overflow=_MOST_CONNECTIONS,
     )
 
 

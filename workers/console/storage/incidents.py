@@ -91,5 +91,6 @@ def _dequeue(connection: Connection, sample: Sequence[int]) -> None:
     payments = Payments(connection).with_ids(sample).values()
     only_sampled = [payment.id_hash for payment in payments if payment.action != Action.REVIEW]
     for piece in in_pieces(only_sampled):
-        removal = delete(reviews).where(reviews.c.id_hash.in_(piece)).returning(reviews.c.case_key)
-        review_cases.add_up(connection, set(connection.scalars(removal)))
+        case_keys = review_cases.keys_of_cases(connection, piece)
+        connection.execute(delete(reviews).where(reviews.c.id_hash.in_(piece)))
+        review_cases.add_up(connection, case_keys)

@@ -20,7 +20,7 @@ from ..news import LoggedBatch, News
 from . import labels, review_cases, tables
 from .database import Database, insert_columns, replace_rows
 from .index_progress import PROGRESS, IndexProgress
-from .keys import incident_keys, keys_of, signed
+from .keys import incident_keys, keys_of, rule_keys, signed
 from .repeated_ids import settle_repeats
 
 
@@ -154,6 +154,9 @@ def _search_keys(decisions: Decisions, days: Array, numbers: Array, schema: Sche
         parts.append(np.column_stack([days, keys_of(schema, title, hashes), numbers])[hashes != BLANK])
     of_incidents = incident_keys(schema, decisions.incident)
     parts.append(np.column_stack([days, of_incidents, numbers])[decisions.incident > 0])
+    if decisions.has_hits:
+        hits = decisions.rule_hits()
+        parts.append(np.column_stack([days[hits.row], rule_keys(schema, hits.rule), numbers[hits.row]]))
     rows = np.concatenate(parts)
     day, key, number = rows[np.lexsort(rows.T[::-1])].T.tolist()
     return {"day": day, "key": key, "number": number}

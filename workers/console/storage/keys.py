@@ -40,6 +40,14 @@ def incident_keys(schema: Schema, ids: Array) -> Array:
     return keys_of(schema, "@incident", ids)
 
 
+def rule_keys(schema: Schema, names: pa.StringArray) -> Array:
+    return keys_of(schema, "@rule", schema.hasher(names))
+
+
+def rule_key(schema: Schema, name: str) -> int:
+    return int(rule_keys(schema, pa.array([name])).item())
+
+
 def id_hash_of(schema: Schema, text: str) -> int:
     return int(signed(schema.hasher(as_key(pa.array([text])))).item())
 
@@ -48,7 +56,7 @@ def entities_named(schema: Schema, text: str) -> list[Entity]:
     """All that a text may stand for, in any spelling or letter case. A + joins an entity's parts."""
     entities = []
     for kind, fields in enumerate(schema.entities):
-        for cased in dict.fromkeys([text, text.lower(), text.upper(), text.capitalize()]):
+        for cased in in_every_case(text):
             parts = [pa.array([part]) for part in cased.split("+", len(fields) - 1)]
             if len(parts) == len(fields):
                 as_stored = [
@@ -57,3 +65,8 @@ def entities_named(schema: Schema, text: str) -> list[Entity]:
                 for spelled in (as_stored, map(usual_spelling, parts)):
                     entities.append(Entity(kind, signed(combine([*map(schema.hasher, spelled)])).item()))
     return [entity for entity in dict.fromkeys(entities) if entity.hash]
+
+
+def in_every_case(text: str) -> list[str]:
+    """As it was typed first."""
+    return list(dict.fromkeys([text, text.lower(), text.upper(), text.capitalize(), text.title()]))

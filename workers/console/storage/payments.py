@@ -16,7 +16,9 @@ from ..details import Details
 from .database import in_pieces
 from .index_progress import PROGRESS
 from .keys import Entity, signed
-from .tables import payments, reviews, search_keys, spellings
+from .tables import payments, review_cases, reviews, search_keys, spellings
+
+_MOST_KEYS = 20
 
 
 class Payment(NamedTuple):
@@ -74,6 +76,24 @@ class Payments:
         """An entity's payments, the last to be scored first."""
         newest_first = (search_keys.c.day.desc(), search_keys.c.key.desc(), search_keys.c.number.desc())
         return self._fetch(self._filed_under([key]).order_by(*newest_first).limit(most).offset(skip))
+
+    def keys_between(self, least: int, most: int) -> list[int]:
+        """A few of the keys in this range."""
+        is_wanted = search_keys.c.day.in_(self.progress.every_day) & search_keys.c.key.between(least, most)
+        return list(
+            self._connection.scalars(select(search_keys.c.key).where(is_wanted).distinct().limit(_MOST_KEYS))
+        )
+
+    def keys_spelled(self, text: str) -> list[int]:
+        """A few of the keys that alerts have shown as this text."""
+        query = select(spellings.c.key).where(spellings.c.text == text).limit(_MOST_KEYS)
+        return list(self._connection.scalars(query))
+
+    def size_of_case(self, case_key: int) -> tuple[int, float]:
+        """How many open reviews it has, and their amount."""
+        query = select(review_cases.c.payments, review_cases.c.amount).where(review_cases.c.key == case_key)
+        count, amount = self._connection.execute(query).first() or (0, 0.0)
+        return count, amount
 
     def latest_log_offsets(self, payments_to_cover: int) -> list[tuple[int, int]]:
         """The partitions and offsets of the log's messages that hold so many of the latest payments."""

@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, Select, delete, func, insert, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, delete, exists, func, insert, or_, select
 
 from streamcs.columns.units import HOUR, MINUTE
 
 from ...timing import wall_time
-from .tables import reservations, review_cases
+from .tables import reservations, review_cases, reviews, search_keys
 
 RESERVED_FOR = 10 * MINUTE  # after the analyst was last at work on the case
 MOST_COUNTED = 1_000
@@ -56,7 +56,11 @@ _ORDERS = {
 class Queue:
     """The queue as one person sees it. `now` is by the source's clock."""
 
-    def __init__(self, connection: Connection, person: str, filters: Filters, now: int) -> None:
+    def __init__(
+        self, connection: Connection, person: str, filters: Filters, now: int, rule_key: int = 0
+    ) -> None:
+        """`rule_key` is the index's for the rule that the filters name."""
+        self._rule_key = rule_key
         self._connection = connection
         self._person = person
         self._filters = filters
@@ -94,11 +98,21 @@ class Queue:
         if filters.within_hours:
             query = query.where(case.since >= self._now - int(filters.within_hours * HOUR))
         if filters.raised_by:
-            by_kind = {ANY_RULE: case.rule.is_not(None), THE_MODEL: case.rule.is_(None)}
-            query = query.where(by_kind.get(filters.raised_by, case.rule == filters.raised_by))
+            is_its_review = (reviews.c.case_key == case.key) & reviews.c.is_open
+            query = query.where(exists().where(is_its_review, self._was_raised_as_asked()))
         if filters.show != "all":
             query = query.where(holder == self._person if filters.show == "mine" else holder.is_(None))
         return query.order_by(*_ORDERS[filters.order])
+
+    def _was_raised_as_asked(self) -> ColumnElement[bool]:
+        """Of a review. A rule counts even where an earlier one decided."""
+        rule = reviews.c.rule
+        keys = search_keys.c
+        was_hit = exists().where(
+            keys.day == reviews.c.day, keys.key == self._rule_key, keys.number == reviews.c.number
+        )
+        by_kind = {ANY_RULE: rule.is_not(None), THE_MODEL: rule.is_(None)}
+        return by_kind.get(self._filters.raised_by, (rule == self._filters.raised_by) | was_hit)
 
 
 def oldest_since(connection: Connection) -> int | None:

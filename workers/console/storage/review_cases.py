@@ -7,8 +7,6 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, delete, exists, insert, select, update
 
-from streamcs.records.labels import Label
-
 from .database import Fact, in_pieces
 from .tables import labels, review_cases, reviews, verdicts
 
@@ -32,7 +30,6 @@ BACKLOG = Fact("backlog", Backlog)
 # What was said of an id before its payment changed does not close the new review.
 _HAS_LABEL = exists().where(
     labels.c.id_hash == reviews.c.id_hash,
-    labels.c.label != int(Label.UNKNOWN),
     labels.c.label.is_distinct_from(reviews.c.earlier_label),
 )
 _HAS_VERDICT = exists().where(
@@ -48,9 +45,13 @@ def bring_up_to_date(connection: Connection, id_hashes: Sequence[int]) -> None:
     should_be_open = ~_HAS_LABEL & ~_HAS_VERDICT
     case_keys = set[int]()
     for piece in in_pieces(id_hashes):
-        change = update(reviews).where(reviews.c.id_hash.in_(piece)).values(is_open=should_be_open)
-        case_keys.update(connection.scalars(change.returning(reviews.c.case_key)))
+        connection.execute(update(reviews).where(reviews.c.id_hash.in_(piece)).values(is_open=should_be_open))
+        case_keys.update(keys_of_cases(connection, piece))
     add_up(connection, case_keys)
+
+
+def keys_of_cases(connection: Connection, id_hashes: Sequence[int]) -> set[int]:
+    return set(connection.scalars(select(reviews.c.case_key).where(reviews.c.id_hash.in_(id_hashes))))
 
 
 def add_up(connection: Connection, case_keys: Collection[int]) -> None:
@@ -59,9 +60,11 @@ def add_up(connection: Connection, case_keys: Collection[int]) -> None:
         return
     backlog = BACKLOG.get(connection)
     for keys in in_pieces(sorted(case_keys)):
-        removal = delete(review_cases).where(review_cases.c.key.in_(keys)).returning(review_cases)
-        for earlier in connection.execute(removal).mappings():
+        for earlier in connection.execute(
+            select(review_cases).where(review_cases.c.key.in_(keys))
+        ).mappings():
             backlog.add(earlier, sign=-1)
+        connection.execute(delete(review_cases).where(review_cases.c.key.in_(keys)))
 
         by_case = defaultdict[int, list[Row[Any]]](list)
         open_reviews = select(*_ALL_BUT_DETAILS).where(reviews.c.case_key.in_(keys), reviews.c.is_open)

@@ -124,6 +124,8 @@ facts = Table("facts", metadata, _key("name", Text), _required("value", Text))
 leases = Table(
     "leases", metadata, _key("name", Text), _required("holder", Text), _required("until", BigInteger)
 )
+day_books = Table("day_books", metadata, _key("day", BigInteger), _required("totals", Text))
+# Running totals, which a console read each hour before the ledger kept its books by day.
 ledger_readings = Table("ledger_readings", metadata, _key("hour", BigInteger), _required("reading", Text))
 
 # The index, which is rebuilt from the source. The keys of its two large tables begin with the day of
@@ -146,7 +148,7 @@ payments = Table(
     sqlite_with_rowid=False,
 )
 search_keys = Table(
-    "search_keys",  # a row for each payment's id, for each of its entities, and for its incident
+    "search_keys",  # for a payment's id, its entities, its incident and the rules that hit it
     metadata,
     _key("day", Integer),
     _key("key", BigInteger),

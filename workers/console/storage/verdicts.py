@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, insert, select, update
+from sqlalchemy import Connection, Select, func, insert, select, update
 
 from streamcs.errors import InputError
 from streamcs.reading.values.cards import without_card_numbers
@@ -27,6 +27,7 @@ class Submission(NamedTuple):
     person: str
     verdict: str  # fraud, legitimate or unsure
     note: str
+    seen: int  # the number of the latest verdict that there was when the page was made
 
 
 class GivenVerdict(NamedTuple):
@@ -68,6 +69,7 @@ def give(connection: Connection, submission: Submission, payments: Sequence[Paym
     if len(submission.note) > LONGEST_NOTE:
         raise InputError(f"A note has at most {LONGEST_NOTE:,} characters.")
     id_hashes = [payment.id_hash for payment in payments]
+    _refuse_to_replace_unseen(connection, id_hashes, submission.seen)
     _refuse_others_cases(connection, id_hashes, submission.person)
 
     note = without_card_numbers(submission.note.strip())
@@ -89,9 +91,12 @@ def give(connection: Connection, submission: Submission, payments: Sequence[Paym
     return len(payments)
 
 
-def undo(connection: Connection, token: str, person: str, *, may_undo_others: bool) -> list[GivenVerdict]:
-    """Take a submission back, and return its verdicts. An earlier verdict on a payment stands again."""
-    undone = [given for given in of_submission(connection, token) if not given.undone_at]
+def undo(
+    connection: Connection, token: str, person: str, *, may_undo_others: bool, only: int | None = None
+) -> list[GivenVerdict]:
+    """Take back a submission, or `only` its verdict on one payment. An earlier verdict stands again."""
+    standing = (given for given in of_submission(connection, token) if not given.undone_at)
+    undone = [given for given in standing if only in (None, given.id_hash)]
     if not undone:
         raise InputError("That verdict has been undone already.")
     if undone[0].person != person and not may_undo_others:
@@ -99,9 +104,9 @@ def undo(connection: Connection, token: str, person: str, *, may_undo_others: bo
 
     id_hashes = [given.id_hash for given in undone]
     stood_before = latest_verdicts(connection, id_hashes)
-    connection.execute(
-        update(verdicts).where(verdicts.c.submission == token).values(undone_by=person, undone_at=wall_time())
-    )
+    for numbers in in_pieces([given.number for given in undone]):
+        chosen = update(verdicts).where(verdicts.c.number.in_(numbers))
+        connection.execute(chosen.values(undone_by=person, undone_at=wall_time()))
     stands_now = latest_verdicts(connection, id_hashes)
     for given in undone:
         if stood_before[given.id_hash] == given:  # and not one that has replaced it
@@ -147,6 +152,10 @@ def latest(
     return _fetch(connection, query)
 
 
+def latest_number(connection: Connection) -> int:
+    return connection.scalar(select(func.max(verdicts.c.number))) or 0
+
+
 def ids_ever_judged(connection: Connection) -> list[int]:
     return list(connection.scalars(select(verdicts.c.id_hash).distinct()))
 
@@ -159,6 +168,16 @@ def latest_verdicts(connection: Connection, id_hashes: Sequence[int]) -> dict[in
         for given in _fetch(connection, query.order_by(verdicts.c.number)):
             found[given.id_hash] = given
     return found
+
+
+def _refuse_to_replace_unseen(connection: Connection, id_hashes: Sequence[int], seen: int) -> None:
+    unseen = [given for given in latest_verdicts(connection, id_hashes).values() if given.number > seen]
+    if unseen:
+        others = f", and {len(unseen) - 1:,} more have a new verdict," if len(unseen) > 1 else ""
+        raise InputError(
+            f"{unseen[0].person} marked {unseen[0].id} as {unseen[0].verdict}{others} after you opened the page. "
+            "So yours was not given. Look again, and send it once more to replace that."
+        )
 
 
 def _refuse_others_cases(connection: Connection, id_hashes: Sequence[int], person: str) -> None:

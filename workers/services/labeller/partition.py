@@ -12,6 +12,7 @@ from streamcs.columns.units import SECOND
 from streamcs.labelling.ageing import Due, Wait
 from streamcs.labelling.cases import Stage
 from streamcs.labelling.labeller import Labeller
+from streamcs.ledger.day_books import Days
 from streamcs.settings import Settings
 
 from ...cases.archive import Archive
@@ -59,6 +60,7 @@ class LabellerCheckpoint(Checkpoint, kw_only=True):
     # From this offset on, decisions went to the trainer as they were made, and not only at maturity.
     examples_from: int | None = msgspec.field(name="taught_from", default=None)
     has_side_ledger: bool = False  # it is in the checkpoints topic, since an offset's metadata is small
+    first_day: int | None = None  # of the books by day, which are there too
 
 
 class SettingsInForce(msgspec.Struct):
@@ -174,7 +176,13 @@ class LabellerPartition(Partition[LabellerCheckpoint]):
         self.checkpoint.has_side_ledger = True
         return Position(self.offset, msgspec.json.encode(totals).decode())
 
+    def take_changed_days(self) -> Days:
+        days = self.labeller.days
+        changed, days.changed = days.changed, set()
+        return days.totals(changed)
+
     def update_checkpoint(self) -> None:
         self.checkpoint.cursors.recorded = self.offset
         self.checkpoint.ledger = dict(self.labeller.ledger.totals)
+        self.checkpoint.first_day = self.labeller.days.first_day
         self.checkpoint.counts = dict(self.labeller.counts)

@@ -16,8 +16,7 @@ import numpy as np
 from streamcs.columns.compiled import Array
 from streamcs.intake.stream_time import time_order
 from streamcs.labelling.labeller import Labeller
-from streamcs.ledger.ledger import Ledger
-from streamcs.ledger.side_ledger import SideLedger
+from streamcs.ledger.day_books import Days
 from streamcs.records.decisions import Decisions
 from streamcs.records.evidence import Evidence
 from streamcs.records.examples import Examples
@@ -53,6 +52,7 @@ from .claims import Claims
 from .label_feed import LabelFeed
 from .partition import SIDE_LEDGER, Cursors, LabellerCheckpoint, LabellerPartition, SettingsInForce
 from .replay import record_decisions, replay_decisions, replay_labels
+from .stored_days import DaysByPartition, StoredDays, days_in
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_MERGE = 0.02
@@ -80,6 +80,8 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._evidence = Reader(cluster, topics.evidence)
         self._side_ledgers = PositionCopies(cluster, SIDE_LEDGER, topics.decisions)
         self._stored_side_totals: dict[int, Position] | None = None  # read once for a change of ownership
+        self._days = StoredDays(cluster)
+        self._stored_days: DaysByPartition | None = None  # likewise
         self._dead_letters: list[DeadLetters] = []
         self._time_to_warn = Every(60)
         warm_up(health.beat)
@@ -144,9 +146,13 @@ class LabellerLoop(Loop[LabellerPartition]):
         replay_decisions(partition, self._decision_log, number)
 
         # The totals are stored whole, so whatever the replay added to them is replaced.
-        labeller.ledger = Ledger(totals_by_action(checkpoint.ledger, self.settings))
+        labeller.open_books(
+            totals_by_action(checkpoint.ledger, self.settings),
+            self._side_totals(number) if checkpoint.has_side_ledger else {},
+            self._days_of(number) if checkpoint.ledger and checkpoint.first_day is not None else {},
+            checkpoint.first_day,
+        )
         labeller.counts = Counter(checkpoint.counts)
-        labeller.side_ledger = SideLedger(self._side_totals(number) if checkpoint.has_side_ledger else {})
         partition.side_totals = labeller.side_ledger.totals
         labeller.read_log = partial(self._look_up, number)
         labeller.claimed = [] if self._claims else None
@@ -166,8 +172,13 @@ class LabellerLoop(Loop[LabellerPartition]):
             self._stored_side_totals = self._side_ledgers.read(self.health.beat)
         return json.loads(self._stored_side_totals[partition].metadata)
 
+    def _days_of(self, partition: int) -> Days:
+        if self._stored_days is None:
+            self._stored_days = days_in(self._days.copies.read_by_name(self.health.beat))
+        return self._stored_days[partition]
+
     def on_ownership(self) -> None:
-        self._stored_side_totals = None
+        self._stored_side_totals = self._stored_days = None
         self._dead_letters = []
         self.metrics.books = {}
         self._publish_books(set(self.owned))
@@ -210,6 +221,8 @@ class LabellerLoop(Loop[LabellerPartition]):
             side_totals = self.owned[number].changed_side_totals()
             if side_totals:
                 (message,) = self._side_ledgers.messages({number: side_totals})
+                self.outbox.send(*message)
+            for message in self._days.messages(number, self.owned[number].take_changed_days()):
                 self.outbox.send(*message)
         return self._publish_on_commit(changed)
 
