@@ -31,7 +31,7 @@ from streamcs_workers.timing import wall_time
 from tests.harness.broker import any_broker
 from tests.harness.console import RunningConsole
 from tests.harness.deployment import Deployment
-from tests.harness.postgres import postgres
+from tests.harness.postgres import Postgres
 from tests.harness.processes import cpu_seconds, memory_megabytes, wait_for
 from tests.samples import parse
 
@@ -146,7 +146,7 @@ def run(payments, on_postgresql):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="console-")))
         site = stack.enter_context(Deployment(stack.enter_context(any_broker()), folder, **COLUMNS))
-        database = stack.enter_context(postgres())() if on_postgresql else None
+        database = stack.enter_context(Postgres()).new_database() if on_postgresql else None
         console = stack.enter_context(RunningConsole(site.folder, site.schema, database=database))
         traffic = Traffic(site, payments)
         intake = []

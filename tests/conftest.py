@@ -23,6 +23,7 @@ _LONGEST = (
     "golden/test_upgrade.py",
     "reading/test_forms.py",
     "console/test_browser.py",
+    "console/test_forms.py",
     "services/test_pipeline.py",
     "tests/test_docs.py",
     "backtesting/test_backtest.py",

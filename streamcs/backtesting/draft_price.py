@@ -35,7 +35,7 @@ class DraftPrice(NamedTuple):
     since: int
     benefit: float
     benefit_without_rules: float
-    # As a backtest's, which takes the hits that are `waiting` for a label as honest. `added_if_fraud` does not.
+    # As a backtest's, which takes the `waiting` hits as honest. `added_if_fraud` takes them as fraud.
     rules: dict[str, dict[str, Any]]
 
 

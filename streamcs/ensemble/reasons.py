@@ -86,7 +86,7 @@ class Explainer:
         """
         baseline, shares = ensemble.contributions(decisions)
         for link, alike in self._links.items():  # one plain reason, in the place of several rates
-            has_link = np.ix_(decisions.numbers[:, link] > 0, alike)
+            has_link = np.ix_(np.flatnonzero(decisions.numbers[:, link] > 0), np.array(alike, np.int64))
             shares[has_link[0].ravel(), link] += shares[has_link].sum(axis=1)
             shares[has_link] = 0
         rows, features = _strongest(shares if raising else -shares, most)

@@ -34,6 +34,7 @@ def changed_settings(stored: Settings, changes: Mapping[str, Any], *, may_change
             )
     ignored_before = stored.ignore
     if may_change_features:
+        settings = _with_earlier_derived_features(stored, settings)
         _check_change_of_features(stored, settings)
         added = set(_features_of(settings)) - set(_features_of(stored))
         ignored_before = tuple(name for name in ignored_before if name not in added)
@@ -50,6 +51,16 @@ def _with_earlier_derived_fields(stored: Settings, settings: Settings) -> Settin
                 f"The state has learned from {name} = {expression}. Give the new field another name."
             )
     return replace(settings, derived=derived or None)
+
+
+def _with_earlier_derived_features(stored: Settings, settings: Settings) -> Settings:
+    """The usual ones came unasked, so settings that do not name them keep them. `ignore` drops one."""
+    derivations = Derivations(stored)
+    named = {*_features_of(settings), *settings.ignore}
+    for kind in _FEATURE_LISTS:
+        kept = [name for name in getattr(stored, kind) if name in derivations and name not in named]
+        settings = replace(settings, **{kind: (*getattr(settings, kind), *kept)})  # type: ignore[arg-type]
+    return settings
 
 
 def _with_new_derived_fields(settings: Settings, name: str, given: Any) -> Settings:

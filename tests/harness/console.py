@@ -1,5 +1,6 @@
 """A console for a test: in this process, with its background jobs run by hand, or as a process of its own."""
 
+import os
 import re
 import secrets
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from streamcs_workers.console.app import build
 from streamcs_workers.console.follower import Follower
 from streamcs_workers.console.pages.wording import in_url
 from streamcs_workers.console.sources.state import StateSource
-from streamcs_workers.console.storage import outbox
+from streamcs_workers.console.storage import outbox, verdicts
 from streamcs_workers.console.storage.database import Database, Fact
 from streamcs_workers.console.storage.index_progress import PROGRESS
 from streamcs_workers.console.storage.keys import id_hash_of
@@ -46,7 +47,10 @@ class _Console(ExitStack):
 
     def verdict_form(self, ids, verdict, **more):
         hashes = [id_hash_of(self.schema, id) for id in ids]
-        return {"token": secrets.token_hex(16), "verdict": verdict, "payment": hashes, **more}
+        with self.database.reading() as connection:
+            seen = verdicts.latest_number(connection)
+        form = {"token": secrets.token_hex(16), "verdict": verdict, "payment": hashes, "verdicts_seen": seen}
+        return form | more
 
     def undelivered(self):
         with self.database.reading() as connection:
@@ -81,7 +85,7 @@ class LocalConsole(_Console):
         return self
 
     def _new_client(self, **options):
-        return TestClient(self.app, **options)
+        return TestClient(self.app, base_url=self.url, **options)
 
 
 class RunningConsole(_Console):
@@ -136,3 +140,16 @@ class RunningConsole(_Console):
 
     def _new_client(self, **options):
         return httpx2.Client(base_url=self.url, trust_env=False, timeout=60, **options)
+
+
+def fits_every_width(page, name):
+    """Neither the page nor a part of it scrolls sideways. TEST_SCREENSHOTS names a folder for pictures."""
+    too_wide = """() => [...document.querySelectorAll("html, .panel, .scrolls")]
+        .filter((part) => part.scrollWidth > part.clientWidth + 1 && !part.querySelector("table.queue"))
+        .map((part) => part.outerHTML.slice(0, 90))"""
+    for width in (360, 1_024, 1_440):
+        page.set_viewport_size({"width": width, "height": 768})
+        if folder := os.environ.get("TEST_SCREENSHOTS"):
+            page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
+        assert not page.evaluate(too_wide), (name, width)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), (name, width)

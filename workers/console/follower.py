@@ -25,9 +25,7 @@ from .storage.leases import Lease
 _log = logging.getLogger(__name__)
 _LEASE_SECONDS = 6
 _SECONDS_AFTER_A_FAILURE = 1
-_SECONDS_OF_HURRY = (
-    10  # after any news, for which the index and the delivery look for more five times as often
-)
+_SECONDS_OF_HURRY = 10  # after any news. Meanwhile the jobs look for more five times as often.
 Job = Callable[[], float]  # it does a little, and returns the seconds to rest
 
 

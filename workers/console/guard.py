@@ -30,7 +30,7 @@ class _Answer(NamedTuple):
 
 
 class Guard:
-    """Each form has a random `once`. If it comes again unchanged, as after a double click, so does its answer."""
+    """Each form has a random `once`. A repeat of it, as after a double click, gets the same answer."""
 
     def __init__(self, app: ASGIApp, public_url: str, cookie_name: str) -> None:
         self._app = app
@@ -93,7 +93,7 @@ class Guard:
 
     async def _ask_the_pages(self, scope: Scope, body: bytes) -> list[Message]:
         messages: list[Message] = []
-        coming = [{"type": "http.disconnect"}, {"type": "http.request", "body": body}]
+        coming: list[Message] = [{"type": "http.disconnect"}, {"type": "http.request", "body": body}]
 
         async def receive() -> Message:
             return coming.pop()

@@ -9,7 +9,7 @@ import pytest
 from streamcs.columns.units import DAY, HOUR, SECOND
 from streamcs.records.incidents import Incident, IncidentKind
 from streamcs_workers.console.accounts import attempts, people, sessions
-from streamcs_workers.console.app import LARGEST_FORM
+from streamcs_workers.console.guard import LARGEST_FORM
 from streamcs_workers.console.storage import audit, incidents
 from streamcs_workers.timing import wall_time
 from tests.harness.console import LocalConsole
@@ -25,6 +25,7 @@ ROUTES = {
     "POST /queue/give-back": "analyst",
     "GET /payments/{key}": "viewer",
     "POST /payments/{key}/reserve": "analyst",
+    "GET /payments/{key}/reservation": "analyst",
     "GET /verdicts": "viewer",
     "POST /verdicts": "analyst",
     "POST /verdicts/undo": "analyst",
@@ -37,17 +38,23 @@ ROUTES = {
     "GET /entities/{kind}/{key}": "viewer",
     "GET /rules": "viewer",
     "GET /rules/versions/{version}": "viewer",
+    "GET /rules/hits": "viewer",
     "POST /rules/check": "analyst",
     "POST /rules/price": "analyst",
     "POST /rules": "admin",
     "POST /rules/shadow": "admin",
     "POST /rules/roll-back": "admin",
     "GET /lists": "viewer",
+    "GET /lists/{name}": "viewer",
+    "GET /lists/{name}/versions/{version}": "admin",
+    "POST /lists/remove-entry": "analyst",
     "POST /lists/look-up": "viewer",
     "POST /lists/change": "analyst",
     "POST /lists/add-entity": "analyst",
     "POST /lists/roll-back": "admin",
     "GET /money": "viewer",
+    "GET /money.csv": "viewer",
+    "POST /people/unlink": "admin",
     "GET /people": "admin",
     "POST /people": "admin",
     "POST /people/invite": "admin",
@@ -71,10 +78,11 @@ ROUTES = {
 def requests_of(console):
     with console.database.writing() as connection:
         incidents.store(connection, [Incident(id=1, kind=IncidentKind.NO_PAYMENTS, since=0, opened=1)])
+    console.client("admin").post("/lists/change", data={"name": "stolen", "values": "1", "how": "add"})
     key = console.path_of(HOSTILE_ID).rpartition("/")[2]
-    for route, least in ROUTES.items():
-        method, path = route.format(key=key, kind=0, version=1, id=1, token="unknown").split()
-        yield method, path, least
+    places = {"key": key, "kind": 0, "version": 1, "id": 1, "token": "unknown", "name": "stolen"}
+    routes = [(*route.format(**places).split(), least) for route, least in ROUTES.items()]
+    return [(method, path + "?rule=large" * (path == "/rules/hits"), least) for method, path, least in routes]
 
 
 def trail_of(console):
@@ -129,8 +137,9 @@ def test_each_route_admits_its_roles_and_no_others(console, role):
 )
 def test_a_post_from_another_site_is_refused(console, headers):
     admin = console.client("admin")
+    requests = requests_of(console)
     before = trail_of(console)
-    for method, path, _ in requests_of(console):
+    for method, path, _ in requests:
         if method == "POST":
             form = console.verdict_form([HOSTILE_ID], "fraud", name="eve", role="admin")
             assert admin.post(path, data=form, headers=headers).status_code == 403
@@ -218,12 +227,15 @@ def test_a_session_ends_with_time_signing_out_a_new_password_or_being_disabled(c
 
     ana = console.client("analyst", "ana")
     admin = console.client("admin")
-    admin.post("/people/change", data={"name": "ana", "role": "viewer"})
+    admin.post("/people/change", data={"name": "ana", "role": "viewer", "was": "analyst"})
     assert ana.post("/queue/next").status_code == 403
-    admin.post("/people/change", data={"name": "ana", "role": "disabled"})
+    admin.post("/people/change", data={"name": "ana", "role": "disabled", "was": "viewer"})
     assert not is_signed_in(ana)
     assert ana.post("/sign-in", data={"name": "ana", "password": PASSWORD * 2}).status_code == 401
-    assert "Another admin" in admin.post("/people/change", data={"name": "admin", "role": "viewer"}).text
+    assert (
+        "Another admin"
+        in admin.post("/people/change", data={"name": "admin", "role": "viewer", "was": "admin"}).text
+    )
 
     later(monkeypatch, sessions, 13 * HOUR)
     assert not is_signed_in(admin)
@@ -307,7 +319,7 @@ def test_card_numbers_and_sensitive_fields_reach_neither_a_page_nor_a_file(conso
         admin.get(console.path_of(payment.id)),
         admin.get("/audit.csv"),
     ]
-    assert "@bad</strong> holds it" in pages[3].text and payment.id in pages[4].text
+    assert "@bad</strong></a> holds it" in pages[3].text and payment.id in pages[4].text
     assert f"***{payment.card[-4:]}" in pages[5].text and "<dt>email</dt><dd>***</dd>" in pages[5].text
 
     console.catch_up()

@@ -1,9 +1,7 @@
-"""Every page in Chromium, on daily files and on a broker. TEST_SCREENSHOTS names a folder for pictures."""
+"""Every page in Chromium, on daily files and on a broker."""
 
-import os
 import re
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -14,7 +12,7 @@ from sqlalchemy import delete
 
 from streamcs_workers.console.pages.wording import amount
 from streamcs_workers.console.storage import tables
-from tests.harness.console import RunningConsole
+from tests.harness.console import RunningConsole, fits_every_width
 from tests.harness.processes import wait_for
 from tests.harness.shop import HOSTILE_ID, KEY, MARKUP, RULES, SETTINGS, load, score
 from tests.samples import records_of
@@ -70,16 +68,14 @@ class Tour:
 
     def look(self, name):
         page = self.page
-        if folder := os.environ.get("TEST_SCREENSHOTS"):
-            page.screenshot(path=Path(folder, f"{type(self.source).__name__}-{name}.png"), full_page=True)
         if isinstance(self.source, Topics):  # whose pages are made from the same templates
             return
+        fits_every_width(page, name)
         found = Axe().run(page).response["violations"]
         serious = {
             one["id"]: one["nodes"][0]["html"] for one in found if one["impact"] in ("serious", "critical")
         }
         assert not serious, name
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
 
     def sees(self, text, within="main"):
         expect(self.page.locator(within)).to_contain_text(text)
@@ -167,7 +163,7 @@ class Tour:
         self.press("z")
         self.sees(f"Called: full of fun {MARKUP}", "#verdicts")
         self.sees("Undone by admin", "#verdicts")
-        expect(page.get_by_label("Note")).to_have_value("")
+        expect(page.get_by_label("Note")).to_have_value(f"Called: full of fun {MARKUP}")
         self.press("f")
         self.sees(f"Marked {len(first)} payment")
         self.frauds = first
@@ -223,6 +219,12 @@ class Tour:
         self.sees("@stolen holds it", "#holders")
         self.sees("Reported by its owner", "#history")
         self.look("lists")
+        page.locator("#lists").get_by_role("link", name="@stolen").click()
+        self.sees(f"***{self.frauds.card.iloc[0][-4:]}")
+        self.look("list")
+        self.go("Lists")
+        page.get_by_role("link", name="To before this").click()
+        self.look("list-version")
 
     def prices_shadows_and_rolls_back_a_rule(self):
         page = self.page
@@ -237,6 +239,10 @@ class Tour:
         self.click("Go live")
         self.sees("admin stolen goes live", "#history")
         self.look("rules")
+        page.locator("#in-force [data-row]").first.click()
+        self.sees(HOSTILE_ID)
+        self.look("rule-hits")
+        self.go("Rules")
         page.get_by_role("link", name="Version 1").click()
         page.get_by_label("Why go back?").fill("Not yet")
         self.look("rules-version")
@@ -286,6 +292,9 @@ class Tour:
         page.locator(".top summary").click()
         page.get_by_role("link", name="Change password").click()
         self.look("password")
+        page.set_viewport_size({"width": 360, "height": 640})
+        page.locator(".top summary").click()
+        expect(page.get_by_role("button", name="Sign out")).to_be_in_viewport(ratio=1)
 
 
 @pytest.mark.parametrize("kind", [DailyFiles, pytest.param(Topics, marks=pytest.mark.kafka)])

@@ -47,7 +47,8 @@ class Started:
         case = self.client.post("/queue/next").text
         form = {
             "token": re.search(r'name="token" value="(\w+)"', case)[1],
-            "payment": re.findall(r'value="(-?\d+)" checked', case),
+            "verdicts_seen": re.search(r'name="verdicts_seen" value="(\d+)"', case)[1],
+            "payment": re.findall(r'value="(-?\d+)"[^>]*checked', case),
         }
         assert "as fraud" in self.client.post("/verdicts", data=form | {"verdict": "fraud"}).text
         wait_for(lambda: "0 verdicts are waiting" in self.client.get("/people").text, "the delivery")

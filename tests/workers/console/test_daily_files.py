@@ -204,7 +204,7 @@ def test_a_payment_that_was_declined_and_has_no_label_is_not_priced_as_honest(sh
     detector.save(state)
     analyst = closing(LocalConsole(state, hash_key=KEY)).catch_up().client("analyst")
     table = analyst.post("/rules/price", data={"text": declining}).text
-    assert re.findall(r'class="number[^>]*>([^<]*)</td>', table) == ["1", "", "0.00"]
+    assert re.findall(r'class="number[^>]*>([^<]*)</td>', table) == ["1", "Not known yet", "0.00"]
     assert "1 of them are left out" in table
 
 

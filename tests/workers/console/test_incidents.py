@@ -1,8 +1,6 @@
 """An attack from its first payments to the end of its rule, in Chromium, on every source."""
 
-import os
 import time
-from pathlib import Path
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -10,7 +8,7 @@ from playwright.sync_api import expect
 
 import streamcs
 from streamcs.store.state_file import StateFile
-from tests.harness.console import LocalConsole, RunningConsole
+from tests.harness.console import LocalConsole, RunningConsole, fits_every_width
 from tests.harness.processes import wait_for
 from tests.online_orders import SETTINGS, attack, day, in_order, orders, payments_of
 from tests.samples import records_of
@@ -112,8 +110,7 @@ def reload_until(page, is_there, what):
 
 
 def look(page, name):
-    if folder := os.environ.get("TEST_SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
+    fits_every_width(page, name)
     results = Axe().run(page)
     assert not results.violations_count, results.generate_report()
 

@@ -21,7 +21,7 @@ from streamcs_workers.console.accounts import people
 from streamcs_workers.console.accounts.people import Role
 from streamcs_workers.console.server import open_database
 from streamcs_workers.console.storage import audit, index, outbox, queue, readings, tables, verdicts
-from streamcs_workers.console.storage.database import Database
+from streamcs_workers.console.storage.database import VERSION_TABLE, Database
 from streamcs_workers.console.storage.keys import entities_named, id_hash_of, unsigned
 from streamcs_workers.console.storage.payments import Payments
 from streamcs_workers.console.storage.queue import Filters, Queue
@@ -83,7 +83,8 @@ def assert_queue_is(console, reviews):
 def give(console, token, ids, verdict, person="ana", note=""):
     with console.database.writing() as connection:
         payments = Payments(connection).with_ids([id_hash_of(console.schema, id) for id in ids])
-        return verdicts.give(connection, Submission(token, person, verdict, note), list(payments.values()))
+        submission = Submission(token, person, verdict, note, verdicts.latest_number(connection))
+        return verdicts.give(connection, submission, list(payments.values()))
 
 
 def rows_in(console, table):
@@ -93,12 +94,17 @@ def rows_in(console, table):
 
 def test_the_migrations_make_the_tables_that_the_code_uses(location):
     with closed_after(Database(location)) as database, database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert (
+            compare_metadata(
+                MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}), tables.metadata
+            )
+            == []
+        )
 
 
 def test_a_database_from_a_newer_release_is_refused(location):
     with closed_after(Database(location)) as database, database.writing() as connection:
-        connection.execute(text("UPDATE alembic_version SET version_num = '1000'"))
+        connection.execute(text("UPDATE streamcs_version SET version_num = '1000'"))
     with pytest.raises(Failure, match="newer release"):
         Database(location)
 
@@ -116,7 +122,8 @@ def test_the_queue_has_the_scored_days_reviews_and_its_filters_choose_among_them
     by_rule = cases_in(console, raised_by="large")
     assert len(by_rule) == shop.reviews[shop.reviews.amount > 900].card.nunique()
     assert by_rule == cases_in(console, raised_by=queue.ANY_RULE)
-    assert len(cases_in(console, raised_by=queue.THE_MODEL)) == len(cases) - len(by_rule)
+    by_model = shop.reviews[shop.reviews.amount <= 900].card.nunique()  # a case may be raised by both
+    assert len(cases_in(console, raised_by=queue.THE_MODEL)) == by_model > len(cases) - len(by_rule)
     first_seen = shop.reviews.groupby("card").time.min()
     recent = first_seen >= shop.today.time.max() - pd.Timedelta(hours=24)
     assert 0 < len(cases_in(console, within_hours=24)) == recent.sum() < len(cases)
@@ -129,7 +136,8 @@ def test_any_payment_is_found_by_its_id_and_by_its_entities(console, shop):
     with console.database.reading() as connection:
         payments = Payments(connection)
         found = payments.with_ids([id_hash_of(console.schema, id) for id in everything.id])
-        as_card, as_merchant = (one.key(console.schema) for one in entities_named(console.schema, merchant))
+        as_typed = {one.kind: one for one in reversed(entities_named(console.schema, merchant))}
+        as_card, as_merchant = (as_typed[kind].key(console.schema) for kind in (0, 1))
         assert not payments.latest_under(as_card, 10)
         second_page = payments.latest_under(as_merchant, 20, skip=20)
     assert {one.id: one.amount for one in found.values()} == dict(
@@ -237,7 +245,9 @@ def test_the_index_expires_with_the_log(console, shop):
     news = console.source.news(progress.position)._replace(kept_since=first_kept.value // 1000 + DAY // 2)
     index.take_in(console.database, console.schema, progress, news)
     kept = shop.today[shop.today.time >= first_kept]
-    assert rows_in(console, tables.payments) == len(kept) == rows_in(console, tables.search_keys) / 3
+    assert rows_in(console, tables.payments) == len(kept)
+    rule_hits = (kept.amount > 900).sum()
+    assert rows_in(console, tables.search_keys) == 3 * len(kept) + rule_hits
     assert_queue_is(console, shop.reviews[shop.reviews.time >= first_kept])
 
 
@@ -245,7 +255,12 @@ def test_each_schemas_golden_file_opens_whole(golden, tmp_path):
     with closed_after(sqlite3.connect(tmp_path / "console.db")) as old:
         old.executescript((golden / "console.sql").read_text())
     with closed_after(Database(tmp_path / "console.db")) as database, database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert (
+            compare_metadata(
+                MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}), tables.metadata
+            )
+            == []
+        )
         ana = people.find(connection, "ana")
         assert ana.role == Role.ADMIN and people.has_password(ana, "a golden password")
         given = verdicts.latest(connection, 10, None, "", "")

@@ -79,7 +79,7 @@ class Provider:
             self._client.client_kwargs["token_endpoint_auth_method"] = "client_secret_post"
 
     async def _more_claims(self, token: Any) -> Any:
-        """Okta and others give some only when asked. They count if they are of the same person and address."""
+        """Okta and others give some only when asked. They count if of the same person and address."""
         if not self._client.server_metadata.get("userinfo_endpoint"):
             return {}
         more = await self._client.userinfo(token=token)

@@ -65,6 +65,15 @@ document.addEventListener("click", (event) => {
 
 for (const form of all("[data-submits-on-change]")) form.addEventListener("change", () => form.requestSubmit());
 
+// On a narrow screen a table has no heading, so each cell shows the name of its column.
+
+htmx.onLoad((part) => {
+  for (const cell of all("tbody td", part).filter((cell) => cell.textContent.trim())) {
+    const name = cell.closest("table").tHead?.rows[0].cells[cell.cellIndex]?.textContent;
+    if (name) cell.dataset.column = name;
+  }
+});
+
 // Choosing the rows that a verdict is for.
 
 const verdictForm = document.getElementById("verdict");

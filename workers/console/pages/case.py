@@ -1,5 +1,7 @@
 """A case: one payment, why it got its action, what else its entities did, and the form for a verdict."""
 
+from typing import Any
+
 from fastapi import APIRouter, HTTPException, Response
 from sqlalchemy import Connection
 
@@ -33,7 +35,7 @@ def show(visit: ByViewer, key: HashInUrl) -> Response:
         is_taken_back = given and given[0].person == given[0].undone_by == visit.person.name
         taken_back = together[given[0].submission] if is_taken_back else []
         histories = histories_of(connection, visit.source.schema, payment.entities, _PAYMENTS_OF_AN_ENTITY)
-        values = {
+        values: dict[str, Any] = {
             "payment": payment,
             "review": open_review,
             "in_case": in_case,

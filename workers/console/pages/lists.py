@@ -181,7 +181,7 @@ def _values_in(text: str, may_hold_commas: bool) -> list[str]:
     >>> _values_in("a@b.cd, e@f.gh\\n1 High St, Leeds\\n4242 4242; 5555 4444", may_hold_commas=False)
     ['a@b.cd', 'e@f.gh', '1 High St, Leeds', '4242 4242', '5555 4444']
     """
-    values = []
+    values: list[str] = []
     for line in text.splitlines():
         parts = [part.strip() for part in re.split("[;\t]" if may_hold_commas else "[,;\t]", line)]
         is_several = all(re.fullmatch(r"\S*|[\d ()+-]+", part) for part in parts)

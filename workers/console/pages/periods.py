@@ -69,7 +69,7 @@ def undated_totals(books: Books) -> Counter[str]:
 
 
 def rules_in(books: Books, period: Period | None) -> dict[str, Counter[str]]:
-    """Each rule's totals. Those that were stored before `all_hits` was counted have only their mature hits."""
+    """Each rule's totals. Those stored before `all_hits` was counted have only their mature hits."""
     rules = {
         rule: Counter(its) for rule, its in (by_rule(period.totals(books)) if period else books.rules).items()
     }

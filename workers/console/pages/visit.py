@@ -98,9 +98,7 @@ class Visit:
         self.source = self.console.source
         self.token = request.cookies.get(self.console.cookie_name, "")
         self.signed_in: Person | None = None
-        self._verdicts_at_first = (
-            0  # before anything is read, so that a page shows all that it counts as seen
-        )
+        self._verdicts_at_first = 0  # read first, so that a page shows all that it counts as seen
         if self.token:
             with self.database.reading() as connection:
                 self.signed_in = sessions.holder_of(connection, self.token)

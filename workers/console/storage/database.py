@@ -164,10 +164,13 @@ def _postgresql(location: str) -> Engine:
     if not url:
         raise InputError("console_database is a postgresql:// URL, or the path of a file.")
     credentials = f"{url['credentials'].replace('@', '%40')}@" if url["credentials"] else ""
+    place = re.sub(
+        r"(?<==)[^&]*", lambda value: value[0].replace("=", "%3D"), url["place"]
+    )  # as in `options`
     from psycopg import ProgrammingError, conninfo
 
     try:
-        given = conninfo.conninfo_to_dict(f"postgresql://{credentials}{url['place']}")
+        given = conninfo.conninfo_to_dict(f"postgresql://{credentials}{place}")
     except ProgrammingError:
         given = None
     if given is None or "@" in str(given.get("dbname")):

@@ -175,7 +175,8 @@ def _refuse_to_replace_unseen(connection: Connection, id_hashes: Sequence[int], 
     if unseen:
         others = f", and {len(unseen) - 1:,} more have a new verdict," if len(unseen) > 1 else ""
         raise InputError(
-            f"{unseen[0].person} marked {unseen[0].id} as {unseen[0].verdict}{others} after you opened the page. "
+            f"{unseen[0].person} marked {unseen[0].id} as {unseen[0].verdict}{others} "
+            "after you opened the page. "
             "So yours was not given. Look again, and send it once more to replace that."
         )
 
