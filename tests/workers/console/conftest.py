@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness.console import LocalConsole
-from tests.harness.postgres import postgres
+from tests.harness.postgres import Postgres
 from tests.harness.processes import program
 from tests.harness.shop import KEY, Shop
 
@@ -34,8 +34,8 @@ def console(state, closing):
 
 @pytest.fixture(scope="session")
 def new_postgres_database():
-    with postgres() as new_database:
-        yield new_database
+    with Postgres() as postgres:
+        yield postgres.new_database
 
 
 @pytest.fixture(scope="module")
