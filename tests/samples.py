@@ -3,6 +3,8 @@
 import base64
 import json
 import re
+import tempfile
+from contextlib import closing
 
 import jsonschema
 import numpy as np
@@ -20,6 +22,8 @@ from streamcs.records.transactions import SIDE_VALUES
 from streamcs.rules.list_file import read_values
 from streamcs.schema import Layout, Schema
 from streamcs.simulator import COLUMNS
+from streamcs_workers.console.metrics import ConsoleMetrics
+from streamcs_workers.console.storage.database import Database
 from streamcs_workers.monitoring.ledger_metrics import LabellerMetrics
 from streamcs_workers.monitoring.metrics import GatewayMetrics, ScorerMetrics, TrainerMetrics
 from streamcs_workers.monitoring.watcher_metrics import WatcherMetrics
@@ -108,7 +112,9 @@ def metric_names():
         GatewayMetrics(),
         WatcherMetrics(),
     )
-    families = (family for metrics in workers for family in metrics.registry.collect())
+    families = [family for metrics in workers for family in metrics.registry.collect()]
+    with tempfile.TemporaryDirectory() as folder, closing(Database(f"{folder}/console.db")) as database:
+        families += ConsoleMetrics(database, None).collect()
     return {family.name + "_total" * (family.type == "counter") for family in families}
 
 

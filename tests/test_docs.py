@@ -5,10 +5,15 @@ import re
 import runpy
 import shlex
 import subprocess
+import threading
+import time
 import tomllib
+from types import SimpleNamespace
 
 import msgspec
 import pytest
+import stripe
+import uvicorn
 
 from streamcs.store.state_file import StateFile
 from streamcs_workers.messages.alerts import Alert
@@ -17,8 +22,16 @@ from streamcs_workers.monitoring.server import PORTS
 from streamcs_workers.settings import WorkerSettings
 from tests.harness.console import RunningConsole
 from tests.harness.deployment import TOKEN, Deployment, Site
+from tests.harness.events import (
+    STRIPE_SECRET,
+    WEBHOOK_SECRET,
+    Endpoint,
+    deliver,
+    signed_by_stripe,
+    stripe_event,
+)
 from tests.harness.forked import launch
-from tests.harness.processes import ROOT, environment
+from tests.harness.processes import ROOT, environment, free_port
 from tests.samples import metric_names
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -71,6 +84,65 @@ def test_the_readme_leads_from_an_export_to_an_answer_and_a_verdict_that_counts(
         assert "Its label is fraud" in site.run("explain", "P1", "--state", "copy.state").stdout
     exec(*blocks("README.md", "python"), {})
     assert "benefit" in capsys.readouterr().out
+
+
+def test_a_stripe_shop_gets_from_its_exports_to_labels_and_refunds(tmp_path, few_trees, monkeypatch):
+    exports, shops_side = blocks("stripe.md", "python")
+    backtest, run = commands("stripe.md")
+    port = free_port()
+    variables = {
+        "STREAMCS_STRIPE_WEBHOOK_SECRET": STRIPE_SECRET,
+        "STREAMCS_GATEWAY_TOKEN": TOKEN,
+        "STREAMCS_WEBHOOK_URL": f"http://127.0.0.1:{port}/streamcs",
+        "STREAMCS_WEBHOOK_SECRET": WEBHOOK_SECRET,
+    }
+    assert variables.keys() == set(re.findall(r"export (\w+)", "".join(blocks("stripe.md", "sh"))))
+    with Site(tmp_path) as site, Endpoint() as stripes_api:
+        (site.folder / "streamcs.toml").unlink(), monkeypatch.chdir(site.folder)
+        exec(exports, {})
+        site.run(*backtest)
+        schema = StateFile(site.folder / "shop.state").load({}).schema
+        console = site.enter_context(
+            RunningConsole(site.folder, schema, database=str(site.folder / "shop.state.console"))
+        )
+        server = site.start(*run, "--console-port", console.url.rpartition(":")[2], **variables).ready()
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(stripe, "api_base", f"http://127.0.0.1:{stripes_api.port}")
+        monkeypatch.setattr(stripe, "api_key", "sk_test_of_the_stand_in")
+        exec(shops_side.replace("8090", str(server.gateway_port)), shop := {})
+        http = uvicorn.Server(uvicorn.Config(shop["app"], port=port, log_level="warning"))
+        threading.Thread(target=http.run, daemon=True).start()
+        site.callback(setattr, http, "should_exit", True)
+
+        def action_for(id, cents):
+            intent = {
+                "id": id,
+                "created": int(time.time()),
+                "amount": cents,
+                "metadata": {"category": "electronics"},
+            }
+            return shop["action_for"](intent, {"fingerprint": f"card of {id}", "brand": "visa"})
+
+        assert [
+            action_for("pi_small", 500),
+            action_for("pi_warned", 9_000_000),
+            action_for("pi_judged", 8_000_000),
+        ] == ["approve", "review", "review"]
+        warning = stripe_event(
+            "radar.early_fraud_warning.created", "issfr_1", charge="ch_1", payment_intent="pi_warned"
+        )
+        assert deliver(SimpleNamespace(gateway=server), "stripe", signed_by_stripe(warning)) == 200
+        server.reaches(90_000, "ledger_money", account="pending_recovered")
+        server.until(lambda: server.metric("network_ratio", programme="vamp") > 0, "the ratio")
+
+        analyst = console.client("analyst")
+        server.until(lambda: "pi_judged" in analyst.get(console.path_of("pi_judged")).text, "the case")
+        analyst.post("/verdicts", data=console.verdict_form(["pi_judged"], "fraud"))
+        server.until(lambda: stripes_api.taken, "the refund")
+        assert [(path, body) for path, _, body in stripes_api.taken] == [
+            ("/v1/refunds", b"payment_intent=pi_judged")
+        ]
 
 
 def test_the_daily_work_runs(capsys, tmp_path, few_trees):

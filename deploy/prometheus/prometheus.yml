@@ -17,3 +17,5 @@ scrape_configs:
     dns_sd_configs: [{names: [trainer], type: A, port: 9110, refresh_interval: 10s}]
   - job_name: watcher
     dns_sd_configs: [{names: [watcher], type: A, port: 9113, refresh_interval: 10s}]
+  - job_name: console
+    dns_sd_configs: [{names: [console], type: A, port: 9114, refresh_interval: 10s}]

@@ -17,7 +17,7 @@ from streamcs.columns.matrices import side_by_side
 from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
 from streamcs.intake.amounts import read_amounts
-from streamcs.intake.label_fields import LabelFields
+from streamcs.intake.label_fields import PROCESSOR_FRAUD_AT, LabelFields
 from streamcs.intake.rejects import Rejects
 from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.conditions.where import Where
@@ -180,6 +180,9 @@ class Intake:
             time = arrived_at = self._label_times(fields, rejects)
         else:
             time = self._label_times(fields, Rejects(rows))
+        if PROCESSOR_FRAUD_AT in fields:
+            by_processor = times.read_times([fields[PROCESSOR_FRAUD_AT]], None)
+            time = np.where(times.is_time(by_processor), by_processor, time)
         # A record may have both a result and a label, and then it gives two rows.
         both = np.column_stack([result, label]).astype(np.int8)
         kept, which = np.nonzero((both != Label.NONE) & rejects.is_good[:, None])

@@ -2,7 +2,7 @@
 
 A dispute has the fields that the settings name: `label_id`, and a `label` whose `fraud_value` is fraud.
 A verdict has the transaction's own id field, and says yes or no under one of the usual names. The result
-of a step-up has that id field too.
+of a step-up has that id field too, and so has a fraud that a processor has reported.
 """
 
 import numpy as np
@@ -21,6 +21,7 @@ from streamcs.settings import Settings
 
 VERDICT_NAMES = ("is_fraud", "fraud", "verdict", "label")
 STEP_UP_RESULT = "step_up_result"
+PROCESSOR_FRAUD_AT = "processor_fraud_at"  # it means fraud, at that time, whatever the settings
 
 
 class LabelFields:
@@ -72,6 +73,7 @@ class LabelFields:
             rejects.add(is_answer & (verdict == labels.UNREADABLE), "bad_label", name)
             label = np.where(is_answer, verdict, label)
 
+        label = np.where(is_blank(as_key(fields[PROCESSOR_FRAUD_AT])), label, np.int8(Label.FRAUD))
         label = np.where(label == Label.NONE, _read_console_verdicts(fields, rejects), label)
         label = np.where((label == Label.NONE) & ~has_result, if_silent, label)
         rejects.add((label == Label.NONE) & ~has_result, "other_reason", "the record")

@@ -43,6 +43,7 @@ CREATE UNIQUE INDEX answers_by_id ON answers (id, digest);
 CREATE TABLE verdicts (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id INTEGER UNIQUE, verdict INTEGER, amount REAL
 );
+CREATE TABLE processor_events (number INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER, data BLOB);
 CREATE TABLE rule_changes (version INTEGER PRIMARY KEY, data BLOB);
 CREATE TABLE expected (number INTEGER PRIMARY KEY AUTOINCREMENT, incident INTEGER);
 """

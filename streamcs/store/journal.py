@@ -31,7 +31,13 @@ class Journal:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def commit(self, entries: Sequence[Entry], last_number: int, answers: Sequence[Answer]) -> None:
+    def commit(
+        self,
+        entries: Sequence[Entry],
+        last_number: int,
+        answers: Sequence[Answer],
+        events: Sequence[tuple[int, bytes]] = (),
+    ) -> None:
         """The entries follow that of `last_number`. Doing this again after a failure changes nothing more."""
         database = self._database
         with database.writing():
@@ -45,6 +51,12 @@ class Journal:
                     first = entry.period.first_decision
                     database.put("journal", [(number, run, first, len(entry.decisions), entry.packed())])
             database.put("answers", answers)
+            database.put("processor_events", [(None, *event) for event in events])
+
+    def events_after(self, number: int) -> list[tuple[int, bytes]]:
+        """The processors' events that follow one, with their numbers. They belong to no run."""
+        query = "SELECT number, data FROM processor_events WHERE number > ? ORDER BY number LIMIT 1000"
+        return self._database.rows(query, number)
 
     def answers_to(self, id: int) -> list[Answer]:
         """An id has several only if a changed payment was given a fallback."""

@@ -101,7 +101,8 @@ def tidy(database: Database, pause: Callable[[], None] = lambda: None) -> None:
     delete_in_steps("decisions", "first + rows <= ?", min(head.first_logged for head in heads), rows=2)
     now = min(head.clock[0] for head in heads)
     query = "SELECT min(first_scored_at) FROM decisions"
-    delete_in_steps("labels", "at < ?", min(now, database.value(query) or now), rows=200)
+    for table in ("labels", "processor_events"):
+        delete_in_steps(table, "at < ?", min(now, database.value(query) or now), rows=200)
     _sweep_cases(database, kept[0].number % _SWEEPS, min(head.closed_before for head in heads), pause)
 
 

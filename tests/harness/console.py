@@ -72,7 +72,7 @@ class LocalConsole(_Console):
         self.settings = WorkerSettings.of(settings)
         self.database = server.open_database(self.settings, self.state)
         self.callback(self.database.close)
-        self.source = StateSource(self.state, self.settings.hash_key)
+        self.source = StateSource(self.state, self.settings)
         self.schema = self.source.schema
         self.app = build(self.settings, self.database, self.source)
         self.follower = Follower(self.database, self.source)
@@ -82,6 +82,7 @@ class LocalConsole(_Console):
             pass
         self.follower.read_books()
         self.follower.read_incidents()
+        self.follower.read_processor_events()
         return self
 
     def _new_client(self, **options):
@@ -101,7 +102,8 @@ class RunningConsole(_Console):
         self.callback(self.database.close)
         self._folder = folder
         self._log = folder / f"console-{port}.log"
-        self._arguments = ["console", "--console-port", port, *flags]
+        self._metrics_port = free_port()
+        self._arguments = ["console", "--console-port", port, "--metrics-port", self._metrics_port, *flags]
         self._variables = {"STREAMCS_CONSOLE_DATABASE": location, **variables}
 
     @property
@@ -111,6 +113,9 @@ class RunningConsole(_Console):
     @property
     def invitation(self):
         return re.findall(r"http\S+/invitation/\S+", self.log)[-1]
+
+    def metrics(self):
+        return get(f"http://127.0.0.1:{self._metrics_port}/metrics")[1]
 
     def start(self, patch=""):
         self.process = launch(self._arguments, self._folder, self._variables, [self._log] * 2, patch)

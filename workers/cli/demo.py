@@ -158,7 +158,7 @@ def run_console_demo(given: WorkerSettings) -> None:
             simulation = demo.Demo(settings, RULES, Path(folder), progress)
         health = stopped_by_signals(settings)
         served = Server(simulation.path, {"hash_key": settings.hash_key}, health)
-        source = StateSource(simulation.path, settings.hash_key)
+        source = StateSource(simulation.path, settings)
         say(f"The console is at {server.address_of(settings)}, on SIMULATED payments. Ctrl-C ends it.")
         say(f"Sign in as {demo.NAME} with the password {simulation.password}")
         say("An attack begins in a quarter of a minute. Look for it under Incidents.")

@@ -35,6 +35,7 @@ PANELS = {
     "security_protocol": "Security",
     "delivery": "Workers",
     "gateway_host": "Gateway",
+    "stripe_webhook_secret": "Events",
     "console_host": "Console",
     "metrics_host": "Monitoring",
 }

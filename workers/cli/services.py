@@ -11,7 +11,8 @@ from streamcs.errors import InputError
 
 from ..memory import collect_garbage_rarely
 from ..settings import WorkerSettings
-from .console import has_the_extra, require_the_extra
+from ..settings.loading import workers_own
+from .console import has_the_extra, require_the_extra, works_without_pages
 from .flags import PANELS, Files, LabelFiles, connected, with_settings
 from .terminal import say, terminal_progress, warn
 
@@ -48,11 +49,11 @@ def run(
     settings = WorkerSettings.of(given)
     from ..services.run.together import run_together
 
-    if not console:
+    if not console and not works_without_pages(settings):
         run_together(settings)
-    from ..console.process import ConsoleProcess
+    from ..console.process import console_process
 
-    run_together(settings, start_console=partial(ConsoleProcess, settings))
+    run_together(settings, start_console=partial(console_process, settings, has_pages=console))
 
 
 @app.command(rich_help_panel=SCALING_PANEL)
@@ -91,7 +92,7 @@ def rekeyer(settings: WorkerSettings) -> None:
 
 
 @app.command(rich_help_panel=SCALING_PANEL)
-@with_settings("Kafka", "Security", "Gateway", "Monitoring")
+@with_settings("Kafka", "Security", "Gateway", "Events", "Monitoring")
 def gateway(settings: WorkerSettings) -> None:
     """Answer over HTTP at checkout, with the scorers' decision. It takes labels too."""
     _run_alone("gateway", settings)
@@ -101,11 +102,11 @@ def _run_locally(state: Path, given: dict[str, Any], with_console: bool) -> None
     collect_garbage_rarely()
     from ..local.server import run_locally
 
-    if not with_console:
+    if not with_console and not works_without_pages(workers_own(given)):
         run_locally(state, given, start_console=None)
     from ..console.server import start_beside_server
 
-    run_locally(state, given, partial(start_beside_server, state=state))
+    run_locally(state, given, partial(start_beside_server, state=state, has_pages=with_console))
 
 
 def _run_alone(role: str, settings: WorkerSettings) -> None:

@@ -12,13 +12,41 @@ from ..settings import WorkerSettings
 from .accounts.openid import Provider
 from .accounts.people import digest
 from .guard import Guard
-from .pages import audit, case, incidents, lists, money, people, queue, rules, search, sign_in, verdicts
+from .pages import (
+    audit,
+    case,
+    disputes,
+    incidents,
+    lists,
+    money,
+    people,
+    queue,
+    rules,
+    search,
+    sign_in,
+    verdicts,
+    webhooks,
+)
 from .pages.errors import handle_errors
 from .pages.visit import Console
 from .sources.source import DecisionSource
 from .storage.database import Database, Fact
 
-PAGES = (queue, case, incidents, verdicts, search, rules, lists, money, people, audit, sign_in)
+PAGES = (
+    queue,
+    case,
+    incidents,
+    verdicts,
+    search,
+    rules,
+    lists,
+    money,
+    disputes,
+    webhooks,
+    people,
+    audit,
+    sign_in,
+)
 _COOKIE_SECRET = Fact("cookie secret", str)
 
 

@@ -17,7 +17,7 @@ from streamcs.simulator import START, chargebacks, simulate_days
 from streamcs.store.state import State
 from streamcs.store.state_file import StateFile
 
-from ..gateway.pending_requests import PendingRequest, PendingRequests
+from ..gateway.pending_requests import PendingRequest, PendingRequests, RequestKind
 from ..settings import WorkerSettings
 from ..timing import wall_time
 from .accounts import people
@@ -75,7 +75,7 @@ class Demo:
             payment["time"] = iso(wall_time())
             if number % 2 and 0 <= number - _PAYMENTS_BEFORE_THE_ATTACK < 2 * _PAYMENTS_IN_THE_ATTACK:
                 payment |= {"card": f"N{number:06}", "merchant": "M-NEW", "amount": 300.0 + number}
-            pending.add(PendingRequest(msgspec.json.encode(payment), is_label=False))
+            pending.add(PendingRequest(msgspec.json.encode(payment), RequestKind.TRANSACTION))
 
     def _score(self, state: State, payments: pd.DataFrame) -> None:
         """Each fraud's chargeback is given at once, with the later time at which it counts."""

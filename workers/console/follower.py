@@ -1,66 +1,43 @@
-"""The console's work in the background: indexing, delivering verdicts, and reading the books and incidents.
+"""The console's work in the background: indexing, delivering verdicts, and reading all else that pages show.
 
 Of the consoles that share a database, the one that holds a lease does it. Nothing rests on there being only
 one at every moment: the index and the delivery each guard themselves.
 """
 
-import logging
-import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-
-from sqlalchemy.exc import SQLAlchemyError
 
 from streamcs.columns.units import MINUTE
-from streamcs.errors import FormatError, InputError
 
-from ..errors import Failure
+from ..processors.events import ProcessorEvent
+from ..timing import Every, wall_time
+from .jobs import Jobs
 from .sources.source import DecisionSource
-from .storage import incidents, index, readings, rule_changes
-from .storage.database import TROUBLE, Database
+from .storage import disputes, incidents, index, readings, rule_changes
+from .storage.database import Database
 from .storage.index_progress import PROGRESS
-from .storage.leases import Lease
 
-_log = logging.getLogger(__name__)
-_LEASE_SECONDS = 6
-_SECONDS_AFTER_A_FAILURE = 1
 _SECONDS_OF_HURRY = 10  # after any news. Meanwhile the jobs look for more five times as often.
-Job = Callable[[], float]  # it does a little, and returns the seconds to rest
+_SECONDS_BETWEEN_MATCHES = 10
 
 
 class Follower:
-    """Keeps the console's database in step with its source.
-
-    Each job has a thread, so that one that waits for Kafka holds up no other.
-    """
+    """Keeps the console's database in step with its source."""
 
     def __init__(self, database: Database, source: DecisionSource) -> None:
         self._database = database
         self._source = source
-        self._lease = Lease(database, "follower", _LEASE_SECONDS)
-        self._has_lease = threading.Event()
-        self._stopping = threading.Event()
         self._last_news_at = time.monotonic()
         self._last_reading: readings.Reading | None = None
-        self._noted: dict[str, str | None] = {}  # each job's trouble, as the database has it
-
-    def start(self) -> None:
-        threading.Thread(target=self._keep_lease, daemon=True, name="lease").start()
+        self._unstored: list[ProcessorEvent] = []
+        self._time_to_match = Every(_SECONDS_BETWEEN_MATCHES)
         jobs = {
             "index": self.index,
             "delivery": self.deliver,
             "books": self.read_books,
             "incidents": self.read_incidents,
+            "processors' events": self.read_processor_events,
         }
-        for name, job in jobs.items():
-            threading.Thread(target=self._repeat, args=(name, job), daemon=True, name=name).start()
-
-    def stop(self) -> None:
-        """A job may be cut short anywhere, so this does not wait for them."""
-        self._stopping.set()
-        with suppress(SQLAlchemyError):
-            self._lease.give_up()
+        self.jobs = Jobs(database, "follower", jobs, on_losing_the_lease=self._forget_the_reading)
 
     def index(self) -> float:
         schema = self._source.schema
@@ -115,52 +92,27 @@ class Follower:
                     incidents.enqueue(connection, self._source.schema, incident, payment, batch)
         return max(1, 2 * self._rest(had_news=False))
 
+    def read_processor_events(self) -> float:
+        """An event may come before the index has its payment, so those without one are looked for again."""
+        self._unstored += self._source.processor_events()
+        has_news = bool(self._unstored)
+        if has_news:
+            with self._database.writing() as connection:
+                disputes.take_in(connection, self._unstored)
+                disputes.expire(connection, wall_time())
+            self._unstored = []
+        if has_news or self._time_to_match():
+            with self._database.reading() as connection:
+                matches = disputes.newly_matched(connection, self._source.schema)
+            if matches:
+                with self._database.writing() as connection:
+                    disputes.note_matches(connection, matches)
+        return 0 if has_news else 3
+
+    def _forget_the_reading(self) -> None:
+        self._last_reading = None
+
     def _rest(self, *, had_news: bool) -> float:
         if had_news:
             self._last_news_at = time.monotonic()
         return 0.2 if time.monotonic() < self._last_news_at + _SECONDS_OF_HURRY else 1
-
-    def _keep_lease(self) -> None:
-        while not self._stopping.is_set():
-            has_lease = False
-            try:
-                has_lease = self._lease.take()
-            except SQLAlchemyError as error:
-                _log.error("The database does not answer (%s).", type(error).__name__)
-            if has_lease:
-                self._has_lease.set()
-            else:
-                self._has_lease.clear()
-                self._noted.clear()
-                self._last_reading = None
-            self._stopping.wait(_LEASE_SECONDS / (3 if has_lease else 6))
-
-    def _repeat(self, name: str, job: Job) -> None:
-        while not self._stopping.is_set():
-            if not self._has_lease.wait(1):
-                continue
-            seconds: float = _SECONDS_AFTER_A_FAILURE
-            trouble = None
-            try:
-                seconds = job()
-            except (Failure, FormatError, InputError) as error:
-                trouble = str(error)
-            except SQLAlchemyError as error:  # which `_keep_lease` logs, if it lasts
-                trouble = f"The console's {name} cannot use the database ({type(error).__name__})."
-            except Exception:
-                _log.exception("The console's %s failed, and is tried again.", name)
-                trouble = f"The console's {name} fails. Its log says why."
-            with suppress(SQLAlchemyError):
-                if self._noted.get(name, "") != trouble:
-                    self._note(name, trouble)
-                    self._noted[name] = trouble
-            self._stopping.wait(seconds)
-
-    def _note(self, job: str, trouble: str | None) -> None:
-        with self._database.reading() as connection:
-            if TROUBLE.get(connection).get(job) == trouble:
-                return
-        _log.warning("The console's %s: %s", job, trouble or "it works again.")
-        with self._database.writing() as connection:
-            others = {name: text for name, text in TROUBLE.get(connection).items() if name != job}
-            TROUBLE.put(connection, others | {job: trouble} if trouble else others)

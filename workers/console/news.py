@@ -30,3 +30,11 @@ class News(NamedTuple):
     forgets_labels: bool = False  # the source will give again all the labels that there are
     starts_over: bool = False  # the earlier position meant nothing to the source, so this is from its start
     is_behind: bool = False  # more is waiting
+
+
+class AlertNews(NamedTuple):
+    """The alerts that came after one position in a source, up to the next."""
+
+    position: str
+    alerts: list[tuple[bytes, int]]  # each as JSON, and when it was raised
+    is_behind: bool

@@ -1,44 +1,42 @@
 """The console in a child process of `streamcs run`."""
 
-import multiprocessing
-import os
-import threading
+import math
+from collections.abc import Callable
+from functools import partial
+
+from prometheus_client import CollectorRegistry
 
 from streamcs.errors import FormatError, InputError
 
 from ..errors import Failure
-from ..monitoring.health import Status
+from ..monitoring.health import Health
 from ..monitoring.log_lines import start_logging
 from ..services.loop.supervision import end_process, report_failure
-from ..services.run.child_process import Report
+from ..services.run.child_process import ChildProcess
 from ..settings import WorkerSettings
 from .server import run_console
 
 
-class ConsoleProcess:
-    """The parent's side. Making one starts the console."""
-
-    def __init__(self, settings: WorkerSettings) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.process = context.Process(target=_be_child, args=(settings,), name="console")
-        self.process.start()
-
-    def report(self) -> Report:
-        problem = None if self.process.is_alive() else "it has exited"
-        return Report(Status(problem, problem), [])
+def console_process(settings: WorkerSettings, *, has_pages: bool) -> ChildProcess:
+    return ChildProcess("console", settings, partial(_be_console, has_pages=has_pages))
 
 
-def _be_child(settings: WorkerSettings) -> None:
-    start_logging("console", settings.log_format)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+def _be_console(
+    role: str,
+    settings: WorkerSettings,
+    health: Health,
+    expose: Callable[[CollectorRegistry], object],
+    *,
+    has_pages: bool,
+) -> None:
+    """It has no loop that could stall, so it is healthy for as long as it answers."""
+    start_logging(role, settings.log_format)
+    health.stall_seconds = math.inf
+    health.not_ready = None
+    registry = CollectorRegistry()
+    expose(registry)
     try:
-        run_console(settings, state=None)
+        run_console(settings, None, registry.register, has_pages)
     except (Failure, FormatError, InputError) as error:
         end_process(report_failure(error))
     end_process(0)
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

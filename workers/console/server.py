@@ -5,10 +5,15 @@ import logging
 import signal
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from types import FrameType
 
 import uvicorn
+from fastapi import FastAPI
+from prometheus_client import CollectorRegistry
+from prometheus_client.registry import Collector
 
 from streamcs.errors import InputError
 from streamcs.schema import Schema
@@ -16,11 +21,13 @@ from streamcs.schema import Schema
 from ..cases.archive import state_folder
 from ..errors import Failure
 from ..local.backup import console_database_of, copy_database
+from ..monitoring import server as monitoring
 from ..settings import WorkerSettings
 from .accounts import people
 from .accounts.people import Role
 from .app import build
-from .follower import Follower
+from .background import jobs_for
+from .metrics import ConsoleMetrics
 from .sources.source import DecisionSource
 from .sources.state import StateSource
 from .sources.topics import TopicSource
@@ -83,32 +90,53 @@ def address_of(settings: WorkerSettings) -> str:
     return (settings.console_url or f"http://{host}:{settings.console_port}").rstrip("/")
 
 
-def run_console(settings: WorkerSettings, state: Path | None) -> None:
-    """Until a signal comes."""
-    console = _opened(settings, state)
+def run_console(
+    settings: WorkerSettings,
+    state: Path | None,
+    expose: Callable[[Collector], object],
+    has_pages: bool = True,
+) -> None:
+    """Until a signal comes. `expose` is given its metrics."""
+    console = _opened(settings, state, has_pages)
+    expose(console.metrics)
     for number in (signal.SIGTERM, signal.SIGINT):  # Uvicorn raises the signal again once it has stopped
-        signal.signal(number, console.http.handle_exit)
+        signal.signal(number, console.handle_exit)
     console.run()
 
 
-def start_beside_server(settings: WorkerSettings, state: Path) -> None:
-    """On threads of the process that serves the state."""
-    _opened(settings, state).start()
+def serve_metrics(settings: WorkerSettings, metrics: Collector) -> None:
+    """For a console by itself. It is of use without them, as when another on its machine has the port."""
+    registry = CollectorRegistry()
+    registry.register(metrics)
+    try:
+        monitoring.serve(*monitoring.address_of("console", settings), registry)
+    except Failure as error:
+        _log.warning("The console exports no metrics. %s", error)
 
 
-def _opened(settings: WorkerSettings, state: Path | None) -> "ConsoleServer":
-    listener = listen(settings)  # first, so that a second start by mistake changes nothing
+def start_beside_server(settings: WorkerSettings, state: Path, has_pages: bool) -> Collector:
+    """On threads of the process that serves the state. Returns its metrics."""
+    console = _opened(settings, state, has_pages)
+    console.start()
+    return console.metrics
+
+
+def _opened(settings: WorkerSettings, state: Path | None, has_pages: bool) -> "ConsoleServer":
+    listener = listen(settings) if has_pages else None  # first, so that a second start changes nothing
     database = open_database(settings, state)
-    source = StateSource(state, settings.hash_key) if state else TopicSource(settings, database)
+    source = StateSource(state, settings) if state else TopicSource(settings, database)
+    if has_pages:
+        _say_how_to_get_in(settings, database)
+    return ConsoleServer(settings, database, source, listener)
+
+
+def _say_how_to_get_in(settings: WorkerSettings, database: Database) -> None:
     _log.info("The console is at %s.", address_of(settings))
     with database.reading() as connection:
-        can_anyone_sign_in = any(
-            one.password_hash or one.openid_subject for one in people.everyone(connection)
-        )
-    if not can_anyone_sign_in:
+        everyone = people.everyone(connection)
+    if not any(one.password_hash or one.openid_subject for one in everyone):
         link = invitation_for_admin(settings, database, _FIRST_ADMIN)
         _log.info("Nobody can sign in yet. Choose a password for %r at %s", _FIRST_ADMIN, link)
-    return ConsoleServer(settings, database, source, listener)
 
 
 def listen(settings: WorkerSettings) -> socket.socket:
@@ -124,33 +152,58 @@ def listen(settings: WorkerSettings) -> socket.socket:
 
 
 class ConsoleServer:
-    """The pages, and the follower behind them."""
+    """The jobs in the background, and with a listener, the pages."""
 
     def __init__(
-        self, settings: WorkerSettings, database: Database, source: DecisionSource, listener: socket.socket
+        self,
+        settings: WorkerSettings,
+        database: Database,
+        source: DecisionSource,
+        listener: socket.socket | None,
     ) -> None:
-        config = uvicorn.Config(
-            build(settings, database, source),
-            log_config=None,
-            log_level="warning",
-            access_log=False,  # an invitation's address is a secret
-            server_header=False,
-            lifespan="off",
-            timeout_graceful_shutdown=5,
-            timeout_keep_alive=620,  # longer than a load balancer's, which must be the one to close
+        self.metrics = ConsoleMetrics(database, settings.ratio_limits)
+        self._jobs = jobs_for(
+            settings, database, source, address_of(settings) if listener else settings.console_url
         )
-        self.http = uvicorn.Server(config)
-        self._follower = Follower(database, source)
+        self._http = _http_server(build(settings, database, source)) if listener else None
         self._listener = listener
+        self._stopping = threading.Event()
+
+    def handle_exit(self, number: int, frame: FrameType | None) -> None:
+        self._stopping.set()
+        if self._http:
+            self._http.handle_exit(number, frame)
 
     def run(self) -> None:
-        self._follower.start()
+        for jobs in self._jobs:
+            jobs.start()
         try:
-            self.http.run([self._listener])
+            if self._http and self._listener:
+                self._http.run([self._listener])
+            else:
+                self._stopping.wait()
         finally:
-            self._follower.stop()
+            self._stop_jobs()
 
     def start(self) -> None:
         """On a thread, until the process ends."""
         threading.Thread(target=self.run, daemon=True, name="console").start()
-        atexit.register(self._follower.stop)  # so that the next console need not wait for its lease
+        atexit.register(self._stop_jobs)  # so that the next console need not wait for their leases
+
+    def _stop_jobs(self) -> None:
+        for jobs in self._jobs:
+            jobs.stop()
+
+
+def _http_server(app: FastAPI) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,  # an invitation's address is a secret
+        server_header=False,
+        lifespan="off",
+        timeout_graceful_shutdown=5,
+        timeout_keep_alive=620,  # longer than a load balancer's, which must be the one to close
+    )
+    return uvicorn.Server(config)

@@ -3,8 +3,9 @@
 import hmac
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -21,6 +22,7 @@ from ..messages.answers import Answer, Fallback
 from ..monitoring.metrics import GatewayMetrics
 from ..settings import WorkerSettings
 from .handler import MOST_AT_ONCE, SECONDS_FOR_A_LABEL, TOO_LARGE, Handler
+from .inlet import Inlet
 
 Responses = dict[int | str, dict[str, Any]]
 BearerToken = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
@@ -35,9 +37,13 @@ _ERRORS: Responses = {
 }
 
 
-def build(handler: Handler, schema: Schema, token: str, metrics: GatewayMetrics) -> ASGIApp:
+def build(
+    handler: Handler, schema: Schema, token: str | None, metrics: GatewayMetrics, inlets: Sequence[Inlet] = ()
+) -> ASGIApp:
+    """With no token, only processors are let in."""
+
     async def check_token(given: BearerToken) -> None:
-        if not given or not hmac.compare_digest(given.credentials.encode(), token.encode()):
+        if not token or not given or not hmac.compare_digest(given.credentials.encode(), token.encode()):
             metrics.count("refused", 0)
             raise HTTPException(401, _WRONG_TOKEN, {"WWW-Authenticate": "Bearer"})
 
@@ -70,8 +76,11 @@ def build(handler: Handler, schema: Schema, token: str, metrics: GatewayMetrics)
         """Report a chargeback, or an analyst's verdict."""
         return await handler.label(request)
 
+    for inlet in inlets:  # a plain route needs no token. The processor's signature stands for it
+        app.add_route(inlet.path, partial(handler.events, inlet=inlet), ["POST"], include_in_schema=False)
+
     app.openapi()["components"]["schemas"] = components
-    return _with_short_cut(app, handler, f"Bearer {token}".encode())
+    return _with_short_cut(app, handler, f"Bearer {token}".encode()) if token else app
 
 
 def _with_short_cut(app: FastAPI, handler: Handler, authorization: bytes) -> ASGIApp:

@@ -15,17 +15,19 @@ from ..messages.alerts import encode
 from ..messages.answers import FIRST_ANSWER
 from ..monitoring.metrics import GatewayMetrics
 from .fallback import FallbackRules, LateReply
-from .pending_requests import PendingRequest, PendingRequests, RefusedRequest
+from .inlet import Inlet
+from .pending_requests import PendingRequest, PendingRequests, RefusedRequest, RequestKind
 from .unknown_fields import UnknownFields
 
 MOST_AT_ONCE = 1_000
 SECONDS_FOR_A_LABEL = 5.0
 _SECONDS_TO_RECORD = 0.25
+_ACCEPTED = b'{"notificationResponse":"[accepted]"}'  # older endpoints of Adyen's need these words
 TOO_LARGE = f"The body is larger than {limits.RECORD_BYTES:,} bytes."
 
 
 class Handler:
-    """Serves the two routes. It runs on the server's event loop."""
+    """Serves the routes. It runs on the server's event loop."""
 
     def __init__(
         self,
@@ -52,12 +54,17 @@ class Handler:
     async def label(self, http: Request) -> Response:
         return await self._serve(http, SECONDS_FOR_A_LABEL, self._store_label, self._label_fields, 202)
 
+    async def events(self, http: Request, inlet: Inlet) -> Response:
+        return await self._serve(
+            http, SECONDS_FOR_A_LABEL, partial(self._store_events, http, inlet), None, 200
+        )
+
     async def _serve(
         self,
         http: Request,
         seconds: float,
         work: Callable[[bytes, float], Awaitable[tuple[str, bytes]]],
-        fields: UnknownFields,
+        fields: UnknownFields | None,
         status: int,
     ) -> Response:
         """`work` takes the body and the deadline, and gives the result to count and the JSON to send."""
@@ -70,7 +77,7 @@ class Handler:
             if self._open_requests > MOST_AT_ONCE:
                 raise RefusedRequest(503, "Too many requests are waiting.")
             body = await _read_body(http, deadline)
-            warnings = fields.warnings(body)
+            warnings = fields.warnings(body) if fields else []
             result, reply = await work(body, deadline)
         except RefusedRequest as refusal:
             status = refusal.status
@@ -84,7 +91,7 @@ class Handler:
         return Response(reply, status, headers, media_type="application/json")
 
     async def _decide(self, body: bytes, deadline: float) -> tuple[str, bytes]:
-        request = PendingRequest(body, is_label=False)
+        request = PendingRequest(body, RequestKind.TRANSACTION)
         try:
             answer = await self._from_the_driver(request, deadline)
         except TimeoutError:
@@ -112,8 +119,19 @@ class Handler:
         return note.is_accepted
 
     async def _store_label(self, body: bytes, deadline: float) -> tuple[str, bytes]:
+        await self._store([PendingRequest(body, RequestKind.LABEL)], deadline)
+        return "label", b"{}"
+
+    async def _store_events(
+        self, http: Request, inlet: Inlet, body: bytes, deadline: float
+    ) -> tuple[str, bytes]:
+        """A processor sends again whatever was not accepted, and storing a part twice changes nothing."""
+        await self._store(inlet.requests_for(http.headers, body), deadline)
+        return "event", _ACCEPTED
+
+    async def _store(self, requests: list[PendingRequest], deadline: float) -> None:
         try:
-            return "label", await self._from_the_driver(PendingRequest(body, is_label=True), deadline)
+            await asyncio.gather(*(self._from_the_driver(request, deadline) for request in requests))
         except TimeoutError:
             raise RefusedRequest(503, "The label has not been stored yet.") from None
 

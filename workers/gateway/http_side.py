@@ -7,10 +7,12 @@ from streamcs.schema import Schema
 
 from ..messages.intake import TopicIntake
 from ..monitoring.metrics import GatewayMetrics
+from ..processors import processors_of
 from ..settings import WorkerSettings
 from . import api
 from .fallback import FallbackRules
 from .handler import Handler
+from .inlet import Inlet
 from .pending_requests import PendingRequests
 from .unknown_fields import UnknownFields
 
@@ -39,5 +41,9 @@ class HttpSide:
             transaction_fields=UnknownFields([*intake.transaction_fields, *other_fields]),
             label_fields=UnknownFields([*intake.label_fields, *intake.transaction_fields, *other_fields]),
         )
-        app = api.build(handler, schema, settings.gateway_token or "", metrics)
+        inlets = [
+            Inlet(processor, schema.id, learns_from_tests=settings.test_events == "learn")
+            for processor in processors_of(settings)
+        ]
+        app = api.build(handler, schema, settings.gateway_token, metrics, inlets)
         self.server = api.Server(app, settings)

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from enum import Enum, auto
 from itertools import islice
 from typing import NamedTuple
 
@@ -31,15 +32,21 @@ class RefusedRequest(Exception):
         self.detail = detail
 
 
-class PendingRequest:
-    """One transaction or label. `reply` gets the JSON to answer with, or a `RefusedRequest`."""
+class RequestKind(Enum):
+    TRANSACTION = auto()
+    LABEL = auto()
+    PROCESSOR_EVENT = auto()
 
-    def __init__(self, body: bytes, *, is_label: bool, told: str | None = None) -> None:
+
+class PendingRequest:
+    """One record. `reply` gets the JSON to answer with, or a `RefusedRequest`."""
+
+    def __init__(self, body: bytes, kind: RequestKind, told: str | None = None) -> None:
         """With `told`, it only records what the caller was told, and its reply says that this is stored."""
         self.body = body
         self.told = told
         self.is_repeat = False  # it was answered from memory
-        self.is_label = is_label
+        self.kind = kind
         self.key = b""  # of the answer that it waits for
         self.is_accepted = False  # whether the driver has it
         self.reply: Future[bytes] = Future()
@@ -89,7 +96,7 @@ class PendingRequests:
 
     def record(self, body: bytes, told: str) -> PendingRequest:
         """Have the driver record what a transaction's caller was told. This is tried until it works."""
-        note = PendingRequest(body, is_label=False, told=told)
+        note = PendingRequest(body, RequestKind.TRANSACTION, told=told)
         with self._lock:
             if len(self._unrecorded) >= _MOST_UNRECORDED:
                 _log.error("Nothing has been stored for too long. A fallback will be missing from the books.")
@@ -177,6 +184,10 @@ class PendingRequests:
             self._first_uses.popitem(last=False)
 
 
+def of_kind(kind: RequestKind, requests: Sequence[PendingRequest]) -> list[PendingRequest]:
+    return [request for request in requests if request.kind == kind]
+
+
 def as_records(requests: Sequence[PendingRequest]) -> Records:
     return Records.of_values([request.body for request in requests])
 
@@ -185,7 +196,7 @@ def refuse_unreadable(requests: list[PendingRequest], dead_letters: DeadLetters)
     """Answer the requests whose records the intake rejected, and return the others."""
     for reject in dead_letters.rejects:
         request = requests[reject.row]
-        if request.is_label and reject.is_skip:  # such as a dispute that is not about fraud: it is no label
+        if request.kind == RequestKind.LABEL and reject.is_skip:  # such as a dispute that is not about fraud
             request.answer(b"{}")
         request.refuse(422, reject.detail)
     rejected = {reject.row for reject in dead_letters.rejects}

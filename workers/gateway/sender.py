@@ -10,7 +10,14 @@ from ..messages.answers import answer_key, digest_of, request_headers
 from ..messages.intake import TopicIntake
 from ..messages.keys import routings
 from ..settings import WorkerSettings
-from .pending_requests import PendingRequest, PendingRequests, as_records, refuse_unreadable
+from .pending_requests import (
+    PendingRequest,
+    PendingRequests,
+    RequestKind,
+    as_records,
+    of_kind,
+    refuse_unreadable,
+)
 
 _SECONDS_BETWEEN_SENDS = 0.003  # parsing and sending several requests costs little more than one
 
@@ -34,7 +41,9 @@ class Sender:
         without_features = replace(schema, numbers=(), categories=())
         self._intake = TopicIntake(without_features, settings, lambda _: None, key_fields)
         self._partitions = cluster.partitions(self._topics.transactions)
-        cluster.require(self._topics.labels)
+        cluster.require(
+            self._topics.labels, self._topics.processor_events if settings.has_a_processor else None
+        )
         self._producer = cluster.new_producer(linger_ms=0, max_block_ms=2_000)
         cluster.callback(abandon, self._producer)
         for topic in (self._topics.transactions, self._topics.labels):
@@ -50,8 +59,10 @@ class Sender:
                 requests = self._pending.take_unsent(0.2)
                 if not requests:
                     continue
-                self._send_transactions([request for request in requests if not request.is_label])
-                self._send_labels([request for request in requests if request.is_label])
+                self._send_transactions(of_kind(RequestKind.TRANSACTION, requests))
+                self._send_labels(of_kind(RequestKind.LABEL, requests))
+                for request in of_kind(RequestKind.PROCESSOR_EVENT, requests):
+                    self._store(request, self._topics.processor_events)
                 closed.wait(_SECONDS_BETWEEN_SENDS)
         except Exception as error:
             self._fail(error)
@@ -86,6 +97,9 @@ class Sender:
             return
         ids = self._intake.label_ids(dead_letters.others)
         for request, id in zip(readable, ids, strict=True):
-            sent = self._producer.send(self._topics.labels, request.body, id.encode())
-            sent.add_callback(lambda _, request=request: request.answer(b"{}"))
-            sent.add_errback(self._fail)
+            self._store(request, self._topics.labels, id.encode())
+
+    def _store(self, request: PendingRequest, topic: str, key: bytes | None = None) -> None:
+        sent = self._producer.send(topic, request.body, key)
+        sent.add_callback(lambda _: request.answer(b"{}"))
+        sent.add_errback(self._fail)

@@ -69,6 +69,7 @@ def needs(settings: WorkerSettings, partitions: int) -> dict[str, Needs]:
         topics.answers: Needs(1, is_exact=True),
         topics.findings: Needs(1, is_exact=True, retention=retention),
         topics.incidents: Needs(1, is_exact=True, compaction=_BLOB_COMPACTION),
+        topics.processor_events: Needs(1, is_exact=True, retention=retention),
         topics.state: Needs(1, compaction=_BLOB_COMPACTION),
         topics.checkpoints: Needs(3, is_exact=True, compaction=_CHECKPOINT_COMPACTION),
         topics.dead_letters: Needs(1, retention=settings.time_to_mature + _SPARE_TIME),

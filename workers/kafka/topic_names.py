@@ -38,6 +38,7 @@ class Topics:
     answers: str
     findings: str
     incidents: str
+    processor_events: str
     scores: str | None
     source: str | None
 
@@ -62,6 +63,7 @@ class Topics:
             answers=f"{prefix}.answers",
             findings=f"{prefix}.findings",
             incidents=f"{prefix}.incidents",
+            processor_events=f"{prefix}.processor-events",
             scores=settings.scores_topic,
             source=settings.source_topic,
         )

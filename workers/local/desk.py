@@ -19,7 +19,14 @@ from streamcs.store.journal import Answer, Journal
 from streamcs.store.past_decisions import period_of
 from streamcs.store.state import State
 
-from ..gateway.pending_requests import CHANGED, PendingRequest, as_records, refuse_unreadable
+from ..gateway.pending_requests import (
+    CHANGED,
+    PendingRequest,
+    RequestKind,
+    as_records,
+    of_kind,
+    refuse_unreadable,
+)
 from ..messages import answers
 from ..messages.alerts import AlertWriter
 from ..messages.intake import TopicIntake
@@ -34,6 +41,7 @@ class Work:
     entries: list[Entry] = field(default_factory=list)
     sources: list[pa.Array] = field(default_factory=list)  # the raw fields of each entry that has decisions
     answers: list[Answer] = field(default_factory=list)
+    events: list[tuple[int, bytes]] = field(default_factory=list)  # a processor's, and when each came
     afterwards: list[Callable[[], None]] = field(default_factory=list)
 
 
@@ -63,10 +71,13 @@ class Desk:
     def work_for(self, requests: list[PendingRequest], unfollowed: list[Entry]) -> Work:
         """`unfollowed` is all that was committed, and is not yet in the engine's log."""
         work = Work()
-        if payments := [request for request in requests if not request.is_label]:
+        if payments := of_kind(RequestKind.TRANSACTION, requests):
             self._add_payments(payments, work, unfollowed)
-        if labels := [request for request in requests if request.is_label]:
+        if labels := of_kind(RequestKind.LABEL, requests):
             self._add_labels(labels, work)
+        for request in of_kind(RequestKind.PROCESSOR_EVENT, requests):
+            work.events.append((self._state.clock.now, request.body))
+            work.afterwards.append(partial(request.answer, b"{}"))
         return work
 
     def _add_labels(self, requests: list[PendingRequest], work: Work) -> None:

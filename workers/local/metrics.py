@@ -30,6 +30,7 @@ class LocalMetrics(Collector):
         self.labeller = LabellerMetrics()
         self.trainer = TrainerMetrics()
         self.watcher = WatcherMetrics()
+        self.console: Collector | None = None
         self._health = health
         self._state = state
         self._ensemble: tuple[str, bool] | None = None
@@ -40,8 +41,10 @@ class LocalMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         roles = ("scorer", "gateway", "labeller", "trainer", "watcher")
-        is_up = dict.fromkeys(roles, self._health.status().not_healthy is None)
-        return by_worker({role: getattr(self, role).registry.collect() for role in roles}, is_up)
+        metrics = {role: getattr(self, role).registry.collect() for role in roles}
+        if self.console:
+            metrics["console"] = self.console.collect()
+        return by_worker(metrics, dict.fromkeys(metrics, self._health.status().not_healthy is None))
 
     def show_scoring(self, books: Books) -> None:
         """The ensemble, the ledger and the incidents."""

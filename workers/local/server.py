@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import uvloop
 from prometheus_client import CollectorRegistry
+from prometheus_client.registry import Collector
 
 from streamcs.engine.engine import Engine
 from streamcs.errors import FormatError, InputError
@@ -140,7 +141,7 @@ class Server(ExitStack):
 
 
 def run_locally(
-    path: Path, given: Mapping[str, Any], start_console: Callable[[WorkerSettings], object] | None
+    path: Path, given: Mapping[str, Any], start_console: Callable[[WorkerSettings], Collector] | None
 ) -> NoReturn:
     """Serve the gateway's routes, the metrics and perhaps the console, and end the process."""
     own = workers_own(given)
@@ -158,7 +159,7 @@ def run_locally(
         address = serve(*address_of("run", own), registry, health.status)
         server.http.server.listen()
         if start_console:
-            start_console(server.settings)
+            server.metrics.console = start_console(server.settings)
         _log.info(
             "Started. Payments go to port %d, and metrics are at %s/metrics.", own.gateway_port, address
         )

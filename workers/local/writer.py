@@ -142,8 +142,9 @@ class Writer:
 
     async def _commit(self, work: Work) -> None:
         """It is tried until it works. Meanwhile nothing more is scored, and callers get the fallback."""
-        commit = partial(self._journal.commit, work.entries, self._unfollowed.journal_end, work.answers)
-        while work.entries:
+        last_number = self._unfollowed.journal_end
+        commit = partial(self._journal.commit, work.entries, last_number, work.answers, work.events)
+        while work.entries or work.events:
             try:
                 await self._write(commit)
             except StoreError as error:

@@ -89,8 +89,12 @@ class AlertWriter:
         rows = np.flatnonzero(decisions.is_new_alert)
         if not len(rows):
             return iter(())
-        chosen = decisions[rows]
-        raw_fields = self._masks.shown(transactions.source, rows)
+        return self.alerts_on(decisions[rows], ensemble, self._masks.shown(transactions.source, rows))
+
+    def alerts_on(
+        self, chosen: Decisions, ensemble: Ensemble, raw_fields: list[dict[str, str | None]]
+    ) -> Iterator[Alert]:
+        """One for each of these decisions, whose raw fields have been masked."""
         explanations = self._explain(chosen, ensemble, raw_fields)
         passed_through = self._settings.pass_through
         return map(
@@ -99,7 +103,7 @@ class AlertWriter:
             [explanation.baseline for explanation in explanations],
             [explanation.reasons for explanation in explanations],
             [explanation.remainder for explanation in explanations],
-            [{name: raw[name] for name in passed_through} for raw in raw_fields],
+            [{name: raw.get(name) for name in passed_through} for raw in raw_fields],
             chosen.deciding_rules(),
         )
 

@@ -11,7 +11,7 @@ from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, NEVER
 from streamcs.errors import InputError
 from streamcs.intake.intake import Intake
-from streamcs.intake.label_fields import STEP_UP_RESULT
+from streamcs.intake.label_fields import PROCESSOR_FRAUD_AT, STEP_UP_RESULT
 from streamcs.reading.canonical.parts import WithBlanks
 from streamcs.reading.files.json_records import Decoded, RecordDecoder, UnusableRecord
 from streamcs.reading.files.sheet import Reject
@@ -57,7 +57,7 @@ class TopicIntake:
         first_entity = schema.entities[0] if schema.entities else ()
         self._key_decoder = RecordDecoder([schema.id, *schema.time, *zone, *first_entity])
         names = self._checks.label_fields
-        answers = (*names.answers, STEP_UP_RESULT)
+        answers = (*names.answers, STEP_UP_RESULT, PROCESSOR_FRAUD_AT)
         self.label_fields = (*names.ids, *answers, *names.times, *zone)
         self._label_decoder = RecordDecoder(self.label_fields, required=answers, takes_updates=True)
 

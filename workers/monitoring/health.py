@@ -26,7 +26,7 @@ class Health:
         self.stopping = threading.Event()
         self.not_ready: str | None = "it is starting"
         self.troubles: dict[str, str] = {}  # what fails for now, by the job, though it is still tried
-        self._stall_seconds = stall_seconds
+        self.stall_seconds = stall_seconds
         self._last_beat = time.monotonic()
         self._first_setback: float | None = None  # of those since the work last advanced
         self._seconds_of_setbacks = 0.0
@@ -64,7 +64,7 @@ class Health:
     def status(self) -> Status:
         if trouble := "; ".join(list(self.troubles.values())):
             return Status(not_healthy=trouble, not_ready=trouble)
-        if self.idle_seconds < self._stall_seconds / 2:
+        if self.idle_seconds < self.stall_seconds / 2:
             return Status(not_ready=self.not_ready)
         reason = f"it has made no progress for {self.idle_seconds:.0f} s"
         return Status(not_healthy=reason, not_ready=reason)
@@ -80,7 +80,7 @@ class Health:
 
     def _end_if_stuck(self) -> None:
         while not self.stopping.wait(0.5):
-            if self.idle_seconds > self._stall_seconds:
+            if self.idle_seconds > self.stall_seconds:
                 _log.error("No progress for %.0f s. Exiting, to be restarted.", self.idle_seconds)
                 os._exit(1)
         time.sleep(SECONDS_TO_STOP)

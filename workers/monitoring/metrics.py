@@ -238,7 +238,7 @@ class GatewayMetrics(RuleMetrics):
 
     def __init__(self) -> None:
         super().__init__()
-        results = ("answer", "fallback", "label", "refused")
+        results = ("answer", "fallback", "label", "event", "refused")
         self._requests = self.counter("gateway_requests", "Requests, by what they got.", result=results)
         help = "From a transaction's request to its answer or fallback."
         self._seconds = Histogram("streamcs_gateway_latency_seconds", help, registry=self.registry)

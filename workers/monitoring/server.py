@@ -21,6 +21,7 @@ PORTS = {
     "rekeyer": 9111,
     "gateway": 9112,
     "watcher": 9113,
+    "console": 9114,
 }
 _TEXT = [("Content-Type", "text/plain; charset=utf-8")]
 

@@ -1,16 +1,46 @@
 """The settings of the workers, on top of the library's."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
+from urllib.parse import urlsplit
 
 from streamcs.errors import InputError
 from streamcs.records.actions import ACTIONS_BY_WORD
 from streamcs.settings import Settings
-from streamcs.settings.readers import choice, duration, name, setting, table, text, texts, whole
+from streamcs.settings.readers import choice, duration, name, number, setting, table, text, texts, whole
 
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+RATIO_LIMITS = {
+    "vamp": 0.015,
+    "vamp_reports": 1_500,
+    "ecm": 0.015,
+    "ecm_reports": 100,
+    "efm": 0.005,
+    "efm_reports": 0,
+}
+
+
+def _ratio_limits(value: object) -> dict[str, float]:
+    limits = table(value)
+    if not limits.keys() <= RATIO_LIMITS.keys():
+        raise ValueError(f"expected some of {', '.join(RATIO_LIMITS)}")
+    return {key: number(0, 1e9 if key.endswith("_reports") else 1)(limit) for key, limit in limits.items()}
+
+
+def _url(value: object) -> str:
+    url = urlsplit(text(value))
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise ValueError("expected a URL that begins with https:// or http://")
+    return text(value)
+
+
+def _webhook_secret(value: object) -> str:
+    if not re.fullmatch(r"(whsec_)?[A-Za-z0-9+/]{16,}={0,2}", text(value)):
+        raise ValueError("expected whsec_ and base64, as from: echo whsec_$(openssl rand -base64 32)")
+    return text(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +114,25 @@ class WorkerSettings(Settings):
         "approve", choice(*ACTIONS_BY_WORD), "The action after that, unless a rule decides."
     )
 
+    stripe_webhook_secret: str | None = setting(
+        None, text, "The signing secret of Stripe's endpoint. With it, there is /v1/stripe.", secret=True
+    )
+    adyen_hmac_key: str | None = setting(
+        None, text, "The HMAC key of Adyen's webhook. With it, there is /v1/adyen.", secret=True
+    )
+    adyen_auth: str | None = setting(None, text, "USER:PASSWORD that Adyen must send too.", secret=True)
+    test_events: str = setting(
+        "ignore", choice("ignore", "learn"), "A processor's test events: ignore, or in a trial, learn."
+    )
+    ratio_limits: Mapping[str, float] | None = setting(
+        None, _ratio_limits, "The card networks' limits, such as vamp=0.022 and vamp_reports=150."
+    )
+    webhook_url: str | None = setting(None, _url, "Gets alerts, verdicts and incidents.", secret=True)
+    webhook_secret: str | None = setting(
+        None, _webhook_secret, "Signs them: whsec_ and some random bytes in base64.", secret=True
+    )
+    notify: str | None = setting(None, text, "Apprise URLs, for notices to people.", secret=True)
+
     console_host: str = setting("127.0.0.1", text, "Address of the console.")
     console_port: int = setting(8070, whole(1, 65535), "Its port.")
     console_url: str | None = setting(None, text, "Where people reach it, if that is through a proxy.")
@@ -99,7 +148,7 @@ class WorkerSettings(Settings):
 
     metrics_host: str = setting("127.0.0.1", text, "Address of /metrics, /healthz and /readyz.")
     metrics_port: int | None = setting(
-        None, whole(0, 65535), "Its port: 9107 for run, or 9108 to 9113 by worker."
+        None, whole(0, 65535), "Its port: 9107 for run, or 9108 to 9114 by worker."
     )
     log_format: str = setting("text", choice("text", "json"), "text or json.")
 
@@ -109,8 +158,16 @@ class WorkerSettings(Settings):
             raise InputError("session_timeout and stall_timeout must be at least 1s.")
         if bool(self.oidc_issuer) != bool(self.oidc_client_id):
             raise InputError("oidc_issuer and oidc_client_id go together. Set both.")
+        if self.webhook_url and not self.webhook_secret:
+            raise InputError(
+                "Webhooks are signed. Set STREAMCS_WEBHOOK_SECRET to: whsec_$(openssl rand -base64 32)"
+            )
         if self.source_topic and not (self.recipe.has_history_features and self.entity):
             raise InputError("source_topic needs an entity to key by. Name it in transactions_topic instead.")
+
+    @property
+    def has_a_processor(self) -> bool:
+        return bool(self.stripe_webhook_secret or self.adyen_hmac_key)
 
     @property
     def needs_labeller(self) -> bool:

@@ -1,9 +1,4 @@
 BEGIN TRANSACTION;
-CREATE TABLE alembic_version (
-	version_num VARCHAR(32) NOT NULL, 
-	CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)
-);
-INSERT INTO "alembic_version" VALUES('2');
 CREATE TABLE audit_trail (
 	number INTEGER NOT NULL, 
 	at BIGINT NOT NULL, 
@@ -13,23 +8,33 @@ CREATE TABLE audit_trail (
 	detail TEXT NOT NULL, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "audit_trail" VALUES(1,1798785407022328,'test','person added','ana','admin');
-INSERT INTO "audit_trail" VALUES(2,1798785407023464,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(3,1798785407249942,'ana','password set','ana','');
-INSERT INTO "audit_trail" VALUES(4,1798785407252642,'ana','signed in','','for a test');
-INSERT INTO "audit_trail" VALUES(5,1798785407321096,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
-INSERT INTO "audit_trail" VALUES(6,1798785407427976,'ana','verdict: fraud','T000000007','Confirmed by phone.');
-INSERT INTO "audit_trail" VALUES(7,1798785407494114,'ana','verdict: legitimate','T000000008','A slip.');
-INSERT INTO "audit_trail" VALUES(8,1798785407527037,'ana','verdict undone','T000000008','legitimate, by ana');
+INSERT INTO "audit_trail" VALUES(1,1798792437974612,'(command line)','rules changed','version 1, the rules','');
+INSERT INTO "audit_trail" VALUES(2,1798792437980838,'test','person added','ana','admin');
+INSERT INTO "audit_trail" VALUES(3,1798792437981420,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(4,1798792438268994,'ana','password set','ana','');
+INSERT INTO "audit_trail" VALUES(5,1798792438277309,'ana','signed in','','for a test');
+INSERT INTO "audit_trail" VALUES(6,1798792438342978,'ana','list changed','version 2, @stolen: 1 added, 0 removed','Stolen.');
+INSERT INTO "audit_trail" VALUES(7,1798792438485442,'ana','verdict: fraud','T000000007','Confirmed by phone.');
+INSERT INTO "audit_trail" VALUES(8,1798792438598428,'ana','verdict: legitimate','T000000008','A slip.');
+INSERT INTO "audit_trail" VALUES(9,1798792438658671,'ana','verdict undone','T000000008','legitimate, by ana');
+CREATE TABLE day_books (
+	day BIGINT NOT NULL, 
+	totals TEXT NOT NULL, 
+	PRIMARY KEY (day)
+);
+INSERT INTO "day_books" VALUES(18267,'{"pending_transactions":10,"pending_expected":-176260250,"pending_alerts":2,"review pending_expected":-176260250,"review pending":2,"rule all_hits large":2,"pending_recovered":74100000}');
 CREATE TABLE facts (
 	name TEXT NOT NULL, 
 	value TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
 INSERT INTO "facts" VALUES('follows','"daily files"');
-INSERT INTO "facts" VALUES('cookie secret','"7489cfeb22b5c1b7d897cb4d060f2743d2b552d3977935d18c0b863e9b74cca1"');
-INSERT INTO "facts" VALUES('progress','{"position":"{\"run\":\"e6f648caa5d8747e\",\"last_scored_at\":1578306772000000,\"decided\":10,\"labels\":0}","entities":["card"],"payments":10,"days":[18267,18267],"clock":1578306772000000,"is_behind":false}');
-INSERT INTO "facts" VALUES('published','{"rules":["large"],"lists":["stolen"]}');
+INSERT INTO "facts" VALUES('cookie secret','"27dcc00ec0fa3497a6ef6d8d63406a850cf73edd4c156213f9ce3c9d28953f82"');
+INSERT INTO "facts" VALUES('progress','{"position":"{\"run\":\"fa47f1711afb0e16\",\"last_scored_at\":1578306772000000,\"decided\":10,\"labels\":0}","entities":["card"],"payments":10,"days":[18267,18267],"clock":1578306772000000,"is_behind":false}');
+INSERT INTO "facts" VALUES('payments by day','{"18267":{"":10}}');
+INSERT INTO "facts" VALUES('changes entered','2');
+INSERT INTO "facts" VALUES('published','{"rules":["large"],"lists":["stolen"],"in_shadow":[],"fingerprint":"8b044ea572ddac65"}');
+INSERT INTO "facts" VALUES('reading','{"at":1578306772000000,"books":{"ledger":{"transactions":0,"unknown":0,"pending_transactions":10,"predicted":0,"recovered":0,"cost":0,"missed":0,"perfect":0,"out_of_reach":0,"expected":0,"pending_expected":-176260250,"pending_recovered":74100000,"hold_out_cost":0,"frauds":0,"alerts":0,"caught":0,"unverified_alerts":0,"pending_alerts":2,"held_out":0,"review confirmed":0,"review unconfirmed_risk":0,"review unconfirmed_cost":0,"review pending_expected":-176260250,"review mature":0,"review pending":2},"rules":{"large":{"all_hits":2}},"days":{},"first_day":-2147483648,"fraud_ratios":{"review":1.0},"ensemble":null,"members":0,"trained_at":1578275344000000}}');
 INSERT INTO "facts" VALUES('backlog','{"cases":1,"payments":1,"amount_in_cents":67385,"risk_in_cents":337}');
 CREATE TABLE labels (
 	id_hash BIGINT NOT NULL, 
@@ -48,7 +53,6 @@ CREATE TABLE ledger_readings (
 	reading TEXT NOT NULL, 
 	PRIMARY KEY (hour)
 );
-INSERT INTO "ledger_readings" VALUES(438418,'{"at":1578306772000000,"books":{"ledger":{"transactions":0,"unknown":0,"pending_transactions":10,"predicted":0,"recovered":0,"cost":0,"missed":0,"perfect":0,"out_of_reach":0,"expected":0,"pending_expected":-176260250,"pending_recovered":74100000,"hold_out_cost":0,"frauds":0,"alerts":0,"caught":0,"unverified_alerts":0,"pending_alerts":2,"held_out":0,"review confirmed":0,"review unconfirmed_risk":0,"review unconfirmed_cost":0,"review pending_expected":-176260250,"review mature":0,"review pending":2},"rules":{},"fraud_ratios":{"review":1.0},"ensemble":null,"members":0,"trained_at":1578275344000000}}');
 CREATE TABLE outbox (
 	number INTEGER NOT NULL, 
 	token TEXT NOT NULL, 
@@ -59,8 +63,8 @@ CREATE TABLE outbox (
 	sent_after TEXT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "outbox" VALUES(1,'2c06fd8cdf6f4d19ad883333ccdc088d',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
-INSERT INTO "outbox" VALUES(2,'8b1434a9854e429aa91da6487fb9b465',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
+INSERT INTO "outbox" VALUES(1,'5722380a6a8c4d1f991bc6aa3bf9e7e0',-4218407482090885669,X'54303030303030303038','legitimate','ana',NULL);
+INSERT INTO "outbox" VALUES(2,'a10547df54ac4d17a9d8cf5ad6308e58',-4218407482090885669,X'54303030303030303038','withdrawn','ana',NULL);
 CREATE TABLE payments (
 	day INTEGER NOT NULL, 
 	number BIGINT NOT NULL, 
@@ -98,7 +102,14 @@ CREATE TABLE people (
 	invited_until BIGINT, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$eaQH0VcpUPHbQVuSpibuow$ZIFvZINDYRBWjWwpiZmnRUjAZQzXFyRuxwXP+NuPpBI',NULL,NULL,NULL);
+INSERT INTO "people" VALUES('ana','admin',0,'$argon2id$v=19$m=65536,t=3,p=4$GzlpH3CaxaXrs7sBd+6AoA$bnYxQ5yhwymO6b3WBJPSW5P/IcVMhcNwypgvq/zvlTs',NULL,NULL,NULL);
+CREATE TABLE processor_events (
+	"key" TEXT NOT NULL, 
+	at BIGINT NOT NULL, 
+	event TEXT NOT NULL, 
+	paid_at BIGINT, 
+	PRIMARY KEY ("key")
+);
 CREATE TABLE reservations (
 	case_key BIGINT NOT NULL, 
 	person TEXT NOT NULL, 
@@ -166,13 +177,15 @@ INSERT INTO "search_keys" VALUES(18267,4018952263383442460,6);
 INSERT INTO "search_keys" VALUES(18267,4561373192489560563,6);
 INSERT INTO "search_keys" VALUES(18267,4875451095691502115,0);
 INSERT INTO "search_keys" VALUES(18267,4944169265995086610,8);
+INSERT INTO "search_keys" VALUES(18267,5391103208891654492,6);
+INSERT INTO "search_keys" VALUES(18267,5391103208891654492,7);
 CREATE TABLE sessions (
 	token_hash TEXT NOT NULL, 
 	person TEXT NOT NULL, 
 	until BIGINT NOT NULL, 
 	PRIMARY KEY (token_hash)
 );
-INSERT INTO "sessions" VALUES('09c1c9f4e6759d9e962bf0c61763440b0e8872194162815657114bb6740971e7','ana',1798828607252428);
+INSERT INTO "sessions" VALUES('5108f596418fd6593683f03d3b2f1f854f15ea10241f857fc144acdd5a61bf69','ana',1798835638277002);
 CREATE TABLE sign_in_attempts (
 	"key" TEXT NOT NULL, 
 	failures INTEGER NOT NULL, 
@@ -193,6 +206,11 @@ INSERT INTO "spellings" VALUES(-7602895422093422602,'chip',18267);
 INSERT INTO "spellings" VALUES(-743573810462053083,'online',18267);
 INSERT INTO "spellings" VALUES(-5447943285345355171,'M0000',18267);
 INSERT INTO "spellings" VALUES(-8618931923237945634,'M0043',18267);
+CREATE TABLE streamcs_version (
+	version_num VARCHAR(32) NOT NULL, 
+	CONSTRAINT streamcs_version_pkc PRIMARY KEY (version_num)
+);
+INSERT INTO "streamcs_version" VALUES('4');
 CREATE TABLE verdicts (
 	number INTEGER NOT NULL, 
 	submission TEXT NOT NULL, 
@@ -207,15 +225,30 @@ CREATE TABLE verdicts (
 	undone_at BIGINT, 
 	PRIMARY KEY (number)
 );
-INSERT INTO "verdicts" VALUES(1,'d9eaebeba6d3d749406cc54221f734ad',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798785407426977,NULL,NULL);
-INSERT INTO "verdicts" VALUES(2,'d08941855f9b852e67d5370161408bdb',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798785407493950,'ana',1798785407526179);
-CREATE INDEX verdicts_by_id ON verdicts (id_hash);
+INSERT INTO "verdicts" VALUES(1,'7dd2111b9148fcddce09dae1ed06ef84',4561373192489560563,X'54303030303030303037',74.1,'fraud','Confirmed by phone.','ana',1798792438479720,NULL,NULL);
+INSERT INTO "verdicts" VALUES(2,'4a42de4ce5655bbf9e88258fb21ff347',-4218407482090885669,X'54303030303030303038',673.85,'legitimate','A slip.','ana',1798792438598251,'ana',1798792438657389);
+CREATE TABLE webhooks (
+	number INTEGER NOT NULL, 
+	id TEXT NOT NULL, 
+	type TEXT NOT NULL, 
+	subject TEXT NOT NULL, 
+	at BIGINT NOT NULL, 
+	body BLOB NOT NULL, 
+	due_at BIGINT, 
+	failing_since BIGINT, 
+	trouble TEXT, 
+	PRIMARY KEY (number)
+);
 CREATE INDEX verdicts_by_submission ON verdicts (submission);
+CREATE INDEX verdicts_by_id ON verdicts (id_hash);
 CREATE INDEX labels_by_time ON labels (at);
 CREATE INDEX reviews_by_day ON reviews (day);
-CREATE INDEX reviews_by_case ON reviews (case_key, is_open);
 CREATE UNIQUE INDEX reviews_by_id ON reviews (id_hash);
+CREATE INDEX reviews_by_case ON reviews (case_key, is_open);
 CREATE INDEX review_cases_by_age ON review_cases (since, "key");
 CREATE INDEX review_cases_by_rule ON review_cases (rule, risk);
 CREATE INDEX review_cases_by_risk ON review_cases (risk, "key");
+CREATE INDEX processor_events_by_time ON processor_events (at);
+CREATE INDEX webhooks_by_subject ON webhooks (subject, at);
+CREATE INDEX webhooks_by_turn ON webhooks (due_at);
 COMMIT;

@@ -110,6 +110,7 @@ class Tour:
             "Verdicts": "No verdicts",
             "Lists": "No lists",
             "Money": "Nothing is booked",
+            "Disputes": "No processor has reported",
             "People": "(you)",
             "Audit": "Password set",
             "Rules": "No rules",

@@ -32,8 +32,8 @@ from streamcs_workers.console.sources.topic_delivery import Delivery
 Delivery._tokens_in_topic = lambda *_: set()
 """
 SHORT_LEASE = """
-from streamcs_workers.console import follower
-follower._LEASE_SECONDS = 1
+from streamcs_workers.console import jobs
+jobs._LEASE_SECONDS = 1
 """
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import uvicorn
 from playwright.sync_api import expect
-from sqlalchemy import delete, update
+from sqlalchemy import delete, insert, update
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from streamcs.records.incidents import Incident, IncidentKind, Trait
@@ -25,6 +25,7 @@ from streamcs_workers.console.storage import audit, incidents, queue, tables
 from streamcs_workers.console.storage.keys import id_hash_of
 from streamcs_workers.console.storage.leases import Lease
 from streamcs_workers.console.storage.payments import Payments
+from streamcs_workers.webhooks.events import verdict_given
 from tests.harness.console import LocalConsole
 from tests.harness.processes import free_port
 from tests.harness.shop import KEY, RULES
@@ -118,6 +119,13 @@ class Desk:
         self.write(lambda connection: connection.execute(linked.values(openid_subject=self.other)))
         return "/people"
 
+    def a_failing_webhook(self):
+        self.event = verdict_given("token", self.name, "fraud", at=1)
+        failing = self.event._asdict() | {"failing_since": 1, "trouble": "It answered 500."}
+        self.write(lambda connection: connection.execute(delete(tables.webhooks)))
+        self.write(lambda connection: connection.execute(insert(tables.webhooks), failing))
+        return "/webhooks"
+
     def my_password(self):
         self.write(
             lambda connection: people.set_password(connection, self.name, people.hashed_password(PASSWORD))
@@ -162,6 +170,9 @@ class Desk:
 
     def undoes_the_verdict(self):
         assert "Took back" in self.colleague.post("/verdicts/undo", data=self.verdict).text
+
+    def discards_it(self):
+        assert "is discarded" in self.colleague.post("/webhooks/discard", data={"id": self.event.id}).text
 
     def changes_the_person(self):
         self.colleague.post("/people/change", data={"name": self.other, "role": "auditor", "was": "viewer"})
@@ -366,6 +377,12 @@ FORMS = {
     ),
     "layout.html /sign-out": Form(
         "/", "Sign out", "signed out", "signed out", within="header", opens="summary", needs_session=False
+    ),
+    "webhooks.html /webhooks/send-again": Form(
+        Desk.a_failing_webhook, "Send them again", "webhooks sent again", "sent again in a moment"
+    ),
+    "webhooks.html /webhooks/discard": Form(
+        Desk.a_failing_webhook, "Discard", "webhook discarded", "is discarded", outdated_when=Desk.discards_it
     ),
     "people.html /index/rebuild": Form("/people", "Build it again", "index rebuilt", "built again"),
 }

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import pytest
 
-from streamcs_workers.gateway.pending_requests import PendingRequest, PendingRequests
+from streamcs_workers.gateway.pending_requests import PendingRequest, PendingRequests, RequestKind
 from tests.harness.broker import Broker
 from tests.harness.deployment import Deployment
 from tests.harness.processes import get, wait_for
@@ -92,7 +92,7 @@ def test_a_label_goes_to_its_topic_and_a_request_that_is_refused_to_none(deploy)
 
 def test_requests_that_nothing_sends_do_not_pile_up():
     pending = PendingRequests()
-    given_up, waiting = (PendingRequest(b"{}", is_label=False) for _ in range(2))
+    given_up, waiting = (PendingRequest(b"{}", RequestKind.TRANSACTION) for _ in range(2))
     pending.add(given_up)
     pending.add(waiting)
     pending.remove(given_up)

@@ -28,6 +28,7 @@ from ..storage import incidents, outbox, verdicts
 from ..storage.database import TROUBLE, Database
 from ..storage.index_progress import PROGRESS
 from ..storage.review_cases import BACKLOG
+from ..storage.webhooks import SENDING
 from . import wording
 
 Hash = Annotated[int, Field(ge=-(2**63), lt=2**63)]
@@ -136,6 +137,7 @@ class Visit:
                 values["backlog"] = BACKLOG.get(connection)
                 values["headlines"] = headlines = incidents.HEADLINES.get(connection)
                 values["to_check"] = incidents.waiting_for_verdicts(connection, headlines)
+                values["sends_webhooks"] = SENDING.get(connection).is_on
                 values["trouble"] = next(iter(trouble.values()), None)
                 values["undelivered"] = outbox.count(connection) if trouble else 0
         return self.fragment(template, status, **values)

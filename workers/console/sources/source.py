@@ -9,8 +9,9 @@ from streamcs.schema import Schema
 from streamcs.settings import Settings
 from streamcs.store.formats import Books
 
+from ...processors.events import ProcessorEvent
 from ...rules.change_log import ChangeLog
-from ..news import LoggedBatch, News
+from ..news import AlertNews, LoggedBatch, News
 from ..storage.database import Database
 from ..storage.payments import Payment
 
@@ -35,6 +36,12 @@ class DecisionSource(Protocol):
 
     def news(self, position: str) -> News:
         """Some of what follows a position that it gave before. A blank one is the start."""
+
+    def alerts(self, position: str) -> AlertNews:
+        """Some of those that follow a position that it gave before. Any other stands for about now."""
+
+    def processor_events(self) -> list[ProcessorEvent]:
+        """Some that it has not given yet. After a restart or a failure, it gives them all again."""
 
     def deliver(self, database: Database) -> bool:
         """Pass on some verdicts from the outbox, each once, and remove them. Returns whether it had any."""

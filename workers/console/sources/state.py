@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -16,12 +17,16 @@ from streamcs.settings import Settings
 from streamcs.store import loading
 from streamcs.store.formats import Books
 from streamcs.store.inbox import Inbox
+from streamcs.store.journal import Journal
 from streamcs.store.state_file import StateFile
 
 from ...errors import Failure
+from ...messages.alerts import AlertWriter
+from ...processors.events import ProcessorEvent
 from ...rules.change_log import ChangeLog
 from ...rules.state_editor import StateEditor
-from ..news import LoggedBatch, News
+from ...settings import WorkerSettings
+from ..news import AlertNews, LoggedBatch, News
 from ..storage import outbox, verdicts
 from ..storage.database import Database
 from ..storage.payments import Payment
@@ -33,13 +38,16 @@ class StateSource:
 
     partitions = 1
 
-    def __init__(self, path: Path, hash_key: str | None) -> None:
+    def __init__(self, path: Path, settings: WorkerSettings) -> None:
         self.name = path.name
         self._file = StateFile(path)
-        self._hash_key = hash_key
+        self._hash_key = settings.hash_key
+        self._own_settings = settings
         self._turn = threading.RLock()
         self._editor: StateEditor | None = None
         self._may_lack_verdicts = True
+        self._alert_writer: AlertWriter | None = None
+        self._last_event = 0
         self._books = Books()
         self._books_as_of = ("", 0)  # the run, and the last verdict
         self._connect()
@@ -59,6 +67,21 @@ class StateSource:
     def news(self, position: str) -> News:
         with self._reading() as log:
             return log.news(position)
+
+    def alerts(self, position: str) -> AlertNews:
+        """They are written anew from the log, as a scorer on Kafka would have written them."""
+        with self._reading() as log:
+            if self._alert_writer is None:
+                self._alert_writer = AlertWriter(
+                    log.schema, replace(self._own_settings, **vars(log.settings))
+                )
+            return log.alerts(position, self._alert_writer)
+
+    def processor_events(self) -> list[ProcessorEvent]:
+        with self._using():
+            found = Journal(self._database).events_after(self._last_event)
+        self._last_event = found[-1][0] if found else self._last_event
+        return [ProcessorEvent.unpack(data) for _, data in found]
 
     def deliver(self, database: Database) -> bool:
         """The state keeps the latest verdict on each id, so giving one again changes nothing.
@@ -139,6 +162,8 @@ class StateSource:
         self._log = StateLog(loading.current_run(self._database), self._hash_key)
         self._editor = None
         self._may_lack_verdicts = True
+        self._alert_writer = None
+        self._last_event = 0
 
     @contextmanager
     def _using(self) -> Iterator[None]:
@@ -160,4 +185,5 @@ class StateSource:
                     self._may_lack_verdicts = True
                     self._editor = None
                 self._log = StateLog(run, self._hash_key)
+                self._alert_writer = None
             yield self._log

@@ -15,8 +15,9 @@ from streamcs.store import loading
 from streamcs.store.formats import Logged, Period
 from streamcs.store.run import Run
 
+from ...messages.alerts import AlertWriter, encode
 from ...timing import wall_time
-from ..news import LoggedBatch, News
+from ..news import AlertNews, LoggedBatch, News
 
 _ROWS_AT_ONCE = 20_000
 _ROWS_AT_ONCE_IF_SERVED = 1_000  # since the server may share this process
@@ -29,6 +30,12 @@ class _Position(msgspec.Struct):
     last_scored_at: int = 0
     decided: int = 0  # how many decisions lie before it
     labels: int = 0
+
+
+class _AlertPosition(msgspec.Struct, tag="state"):
+    log: str
+    last_scored_at: int
+    passed_over_until: int = 0  # when the log is read from its start again, these are no news
 
 
 class StateLog:
@@ -74,6 +81,24 @@ class StateLog:
             is_behind=now_at.decided >= start + most or len(labels) == _BATCHES_OF_LABELS_AT_ONCE,
         )
 
+    def alerts(self, position: str, writer: AlertWriter) -> AlertNews:
+        try:
+            now_at = msgspec.json.decode(position, type=_AlertPosition)
+        except msgspec.DecodeError:
+            now_at = self._end()
+        news = self.news(now_at.log)
+        if news.starts_over:
+            now_at.passed_over_until = now_at.last_scored_at
+        alerts: list[tuple[bytes, int]] = []
+        for decisions, _, ensemble, is_live, *_ in news.batches:
+            now_at.last_scored_at = max(now_at.last_scored_at, decisions.scored_at.item(-1))
+            is_news = is_live & (decisions.scored_at > now_at.passed_over_until)
+            if ensemble and (raised := decisions[is_news & decisions.is_new_alert]):
+                written = map(encode, writer.alerts_on(raised, ensemble, raised.raw_fields()))
+                alerts += zip(written, raised.scored_at.tolist(), strict=True)
+        now_at.log = news.position
+        return AlertNews(msgspec.json.encode(now_at).decode(), alerts, news.is_behind)
+
     def ensemble_of(self, period: Period) -> Ensemble:
         if not self._ensemble or self._ensemble.version != period.version:
             members = {name: Member.unpack(self.run.member(name)) for name in period.members}
@@ -81,6 +106,14 @@ class StateLog:
                 members, layout_of(self.schema), period.version, self.settings.base_rate
             )
         return self._ensemble
+
+    def _end(self) -> _AlertPosition:
+        head = self.run.head
+        end = _Position(self.run.token, decided=head.decided)
+        for period, decisions in self.run.logged_from(max(head.decided - 1, head.first_logged)):
+            end.decided = period.first_decision + len(decisions)
+            end.last_scored_at = decisions.scored_at.item(-1)
+        return _AlertPosition(msgspec.json.encode(end).decode(), end.last_scored_at)
 
     def _leads_here(self, position: _Position) -> bool:
         if not self.run.carries_on_from(position.run):

@@ -16,16 +16,18 @@ from ...feature_sets import FeatureSets
 from ...kafka.cluster import Cluster
 from ...messages.findings import send_expected
 from ...messages.incidents import IncidentReader
+from ...processors.events import ProcessorEvent
 from ...rules.change_log import ChangeLog
 from ...rules.editor import Editor
 from ...settings import WorkerSettings
-from ..news import LoggedBatch, News
+from ..news import AlertNews, LoggedBatch, News
 from ..storage import outbox
 from ..storage.database import Database, Fact
 from ..storage.payments import Payment
 from .link import Link
 from .topic_books import BooksReader
 from .topic_delivery import Delivery
+from .topic_events import AlertReader, ProcessorEventReader
 from .topic_log import LogFollower, LogLookup
 
 _HASH_CHECK = Fact("hash check", str)
@@ -49,10 +51,20 @@ class TopicSource:
         self._pricing = Link(settings, LogLookup)
         self._editor = Link(settings, Editor)
         self._incidents = Link(settings, IncidentReader)
+        self._alerts = Link(settings, AlertReader)
+        self._events = Link(settings, ProcessorEventReader)
 
     def news(self, position: str) -> News:
         with self._follower.use() as follower:
             return follower.news(position)
+
+    def alerts(self, position: str) -> AlertNews:
+        with self._alerts.use() as reader:
+            return reader.alerts(position)
+
+    def processor_events(self) -> list[ProcessorEvent]:
+        with self._events.use() as reader:
+            return reader.events()
 
     def deliver(self, database: Database) -> bool:
         with database.reading() as connection:
@@ -99,7 +111,7 @@ class TopicSource:
 
     def close(self) -> None:
         reading = (self._follower, self._books, self._incidents, self._lookup, self._pricing)
-        for link in (*reading, self._delivery, self._editor):
+        for link in (*reading, self._alerts, self._events, self._delivery, self._editor):
             link.close()
 
 

@@ -17,7 +17,7 @@ from streamcs.schema import Schema
 
 from ..details import RawFields, details_of
 from ..news import LoggedBatch, News
-from . import labels, review_cases, tables
+from . import disputes, labels, review_cases, tables
 from .database import Database, insert_columns, replace_rows
 from .index_progress import PROGRESS, IndexProgress
 from .keys import incident_keys, keys_of, rule_keys, signed
@@ -27,6 +27,7 @@ from .repeated_ids import settle_repeats
 class _Rows(NamedTuple):
     """What some news adds. It is worked out before the transaction, which others have to wait for."""
 
+    decisions: Decisions
     payments: dict[str, list[Any]]
     search_keys: dict[str, list[int]]
     reviews: list[dict[str, Any]]
@@ -49,6 +50,7 @@ def empty(connection: Connection, schema: Schema) -> IndexProgress:
     for table in (tables.payments, tables.search_keys, tables.spellings, tables.reviews, tables.review_cases):
         connection.execute(delete(table))
     review_cases.BACKLOG.put(connection, review_cases.Backlog())
+    disputes.PAYMENTS_BY_DAY.put(connection, {})
     progress = IndexProgress(
         entities=schema.titles, payments=PROGRESS.get(connection).payments, is_behind=True
     )
@@ -74,6 +76,7 @@ def take_in(database: Database, schema: Schema, before: IndexProgress, news: New
             insert_columns(connection, tables.payments, rows.payments)
             insert_columns(connection, tables.search_keys, rows.search_keys)
             replace_rows(connection, tables.spellings, rows.spellings)
+            disputes.count_payments(connection, schema, rows.decisions)
             changed_ids += settle_repeats(
                 connection, rows.payments["id_hash"], rows.reviews, rows.corrections
             )
@@ -138,7 +141,7 @@ def _rows(batches: list[LoggedBatch], schema: Schema, first_number: int) -> _Row
         zip(numbers[corrected].tolist(), signed(decisions.id_hash[corrected]).tolist(), strict=True)
     )
     search_keys = _search_keys(decisions, days, numbers, schema)
-    return _Rows(payments, search_keys, reviews, list(spellings.values()), corrections)
+    return _Rows(decisions, payments, search_keys, reviews, list(spellings.values()), corrections)
 
 
 def _needs_review(decisions: Decisions) -> Array:

@@ -118,6 +118,33 @@ audit_trail = Table(
     _required("detail", Words),
 )
 
+# What came from processors, and what has yet to reach the shop's URL.
+
+processor_events = Table(
+    "processor_events",
+    metadata,
+    _key("key", Text),
+    _required("at", BigInteger),
+    _required("event", Words),
+    Column("paid_at", BigInteger),  # the time of its payment, once that is found
+    Index("processor_events_by_time", "at"),
+)
+webhooks = Table(
+    "webhooks",
+    metadata,
+    _serial_number(),
+    _required("id", Words),
+    _required("type", Text),
+    _required("subject", Words),
+    _required("at", BigInteger),
+    _required("body", LargeBinary),
+    Column("due_at", BigInteger),  # null once it is given up
+    Column("failing_since", BigInteger),
+    Column("trouble", Text),
+    Index("webhooks_by_subject", "subject", "at"),
+    Index("webhooks_by_turn", "due_at"),
+)
+
 # The console's own housekeeping.
 
 facts = Table("facts", metadata, _key("name", Text), _required("value", Text))

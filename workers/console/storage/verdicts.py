@@ -11,7 +11,8 @@ from streamcs.records.labels import Label
 from streamcs.records.standing_label import VERDICT_WORDS, Verdict, label_after
 
 from ...timing import wall_time
-from . import audit, outbox, queue, review_cases
+from ...webhooks.events import verdict_given, verdict_undone
+from . import audit, outbox, queue, review_cases, webhooks
 from .database import in_pieces
 from .labels import OutsideLabel, labels_of
 from .payments import Payment
@@ -73,12 +74,13 @@ def give(connection: Connection, submission: Submission, payments: Sequence[Paym
     _refuse_others_cases(connection, id_hashes, submission.person)
 
     note = without_card_numbers(submission.note.strip())
+    now = wall_time()
     shared = {
         "submission": submission.token,
         "verdict": submission.verdict,
         "note": note,
         "person": submission.person,
-        "at": wall_time(),
+        "at": now,
     }
     rows = [
         shared | {"id_hash": one.id_hash, "id": one.id.encode(), "amount": one.amount} for one in payments
@@ -87,6 +89,9 @@ def give(connection: Connection, submission: Submission, payments: Sequence[Paym
     for payment in payments:
         outbox.add(connection, payment.id_hash, payment.id, submission.verdict, submission.person)
         audit.record(connection, submission.person, f"verdict: {submission.verdict}", payment.id, note)
+    webhooks.add(
+        connection, [verdict_given(submission.token, one.id, submission.verdict, now) for one in payments]
+    )
     review_cases.bring_up_to_date(connection, id_hashes)
     return len(payments)
 
@@ -109,10 +114,12 @@ def undo(
         connection.execute(chosen.values(undone_by=person, undone_at=wall_time()))
     stands_now = latest_verdicts(connection, id_hashes)
     for given in undone:
+        stands = stands_now.get(given.id_hash)
+        word = stands.verdict if stands else None
+        webhooks.add(connection, [verdict_undone(token, given.id, given.verdict, word, wall_time())])
         if stood_before[given.id_hash] == given:  # and not one that has replaced it
-            earlier = stands_now.get(given.id_hash)
-            if earlier:
-                outbox.add(connection, given.id_hash, given.id, earlier.verdict, earlier.person)
+            if stands:
+                outbox.add(connection, given.id_hash, given.id, stands.verdict, stands.person)
             else:
                 outbox.add(connection, given.id_hash, given.id, "withdrawn", person)
         audit.record(connection, person, "verdict undone", given.id, f"{given.verdict}, by {given.person}")

@@ -112,7 +112,7 @@ class GatewayLoop:
 
 
 def worker(settings: WorkerSettings) -> Worker:
-    if not settings.gateway_token:
+    if not settings.gateway_token and not settings.has_a_processor:
         raise InputError("The gateway needs a token for its callers. Set STREAMCS_GATEWAY_TOKEN.")
     metrics = GatewayMetrics()
     http: HttpSide | None = None

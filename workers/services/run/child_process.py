@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
@@ -30,13 +31,13 @@ class Report(NamedTuple):
 class ChildProcess:
     """The parent's side. Making one starts the worker."""
 
-    def __init__(self, role: str, settings: WorkerSettings) -> None:
+    def __init__(self, role: str, settings: WorkerSettings, work: Callable[..., object] = run_worker) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, childs_end = context.Pipe()
         self._lock = threading.Lock()  # scrapes and health checks come on several threads
         self._is_answer_due = False
         self._has_answered = False
-        self.process = context.Process(target=_be_child, args=(role, settings, childs_end), name=role)
+        self.process = context.Process(target=_be_child, args=(role, settings, childs_end, work), name=role)
         self.process.start()
         childs_end.close()
 
@@ -67,7 +68,7 @@ class ChildProcess:
         return report
 
 
-def _be_child(role: str, settings: WorkerSettings, pipe: Connection) -> None:
+def _be_child(role: str, settings: WorkerSettings, pipe: Connection, work: Callable[..., object]) -> None:
     health = Health(settings.stall_timeout.total_seconds())
     # Ctrl-C reaches every process, but it is the parent that stops the workers, in the right order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -75,7 +76,7 @@ def _be_child(role: str, settings: WorkerSettings, pipe: Connection) -> None:
     registries: list[CollectorRegistry] = []
     answering = threading.Thread(target=_answer_parent, args=(pipe, health, registries), daemon=True)
     answering.start()
-    run_worker(role, settings, health, expose=registries.append)
+    work(role, settings, health, expose=registries.append)
 
 
 def _answer_parent(pipe: Connection, health: Health, registries: list[CollectorRegistry]) -> None:

@@ -44,7 +44,7 @@ def roles_for(settings: WorkerSettings) -> list[str]:
         _log.info("The trainer reads %s directly, so no labeller starts.", settings.labelled_topic)
     if settings.source_topic:
         roles.append("rekeyer")
-    if settings.gateway_token:
+    if settings.gateway_token or settings.has_a_processor:
         roles.append("gateway")
     return roles
 
