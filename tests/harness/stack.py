@@ -32,7 +32,7 @@ def broker_properties():
 
 @contextmanager
 def stack(folder, ports):
-    """`ports` has one for kafka, prometheus, checkout, the console and each worker."""
+    """`ports` has one for kafka, prometheus, checkout, the console's pages, and each service's metrics."""
     with ExitStack() as running:
         broker = running.enter_context(Broker(folder, broker_properties(), ports["kafka"]).format())
 
@@ -52,7 +52,7 @@ def stack(folder, ports):
             variables["STREAMCS_GATEWAY_TOKEN"] = "demo"
             variables |= {
                 "STREAMCS_CONSOLE_HOST": "127.0.0.1",
-                "STREAMCS_CONSOLE_PORT": str(ports["console"]),
+                "STREAMCS_CONSOLE_PORT": str(ports["pages"]),
             }
             process = launch(service["command"], folder, variables, [folder / f"{name}.log"] * 2)
             running.callback(process.wait)
@@ -60,14 +60,14 @@ def stack(folder, ports):
             return process
 
         assert start("topics").wait() == 0, (folder / "topics.log").read_text()
-        servers = PORTS | {"console": _CONSOLE_PORT}
-        for role in servers:
+        for role in PORTS:
             start(role)
-        for role, port in servers.items():
-            url = f"http://127.0.0.1:{ports[role]}/{'readyz' if role in PORTS else 'healthz'}"
+        for role, port in PORTS.items():
+            url = f"http://127.0.0.1:{ports[role]}/readyz"
             wait_for(lambda url=url: get(url)[0] == 200, f"the {role}", 180)
             *_, check = SERVICES[role]["healthcheck"]["test"]
-            subprocess.run([sys.executable, "-c", check.replace(str(port), str(ports[role]))], check=True)
+            check = check.replace(str(port), str(ports[role])).replace(str(_CONSOLE_PORT), str(ports["pages"]))
+            subprocess.run([sys.executable, "-c", check], check=True)
         start("traffic")
         yield running.enter_context(
             Prometheus(folder, {role: [ports[role]] for role in PORTS}, port=ports["prometheus"])
@@ -75,7 +75,7 @@ def stack(folder, ports):
 
 
 def free_ports():
-    return {name: free_port() for name in ("kafka", "prometheus", "checkout", "console", *PORTS)}
+    return {name: free_port() for name in ("kafka", "prometheus", "checkout", "pages", *PORTS)}
 
 
 if __name__ == "__main__":
@@ -84,7 +84,7 @@ if __name__ == "__main__":
             print(f"Starting. Logs are in {logs}.", flush=True)
             with stack(
                 Path(logs),
-                PORTS | {"kafka": 9092, "prometheus": 9090, "checkout": 8090, "console": _CONSOLE_PORT},
+                PORTS | {"kafka": 9092, "prometheus": 9090, "checkout": 8090, "pages": _CONSOLE_PORT},
             ):
                 print("Kafka is at 127.0.0.1:9092, and Prometheus at http://127.0.0.1:9090.")
                 print("The link to the console is in console.log.")
