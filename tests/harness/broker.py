@@ -32,36 +32,47 @@ _FRUGAL = {
 }
 
 
-def jars():
-    folder = CACHE / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+def jars(pom=_POM):
+    """The folder of the jars that a POM names."""
+    folder = CACHE / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     if not folder.exists():
         maven = program("mvn")
         CACHE.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(dir=CACHE))
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
-        subprocess.run([maven, "-q", "-B", "-f", _POM, *goal], check=True)
+        subprocess.run([maven, "-q", "-B", "-f", pom, *goal], check=True)
         with suppress(OSError):  # another test process got there first
             partial.rename(folder)
     return folder
 
 
+def java(folder_of_jars):
+    """The command for a JVM that starts quickly, and logs only warnings."""
+    return [
+        program("java"),
+        "-Xms256m",
+        "-Xmx1g",
+        "-XX:-UsePerfData",
+        "-XX:+UseSerialGC",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UnlockDiagnosticVMOptions",
+        "-XX:-BytecodeVerificationRemote",
+        "-XX:-PrintWarnings",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        "-cp",
+        f"{folder_of_jars}/*",
+    ]
+
+
+def write_properties(path, properties):
+    path.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+    return path
+
+
 class Broker:
     def __init__(self, folder, properties=IMPATIENT, port=None, node=1, voters=None):
         voters = voters or {node: free_port()}
-        self._java = [
-            program("java"),
-            "-Xms256m",
-            "-Xmx1g",
-            "-XX:-UsePerfData",
-            "-XX:+UseSerialGC",
-            "-XX:TieredStopAtLevel=1",
-            "-XX:+UnlockDiagnosticVMOptions",
-            "-XX:-BytecodeVerificationRemote",
-            "-XX:-PrintWarnings",
-            "-cp",
-            f"{jars()}/*",
-        ]
-        self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+        self._java = java(jars())
         self.folder = Path(folder)
         self.port = port or free_port()
         controller = voters[node]
@@ -85,8 +96,7 @@ class Broker:
             "controller.quorum.voters": ",".join(f"{id}@127.0.0.1:{port}" for id, port in voters.items()),
             "log.dirs": self.folder / "data",
         }
-        self._config = self.folder / "server.properties"
-        self._config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+        self._config = write_properties(self.folder / "server.properties", properties)
         self._process = None
 
     def format(self, *options):

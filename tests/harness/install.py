@@ -1,4 +1,4 @@
-"""Fills the tests' cache with Kafka's jars and the earlier releases: python -m tests.harness.install
+"""Fills the tests' cache with Kafka, Debezium and the earlier releases: python -m tests.harness.install
 
 A test that finds one missing installs it, but then spends its own time limit on that.
 """
@@ -6,10 +6,18 @@ A test that finds one missing installs it, but then spends its own time limit on
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.harness.broker import jars
+from tests.harness.debezium import POM
 from tests.harness.release import RELEASES, installed
+
+
+def fetch_jars():
+    """One after the other, since Maven does not lock its local repository."""
+    jars()
+    jars(POM)
+
 
 if __name__ == "__main__":
     with ThreadPoolExecutor() as threads:
-        jobs = [threads.submit(jars), *(threads.submit(installed, commit) for commit in RELEASES)]
+        jobs = [threads.submit(fetch_jars), *(threads.submit(installed, commit) for commit in RELEASES)]
     for job in jobs:
         job.result()

@@ -33,13 +33,14 @@ client_login_timeout = 2
 class Postgres(ExitStack):
     """It can be stopped, and started again with its data."""
 
-    def __init__(self):
+    def __init__(self, **settings):
         super().__init__()
+        self._flags = [f"--{name}={value}" for name, value in settings.items()]
         initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
         if not initdb:
             raise Missing("needs PostgreSQL (apt-get install postgresql)")
         self._program = Path(initdb).with_name("postgres")
-        self._port = free_port()
+        self.port = free_port()
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="postgres-")))
         self._options = {"cwd": self._folder}
         if os.geteuid() == 0:
@@ -51,19 +52,22 @@ class Postgres(ExitStack):
         self.callback(self.stop)
 
     def start(self):
-        command = [self._program, "-D", "data", "-h", "127.0.0.1", "-p", self._port, "-k", "", "-F"]
-        self._server = spawn(command, self._folder / "log", **self._options)
-        wait_for(lambda: _answers(self._port), "PostgreSQL to start")
+        command = [self._program, "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-F"]
+        self._server = spawn([*command, *self._flags], self._folder / "log", **self._options)
+        wait_for(lambda: _answers(self.port), "PostgreSQL to start")
 
     def stop(self):
         self._server.send_signal(signal.SIGQUIT)  # which waits for nothing
         self._server.wait()
 
+    def connect(self):
+        return psycopg.connect(_url(self.port), autocommit=True)
+
     def new_database(self):
         """The URL of an empty schema, which is quicker to make than a database."""
         name = f"test_{uuid.uuid4().hex}"
-        _run(self._port, f"CREATE SCHEMA {name}")
-        return f"{_url(self._port)}?options=-csearch_path={name}"
+        _run(self.port, f"CREATE SCHEMA {name}")
+        return f"{_url(self.port)}?options=-csearch_path={name}"
 
     def behind_a_pooler(self):
         """The URL of a PgBouncer that gives each transaction to any of a few connections."""
@@ -71,7 +75,7 @@ class Postgres(ExitStack):
         if not program:
             raise Missing("needs PgBouncer (apt-get install pgbouncer)")
         port = free_port()
-        (self._folder / "pooler.ini").write_text(_POOLER.format(server_port=self._port, port=port))
+        (self._folder / "pooler.ini").write_text(_POOLER.format(server_port=self.port, port=port))
         self.callback(spawn([program, "pooler.ini"], self._folder / "pooler.log", **self._options).kill)
         wait_for(lambda: _answers(port), "PgBouncer to start")
         return _url(port)
