@@ -13,7 +13,9 @@ from streamcs.errors import InputError
 from streamcs.intake.intake import Intake
 from streamcs.intake.label_fields import STEP_UP_RESULT
 from streamcs.reading.canonical.parts import WithBlanks
+from streamcs.reading.files.envelopes import INSERT_OR_UPDATE
 from streamcs.reading.files.json_records import Decoded, RecordDecoder, UnusableRecord
+from streamcs.reading.files.schemaless import Schemaless
 from streamcs.reading.files.sheet import Reject
 from streamcs.reading.values.currencies import misfits
 from streamcs.reading.values.text import as_text
@@ -28,6 +30,10 @@ from .dead_letters import DeadLetters
 from .schema_registry import Registry
 
 _log = logging.getLogger(__name__)
+_UPDATES_ARE_UNMARKED = (
+    "Debezium's events are flattened with no __op, so an update is scored as a payment. "
+    "Set add.fields=op on ExtractNewRecordState."
+)
 
 
 class TopicIntake:
@@ -51,6 +57,7 @@ class TopicIntake:
         for warning in misfits(settings.rates or (), settings.minor_units):
             _log.warning("%s", warning)
         self._registry = Registry(settings, pause) if settings.registry_url else None
+        self._has_warned_of_updates = False
         self._use(Intake(schema, settings, raw_fields))
 
         zone = [self._checks.zone_column] if self._checks.zone_column else []
@@ -73,6 +80,7 @@ class TopicIntake:
     def transactions(self, records: Records, *, labelled: bool = False) -> tuple[Transactions, DeadLetters]:
         decoder = self._labelled_decoder if labelled else self._decoder
         decoded = decode_records(records, decoder, self._registry)
+        self._warn_of_unmarked_updates(decoder)
         transactions, rejects = self._checks.transactions(
             decoded.fields,
             records.offset[decoded.rows],
@@ -108,11 +116,19 @@ class TopicIntake:
         fields, rows, _ = decode_records(records, self._label_decoder, self._registry)
         return list(as_text(self._checks.label_fields.read_ids(WithBlanks(fields, len(rows)))).to_pylist())
 
+    def _warn_of_unmarked_updates(self, decoder: RecordDecoder) -> None:
+        if INSERT_OR_UPDATE in decoder.changes_seen and not self._has_warned_of_updates:
+            self._has_warned_of_updates = True
+            _log.warning(_UPDATES_ARE_UNMARKED)
+
     def _use(self, checks: Intake) -> None:
         label = checks.schema.label
         self._checks = checks
-        self._decoder = RecordDecoder(checks.fields)
-        self._labelled_decoder = RecordDecoder((*checks.fields, label), required=[label])
+        schemaless = Schemaless(checks.settings)
+        self._decoder = RecordDecoder(checks.fields, schemaless=schemaless)
+        self._labelled_decoder = RecordDecoder(
+            (*checks.fields, label), required=[label], schemaless=schemaless
+        )
 
 
 def decode_records(records: Records, decoder: RecordDecoder, registry: Registry | None) -> Decoded:

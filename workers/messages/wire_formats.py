@@ -11,13 +11,18 @@ from typing import Any
 from msgspec.json import Encoder
 
 from streamcs import limits
-from streamcs.reading.files.envelopes import decimal_from_base64, decimal_from_bytes, time_from_connect
+from streamcs.reading.files.envelopes import (
+    ZONELESS_TIMES,
+    decimal_from_base64,
+    decimal_from_bytes,
+    zoneless_time,
+)
 
 from ..kafka.records import decode_varint
 
 Reader = Callable[[bytes], bytes]
 _encode = Encoder(decimal_format="number").encode
-_CONNECT_TIMES = re.compile(r"io\.debezium\.time\.(Date|(?:Micro|Nano)?Timestamp)")
+_CONNECT_TIMES = {f"io.debezium.time.{kind}" for kind in ZONELESS_TIMES}
 _CONNECT_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 _DEBEZIUM = "debezium"  # the logical type that this module gives those
 _DECIMAL_FIELDS = {"value": "BYTES", "precision": "UINT32", "scale": "INT32"}
@@ -33,7 +38,7 @@ def avro_reader(schemas: list[str]) -> Reader:
     """Make a reader of Avro. The last schema is the record's, and the others are those that it refers to."""
     import fastavro
 
-    for kind in ("int", "long", "record"):
+    for kind in ("int", "long", "string", "record"):
         fastavro.read.LOGICAL_READERS[f"{kind}-{_DEBEZIUM}"] = _read_debezium_type
     usual = _parsed_avro(schemas, keeps=lambda logical_type: logical_type != "uuid")
     with_bare_times = _parsed_avro(schemas, keeps=lambda logical_type: logical_type in ("decimal", _DEBEZIUM))
@@ -55,7 +60,7 @@ def _parsed_avro(schemas: list[str], keeps: Callable[[str], bool]) -> Any:
     def adapted(part: dict[str, Any]) -> dict[str, Any]:
         part.pop("default", None)  # a writer's schema needs none, and some that Java accepts are invalid
         connect_name = str(part.get("connect.name"))
-        if _CONNECT_TIMES.fullmatch(connect_name) or connect_name == _CONNECT_DECIMAL:
+        if connect_name in _CONNECT_TIMES or connect_name == _CONNECT_DECIMAL:
             part.setdefault("logicalType", _DEBEZIUM)
         if "logicalType" in part and not keeps(part["logicalType"]):
             del part["logicalType"]
@@ -76,7 +81,7 @@ def _read_debezium_type(value: Any, writer_schema: Any, _reader_schema: object) 
     """
     if isinstance(value, dict):
         return decimal_from_bytes(value["value"], value["scale"])
-    return time_from_connect(value, writer_schema["connect.name"].rpartition(".")[2])
+    return zoneless_time(value, writer_schema["connect.name"].rpartition(".")[2])
 
 
 def protobuf_reader(schemas: list[tuple[str, str]]) -> Reader:

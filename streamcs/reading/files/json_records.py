@@ -12,6 +12,7 @@ from msgspec.structs import astuple
 from streamcs.columns.compiled import Array
 from streamcs.columns.hashing import buffers
 from streamcs.reading.files import envelopes, json_shapes
+from streamcs.reading.files.schemaless import Schemaless
 from streamcs.reading.files.sheet import SKIPS, Reject, check_width
 from streamcs.reading.values.text import column_of, spell
 
@@ -56,6 +57,7 @@ class RecordDecoder:
         *,
         named: Sequence[str] = (),
         takes_updates: bool = False,
+        schemaless: Schemaless | None = None,
     ) -> None:
         """Choose the fields to decode.
 
@@ -63,18 +65,23 @@ class RecordDecoder:
 
         A record must have one of the `required` fields, if only as null. Fields go by their names in the row,
         unless any is named by its path through an envelope, such as `after.amount`.
+
+        `schemaless` judges the amount and the times of each change event that has no schema.
         """
         self._names = list(dict.fromkeys(names or ()))
         self._required = list(required)
         self._named = [*self._names, *named]
         self._keeps_paths = any(name.startswith(envelopes.ENVELOPE_PATHS) for name in self._named)
+        self._names_payload = any(name.startswith("payload.") for name in self._named)
         self._objects = list(dict.fromkeys(name.partition(".")[0] for name in self._names if "." in name))
         self._plain = _plain_decoder(self._names, self._objects)
         self._required_at = [at for at, name in enumerate(self._names) if name in self._required]
         self._skipped_changes = (
             {"delete", "tombstone"} if takes_updates else {"delete", "tombstone", "update"}
         )
-        self._has_seen_changes = False
+        self._takes_updates = takes_updates
+        self._schemaless = schemaless
+        self.changes_seen: set[str] = set()
 
     def decode(self, records: pa.BinaryArray) -> Decoded:
         shapes = json_shapes.shapes_of(*buffers(records)).tolist()
@@ -118,7 +125,7 @@ class RecordDecoder:
         return [fields.get(name) for name in self._names]
 
     def _fields_of(self, record: bytes, shape: int) -> dict[str, Any]:
-        if self._has_seen_changes and record.lower() in (b"", b"null"):
+        if self.changes_seen and record.lower() in (b"", b"null"):
             raise UnusableRecord("tombstone", f"the record {SKIPS['tombstone']}")
         if shape in json_shapes.REFUSALS:
             raise UnusableRecord(*json_shapes.REFUSALS[shape])
@@ -128,20 +135,44 @@ class RecordDecoder:
             except UnicodeDecodeError:
                 raise UnusableRecord("bad_encoding", "the record is not UTF-8") from None
         whole = _object(record)
-        row, change = envelopes.opened(whole, reads_times=not self._keeps_paths)
-        self._has_seen_changes |= change is not None
+        row, change, has_schema = envelopes.opened(whole, reads_times=not self._keeps_paths)
+        if change:
+            self.changes_seen.add(change)
         if change in self._skipped_changes:
             raise UnusableRecord(change, f"the record {SKIPS[change]}")
 
         fields: dict[str, Any] = {}
         # A named field that the row lacks may be in the envelope, as ts_ms is.
         if self._keeps_paths or (self._names and row is not whole):
-            fields |= self._flattened(whole)
+            is_wrapped = row is not whole and whole.keys() == {"payload"}
+            fields |= self._flattened(whole["payload"] if is_wrapped and not self._names_payload else whole)
         if isinstance(row, dict) and not self._keeps_paths:
             fields |= self._flattened(row)
         if self._required and fields.keys().isdisjoint(self._required):
             raise UnusableRecord("missing_field", f"{self._required[0]} is missing")
+        if change and self._takes_updates:
+            self._skip_if_silent(fields)
+        if change and isinstance(row, dict) and (self._keeps_paths or not has_schema):
+            self._refuse_if_doubtful(fields, row, has_schema)
         return fields
+
+    def _skip_if_silent(self, fields: dict[str, Any]) -> None:
+        """A table's row has every column, so a label that is NULL is one that nobody has given yet."""
+        if self._required and all(fields.get(name) is None for name in self._required):
+            raise UnusableRecord("other_reason", f"the record {SKIPS['other_reason']}")
+
+    def _refuse_if_doubtful(self, fields: dict[str, Any], row: dict[str, Any], has_schema: bool) -> None:
+        """Refuse an amount or a time that could be misread, and leave out such an age."""
+        if not self._schemaless:
+            return
+        # The envelope's own times, such as ts_ms, are in UTC.
+        columns = {name: value for name, value in fields.items() if name.rpartition(".")[2] in row}
+        doubt = None if has_schema else self._schemaless.doubt_of_amount(columns)
+        doubt = doubt or self._schemaless.doubt_of_time(columns)
+        if doubt:
+            raise UnusableRecord(*doubt)
+        for name in self._schemaless.doubtful_ages(columns):
+            fields[name] = None
 
     def _flattened(self, record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         """A record's fields on one level.

@@ -17,6 +17,7 @@ from streamcs.errors import InputError
 from streamcs.reading.files.delimited import read_delimited
 from streamcs.reading.files.json_files import is_json, json_records
 from streamcs.reading.files.json_records import RecordDecoder
+from streamcs.reading.files.schemaless import Schemaless
 from streamcs.reading.files.sheet import ROWS, BadRow, Sheet
 from streamcs.reading.files.tables import read_parquet, sheets_of, table_of
 from streamcs.reading.files.unpacking import COMPRESSIONS, PARQUET, copy_of, head_of, unpack
@@ -51,6 +52,7 @@ class Source:
     ) -> None:
         """Without `has_footers`, nothing at the end of a file is taken for a total and left out."""
         self._are_labels = are_labels
+        self._schemaless = None if are_labels else Schemaless(settings)
         self._named_fields = named_fields(settings)
         if are_labels:
             self._named_fields = [name for name in [settings.label_id or settings.id] if name]
@@ -110,7 +112,9 @@ class Source:
                 yield from read_delimited(path, name, self._named_fields, self._keys)
 
     def _read_json(self, path: Path, name: str) -> Iterator[Sheet]:
-        decoder = RecordDecoder(named=self._named_fields, takes_updates=self._are_labels)
+        decoder = RecordDecoder(
+            named=self._named_fields, takes_updates=self._are_labels, schemaless=self._schemaless
+        )
         numbered = json_records(path, name, self._named_fields)
         while batch := list(islice(numbered, _JSON_RECORDS_AT_ONCE)):
             lines = [number for number, _ in batch]

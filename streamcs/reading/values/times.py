@@ -69,6 +69,11 @@ def is_time(times: Array) -> Array:
     return np.asarray(times > UNREADABLE)
 
 
+def is_unit(time_format: str | None) -> bool:
+    """Whether the format says what a number counts."""
+    return time_format in _MICROSECONDS_IN
+
+
 def joined(columns: Sequence[pa.Array]) -> pa.Array:
     """One column from a date's and those of the time of day."""
     if len(columns) == 1:

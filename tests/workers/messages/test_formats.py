@@ -186,3 +186,15 @@ def test_ordinary_avro_schemas_that_a_strict_reader_fails_on(registry):
         "expires": 2**63 - 1,
     }
     assert {headers["Target-Sr-Cluster"] for headers in registry.asked} == {"lsrc-1"}
+
+
+def test_the_scorer_warns_once_that_flattened_events_hide_their_updates(deploy):
+    site = deploy(partitions=1)
+    scorer = site.start("scorer")
+    for count, marks in enumerate([{"__op": "c"}, {}, {}], 1):
+        row = {"id": count, "time": 1_700_000_000, "amount": 5}
+        site.send(
+            site.topics.transactions, [{"schema": {"name": "shop.orders.Value"}, "payload": row | marks}]
+        )
+        scorer.reaches(count, "transactions_total")
+        assert scorer.log.count("add.fields=op") == (0 if marks else 1)

@@ -104,6 +104,7 @@ def test_debeziums_times_and_decimals_in_avro_go_by_their_connect_names():
         "milli": (named("long", "time.Timestamp"), midnight * 10**3),
         "micro": (named("long", "time.MicroTimestamp"), midnight * 10**6),
         "nano": (named("long", "time.NanoTimestamp"), midnight * 10**9),
+        "text": (named("string", "time.IsoTimestamp"), "2024-01-01T00:00:00Z"),
         "never": (named("long", "time.MicroTimestamp"), 2**63 - 1),
         "amount": (
             named("record", "data.VariableScaleDecimal") | {"name": "Decimal", "fields": parts},
@@ -114,6 +115,6 @@ def test_debeziums_times_and_decimals_in_avro_go_by_their_connect_names():
     schema = {"type": "record", "name": "Value", "fields": fields}
     body = io.BytesIO()
     fastavro.schemaless_writer(body, schema, {name: value for name, (_, value) in columns.items()})
-    times = dict.fromkeys(("day", "milli", "micro", "nano"), "2024-01-01T00:00:00Z")
+    times = dict.fromkeys(("day", "milli", "micro", "nano", "text"), "2024-01-01T00:00:00")
     read = avro_reader([json.dumps(schema)])
-    assert fields_of(read(body.getvalue())) == times | {"never": 2**63 - 1, "amount": -26_297.63}
+    assert fields_of(read(body.getvalue())) == times | {"never": "infinity", "amount": -26_297.63}
