@@ -66,7 +66,9 @@ def stack(folder, ports):
             url = f"http://127.0.0.1:{ports[role]}/readyz"
             wait_for(lambda url=url: get(url)[0] == 200, f"the {role}", 180)
             *_, check = SERVICES[role]["healthcheck"]["test"]
-            check = check.replace(str(port), str(ports[role])).replace(str(_CONSOLE_PORT), str(ports["pages"]))
+            check = check.replace(str(port), str(ports[role])).replace(
+                str(_CONSOLE_PORT), str(ports["pages"])
+            )
             subprocess.run([sys.executable, "-c", check], check=True)
         start("traffic")
         yield running.enter_context(

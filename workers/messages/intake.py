@@ -124,7 +124,7 @@ class TopicIntake:
     def _use(self, checks: Intake) -> None:
         label = checks.schema.label
         self._checks = checks
-        schemaless = Schemaless(checks.settings)
+        schemaless = Schemaless(checks.settings, has_registry=self._registry is not None)
         self._decoder = RecordDecoder(checks.fields, schemaless=schemaless)
         self._labelled_decoder = RecordDecoder(
             (*checks.fields, label), required=[label], schemaless=schemaless

@@ -30,12 +30,13 @@ class Doubt(NamedTuple):
 class Schemaless:
     """Judges the rows of change events whose schema was left out, or was not used."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, has_registry: bool = False) -> None:
+        """A registry's schemas have made text of the times that lack a zone, so a count is in UTC."""
         self._amount = settings.amount or "amount"
         self._times = columns_in(settings.time or "time")
         self._ages = () if settings.time_format == "days" else settings.ages
         self._knows_unit = is_unit(settings.time_format)
-        self._has_zone = (settings.time_zone or "UTC").upper() not in ("UTC", "GMT")
+        self._has_zone = not has_registry and (settings.time_zone or "UTC").upper() not in ("UTC", "GMT")
         self._amounts_are_base64 = False
 
     def doubt_of_amount(self, row: dict[str, Any]) -> Doubt | None:
