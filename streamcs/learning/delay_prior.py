@@ -5,7 +5,6 @@ also allows for labels that come in minutes. The way in which the reports so far
 """
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, softmax
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, MINUTE
@@ -27,6 +26,8 @@ def share_within(age: int, horizon: int, delays: Array, ages: Array) -> float:
 
     `delays` are those of a random sample of the reports so far, and `ages` those of their transactions.
     """
+    from scipy.special import log_ndtr, ndtr, softmax  # which is slow to import
+
     if age >= horizon or (len(delays) > 1 and np.ptp(delays) == 0):  # a fixed delay has no tail
         return 1.0
     log_posterior = _log_prior()
@@ -42,6 +43,8 @@ def _standardised(delay: int) -> Array:
 
 
 def _log_prior() -> Array:
+    from scipy.special import softmax  # which is slow to import
+
     median_error = (_LOG_MEDIANS - np.log(USUAL_MEDIAN)) / _DOUBT_OF_MEDIAN
     spread_error = np.log(_SPREADS / USUAL_SPREAD) / _DOUBT_OF_SPREAD
     usual = softmax(-(median_error**2 + spread_error**2) / 2)

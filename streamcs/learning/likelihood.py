@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import logit
 
 from streamcs.columns.compiled import Array, compiled
 from streamcs.learning.memory import Memory
@@ -16,6 +15,8 @@ _SHIFTS = np.linspace(-1, 2, 61)  # in log odds
 
 
 def log_odds(probability: Array) -> Array:
+    from scipy.special import logit  # which is slow to import
+
     return np.asarray(logit(probability.astype(float).clip(1e-6, 1 - 1e-6)))
 
 

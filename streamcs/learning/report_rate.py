@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from streamcs.columns.compiled import Array
 from streamcs.learning.likelihood import log_odds, totals_by_shift
@@ -92,6 +91,8 @@ def with_report_rates(
 
     `by_maturity` is the delay curve's value at maturity.
     """
+    from scipy.special import expit  # which is slow to import
+
     has_action = memory.action == action
     has_p = np.isfinite(memory.probability)
     if action != Action.REVIEW:  # with no P to go by, these are believed to have done what they are for
@@ -151,6 +152,8 @@ def _stretches(expected: Array) -> Array:
 
 def _expected_by_error(fraud_chance: Array, known: Array, stretch: Array, frauds_known: int) -> Array:
     """The reports to expect if no alert blocks, with a row for each stretch and a column for each error."""
+    from scipy.special import expit  # which is slow to import
+
     scores = log_odds(fraud_chance)
     shifts = _ERRORS * _ERROR_OF_THE_YOUNG * np.sqrt(100 / max(frauds_known, 25))
     expected = [np.bincount(stretch, expit(scores + shift) * known) for shift in shifts]
