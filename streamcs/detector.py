@@ -1,14 +1,16 @@
-"""The engine for a program that has its own loop, and gives it one DataFrame at a time."""
+"""The engine for a program that has its own loop, and gives it payments as dicts or DataFrames."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
+from streamcs.columns.compiled import Array
+from streamcs.columns.occurrences import last_of_each
 from streamcs.columns.units import micros
 from streamcs.engine.decision_table import DecisionTable
 from streamcs.engine.engine import Engine
@@ -28,6 +30,12 @@ from streamcs.store.state import FilePath, State, with_live_maturity, with_only_
 from streamcs.store.state_file import StateFile, as_bytes, from_bytes
 from streamcs.watching.wording import as_json
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Payment = Mapping[str, Any]
+Decision = dict[str, Any]
+
 _COLUMNS = (
     "id",
     "probability",
@@ -40,15 +48,23 @@ _COLUMNS = (
     "action",
     "incident",
 )
-_ONLY_IN_FILES = ["time", "threshold", "rules_hit"]
+_ONLY_IN_FILES = ("time", "threshold", "rules_hit")
+_WHAT_CAN_BE_SCORED = "Give a dict of a payment's fields, a list of such dicts, or a DataFrame."
 _progress = Progress()
+
+
+class _Part(NamedTuple):
+    """Some decisions, and the positions of their rows among those that were given."""
+
+    positions: Array
+    decisions: pa.Table
 
 
 @documents_settings
 class Detector:
-    """Scores DataFrames of transactions as they come, and learns from labels as they fall due.
+    """Scores transactions as they come, and learns from labels as they fall due.
 
-    Columns that the settings leave open are detected from the first DataFrame. Warnings go to the
+    Columns that the settings leave open are detected from the first call. Warnings go to the
     `streamcs` logger.
 
     Parameters
@@ -61,6 +77,7 @@ class Detector:
 
     # An unpickled detector has only some of these.
     _state: State | None = None
+    _readers: tuple[Intake, DecisionTable] | None = None
     _cannot_save: str | None = None  # why its key, which a later load would need, is kept nowhere
     _rules: FilePath | None = None
     _lists: Mapping[str, ListData] | None = None
@@ -82,8 +99,20 @@ class Detector:
         """The surges and broken feeds so far, oldest first, as `streamcs incidents --json` has them."""
         return list(map(as_json, self._state.engine.watcher.incidents())) if self._state else []
 
-    def score(self, transactions: pd.DataFrame, *, force: bool = False) -> pd.DataFrame:
-        """A decision for each row, under the same index.
+    @overload
+    def score(self, transactions: Payment, *, force: bool = False) -> Decision: ...
+
+    @overload
+    def score(self, transactions: Sequence[Payment], *, force: bool = False) -> list[Decision]: ...
+
+    @overload
+    def score(self, transactions: "pd.DataFrame", *, force: bool = False) -> "pd.DataFrame": ...
+
+    def score(
+        self, transactions: "Payment | Sequence[Payment] | pd.DataFrame", *, force: bool = False
+    ) -> "Decision | list[Decision] | pd.DataFrame":
+        """A decision for each row: a dict for a dict, a list for a list of dicts, and a DataFrame with the
+        same index for a DataFrame.
 
         The columns are id, probability, amount, risk, alert, ensemble, outcome, reasons, action, incident,
         the pass-through fields and, with rules, rule. A row that cannot be read has the outcome "rejected",
@@ -96,39 +125,11 @@ class Detector:
 
         Rows that are dated so far ahead that every earlier decision would be forgotten need `force`.
         """
-        if transactions.empty:
-            return pd.DataFrame(columns=[*_COLUMNS, "rule"] if self._rules else _COLUMNS)
-        frame = Frame(transactions)
-        if self._state is None:
-            self._state = self._first_state(frame)
-        state = self._state
-        table = DecisionTable(state.engine)
-        intake = Intake(state.schema, state.settings, table.raw_fields_with_rules)
-        rows, rejects = frame.checked(intake, state.rows)
-        rows = state.with_former_ids(with_only_frauds(rows[np.argsort(rows.time, kind="stable")]))
-        is_retry = state.are_retries(rows)
-        retries = rows[is_retry]
-        rows = rows[~is_retry]
-
-        leap = state.clock.leap_in(rows.time, longer_than=micros(state.settings.label_horizon))
-        if leap and not force:
-            raise InputError(f"{leap} If the dates are right, add force=True. Nothing was changed.")
-        if warning := state.clock.warning_about(rows.time):
-            _progress.warn(warning)
-
-        first_row_number = state.rows + 1
-        state.rows += len(transactions)
-        parts = []  # each is indexed by its rows' positions in the DataFrame
-        state.expect_labels_of(retries, retries.time)
-        for scored in chain(state.score(rows), state.first_decisions(retries)):
-            part = table.of(scored).to_pandas().drop(columns=_ONLY_IN_FILES, errors="ignore")
-            parts.append(part.set_axis(scored.decisions.offset - first_row_number))
-        if rejects:
-            _warn_of(rejects, transactions.index)
-            parts.append(_unscored(rejects, frame.ids(intake, [reject.row for reject in rejects])))
-        decisions = pd.concat(parts)
-        decisions = decisions[~decisions.index.duplicated(keep="last")].sort_index()
-        return _as_result(decisions.set_axis(transactions.index))
+        if isinstance(transactions, Mapping):
+            return self._score_dicts([transactions], force)[0]
+        if isinstance(transactions, Sequence):
+            return self._score_dicts(transactions, force)
+        return self._score_dataframe(transactions, force)
 
     def label(self, ids: Iterable[object] | str | int, *, fraud: bool = True) -> int:
         """Give one id, or several, a label. Returns how many of them it has no decision for."""
@@ -144,6 +145,57 @@ class Detector:
     def train(self) -> bool:
         """Make a member now, of all that is known. Returns whether there was enough new for one."""
         return self._started("train on").engine.train_now()
+
+    def _score_dicts(self, payments: Sequence[Payment], force: bool) -> list[Decision]:
+        if not all(isinstance(payment, Mapping) and payment for payment in payments):
+            raise InputError(_WHAT_CAN_BE_SCORED)
+        if not payments:
+            return []
+        decisions = self._decide(Frame.of_dicts(payments), force)
+        return [_as_dict(row) for row in decisions.to_pylist()]
+
+    def _score_dataframe(self, transactions: "pd.DataFrame", force: bool) -> "pd.DataFrame":
+        import pandas as pd  # which a program that gives only dicts has no need of
+
+        if not isinstance(transactions, pd.DataFrame):
+            raise InputError(_WHAT_CAN_BE_SCORED)
+        if transactions.empty:
+            return pd.DataFrame(columns=[*_COLUMNS, "rule"] if self._rules else _COLUMNS)
+        decisions = self._decide(Frame.of_dataframe(transactions), force)
+        return _as_dataframe(decisions).set_axis(transactions.index)
+
+    def _decide(self, frame: Frame, force: bool) -> pa.Table:
+        """The decision on each of the frame's rows, in their order."""
+        if self._state is None:
+            self._state = self._first_state(frame)
+        state = self._state
+        if self._readers is None:
+            self._readers = _readers_for(state)
+        intake, table = self._readers
+        rows, rejects = frame.checked(intake, state.rows)
+        rows = state.with_former_ids(with_only_frauds(rows.in_order_of(rows.time)))
+        is_retry = state.are_retries(rows)
+        new = rows.subset(np.flatnonzero(~is_retry))
+
+        leap = state.clock.leap_in(new.time, longer_than=micros(state.settings.label_horizon))
+        if leap and not force:
+            raise InputError(f"{leap} If the dates are right, add force=True. Nothing was changed.")
+        if warning := state.clock.warning_about(new.time):
+            _progress.warn(warning)
+
+        first_row_number = state.rows + 1
+        state.rows += len(frame)
+        answers = state.score(new)
+        if is_retry.any():
+            retries = rows[is_retry]
+            state.expect_labels_of(retries, retries.time)
+            answers = chain(answers, state.first_decisions(retries))
+        parts = [_Part(one.decisions.offset - first_row_number, table.of(one)) for one in answers]
+        if rejects:
+            _warn_of(rejects, frame)
+            ids = frame.ids(intake, [reject.row for reject in rejects])
+            parts.append(_unscored(rejects, ids, table.titles))
+        return _in_order(parts)
 
     def _receive(self, ids: Iterable[object] | str | int, label: Label | StepUp) -> int:
         state = self._started("label")
@@ -209,27 +261,53 @@ class Detector:
         return State(Engine(with_live_maturity(settings), rulebook))
 
 
-def _warn_of(rejects: list[Reject], index: pd.Index) -> None:
+def _readers_for(state: State) -> tuple[Intake, DecisionTable]:
+    table = DecisionTable(state.engine)
+    return Intake(state.schema, state.settings, table.raw_fields_with_rules), table
+
+
+def _warn_of(rejects: list[Reject], frame: Frame) -> None:
     faults = [reject for reject in rejects if not reject.is_skip]
     if faults:
         first = min(faults)
-        _progress.warn(f"{len(faults):,} rows were not scored. In row {index[first.row]}, {first.detail}.")
+        row = frame.index[first.row]
+        _progress.warn(f"{len(faults):,} rows were not scored. In row {row}, {first.detail}.")
 
 
-def _unscored(rejects: list[Reject], ids: list[str | None]) -> pd.DataFrame:
-    columns = {
-        "id": ids,
-        "alert": 0,
+def _unscored(rejects: list[Reject], ids: list[str | None], titles: list[str]) -> _Part:
+    columns = dict.fromkeys(titles, pa.nulls(len(rejects))) | {
+        "id": pa.array(ids, pa.string()),
+        **dict.fromkeys(("probability", "amount", "risk"), pa.nulls(len(rejects), pa.float64())),
+        "alert": np.zeros(len(rejects), np.int8),
         "outcome": ["skipped" if reject.is_skip else "rejected" for reject in rejects],
         "reasons": [reject.detail for reject in rejects],
     }
-    return pd.DataFrame(columns, index=[reject.row for reject in rejects])
+    return _Part(np.array([reject.row for reject in rejects]), pa.table(columns))
 
 
-def _as_result(decisions: pd.DataFrame) -> pd.DataFrame:
-    """With the usual columns first, `alert` as a boolean, and None where no rule decided."""
-    decisions = decisions.astype({"alert": bool})
-    decisions["incident"] = decisions.reindex(columns=["incident"])["incident"].astype("Int64")
+def _in_order(parts: list[_Part]) -> pa.Table:
+    """One table, by position. Where two parts have a decision for a row, the later one stands."""
+    decisions = pa.concat_tables([part.decisions for part in parts], promote_options="default")
+    if len(decisions) == 1:
+        return decisions
+    positions = np.concatenate([part.positions for part in parts])
+    standing = last_of_each(positions)
+    return decisions.take(standing[np.argsort(positions[standing])])
+
+
+def _titles(found: Iterable[str]) -> list[str]:
+    """A result's columns, with the usual ones first."""
+    return [title for title in dict.fromkeys([*_COLUMNS, *found]) if title not in _ONLY_IN_FILES]
+
+
+def _as_dict(row: Decision) -> Decision:
+    return {title: row[title] for title in _titles(row)} | {"alert": bool(row["alert"])}
+
+
+def _as_dataframe(table: pa.Table) -> "pd.DataFrame":
+    """With `alert` as a boolean, and None where no rule decided."""
+    decisions: pd.DataFrame = table.select(_titles(table.column_names)).to_pandas()
+    decisions = decisions.astype({"alert": bool, "incident": "Int64"})
     if "rule" in decisions:
         decisions["rule"] = decisions["rule"].astype(object).where(decisions["rule"].notna(), None)
-    return decisions.reindex(columns=list(dict.fromkeys([*_COLUMNS, *decisions])))
+    return decisions

@@ -47,6 +47,10 @@ class Columns:
         """The rows with these numbers, which are sorted and distinct. If that is all, nothing is copied."""
         return self if len(rows) == len(self) else self[rows]
 
+    def in_order_of(self, keys: Array) -> Self:
+        """The rows sorted by these keys, with ties left in their order."""
+        return self if len(keys) < 2 else self[np.argsort(keys, kind="stable")]
+
     @classmethod
     def concat(cls, batches: Sequence[Self]) -> Self:
         """One batch with the rows of all these, in order."""

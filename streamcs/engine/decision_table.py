@@ -15,6 +15,8 @@ from streamcs.scoring.narration import Narrator
 
 _ACTIONS = pa.array(ACTION_WORDS)
 _OUTCOMES = pa.array(OUTCOMES)
+_FIRST_TITLES = ("id", "time", "amount", "probability", "risk", "threshold", "alert", "outcome", "ensemble")
+_LAST_TITLES = ("reasons", "action", "incident")
 
 
 class DecisionTable:
@@ -31,6 +33,17 @@ class DecisionTable:
         self.raw_fields = tuple(dict.fromkeys([*self._settings.pass_through, *engine.words.raw_fields]))
         rule_fields = engine.rulebook.fields if engine.rulebook else ()
         self.raw_fields_with_rules = tuple(dict.fromkeys([*self.raw_fields, *rule_fields]))
+        self.titles = list(_FIRST_TITLES)
+        if self._has_rules:
+            self.titles += ["rule", "rules_hit"]
+        if self._settings.hold_out:
+            self.titles.append("chance")
+        self._passed_through: dict[str, str] = {}  # each field's name, by its title
+        for name in self._settings.pass_through:
+            title = f"fields.{name}" if name in (*self.titles, *_LAST_TITLES) else name
+            self._passed_through[title] = name
+            self.titles.append(title)
+        self.titles += _LAST_TITLES
 
     def of(self, scored: Scored) -> pa.Table:
         transactions, decisions, ensemble = scored
@@ -52,8 +65,7 @@ class DecisionTable:
             columns["rules_hit"] = pc.binary_join(rules_hit, "; ")
         if self._settings.hold_out:
             columns["chance"] = decisions.chance
-        for name in self._settings.pass_through:
-            title = f"fields.{name}" if name in (*columns, "reasons", "action", "incident") else name
+        for title, name in self._passed_through.items():
             columns[title] = self._masks.column(transactions.source, name)
         is_notable = decisions.was_worth_an_alert | (transactions.label == Label.FRAUD)
         columns["reasons"] = self._narrator.of_rows(transactions, decisions, ensemble, is_notable)

@@ -1,14 +1,16 @@
-"""One DataFrame of transactions, on its way through the intake."""
+"""A DataFrame or a list of dicts, on its way through the intake."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from streamcs.intake.intake import Checked, Intake
 from streamcs.progress import Progress
 from streamcs.reading.files.sheet import Sheet
 from streamcs.reading.files.source import FRAME, Spellings
-from streamcs.reading.files.tables import flat_fields, table_of
+from streamcs.reading.files.tables import batch_of_dicts, flat_fields, table_of
 from streamcs.reading.inference.column_roles import FileColumns
 from streamcs.reading.inference.complete_settings import complete_settings
 from streamcs.reading.inference.sample import Sample, chosen, take_sample
@@ -18,13 +20,29 @@ from streamcs.settings import Settings
 if TYPE_CHECKING:
     import pandas as pd
 
+_DICTS = "the payments"
+
 
 class Frame:
-    """The fields of a DataFrame that has at least one row."""
+    """The fields of one transaction or more. `index` has the name by which the caller knows each row."""
 
-    def __init__(self, frame: "pd.DataFrame") -> None:
+    def __init__(self, batch: pa.RecordBatch, index: "range | pd.Index", name: str) -> None:
+        self.index = index
+        self._name = name
+        self._sheet = Sheet(name, flat_fields(batch), np.arange(len(index)))
+
+    @classmethod
+    def of_dataframe(cls, frame: "pd.DataFrame") -> Self:
         (batch,) = table_of(frame).combine_chunks().to_batches()
-        self._sheet = Sheet(FRAME, flat_fields(batch), np.arange(len(frame)))
+        return cls(batch, frame.index, FRAME)
+
+    @classmethod
+    def of_dicts(cls, payments: Sequence[Mapping[str, Any]]) -> Self:
+        """As in JSON, a field that is left out is blank."""
+        return cls(batch_of_dicts(payments), range(len(payments)), _DICTS)
+
+    def __len__(self) -> int:
+        return len(self.index)
 
     def sample(self, settings: Settings) -> Sample:
         return take_sample(chosen([self._sheet], settings))
@@ -42,7 +60,7 @@ class Frame:
         Its rows are numbered from `rows_before + 1`. They are labelled if the settings have a label.
         """
         fields = Spellings([*intake.fields, intake.schema.label]).respell(self._sheet.fields)
-        intake.check_columns({FRAME: FileColumns(set(fields), is_sparse=False)})
+        intake.check_columns({self._name: FileColumns(set(fields), is_sparse=self._name == _DICTS)})
         if not intake.settings.id:
             fields.pop(intake.schema.id, None)
         row_numbers = rows_before + 1 + np.arange(len(self._sheet))

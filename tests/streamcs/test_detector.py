@@ -146,3 +146,33 @@ def test_a_frame_that_would_erase_the_past_needs_force(days):
 def test_help_gives_every_setting_with_its_default(documented):
     assert "cost : default 90\n    What one review costs." in documented.__doc__
     assert all(f"\n{item.name} : " in documented.__doc__ for item in fields(Settings))
+
+
+def test_dicts_get_the_decisions_that_a_dataframe_gets(days):
+    Path("rules.toml").write_text('[[rule]]\nname = "large"\nwhen = "amount > 300"\naction = "alert"')
+    by_frame = after(days[:-1], rules="rules.toml")
+    by_list, one_by_one = (pickle.loads(pickle.dumps(by_frame)) for _ in range(2))
+    day = days[-1][:300].astype({"amount": object})
+    day.iloc[5, day.columns.get_loc("amount")] = "lots"
+    day = pd.concat([day, day[:2]])  # which are retries
+
+    frame = by_frame.score(day)
+    expected = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    assert by_frame.members and {"alert", "rejected"} < set(frame.outcome) and "large" in set(frame.rule)
+    payments = day.to_dict("records")
+    assert by_list.score(payments) == expected
+    assert list(by_list.score(payments[0])) == list(frame)
+    without_blanks = [{name: value for name, value in one.items() if value == value} for one in payments]
+    assert [one_by_one.score(payment) for payment in without_blanks] == expected
+
+
+def test_a_dict_may_be_nested_and_anything_else_is_refused():
+    detector = streamcs.Detector(entity="card.id", base_rate=0.5)
+    decision = detector.score({"id": 7, "time": "2024-05-01T10:00:00", "amount": 400, "card": {"id": "c"}})
+    assert decision["id"] == "7" and decision["alert"] is True and decision["incident"] is None
+    assert detector.score([]) == []
+    for mistake in ({}, "a payment", [1, 2], None):
+        with pytest.raises(streamcs.InputError, match="Give a dict"):
+            detector.score(mistake)
+    with pytest.raises(streamcs.InputError, match=r"no column 'card\.id' in the payments"):
+        detector.score({"id": 8, "time": "2024-05-01T10:00:01", "amount": 400})

@@ -59,7 +59,7 @@ def simulate_to_kafka(
     feeder = Feeder(cluster, settings, rate, send_labels="frauds")
     random = np.random.default_rng(settings.seed)
     for frame in _days(days, per_day, settings.seed, card_testing):
-        rows, _ = Frame(frame.astype({"time": str})).checked(intake, feeder.transactions)
+        rows, _ = Frame.of_dataframe(frame.astype({"time": str})).checked(intake, feeder.transactions)
         delays = report_delays(len(rows), micros(settings.label_delay), random)
         feeder.send(rows.having(label_time=rows.time + delays))
     feeder.send_labels()
