@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import DAY, MINUTE
@@ -187,6 +186,8 @@ class Reports:
         It goes by the delays of the latest other reports. Those of a young stream are too short, which errs
         towards doing nothing. A payment that we stop brings no report.
         """
+        from scipy.special import ndtr  # which is slow to import
+
         payments = self._payments.payments
         reports = self._reports.payments
         others = np.arange(max(0, self._reports.size - _DELAYS_REMEMBERED), self._reports.size)

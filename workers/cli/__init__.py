@@ -1,5 +1,6 @@
 """The `streamcs` command. Each command imports what it needs when it runs, so that help is quick."""
 
+import gc
 import os
 import sys
 from copy import copy
@@ -59,3 +60,5 @@ def main() -> None:
         cause = error.strerror or str(error)
         complain(f"{cause}: {error.filename}." if error.filename else f"{cause}.")
         sys.exit(1)
+    finally:
+        gc.freeze()  # or the interpreter would go through every module's objects as it ends

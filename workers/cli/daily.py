@@ -24,6 +24,7 @@ from .flags import (
     named_files,
     with_settings,
 )
+from .quick_start import start_quickly
 from .terminal import say, say_json, show_table, terminal_progress, warn
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ def score(
     ] = False,
 ) -> None:
     """Score a day's payments, learn from its chargebacks, print the alerts, and save the state."""
+    start_quickly()
     import pyarrow.compute as pc
 
     from streamcs.daily import score_files
@@ -98,6 +100,7 @@ def score(
 @app.command(rich_help_panel=PANEL)
 def undo(state: Annotated[Path, typer.Option(help="The state to take back.")]) -> None:
     """Take a state back to before the last run that saved it. A second undo brings that run back."""
+    start_quickly()
     from streamcs.columns.units import iso
     from streamcs.store.state_file import StateFile
 
@@ -160,6 +163,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show a past decision, its reasons and the members that made it: from a state, a file, or else Kafka."""
+    start_quickly()
     from ..operations import explain
 
     if state and files:

@@ -23,6 +23,7 @@ from .flags import (
     named_files,
     with_settings,
 )
+from .quick_start import start_quickly
 from .terminal import say, terminal_progress
 
 app = typer.Typer()
@@ -79,6 +80,7 @@ def backtest(
     as_json: AsJson = False,
 ) -> None:
     """Replay labelled transactions in time order, and price the alerts that they would have raised."""
+    start_quickly()
     from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
 
     from .summary import show_summary
@@ -116,6 +118,7 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a commented streamcs.toml that fits your data."""
+    start_quickly()
     from streamcs.output import create
 
     if [bool(files), bool(topic), bool(state)].count(True) != 1:

@@ -9,10 +9,10 @@ import typer
 
 from streamcs.errors import InputError
 
-from ..memory import collect_garbage_rarely
 from ..settings import WorkerSettings
 from .console import has_the_extra, require_the_extra
 from .flags import PANELS, Files, LabelFiles, connected, with_settings
+from .quick_start import start_quickly
 from .terminal import say, terminal_progress, warn
 
 app = typer.Typer()
@@ -41,6 +41,7 @@ def run(
     On Kafka, it creates the topics that are missing. It starts the rekeyer too if source_topic is set, and
     the gateway if STREAMCS_GATEWAY_TOKEN is.
     """
+    start_quickly()
     if console:
         require_the_extra()
     if state:
@@ -98,7 +99,6 @@ def gateway(settings: WorkerSettings) -> None:
 
 
 def _run_locally(state: Path, given: dict[str, Any], with_console: bool) -> None:
-    collect_garbage_rarely()
     from ..local.server import run_locally
 
     if not with_console:
@@ -109,7 +109,7 @@ def _run_locally(state: Path, given: dict[str, Any], with_console: bool) -> None
 
 
 def _run_alone(role: str, settings: WorkerSettings) -> None:
-    collect_garbage_rarely()  # before the imports, which it makes quicker
+    start_quickly()
     from ..services.loop.supervision import run_alone
 
     run_alone(role, settings)

@@ -10,7 +10,7 @@ from ..errors import Failure
 from ..monitoring.health import Status
 from ..monitoring.log_lines import start_logging
 from ..services.loop.supervision import end_process, report_failure
-from ..services.run.child_process import Report
+from ..services.run.child_process import Report, start_process
 from ..settings import WorkerSettings
 from .server import run_console
 
@@ -19,9 +19,7 @@ class ConsoleProcess:
     """The parent's side. Making one starts the console."""
 
     def __init__(self, settings: WorkerSettings) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.process = context.Process(target=_be_child, args=(settings,), name="console")
-        self.process.start()
+        self.process = start_process("console", _be_child, settings)
 
     def report(self) -> Report:
         problem = None if self.process.is_alive() else "it has exited"

@@ -95,9 +95,11 @@ def _fraud_rate_in_other_half(values: Array, is_fraud: Array) -> Array:
 
 
 def _best_f1(score: Array, is_fraud: Array) -> float:
-    from sklearn.metrics import precision_recall_curve  # which takes a second to import
-
-    precision, recall, _ = precision_recall_curve(is_fraud, score)
+    """At any threshold. scikit-learn has this curve, but takes a second to import."""
+    _, rank = np.unique(-score, return_inverse=True)
+    caught = np.bincount(rank, is_fraud).cumsum()
+    precision = caught / np.bincount(rank).cumsum()
+    recall = caught / is_fraud.sum()
     return float((2 * precision * recall / (precision + recall + 1e-12)).max())
 
 

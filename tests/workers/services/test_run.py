@@ -13,14 +13,13 @@ from tests.harness.processes import children_of, get, is_running, program, wait_
 
 # Python runs this at the start of each process. Training then spins, with the interpreter's lock, for ever.
 ENDLESS_TRAINING = """
-import multiprocessing, pathlib, sys
-if "--multiprocessing-fork" in sys.argv:
-    from streamcs.learning.trainer import Trainer
-    def train(*_):
-        pathlib.Path("training").touch()
-        while True:
-            pass
-    Trainer._train = train
+import pathlib
+from streamcs.learning.trainer import Trainer
+def train(*_):
+    pathlib.Path("training").touch()
+    while True:
+        pass
+Trainer._train = train
 """
 
 

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
 from prometheus_client import CollectorRegistry
@@ -77,7 +78,7 @@ def run_worker(
     health.start_watchdog()
     status = 0
     try:
-        worker: Worker = import_module(f"..{role}.worker", __package__).worker(settings)
+        worker: Worker = module_of(role).worker(settings)
         worker.metrics.show_stalls(health)
         address = expose(worker.metrics.registry)
         _stay_connected(worker, settings, health, address)
@@ -91,6 +92,11 @@ def run_worker(
     if status == 0:
         _log.info("Stopped.")
     end_process(status)
+
+
+def module_of(role: str) -> ModuleType:
+    """The module that has this role's `worker`."""
+    return import_module(f"..{role}.worker", __package__)
 
 
 def report_failure(error: Exception) -> int:

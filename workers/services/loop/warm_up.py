@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
+import scipy.special  # noqa: F401  (the stages import it when they first need it)
 
 from streamcs.ensemble.ensemble import Ensemble
 from streamcs.features.entity_risk import EntityRisk
@@ -24,13 +25,19 @@ from streamcs.watching.watcher import Watcher
 from ...cases import blocks
 from ...kafka import bulk, record_batches
 
+_is_warm = False
+
 
 def warm_up(beat: Callable[[], None] = lambda: None) -> None:
-    """Compile or load every loop."""
+    """Compile or load every loop, unless this process, or the one that it was forked from, has."""
+    global _is_warm
+    if _is_warm:
+        return
     warm_up_stages(beat)
     blocks.compile_loops()
     record_batches.compile_loops()
     bulk.compile_loops()
+    _is_warm = True
 
 
 def warm_up_stages(beat: Callable[[], None]) -> None:

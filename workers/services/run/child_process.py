@@ -1,23 +1,34 @@
 """A worker in a child process of `streamcs run`, from both sides of the pipe between the two.
 
-A process of its own gives each worker its own interpreter lock, and lets it fail alone.
+A process of its own gives each worker its own interpreter lock, and lets it fail alone. On Linux it is
+forked from a parent that has loaded all the code, so the workers share that work and that memory.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from prometheus_client import CollectorRegistry, Metric
 
+from ...memory import give_back_freed_memory, share_one_heap
 from ...monitoring.health import Health, Status
 from ...settings import WorkerSettings
-from ..loop.supervision import run_worker
+from ..loop.supervision import module_of, run_worker
+from ..loop.warm_up import warm_up
 
 _SECONDS_TO_ANSWER = 2
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_CAN_FORK = sys.platform == "linux"  # macOS's own libraries do not survive it
+_parents_ends = WeakSet[Connection]()
 
 
 class Report(NamedTuple):
@@ -31,13 +42,12 @@ class ChildProcess:
     """The parent's side. Making one starts the worker."""
 
     def __init__(self, role: str, settings: WorkerSettings) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, childs_end = context.Pipe()
+        self._pipe, childs_end = multiprocessing.Pipe()
+        _parents_ends.add(self._pipe)
         self._lock = threading.Lock()  # scrapes and health checks come on several threads
         self._is_answer_due = False
         self._has_answered = False
-        self.process = context.Process(target=_be_child, args=(role, settings, childs_end), name=role)
-        self.process.start()
+        self.process = start_process(role, _be_child, role, settings, childs_end)
         childs_end.close()
 
     def report(self) -> Report:
@@ -67,10 +77,41 @@ class ChildProcess:
         return report
 
 
-def _be_child(role: str, settings: WorkerSettings, pipe: Connection) -> None:
-    health = Health(settings.stall_timeout.total_seconds())
+def load_for_children(roles: Iterable[str], beat: Callable[[], None]) -> None:
+    """Import the workers and load their compiled loops, once for them all."""
+    share_one_heap()
+    for role in roles:
+        module_of(role)
+    warm_up(beat)
+    give_back_freed_memory()
+    gc.freeze()  # or each child's collections would write to every object, and so copy its page
+
+
+def start_process(name: str, work: Callable[..., None], *arguments: Any) -> BaseProcess:
+    """The parent must have no Kafka client open, since none survives a fork."""
+    context = multiprocessing.get_context("fork") if _CAN_FORK else multiprocessing.get_context("spawn")
+    process = context.Process(target=_leave_parent_and, args=(work, *arguments), name=name)
+    # A signal waits until the child has dropped the parent's handlers.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    try:
+        process.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+    return process
+
+
+def _leave_parent_and(work: Callable[..., None], *arguments: Any) -> None:
+    for pipe in _parents_ends:  # or they would stay open when the parent dies
+        pipe.close()
     # Ctrl-C reaches every process, but it is the parent that stops the workers, in the right order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+    work(*arguments)
+
+
+def _be_child(role: str, settings: WorkerSettings, pipe: Connection) -> None:
+    health = Health(settings.stall_timeout.total_seconds())
     signal.signal(signal.SIGTERM, lambda *_: health.stopping.set())
     registries: list[CollectorRegistry] = []
     answering = threading.Thread(target=_answer_parent, args=(pipe, health, registries), daemon=True)

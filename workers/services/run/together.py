@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from multiprocessing.context import SpawnProcess
+from multiprocessing.process import BaseProcess
 from typing import NoReturn, Protocol
 
 from prometheus_client import CollectorRegistry, Metric
@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 
 from streamcs.errors import FormatError, InputError
 
-from ...errors import Failure, Unreachable
+from ...errors import Failure, Stopped, Unreachable
 from ...kafka.cluster import Cluster
 from ...kafka.errors import KafkaError
 from ...kafka.provisioning import create_topics
@@ -27,7 +27,7 @@ from ...monitoring.log_lines import start_logging
 from ...monitoring.server import address_of, serve
 from ...settings import WorkerSettings
 from ..loop.supervision import BAD_SETTINGS, report_failure
-from .child_process import ChildProcess, Report
+from .child_process import ChildProcess, Report, load_for_children
 
 _log = logging.getLogger(__name__)
 _SCORING_ROLES = ("gateway", "rekeyer", "scorer")  # a payment gets its decision without the others
@@ -52,7 +52,7 @@ def roles_for(settings: WorkerSettings) -> list[str]:
 class Child(Protocol):
     """A process that has been started, and can say how it is."""
 
-    process: SpawnProcess
+    process: BaseProcess
 
     def report(self) -> Report: ...
 
@@ -159,11 +159,15 @@ def run_together(settings: WorkerSettings, start_console: Callable[[], Child] | 
         raise SystemExit(status) from None
 
     _log.info("Metrics are at %s/metrics.", address)
+    roles = roles_for(settings)
     try:
-        workers += [_Supervised(role, partial(ChildProcess, role, settings)) for role in roles_for(settings)]
+        load_for_children(roles, beat=partial(_raise_if_set, stopping))
+        workers += [_Supervised(role, partial(ChildProcess, role, settings)) for role in roles]
         if start_console:
             workers.append(_Supervised(_CONSOLE, start_console))
         status = _supervise(workers, stopping)
+    except Stopped:
+        status = 0
     finally:
         # The gateway goes first, while there is still a scorer to answer the requests that it holds.
         _stop(worker for worker in workers if worker.role == "gateway")
@@ -181,6 +185,11 @@ def _prepare(settings: WorkerSettings) -> None:
         with suppress(KafkaError):  # the workers themselves need no permission to see a topic's settings
             for problem in topic_problems(cluster):
                 _log.error("%s", problem)
+
+
+def _raise_if_set(stopping: threading.Event) -> None:
+    if stopping.is_set():
+        raise Stopped
 
 
 def _supervise(workers: list[_Supervised], stopping: threading.Event) -> int:
