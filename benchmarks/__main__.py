@@ -22,6 +22,7 @@ from benchmarks import (
     failover,
     kernel,
     latency,
+    lightness,
     local,
     parsers,
     payers,
@@ -76,6 +77,9 @@ ONCE = {
     "failover": failover.failover,
     "payers": payers.payers,
     "payers-cost": payers.cost_of_payers,
+    "one-payment": lightness.one_payment,
+    "start": lightness.start,
+    "idle": lightness.idle,
 }
 WITHOUT_A_BROKER = {"kernel", "training", "parsers", "backtest"}
 BY_DEFAULT = [name for name in OF_SPEED | ONCE if name not in ("reasons", "replay", "failover", "payers")]
