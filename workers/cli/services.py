@@ -9,11 +9,11 @@ import typer
 
 from streamcs.errors import InputError
 
-from ..memory import collect_garbage_rarely
 from ..settings import WorkerSettings
 from ..settings.loading import workers_own
 from .console import has_the_extra, require_the_extra, works_without_pages
 from .flags import PANELS, Files, LabelFiles, connected, with_settings
+from .quick_start import start_quickly
 from .terminal import say, terminal_progress, warn
 
 app = typer.Typer()
@@ -42,6 +42,7 @@ def run(
     On Kafka, it creates the topics that are missing. It starts the rekeyer too if source_topic is set, and
     the gateway if STREAMCS_GATEWAY_TOKEN is.
     """
+    start_quickly()
     if console:
         require_the_extra()
     if state:
@@ -99,7 +100,6 @@ def gateway(settings: WorkerSettings) -> None:
 
 
 def _run_locally(state: Path, given: dict[str, Any], with_console: bool) -> None:
-    collect_garbage_rarely()
     from ..local.server import run_locally
 
     if not with_console and not works_without_pages(workers_own(given)):
@@ -110,7 +110,7 @@ def _run_locally(state: Path, given: dict[str, Any], with_console: bool) -> None
 
 
 def _run_alone(role: str, settings: WorkerSettings) -> None:
-    collect_garbage_rarely()  # before the imports, which it makes quicker
+    start_quickly()
     from ..services.loop.supervision import run_alone
 
     run_alone(role, settings)
