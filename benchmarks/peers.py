@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from streamcs_workers.kafka.cluster import FETCHING, LARGE_FETCH, Cluster
+from streamcs_workers.kafka.cluster import FETCHING, Cluster, large_fetch
 from streamcs_workers.kafka.group import GroupMember, Position
 from streamcs_workers.kafka.outbox import Outbox
 from streamcs_workers.memory import keep_freed_memory
@@ -202,7 +202,9 @@ def passthrough(cluster, job):
 
 def _polls(cluster, job, handle):
     consumer = KafkaConsumer(
-        bootstrap_servers=cluster.settings.brokers, metrics_enabled=False, **FETCHING | LARGE_FETCH
+        bootstrap_servers=cluster.settings.brokers,
+        metrics_enabled=False,
+        **FETCHING | large_fetch(len(job["starts"])),
     )
     places = [TopicPartition(cluster.topics.transactions, at) for at in range(len(job["starts"]))]
     consumer.assign(places)

@@ -76,6 +76,8 @@ def _take(column: Any, rows: slice | Array) -> Any:
         return column[rows]
     if isinstance(column, np.ndarray):
         return column.take(rows, axis=0)
+    if column.null_count == len(column) >= len(rows):  # a column that is not in use
+        return column[: len(rows)]
     return column.take(rows)
 
 

@@ -16,11 +16,14 @@ def micro_sum(amounts: Array) -> int:
 
 def micro_sums(amounts: Array, keys: Array) -> dict[int, int]:
     """The sum of the amounts that have each key."""
-    distinct, which = np.unique(keys, return_inverse=True)
-    sums = np.zeros((len(distinct), 2), np.int64)
-    np.add.at(sums, which, np.column_stack(_split(amounts)))
-    totals = [units * MICRO + millionths for units, millionths in sums.tolist()]
-    return dict(zip(distinct.tolist(), totals, strict=True))
+    if not len(keys):
+        return {}
+    in_order = np.argsort(keys, kind="stable")  # which is quick, since days come nearly in order
+    keys = keys[in_order]
+    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+    units, millionths = (np.add.reduceat(part, starts).tolist() for part in _split(amounts[in_order]))
+    totals = [whole * MICRO + rest for whole, rest in zip(units, millionths, strict=True)]
+    return dict(zip(keys[starts].tolist(), totals, strict=True))
 
 
 def _split(amounts: Array) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from streamcs.columns.units import DAY, NEVER, iso
 from streamcs.ledger.card_groups import GROUPS, interval_95
 from streamcs.ledger.entries import Entries
 from streamcs.ledger.money import MICRO, micro_sums
-from streamcs.ledger.postings import Posting, benefit_postings, traffic_postings
+from streamcs.ledger.postings import Posting, benefit_postings, is_notable, traffic_postings
 from streamcs.records.actions import Action
 
 _COUNT_LINES = ("frauds", "frauds_caught", "priced_alerts")
@@ -49,13 +49,13 @@ class Statement:
         self._first_time = min(self._first_time, int(details.time.min()))
         self._last_time = max(self._last_time, int(details.time.max()))
         days = details.time // DAY
-        for line, posting in _lines(entries, details.amount).items():
-            for day, total in micro_sums(posting.values, days[posting.rows]).items():
-                self._by_day[day][line] += sign * total
-        priced = entries.alert & ~entries.is_unknown
-        for group, total in micro_sums(
-            entries.gain_of(entries.action)[priced], details.group[priced]
-        ).items():
+        self._add(_lines_of_traffic(entries, details.amount), days, sign)
+        rows = np.flatnonzero(is_notable(entries))
+        notable = entries[rows]
+        self._add(_lines_of_benefit(notable, details.amount[rows]), days[rows], sign)
+        priced = notable.alert & ~notable.is_unknown
+        gains = notable.gain_of(notable.action)[priced]
+        for group, total in micro_sums(gains, details.group[rows][priced]).items():
             self._benefit_by_group[group] += sign * total
 
     @property
@@ -87,8 +87,26 @@ class Statement:
             "by_month": months,
         }
 
+    def _add(self, lines: dict[str, Posting], days: Array, sign: int) -> None:
+        for line, posting in lines.items():
+            for day, total in micro_sums(posting.values, days[posting.rows]).items():
+                self._by_day[day][line] += sign * total
 
-def _lines(entries: Entries, amount: Array) -> dict[str, Posting]:
+
+def _lines_of_traffic(entries: Entries, amount: Array) -> dict[str, Posting]:
+    """The lines to which every transaction adds."""
+    settled = traffic_postings(entries)["transactions"].rows
+    paid = amount.clip(0)
+    predicted = np.divide(entries.risk * paid, entries.exposure, out=np.zeros(len(paid)), where=paid > 0)
+    review_could_pay = entries.exposure > entries.prices.cost
+    return {
+        "alert_all_benefit": Posting(settled & review_could_pay, entries.gain_of(Action.REVIEW)),
+        "predicted_fraud_amount": Posting(settled, predicted),
+        "predicted_fees": Posting(settled, entries.risk - predicted),
+    }
+
+
+def _lines_of_benefit(entries: Entries, amount: Array) -> dict[str, Posting]:
     """The ledger's own postings, with each exposure split into the payment's amount and the fee."""
     accounts = traffic_postings(entries) | benefit_postings(entries)
     fraud = accounts["frauds"].rows
@@ -97,8 +115,6 @@ def _lines(entries: Entries, amount: Array) -> dict[str, Posting]:
     effect = entries.effect
     paid = amount.clip(0)
     fraud_fee = entries.exposure - paid
-    predicted = np.divide(entries.risk * paid, entries.exposure, out=np.zeros(len(paid)), where=paid > 0)
-    review_could_pay = entries.exposure > entries.prices.cost
     return {
         "frauds": accounts["frauds"],
         "frauds_caught": accounts["caught"],
@@ -114,9 +130,6 @@ def _lines(entries: Entries, amount: Array) -> dict[str, Posting]:
             honest & entries.alert, effect.turns_away * entries.prices.sale(entries.exposure)
         ),
         "perfect_benefit": accounts["perfect"],
-        "alert_all_benefit": Posting(settled & review_could_pay, entries.gain_of(Action.REVIEW)),
-        "predicted_fraud_amount": Posting(settled, predicted),
-        "predicted_fees": Posting(settled, entries.risk - predicted),
     }
 
 

@@ -77,11 +77,14 @@ class Prices(NamedTuple):
         return np.asarray(self.margin * np.maximum(exposure - self.fraud_fee, 0))
 
     def effect(self, action: Array | Action) -> Effect:
-        """Each list has an item for approve, review, step up and decline."""
+        """Approving has none."""
+        is_review = np.equal(action, Action.REVIEW.value)
+        is_step_up = np.equal(action, Action.STEP_UP.value)
+        is_decline = np.equal(action, Action.DECLINE.value)
         return Effect(
-            fee=np.choose(action, [0.0, self.cost, self.step_up_fee, 0.0]),
-            stops=np.choose(action, [0.0, 1.0, self.step_up_stops, 1.0]),
-            turns_away=np.choose(action, [0.0, 0.0, self.step_up_abandons, 1.0]),
+            fee=np.where(is_step_up, self.step_up_fee, np.where(is_review, self.cost, 0.0)),
+            stops=np.where(is_step_up, self.step_up_stops, 1.0 * (is_review | is_decline)),
+            turns_away=np.where(is_step_up, self.step_up_abandons, 1.0 * is_decline),
         )
 
     def gain(self, action: Array | Action, loss: Array, exposure: Array) -> Array:

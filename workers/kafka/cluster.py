@@ -34,7 +34,6 @@ FETCHING = {
     "fetch_max_wait_ms": 100,
     "max_poll_records": 20_000,
 }
-LARGE_FETCH = {"max_partition_fetch_bytes": 4 << 20}  # so that wide records fill a poll too
 _SENDS_IN_FLIGHT = 500
 # A broker that refuses a client answers and hangs up. If both arrive at once, the client drops the answer.
 _SIGNS_OF_REFUSAL = ("Authentication", "socket disconnected", "Connection reset", "Broken pipe", "EOF")
@@ -188,8 +187,11 @@ class Cluster(ExitStack):
             raise InputError(f"The brokers or kafka settings cannot be used ({kind}).") from None
 
 
-def even_fetch(partitions: int) -> dict[str, int]:
-    """Options for the largest fetch that has room for every partition, so that none falls far behind."""
+def large_fetch(partitions: int) -> dict[str, int]:
+    """Options for a worker's input: the largest fetch that has room for each of the topic's partitions.
+
+    So none falls far behind, and wide records still fill a poll.
+    """
     share = _FETCH_BYTES // partitions
     return {"max_partition_fetch_bytes": min(max(share, LOG_BYTES), _FETCH_BYTES // 4)}
 

@@ -10,7 +10,7 @@ from kafka.errors import KafkaConnectionError, RetriableError, SaslAuthenticatio
 from kafka.net.compat import KafkaNetClient
 from kafka.net.connection import SaslReauthenticator
 
-from .fetching import PartitionRecords, free_responses_early
+from .fetching import PartitionRecords
 from .socket_reads import use_large_reads
 
 _PAUSE_SECONDS = 0.1
@@ -73,7 +73,6 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
         self._fetcher.PartitionRecords = PartitionRecords
         _ask_new_leaders_for_offsets(self._fetcher)
         _wait_for_tiered_storage(self._fetcher)
-        free_responses_early(self._fetcher)
 
 
 def _ask_new_leaders_for_offsets(fetcher: Any) -> None:
@@ -123,6 +122,7 @@ def _wait_for_tiered_storage(fetcher: Any) -> None:
                 if not answer.records and offset is not None and offset < answer.last_stable_offset:
                     came_empty[partition] = offset
         handle_response(node, offsets, sent, response)
+        response.responses = []  # it is in a cycle of references, which would keep its megabytes
 
     fetcher._create_fetch_requests = create_patient_requests
     fetcher._handle_fetch_response = note_empty_answers

@@ -127,17 +127,3 @@ def fetch_ahead_only_when_behind(consumer: Any) -> None:
         return records, False
 
     fetcher.fetch_records = fetch
-
-
-def free_responses_early(fetcher: Any) -> None:
-    """Empty each fetch response once it is handled.
-
-    A response is in a cycle of references, which would keep its megabytes until the next collection.
-    """
-    handle_response = fetcher._handle_fetch_response
-
-    def handle_and_empty(node: int, offsets: Any, sent: float, response: Any) -> None:
-        handle_response(node, offsets, sent, response)
-        response.responses = []
-
-    fetcher._handle_fetch_response = handle_and_empty

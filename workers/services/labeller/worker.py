@@ -27,7 +27,7 @@ from streamcs.store.upgrades import totals_by_action
 
 from ...cases.archive import Archive
 from ...feature_sets import FeatureSets
-from ...kafka.cluster import Cluster, even_fetch
+from ...kafka.cluster import Cluster
 from ...kafka.group import Position
 from ...kafka.lookup import Lookup
 from ...kafka.position_copies import PositionCopies
@@ -85,14 +85,7 @@ class LabellerLoop(Loop[LabellerPartition]):
         self._dead_letters: list[DeadLetters] = []
         self._time_to_warn = Every(60)
         warm_up(health.beat)
-        super().__init__(
-            cluster,
-            topics.decisions,
-            features,
-            health,
-            metrics,
-            even_fetch(self._decision_log.reader.partitions),
-        )
+        super().__init__(cluster, topics.decisions, features, health, metrics)
 
     # Restoring a partition.
 

@@ -12,7 +12,7 @@ from streamcs.errors import FormatError
 from ...errors import Damaged
 from ...feature_sets import FeatureSets
 from ...kafka.blobs import Blob, Blobs
-from ...kafka.cluster import Cluster
+from ...kafka.cluster import Cluster, large_fetch
 from ...kafka.errors import KafkaError, is_fatal
 from ...kafka.group import Assignment, GroupMember, Position
 from ...kafka.outbox import Outbox
@@ -77,7 +77,6 @@ class Loop(ABC, Generic[Owned]):
         features: FeatureSets,
         health: Health,
         metrics: Metrics,
-        fetch_options: Mapping[str, int] = {},
     ) -> None:
         self.settings = cluster.settings
         self.topics = cluster.topics
@@ -86,7 +85,8 @@ class Loop(ABC, Generic[Owned]):
         self.fingerprint = features.fingerprint
         self.health = health
         self.blobs = Blobs(cluster, self.topics.state, beat=health.beat)
-        self.group = GroupMember(cluster, self.role, topic, is_shared=self.is_shared, **fetch_options)
+        fetch = large_fetch(cluster.partitions(topic))
+        self.group = GroupMember(cluster, self.role, topic, is_shared=self.is_shared, **fetch)
         self.outbox = Outbox(cluster, self.role, self.group)
         self.assignment: Assignment | None = None  # the one for which `owned` was restored
         self.owned: dict[int, Owned] = {}

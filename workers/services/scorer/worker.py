@@ -23,7 +23,7 @@ from streamcs.scoring.scorer import PartitionRows, Scorer
 
 from ...errors import Failure
 from ...feature_sets import FeatureSets
-from ...kafka.cluster import LARGE_FETCH, Cluster
+from ...kafka.cluster import Cluster
 from ...kafka.group import Position
 from ...kafka.reader import Polled, report_gap
 from ...kafka.records import Records
@@ -85,7 +85,7 @@ class ScorerLoop(Loop[ScorerPartition]):
         self._time_to_warn = Every(60)
         warm_up(health.beat)
         self._models = ModelFollower(cluster, features, metrics)
-        super().__init__(cluster, topics.transactions, features, health, metrics, LARGE_FETCH)
+        super().__init__(cluster, topics.transactions, features, health, metrics)
         if not schema.numbers and not schema.categories:
             _log.warning("No numbers or categories are set, so other fields are not used. Run: streamcs init")
         if schema.entities or self._shared.slots:

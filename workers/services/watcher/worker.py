@@ -22,7 +22,7 @@ from streamcs.watching.watcher import Watcher
 from streamcs.watching.wording import status_of
 
 from ...feature_sets import FeatureSets
-from ...kafka.cluster import Cluster, even_fetch
+from ...kafka.cluster import Cluster
 from ...kafka.group import Position
 from ...kafka.reader import Polled
 from ...memory import keep_freed_memory
@@ -64,8 +64,7 @@ class WatcherLoop(MergingLoop[LogPartition]):
         self._published = IncidentReader(cluster, health.beat)
         self._time_to_watch = Every(_SECONDS_TO_GATHER)
         warm_up(health.beat)
-        fetch = even_fetch(self._decision_log.reader.partitions)
-        super().__init__(cluster, topics.decisions, features, health, metrics, fetch)
+        super().__init__(cluster, topics.decisions, features, health, metrics)
 
     def restore(self, partition: int, committed: Position | None) -> LogPartition:
         checkpoint = read_checkpoint(committed, WatcherCheckpoint, self.features, self.settings)
