@@ -14,7 +14,7 @@ from benchmarks.measuring import ratio, show, spread
 from streamcs_workers.kafka.reader import Reader
 from tests.harness.processes import spawn, wait_for
 
-RATE, SECONDS, WARM_UP_SECONDS, ROUNDS = 2_000, 10, 2, 3
+RATE, SECONDS, WARM_UP_SECONDS, ROUNDS = 2_000, 22, 2, 3
 ALERT_RATE = 0.1  # high, so that the tail has samples
 QUANTILES = (0.5, 0.99, 0.999)
 

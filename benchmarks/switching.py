@@ -20,7 +20,7 @@ from streamcs_workers.messages import heartbeats
 from streamcs_workers.messages.answers import HEADER
 from streamcs_workers.models.catalog import Challenge
 
-RATE, SECONDS, WARM_UP_SECONDS, GATEWAY_ROUNDS = 200, 12, 2, 3
+RATE, SECONDS, WARM_UP_SECONDS, GATEWAY_ROUNDS = 200, 32, 2, 3
 
 
 def cost_of_a_challenger(dataset):

@@ -92,20 +92,19 @@ class Memory(Features):
         weight = self.importance / self.inclusion
         return np.asarray(weight / float(weight[self.fraud].mean()))
 
-    def corrected(self, ids: Array, replacements: Self) -> Self:
-        """Without the rows of these ids, and with the replacements.
+    def joined(self, newer: Self, corrected_ids: Array, replacements: Self) -> Self:
+        """These rows and the newer ones, without those of the corrected ids, and with the replacements.
 
         So a reported fraud joins whether or not its row was kept. It is as old as the row before it in time.
         """
-        if not len(ids):
-            return self
-        if not len(self):
-            return replacements
-        by_time = np.argsort(self.time, kind="stable")
-        position = np.searchsorted(self.time[by_time], replacements.time, "right")
-        neighbours = by_time[(position - 1).clip(0)]
-        age = np.where(self.time[neighbours] == -NEVER, 0.0, self.age[neighbours])
-        return self.concat([self[~np.isin(self.id_hash, ids)], replacements.having(age=age)])
+        time, age = np.append(self.time, newer.time), np.append(self.age, newer.age)
+        if len(time) and len(replacements):
+            by_time = np.argsort(time, kind="stable")
+            position = np.searchsorted(time[by_time], replacements.time, "right")
+            neighbours = by_time[(position - 1).clip(0)]
+            replacements = replacements.having(age=np.where(time[neighbours] == -NEVER, 0.0, age[neighbours]))
+        kept = [part.subset(np.flatnonzero(~np.isin(part.id_hash, corrected_ids))) for part in (self, newer)]
+        return self.concat([*kept, replacements])
 
     def aged(self, delays: Delays, elapsed: int) -> Self:
         """One chunk later, which took `elapsed` of the stream's time."""

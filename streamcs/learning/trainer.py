@@ -263,10 +263,8 @@ class Trainer:
         replacements = due[due.kind == Kind.CORRECTION]
         examples = Examples.concat([rows, replacements])
         newest = Memory.of_chunk(examples, self.ensemble.probability(examples), random)
-        memory = newest[: len(rows)]
-        if self.memory is not None:
-            memory = Memory.concat([self.memory, memory])
-        memory = memory.corrected(due.id_hash, newest[len(rows) :])
+        earlier = newest[:0] if self.memory is None else self.memory
+        memory = earlier.joined(newest[: len(rows)], due.id_hash, replacements=newest[len(rows) :])
         return memory.aged(delays, elapsed=delays.now - self.delays.now)
 
     def _labels_so_far(self, chunk: Examples, corrections: _Corrections) -> _LabelsSoFar:

@@ -4,10 +4,13 @@ Any other payment under an old id is scored. The policy then says whether it nee
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from streamcs import limits
+from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.container import nest, part
 from streamcs.columns.occurrences import first_of_each
@@ -58,6 +61,29 @@ def are_retries(
     return is_retry
 
 
+@dataclass(frozen=True)
+class Tries(Columns):
+    """What is remembered of some decisions. It is worked out once for all the partitions of a batch."""
+
+    key: Array
+    scored_at: Array
+    action: Array
+    rule_action: Array
+    is_new_alert: Array
+    is_correction: Array
+
+    @classmethod
+    def about(cls, decisions: Decisions, schema: Schema) -> Self:
+        return cls(
+            key=retry_keys(decisions, schema),
+            scored_at=decisions.scored_at,
+            action=decisions.action,
+            rule_action=decisions.rule_actions(),
+            is_new_alert=decisions.is_new_alert,
+            is_correction=decisions.is_correction,
+        )
+
+
 class RecentPayments:
     """What one partition has scored in the last `WINDOW`, for a driver that does not keep its log at hand."""
 
@@ -75,24 +101,27 @@ class RecentPayments:
         found["until"] *= (slots != ABSENT) & (found["until"] > now)
         return found
 
+    def has_any(self, keys: Array) -> bool:
+        return bool((self._table.find(keys) != ABSENT).any())
+
     def are_retries(self, rows: Transactions, now: int, rulebook: Rulebook | None) -> Array:
         keys = retry_keys(rows, self._schema)
         first = self.first_tries(keys, now)
         harshest = np.where(first["until"] > 0, np.maximum(first["action"], first["ruled"]), NO_RULE)
         return are_retries(rows, keys, harshest, rulebook, now)
 
-    def remember(self, logged: Decisions) -> None:
+    def remember(self, logged: Tries) -> None:
         """Note decisions, and corrections to them, in their order in the log."""
         if not len(logged):
             return
         now = logged.scored_at[0]
-        slots = self._table.find_or_add(retry_keys(logged, self._schema), lambda rows: rows["until"] > now)
+        slots = self._table.find_or_add(logged.key, lambda rows: rows["until"] > now)
         rows = self._table.rows
         is_alert = logged.is_new_alert
         new = np.flatnonzero(~logged.is_correction)
         rows["until"][slots[new]] = logged.scored_at[new] + WINDOW
         rows["action"][slots[new]] = logged.action[new]
-        rows["ruled"][slots[new]] = logged.rule_actions()[new]
+        rows["ruled"][slots[new]] = logged.rule_action[new]
         rows["booked"][slots] = logged.action
         rows["alerts"][slots[new]] = 0
         np.bitwise_or.at(rows["alerts"], slots[is_alert], np.uint8(1) << logged.action[is_alert])

@@ -32,7 +32,7 @@ from streamcs.rules.lists import ListEntries, Lists
 from streamcs.rules.rule_file import RuleFile
 from streamcs.schema import Schema
 from streamcs.scoring.raw_fields import RawFields
-from streamcs.scoring.retries import RecentPayments
+from streamcs.scoring.retries import RecentPayments, Tries
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 from streamcs_workers.cases.archive import SEGMENT, Segment
@@ -169,7 +169,7 @@ def with_corrections(schema, decided):
         marks=np.array([Mark.CORRECTION, Mark.CORRECTION | Mark.WITHHELD], np.uint16),
     )
     logged = Decisions.concat([decided, corrections])
-    (recent := RecentPayments(schema)).remember(logged)
+    (recent := RecentPayments(schema)).remember(Tries.about(logged, schema))
     fingerprint = layout_of(schema).fingerprint
     return {
         "corrected.batch": DECISIONS.pack_whole(logged, Stamp(fingerprint)),

@@ -16,7 +16,7 @@ from streamcs.learning import boosting
 from streamcs.reading.files.json_records import RecordDecoder
 from streamcs.records.decisions import Decisions
 from streamcs.schema import Schema
-from streamcs.scoring.retries import RecentPayments, retry_keys
+from streamcs.scoring.retries import RecentPayments, Tries, retry_keys
 from streamcs.scoring.scorer import Scorer
 from streamcs.settings import Settings
 from streamcs.watching import search
@@ -60,7 +60,7 @@ def warm_up_stages(beat: Callable[[], None]) -> None:
         ensemble.contributions(decisions)
         scorer.replay(decisions)
         retry_keys(transactions, schema)
-        RecentPayments(schema).remember(decisions)
+        RecentPayments(schema).remember(Tries.about(decisions, schema))
         labeller.record(decisions, scorer.policy.prices, 0)
         entity_risk.learn(labeller.mature(decisions))
         beat()

@@ -13,7 +13,7 @@ from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark, Transactions
 from streamcs.rules.rulebook import Rulebook
 from streamcs.schema import Schema
-from streamcs.scoring.retries import RecentPayments, retry_keys
+from streamcs.scoring.retries import RecentPayments, Tries, retry_keys
 from streamcs.scoring.scorer import Scorer
 
 from ...kafka.blobs import Blob
@@ -104,7 +104,7 @@ class ScorerPartition(Partition[ScorerCheckpoint]):
             is_new = (batch.offset > highest_so_far[:-1]) | batch.is_correction
             committed = batch[is_new & (batch.offset < self.offset)]
             self.scorer.replay(committed)
-            self.recent.remember(committed)
+            self.recent.remember(Tries.about(committed, self._schema))
             marks = committed.marks * ~committed.is_correction
             self.answered.retries(committed.id_hash, marks, committed.scored_at)
             highest_offset = highest_so_far[-1]

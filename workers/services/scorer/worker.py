@@ -19,6 +19,7 @@ from streamcs.records.decisions import Decisions
 from streamcs.records.transactions import Mark
 from streamcs.schema import Schema
 from streamcs.scoring.bulletin import Bulletin
+from streamcs.scoring.retries import Tries, retry_keys
 from streamcs.scoring.scorer import PartitionRows, Scorer
 
 from ...errors import Failure
@@ -222,17 +223,22 @@ class ScorerLoop(Loop[ScorerPartition]):
             self._note_retries(batch.rows(is_retry & (batch.told == Told.NOTHING_YET)))
 
     def _find_retries(self, batch: PolledTransactions, now: int) -> Array:
-        is_retry = np.zeros(len(batch.transactions), bool)
+        """As a rule no key has been seen before, and then a partition's rows need no closer look."""
+        keys = retry_keys(batch.transactions, self.schema)
+        needs_a_look = batch.is_asked.any() or len(np.unique(keys)) < len(keys)
+        is_retry = np.zeros(len(keys), bool)
         for number, rows in batch.partitions:
             partition = self.owned[number]
-            is_retry[rows] = partition.retries(
-                batch.transactions[rows], batch.told[rows], now, self._rules.rulebook
-            )
+            if needs_a_look or partition.recent.has_any(keys[rows]):
+                is_retry[rows] = partition.retries(
+                    batch.transactions[rows], batch.told[rows], now, self._rules.rulebook
+                )
         return is_retry
 
     def _remembered(self, decided: Decided) -> Decided:
+        tries = Tries.about(decided.decisions, self.schema)
         for number, rows in decided.batch.partitions:
-            self.owned[number].recent.remember(decided.decisions[rows])
+            self.owned[number].recent.remember(tries[rows])
         return decided
 
     def _score(self, batch: PolledTransactions, ensembles: Ensembles, moment: int) -> Decisions:
