@@ -1,14 +1,16 @@
-"""Finds a past decision, and works its reasons out again from the members that made it."""
+"""Finds a past decision, and works its reasons out again from the members that made it.
+
+Each of the three sources imports what only it needs, since imports are most of this command's time.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import iso
 from streamcs.engine.engine import Scored
@@ -28,13 +30,13 @@ from streamcs.scoring.raw_fields import RawFields
 from streamcs.settings import Settings
 from streamcs.store.state_file import StateFile
 
-from ..feature_sets import FeatureSets
-from ..kafka.cluster import Cluster
-from ..kafka.records import Record
 from ..messages.alerts import scores
-from ..messages.stored_batches import DECISIONS
-from ..models.store import Store, stored_ensemble
-from .find_case import CaseFinder
+
+if TYPE_CHECKING:
+    from ..feature_sets import FeatureSets
+    from ..kafka.cluster import Cluster
+    from ..kafka.records import Record
+    from ..models.store import Store
 
 _REASONS_FOR = 10
 _REASONS_AGAINST = 3
@@ -42,8 +44,12 @@ _REASONS_AGAINST = 3
 Description = dict[str, Any]  # of one decision, as `explain --json` prints it
 
 
-def in_log(cluster: Cluster, id: str) -> Iterator[Description]:
+def in_log(cluster: "Cluster", id: str) -> Iterator[Description]:
     """The decisions on this id in the decision log."""
+    from ..feature_sets import FeatureSets
+    from ..models.store import Store
+    from .find_case import CaseFinder
+
     features = FeatureSets(cluster)
     store = Store(cluster)
     store.refresh()
@@ -86,6 +92,8 @@ def in_files(
     files: list[Path], settings: Settings, id: str, progress: Progress, **inputs: Any
 ) -> list[Description]:
     """Each decision on this id in a backtest of the files."""
+    from streamcs.backtesting.run import BacktestInputs, BacktestOutputs, run_backtest
+
     found = []
     masks = Masks(settings)
 
@@ -119,9 +127,12 @@ def _hash(id: str, schema: Schema) -> int:
 
 
 def _in_message(
-    record: Record, id_hash: int, features: FeatureSets, store: Store
+    record: "Record", id_hash: int, features: "FeatureSets", store: "Store"
 ) -> Iterator[tuple[bool, Description]]:
     """Whether each is a correction, and its description, by the features that it was made with."""
+    from ..messages.stored_batches import DECISIONS
+    from ..models.store import stored_ensemble
+
     stamp, _ = DECISIONS.format.unpack(record.value)
     schema = features.find(stamp.fingerprint) or features.schema
     _, decisions = DECISIONS.unpack(record.value, schema)
