@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 import numpy as np
 import pyarrow as pa
+import scipy.special  # noqa: F401  (or some payment would wait while a stage imports it)
 
 from streamcs.columns.compiled import Array
 from streamcs.columns.occurrences import last_of_each

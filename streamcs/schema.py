@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 from streamcs import limits
@@ -129,6 +129,7 @@ class PartOfField(NamedTuple):
     part: str  # such as "domain" or "last4", or a blank for the whole field
 
 
+@lru_cache(4096)
 def source_of(name: str) -> PartOfField:
     """The field that a name such as `email:domain` is derived from, and how. Any other is its own source."""
     match = _PART_OF_A_FIELD.fullmatch(name)

@@ -39,9 +39,14 @@ class Columns:
 
     def __getitem__(self, rows: slice | Array) -> Self:
         """The rows that a slice, a mask or an array of row numbers chooses."""
-        if not isinstance(rows, slice) and rows.dtype == bool:
-            rows = np.flatnonzero(rows)
-        return type(self)(*(_take(column, rows) for column in self.arrays().values()))
+        columns = self.arrays().values()
+        if isinstance(rows, slice):
+            count = len(self)
+            is_all = rows.indices(count) == (0, count, 1)
+            return self if is_all else type(self)(*[column[rows] for column in columns])
+        if rows.dtype == bool:
+            (rows,) = rows.nonzero()
+        return type(self)(*[_take(column, rows) for column in columns])
 
     def subset(self, rows: Array) -> Self:
         """The rows with these numbers, which are sorted and distinct. If that is all, nothing is copied."""
@@ -71,9 +76,7 @@ class Columns:
 Batch = TypeVar("Batch", bound=Columns)
 
 
-def _take(column: Any, rows: slice | Array) -> Any:
-    if isinstance(rows, slice):
-        return column[rows]
+def _take(column: Any, rows: Array) -> Any:
     if isinstance(column, np.ndarray):
         return column.take(rows, axis=0)
     return column.take(rows)

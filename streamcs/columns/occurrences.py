@@ -53,4 +53,4 @@ def matches(ids: Array, known: Array) -> tuple[Array, Array]:
 
 def _are_distinct(keys: Array) -> bool:
     """They usually are, which a plain sort shows several times sooner than a stable one."""
-    return bool(np.diff(np.sort(keys)).all())
+    return len(keys) < 2 or bool(np.diff(np.sort(keys)).all())

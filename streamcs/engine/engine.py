@@ -158,6 +158,8 @@ class Engine:
     def expect(self, labels: Labels) -> None:
         """Queue labels. Each is applied once its time has passed, and not before its decision was made."""
         labels = labels[labels.label != Label.NONE]
+        if not len(labels):
+            return
         cases = self.labeller.cases.get(labels.id_hash)
         scored_at = np.where(cases["stage"] == Stage.WAITING, labels.at, cases["log_offset"] - NEVER)
         at = np.maximum(labels.at, scored_at)
@@ -312,7 +314,7 @@ class Engine:
         self.labeller.close(now)
         self.log.take(scored_by=now - self._horizon - MINUTE)  # a case closes at the end of a minute
         merged = Evidence.concat(evidence)
-        return merged[np.argsort(merged.at, kind="stable")]
+        return merged.in_order_of(merged.at)
 
     def _trainings(self) -> list[Trained]:
         return [trained for examples in self.take_examples() for trained in self.trainer.add(examples)]

@@ -26,7 +26,7 @@ class LabelQueue:
         self.labels = merged if is_in_order else merged[np.argsort(merged.at, kind="stable")]
 
     def take_before(self, time: int) -> Labels:
-        count = int(np.searchsorted(self.labels.at, time))
+        count = int(self.labels.at.searchsorted(time))
         due = self.labels[:count]
         self.labels = self.labels[count:]
         return due

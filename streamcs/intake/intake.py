@@ -4,6 +4,7 @@ Files (`history.py`), DataFrames (`frame.py`) and topics differ only in how they
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +77,7 @@ class Intake:
         if settings.time_zone and zone_named(settings.time_zone) is None:
             self.zone_column = settings.time_zone
 
-    @property
+    @cached_property
     def fields(self) -> tuple[str, ...]:
         """The fields to decode for `transactions`, but for the label."""
         features = (*self.schema.numbers, *self.schema.categories)
@@ -84,7 +85,7 @@ class Intake:
         side_fields = self._derivations.sources(self.schema.side_fields)
         return tuple(dict.fromkeys([*self.needed_fields, *may_be_columns, *side_fields]))
 
-    @property
+    @cached_property
     def needed_fields(self) -> tuple[str, ...]:
         """Those that a decision rests on, or that were asked for. The rest are only watched."""
         schema = self.schema

@@ -116,6 +116,9 @@ class EventClock:
 
     def limit(self, times: Array) -> int:
         """The latest of these times that the clock would follow."""
+        latest = int(times[-1])
+        if latest <= self.now + DAY:  # too near for any leap
+            return max(self.now, latest)
         previous = np.maximum(np.append(self.now, times[:-1]), self.now)
         gaps = (times - previous) * (previous > -NEVER)
         usual_gap = np.median(gaps) if len(gaps) >= _FEWEST_TO_LEAP else 0
@@ -128,7 +131,7 @@ class EventClock:
                 enough = min(enough, _ENOUGH_FOR_SHORT_LEAP)
             if leaping < enough:
                 return int(previous[row])
-        return max(self.now, int(times[-1]))
+        return latest
 
     def advance(self, times: Array, limit: int | None = None) -> Array:
         """Returns when each row is scored. If they are part of a longer run, give that run's `limit`."""
@@ -142,7 +145,7 @@ class EventClock:
 
     def leap_in(self, times: Array, longer_than: int) -> str | None:
         """A sentence about a leap of over this length that the clock would follow, if there is one."""
-        if self.now == -NEVER or not len(times):
+        if self.now == -NEVER or not len(times) or times[-1] <= self.now + longer_than:
             return None
         readings = np.append(self.now, times.clip(self.now, self.limit(times)))
         longest = int(np.argmax(np.diff(readings)))

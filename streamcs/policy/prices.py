@@ -79,9 +79,9 @@ class Prices(NamedTuple):
     def effect(self, action: Array | Action) -> Effect:
         """Each list has an item for approve, review, step up and decline."""
         return Effect(
-            fee=np.choose(action, [0.0, self.cost, self.step_up_fee, 0.0]),
-            stops=np.choose(action, [0.0, 1.0, self.step_up_stops, 1.0]),
-            turns_away=np.choose(action, [0.0, 0.0, self.step_up_abandons, 1.0]),
+            fee=_chosen(action, [0.0, self.cost, self.step_up_fee, 0.0]),
+            stops=_chosen(action, [0.0, 1.0, self.step_up_stops, 1.0]),
+            turns_away=_chosen(action, [0.0, 0.0, self.step_up_abandons, 1.0]),
         )
 
     def gain(self, action: Array | Action, loss: Array, exposure: Array) -> Array:
@@ -121,6 +121,12 @@ class Prices(NamedTuple):
         permissions = (self.may_review, self.may_step_up, self.may_decline)
         masks = [np.asarray(permission, bool) for permission in permissions]
         return [(action, mask) for action, mask in zip(ALERTS, masks, strict=True) if mask.any()]
+
+
+def _chosen(action: Array | Action, by_action: list[float | Array]) -> Array:
+    if isinstance(action, Action):
+        return np.asarray(by_action[action], float)
+    return np.asarray(np.choose(action, by_action))
 
 
 def share_of(exposure: Array, part: Array) -> Array:

@@ -1,9 +1,9 @@
 """What can be done with a transaction, and the reasons for which it is done."""
 
-from enum import IntEnum
+from streamcs.columns.codes import Code
 
 
-class Action(IntEnum):
+class Action(Code):
     """What is done with a transaction. Any action but APPROVE is an alert."""
 
     APPROVE = 0
@@ -30,7 +30,7 @@ ACTIONS_BY_WORD = {action.word: action for action in Action} | {
 NO_RULE = -1
 
 
-class ActionReason(IntEnum):
+class ActionReason(Code):
     """Why a transaction got its action. All but the first two set aside the action that was wanted."""
 
     COST_RULE = 0

@@ -1,17 +1,17 @@
 """What the labeller tells the trainer: transactions' features as they were scored, with their labels."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Self
 
 import numpy as np
 
+from streamcs.columns.codes import Code
 from streamcs.columns.compiled import Array
 from streamcs.columns.units import NEVER
 from streamcs.records.transactions import Features
 
 
-class Kind(IntEnum):
+class Kind(Code):
     """What an example is. The first two are rows of a chunk, and the last two change an earlier row."""
 
     SETTLED = 0  # a transaction whose label is final

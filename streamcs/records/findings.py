@@ -15,6 +15,8 @@ class Findings(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
+        if not parts:
+            return cls(Labels.none())
         frauds = [part.frauds for part in parts if part.frauds]
         labels = Labels.concat([Labels.none(), *(part.labels for part in parts)])
         return cls(labels, Decisions.concat(frauds) if frauds else None)

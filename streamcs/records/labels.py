@@ -1,16 +1,16 @@
 """What is learned about a transaction afterwards, from a chargeback or an analyst's verdict."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Self
 
 import numpy as np
 
 from streamcs.columns.batch import Columns
+from streamcs.columns.codes import Code
 from streamcs.columns.compiled import Array
 
 
-class Label(IntEnum):
+class Label(Code):
     """What a transaction turned out to be."""
 
     NONE = 0  # no label has arrived
@@ -19,7 +19,7 @@ class Label(IntEnum):
     UNKNOWN = 3  # it is labelled as not knowable, so it is neither learned from nor priced
 
 
-class StepUp(IntEnum):
+class StepUp(Code):
     """The result of a step-up. It arrives as a label does, so its numbers follow those of `Label`."""
 
     NONE = 0

@@ -6,11 +6,11 @@ and taking a verdict back uncovers exactly what was there before it.
 """
 
 from collections.abc import Iterable
-from enum import IntEnum
 from functools import reduce
 
 import numpy as np
 
+from streamcs.columns.codes import Code
 from streamcs.columns.compiled import Array
 from streamcs.columns.occurrences import NO_ROW, last_of_each, previous_rows
 from streamcs.records.labels import Label, Labels
@@ -21,7 +21,7 @@ _OTHER_LABEL = 0b1111
 _IS_VERDICT = 64
 
 
-class Verdict(IntEnum):
+class Verdict(Code):
     """The values that stand for verdicts in a batch of labels."""
 
     NONE = _IS_VERDICT + Label.NONE  # the analyst is unsure, or has taken the verdict back

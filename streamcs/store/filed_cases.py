@@ -14,8 +14,18 @@ class FiledCases:
     def __init__(self, run: Run | None = None) -> None:
         self._run = run
         self._unsaved = Table(CASE)
+        self._new_id: int | None = None
 
     def __call__(self, ids: Array) -> Array:
+        """A payment that comes alone is asked about as a retry, and again as its case is opened."""
+        if len(ids) == 1 and ids.item() == self._new_id:
+            return np.zeros(1, CASE)
+        cases = self._look_up(ids)
+        if len(ids) == 1 and cases.tobytes() == bytes(CASE.itemsize):
+            self._new_id = ids.item()
+        return cases
+
+    def _look_up(self, ids: Array) -> Array:
         slots = self._unsaved.find(ids)
         cases = np.zeros(len(ids), CASE)
         is_unsaved = slots != ABSENT
@@ -46,5 +56,6 @@ class FiledCases:
         self._unsaved = Table(CASE)
 
     def _hold(self, ids: Array, cases: Array) -> None:
+        self._new_id = None
         slots = self._unsaved.find_or_add(ids, lambda rows: np.ones(len(rows), bool))
         self._unsaved.rows.put(slots, cases)

@@ -127,6 +127,8 @@ class Run:
             rows = self.database.rows(query, *self._seen, *values)
         ids = np.fromiter((id for id, _ in rows), np.int64, len(rows)).view(np.uint64)
         cases = np.frombuffer(b"".join([data for _, data in rows]), CASE)
+        if len(ids) < 2:
+            return ids, cases
         latest = last_of_each(ids)
         return ids[latest], cases[latest]
 

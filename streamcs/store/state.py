@@ -113,9 +113,12 @@ class State:
 
     def are_retries(self, rows: Transactions) -> Array:
         """Which rows are identical to one that the log has, or to an earlier one of these."""
+        is_decided = self.are_decided(rows.id_hash)
+        if len(rows) == 1 and not is_decided.item():
+            return is_decided
         keys = retry_keys(rows, self.schema)
         harshest: dict[int, int] = {}
-        for logged, _ in self.past.with_ids(rows.id_hash[self.are_decided(rows.id_hash)]):
+        for logged, _ in self.past.with_ids(rows.id_hash[is_decided]):
             actions = np.maximum(logged.action, logged.rule_actions())
             harshest |= dict(zip(retry_keys(logged, self.schema).tolist(), actions.tolist(), strict=True))
         earlier = np.array([harshest.get(key, NO_RULE) for key in keys.tolist()], int)
@@ -134,8 +137,9 @@ class State:
 
     def expect_labels_of(self, rows: Transactions, scored_at: Array) -> None:
         """Queue the labels that these rows carry."""
-        at = self._label_times(rows, scored_at)
-        self.engine.expect(Labels(rows.id_hash, rows.label, at=at, time=at))
+        if rows.label.any():
+            at = self._label_times(rows, scored_at)
+            self.engine.expect(Labels(rows.id_hash, rows.label, at=at, time=at))
 
     def receive(self, ids: Array, label: Array) -> None:
         """Apply labels, verdicts or the results of step-ups, as of now."""

@@ -29,6 +29,8 @@ class News(NamedTuple):
         return cls(labels, reports, findings.frauds[by_id[positions]])
 
     def split_before(self, time: int) -> tuple["News", "News"]:
+        if not len(self.labels):
+            return self, self
         count = int(np.searchsorted(self.labels.at, time))
         reports = int(np.searchsorted(self.reports, count))
         return (
