@@ -12,6 +12,7 @@ _MMAP_THRESHOLD = -3
 _ARENA_MAX = -8
 
 _SECONDS_BETWEEN_COLLECTIONS = 0.25
+_WORK_BETWEEN_COLLECTIONS = 0.05  # seconds of CPU
 _SHARE_FOR_COLLECTING = 0.005
 
 
@@ -50,16 +51,18 @@ class GarbageCollector:
     """Collects often, since the Kafka client's few reference cycles hold whole responses.
 
     A collection stops every thread, and takes longer the more objects there are, as in a gateway that has
-    fallen behind. So collections get only a small share of the time.
+    fallen behind. So collections get only a small share of the time, and a process that is idle makes few.
     """
 
     def __init__(self) -> None:
         self._due_at = 0.0
+        self._due_at_work = 0.0
 
     def collect_if_due(self) -> None:
-        if time.monotonic() < self._due_at:
+        if time.monotonic() < self._due_at or time.process_time() < self._due_at_work:
             return
         started = time.thread_time()
         gc.collect()
         cost = time.thread_time() - started
+        self._due_at_work = time.process_time() + _WORK_BETWEEN_COLLECTIONS
         self._due_at = time.monotonic() + max(_SECONDS_BETWEEN_COLLECTIONS, cost / _SHARE_FOR_COLLECTING)

@@ -11,6 +11,7 @@ from kafka.net.compat import KafkaNetClient
 from kafka.net.connection import SaslReauthenticator
 
 from .fetching import PartitionRecords, free_responses_early
+from .long_fetches import LongFetches
 from .socket_reads import use_large_reads
 
 _PAUSE_SECONDS = 0.1
@@ -73,6 +74,7 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
         self._fetcher.PartitionRecords = PartitionRecords
         _ask_new_leaders_for_offsets(self._fetcher)
         _wait_for_tiered_storage(self._fetcher)
+        self.long_fetches = LongFetches(self._fetcher)
         free_responses_early(self._fetcher)
 
 

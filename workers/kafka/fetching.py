@@ -101,7 +101,8 @@ def is_waiting_for_brokers(consumer: Any) -> bool:
         fetcher._paused_partition_records,
     )
     leaders = set(map(fetcher._manager.cluster.leader_for_partition, consumer.assignment()))
-    return not any(at_hand) and leaders <= fetcher._nodes_with_pending_fetch_requests
+    are_on_their_way = leaders <= fetcher._nodes_with_pending_fetch_requests
+    return not any(at_hand) and are_on_their_way and not consumer.long_fetches.is_in_the_way
 
 
 def fetch_ahead_only_when_behind(consumer: Any) -> None:

@@ -136,7 +136,9 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
             # The consumer's own poll would wait on after the join, for partitions that are paused.
             self.consumer._coordinator.poll(1000 * max(seconds, _SECONDS_TO_JOIN))
             return {}
-        return poll(self.consumer, self._settings, seconds)
+        coordinator = self.consumer._coordinator
+        coordinator.poll_heartbeat()  # or a member that rests would seem stuck, and leave its group
+        return poll(self.consumer, self._settings, seconds, may_rest=not coordinator.need_rejoin())
 
     def committed(self, partition: int) -> Position | None:
         """The committed position. This waits for any transaction that has offsets for the partition."""

@@ -29,11 +29,17 @@ def report_gap(settings: WorkerSettings, what: str) -> None:
     _log.error("%s. Carrying on without it, as on_gap says.", what)
 
 
-def poll(consumer: KafkaConsumer, settings: WorkerSettings, seconds: float) -> Polled:
-    """Poll one topic. The result has each partition whose position moved, if only over commit markers."""
+def poll(consumer: KafkaConsumer, settings: WorkerSettings, seconds: float, *, may_rest: bool) -> Polled:
+    """Poll one topic. The result has each partition whose position moved, if only over commit markers.
+
+    If it `may_rest`, the client's own poll is not called while the topic is quiet.
+    """
+    deadline = time.monotonic() + seconds
+    if may_rest and consumer.long_fetches.stays_quiet_for(seconds):
+        return {}
     before = _positions(consumer)
     try:
-        fetched = consumer.poll(seconds * 1000)
+        fetched = consumer.poll(1000 * max(0, deadline - time.monotonic()))
     except OffsetOutOfRangeError as error:
         fetched = {}
         for partition, offset in error.args[0].items():
@@ -104,7 +110,12 @@ class Reader:
     def poll(self, seconds: float = 0) -> Polled:
         if not seconds and is_waiting_for_brokers(self._consumer):
             return {}  # the client's own poll would make two trips to its network thread
-        return poll(self._consumer, self._settings, seconds)
+        return poll(self._consumer, self._settings, seconds, may_rest=True)
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether the last fetch brought nothing, and nothing has come since."""
+        return bool(self._consumer.long_fetches.is_quiet)
 
     def position(self, partition: int) -> int:
         return _positions(self._consumer)[TopicPartition(self.topic, partition)]

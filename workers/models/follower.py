@@ -20,7 +20,7 @@ from .catalog import Challenge, Manifest
 from .store import Store
 
 _log = logging.getLogger(__name__)
-_SECONDS_BETWEEN_LOOKS = 0.25
+_POLL_SECONDS = 1  # a record ends a poll at once
 _SECONDS_AFTER_AN_ERROR = 5
 
 
@@ -61,7 +61,7 @@ class ModelFollower:
         self._in_use: object = None  # the identity of a choice
         self._ensembles: Ensembles
         self._error: BaseException | None = None
-        self._update()
+        self._update(self._store.refresh())
         closed = threading.Event()
         thread = threading.Thread(target=self._follow, args=(closed,), daemon=True, name="models")
         thread.start()
@@ -76,9 +76,9 @@ class ModelFollower:
         return self._ensembles
 
     def _follow(self, closed: threading.Event) -> None:
-        while not closed.wait(_SECONDS_BETWEEN_LOOKS):
+        while not closed.is_set():
             try:
-                self._update()
+                self._update(self._store.poll(_POLL_SECONDS))
             except Exception as error:
                 if not isinstance(error, KafkaError) or is_fatal(error):
                     self._error = error
@@ -86,8 +86,7 @@ class ModelFollower:
                 _log.warning("Cannot read the models topic, so the ensemble stays as it is: %s", error)
                 closed.wait(_SECONDS_AFTER_AN_ERROR)
 
-    def _update(self) -> None:
-        refused_sites = self._store.refresh()
+    def _update(self, refused_sites: list[str]) -> None:
         choice = self._choose(refused_sites)
         if choice.identity == self._in_use:
             return

@@ -20,6 +20,7 @@ from ..feature_sets import FeatureSets
 from ..kafka.blobs import Blob, Blobs
 from ..kafka.cluster import Cluster
 from ..kafka.reader import Reader
+from ..kafka.records import Records
 from ..kafka.topic_names import MANIFESTS, MEMBERS
 from .catalog import CHALLENGE, MANIFEST, Catalog, Challenge, Manifest, RecordKind
 
@@ -31,7 +32,7 @@ class Replaced(Failure):
 
 
 class Store:
-    """The models topic. `catalog` is as of the last `refresh`."""
+    """The models topic. `catalog` is as of the last `refresh` or `poll`."""
 
     def __init__(self, cluster: Cluster, beat: Callable[[], None] = lambda: None) -> None:
         topic = cluster.topics.models
@@ -41,18 +42,32 @@ class Store:
         self._manifests = Blobs(cluster, topic, MANIFESTS, beat)
         self._members = Blobs(cluster, topic, MEMBERS, beat)
         self._offset = self._reader.starts()[MANIFESTS]
+        self._is_following = False
         self.catalog = Catalog()
 
     def refresh(self) -> list[str]:
         """Read the catalog to its end. Returns the site of each record that was refused."""
         end = self._reader.ends()[MANIFESTS]
+        self._is_following = False
         refused_sites = []
         for records in self._reader.read(MANIFESTS, self._offset, end):
-            for record in records:
-                if site := self.catalog.apply(record):
-                    refused_sites.append(site)
+            refused_sites += self._apply(records)
         self._offset = end
         return refused_sites
+
+    def poll(self, seconds: float = 0) -> list[str]:
+        """Take in what comes within this time, which may not be all. It returns what `refresh` does."""
+        if not self._is_following:
+            self._reader.follow({MANIFESTS: self._offset})
+            self._is_following = True
+        fetch = self._reader.poll(seconds).get(MANIFESTS)
+        if not fetch:
+            return []
+        self._offset = fetch.end
+        return self._apply(fetch.records)
+
+    def _apply(self, records: Records) -> list[str]:
+        return [site for record in records if (site := self.catalog.apply(record))]
 
     def member(self, blob: Blob) -> Member:
         return Member.unpack(self._members.get(blob, limits.MEMBER_BYTES))

@@ -58,8 +58,10 @@ class BooksReader:
         return books
 
     def _read_on(self) -> None:
-        start = max(self._offset, self._reader.starts()[POSITIONS])
         end = self._reader.ends()[POSITIONS]
+        if end == self._offset:
+            return
+        start = max(self._offset, self._reader.starts()[POSITIONS])
         for records in self._reader.read(POSITIONS, start, end):
             self._latest.update(zip(records.key.to_pylist(), records.value.to_pylist(), strict=True))
         self._offset = end

@@ -98,7 +98,7 @@ class LogFollower(LogMessages):
                 read, _ = self._intake.labels(fetch.records)  # the labeller reports those that are faulty
                 labels.append(read[np.isin(read.label, _OUTSIDE_LABELS)])
                 rows += len(read)
-            for fetch in self._log.poll(0.1).values():
+            for fetch in self._log.poll(0.25).values():
                 for record in fetch.records:
                     batches.append(self._with_ensemble_if_needed(self.unpack(record)))
                     rows += len(batches[-1].decisions)

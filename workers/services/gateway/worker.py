@@ -56,7 +56,7 @@ class GatewayLoop:
         error = self._sender.error or self._first_answers.error
         if error:
             raise error
-        for fetch in self._answers.poll(0.05).values():
+        for fetch in self._answers.poll(0.1).values():
             self._deliver(fetch.records)
             self._scorers.hear(fetch.records)
             self._broker_heard_at = time.monotonic()

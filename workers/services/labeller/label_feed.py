@@ -20,6 +20,7 @@ class LabelFeed:
     def __init__(self, cluster: Cluster, beat: Callable[[], None]) -> None:
         self.reader = Reader(cluster, cluster.topics.labels, beat)
         self._time_to_ask_for_ends = Every(0.25)
+        self._time_to_ask_if_quiet = Every(1)
         self.complete_until = 0
         self._known_ends: list[int] = []  # where the partitions ended at a certain moment
         self._ends_known_at = 0
@@ -44,7 +45,10 @@ class LabelFeed:
         lags = {number: end - self.reader.position(number) for number, end in enumerate(self._known_ends)}
         if self._has_reached(self._known_ends):
             self.complete_until = self._ends_known_at
-            if self._time_to_ask_for_ends():
+            is_time_to_ask = (
+                self._time_to_ask_if_quiet if self.reader.is_quiet else self._time_to_ask_for_ends
+            )
+            if is_time_to_ask():
                 moment = wall_time()
                 self._known_ends = self.reader.ends()
                 self._ends_known_at = moment

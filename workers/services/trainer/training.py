@@ -162,7 +162,7 @@ class Training:
         for partition, end in self._fetched_until.items():
             self._cursors[partition] = max(self._cursors[partition], (end, 0))
         cluster = self._resources.cluster
-        for partition, fetch in self._resources.labelled.poll(0.1).items():
+        for partition, fetch in self._resources.labelled.poll(0.25).items():
             batches, dead_letters = self._resources.decoder.read(fetch.records, self._cursors[partition])
             cluster.send(Message(cluster.topics.dead_letters, letter) for letter in dead_letters.messages())
             dead_letters.report(self._resources.metrics)
