@@ -14,7 +14,7 @@ from streamcs_workers.console.pages.wording import amount
 from streamcs_workers.console.storage import tables
 from tests.harness.console import RunningConsole, fits_every_width
 from tests.harness.processes import wait_for
-from tests.harness.shop import HOSTILE_ID, KEY, MARKUP, RULES, SETTINGS, load, score
+from tests.harness.shop import HOSTILE_ID, KEY, MARKUP, RULES, load, score
 from tests.samples import records_of
 
 PASSWORD = "a long enough password"
@@ -40,7 +40,9 @@ class Topics:
     """A deployment that was seeded from that state, with its scorer, its labeller and its console."""
 
     def __init__(self, request, shop, folder, closing):
-        self._site = request.getfixturevalue("deploy")(**SETTINGS)
+        self._site = request.getfixturevalue("deploy")(
+            **load(shop.backtested).settings.written(), hash_key=KEY
+        )
         self._site.run("seed", "--state", shop.backtested)
         self._scorer = self._site.start("scorer")
         self._site.start("labeller")

@@ -59,7 +59,8 @@ class Desk:
         with self.console.database.reading() as connection:
             trail = audit.latest(connection, 200)
         mine = [one for one in trail if one.person == self.name and one.detail != "for a test"]
-        return [event for event, _ in {(one.event, one.at) for one in mine}]  # a bulk verdict counts once
+        # A verdict has an entry for each payment of its case.
+        return [one.event for one in mine if not one.event.startswith("verdict") or one.subject == self.id]
 
     def write(self, change):
         with self.console.database.writing() as connection:

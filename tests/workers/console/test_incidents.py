@@ -65,8 +65,10 @@ class Topics:
     days_in_force = 15 / 86_400
 
     def __init__(self, request, folder, closing):
-        self._site = request.getfixturevalue("deploy")(**PRICED)
-        self._site.run("seed", "--state", first_state(folder))
+        state = first_state(folder)
+        settings = StateFile(state).load({"hash_key": KEY}).settings.written()
+        self._site = request.getfixturevalue("deploy")(**settings, hash_key=KEY)
+        self._site.run("seed", "--state", state)
         self._scorer = self._site.start("scorer")
         self._site.start("labeller")
         self._site.start("watcher")
