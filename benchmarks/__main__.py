@@ -74,6 +74,7 @@ ONCE = {
     "entities": scaling.entity_bytes,
     "memory": scaling.worker_memory,
     "local-growth": local.local_growth,
+    "receiver": local.hanging_receiver,
     "failover": failover.failover,
     "payers": payers.payers,
     "payers-cost": payers.cost_of_payers,

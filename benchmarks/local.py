@@ -10,6 +10,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from streamcs.store.state_file import StateFile
 from streamcs_workers.console.storage.database import Database
 from streamcs_workers.console.storage.index_progress import PROGRESS
 from streamcs_workers.timing import wall_time
+from tests.harness.events import WEBHOOK_SECRET, Endpoint
 from tests.harness.live import OnOneMachine, local_site
 from tests.harness.processes import ROOT, environment, free_port, get, spawn, wait_for
 from tests.samples import records_of
@@ -130,6 +132,35 @@ def _asking_for_members(state):
     threading.Thread(target=ask, daemon=True).start()
     yield
     is_over.set()
+
+
+def hanging_receiver(scratch):
+    """A checkout's wait while the shop's URL answers, and while it hangs. A tenth of the payments alert."""
+    payments = records_of(streamcs.simulate(days=15, per_day=1_200).drop(columns="is_fraud"))
+    cost = 0.1 * np.quantile([payment["amount"] for payment in payments], 0.9)
+    requests = iter([(one["id"], one["card"], json.dumps(one).encode()) for one in payments])
+    is_answering = threading.Event()
+    millis = defaultdict(list)
+    with Endpoint() as endpoint:
+        endpoint.answer = lambda: is_answering.wait() and (200, {})
+        webhooks = {"webhook_url": endpoint.url, "webhook_secret": WEBHOOK_SECRET}
+        with local_site(scratch, entity=["card"], base_rate=0.1, cost=float(cost), **webhooks) as site:
+            shop = OnOneMachine(site).start("--deadline", "5s")
+            for name, switch in [("Answers", is_answering.set), ("Hangs", is_answering.clear)] * ROUNDS:
+                switch()
+                some = list(islice(requests, RATE * SECONDS))
+                timed = asyncio.run(at_a_rate(shop.gateway.gateway_port, some, RATE))[
+                    RATE * WARM_UP_SECONDS :
+                ]
+                millis[name].append(1000 * np.quantile([seconds for *_, seconds in timed], 0.99))
+        is_answering.set()
+    assert endpoint.taken
+    show(
+        "A checkout's p99, in ms",
+        ("The receiver", ""),
+        [(name, spread(its, 1)) for name, its in millis.items()],
+    )
+    return {"p99_with_a_hanging_receiver": ratio(millis["Hangs"], millis["Answers"])}
 
 
 def local_growth(scratch):

@@ -5,13 +5,16 @@ import signal
 import time
 
 import numpy as np
+import pandas as pd
 
+from benchmarks.lightness import RELEASE
 from benchmarks.live import Live, deployed
 from benchmarks.measuring import ratio, show, spread
 from benchmarks.throughput import PEERS, ROUNDS, prepare_peers
 from streamcs.columns.units import SECOND, micros
 from tests.harness.deployment import TOKEN
 from tests.harness.processes import children_of, cpu_seconds, proportional_megabytes
+from tests.harness.release import installed
 
 ROLES = ("rekeyer", "scorer", "labeller", "watcher", "trainer")
 CHUNKS_PER_TURN = 6
@@ -45,65 +48,87 @@ class Reports:
         self.sent += len(rows)
 
 
-def pipeline(dataset):
-    """The workers take turns, so that each works flat out on a backlog, as the peer does."""
-    with deployed(dataset, source_topic=f"source-{time.time_ns()}") as site:
-        live = Live(dataset, site)
-        reports = Reports(live)
-        prepare_peers(live)
-        seeded_rows = live.sent
-        seeded_chunks = site.manifests()[-1].chunks
-        workers = {role: site.start(role, *LABELLING * (role == "labeller")).ready() for role in ROLES}
-        for worker in workers.values():
+class Pipeline:
+    """One deployment's workers. They take turns, so that each works flat out on a backlog, as the peer does."""
+
+    def __init__(self, dataset, site, roles):
+        self.live = Live(dataset, site)
+        self.reports = Reports(self.live)
+        self._site = site
+        self._seeded_rows = self.live.sent
+        self._seeded_chunks = site.manifests()[-1].chunks
+        self.workers = {role: site.start(role, *LABELLING * (role == "labeller")).ready() for role in roles}
+        for worker in self.workers.values():
             worker.process.send_signal(signal.SIGSTOP)
         chunk = site.settings.rows_per_chunk
-        count = chunk * min(CHUNKS_PER_TURN, live.left // (ROUNDS * TURNS_PER_ROUND + 2) // chunk)
+        self.count = chunk * min(CHUNKS_PER_TURN, self.live.left // (ROUNDS * TURNS_PER_ROUND + 2) // chunk)
 
-        def is_done(role):
-            sent = live.sent - seeded_rows
-            if role == "rekeyer":
-                return live.has_committed("rekeyer", site.topics.source)
-            if role == "scorer":
-                return live.is_scored()
-            if role == "labeller":
-                return workers[role].metric("ledger_transactions", kind="transactions") >= sent
-            if role == "watcher":
-                return workers[role].metric("watched_transactions_total") >= sent
-            return site.manifests()[-1].chunks >= seeded_chunks + sent // chunk
+    def take_turns(self):
+        """Each worker's µs of CPU a transaction."""
+        self.live.send(self.live.take(self.count)[1])
+        self.reports.send_due()
+        micros_by_role = {}
+        for role, worker in self.workers.items():
+            started = cpu_seconds(worker.process.pid)
+            worker.process.send_signal(signal.SIGCONT)
+            worker.until(lambda role=role: self._is_done(role), "its backlog")
+            worker.process.send_signal(signal.SIGSTOP)
+            micros_by_role[role] = (cpu_seconds(worker.process.pid) - started) / self.count * 1e6
+        return micros_by_role
 
-        def take_turns():
-            """Each worker's µs of CPU a transaction."""
-            live.send(live.take(count)[1])
-            reports.send_due()
-            for role, worker in workers.items():
-                started = cpu_seconds(worker.process.pid)
-                worker.process.send_signal(signal.SIGCONT)
-                worker.until(lambda role=role: is_done(role), "its backlog")
-                worker.process.send_signal(signal.SIGSTOP)
-                yield (cpu_seconds(worker.process.pid) - started) / count * 1e6
+    def round(self):
+        return pd.DataFrame([self.take_turns() for _ in range(TURNS_PER_ROUND)]).mean()
 
-        list(take_turns())  # a warm-up
-        by_round = []
+    def _is_done(self, role):
+        site, live = self._site, self.live
+        sent = live.sent - self._seeded_rows
+        if role == "rekeyer":
+            return live.has_committed("rekeyer", site.topics.source)
+        if role == "scorer":
+            return live.is_scored()
+        if role == "labeller":
+            return self.workers[role].metric("ledger_transactions", kind="transactions") >= sent
+        if role == "watcher":
+            return self.workers[role].metric("watched_transactions_total") >= sent
+        return site.manifests()[-1].chunks >= self._seeded_chunks + sent // site.settings.rows_per_chunk
+
+
+def pipeline(dataset):
+    """Each round has today's workers, the peer, and the release's workers, which have no watcher."""
+
+    def site_of(**settings):
+        patient = {"session_timeout": "5m", "stall_timeout": "30m"}  # since they are stopped between turns
+        return deployed(dataset, source_topic=f"source-{time.time_ns()}", **patient, **settings)
+
+    with site_of() as site, site_of(kinds=None, derived=None) as its_site:
+        its_site.variables = {"PYTHONPATH": installed(RELEASE), "PYTHONDONTWRITEBYTECODE": ""}
+        ours = Pipeline(dataset, site, ROLES)
+        release = Pipeline(dataset, its_site, [role for role in ROLES if role != "watcher"])
+        prepare_peers(ours.live)
+        ours.take_turns(), release.take_turns()  # a warm-up
+        rounds = []
         for _ in range(ROUNDS):
-            starts = live.ends()
-            ours = np.mean([list(take_turns()) for _ in range(TURNS_PER_ROUND)], axis=0)
-            by_round.append([*ours, live.time_peer("confluent_worker", starts, count * TURNS_PER_ROUND)])
-        workers["trainer"].process.send_signal(signal.SIGCONT)
-        held_back = workers["trainer"].metric("members_held_back_total")
+            starts = ours.live.ends()
+            today = ours.round()
+            peer = ours.live.time_peer("confluent_worker", starts, ours.count * TURNS_PER_ROUND)
+            rounds.append((today, peer, release.round()))
 
-    micros_by_name = dict(zip([*ROLES, "peer"], np.transpose(by_round), strict=True))
-    without_watcher = micros_by_name["scorer"] + micros_by_name["labeller"] + micros_by_name["trainer"]
-    together = without_watcher + micros_by_name["watcher"]
-    rows = [(f"The {role}", spread(micros_by_name[role], 1)) for role in ROLES]
-    rows += [("All but the rekeyer", spread(together, 1))]
-    rows += [(PEERS["confluent_worker"], spread(micros_by_name["peer"], 1))]
-    title = f"{dataset.name}: {ROUNDS} rounds of {count * TURNS_PER_ROUND:,}, with {reports.sent:,} reports"
-    show(title, ("Worker", "µs of CPU a transaction"), rows)
-    print(f"The gate held back {held_back:.0f} members.")
+    today, peer, earlier = zip(*rounds, strict=True)
+    today, earlier = pd.DataFrame(today), pd.DataFrame(earlier)
+    together, together_earlier = (its.drop(columns="rekeyer").sum(axis=1) for its in (today, earlier))
+    rows = [
+        (f"The {role}", spread(today[role], 1), spread(earlier[role], 1) if role in earlier else "")
+        for role in ROLES
+    ]
+    rows += [("All but the rekeyer", spread(together, 1), spread(together_earlier, 1))]
+    rows += [(PEERS["confluent_worker"], spread(peer, 1), "")]
+    size = f"{ROUNDS} rounds of {ours.count * TURNS_PER_ROUND:,}, with {ours.reports.sent:,} reports"
+    show(f"{dataset.name}, in µs of CPU a transaction: {size}", ("Worker", "Today", RELEASE), rows)
     return {
-        "pipeline_vs_confluent_worker": ratio(micros_by_name["peer"], together),
-        "watcher_share_of_pipeline": ratio(micros_by_name["watcher"], without_watcher),
-        "rekeyer_vs_scorer": ratio(micros_by_name["scorer"], micros_by_name["rekeyer"]),
+        "pipeline_vs_confluent_worker": ratio(peer, together),
+        "pipeline_vs_release": ratio(together, together_earlier),
+        "watcher_share_of_pipeline": ratio(today.watcher, together - today.watcher),
+        "rekeyer_vs_scorer": ratio(today.scorer, today.rekeyer),
     }
 
 

@@ -125,6 +125,7 @@ class Site(ExitStack):
     def __init__(self, folder, **settings):
         super().__init__()
         self.values = settings
+        self.variables = {}  # for every process that it starts
         self.settings = WorkerSettings.of(self.values)
         if "hash_key" not in settings:  # the key that the workers will find
             self.settings = with_new_key(self.settings, Progress())
@@ -135,14 +136,14 @@ class Site(ExitStack):
         (self.folder / "streamcs.toml").write_text(tomlkit.dumps(written))
 
     def start(self, role, *flags, patch="", **variables):
-        worker = Worker(self, role, flags, variables, patch)
+        worker = Worker(self, role, flags, self.variables | variables, patch)
         self.callback(worker.kill)
         return worker
 
     def run(self, *arguments, status=0, **variables):
         with tempfile.TemporaryDirectory() as folder:
             logs = [Path(folder) / name for name in ("out", "errors")]
-            self.callback((process := launch(arguments, self.folder, variables, logs)).kill)
+            self.callback((process := launch(arguments, self.folder, self.variables | variables, logs)).kill)
             done = subprocess.CompletedProcess(arguments, process.wait(900), *map(Path.read_text, logs))
         assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
         return done
