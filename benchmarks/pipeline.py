@@ -49,7 +49,7 @@ class Reports:
 
 
 class Pipeline:
-    """One deployment's workers. They take turns, so that each works flat out on a backlog, as the peer does."""
+    """A deployment's workers take turns, so that each works flat out on a backlog, as the peer does."""
 
     def __init__(self, dataset, site, roles):
         self.live = Live(dataset, site)
