@@ -1,6 +1,6 @@
 """The cost rule: what each action gains over approving, and so which action is best."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -123,7 +123,7 @@ class Prices(NamedTuple):
         return [(action, mask) for action, mask in zip(ALERTS, masks, strict=True) if mask.any()]
 
 
-def _chosen(action: Array | Action, by_action: list[float | Array]) -> Array:
+def _chosen(action: Array | Action, by_action: list[Any]) -> Array:
     if isinstance(action, Action):
         return np.asarray(by_action[action], float)
     return np.asarray(np.choose(action, by_action))
