@@ -57,7 +57,8 @@ def with_stored_key(settings: AnySettings, hash_check: str) -> AnySettings:
         if Hasher(key).check == hash_check:
             return replace(settings, hash_key=key)
     raise InputError(
-        "What is stored was made with a hash_key that is not here. Set STREAMCS_HASH_KEY to it. "
+        "What is stored was made with a hash_key that is not here. Set STREAMCS_HASH_KEY to it, "
+        "or in Python, give it as hash_key. "
         "If streamcs made the key, it is in ~/.config/streamcs/hash.key on the machine that did."
     )
 

@@ -15,7 +15,7 @@ def why_not_priceable(rulebook: Rulebook, vocabulary: Vocabulary) -> Iterator[st
     for rule in rulebook.rules:
         condition = rule.condition
         for field in condition.fields_not_logged:
-            yield f"the decision log does not keep {field}"
+            yield f"the decision log does not keep {field!r}"
         spelled = [raw.field for raw in condition.compared_fields if _is_kept_as_written(raw, vocabulary)]
         for field in (*condition.needs_spellings, *spelled):
             yield f"the decision log has only hashes of {field}, in which no range or other spelling is found"

@@ -13,7 +13,7 @@ def test_the_compose_files_commands_run_from_traffic_to_members_and_a_ledger(tmp
             'streamcs:ledger_transactions:sum{kind="transactions"} > 100',
         ):
             wait_for(lambda query=query: prometheus.query(query), query, 120)
-        assert prometheus.query("sum(up)") == [5]
+        assert prometheus.query("sum(up)") == [6]
         assert prometheus.query(
             "sum(streamcs_dead_letters_total) + sum(streamcs_miskeyed_transactions_total)"
         ) == [0]

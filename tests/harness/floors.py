@@ -4,7 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-_EXTRAS_FOR_USERS = ("registry", "protobuf", "msk", "console")
+_EXTRAS_FOR_USERS = ("geoip", "notify", "registry", "protobuf", "msk", "console")
 
 
 def floors():

@@ -34,7 +34,9 @@ def channels_in(urls: str) -> list[Channel]:
     try:
         from apprise import Apprise
     except ImportError:
-        raise InputError("Notices need their extra. Install it with: pip install '.[notify]'") from None
+        raise InputError(
+            "Notices need their extra. Install it with: pip install '.[console,notify]'"
+        ) from None
     services = Apprise()
     if not services.add(urls):
         raise InputError("notify has a URL that Apprise cannot use.")

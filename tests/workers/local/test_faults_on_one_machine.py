@@ -7,11 +7,11 @@ from tests.faults import local
 JOURNAL = "from streamcs.store.journal import Journal; commit = Journal.commit\n"
 BREAKS = {
     "it stores no answer": (
-        JOURNAL + "Journal.commit = lambda self, entries, last, answers: commit(self, entries, last, [])",
+        JOURNAL + "Journal.commit = lambda self, entries, last, answers, _: commit(self, entries, last, [])",
         {"payments decided twice"},
     ),
     "it tells a retry something else": (
-        JOURNAL + "Journal.commit = lambda self, entries, last, answers: commit(self, entries, last, "
+        JOURNAL + "Journal.commit = lambda self, entries, last, answers, _: commit(self, entries, last, "
         "[one._replace(reply=one.reply.replace(b'approve', b'review')) for one in answers])",
         {"answers that changed"},
     ),

@@ -86,10 +86,8 @@ def test_card_testing_is_caught_across_partitions_as_in_the_backtest(deploy):
     rules.write_text(RULES[RULES.index('[[rule]]\nname = "card') :])
     tried = json.loads(site.run("rules", "try", rules, "--json").stdout)["rules"]
     for name, hits, added in (("card-testing", 479, 479 * 11), ("stolen", 1, -90)):
-        assert tried[name] == offline[name] and (offline[name]["hits"], offline[name]["added_benefit"]) == (
-            hits,
-            added,
-        )
+        assert tried[name] == offline[name] | {"waiting": 0, "added_if_fraud": added}
+        assert (offline[name]["hits"], offline[name]["added_benefit"]) == (hits, added)
         assert sum(scorer.metric("rule_hits_total", rule=name) for scorer in scorers) == hits
         assert labeller.metric("rule_added_money", rule=name) == added
     assert labeller.metric("rule_transactions", kind="right") == 479
