@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e
 # A file at a time, so that its fixtures are made once, in the order that tests/conftest.py gives.
+# No threads that spin, and no memory handed back to the kernel only to be faulted in again.
+LIGHTLY := OPENBLAS_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
 IN_PARALLEL := -n 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test lint floors faults bench stack
@@ -14,7 +16,7 @@ test floors: export OPENBLAS_NUM_THREADS = 1
 
 test: .venv/installed-dev
 	$(BIN)/python -c "from streamcs_workers.services.loop.warm_up import warm_up; warm_up()"  # once, not in each process
-	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
+	$(LIGHTLY) $(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -32,6 +32,7 @@ from benchmarks import (
     scaling,
     slow_streams,
     stages,
+    storm,
     switching,
     throughput,
 )
@@ -75,6 +76,7 @@ ONCE = {
     "memory": scaling.worker_memory,
     "local-growth": local.local_growth,
     "receiver": local.hanging_receiver,
+    "storm": storm.after_a_storm,
     "failover": failover.failover,
     "payers": payers.payers,
     "payers-cost": payers.cost_of_payers,
@@ -83,7 +85,9 @@ ONCE = {
     "idle": lightness.idle,
 }
 WITHOUT_A_BROKER = {"kernel", "training", "parsers", "backtest"}
-BY_DEFAULT = [name for name in OF_SPEED | ONCE if name not in ("reasons", "replay", "failover", "payers")]
+BY_DEFAULT = [
+    name for name in OF_SPEED | ONCE if name not in ("reasons", "replay", "failover", "payers", "storm")
+]
 WIDE_BY_DEFAULT = {"throughput", "stages", "gateway", "training"}
 SUFFIXES = {"handbook": "", "simulated": "", "ieee": "_wide"}
 

@@ -74,6 +74,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that was imported
+    gc.set_threshold(50_000)
 
 
 def _turn(item):

@@ -307,7 +307,9 @@ def test_leaks_and_mangled_ids_are_warned_of_and_honest_columns_are_not(caplog):
     ],
 )
 def test_files_as_they_were_found(public_data, name, settings, expected, few_trees):
-    assert expected.items() <= vars(streamcs.backtest(public_data / "as-found" / name, **settings)).items()
+    unrefreshed = {"chunk_size": 5_000}  # since one file spans 18 years
+    summary = streamcs.backtest(public_data / "as-found" / name, **unrefreshed | settings)
+    assert expected.items() <= vars(summary).items()
 
 
 def test_a_file_that_a_browser_unpacked_but_did_not_rename_opens(clean):

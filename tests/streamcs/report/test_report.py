@@ -24,7 +24,7 @@ def hostile(payments, few_trees):
 
 def test_the_report_is_whole_offline_and_users_text_stays_text(hostile):
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
+        page = playwright.chromium.launch(executable_path=program("chromium-headless-shell")).new_page()
         events = []
         page.on("console", lambda message: events.append(message.text))
         page.on("pageerror", events.append)

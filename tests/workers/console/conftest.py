@@ -43,7 +43,7 @@ def browser():
     """For a module and no longer, since Playwright keeps an event loop running in this thread."""
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
+        yield playwright.chromium.launch(executable_path=program("chromium-headless-shell"))
 
 
 @pytest.fixture

@@ -111,7 +111,9 @@ def reload_until(page, is_there, what):
     wait_for(lambda: page.reload() and is_there(), what, 30, pause=0.5)
 
 
-def look(page, name):
+def look(source, page, name):
+    if not isinstance(source, DailyFiles):  # the others have the same pages
+        return
     fits_every_width(page, name)
     results = Axe().run(page)
     assert not results.violations_count, results.generate_report()
@@ -129,18 +131,18 @@ def test_an_incident_appears_and_its_rule_stops_payments_until_it_expires(
 
     assert not source.declined(between(12, 13))
     page.get_by_role("link", name=f"product is {MARKUP}").wait_for()
-    look(page, "incidents")
+    look(source, page, "incidents")
     page.goto("/")
     reload_until(page, page.get_by_text("has 10 payments").count, "the sample to join the queue")
     expect(page.get_by_text("a sample of incident 1")).to_have_count(10)
-    look(page, "queue-with-a-sample")
+    look(source, page, "queue-with-a-sample")
 
     page.get_by_role("link", name="Incident 1", exact=True).click()
     attacked = str((between(12, 13).attack == "it").sum())
     reload_until(page, lambda: page.inner_text("#payments") == attacked, "its figures")
     expect(page.locator("#when")).to_contain_text("issuer == 777")
     expect(page.get_by_text("it would have hit no honest payment")).to_be_visible()
-    look(page, "incident")
+    look(source, page, "incident")
     page.get_by_label("Action").select_option("decline")
     page.get_by_role("spinbutton").fill(f"{source.days_in_force:f}")
     page.get_by_role("button", name="Publish the rule").click()
@@ -162,7 +164,7 @@ def test_an_incident_appears_and_its_rule_stops_payments_until_it_expires(
     source.console.until(lambda: not source.console.undelivered(), "the verdicts to go out")
     source.declined(between(14.4, 14.5))
     reload_until(page, page.locator("#reaction").count, "P to be raised")
-    look(page, "incident-with-verdicts")
+    look(source, page, "incident-with-verdicts")
 
     page.get_by_role("button", name="This is expected").click()
     page.get_by_text("Expected", exact=True).wait_for()

@@ -4,13 +4,10 @@ import time
 import pandas as pd
 import pytest
 
-import streamcs
 from streamcs.records.standing_label import VERDICT_FIELD
 from tests import online_orders
-from tests.harness.deployment import Deployment
 from tests.online_orders import SETTINGS, attack, day, in_order, orders, payments_of
 from tests.samples import records_of
-from tests.storm import COST, STORM_DAY, earned_after_it, shop_with_a_storm
 
 pytestmark = pytest.mark.kafka
 
@@ -90,39 +87,3 @@ def test_a_payment_a_minute_after_the_tenth_verdict_is_alerted_on_and_a_storm_is
     watcher.until(lambda: incidents(site)[0]["expected"], "it to be expected")
     assert "Incident 1, expected" in site.run("incidents").stdout
     assert "no incident 9" in site.run("incidents", "--expected", "9", status=2).stderr
-
-
-def test_after_a_storm_ordinary_payments_earn_what_they_would_have(brokers, tmp_path):
-    """Each three days' payments and reports are sent at once, and then give a member."""
-    shop = shop_with_a_storm(days=STORM_DAY + 30)
-    settings = shop.settings | {"hash_key": "a key"}
-    past = shop.ordinary[shop.ordinary.time < shop.start].drop(columns="is_fraud")
-    state = tmp_path / "state"
-    streamcs.backtest(
-        past, labels=shop.reports[shop.reports.reported_at < shop.start], state=state, **settings
-    )
-
-    def earned(payments, site):
-        site.run("seed", "--state", state)
-        scorer, watcher, labeller, trainer = map(site.start, ("scorer", "watcher", "labeller", "trainer"))
-        labels = shop.reports[shop.reports.id.isin(payments.id)]
-        sent = heard = 0
-        for _, rows in payments[len(past) :].groupby(pd.Grouper(key="time", freq="3D")):
-            due = labels[labels.reported_at.between(rows.time.min() - pd.Timedelta(days=3), rows.time.min())]
-            site.send(site.topics.labels, records_of(due.assign(is_fraud=True)), "id")
-            labeller.reaches_at_least(heard := heard + len(due), "labels_read")
-            site.send(site.topics.transactions, records_of(rows.drop(columns="is_fraud")), "card")
-            sent += len(rows)
-            scorer.reaches(sent, "transactions_total")
-            watcher.reaches(sent, "watched_transactions_total")
-            labeller.reaches(sent, "ledger_transactions", kind="pending_transactions")
-            site.store.set_request("local", is_wanted=True)
-            trainer.until(lambda: site.store.refresh() or not site.store.catalog.requests, "a member")
-            scorer.reaches(1, "ensemble_info", version=site.manifests()[-1].version)
-        return earned_after_it(shop, [alert["id"] for alert in site.messages(site.topics.alerts)])
-
-    with Deployment(brokers, tmp_path, partitions=1, **settings) as site:
-        without = earned(shop.ordinary, site)
-    assert without > 100 * COST
-    with Deployment(brokers, tmp_path, partitions=1, **settings) as site:
-        assert earned(shop.payments, site) >= 0.95 * without
