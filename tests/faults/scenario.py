@@ -4,6 +4,7 @@ python -m tests.faults.scenario [--faults 300] [--seed 0]
 """
 
 import argparse
+import os
 import random
 import shutil
 import statistics
@@ -20,7 +21,7 @@ from tests.faults import checker, hand_over, local
 from tests.faults.callers import Callers
 from tests.faults.faults import ROLES, Faults
 from tests.faults.traffic import Traffic
-from tests.harness import forked
+from tests.harness import few_trees, forked
 from tests.harness.broker import IMPATIENT, ThreeBrokers
 from tests.harness.deployment import Deployment
 
@@ -123,6 +124,7 @@ def main():
         counts, recoveries = run(folder, plan(given.faults, given.seed), given.seed, say)
         counts["scores lost or doubled in a hand-over"] = unsound
     if given.local_faults:
+        os.environ[few_trees.VARIABLE] = "1"  # so that training keeps up, in a server that lives for seconds
         on_one_machine = local.run(folder, given.local_faults, given.seed, say)
         counts |= {f"{name}, on one machine": count for name, count in on_one_machine.items()}
     for name, count in counts.items():
