@@ -226,6 +226,7 @@ class Form:
     outdated_when: Callable | None = None  # None if it can replace nobody's work
     refused_while: Callable = Desk.the_database_is_away
     needs_session: bool = True
+    stays_on_its_page: bool = False
 
 
 PUBLISHING = {"refused_while": Desk.someone_publishes}
@@ -299,7 +300,7 @@ FORMS = {
         **PUBLISHING,
     ),
     "lists.html /lists/look-up": Form(
-        "/lists", "Look up", None, "No list holds", {"value": "1"}, enter_sends=True
+        "/lists", "Look up", None, "No list holds", {"value": "1"}, enter_sends=True, stays_on_its_page=True
     ),
     "macros.html /lists/add-entity": Form(
         lambda desk: desk.a_list() and desk.an_approved_payment(),
@@ -399,6 +400,7 @@ class Filled:
         self.url = self.page.url
         self.scope = self.page.locator(form.within.format_map(vars(desk)))
         self.fill()
+        expect(self.page.locator(".htmx-request")).to_have_count(0)  # such as a case's, to reserve it
         self._events_before = desk.events().count(form.event)
 
     def fields(self):
@@ -510,7 +512,9 @@ def after_a_lapse(filled):
         )
     )
     filled.send()
-    expect(page.get_by_text("Your session has lapsed").first).to_be_visible()
+    told = page.locator("#lapsed" if filled.form.stays_on_its_page else "#notice")
+    expect(told).to_contain_text("Your session has lapsed")
+    expect(told).to_be_visible()
     assert not filled.times_done()
     desk.sign_in()
     if "/sign-in" in page.url:
