@@ -161,6 +161,11 @@ class Cluster(ExitStack):
             raise Failure(f"The topic {topic} does not exist. Run: streamcs topics create")
         return len(description["partitions"])
 
+    def id_of(self, topic: str) -> str:
+        """A topic that was deleted and made again has another."""
+        (description,) = self.admin.describe_topics([topic])
+        return str(description.get("topic_id"))
+
     def require(self, *topics: str | None) -> None:
         """Fail now, and by name, if one of these topics is missing or forbidden."""
         for topic in topics:

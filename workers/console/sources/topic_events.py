@@ -29,8 +29,7 @@ class AlertReader:
 
     def __init__(self, cluster: Cluster) -> None:
         self._reader = Reader(cluster, cluster.topics.alerts)
-        (description,) = cluster.admin.describe_topics([cluster.topics.alerts])
-        self._topic_id = str(description.get("topic_id"))
+        self._topic_id = cluster.id_of(cluster.topics.alerts)
 
     def alerts(self, position: str) -> AlertNews:
         reader = self._reader

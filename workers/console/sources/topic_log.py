@@ -84,7 +84,7 @@ class LogFollower(LogMessages):
         self._last_position: str | None = None
         self._time_to_ask = Every(2)
         self._answered_at = time.monotonic()
-        self._log_id = self._ask_for_log_id()
+        self._log_id = cluster.id_of(self._log.topic)
 
     def news(self, position: str) -> News:
         self._check_on_the_broker()
@@ -139,12 +139,8 @@ class LogFollower(LogMessages):
             return
         self._answered_at = time.monotonic()
         has_grown = self._cluster.partitions(self._labels.topic) != self._labels.partitions
-        if has_grown or self._ask_for_log_id() != self._log_id:
+        if has_grown or self._cluster.id_of(self._log.topic) != self._log_id:
             raise Unreachable("The deployment's topics have changed.")
-
-    def _ask_for_log_id(self) -> str:
-        (description,) = self._cluster.admin.describe_topics([self._log.topic])
-        return str(description.get("topic_id"))
 
 
 def _follow(reader: Reader, offsets: list[int]) -> None:
