@@ -13,6 +13,7 @@ from benchmarks.throughput import MOST_PER_ROUND, score_backlog
 from streamcs.columns.units import DAY
 from streamcs.features.featuriser import layout_of
 from streamcs.limits import LOG_BYTES
+from streamcs.policy.prices import Prices
 from streamcs_workers.messages.stored_batches import DECISIONS, Stamp
 from streamcs_workers.timing import wall_time
 from tests.harness.processes import cpu_seconds, memory_megabytes
@@ -37,7 +38,7 @@ class Log:
 
     def send(self, count):
         site, end = self._site, self.sent + count
-        stamp = Stamp(layout_of(site.schema).fingerprint, cost=site.settings.cost)
+        stamp = Stamp(layout_of(site.schema).fingerprint, all_prices=Prices.of(site.settings).as_numbers())
         while self.sent < end:
             rows = np.arange(self.sent, min(end, self.sent + _ROWS_PER_BATCH))
             ids, at = pa.array(rows).cast(pa.string()), self.scored_at(rows)

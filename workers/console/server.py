@@ -20,6 +20,7 @@ from streamcs.schema import Schema
 
 from ..cases.archive import state_folder
 from ..errors import Failure
+from ..http_server import HttpServer
 from ..local.backup import console_database_of, copy_database
 from ..monitoring import server as monitoring
 from ..settings import WorkerSettings
@@ -195,7 +196,7 @@ class ConsoleServer:
             jobs.stop()
 
 
-def _http_server(app: FastAPI) -> uvicorn.Server:
+def _http_server(app: FastAPI) -> HttpServer:
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -206,4 +207,4 @@ def _http_server(app: FastAPI) -> uvicorn.Server:
         timeout_graceful_shutdown=5,
         timeout_keep_alive=620,  # longer than a load balancer's, which must be the one to close
     )
-    return uvicorn.Server(config)
+    return HttpServer(config)

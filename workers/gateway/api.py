@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from streamcs.schema import Schema
 
 from ..errors import Failure
+from ..http_server import HttpServer
 from ..messages.alerts import VERSION
 from ..messages.answers import Answer, Fallback
 from ..monitoring.metrics import GatewayMetrics
@@ -113,7 +114,7 @@ def _json(schema: dict[str, Any]) -> dict[str, Any]:
     return {"application/json": {"schema": schema}}
 
 
-class _Uvicorn(uvicorn.Server):
+class _Uvicorn(HttpServer):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """They are the worker's, which first answers the requests that it holds."""

@@ -56,7 +56,7 @@ class Sender:
     def _run(self, closed: threading.Event) -> None:
         try:
             while not closed.is_set():
-                requests = self._pending.take_unsent(0.2)
+                requests = self._pending.take_unsent(0.5)
                 if not requests:
                     continue
                 self._send_transactions(of_kind(RequestKind.TRANSACTION, requests))

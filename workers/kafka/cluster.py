@@ -18,6 +18,7 @@ from ..errors import Failure, Unreachable
 from ..settings import WorkerSettings
 from .client_settings import passed_through, refuse_unsupported_brokers, security_options
 from .failover import Consumer
+from .long_fetches import Rest
 from .producer import Producer
 from .records import Headers
 from .socket_reads import Selector
@@ -81,6 +82,7 @@ class Cluster(ExitStack):
         super().__init__()
         self.settings = settings
         self.topics = Topics.of(settings)
+        self.rest = Rest()
         refuse_unsupported_brokers(settings)
         self._producers: list[Producer] = []  # those that last as long as the connection
         self._passed_through = passed_through(settings)
@@ -99,6 +101,7 @@ class Cluster(ExitStack):
         """A new consumer, whose polls give `Records`."""
         consumer = self._connect(Consumer, FETCHING | options)
         self.callback(_quietly, lambda: consumer.close(autocommit=False, timeout_ms=2_000))
+        self.rest.add(consumer.long_fetches)
         return consumer
 
     def new_producer(self, **options: Any) -> Producer:

@@ -12,10 +12,14 @@ from kafka.errors import RetriableError
 
 from .cluster import TIMEOUT_MS, TIMEOUT_SECONDS, Cluster
 from .fetching import fetch_ahead_only_when_behind
+from .long_fetches import Rest
 from .reader import Polled, lags, poll
 
 _SECONDS_TO_JOIN = 0.25
-_HEARTBEAT_MS = 250  # a member learns from its next heartbeat that another has come or gone
+# A member learns from its next heartbeat that another has come or gone.
+_URGENT_HEARTBEAT_MS = 250
+_HEARTBEATS_PER_SESSION = 5
+_LONGEST_HEARTBEAT_MS = 3_000
 
 
 class Assignment(NamedTuple):
@@ -80,10 +84,18 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
 
     A newly assigned partition is paused until the worker has restored its state and calls `start`.
     If the topic is not shared, one member reads all of it, new partitions too.
+    It `is_urgent` if payments wait while its group hands partitions over.
     """
 
     def __init__(
-        self, cluster: Cluster, name: str, topic: str, *, is_shared: bool = True, **options: Any
+        self,
+        cluster: Cluster,
+        name: str,
+        topic: str,
+        *,
+        is_shared: bool = True,
+        is_urgent: bool = True,
+        **options: Any,
     ) -> None:
         self.topic = topic
         self._settings = cluster.settings
@@ -92,14 +104,16 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
             options |= {"partition_assignment_strategy": [_AllToOne], "metadata_max_age_ms": 1000}
         session_ms = int(cluster.settings.session_timeout.total_seconds() * 1000)
         stall_ms = int(cluster.settings.stall_timeout.total_seconds() * 1000)
+        usual_heartbeat_ms = min(session_ms // _HEARTBEATS_PER_SESSION, _LONGEST_HEARTBEAT_MS)
         self.consumer = cluster.consumer(
             group_id=cluster.group_id(name),
             session_timeout_ms=session_ms,
-            heartbeat_interval_ms=_HEARTBEAT_MS,
+            heartbeat_interval_ms=_URGENT_HEARTBEAT_MS if is_urgent else usual_heartbeat_ms,
             max_poll_interval_ms=max(session_ms, stall_ms),
             **options,
         )
         fetch_ahead_only_when_behind(self.consumer)
+        _wake_for_a_rebalance(self.consumer._coordinator, cluster.rest)
         self.consumer.subscribe([topic], listener=self)
         self.consumer.partitions_for_topic(topic)  # or its first join could share out no partitions
 
@@ -112,6 +126,12 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         if assignment.generation.generation_id < 0:  # an evicted member's, which brokers do not fence
             return None
         return assignment
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether its group is settled, the last fetch brought nothing, and nothing has come since."""
+        is_settled = self.assignment and not self.consumer._coordinator.need_rejoin()
+        return bool(is_settled and self.consumer.long_fetches.is_quiet)
 
     # These three run on the client's network thread, where almost nothing is allowed.
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
@@ -169,3 +189,13 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def topic_partition(self, partition: int) -> TopicPartition:
         return TopicPartition(self.topic, partition)
+
+
+def _wake_for_a_rebalance(coordinator: Any, rest: Rest) -> None:
+    request_rejoin = coordinator.request_rejoin
+
+    def request_and_wake() -> None:
+        request_rejoin()
+        rest.wake()
+
+    coordinator.request_rejoin = request_and_wake

@@ -4,8 +4,10 @@ A broker answers a fetch as soon as it has a record, so a long wait delays none.
 a connection at a time. So a long fetch has a connection of its own, and is dropped if it is in the way.
 """
 
+import math
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from kafka import TopicPartition
@@ -13,6 +15,7 @@ from kafka.protocol.consumer import FetchRequest
 from kafka.protocol.metadata import MetadataResponse
 
 _LONG_WAIT_MS = 10_000
+_SECONDS_TO_SETTLE = 3  # after a record, in which a loop finishes what that has started
 Offsets = Mapping[TopicPartition, int]
 
 
@@ -20,6 +23,9 @@ class LongFetches:
     """When a fetch brings nothing, this makes the next one for the same offsets a long one."""
 
     def __init__(self, fetcher: Any) -> None:
+        self.on_waking: Callable[[], None] = lambda: None  # it is called as a long fetch ends
+        self.records_came_at = -math.inf
+        self.polled_at = -math.inf
         self._fetcher = fetcher
         self._network = fetcher._manager
         self._wait_ms = min(_LONG_WAIT_MS, self._network.config["request_timeout_ms"] // 2)
@@ -44,6 +50,10 @@ class LongFetches:
     def is_in_the_way(self) -> bool:
         """Whether a partition must wait for a long fetch that does not ask for it, as after a seek."""
         return bool(self._waiting) and not self._brokers_to_ask().isdisjoint(list(self._waiting))
+
+    def needs_attention(self, since: float) -> bool:
+        """Whether records have come since then, or it has been polled since then and is not quiet."""
+        return self.records_came_at > since or (self.polled_at > since and not self.is_quiet)
 
     def stays_quiet_for(self, seconds: float) -> bool:
         """Wait while it is quiet, which takes no trip to the client's network thread."""
@@ -81,7 +91,9 @@ class LongFetches:
     def _note_if_empty(self, broker: int, offsets: Offsets, sent: float, response: Any) -> None:
         answers = [answer for topic in response.responses for answer in topic.partitions]
         has_failed = getattr(response, "error_code", 0) or any(answer.error_code for answer in answers)
-        if not has_failed and not any(answer.records for answer in answers):
+        if any(answer.records for answer in answers):
+            self.records_came_at = time.monotonic()
+        elif not has_failed:
             self._came_empty[broker] = offsets
         self._handle_response(broker, offsets, sent, response)
 
@@ -105,6 +117,31 @@ class LongFetches:
         self._end_fetch(broker, outcome)
         if self._waiting.pop(broker, None):
             self._one_has_ended.set()
+            self.on_waking()
+
+
+class Rest:
+    """Lets a loop that reads several topics sleep until any of them has news."""
+
+    def __init__(self) -> None:
+        self._consumers: list[LongFetches] = []
+        self._woken = threading.Event()
+
+    def add(self, consumer: LongFetches) -> None:
+        self._consumers.append(consumer)
+        consumer.on_waking = self.wake
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def take(self, seconds: float) -> bool:
+        """Sleep for at most this long, if every topic has been quiet for a while. Returns whether it did."""
+        self._woken.clear()
+        lately = time.monotonic() - _SECONDS_TO_SETTLE
+        if any(consumer.needs_attention(since=lately) for consumer in self._consumers):
+            return False
+        self._woken.wait(seconds)
+        return True
 
 
 def _second_name(broker: object) -> str:

@@ -108,6 +108,7 @@ class Reader:
             self.set_paused(partition, False)
 
     def poll(self, seconds: float = 0) -> Polled:
+        self._consumer.long_fetches.polled_at = time.monotonic()
         if not seconds and is_waiting_for_brokers(self._consumer):
             return {}  # the client's own poll would make two trips to its network thread
         return poll(self._consumer, self._settings, seconds, may_rest=True)

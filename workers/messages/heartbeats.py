@@ -13,8 +13,10 @@ import msgspec
 from ..kafka.cluster import Cluster
 from ..kafka.errors import is_fatal
 from ..kafka.records import Records
+from ..timing import Every
 
 KEY = b"heartbeat"  # the value lists the partitions that the scorer owns
+SECONDS_BETWEEN = 2  # at most
 SILENT_AFTER_SECONDS = 5
 
 
@@ -24,6 +26,8 @@ class HeartbeatSender:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._last_send: Any = None  # a future
+        self._last_partitions: list[int] = []
+        self._time_to_send = Every(0, when_quiet=SECONDS_BETWEEN - 0.5)  # it is asked once a second
 
     def send(self, partitions: Iterable[int]) -> None:
         """This never waits for the broker. While the last heartbeat is on its way, it sends no other."""
@@ -32,7 +36,11 @@ class HeartbeatSender:
                 return
             if self._last_send.failed() and is_fatal(self._last_send.exception):
                 raise self._last_send.exception
-        value = msgspec.json.encode(sorted(partitions))
+        owned = sorted(partitions)
+        if not self._time_to_send(is_quiet=owned == self._last_partitions):
+            return
+        self._last_partitions = owned
+        value = msgspec.json.encode(owned)
         self._last_send = self._cluster.producer.send(self._cluster.topics.answers, value, KEY, partition=0)
 
 

@@ -30,11 +30,12 @@ class IncidentReader:
 
     def read_all(self) -> list[Incident]:
         """Read to the topic's end, and from then on follow it. Returns them all, oldest first."""
-        start = max(self._offset, self._reader.starts()[0])
-        self._offset = self._reader.ends()[0]
-        for records in self._reader.read(0, start, self._offset):
-            self._take_in(records)
-        self._reader.follow({0: self._offset})
+        end = self._reader.ends()[0]
+        if end > self._offset:
+            for records in self._reader.read(0, max(self._offset, self._reader.starts()[0]), end):
+                self._take_in(records)
+        self._offset = end
+        self._reader.follow({0: end})
         return [self.incidents[id] for id in sorted(self.incidents)]
 
     def poll(self) -> bool:

@@ -10,6 +10,7 @@ from ..errors import Stopped
 
 _log = logging.getLogger(__name__)
 SECONDS_TO_STOP = 20
+_LONGEST_SILENCE_SECONDS = 5
 
 
 class Status(NamedTuple):
@@ -30,6 +31,11 @@ class Health:
         self._last_beat = time.monotonic()
         self._first_setback: float | None = None  # of those since the work last advanced
         self._seconds_of_setbacks = 0.0
+
+    @property
+    def seconds_between_beats(self) -> float:
+        """How often a worker with nothing to do asks whether the broker is still there."""
+        return min(_LONGEST_SILENCE_SECONDS, self.stall_seconds / 10)
 
     def beat(self) -> None:
         """Note progress: work was committed, or the broker confirmed that there is none."""
@@ -79,7 +85,7 @@ class Health:
         threading.Thread(target=self._end_if_stuck, daemon=True, name="watchdog").start()
 
     def _end_if_stuck(self) -> None:
-        while not self.stopping.wait(0.5):
+        while not self.stopping.wait(self.seconds_between_beats):
             if self.idle_seconds > self.stall_seconds:
                 _log.error("No progress for %.0f s. Exiting, to be restarted.", self.idle_seconds)
                 os._exit(1)

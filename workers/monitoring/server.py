@@ -65,5 +65,7 @@ def serve(host: str, port: int, registry: CollectorRegistry, status: Callable[[]
         server = make_server(host, port, app, Server, _QuietHandler)
     except OSError as error:
         raise Failure(f"Cannot serve on {host}:{port}: {error.strerror}. Set --metrics-port.") from None
-    threading.Thread(target=server.serve_forever, daemon=True, name="metrics").start()
+    threading.Thread(
+        target=server.serve_forever, kwargs={"poll_interval": None}, daemon=True, name="metrics"
+    ).start()
     return f"http://[{host}]:{server.server_port}" if is_ipv6 else f"http://{host}:{server.server_port}"

@@ -52,11 +52,12 @@ class GatewayLoop:
         self._broker_heard_at = time.monotonic()
         self.http.server.start()
 
-    def step(self) -> None:
+    def step(self, seconds: float = 0.5) -> None:
+        """An answer ends the wait at once."""
         error = self._sender.error or self._first_answers.error
         if error:
             raise error
-        for fetch in self._answers.poll(0.1).values():
+        for fetch in self._answers.poll(seconds).values():
             self._deliver(fetch.records)
             self._scorers.hear(fetch.records)
             self._broker_heard_at = time.monotonic()
@@ -72,13 +73,13 @@ class GatewayLoop:
         self.http.server.close()
         until = time.monotonic() + _SECONDS_TO_FINISH
         while self.http.pending.is_busy and time.monotonic() < until:
-            self.step()
+            self.step(0.1)
         self.http.server.wait_until_closed()
 
     def _check_broker(self) -> None:
         """Asking whether the broker is there would hold up the answers, so it waits for a quiet moment."""
         silent_seconds = time.monotonic() - self._broker_heard_at
-        if silent_seconds > 2 and self._time_to_check():
+        if silent_seconds > heartbeats.SECONDS_BETWEEN + 1 and self._time_to_check():
             if self._answers.lags() is not None:
                 self._broker_heard_at = time.monotonic()
             elif silent_seconds > TIMEOUT_SECONDS:

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from ...kafka.cluster import Cluster
 from ...kafka.reader import Reader
 from ...kafka.records import Fetch
@@ -19,8 +21,8 @@ class LabelFeed:
 
     def __init__(self, cluster: Cluster, beat: Callable[[], None]) -> None:
         self.reader = Reader(cluster, cluster.topics.labels, beat)
-        self._time_to_ask_for_ends = Every(0.25)
-        self._time_to_ask_if_quiet = Every(1)
+        seconds_if_quiet = np.clip(cluster.settings.time_to_mature.total_seconds() / 10, 0.5, 5)
+        self._time_to_ask_for_ends = Every(0.25, when_quiet=seconds_if_quiet)
         self.complete_until = 0
         self._known_ends: list[int] = []  # where the partitions ended at a certain moment
         self._ends_known_at = 0
@@ -42,17 +44,16 @@ class LabelFeed:
 
     def note_progress(self) -> dict[int, int]:
         """Move `complete_until` on if the known ends have been reached. Returns each partition's lag."""
-        lags = {number: end - self.reader.position(number) for number, end in enumerate(self._known_ends)}
-        if self._has_reached(self._known_ends):
+        has_reached_them = self._has_reached(self._known_ends)
+        if has_reached_them:
             self.complete_until = self._ends_known_at
-            is_time_to_ask = (
-                self._time_to_ask_if_quiet if self.reader.is_quiet else self._time_to_ask_for_ends
-            )
-            if is_time_to_ask():
-                moment = wall_time()
-                self._known_ends = self.reader.ends()
-                self._ends_known_at = moment
-        return lags
+        if has_reached_them and self._time_to_ask_for_ends(is_quiet=self.reader.is_quiet):
+            moment = wall_time()
+            self._known_ends = self.reader.ends()
+            self._ends_known_at = moment
+            if self._has_reached(self._known_ends):
+                self.complete_until = moment
+        return {number: end - self.reader.position(number) for number, end in enumerate(self._known_ends)}
 
     def _has_reached(self, ends: list[int]) -> bool:
         return all(self.reader.position(number) >= end for number, end in enumerate(ends))

@@ -63,7 +63,7 @@ class LabellerLoop(Loop[LabellerPartition]):
     """Runs a labeller for each partition of the decision log that it owns."""
 
     role = "labeller"
-    idle_poll_seconds = 0.25
+    is_urgent = False
 
     def __init__(self, cluster: Cluster, health: Health, metrics: LabellerMetrics) -> None:
         features = FeatureSets(cluster)

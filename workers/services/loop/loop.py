@@ -26,6 +26,7 @@ _log = logging.getLogger(__name__)
 ROWS_PER_MESSAGE = 200  # replaying one message costs about as much as this many rows
 LONG_REPLAY = 2_000_000  # rows
 _BUSY_POLL_SECONDS = 0.05
+_IDLE_POLL_SECONDS = 0.1  # after a second with no work. A record ends a poll at once
 _SECONDS_TO_SETTLE = 5  # after a restore. Work that fails each time has failed again by then
 
 
@@ -68,7 +69,7 @@ class Loop(ABC, Generic[Owned]):
 
     role: ClassVar[str]
     is_shared: ClassVar[bool] = True  # whether the group's members share the partitions
-    idle_poll_seconds: ClassVar[float] = 0.1  # after a second with no work. A record ends a poll at once
+    is_urgent: ClassVar[bool] = True  # whether payments wait for it
 
     def __init__(
         self,
@@ -86,15 +87,24 @@ class Loop(ABC, Generic[Owned]):
         self.health = health
         self.blobs = Blobs(cluster, self.topics.state, beat=health.beat)
         fetch = large_fetch(cluster.partitions(topic))
-        self.group = GroupMember(cluster, self.role, topic, is_shared=self.is_shared, **fetch)
+        self.group = GroupMember(
+            cluster, self.role, topic, is_shared=self.is_shared, is_urgent=self.is_urgent, **fetch
+        )
         self.outbox = Outbox(cluster, self.role, self.group)
         self.assignment: Assignment | None = None  # the one for which `owned` was restored
         self.owned: dict[int, Owned] = {}
         self.lags: dict[int, int] | None = None  # as the broker last gave them
         self._metrics = metrics
+        self._rest = cluster.rest
         self._time_to_check = Every(1)
+        self._time_to_ask_for_lags = Every(0, when_quiet=health.seconds_between_beats)
         self._committed_at = time.monotonic()
         self._restored_at = time.monotonic()
+
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether the broker, when it was last asked, had nothing more to read."""
+        return self.lags is not None and not any(self.lags.values())
 
     @abstractmethod
     def restore(self, partition: int, committed: Position | None) -> Owned:
@@ -110,8 +120,7 @@ class Loop(ABC, Generic[Owned]):
 
     def step(self) -> None:
         """One poll, and its commit."""
-        is_busy = time.monotonic() < self._committed_at + 1
-        polled = self.group.poll(_BUSY_POLL_SECONDS if is_busy else self.idle_poll_seconds)
+        polled = self._poll()
         assignment = self.group.assignment
         if assignment is None:
             self.health.not_ready = "it is waiting for its consumer group"
@@ -159,6 +168,8 @@ class Loop(ABC, Generic[Owned]):
 
     def report_progress(self) -> None:
         """Show the lag, about once a second. An answer from the broker counts as progress."""
+        if not self._time_to_ask_for_lags(is_quiet=self.is_up_to_date and self.group.is_quiet):
+            return
         self.lags = self.group.lags(self.owned)
         if self.lags is not None:
             self._metrics.set_lag(self.group.topic, self.lags)
@@ -207,6 +218,12 @@ class Loop(ABC, Generic[Owned]):
         """A function that gives a partition's committed position, or its copy if the group's is gone."""
         copies = cache(lambda: self.outbox.position_copies.read(self.health.beat))
         return lambda partition: self.group.committed(partition) or copies().get(partition)
+
+    def _poll(self) -> Polled:
+        if time.monotonic() < self._committed_at + 1:
+            return self.group.poll(_BUSY_POLL_SECONDS)
+        has_rested = self.group.is_quiet and self._rest.take(self._time_to_check.seconds_left)
+        return self.group.poll(0 if has_rested else _IDLE_POLL_SECONDS)
 
     def _take_over(self, assignment: Assignment) -> set[int]:
         """Restore the partitions of a new assignment, and start to read them."""

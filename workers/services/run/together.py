@@ -193,7 +193,7 @@ def _raise_if_set(stopping: threading.Event) -> None:
 
 
 def _supervise(workers: list[_Supervised], stopping: threading.Event) -> int:
-    while not stopping.wait(0.25):
+    while not stopping.wait(0.5):
         for worker in workers:
             status = worker.look_after()
             if status is not None:

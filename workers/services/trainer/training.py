@@ -106,7 +106,9 @@ class Training:
 
     def train_if_asked(self) -> None:
         store = self._resources.store
-        store.refresh()
+        store.poll()
+        if self._settings.site in store.catalog.requests:
+            store.refresh()  # it may be one that has just been met
         if self._settings.site in store.catalog.requests:
             result = self._resources.thread.submit(self.trainer.train_now)
             self._in_training = _InTraining(result, time.monotonic(), was_asked_for=True)
@@ -162,7 +164,7 @@ class Training:
         for partition, end in self._fetched_until.items():
             self._cursors[partition] = max(self._cursors[partition], (end, 0))
         cluster = self._resources.cluster
-        for partition, fetch in self._resources.labelled.poll(0.25).items():
+        for partition, fetch in self._resources.labelled.poll(0.5).items():
             batches, dead_letters = self._resources.decoder.read(fetch.records, self._cursors[partition])
             cluster.send(Message(cluster.topics.dead_letters, letter) for letter in dead_letters.messages())
             dead_letters.report(self._resources.metrics)

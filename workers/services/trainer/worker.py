@@ -57,9 +57,11 @@ class TrainerLoop:
         self._metrics = metrics
         self._rows_per_chunk = settings.rows_per_chunk
         self._time_to_check = Every(1)
+        self._time_to_ask_for_lags = Every(0, when_quiet=health.seconds_between_beats)
+        self._is_up_to_date = False
         self._time_to_estimate = Every(5)
         warm_up(health.beat)
-        self._group = GroupMember(cluster, f"trainer.{settings.site}", topics.models)
+        self._group = GroupMember(cluster, f"trainer.{settings.site}", topics.models, is_urgent=False)
         self._stand_by()
 
     def step(self) -> None:
@@ -100,15 +102,21 @@ class TrainerLoop:
         self._metrics.set_delays(None)
         self._metrics.set_beliefs(None)
 
-    def _report_progress(self) -> None:
+    def _report_lags(self) -> None:
+        """A standby asks too, to prove the broker alive."""
         labelled = self._resources.labelled
-        training = self._training
-        lags = labelled.lags()  # a standby asks too, to prove the broker alive
-        if lags is None:
+        if not self._time_to_ask_for_lags(is_quiet=self._is_up_to_date and labelled.is_quiet):
             return
-        self._metrics.set_lag(labelled.topic, lags if training else {})
-        if self._group.assignment:
-            self._health.beat()
+        lags = labelled.lags()
+        self._is_up_to_date = lags is not None and not any(lags.values())
+        if lags is not None:
+            self._metrics.set_lag(labelled.topic, lags if self._training else {})
+            if self._group.assignment:
+                self._health.beat()
+
+    def _report_progress(self) -> None:
+        self._report_lags()
+        training = self._training
         if training and not training.is_busy:
             self._metrics.fill.set(training.trainer.fill / self._rows_per_chunk)
             self._metrics.set_beliefs(training.trainer)

@@ -51,7 +51,7 @@ class WatcherLoop(MergingLoop[LogPartition]):
     """Gives the merged log to a `Watcher`, and publishes its incidents."""
 
     role = "watcher"
-    idle_poll_seconds = 0.25
+    is_urgent = False
 
     def __init__(self, cluster: Cluster, health: Health, metrics: WatcherMetrics) -> None:
         features = FeatureSets(cluster)
@@ -109,7 +109,7 @@ class WatcherLoop(MergingLoop[LogPartition]):
         moment = wall_time()
         super().report_progress()
         is_waiting = any(partition.rows_waiting for partition in self.owned.values())
-        if self.owned and not is_waiting and self.lags is not None and not any(self.lags.values()):
+        if self.owned and not is_waiting and self.is_up_to_date:
             self._watched_until = moment
             self._watcher.note_time(moment - _COMMIT_TAKES)
 
