@@ -88,7 +88,7 @@ WITHOUT_A_BROKER = {"kernel", "training", "parsers", "backtest"}
 BY_DEFAULT = [
     name for name in OF_SPEED | ONCE if name not in ("reasons", "replay", "failover", "payers", "storm")
 ]
-WIDE_BY_DEFAULT = {"throughput", "stages", "gateway", "training"}
+WIDE_BY_DEFAULT = {"throughput", "stages", "pipeline", "gateway", "training", "parsers"}
 SUFFIXES = {"handbook": "", "simulated": "", "ieee": "_wide"}
 
 

@@ -58,7 +58,7 @@ class _Part(NamedTuple):
     """Some decisions, and the positions of their rows among those that were given."""
 
     positions: Array
-    decisions: pa.Table
+    columns: dict[str, Any]  # NumPy's or Arrow's
 
 
 @documents_settings
@@ -152,8 +152,7 @@ class Detector:
             raise InputError(_WHAT_CAN_BE_SCORED)
         if not payments:
             return []
-        decisions = self._decide(Frame.of_dicts(payments), force)
-        return [_as_dict(row) for row in decisions.to_pylist()]
+        return _as_dicts(self._decide(Frame.of_dicts(payments), force))
 
     def _score_dataframe(self, transactions: "pd.DataFrame", force: bool) -> "pd.DataFrame":
         import pandas as pd  # which a program that gives only dicts has no need of
@@ -162,11 +161,11 @@ class Detector:
             raise InputError(_WHAT_CAN_BE_SCORED)
         if transactions.empty:
             return pd.DataFrame(columns=[*_COLUMNS, "rule"] if self._rules else _COLUMNS)
-        decisions = self._decide(Frame.of_dataframe(transactions), force)
-        return _as_dataframe(decisions).set_axis(transactions.index)
+        parts = self._decide(Frame.of_dataframe(transactions), force)
+        return _as_dataframe(parts).set_axis(transactions.index)
 
-    def _decide(self, frame: Frame, force: bool) -> pa.Table:
-        """The decision on each of the frame's rows, in their order."""
+    def _decide(self, frame: Frame, force: bool) -> list[_Part]:
+        """The decisions on the frame's rows. Where two parts have one for a row, the later stands."""
         if self._state is None:
             self._state = self._first_state(frame)
         state = self._state
@@ -191,12 +190,12 @@ class Detector:
             retries = rows[is_retry]
             state.expect_labels_of(retries, retries.time)
             answers = chain(answers, state.first_decisions(retries))
-        parts = [_Part(one.decisions.offset - first_row_number, table.of(one)) for one in answers]
+        parts = [_Part(one.decisions.offset - first_row_number, table.columns_of(one)) for one in answers]
         if rejects:
             _warn_of(rejects, frame)
             ids = frame.ids(intake, [reject.row for reject in rejects])
             parts.append(_unscored(rejects, ids, table.titles))
-        return _in_order(parts)
+        return parts
 
     def _receive(self, ids: Iterable[object] | str | int, label: Label | StepUp) -> int:
         state = self._started("label")
@@ -280,20 +279,10 @@ def _unscored(rejects: list[Reject], ids: list[str | None], titles: list[str]) -
         "id": pa.array(ids, pa.string()),
         **dict.fromkeys(("probability", "amount", "risk"), pa.nulls(len(rejects), pa.float64())),
         "alert": np.zeros(len(rejects), np.int8),
-        "outcome": ["skipped" if reject.is_skip else "rejected" for reject in rejects],
-        "reasons": [reject.detail for reject in rejects],
+        "outcome": pa.array(["skipped" if reject.is_skip else "rejected" for reject in rejects]),
+        "reasons": pa.array([reject.detail for reject in rejects]),
     }
-    return _Part(np.array([reject.row for reject in rejects]), pa.table(columns))
-
-
-def _in_order(parts: list[_Part]) -> pa.Table:
-    """One table, by position. Where two parts have a decision for a row, the later one stands."""
-    decisions = pa.concat_tables([part.decisions for part in parts], promote_options="default")
-    if len(decisions) == 1:
-        return decisions
-    positions = np.concatenate([part.positions for part in parts])
-    standing = last_of_each(positions)
-    return decisions.take(standing[np.argsort(positions[standing])])
+    return _Part(np.array([reject.row for reject in rejects]), columns)
 
 
 def _titles(found: Iterable[str]) -> list[str]:
@@ -301,12 +290,21 @@ def _titles(found: Iterable[str]) -> list[str]:
     return [title for title in dict.fromkeys([*_COLUMNS, *found]) if title not in _ONLY_IN_FILES]
 
 
-def _as_dict(row: Decision) -> Decision:
-    return {title: row[title] for title in _titles(row)} | {"alert": bool(row["alert"])}
+def _as_dicts(parts: list[_Part]) -> list[Decision]:
+    by_position = {}
+    for positions, columns in parts:
+        titles = _titles(columns)
+        values = [columns[title].tolist() for title in titles]
+        for position, *row in zip(positions.tolist(), *values, strict=True):
+            decision = dict(zip(titles, row, strict=True))
+            by_position[position] = decision | {"alert": bool(decision["alert"])}
+    return [by_position[position] for position in sorted(by_position)]
 
 
-def _as_dataframe(table: pa.Table) -> "pd.DataFrame":
+def _as_dataframe(parts: list[_Part]) -> "pd.DataFrame":
     """With `alert` as a boolean, and None where no rule decided."""
+    table = pa.concat_tables([pa.table(part.columns) for part in parts], promote_options="default")
+    table = table.take(last_of_each(np.concatenate([part.positions for part in parts])))
     decisions: pd.DataFrame = table.select(_titles(table.column_names)).to_pandas()
     decisions = decisions.astype({"alert": bool, "incident": "Int64"})
     if "rule" in decisions:

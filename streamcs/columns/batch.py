@@ -35,7 +35,7 @@ class Columns:
         return cls(**{field_names.get(name, name): array for name, array in arrays.items()})
 
     def __len__(self) -> int:
-        return len(next(iter(self.arrays().values())))
+        return len(next(iter(vars(self).values())))
 
     def __getitem__(self, rows: slice | Array) -> Self:
         """The rows that a slice, a mask or an array of row numbers chooses."""

@@ -5,6 +5,7 @@ import numpy as np
 from streamcs.columns.compiled import Array
 
 NO_ROW = -1
+_LOW_BITS = np.uint64(0xFFFF)
 
 
 def first_of_each(keys: Array, chosen: Array) -> Array:
@@ -18,6 +19,9 @@ def first_of_each(keys: Array, chosen: Array) -> Array:
 
 def last_of_each(keys: Array) -> Array:
     """The last row of each key, in the order of the keys."""
+    by_key = np.argsort(keys)
+    if np.diff(keys[by_key]).all():  # they are distinct, so there is no need of a slower, stable sort
+        return by_key
     _, from_the_end = np.unique(keys[::-1], return_index=True)
     return len(keys) - 1 - from_the_end
 
@@ -49,6 +53,19 @@ def matches(ids: Array, known: Array) -> tuple[Array, Array]:
     positions = np.searchsorted(known, ids)
     rows = np.flatnonzero(known.take(positions, mode="clip") == ids)
     return rows, positions[rows]
+
+
+def are_among(hashes: Array, wanted: Array) -> Array:
+    """Which hashes are among those wanted. As a rule few are, and a hash's low bits rule it out.
+
+    >>> are_among(np.uint64([7, 8, 2**16 + 7]), wanted=np.uint64([9, 7])).tolist()
+    [True, False, False]
+    """
+    is_possible = np.zeros(int(_LOW_BITS) + 1, bool)
+    is_possible[wanted & _LOW_BITS] = True
+    is_among = is_possible.take((hashes & _LOW_BITS).view(np.int64))
+    is_among[is_among] = np.isin(hashes[is_among], wanted)
+    return is_among
 
 
 def _are_distinct(keys: Array) -> bool:

@@ -80,7 +80,13 @@ class Table:
         self.keys = np.zeros(capacity, np.uint64)
         self.rows = np.zeros(capacity, rows.dtype)
         slots, self.size = _probe(self.keys, keys, True)
-        self.rows.put(slots, rows)
+        assign(self.rows, slots, rows)
+
+
+def assign(rows: Array, chosen: Array, values: Array) -> None:
+    """A quicker `rows[chosen] = values`, since NumPy moves plain bytes several times faster than fields."""
+    plain_bytes = f"V{rows.itemsize}"
+    rows.view(plain_bytes)[chosen] = values.view(plain_bytes)
 
 
 @compiled
@@ -88,11 +94,15 @@ def _probe(table: Array, keys: Array, insert: bool) -> tuple[Array, int]:
     """Linear probing. Returns each key's slot, and how many keys were inserted."""
     slots = np.full(len(keys), ABSENT, np.int64)
     added = 0
+    # With no branch between them, these first looks all wait for memory at once.
+    is_at_home = np.empty(len(keys), np.bool_)
+    for row, key in enumerate(keys):
+        is_at_home[row] = table[key % np.uint64(len(table))] == key
     for row, key in enumerate(keys):
         if key == 0:
             continue
         slot = np.int64(key % np.uint64(len(table)))
-        while table[slot] != 0 and table[slot] != key:
+        while not is_at_home[row] and table[slot] != 0 and table[slot] != key:
             slot = slot + 1 if slot + 1 < len(table) else np.int64(0)
         if insert and table[slot] == 0:
             table[slot] = key

@@ -1,7 +1,8 @@
 """Decisions as a table for people: a row for each, with its reasons and the pass-through fields."""
 
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -13,8 +14,8 @@ from streamcs.records.actions import ACTION_WORDS, OUTCOMES
 from streamcs.records.labels import Label
 from streamcs.scoring.narration import Narrator
 
-_ACTIONS = pa.array(ACTION_WORDS)
-_OUTCOMES = pa.array(OUTCOMES)
+_ACTIONS = np.array(ACTION_WORDS, object)
+_OUTCOMES = np.array(OUTCOMES, object)
 _FIRST_TITLES = ("id", "time", "amount", "probability", "risk", "threshold", "alert", "outcome", "ensemble")
 _LAST_TITLES = ("reasons", "action", "incident")
 
@@ -46,6 +47,10 @@ class DecisionTable:
         self.titles += _LAST_TITLES
 
     def of(self, scored: Scored) -> pa.Table:
+        return pa.table(self.columns_of(scored))
+
+    def columns_of(self, scored: Scored) -> dict[str, Any]:
+        """Each is NumPy's or Arrow's."""
         transactions, decisions, ensemble = scored
         rows = len(decisions)
         columns = {
@@ -57,7 +62,7 @@ class DecisionTable:
             "threshold": decisions.threshold,
             "alert": decisions.alert.astype("i1"),
             "outcome": _OUTCOMES.take(decisions.outcome),
-            "ensemble": pa.repeat(ensemble.version, rows),
+            "ensemble": np.full(rows, ensemble.version, object),
         }
         if self._has_rules:
             rules_hit = pa.ListArray.from_arrays(decisions.hits.offsets, decisions.hits.values.field("rule"))
@@ -70,8 +75,8 @@ class DecisionTable:
         is_notable = decisions.was_worth_an_alert | (transactions.label == Label.FRAUD)
         columns["reasons"] = self._narrator.of_rows(transactions, decisions, ensemble, is_notable)
         columns["action"] = _ACTIONS.take(decisions.action)
-        columns["incident"] = pa.array(decisions.incident, pa.int64(), mask=decisions.incident == 0)
-        return pa.table(columns)
+        columns["incident"] = pa.array(decisions.incident.astype(np.int64), mask=decisions.incident == 0)
+        return columns
 
 
 class DecisionFile:

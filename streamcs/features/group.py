@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, NamedTuple
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -39,9 +40,14 @@ def per_entity(titles: Iterable[str], kinds: Mapping[str, Wording]) -> dict[str,
 
 def blank(rows: int, kinds: Mapping[str, Wording]) -> Array:
     """Rows of missing values, which a compiled loop fills in by name."""
-    return np.full(rows * len(kinds), np.nan, np.float32).view([(name, "<f4") for name in kinds])
+    return np.full(rows * len(kinds), np.nan, np.float32).view(_row_of(tuple(kinds)))
 
 
 def as_columns(named: Array) -> Array:
     """The rows from `blank`, as a plain matrix."""
     return named.view(np.float32).reshape(len(named), named.itemsize // 4)
+
+
+@cache
+def _row_of(names: tuple[str, ...]) -> np.dtype[Any]:
+    return np.dtype([(name, "<f4") for name in names])

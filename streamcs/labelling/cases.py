@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamcs.columns.compiled import Array, compiled
-from streamcs.columns.table import Table
+from streamcs.columns.table import Table, assign
 from streamcs.columns.units import MINUTE
 
 NOT_IN_LOG = -1
@@ -53,12 +53,6 @@ def minute_of(time: Array | int) -> Array:
 def is_blank(cases: Array) -> Array:
     """Which have neither a decision nor a label."""
     return np.asarray((cases["stage"] == Stage.WAITING) & (cases["waiting"] == 0))
-
-
-def assign(cases: Array, rows: Array, values: Array) -> None:
-    """A quicker `cases[rows] = values`, since NumPy moves plain bytes several times faster than fields."""
-    plain_bytes = f"V{cases.itemsize}"
-    cases.view(plain_bytes)[rows] = values.view(plain_bytes)
 
 
 class Cases:

@@ -14,6 +14,7 @@ import numpy as np
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
 from streamcs.columns.container import nest, part
+from streamcs.columns.occurrences import are_among
 from streamcs.columns.units import DAY, HOUR, NEVER
 from streamcs.learning.delay_prior import share_within
 from streamcs.records.actions import Action
@@ -103,7 +104,7 @@ class Delays:
 
     def updated(self, rows: Examples, corrections: Examples, now: int) -> Self:
         """With these new transactions and changes to labels."""
-        unchanged = self.reports[~np.isin(self.reports.id_hash, corrections.id_hash)]
+        unchanged = self.reports[~are_among(self.reports.id_hash, corrections.id_hash)]
         frauds = corrections[corrections.fraud & (corrections.time >= self.since)]
         new = Reports(frauds.id_hash, frauds.time, frauds.at, frauds.action == Action.REVIEW, frauds.amount)
         reports = Reports.concat([unchanged, new])

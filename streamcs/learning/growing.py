@@ -63,20 +63,29 @@ def grow(
 ) -> Tree | None:
     """A tree on these columns, whose values are added to `scores`. There is none if no split gains enough."""
     nodes = _grow(binned, columns, gradient, hessian, capacity, scores)
-    if len(nodes) == 1:
-        return None
-    threshold = binned.edges[nodes["column"], nodes["last_left_bin"]]
-    has_blanks = binned.has_blanks[nodes["column"]]
-    return Tree(
-        column=np.where(nodes["left"], nodes["column"], LEAF),
-        threshold=threshold,
+    return Tree(*_columns_of_tree(nodes, binned.edges, binned.has_blanks)) if len(nodes) > 1 else None
+
+
+@compiled
+def _columns_of_tree(nodes: Array, edges: Array, has_blanks: Array) -> tuple[Array, ...]:
+    """In the order of a `Tree`'s fields."""
+    column = np.empty(len(nodes), np.int64)
+    threshold = np.empty(len(nodes))
+    missing_left = np.empty(len(nodes), np.bool_)
+    left = np.empty(len(nodes), np.int64)
+    right = np.empty(len(nodes), np.int64)
+    value = np.empty(len(nodes))
+    rows = np.empty(len(nodes), np.int64)
+    for at, node in enumerate(nodes):
+        column[at] = node["column"] if node["left"] else LEAF
+        threshold[at] = edges[node["column"], node["last_left_bin"]]
         # A column that had no blanks in training takes a blank for zero.
-        missing_left=np.where(has_blanks, nodes["missing_left"] != 0, threshold >= 0),
-        left=nodes["left"].copy(),
-        right=nodes["left"] + 1,
-        value=nodes["value"].copy(),
-        rows=nodes["end"] - nodes["start"],
-    )
+        missing_left[at] = node["missing_left"] != 0 if has_blanks[node["column"]] else threshold[at] >= 0
+        left[at] = node["left"]
+        right[at] = node["left"] + 1
+        value[at] = node["value"]
+        rows[at] = node["end"] - node["start"]
+    return column, threshold, missing_left, left, right, value, rows
 
 
 @compiled

@@ -39,10 +39,18 @@ def objective(memory: Memory) -> Callable[[Array], tuple[Array, Array]]:
     completeness = np.where(memory.fraud, 1, memory.completeness)
 
     def derivatives(score: Array) -> tuple[Array, Array]:
-        odds_against = np.exp(-(score + bias).clip(-30, 30))
+        odds_against = np.exp(_log_odds_against(score, bias))  # NumPy's takes several rows at once
         return _derivatives(odds_against, fraud, weight, completeness)
 
     return derivatives
+
+
+@compiled
+def _log_odds_against(score: Array, bias: float) -> Array:
+    log_odds = np.empty(len(score))
+    for row in range(len(score)):
+        log_odds[row] = -min(max(score[row] + bias, -30.0), 30.0)
+    return log_odds
 
 
 @compiled

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamcs.columns.compiled import Array
+from streamcs.columns.occurrences import are_among
 from streamcs.columns.units import NEVER
 from streamcs.learning.delay import Delays
 from streamcs.records.actions import Action
@@ -103,7 +104,9 @@ class Memory(Features):
             position = np.searchsorted(time[by_time], replacements.time, "right")
             neighbours = by_time[(position - 1).clip(0)]
             replacements = replacements.having(age=np.where(time[neighbours] == -NEVER, 0.0, age[neighbours]))
-        kept = [part.subset(np.flatnonzero(~np.isin(part.id_hash, corrected_ids))) for part in (self, newer)]
+        kept = [
+            part.subset(np.flatnonzero(~are_among(part.id_hash, corrected_ids))) for part in (self, newer)
+        ]
         return self.concat([*kept, replacements])
 
     def aged(self, delays: Delays, elapsed: int) -> Self:

@@ -35,14 +35,14 @@ class Narrator:
 
     def of_rows(
         self, transactions: Transactions, decisions: Decisions, ensemble: Ensemble, chosen: Array
-    ) -> list[str]:
+    ) -> Array:
         """A sentence for each chosen row and a blank for the rest, since one costs more than a decision."""
         sentences = np.full(len(decisions), "", object)
         rows = np.flatnonzero(chosen)
         if len(rows):
             sources = self._masks.shown(transactions.source, rows)
             sentences[rows] = self.sentences(decisions[rows], ensemble, sources)
-        return list(sentences)
+        return sentences
 
     def sentences(
         self, decisions: Decisions, ensemble: Ensemble, sources: Sequence[Mapping[str, Any]]

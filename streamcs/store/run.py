@@ -1,7 +1,6 @@
 """Reads one save of a state. Only its head is read at once, and the rest when it is asked for."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -123,8 +122,7 @@ class Run:
 
     def _cases(self, condition: str, *values: Any) -> tuple[Array, Array]:
         query = f"SELECT id, data FROM cases WHERE {_SEEN} {condition} ORDER BY id, run"
-        with self._still_there():
-            rows = self.database.rows(query, *self._seen, *values)
+        rows = self._rows(query, *self._seen, *values)
         ids = np.fromiter((id for id, _ in rows), np.int64, len(rows)).view(np.uint64)
         cases = np.frombuffer(b"".join([data for _, data in rows]), CASE)
         if len(ids) < 2:
@@ -133,18 +131,17 @@ class Run:
         return ids[latest], cases[latest]
 
     def _value(self, query: str, *values: Any) -> Any:
-        with self._still_there():
-            value = self.database.value(query, *values)
-        if value is None:
+        rows = self._rows(query, *values)
+        if not rows or rows[0][0] is None:
             raise self._replaced()
-        return value
+        return rows[0][0]
 
-    @contextmanager
-    def _still_there(self) -> Iterator[None]:
-        with self.database.reading():
-            if self.database.value("SELECT token FROM runs WHERE run = ?", self.number) != self.token:
-                raise self._replaced()
-            yield
+    def _rows(self, query: str, *values: Any) -> list[Any]:
+        """A run that is gone never comes back, so one that is there afterwards was there for the query."""
+        rows = self.database.rows(query, *values)
+        if self.database.value("SELECT token FROM runs WHERE run = ?", self.number) != self.token:
+            raise self._replaced()
+        return rows
 
     def _replaced(self) -> InputError:
         return InputError(f"{self.database.name} no longer has what was loaded from it. Load it again.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamcs.columns.batch import Columns
 from streamcs.columns.compiled import Array
-from streamcs.columns.occurrences import last_of_each, matches
+from streamcs.columns.occurrences import are_among, last_of_each
 from streamcs.columns.units import DAY
 from streamcs.policy.hidden_labels import uniform_from
 from streamcs.records.decisions import Decisions
@@ -18,7 +18,6 @@ from streamcs.watching.traits import Segment, match
 KEPT_FOR = 42 * DAY
 _THINNING_SEED = 2**31 + 1  # which is no other draw's
 _SMALLEST_CHANCE = 2**-16  # an older row leaves, which bounds the sample however fast the stream is
-_LOW_BITS = np.uint64(0xFFFF)
 
 
 @dataclass(frozen=True)
@@ -147,11 +146,8 @@ class Sample:
         if not self.size or not len(sorted_ids):
             return np.empty(0, int), np.empty(0, int)
         ids = self.payments.id_hash[: self.size]
-        is_possible = np.zeros(int(_LOW_BITS) + 1, bool)  # which spares most rows a search
-        is_possible[sorted_ids & _LOW_BITS] = True
-        candidates = np.flatnonzero(is_possible.take((ids & _LOW_BITS).view(np.int64)))
-        rows, positions = matches(ids[candidates], sorted_ids)
-        return candidates[rows], positions
+        rows = np.flatnonzero(are_among(ids, sorted_ids))
+        return rows, np.searchsorted(sorted_ids, ids[rows])
 
     def _append(self, payments: Payments, codes: Array) -> None:
         end = self.size + len(payments)

@@ -12,6 +12,7 @@ import numpy as np
 from streamcs.columns.compiled import Array, compiled, inner
 
 _CELLS = 2**17
+_CELLS_TO_A_LINE = 64
 # A cell has a count for each of these spans. Each row weighs a little more than the one before, in place of
 # every count fading. The last span is the past, and the others are compared with it.
 _SPANS = np.array([96.0, 384.0, 2048.0, 16_384.0, 262_144.0])
@@ -75,12 +76,17 @@ def _read(counts: _Counts, codes: Array, cards: Array) -> tuple[Array, Array]:
     hints = np.zeros((len(codes), 2), np.int64)
     highest = np.zeros(len(codes))
     weights = np.empty(len(_SPANS), np.float32)
+    paired = np.empty(codes.shape[1], np.int64)
+    commonness = np.empty(codes.shape[1], np.float32)
     for row in range(len(codes)):
         card = (cards[row] >> np.uint64(20)) % np.uint64(_CARDS)
         if counts.card_rows[card] and counts.rows[0] < counts.card_rows[card] + _ROWS_TO_REST:
             counts.card_rows[card] -= 1  # or a stream of a few cards would never be counted
             continue
-        _next_row(counts, weights)
+        counts.rows[0] += 1
+        if counts.rows[0] % _ROWS_BETWEEN_RESCALINGS == 0:
+            _scale_down(counts.cells, counts.totals)
+        _weigh_next_row(counts, weights)
         counts.card_rows[card] = counts.rows[0]
 
         for line in range(codes.shape[1]):
@@ -89,8 +95,10 @@ def _read(counts: _Counts, codes: Array, cards: Array) -> tuple[Array, Array]:
                 if surprise > highest[row]:
                     highest[row] = surprise
                     hints[row] = line
-        paired = _lines_to_pair(counts, codes[row], weights)
-        for at in range(len(paired)):
+        found = _find_lines_to_pair(counts, codes[row], weights, paired, commonness)
+        if found > _MOST_PAIRED:
+            paired[:_MOST_PAIRED] = np.sort(paired[np.argsort(commonness[:found])[:_MOST_PAIRED]])
+        for at in range(min(found, _MOST_PAIRED)):
             for earlier in range(at):
                 surprise = _count(counts, _cell_of(codes[row], paired[earlier], paired[at]), weights)
                 if surprise > highest[row]:
@@ -100,11 +108,14 @@ def _read(counts: _Counts, codes: Array, cards: Array) -> tuple[Array, Array]:
     return hints, highest
 
 
-@compiled
-def _lines_to_pair(counts: _Counts, codes: Array, weights: Array) -> Array:
-    """The rarest of a row's values that repeat. One that most rows have would add nothing to a pair."""
-    lines = np.empty(len(codes), np.int64)
-    commonness = np.empty(len(codes), np.float32)
+@inner
+def _find_lines_to_pair(
+    counts: _Counts, codes: Array, weights: Array, lines: Array, commonness: Array
+) -> int:
+    """Fill in the lines of a row's values that repeat, with their counts, and return how many they are.
+
+    A value that most rows have would add nothing to a pair. Of too many, the caller pairs the rarest.
+    """
     found = 0
     for line in range(len(codes)):
         count = counts.cells[_cell_of(codes, line, line), _PAST]
@@ -112,23 +123,24 @@ def _lines_to_pair(counts: _Counts, codes: Array, weights: Array) -> Array:
             lines[found] = line
             commonness[found] = count
             found += 1
-    if found <= _MOST_PAIRED:
-        return lines[:found]
-    return np.sort(lines[np.argsort(commonness[:found])[:_MOST_PAIRED]])
+    return found
 
 
 @compiled
-def _next_row(counts: _Counts, weights: Array) -> None:
-    """Fill in the next row's weights. Before they grow too large, all counts are scaled down."""
-    counts.rows[0] += 1
+def _scale_down(cells: Array, totals: Array) -> None:
+    """Before the weights grow too large. Many cells to a line let the loop take vector instructions."""
+    factors = np.exp(-_ROWS_BETWEEN_RESCALINGS / np.append(_SPANS, _ROWS_BETWEEN_HINTS_FADING))
+    totals *= factors[:_HINTED]
+    of_a_line = factors[np.arange(_CELLS_TO_A_LINE * len(factors)) % len(factors)]
+    for line in cells.reshape(-1, len(of_a_line)):
+        for at in range(np.uint64(len(line))):
+            scaled = line[at] * of_a_line[at]
+            line[at] = scaled if scaled > 0.01 else 0.0
+
+
+@inner
+def _weigh_next_row(counts: _Counts, weights: Array) -> None:
     since_rescaling = counts.rows[0] % _ROWS_BETWEEN_RESCALINGS
-    if not since_rescaling:
-        factors = np.exp(-_ROWS_BETWEEN_RESCALINGS / np.append(_SPANS, _ROWS_BETWEEN_HINTS_FADING))
-        counts.totals[:] *= factors[:_HINTED]
-        for cell in counts.cells:
-            if cell[_PAST]:
-                for at in range(len(factors)):
-                    cell[at] = cell[at] * factors[at] if cell[at] * factors[at] > 0.01 else 0
     for at in range(len(_SPANS)):
         weights[at] = np.exp(since_rescaling / _SPANS[at])
         counts.totals[at] += weights[at]

@@ -78,7 +78,8 @@ def in_state(path: Path, changes: Mapping[str, Any], id: str) -> Iterator[Descri
     state = StateFile(path).load(changes)
     ids = np.array([_hash(id, state.schema)], np.uint64)
     # A label that was read is shown, though it is dated after the last payment.
-    state.engine.receive(state.engine.take_expected())
+    expected = state.engine.take_expected()
+    state.engine.labeller.label(expected[expected.id_hash == ids])
     case = state.engine.labeller.cases.get(ids)
     found = []
     for decisions, ensemble in state.past.with_ids(ids):

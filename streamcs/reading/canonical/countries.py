@@ -41,8 +41,14 @@ def canonical_countries(texts: pa.StringArray) -> pa.StringArray:
 
 @lru_cache(2**12)
 def country_code(text: str) -> str | None:
-    (words,) = _PLAIN_WORDS.of(pa.array([text])).to_pylist()
-    return _codes().get(words.zfill(3) if words.isdigit() else words)
+    (code,) = country_codes(pa.array([text]))
+    return code
+
+
+def country_codes(texts: pa.StringArray) -> list[str | None]:
+    """None for what is no country."""
+    plain = _PLAIN_WORDS.of(texts).to_pylist()
+    return [_codes().get(words.zfill(3) if words.isdigit() else words) for words in plain]
 
 
 @lru_cache(2**9)

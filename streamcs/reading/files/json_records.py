@@ -116,9 +116,10 @@ class RecordDecoder:
         if self._objects:
             nested = self._flattened(dict(zip(self._objects, values[len(self._names) :], strict=False)))
             values = [nested.get(name, value) for name, value in zip(self._names, values, strict=False)]
-        if self._required and all(values[at] is None for at in self._required_at):
-            return None
-        return values[: len(self._names)]
+        for at in self._required_at:
+            if values[at] is not None:
+                return values[: len(self._names)]
+        return None if self._required else values[: len(self._names)]
 
     def _values_of(self, record: bytes, shape: int) -> list[Any]:
         fields = self._fields_of(record, shape)

@@ -11,7 +11,7 @@ import pyarrow.parquet
 from streamcs.columns.pandas_in_arrow import let_pandas_in
 from streamcs.errors import InputError
 from streamcs.reading.files.sheet import ROWS, Sheet, check_width
-from streamcs.reading.values.text import column_of
+from streamcs.reading.values.text import column_of, usual_type_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,6 +78,8 @@ def _column_of(series: "pd.Series[Any]") -> pa.Array:
 
 def _column_of_values(values: list[Any]) -> pa.Array:
     try:
-        return pa.array(values, from_pandas=True)  # so that NaN is a blank, among text too
+        return pa.array(
+            values, usual_type_of(values), from_pandas=True
+        )  # so that NaN is a blank, among text too
     except (pa.ArrowException, OverflowError):  # they are of mixed types
         return column_of(values)

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcs.reading.canonical.addresses import LIKE_AN_ADDRESS
-from streamcs.reading.canonical.countries import country_code
+from streamcs.reading.canonical.countries import country_codes
 from streamcs.reading.canonical.emails import LIKE_AN_EMAIL
 from streamcs.reading.canonical.ips import LIKE_AN_IP
 from streamcs.reading.canonical.kinds import LIKE_AN_IBAN, PLACEHOLDERS
@@ -15,7 +16,7 @@ from streamcs.reading.canonical.phones import CALLING_CODE, LIKE_A_PHONE, canoni
 from streamcs.reading.inference.feature_kinds import words_of
 from streamcs.reading.inference.sample import Sample
 from streamcs.reading.values.cards import is_card_number
-from streamcs.reading.values.text import as_key, is_blank, map_distinct, matches
+from streamcs.reading.values.text import as_key, is_blank, matches
 from streamcs.schema import plain
 
 _VALUES_JUDGED = 300
@@ -72,7 +73,7 @@ def _kind_of(name: str, column: pa.StringArray) -> str | None:
     if _mostly(values, LIKE_A_PHONE) and ("phone" in named or matches(values, r"^\+").mean() > 0.3):
         return _phone_kind(values)
     if "country" in named or len(values) >= _FEWEST_COUNTRIES_WITH_NO_NAME:
-        is_country = map_distinct(values[:50], lambda text: bool(country_code(text)), bool).mean()
+        is_country = np.mean([code is not None for code in country_codes(values[:50])])
         if is_country > 0.5 if "country" in named else is_country > 0.95 and _mostly(values, r"^\D+$"):
             return "country"
     has_number_and_words = matches(values, r"\d") & matches(values, r"\pL.*\s|\s.*\pL")

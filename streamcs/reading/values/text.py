@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamcs.columns.compiled import Array
+from streamcs.columns.compiled import Array, compiled
 from streamcs.columns.hashing import buffers
 
 MASK = "***"
 GUARDS = "'`"  # which exports put around a number or a time, so that a spreadsheet leaves it alone
 _NULL_WORDS = pa.array(["null", "NULL", "None", "nan", "NaN", "N/A", "n/a", "#N/A", "\\N"])
+_LONGEST_NULL_WORD = max(map(len, _NULL_WORDS.to_pylist()))
+_STARTS_A_NULL_WORD = np.isin(np.arange(256), [ord(word[0]) for word in _NULL_WORDS.to_pylist()])
+_SPACE, _POINT = b" ."
 _EMPTY = pa.scalar("")
-# Naming the type of a usual column spares Arrow a search for it.
 _ARROW_TYPES = {
     frozenset[type](): pa.null(),
     frozenset([int]): pa.int64(),
@@ -46,6 +48,8 @@ def as_text(column: pa.Array) -> pa.StringArray:
 
 def as_key(column: pa.Array) -> pa.StringArray:
     """The text that is hashed: `as_exact_key`, with accents composed and no-break spaces made plain."""
+    if pa.types.is_string(column.type) and not column.null_count and _are_plain(*buffers(column)):
+        return column
     texts = as_exact_key(column)
     if buffers(texts).content.max(initial=0) < _FIRST_BYTE_BEYOND_ASCII:
         return texts
@@ -96,15 +100,20 @@ def column_of(values: Sequence[Any]) -> pa.Array:
     Mixed values become a union of every value's text and of the floats among them. So a float is never read
     again with the decimal mark of the text around it.
     """
-    kinds = frozenset(map(type, values)) - {NoneType}
-    if bool in kinds:
+    kind = usual_type_of(values)
+    if kind is None and bool in map(type, values):
         values = [spell(value) if isinstance(value, bool) else value for value in values]
     try:
-        return pa.array(values, _ARROW_TYPES.get(kinds))
+        return pa.array(values, kind)
     except (pa.ArrowException, OverflowError):
         floats = pa.array([value if isinstance(value, float) else None for value in values], pa.float64())
         texts = pa.array([None if value is None else spell(value) for value in values], pa.string())
         return pa.UnionArray.from_sparse(floats.is_valid().cast(pa.int8()), [texts, floats])
+
+
+def usual_type_of(values: Sequence[Any]) -> pa.DataType | None:
+    """The type of a column that is all integers, floats or texts. Naming it spares Arrow a search."""
+    return _ARROW_TYPES.get(frozenset(map(type, values)) - {NoneType})
 
 
 def map_distinct(texts: pa.StringArray, read: Callable[[str], Any], dtype: type) -> Array:
@@ -121,6 +130,24 @@ def matches(texts: pa.StringArray, pattern: str) -> Array:
 
 def is_blank(texts: pa.StringArray) -> Array:
     return np.asarray(np.diff(buffers(texts).starts) == 0)
+
+
+@compiled
+def _are_plain(starts: Array, content: Array) -> bool:
+    """Whether `as_key` is sure to leave all these texts as they are, which one pass shows."""
+    for row in range(len(starts) - 1):
+        start, end = starts[row], starts[row + 1]
+        if start == end:
+            continue
+        may_be_padded = content[start] <= _SPACE or content[end - 1] <= _SPACE
+        may_be_a_float = end - start > 1 and content[end - 2] == _POINT
+        may_be_null = end - start <= _LONGEST_NULL_WORD and _STARTS_A_NULL_WORD[content[start]]
+        if may_be_padded or may_be_a_float or may_be_null:
+            return False
+    highest = 0
+    for byte in content[starts[0] : starts[-1]]:
+        highest = max(highest, byte)
+    return highest < _FIRST_BYTE_BEYOND_ASCII
 
 
 def _text_or_hex(value: bytes) -> str:
