@@ -117,7 +117,10 @@ class Live:
         return all(offsets[TopicPartition(topic, at)].offset == end for at, end in enumerate(ends))
 
     def cost_for(self, alert_rate):
-        return float(np.quantile(self.dataset.run.decisions.risk[self.sent :], 1 - alert_rate))
+        """The cost at which the seeded ensemble raises alerts on about this share of the next rows."""
+        rows = self.dataset.run.decisions[self.sent : self.sent + 100_000]
+        ensemble = self.site.ensembles()[self.site.manifests()[-1].version]
+        return float(np.quantile(ensemble.probability(rows) * rows.exposure, 1 - alert_rate))
 
     def time_peer(self, name, starts, records):
         """Its µs of CPU a record."""

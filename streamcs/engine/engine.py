@@ -107,32 +107,16 @@ class Engine:
         Nobody acted on the decisions of `history`, so they earn nothing in the ledger. Each row sees the part
         of the `evidence` that came before it.
         """
-        decisions = self.scorer.score(
-            transactions,
-            self.ensemble,
-            self.entity_risk,
-            scored_at,
-            rulebook=self.rulebook,
-            evidence=evidence,
-            with_incidents=lambda scored: self.watcher.watch(
-                scored, partial(self.words.of, transactions.source)
-            ),
-        )
-        self.watcher.note_actions(decisions)
-        self._record(decisions, is_history)
-        return Scored(transactions, decisions, self.ensemble)
+        watch = partial(self.watcher.watch, words_of=partial(self.words.of, transactions.source))
+        scored = self._scored(transactions, scored_at, watch, evidence)
+        self.watcher.note_actions(scored.decisions)
+        self._record(scored.decisions, is_history)
+        return scored
 
     def decide(self, transactions: Transactions, scored_at: Array) -> Scored:
         """Only decide, by what the other stages knew when they last followed."""
-        decisions = self.scorer.score(
-            transactions,
-            self.ensemble,
-            self.entity_risk,
-            scored_at,
-            rulebook=self.rulebook,
-            with_incidents=partial(Bulletin(self.watcher.book.live).applied_to, schema=self.schema),
-        )
-        return Scored(transactions, decisions, self.ensemble)
+        bulletin = Bulletin(self.watcher.book.live)
+        return self._scored(transactions, scored_at, partial(bulletin.applied_to, schema=self.schema))
 
     def recall(self, decisions: Decisions) -> None:
         """Bring the scorer to where `decide` left it, without deciding again."""
@@ -197,10 +181,14 @@ class Engine:
             self.adopt(trained)
         return self.trainer.sequence > before
 
-    def take_examples(self) -> list[Examples]:
-        """Those that the trainer has yet to get."""
-        examples, self._examples = self._examples, []
-        return examples + self.labeller.take_examples()
+    def take_examples(self, most: int | None = None) -> list[Examples]:
+        """Those that the trainer has yet to get, or the first so many of them."""
+        examples = self._examples + self.labeller.take_examples()
+        self._examples = []
+        if most and sum(map(len, examples)) > most:
+            together = Examples.concat(examples)
+            examples, self._examples = [together[:most]], [together[most:]]
+        return examples
 
     def adopt(self, trained: Trained) -> None:
         """Score with this ensemble from now on, unless one is pinned."""
@@ -259,6 +247,24 @@ class Engine:
         """With one that ends in the same decisions, of which more or fewer are shelved."""
         self.log = log.tail(len(self.log))
         self._ageing.load(self._ageing.lengths(), log)
+
+    def _scored(
+        self,
+        transactions: Transactions,
+        scored_at: Array,
+        with_incidents: Callable[[Decisions], Decisions],
+        evidence: Evidence | None = None,
+    ) -> Scored:
+        decisions = self.scorer.score(
+            transactions,
+            self.ensemble,
+            self.entity_risk,
+            scored_at,
+            rulebook=self.rulebook,
+            evidence=evidence,
+            with_incidents=with_incidents,
+        )
+        return Scored(transactions, decisions, self.ensemble)
 
     def _record(self, decisions: Decisions, is_history: bool) -> None:
         from_early_labels = self.labeller.record(

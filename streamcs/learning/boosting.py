@@ -13,8 +13,8 @@ from streamcs.learning import encoding
 from streamcs.learning.binning import Binned
 from streamcs.learning.encoding import Encoded
 from streamcs.learning.flattening import Tree, flatten
-from streamcs.learning.growing import Capacity, grow
-from streamcs.learning.likelihood import best_shift, bias_of, objective, smoothed_rate
+from streamcs.learning.growing import NODE, Capacity, grow, trees_of
+from streamcs.learning.likelihood import Outcomes, best_shift, bias_of, derivatives, smoothed_rate
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
 
@@ -77,33 +77,44 @@ def fit(encoded: list[Encoded], memory: Memory, seed: int) -> list[Tree]:
     amount = encoded[0].input
     most_bins = [_AMOUNT_BINS if column.input == amount else _BINS for column in encoded]
     binned = Binned.of([column.values for column in encoded], most_bins)
-    splittable = binned.splittable
-    columns_per_tree = max(1, round(_SHARE_OF_COLUMNS * len(splittable)))
+    columns_per_tree = max(1, round(_SHARE_OF_COLUMNS * len(binned.splittable)))
+    shuffled = np.random.default_rng(seed).permuted(np.tile(binned.splittable, (TREES, 1)), axis=1)
+    columns_by_round = np.sort(shuffled[:, :columns_per_tree])
     capacity = _capacity(int(memory.fraud.sum()))
-    random = np.random.default_rng(seed)
-    derivatives = objective(memory)
-
-    trees = []
-    scores = np.zeros(len(memory))
-    gradient, hessian = derivatives(scores)
-    rounds_without_split = 0
-    for _ in range(TREES):
-        columns = np.sort(random.permutation(splittable)[:columns_per_tree])
-        tree = grow(binned, columns, gradient, hessian, capacity, scores)
-        rounds_without_split = 0 if tree else rounds_without_split + 1
-        if tree:
-            trees.append(tree)
-            gradient, hessian = derivatives(scores)
-        elif rounds_without_split == _ROUNDS_TO_TRY_EVERY_COLUMN:
-            break
-    return trees or [Tree.of_one_leaf(len(memory))]
+    odds_against = np.full(len(memory), math.exp(-bias_of(memory)))
+    nodes, sizes = _boost(binned, columns_by_round, Outcomes.of(memory), capacity, odds_against)
+    return trees_of(nodes, sizes, binned) or [Tree.of_one_leaf(len(memory))]
 
 
 def compile_loops() -> None:
     """Run the loops that take longest to compile, on two rows."""
     binned = Binned.of([np.array([0, 1], np.float32)], [_BINS])
-    ones = np.ones(2, np.float32)
-    grow(binned, binned.splittable, ones, ones, _capacity(frauds=1), scores=np.zeros(2))
+    _boost(binned, np.zeros((1, 1), np.int64), Outcomes(*np.ones((3, 2))), _capacity(frauds=1), np.ones(2))
+
+
+@compiled
+def _boost(
+    binned: Binned, columns_by_round: Array, outcomes: Outcomes, capacity: Capacity, odds_against: Array
+) -> tuple[Array, Array]:
+    """Grow a tree in each round. Returns the nodes of those that split, end to end, and their sizes."""
+    nodes = np.empty(len(columns_by_round) * 2 * capacity.leaves, NODE)
+    sizes = np.zeros(len(columns_by_round), np.int64)
+    trees = 0
+    used = 0
+    rounds_without_split = 0
+    for columns in columns_by_round:
+        gradient, hessian = derivatives(odds_against, outcomes)
+        tree = grow(binned, columns, gradient, hessian, capacity, odds_against)
+        rounds_without_split = 0 if len(tree) > 1 else rounds_without_split + 1
+        if len(tree) > 1:
+            for node in tree:
+                nodes[used] = node
+                used += 1
+            sizes[trees] = len(tree)
+            trees += 1
+        elif rounds_without_split == _ROUNDS_TO_TRY_EVERY_COLUMN:
+            break
+    return nodes[:used], sizes[:trees]
 
 
 def _fit_and_check(encoded: list[Encoded], memory: Memory, seed: int) -> tuple[list[Tree], Array]:
@@ -115,8 +126,8 @@ def _fit_and_check(encoded: list[Encoded], memory: Memory, seed: int) -> tuple[l
     def scores_of(unseen: Array) -> Array:
         half = memory[~unseen]
         trees = fit([column._replace(values=column.values[~unseen]) for column in encoded], half, seed)
-        inputs = np.column_stack([column.values[unseen] for column in encoded])
-        scores = np.full(len(inputs), bias_of(half) - bias_of(memory))
+        inputs = np.stack([column.values[unseen] for column in encoded])
+        scores = np.full(inputs.shape[1], bias_of(half) - bias_of(memory))
         for tree in trees:
             _add_values(inputs, tree.column, tree.threshold, tree.missing_left, tree.left, tree.value, scores)
         return scores
@@ -142,14 +153,23 @@ def _add_values(
     value: Array,
     scores: Array,
 ) -> None:
-    """Walk each row down a tree in which each right child follows its left one."""
-    for row in range(len(inputs)):
-        node = 0
-        while column[node] != LEAF:
-            number = inputs[row, column[node]]
-            goes_left = (number <= threshold[node]) | (np.isnan(number) & missing_left[node])
-            node = left[node] + 1 - goes_left
-        scores[row] += value[node]
+    """Take all the rows past each split in turn, which needs no branch. `inputs` has a line for each column.
+
+    A node comes after its parent, and each right child follows its left one.
+    """
+    reached = np.zeros(len(scores), np.int32)
+    for node in range(len(column)):
+        if column[node] == LEAF:
+            continue
+        numbers = inputs[column[node]]
+        highest_left = threshold[node]
+        blanks_go_left = missing_left[node]
+        right = left[node] + 1
+        for row in range(np.uint64(len(scores))):
+            goes_left = (numbers[row] <= highest_left) | (np.isnan(numbers[row]) & blanks_go_left)
+            reached[row] = right - goes_left if reached[row] == node else reached[row]
+    for row in range(len(scores)):
+        scores[row] += value[reached[row]]
 
 
 def _capacity(frauds: int) -> Capacity:

@@ -4,6 +4,7 @@ A row's gradient and Hessian are rounded to whole numbers and packed into one, s
 both, and a child's histogram is exactly its parent's less its sibling's.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from streamcs.learning.flattening import Tree
 _HALF = 32  # bits of a packed number: the gradient's are above the Hessian's
 _LARGEST_SUM = 2.0**30
 _BINS_APART = MOST_BINS + 9  # a power of two would crowd the histograms into a few lines of the cache
-_NODE = np.dtype(
+NODE = np.dtype(
     [
         ("start", "<i8"),  # its rows lie between these two positions of the order
         ("end", "<i8"),
@@ -58,48 +59,39 @@ class _Work(NamedTuple):
     useful: Array  # for each histogram, the lines that are still worth trying
 
 
-def grow(
-    binned: Binned, columns: Array, gradient: Array, hessian: Array, capacity: Capacity, scores: Array
-) -> Tree | None:
-    """A tree on these columns, whose values are added to `scores`. There is none if no split gains enough."""
-    nodes = _grow(binned, columns, gradient, hessian, capacity, scores)
-    return Tree(*_columns_of_tree(nodes, binned.edges, binned.has_blanks)) if len(nodes) > 1 else None
-
-
-@compiled
-def _columns_of_tree(nodes: Array, edges: Array, has_blanks: Array) -> tuple[Array, ...]:
-    """In the order of a `Tree`'s fields."""
-    column = np.empty(len(nodes), np.int64)
-    threshold = np.empty(len(nodes))
-    missing_left = np.empty(len(nodes), np.bool_)
-    left = np.empty(len(nodes), np.int64)
-    right = np.empty(len(nodes), np.int64)
-    value = np.empty(len(nodes))
-    rows = np.empty(len(nodes), np.int64)
-    for at, node in enumerate(nodes):
-        column[at] = node["column"] if node["left"] else LEAF
-        threshold[at] = edges[node["column"], node["last_left_bin"]]
+def trees_of(nodes: Array, sizes: Array, binned: Binned) -> list[Tree]:
+    """The trees whose nodes, as `grow` gave them, lie end to end."""
+    threshold = binned.edges[nodes["column"], nodes["last_left_bin"]]
+    has_blanks = binned.has_blanks[nodes["column"]]
+    together = Tree(
+        column=np.where(nodes["left"], nodes["column"], LEAF),
+        threshold=threshold,
         # A column that had no blanks in training takes a blank for zero.
-        missing_left[at] = node["missing_left"] != 0 if has_blanks[node["column"]] else threshold[at] >= 0
-        left[at] = node["left"]
-        right[at] = node["left"] + 1
-        value[at] = node["value"]
-        rows[at] = node["end"] - node["start"]
-    return column, threshold, missing_left, left, right, value, rows
+        missing_left=np.where(has_blanks, nodes["missing_left"] != 0, threshold >= 0),
+        left=nodes["left"].copy(),
+        right=nodes["left"] + 1,
+        value=nodes["value"].copy(),
+        rows=nodes["end"] - nodes["start"],
+    )
+    return [together[start:end] for start, end in pairwise([0, *np.cumsum(sizes).tolist()])]
 
 
 @compiled
-def _grow(
-    binned: Binned, columns: Array, gradient: Array, hessian: Array, capacity: Capacity, scores: Array
+def grow(
+    binned: Binned, columns: Array, gradient: Array, hessian: Array, capacity: Capacity, odds_against: Array
 ) -> Array:
-    rows = len(scores)
+    """The nodes of a tree on these columns. There is only its root if no split gains enough.
+
+    Each row's `odds_against` fraud are brought up to date, which takes one exponential for each leaf.
+    """
+    rows = len(odds_against)
     packed, gradient_unit, hessian_unit = _packed(gradient, hessian)
     order = np.arange(rows).astype(np.uint32)
     histograms = np.empty((capacity.leaves, len(columns), _BINS_APART), np.int64)
     useful = np.empty((capacity.leaves, len(columns)), np.int64)
     useful[0] = np.arange(len(columns))
     work = _Work(columns, packed, gradient_unit, hessian_unit, order, histograms, useful)
-    nodes = np.zeros(2 * capacity.leaves - 1, _NODE)
+    nodes = np.zeros(2 * capacity.leaves - 1, NODE)
     nodes[0]["end"] = rows
     nodes[0]["useful"] = len(columns)
     nodes[0]["total"] = packed.sum()
@@ -120,8 +112,9 @@ def _grow(
 
     for node in nodes[1:count]:
         if not node["left"]:
+            factor = np.exp(-node["value"])
             for row in work.order[node["start"] : node["end"]]:
-                scores[row] += node["value"]
+                odds_against[row] *= factor
     return nodes[:count]
 
 

@@ -5,6 +5,7 @@ So a row with no report counts as legitimate for as much as its age justifies (C
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from streamcs.columns.compiled import Array, compiled
 from streamcs.learning.memory import Memory
 
 _SHIFTS = np.linspace(-1, 2, 61)  # in log odds
+_LONGEST_ODDS = math.exp(30)
 
 
 def log_odds(probability: Array) -> Array:
@@ -31,36 +33,33 @@ def bias_of(memory: Memory) -> float:
     return math.log(rate / (1 - rate))
 
 
+class Outcomes(NamedTuple):
+    """What the loss needs to know of each row."""
+
+    fraud: Array
+    weight: Array
+    completeness: Array
+
+    @classmethod
+    def of(cls, memory: Memory) -> "Outcomes":
+        return cls(memory.fraud.astype(float), memory.weight, np.where(memory.fraud, 1, memory.completeness))
+
+
 def objective(memory: Memory) -> Callable[[Array], tuple[Array, Array]]:
     """The function from each row's score to the loss's gradient and Hessian."""
-    weight = memory.weight
+    outcomes = Outcomes.of(memory)
     bias = bias_of(memory)
-    fraud = memory.fraud.astype(float)
-    completeness = np.where(memory.fraud, 1, memory.completeness)
-
-    def derivatives(score: Array) -> tuple[Array, Array]:
-        odds_against = np.exp(_log_odds_against(score, bias))  # NumPy's takes several rows at once
-        return _derivatives(odds_against, fraud, weight, completeness)
-
-    return derivatives
+    return lambda score: derivatives(np.exp(-(score + bias)), outcomes)
 
 
 @compiled
-def _log_odds_against(score: Array, bias: float) -> Array:
-    log_odds = np.empty(len(score))
-    for row in range(len(score)):
-        log_odds[row] = -min(max(score[row] + bias, -30.0), 30.0)
-    return log_odds
-
-
-@compiled
-def _derivatives(
-    odds_against: Array, fraud: Array, weight: Array, completeness: Array
-) -> tuple[Array, Array]:
+def derivatives(odds_against: Array, outcomes: Outcomes) -> tuple[Array, Array]:
+    """The loss's gradient and Hessian by the log odds, where these are each row's odds against fraud."""
+    fraud, weight, completeness = outcomes
     gradient = np.empty(len(fraud), np.float32)
     hessian = np.empty(len(fraud), np.float32)
     for row in range(len(fraud)):
-        p = 1 / (1 + odds_against[row])
+        p = 1 / (1 + min(max(odds_against[row], 1 / _LONGEST_ODDS), _LONGEST_ODDS))
         counts_for = weight[row] * completeness[row] * (1 - p) / (1 - completeness[row] * p)
         gradient[row] = counts_for * (p - fraud[row])
         hessian[row] = counts_for * p * (1 - p)
@@ -81,10 +80,10 @@ def totals_by_shift(scores: Array, shifts: Array, weight: Array) -> Array:
 
 def best_shift(scores: Array, memory: Memory) -> float:
     """What to add to these scores so that they predict as much fraud as there was."""
-    derivatives = objective(memory)
+    derivatives_at = objective(memory)
 
     def misfit(shift: float) -> float:
-        gradient, _ = derivatives(scores + shift)
+        gradient, _ = derivatives_at(scores + shift)
         return float(abs(gradient.sum(dtype=float) + shift))  # adding the shift is a prior that it is small
 
     return float(min(_SHIFTS, key=misfit))

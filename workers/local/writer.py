@@ -39,6 +39,7 @@ _SECONDS_BETWEEN_ROUNDS = 1
 _SECONDS_BETWEEN_TRIES = 0.5
 _SECONDS_TO_BE_QUIET = 5
 _SECONDS_BETWEEN_LESSONS = 5  # of the trainer
+_CHUNKS_PER_LESSON = 4  # at most, so that what a long backlog teaches is saved and used on the way
 TURNS_OF_THE_LOOP = 3  # it takes these to read a request, or to send a reply
 _LONGEST_REPLAY = 100_000  # a restart replays the journal, so there is a save once that would cost this much
 
@@ -70,6 +71,7 @@ class Writer:
         self._standings = Standings(state)
         self._shown: Standing | None = None
         self._has_news = True
+        self._is_training_behind = False
         self._last_verdict = 0
         self._saved_at = self._served_at = time.monotonic()
         self._time_to_shrink = Every(20)
@@ -209,7 +211,10 @@ class Writer:
         was_asked = self._inbox.wants_a_member
         if was_asked:
             self._unfollowed.follow()
-        elif not self._time_to_teach():
+        elif not self._time_to_teach() and not self._is_training_behind:
             return
-        if (examples := self._state.engine.take_examples()) or was_asked:
+        most = None if was_asked else _CHUNKS_PER_LESSON * self._state.settings.rows_per_chunk
+        examples = self._state.engine.take_examples(most)
+        self._is_training_behind = sum(map(len, examples)) == most
+        if examples or was_asked:
             background.train(examples, was_asked=was_asked)

@@ -11,6 +11,7 @@ from streamcs.columns.units import DAY, NEVER
 from streamcs.engine.decision_log import DecisionLog
 from streamcs.engine.engine import Engine
 from streamcs.records.decisions import Decisions
+from streamcs.records.examples import Examples
 from streamcs.records.labels import Label, Labels
 from streamcs.settings import Settings
 from streamcs.simulator import COLUMNS
@@ -45,6 +46,18 @@ def test_a_label_in_a_row_is_nothing_to_it_and_one_that_is_expected_comes_at_its
     assert engine.labeller.ledger.observed == pytest.approx(rows.amount[rows.label == Label.FRAUD].sum())
     engine.advance(end + 71 * DAY)
     assert len(engine.log) == 0
+
+
+def test_a_backlog_of_examples_is_taken_in_parts_and_the_rest_is_saved(rows):
+    engine = Engine(SETTINGS)
+    for piece in rows.pieces(700):
+        engine.score(piece, piece.time)
+    first = Examples.concat(engine.take_examples(most=2500))
+    successor = Engine(SETTINGS)
+    successor.load(engine.arrays(), {}, engine.log)
+    rest = Examples.concat(successor.take_examples(most=len(rows)))
+    assert len(first) == 2500 and [*first.id_hash, *rest.id_hash] == rows.id_hash.tolist()
+    assert not successor.take_examples()
 
 
 def test_scoring_goes_on_while_another_thread_trains(rows, few_trees):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from streamcs.ensemble.member import LEAF
 from streamcs.learning.binning import Binned
-from streamcs.learning.growing import Capacity, grow
+from streamcs.learning.growing import Capacity, grow, trees_of
 from tests.harness.lightgbm_form import as_booster
 
 VALUES = st.floats(width=32, allow_infinity=False) | st.sampled_from([0.0, 1.0, 2.0])
@@ -37,9 +37,12 @@ def test_a_tree_is_the_one_that_lightgbm_grows_where_the_bins_are_the_same(seed)
     gradient = (signal + random.normal(size=3000) / 2).astype(np.float32)
     hessian = np.full(3000, 0.25, np.float32)
 
-    scores = np.zeros(3000)
+    odds_against = np.ones(3000)
     capacity = Capacity(leaves=12, step=0.1, fewest_rows=20, least_hessian=1.0, least_gain=2.0, l2=4.0)
-    tree = grow(Binned.of(list(matrix.T), [63] * 5), np.arange(5), gradient, hessian, capacity, scores)
+    binned = Binned.of(list(matrix.T), [63] * 5)
+    nodes = grow(binned, np.arange(5), gradient, hessian, capacity, odds_against)
+    (tree,) = trees_of(nodes, [len(nodes)], binned)
+    scores = -np.log(odds_against)
 
     options = {"num_leaves": 12, "lambda_l2": 4, "min_gain_to_split": 2, "objective": "none", "verbose": -1}
     theirs = lightgbm.Booster(options, lightgbm.Dataset(matrix, params=options))
@@ -51,7 +54,8 @@ def test_a_tree_is_the_one_that_lightgbm_grows_where_the_bins_are_the_same(seed)
 
 def test_there_is_no_tree_where_nothing_can_be_learned():
     ones = np.ones(100, np.float32)
-    scores = np.zeros(100)
+    odds_against = np.ones(100)
     capacity = Capacity(leaves=8, step=0.1, fewest_rows=2, least_hessian=0.1, least_gain=0.1, l2=1.0)
     binned = Binned.of([np.arange(100, dtype=np.float32)], [63])
-    assert grow(binned, np.arange(1), ones, ones, capacity, scores) is None and not scores.any()
+    assert len(grow(binned, np.arange(1), ones, ones, capacity, odds_against)) == 1
+    assert (odds_against == 1).all()

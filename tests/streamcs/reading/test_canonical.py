@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from streamcs.reading.canonical.kinds import canonical
 from streamcs.reading.conditions.spellings import listed_spelling
+from streamcs.reading.values.text import as_key
 
 KINDS = [
     "email",
@@ -161,3 +162,29 @@ def test_a_lists_entry_that_is_no_payers_detail_stays_as_it_is():
         "ab12cd34ef56ab12cd34ef56",
     ]
     assert listed_spelling(pa.array(texts)).texts.to_pylist() == texts
+
+
+ODD_TEXTS = [
+    "a",
+    "7",
+    ".",
+    ".0",
+    " ",
+    "\t",
+    "\x1f",
+    "\xa0",
+    "e\u0301",
+    "null",
+    "NaN",
+    "N/A",
+    "#N/A",
+    "\\N",
+    "None",
+]
+
+
+@given(st.lists(st.lists(st.sampled_from(ODD_TEXTS), max_size=3).map("".join), max_size=3))
+def test_a_key_does_not_depend_on_the_texts_beside_it(texts):
+    """A column of plain texts takes a short cut, and one with a null never does."""
+    beside_a_null = as_key(pa.array([*texts, None], pa.string())).to_pylist()[:-1]
+    assert as_key(pa.array([" ", *texts])[1:]).to_pylist() == beside_a_null

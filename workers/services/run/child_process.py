@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakSet
 
 from prometheus_client import CollectorRegistry, Metric
@@ -39,7 +39,10 @@ class Report(NamedTuple):
 
 
 class ChildProcess:
-    """The parent's side. Making one starts the worker."""
+    """The parent's side. Making one starts the worker.
+
+    The parent must have no Kafka client open, since none survives a fork.
+    """
 
     def __init__(self, role: str, settings: WorkerSettings, work: Callable[..., object] = run_worker) -> None:
         self._pipe, childs_end = multiprocessing.Pipe()
@@ -47,7 +50,16 @@ class ChildProcess:
         self._lock = threading.Lock()  # scrapes and health checks come on several threads
         self._is_answer_due = False
         self._has_answered = False
-        self.process = start_process(role, _be_child, role, settings, childs_end, work)
+        context = multiprocessing.get_context("fork") if _CAN_FORK else multiprocessing.get_context("spawn")
+        self.process: BaseProcess = context.Process(
+            target=_be_child, args=(role, settings, childs_end, work), name=role
+        )
+        # A signal waits until the child has dropped the parent's handlers.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        try:
+            self.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
         childs_end.close()
 
     def report(self) -> Report:
@@ -87,32 +99,14 @@ def load_for_children(roles: Iterable[str], beat: Callable[[], None]) -> None:
     gc.freeze()  # or each child's collections would write to every object, and so copy its page
 
 
-def start_process(name: str, work: Callable[..., None], *arguments: Any) -> BaseProcess:
-    """The parent must have no Kafka client open, since none survives a fork."""
-    context = multiprocessing.get_context("fork") if _CAN_FORK else multiprocessing.get_context("spawn")
-    process = context.Process(target=_leave_parent_and, args=(work, *arguments), name=name)
-    # A signal waits until the child has dropped the parent's handlers.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-    try:
-        process.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-    return process
-
-
-def _leave_parent_and(work: Callable[..., None], *arguments: Any) -> None:
-    for pipe in _parents_ends:  # or they would stay open when the parent dies
-        pipe.close()
+def _be_child(role: str, settings: WorkerSettings, pipe: Connection, work: Callable[..., object]) -> None:
+    for parents_end in _parents_ends:  # or they would stay open when the parent dies
+        parents_end.close()
+    health = Health(settings.stall_timeout.total_seconds())
     # Ctrl-C reaches every process, but it is the parent that stops the workers, in the right order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-    work(*arguments)
-
-
-def _be_child(role: str, settings: WorkerSettings, pipe: Connection, work: Callable[..., object]) -> None:
-    health = Health(settings.stall_timeout.total_seconds())
     signal.signal(signal.SIGTERM, lambda *_: health.stopping.set())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     registries: list[CollectorRegistry] = []
     answering = threading.Thread(target=_answer_parent, args=(pipe, health, registries), daemon=True)
     answering.start()
