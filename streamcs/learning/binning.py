@@ -57,18 +57,25 @@ def _choose_edges(in_order: Array, most_bins: int, edges: Array) -> int:
 
     A value that would fill a bin gets one to itself, and so does zero, which often means "none".
     """
-    ends = np.append(np.flatnonzero(in_order[1:] != in_order[:-1]) + 1, len(in_order))  # of each value's rows
-    sizes = ends - np.append(0, ends[:-1])
-    if len(ends) == 1:
-        return 1
-    is_alone = (sizes * most_bins >= len(in_order)) | (in_order[ends - 1] == 0)
-    rows_left = sizes[~is_alone].sum()
-    bins_left = most_bins - is_alone.sum()
+    ends = np.empty(len(in_order), np.int64)  # of each value's rows
+    values = 0
+    for row in range(len(in_order)):
+        ends[values] = row + 1
+        values += row + 1 == len(in_order) or in_order[row + 1] != in_order[row]
+    sizes = np.empty(values, np.int64)
+    is_alone = np.empty(values, np.bool_)
+    rows_left = 0
+    bins_left = most_bins
+    for at in range(values):
+        sizes[at] = ends[at] - (ends[at - 1] if at else 0)
+        is_alone[at] = sizes[at] * most_bins >= len(in_order) or in_order[ends[at] - 1] == 0
+        rows_left += 0 if is_alone[at] else sizes[at]
+        bins_left -= is_alone[at]
     bins = 1
     rows = 0
-    for at in range(len(ends) - 1):
+    for at in range(values - 1):
         rows += sizes[at]
-        fair_share = rows_left / max(bins_left, 1) if len(ends) > most_bins else 0.0
+        fair_share = rows_left / max(bins_left, 1) if values > most_bins else 0.0
         is_full = rows >= max(fair_share, _FEWEST_ROWS)
         if (is_full or is_alone[at] or is_alone[at + 1]) and bins < MOST_BINS:
             edges[bins - 1] = (np.float64(in_order[ends[at] - 1]) + in_order[ends[at]]) / 2

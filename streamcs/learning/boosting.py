@@ -102,8 +102,8 @@ def _boost(
     trees = 0
     used = 0
     rounds_without_split = 0
+    gradient, hessian = derivatives(odds_against, outcomes)
     for columns in columns_by_round:
-        gradient, hessian = derivatives(odds_against, outcomes)
         tree = grow(binned, columns, gradient, hessian, capacity, odds_against)
         rounds_without_split = 0 if len(tree) > 1 else rounds_without_split + 1
         if len(tree) > 1:
@@ -112,6 +112,7 @@ def _boost(
                 used += 1
             sizes[trees] = len(tree)
             trees += 1
+            gradient, hessian = derivatives(odds_against, outcomes)
         elif rounds_without_split == _ROUNDS_TO_TRY_EVERY_COLUMN:
             break
     return nodes[:used], sizes[:trees]
@@ -120,7 +121,7 @@ def _boost(
 def _fit_and_check(encoded: list[Encoded], memory: Memory, seed: int) -> tuple[list[Tree], Array]:
     """The trees, and the scores of each half of the rows by trees that were trained on the other half.
 
-    The three fits share nothing, so they run at once on as many cores as there are.
+    The two halves take about as long as the whole, and are fitted beside it.
     """
 
     def scores_of(unseen: Array) -> Array:
@@ -134,9 +135,9 @@ def _fit_and_check(encoded: list[Encoded], memory: Memory, seed: int) -> tuple[l
 
     is_odd_period = memory.periods(6) % 2 == 1
     unseen_scores = np.empty(len(memory))
-    with ThreadPoolExecutor(2) as threads:
-        of_odd = threads.submit(scores_of, is_odd_period)
-        of_even = threads.submit(scores_of, ~is_odd_period)
+    with ThreadPoolExecutor(1) as thread:
+        of_odd = thread.submit(scores_of, is_odd_period)
+        of_even = thread.submit(scores_of, ~is_odd_period)
         trees = fit(encoded, memory, seed)
         unseen_scores[is_odd_period] = of_odd.result()
         unseen_scores[~is_odd_period] = of_even.result()

@@ -94,17 +94,19 @@ def grow(
     nodes = np.zeros(2 * capacity.leaves - 1, NODE)
     nodes[0]["end"] = rows
     nodes[0]["useful"] = len(columns)
-    nodes[0]["total"] = packed.sum()
+    nodes[0]["total"] = sum(packed)
     _fill_histogram(binned, work, nodes[0])
     _appraise(binned, work, capacity, nodes[0])
 
     count = 1
     while count < len(nodes):
-        best = np.argmax(nodes["gain"][:count])
+        best = _best_of(nodes["gain"][:count])
         if nodes[best]["gain"] <= 0:
             break
         nodes[best]["gain"] = 0
         nodes[best]["left"] = count
+        if count + 2 == len(nodes):  # these are its last leaves, so no column need be tried on them
+            nodes[best]["useful"] = 0
         _split(binned, work, nodes[best], nodes[count], nodes[count + 1], new_histogram=count // 2 + 1)
         _appraise(binned, work, capacity, nodes[count])
         _appraise(binned, work, capacity, nodes[count + 1])
@@ -245,12 +247,21 @@ def _appraise(binned: Binned, work: _Work, capacity: Capacity, node: Array) -> N
             lines[node["useful"]] = line
             node["useful"] += 1
         if better_splits:
-            best = np.argmax(gains[:splits])
+            best = _best_of(gains[:splits])
             node["gain"] = gains[best]
             node["column"] = work.columns[line]
             node["last_left_bin"] = best % count
             node["missing_left"] = best >= count or splits == count
             node["left_total"] = left_totals[best]
+
+
+@inner
+def _best_of(gains: Array) -> int:
+    """`np.argmax`, whose compiled form would make each start import SciPy's linear algebra."""
+    best = 0
+    for at in range(len(gains)):
+        best = at if gains[at] > gains[best] else best
+    return best
 
 
 @inner

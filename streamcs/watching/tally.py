@@ -4,6 +4,7 @@ Values share cells, so a count is only a hint. Time is measured in rows, so that
 many payments in a small shop as in a large one.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ import numpy as np
 from streamcs.columns.compiled import Array, compiled, inner
 
 _CELLS = 2**17
-_CELLS_TO_A_LINE = 64
 # A cell has a count for each of these spans. Each row weighs a little more than the one before, in place of
 # every count fading. The last span is the past, and the others are compared with it.
 _SPANS = np.array([96.0, 384.0, 2048.0, 16_384.0, 262_144.0])
@@ -20,6 +20,10 @@ _PAST = 4
 _HINTED = 5  # where a cell has the surprise of its last hint
 _ROWS_BETWEEN_RESCALINGS = 2048
 _ROWS_BETWEEN_HINTS_FADING = 8192
+# What a rescaling leaves of each of a cell's numbers. A line of many cells takes vector instructions.
+_FADING = np.tile(
+    [math.exp(-_ROWS_BETWEEN_RESCALINGS / span) for span in (*_SPANS, _ROWS_BETWEEN_HINTS_FADING)], 64
+)
 _CARDS = 4096
 _ROWS_TO_REST = 128  # a card is counted once in this many rows
 _MOST_PAIRED = 20
@@ -128,13 +132,11 @@ def _find_lines_to_pair(
 
 @compiled
 def _scale_down(cells: Array, totals: Array) -> None:
-    """Before the weights grow too large. Many cells to a line let the loop take vector instructions."""
-    factors = np.exp(-_ROWS_BETWEEN_RESCALINGS / np.append(_SPANS, _ROWS_BETWEEN_HINTS_FADING))
-    totals *= factors[:_HINTED]
-    of_a_line = factors[np.arange(_CELLS_TO_A_LINE * len(factors)) % len(factors)]
-    for line in cells.reshape(-1, len(of_a_line)):
+    """Before the weights grow too large."""
+    totals *= _FADING[:_HINTED]
+    for line in cells.reshape(-1, len(_FADING)):
         for at in range(np.uint64(len(line))):
-            scaled = line[at] * of_a_line[at]
+            scaled = line[at] * _FADING[at]
             line[at] = scaled if scaled > 0.01 else 0.0
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
 from streamcs.columns.pandas_in_arrow import let_pandas_in
 from streamcs.errors import InputError
@@ -49,6 +48,8 @@ def sheets_of(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Sheet]:
 
 
 def read_parquet(path: Path, name: str) -> Iterator[Sheet]:
+    import pyarrow.parquet  # which is slow to import
+
     try:
         file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
         check_width(file.metadata.num_columns, name)
