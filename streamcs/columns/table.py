@@ -32,7 +32,7 @@ class Table:
 
     def find(self, keys: Array) -> Array:
         slots, _ = _probe(self.keys, np.ascontiguousarray(keys), False)
-        return slots
+        return self._warmed(slots)
 
     def find_or_add(self, keys: Array, is_live: Callable[[Array], Array]) -> Array:
         """The slot of each key, made if need be. Rows that are not live give way before the table grows."""
@@ -42,7 +42,7 @@ class Table:
             self._rebuild(self.keys[kept], self.rows.take(kept), room=int(np.count_nonzero(keys)))
         slots, added = _probe(self.keys, np.ascontiguousarray(keys), True)
         self.size += added
-        return slots
+        return self._warmed(slots)
 
     def arrays(self) -> dict[str, Array]:
         """The keys, and each column of their rows, for storing."""
@@ -61,6 +61,12 @@ class Table:
     @property
     def _columns(self) -> tuple[str, ...]:
         return self.rows.dtype.names or ()
+
+    def _warmed(self, slots: Array) -> Array:
+        """Bring these rows into the processor's cache together. A caller's loop would wait for each."""
+        if len(slots) > 1:
+            _read_both_ends(self.rows.view(np.uint8), self.rows.itemsize, slots)
+        return slots
 
     def _count_absent(self, keys: Array) -> int:
         """A key that comes twice counts twice."""
@@ -110,3 +116,13 @@ def _probe(table: Array, keys: Array, insert: bool) -> tuple[Array, int]:
         if table[slot] == key:
             slots[row] = slot
     return slots, added
+
+
+@compiled
+def _read_both_ends(content: Array, row_bytes: int, slots: Array) -> int:
+    """The sum is of no use, but without it the compiler would drop the reads."""
+    total = 0
+    for slot in slots:
+        start = max(slot, 0) * row_bytes
+        total += content[start] + content[start + row_bytes - 1]
+    return total

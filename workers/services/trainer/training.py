@@ -108,8 +108,6 @@ class Training:
         store = self._resources.store
         store.poll()
         if self._settings.site in store.catalog.requests:
-            store.refresh()  # it may be one that has just been met
-        if self._settings.site in store.catalog.requests:
             result = self._resources.thread.submit(self.trainer.train_now)
             self._in_training = _InTraining(result, time.monotonic(), was_asked_for=True)
 
