@@ -9,6 +9,7 @@ import gc
 import json
 import sys
 import tempfile
+import time
 import traceback
 from pathlib import Path
 
@@ -107,6 +108,7 @@ def main():
 
     def run(section, work, given, suffix=""):
         """Its figures are saved at once, and its failure does not cost the other sections theirs."""
+        print(f"\n{time.strftime('%X')} {section}{suffix}", flush=True)
         gc.freeze()  # or collecting among the data set's objects would pause a sender or a watcher
         try:
             found = {key + suffix: value for key, value in work(given).items()}

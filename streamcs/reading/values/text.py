@@ -135,6 +135,8 @@ def is_blank(texts: pa.StringArray) -> Array:
 @compiled
 def _are_plain(starts: Array, content: Array) -> bool:
     """Whether `as_key` is sure to leave all these texts as they are, which one pass shows."""
+    if starts[0]:  # Arrow's `ascii_upper` misreads a column that begins in the middle of its buffer
+        return False
     for row in range(len(starts) - 1):
         start, end = starts[row], starts[row + 1]
         if start == end:
@@ -145,7 +147,7 @@ def _are_plain(starts: Array, content: Array) -> bool:
         if may_be_padded or may_be_a_float or may_be_null:
             return False
     highest = 0
-    for byte in content[starts[0] : starts[-1]]:
+    for byte in content[: starts[-1]]:
         highest = max(highest, byte)
     return highest < _FIRST_BYTE_BEYOND_ASCII
 

@@ -187,4 +187,16 @@ ODD_TEXTS = [
 def test_a_key_does_not_depend_on_the_texts_beside_it(texts):
     """A column of plain texts takes a short cut, and one with a null never does."""
     beside_a_null = as_key(pa.array([*texts, None], pa.string())).to_pylist()[:-1]
-    assert as_key(pa.array([" ", *texts])[1:]).to_pylist() == beside_a_null
+    assert as_key(pa.array(texts, pa.string())).to_pylist() == beside_a_null
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_part_of_a_dataframes_column_has_the_same_forms(kind):
+    """Its texts begin in the middle of their buffer."""
+    texts = ["4242424242424242", "378287271604958", "gb82west12345698765432", "Ann@example.com"]
+    part = pa.array(["0123456789", *texts], pa.large_string())[1:].cast(pa.string())
+    whole = pa.array(texts)
+    in_the_middle = pa.StringArray.from_buffers(
+        len(texts), part.buffers()[1][4 * part.offset :], part.buffers()[2]
+    )
+    assert in_the_middle == whole and canonical(in_the_middle, kind) == canonical(whole, kind)

@@ -1,6 +1,7 @@
 """What goes out: webhooks through kills and a bad receiver, on both drivers, and notices to people."""
 
 import json
+import math
 import threading
 import time
 from itertools import cycle
@@ -117,7 +118,7 @@ def test_payments_are_answered_while_a_receiver_hangs(one_machine, closing):
 
 def send_all(sender):
     for _ in range(3):
-        sender._time_to_collect._next = 0
+        sender._time_to_collect._last = -math.inf
         while not sender.send():
             pass
 
