@@ -78,7 +78,8 @@ def serve(port):
             store.execute("INSERT INTO decisions VALUES (?, ?, ?)", [id, features.tobytes(), answer])
         return Response(answer, media_type="application/json")
 
-    uvicorn.run(app, port=port, access_log=False, log_level="warning")
+    # The callers keep their connections, so it does so for as long as our gateway.
+    uvicorn.run(app, port=port, access_log=False, log_level="warning", timeout_keep_alive=75)
 
 
 def trained(features, is_fraud, trees):

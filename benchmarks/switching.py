@@ -58,13 +58,15 @@ def gateway(dataset):
         with _killed(scorer):
             replies = asyncio.run(_through_gateway(live, front))
         site.start("scorer").until(live.is_scored, "the backlog")
-        decided = Counter(site.decisions().id.to_pylist())
+        logged = site.decisions()
+    decided = Counter(logged[~logged.is_correction].id.to_pylist())
     rows = [
         (name, *(spread(column, 0) for column in zip(*runs, strict=True))) for name, runs in millis.items()
     ]
     show(f"Milliseconds on {dataset.name}, at {RATE} a second", ("", "p50", "p99"), rows)
     late = [reply for _, reply, _ in replies if reply["fallback"]]
     print(f"Scorer killed: {len(late):,} fallbacks, {sum(one['accepted'] for one in late):,} accepted.")
+    print(f"The log has {logged.is_correction.sum():,} corrections, to what the callers were told.")
     own, fronted = ([run[1] for run in runs] for runs in millis.values())
     print(f"The ratio of the p99s, by round: {spread(np.divide(fronted, own))}")
     return {
