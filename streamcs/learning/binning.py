@@ -9,6 +9,17 @@ from streamcs.columns.compiled import Array, compiled
 
 MOST_BINS = 255  # one more holds the blanks
 _FEWEST_ROWS = 3  # of a bin
+NO_USUAL_BIN = -1
+_USUAL_SHARE = 0.55  # of a column's rows, that its usual bin holds at least
+_ROWS_SAMPLED = 500
+
+
+class Exceptions(NamedTuple):
+    """In many columns most rows are in one bin, such as that of zero or of the blanks. These are the rest."""
+
+    usual_bin: Array  # of each column, or `NO_USUAL_BIN`
+    rows: Array  # column after column, for those that have a usual bin
+    starts: Array  # of each column's rows, and then the end of the last one's
 
 
 class Binned(NamedTuple):
@@ -18,6 +29,7 @@ class Binned(NamedTuple):
     counts: Array  # of each column's bins
     edges: Array  # a line for each column, with each bin's upper edge
     has_blanks: Array
+    exceptions: Exceptions
 
     @classmethod
     def of(cls, columns: Sequence[Array], most_bins: Sequence[int]) -> "Binned":
@@ -33,7 +45,7 @@ class Binned(NamedTuple):
             has_blanks[at] = len(known) < len(column)
         for at, its_edges in enumerate(rounded_down(edges)):
             _find_bins(columns[at], its_edges, counts[at], bins[at])
-        return cls(bins, counts, edges, has_blanks)
+        return cls(bins, counts, edges, has_blanks, Exceptions(*_exceptions(bins)))
 
     @property
     def splittable(self) -> Array:
@@ -97,3 +109,33 @@ def _find_bins(values: Array, edges: Array, count: int, bins: Array) -> None:
     for row in range(len(values)):
         if np.isnan(values[row]):
             bins[row] = count
+
+
+@compiled
+def _exceptions(bins: Array) -> tuple[Array, Array, Array]:
+    """The fields of `Exceptions`."""
+    columns, rows = bins.shape
+    usual_bin = np.empty(columns, np.int64)
+    exceptions = np.empty(bins.size, np.uint32)
+    starts = np.zeros(columns + 1, np.int64)
+    end = 0
+    for column in range(columns):
+        usual_bin[column] = _usual_bin(bins[column])
+        if usual_bin[column] != NO_USUAL_BIN:
+            for row in range(rows):
+                exceptions[end] = row
+                end += bins[column, row] != usual_bin[column]
+        starts[column + 1] = end
+    return usual_bin, exceptions[:end], starts
+
+
+@compiled
+def _usual_bin(bins: Array) -> int:
+    """It goes by a sample, since only the speed of training depends on it."""
+    sample = bins[:: 1 + len(bins) // _ROWS_SAMPLED]
+    sizes = np.zeros(MOST_BINS + 1, np.int64)
+    for its_bin in sample:
+        sizes[its_bin] += 1
+        if sizes[its_bin] > _USUAL_SHARE * len(sample):
+            return int(its_bin)
+    return NO_USUAL_BIN

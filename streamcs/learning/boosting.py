@@ -13,7 +13,7 @@ from streamcs.learning import encoding
 from streamcs.learning.binning import Binned
 from streamcs.learning.encoding import Encoded
 from streamcs.learning.flattening import Tree, flatten
-from streamcs.learning.growing import NODE, Capacity, grow, trees_of
+from streamcs.learning.growing import NODE, Capacity, grow, pack, trees_of
 from streamcs.learning.likelihood import Outcomes, best_shift, bias_of, derivatives, smoothed_rate
 from streamcs.learning.memory import Memory
 from streamcs.schema import Layout
@@ -33,7 +33,6 @@ _FEWEST_TO_SPLIT = 5  # rows of each class
 # Between these numbers of frauds, a member's level is checked on rows that its trees have not seen.
 _FEWEST_TO_CHECK = 20
 FEW_FRAUDS = 1000
-_ROUNDS_TO_TRY_EVERY_COLUMN = 20  # if none of them finds a split, no later round would
 
 _BINS = 63
 _AMOUNT_BINS = 250
@@ -101,20 +100,23 @@ def _boost(
     sizes = np.zeros(len(columns_by_round), np.int64)
     trees = 0
     used = 0
-    rounds_without_split = 0
-    gradient, hessian = derivatives(odds_against, outcomes)
-    for columns in columns_by_round:
-        tree = grow(binned, columns, gradient, hessian, capacity, odds_against)
-        rounds_without_split = 0 if len(tree) > 1 else rounds_without_split + 1
-        if len(tree) > 1:
-            for node in tree:
-                nodes[used] = node
-                used += 1
-            sizes[trees] = len(tree)
-            trees += 1
-            gradient, hessian = derivatives(odds_against, outcomes)
-        elif rounds_without_split == _ROUNDS_TO_TRY_EVERY_COLUMN:
-            break
+    packed = pack(*derivatives(odds_against, outcomes))
+    has_no_split = np.zeros(len(binned.counts), np.bool_)  # which holds until a tree changes the derivatives
+    for drawn in columns_by_round:
+        columns = drawn[~has_no_split[drawn]]
+        if not len(columns):
+            continue
+        tree = grow(binned, columns, packed, capacity, odds_against)
+        if len(tree) == 1:
+            has_no_split[columns] = True
+            continue
+        for node in tree:
+            nodes[used] = node
+            used += 1
+        sizes[trees] = len(tree)
+        trees += 1
+        packed = pack(*derivatives(odds_against, outcomes))
+        has_no_split[:] = False
     return nodes[:used], sizes[:trees]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamcs.columns.compiled import Array, compiled, inner
 from streamcs.ensemble.member import LEAF
-from streamcs.learning.binning import MOST_BINS, Binned
+from streamcs.learning.binning import MOST_BINS, NO_USUAL_BIN, Binned
 from streamcs.learning.flattening import Tree
 
 _HALF = 32  # bits of a packed number: the gradient's are above the Hessian's
@@ -47,6 +47,15 @@ class Capacity(NamedTuple):
     l2: float
 
 
+class Derivatives(NamedTuple):
+    """Each row's gradient and Hessian as a packed number, and what a one stands for in each half."""
+
+    packed: Array
+    total: int
+    gradient_unit: float
+    hessian_unit: float
+
+
 class _Work(NamedTuple):
     """What the steps of one tree share."""
 
@@ -78,14 +87,14 @@ def trees_of(nodes: Array, sizes: Array, binned: Binned) -> list[Tree]:
 
 @compiled
 def grow(
-    binned: Binned, columns: Array, gradient: Array, hessian: Array, capacity: Capacity, odds_against: Array
+    binned: Binned, columns: Array, derivatives: Derivatives, capacity: Capacity, odds_against: Array
 ) -> Array:
     """The nodes of a tree on these columns. There is only its root if no split gains enough.
 
     Each row's `odds_against` fraud are brought up to date, which takes one exponential for each leaf.
     """
     rows = len(odds_against)
-    packed, gradient_unit, hessian_unit = _packed(gradient, hessian)
+    packed, total, gradient_unit, hessian_unit = derivatives
     order = np.arange(rows).astype(np.uint32)
     histograms = np.empty((capacity.leaves, len(columns), _BINS_APART), np.int64)
     useful = np.empty((capacity.leaves, len(columns)), np.int64)
@@ -94,8 +103,8 @@ def grow(
     nodes = np.zeros(2 * capacity.leaves - 1, NODE)
     nodes[0]["end"] = rows
     nodes[0]["useful"] = len(columns)
-    nodes[0]["total"] = sum(packed)
-    _fill_histogram(binned, work, nodes[0])
+    nodes[0]["total"] = total
+    _fill_root_histogram(binned, work, nodes[0])
     _appraise(binned, work, capacity, nodes[0])
 
     count = 1
@@ -121,8 +130,7 @@ def grow(
 
 
 @compiled
-def _packed(gradient: Array, hessian: Array) -> tuple[Array, float, float]:
-    """The packed numbers, and what a one stands for in each half."""
+def pack(gradient: Array, hessian: Array) -> Derivatives:
     gradient_sum = 1e-30
     hessian_sum = 1e-30
     for row in range(len(gradient)):
@@ -131,10 +139,12 @@ def _packed(gradient: Array, hessian: Array) -> tuple[Array, float, float]:
     gradient_scale = _LARGEST_SUM / gradient_sum
     hessian_scale = _LARGEST_SUM / hessian_sum
     packed = np.empty(len(gradient), np.int64)
+    total = 0
     for row in range(len(gradient)):
         upper = np.int64(np.int32(np.rint(gradient[row] * gradient_scale)))
         packed[row] = (upper << _HALF) + np.int32(np.rint(hessian[row] * hessian_scale))
-    return packed, 1 / gradient_scale, 1 / hessian_scale
+        total += packed[row]
+    return Derivatives(packed, total, 1 / gradient_scale, 1 / hessian_scale)
 
 
 @inner
@@ -159,8 +169,9 @@ def _split(binned: Binned, work: _Work, parent: Array, left: Array, right: Array
     smaller["useful"] = parent["useful"]
     larger["useful"] = parent["useful"]
     work.useful[new_histogram] = work.useful[parent["histogram"]]
-    _fill_histogram(binned, work, smaller)
-    for line in work.useful[new_histogram, : parent["useful"]]:
+    lines = work.useful[new_histogram, : parent["useful"]]
+    _fill_histogram(binned, work, smaller, lines)
+    for line in lines:
         whole = work.histograms[larger["histogram"], line]
         part = work.histograms[new_histogram, line]
         for at in range(np.uint64(binned.counts[work.columns[line]] + 1)):
@@ -186,9 +197,31 @@ def _partition(binned: Binned, rows: Array, split: Array) -> int:
 
 
 @compiled
-def _fill_histogram(binned: Binned, work: _Work, node: Array) -> None:
+def _fill_root_histogram(binned: Binned, work: _Work, root: Array) -> None:
+    """The rows of a column's usual bin are not read. It gets what the other rows leave of the total."""
+    usual_bin, exceptions, starts = binned.exceptions
+    other_lines = np.empty(len(work.columns), np.int64)
+    others = 0
+    for line, column in enumerate(work.columns):
+        if usual_bin[column] == NO_USUAL_BIN:
+            other_lines[others] = line
+            others += 1
+            continue
+        bins = binned.bins[column]
+        totals = work.histograms[root["histogram"], line]
+        totals[: binned.counts[column] + 1] = 0
+        left_over = root["total"]
+        for row in exceptions[starts[column] : starts[column + 1]]:
+            number = work.packed[row]
+            totals[bins[row]] += number
+            left_over -= number
+        totals[usual_bin[column]] = left_over
+    _fill_histogram(binned, work, root, other_lines[:others])
+
+
+@compiled
+def _fill_histogram(binned: Binned, work: _Work, node: Array, lines: Array) -> None:
     histogram = work.histograms[node["histogram"]]
-    lines = work.useful[node["histogram"], : node["useful"]]
     rows = work.order[node["start"] : node["end"]]
     for line in lines:
         histogram[line, : binned.counts[work.columns[line]] + 1] = 0
