@@ -46,5 +46,8 @@ async def as_fast_as_answered(port, messages, callers):
 async def _post(reader, writer, body):
     head = f"POST /v1/transactions HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {TOKEN}\r\n"
     writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-    length = (await reader.readuntil(b"\r\n\r\n")).lower().partition(b"content-length:")[2].split()[0]
-    return json.loads(await reader.readexactly(int(length)))
+    headers = await reader.readuntil(b"\r\n\r\n")
+    length = headers.lower().partition(b"content-length:")[2].split()[0]
+    reply = await reader.readexactly(int(length))
+    assert b"application/json" in headers, f"{writer.get_extra_info('peername')} sent {headers + reply}"
+    return json.loads(reply)

@@ -28,6 +28,7 @@ SEEDED = 0.3  # of the rows
 
 @contextmanager
 def deployed(dataset, **settings):
+    """A failure shows how each log ends, since the folder is then removed."""
     with (
         any_broker() as brokers,
         tempfile.TemporaryDirectory() as folder,
@@ -35,7 +36,12 @@ def deployed(dataset, **settings):
             brokers, folder, PARTITIONS, **dataset.resolved | {"session_timeout": "60s"} | settings
         ) as site,
     ):
-        yield site
+        try:
+            yield site
+        except Exception as error:
+            for log in site.folder.rglob("*.log"):
+                error.add_note(f"The end of {log.name}:\n{log.read_text()[-4_000:]}")
+            raise
 
 
 class Live:
