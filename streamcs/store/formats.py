@@ -41,7 +41,7 @@ class Head(msgspec.Struct, kw_only=True):
     version: str = ""  # of the trainer's latest ensemble
     chunks: int = 0
     members: list[str]
-    pinned: list[str] = []  # the members of the ensemble that scores in its place
+    scoring: list[str] = []  # the members in use, which may be pinned, or score until this has been saved
     ledger: dict[str, int]
     side_ledger: dict[str, Any]
     days: dict[int, dict[str, int]] = {}  # the books by day
@@ -51,7 +51,7 @@ class Head(msgspec.Struct, kw_only=True):
     @property
     def member_names(self) -> set[str]:
         """Those that it may need."""
-        return {*self.members, *self.pinned, *(name for period in self.periods for name in period.members)}
+        return {*self.members, *self.scoring, *(name for period in self.periods for name in period.members)}
 
 
 class Books(msgspec.Struct):

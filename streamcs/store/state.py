@@ -291,7 +291,7 @@ class State:
             version=engine.trainer.ensemble.version,
             chunks=engine.trainer.chunks,
             members=list(engine.trainer.members),
-            pinned=list(engine.pinned.members) if engine.pinned else [],
+            scoring=list(engine.ensemble.members),
             ledger=dict(engine.labeller.ledger.totals),
             side_ledger=dict(engine.labeller.side_ledger.totals),
             days=days.totals(),

@@ -11,6 +11,8 @@ import pytest
 
 import streamcs
 from streamcs.simulator import COLUMNS, chargebacks
+from streamcs.store.saving import Undo
+from streamcs.store.state_file import StateFile
 from tests import online_orders
 from tests.harness.live import OnKafka
 from tests.harness.processes import free_port, no_room
@@ -135,6 +137,18 @@ def test_a_pin_outlasts_its_decisions_and_a_change_of_features(shop):
         assert shop.start(*flags).pay(payment(str(flags)))["ensemble"] == oldest
         shop.run("models", "train")
         shop.kill()
+
+
+def test_a_save_keeps_the_members_that_score_meanwhile_though_they_have_had_no_payment(past_state):
+    file = StateFile(past_state)
+    state = file.load({"hash_key": "a key"})
+    for _ in range(5):  # in a quiet spell, until no logged decision names any of the members
+        (trained,) = state.engine.trainer.train_now()
+        file.save(state, Undo.NOTHING)
+        stored = file.load({"hash_key": "a key"}).run
+        for name, member in state.engine.ensemble.members.items():
+            assert stored.member(name) == member.packed
+        state.engine.adopt(trained)
 
 
 def test_a_backup_made_meanwhile_is_whole_and_can_be_served(shop):
